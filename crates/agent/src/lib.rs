@@ -1,0 +1,1 @@
+//! Hosts, slots, processes, containers and local admission.

@@ -1,0 +1,1 @@
+//! Text to a checked app or cluster, with every error at its line.

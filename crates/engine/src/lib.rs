@@ -1,0 +1,1 @@
+//! The deterministic state machine that decides what runs where.

@@ -1,0 +1,98 @@
+//! How one run of a task ended, and what it left for the record.
+
+use crate::{Text, WallTime, words};
+use serde::{Deserialize, Serialize};
+
+words! {
+    /// Why an attempt ended. It is kept beside the code, because a script may exit with any code.
+    pub enum Cause {
+        Exit = "exit",
+        Signal = "signal",
+        Timeout = "timeout",
+        CouldNotStart = "could_not_start",
+        BadFollowOn = "bad_follow_on",
+        OutputLimit = "output_limit",
+        OutOfMemory = "out_of_memory",
+        Cancelled = "cancelled",
+        /// Its host, agent or runner went away.
+        Lost = "lost",
+        /// Stopped through no fault of its own: Ctrl-C, `server stop`, or a restart of its vtask.
+        Interrupted = "interrupted",
+        Preempted = "preempted",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub cause: Cause,
+    pub code: i32,
+}
+
+impl Outcome {
+    pub const SUCCESS: Self = Self::exit(0);
+
+    pub const fn exit(code: i32) -> Self {
+        Self { cause: Cause::Exit, code }
+    }
+
+    pub const fn signal(number: i32) -> Self {
+        Self { cause: Cause::Signal, code: 128 + number }
+    }
+
+    /// The outcome with the code that stands for `cause`.
+    pub const fn of(cause: Cause) -> Self {
+        let code = match cause {
+            Cause::Exit | Cause::OutputLimit => 1,
+            Cause::BadFollowOn => 112,
+            Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,
+            Cause::Timeout => 124,
+            Cause::CouldNotStart => 125,
+            Cause::Signal | Cause::OutOfMemory => 137,
+            Cause::Cancelled => 143,
+        };
+        Self { cause, code }
+    }
+
+    pub fn is_success(self) -> bool {
+        self == Self::SUCCESS
+    }
+}
+
+/// What the runner measured and collected. All of it is empty for a lost attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measured {
+    pub started: Option<WallTime>,
+    /// From the monotonic clock. The end time is `started` plus this.
+    pub duration_us: u64,
+    pub cpu_us: u64,
+    pub peak_memory_kb: u64,
+    /// Capped at `output_text_size` with the cut marked. Empty when it went to the server in chunks.
+    pub stdout: Text,
+    pub stderr: Text,
+    /// None when the task wrote none of the record's files and the engine has nothing to add.
+    pub details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// Why the attempt failed, where the code alone does not say.
+    pub message: Option<String>,
+    /// Bad lines in statistics files, and other remarks that fail nothing.
+    pub notes: Vec<String>,
+    pub timestamps: Vec<(WallTime, String)>,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+    pub input_files: Vec<String>,
+    pub output_files: Vec<String>,
+    /// `auxout.txt`, `custom-out.txt` and `userText`.
+    pub custom_text: String,
+    /// `extra-attrs.yaml`, as the text of a JSON object.
+    pub extra_attrs: Option<String>,
+}
+
+impl Measured {
+    pub fn details_mut(&mut self) -> &mut Details {
+        self.details.get_or_insert_default()
+    }
+}

@@ -1,0 +1,56 @@
+//! Clusters and hosts as a cluster file declares them.
+
+use crate::words;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterSpec {
+    pub name: String,
+    pub label: Option<String>,
+    /// Flattened, under their main spellings: `data_root`, `uname`, `port` and any other.
+    pub parameters: BTreeMap<String, String>,
+    pub hosts: Vec<HostSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostSpec {
+    /// The short name.
+    pub name: String,
+    pub address: Option<String>,
+    pub is_head: bool,
+    pub label: Option<String>,
+    /// Flattened: `uname`, `port`, `default_runtime`, `total.cpu` and any other.
+    pub parameters: BTreeMap<String, String>,
+}
+
+words! {
+    pub enum HostStatus {
+        /// A cluster file names it, and no agent has joined as it yet.
+        Declared = "declared",
+        Up = "up",
+        /// Its connection is down, and the host timeout has not passed.
+        Away = "away",
+        Lost = "lost",
+    }
+}
+
+words! {
+    pub enum Role {
+        Admin = "admin",
+        ReadOnly = "read-only",
+        Agent = "agent",
+        Remote = "remote",
+    }
+}
+
+/// Host and cluster names go into semaphore names, paths and `short.cluster`, so they hold no separator of those.
+pub fn check_host_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    if name.is_empty() || name.len() > 63 || !name.chars().all(allowed) {
+        return Err(format!("`{name}` is not a valid name: use 1 to 63 letters, digits, `-` and `_`"));
+    }
+    Ok(())
+}

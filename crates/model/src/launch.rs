@@ -1,0 +1,123 @@
+//! What an agent needs to start a module's slot and run its tasks.
+
+use crate::words;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launch {
+    pub run: Option<Run>,
+    pub code: Option<Code>,
+    /// `base_image`, which may hold slot expressions. None is a plain process.
+    pub image: Option<String>,
+    /// The launch template, which may hold slot expressions.
+    pub command: Option<String>,
+    /// In order; later wins. Values may hold slot expressions. An empty value removes the variable.
+    pub environments: Vec<(String, String)>,
+    pub volumes: Vec<String>,
+    pub options: SlotOptions,
+    pub task_max_seconds: Option<f64>,
+    /// None is 5.
+    pub grace_seconds: Option<f64>,
+    pub output: OutputPolicy,
+    /// `batch_atomic`: one run handles all the tasks of one hand-over.
+    pub batch_atomic: bool,
+    pub disk: DiskGates,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Run {
+    /// A shell line, given the body and headers as `$1` and `$2`.
+    Shell(String),
+    /// `{}` in any word is the body.
+    Argv(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code {
+    /// An absolute directory on the head.
+    pub path: String,
+    /// Set when the directory is a checkout of this commit, so that hosts may cache their copy.
+    pub commit: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SlotOptions {
+    pub tmpfs_workdir: bool,
+    pub reserved_on_exit: bool,
+    pub always_running: bool,
+    pub disable_local_mapping: bool,
+    pub disable_data_mapping: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputPolicy {
+    pub text_bytes: usize,
+    pub keep: Keep,
+    /// `run -- CMD`: standard output is the product. It is never cut; past the limit the task fails.
+    pub whole_stdout: bool,
+}
+
+impl Default for OutputPolicy {
+    fn default() -> Self {
+        Self { text_bytes: 65_535, keep: Keep::Both, whole_stdout: false }
+    }
+}
+
+words! {
+    /// `text_trunc_mode`: which part of too long a text is kept.
+    pub enum Keep {
+        Head = "HEAD",
+        Tail = "TAIL",
+        Both = "BOTH",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DiskGates {
+    pub dir_quota: Vec<SpaceLimit>,
+    pub free_space: Vec<SpaceLimit>,
+    pub task_disk_gb: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpaceLimit {
+    pub dir: String,
+    /// GiB, as a number or a slot expression. 0 is off.
+    pub gb: String,
+}
+
+words! {
+    pub enum Builtin {
+        DirList = "dir-list",
+        FileCopy = "file-copy",
+        Cron = "cron",
+        WaitQueue = "wait-queue",
+    }
+}
+
+/// What a `base_image` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageKind {
+    /// Bash and the helpers, from the host's own tools.
+    Stock,
+    Builtin(Builtin),
+    Other,
+}
+
+impl ImageKind {
+    pub fn of(image: &str) -> Self {
+        if let Some(name) = image.strip_prefix("builtin:") {
+            return name.parse().map_or(Self::Other, Self::Builtin);
+        }
+        let Some((owner, last)) = image.rsplit_once("scalebox/") else { return Self::Other };
+        match last.split([':', '@']).next().unwrap_or(last) {
+            _ if !(owner.is_empty() || owner.ends_with('/')) => Self::Other,
+            "agent" => Self::Stock,
+            name => name.parse().map_or(Self::Other, Self::Builtin),
+        }
+    }
+}

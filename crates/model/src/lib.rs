@@ -1,0 +1,65 @@
+//! Ids, specs, tasks and the small languages of an app, with no I/O.
+
+mod amount;
+mod attempt;
+mod cluster;
+mod ids;
+mod launch;
+pub mod limits;
+mod retry;
+mod slots;
+mod spec;
+mod task;
+mod time;
+mod wait;
+
+pub use amount::*;
+pub use attempt::*;
+pub use cluster::*;
+pub use ids::*;
+pub use launch::*;
+pub use retry::*;
+pub use slots::*;
+pub use spec::*;
+pub use task::*;
+pub use time::*;
+pub use wait::*;
+
+/// Declares an enum whose variants are fixed words, the same in JSON, in messages and on the command line.
+#[macro_export]
+macro_rules! words {
+    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),+ }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.word())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|value| value.word().eq_ignore_ascii_case(text));
+                found.copied().ok_or_else(|| format!("`{text}` is not one of {}", [$($word),+].join(", ")))
+            }
+        }
+    };
+}
+
+/// Reads yes, no, true or false in any case.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    (is("yes") || is("true")).then_some(true).or((is("no") || is("false")).then_some(false))
+}

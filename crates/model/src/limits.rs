@@ -1,0 +1,41 @@
+//! Every stated limit. Input past one is refused with a message that names it.
+
+/// Linux passes at most 128 KiB in one argument, and a body travels as one.
+pub const BODY_BYTES: usize = 120 << 10;
+/// A task's headers as JSON. They also travel as one argument, with the engine's own added.
+pub const HEADERS_BYTES: usize = 120 << 10;
+pub const TASK_LINE_BYTES: usize = 256 << 10;
+/// Follow-on tasks of one attempt, which commit in one transaction.
+pub const EMITS_PER_ATTEMPT: usize = 1_000_000;
+pub const EMIT_BYTES_PER_ATTEMPT: usize = 128 << 20;
+/// Standard output of one task of `run -- CMD`, which is never cut.
+pub const WHOLE_OUTPUT_BYTES: u64 = 256 << 20;
+/// The largest `output_text_size`.
+pub const OUTPUT_TEXT_BYTES: usize = 16 << 20;
+pub const APP_FILE_BYTES: usize = 4 << 20;
+pub const MODULES_PER_APP: usize = 1_000;
+pub const SLOTS_PER_RULE: u32 = 4_096;
+pub const TASK_BATCH_SIZE: u32 = 10_000;
+pub const REGEX_BYTES: usize = 4 << 10;
+/// Memory that one compiled regex may take.
+pub const REGEX_COMPILED_BYTES: usize = 4 << 20;
+/// A semaphore, variable, global or queue name.
+pub const NAME_BYTES: usize = 1 << 10;
+/// A variable, global or queue value, or an event's text.
+pub const VALUE_BYTES: usize = 1 << 20;
+/// A code directory as shipped to a host that lacks it.
+pub const CODE_BYTES: u64 = 1 << 30;
+/// One message on any connection, once the peer has been admitted.
+pub const FRAME_BYTES: usize = 256 << 20;
+/// A task that was running at this many host or runner losses fails.
+pub const LOSSES_PER_TASK: u32 = 5;
+/// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.
+pub const FAILED_VTASK_DIRS: usize = 16;
+
+/// Compiles a user's regex within the limits.
+pub fn regex(pattern: &str) -> Result<regex::bytes::Regex, String> {
+    if pattern.len() > REGEX_BYTES {
+        return Err(format!("a regex of {} bytes is past the limit of {REGEX_BYTES}", pattern.len()));
+    }
+    regex::bytes::RegexBuilder::new(pattern).size_limit(REGEX_COMPILED_BYTES).build().map_err(|error| error.to_string())
+}

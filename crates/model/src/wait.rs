@@ -1,0 +1,77 @@
+//! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
+
+use crate::{AppStatus, HostStatus};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    #[error("the app is {0}; `scalebox app resume` starts it")]
+    AppNotRunning(AppStatus),
+    #[error(
+        "the module is paused: {failed} tasks have failed, which reaches max_failures; `scalebox app resume` goes on"
+    )]
+    MaxFailures { failed: u64 },
+    #[error("initial_task_status holds them; `scalebox app resume` or `scalebox task retry` releases them")]
+    Initial,
+    #[error("retry back-off (retry_delay_seconds): the next is due in {seconds:.1} s")]
+    RetryDelay { seconds: f64 },
+    #[error("no host of cluster {cluster} matches the slot pattern {patterns}")]
+    NoMatchingHost { cluster: String, patterns: String },
+    #[error("cluster {cluster} has no host that is up and takes new work")]
+    NoHost { cluster: String },
+    #[error("bound to host {host}, which has not joined")]
+    UnknownHost { host: String },
+    #[error("host {host} is {status}")]
+    HostDown { host: String, status: HostStatus },
+    #[error("host {host} is drained; `scalebox host undrain {host}` opens it")]
+    HostDrained { host: String },
+    #[error("bound to {target}, where the module has no slot")]
+    NoSlot { target: String },
+    #[error("a slot is starting")]
+    SlotStarting,
+    #[error("a slot is in ERROR: {reason}; `scalebox slot recover` tries again")]
+    SlotError { reason: String },
+    #[error("every slot that could take them is busy")]
+    SlotsBusy,
+    #[error("no cpu is free: {used} of {total} in use")]
+    NoCpu { used: u64, total: u64 },
+    #[error("vtask_size: semaphore {semaphore} is {value}, and {holders} unfinished vtasks hold its permits")]
+    NoPermit { semaphore: String, value: i64, holders: u64 },
+    #[error("{vtasks} vtasks hold permits with no task left to run, and wait for a task in tail module {tail}{joins}")]
+    VtasksAwaitTail { vtasks: u64, tail: String, joins: String },
+    #[error("the vtask that emitted them has not ended")]
+    VtaskNotEnded,
+    #[error("their vtask has failed; `scalebox vtask retry` starts it again")]
+    VtaskFailed,
+    #[error("node_progress_gap: {host} is {ahead} ahead of {slowest}, and the gap is {gap}")]
+    ProgressGap { host: String, slowest: String, ahead: i64, gap: i64 },
+    #[error("dir_quota_gb: {dir} holds {} GiB, with {} reserved and {} needed, of {}", gib(*.used_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
+    DirQuota { dir: String, used_bytes: u64, reserved_bytes: u64, needed_bytes: u64, limit_bytes: u64 },
+    #[error("free_space_gb: {dir} has {} GiB free, with {} reserved and {} needed, and must keep {}", gib(*.free_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
+    FreeSpace { dir: String, free_bytes: u64, reserved_bytes: u64, needed_bytes: u64, limit_bytes: u64 },
+    #[error("check.sh exited {code}{}{output}", if .output.is_empty() { "" } else { ": " })]
+    Check { code: i32, output: String },
+    #[error("quarantine: {place} failed {failures} tasks in a row, and pauses until a result elsewhere decides")]
+    Suspected { place: String, failures: u64 },
+    #[error("quarantine: {place} fails tasks that succeed elsewhere; it is probed again in {seconds:.0} s")]
+    Quarantined { place: String, seconds: f64 },
+    #[error("{streams} input streams are still open")]
+    InputOpen { streams: u64 },
+    #[error("the server is stopping")]
+    ServerStopping,
+}
+
+fn gib(bytes: u64) -> f64 {
+    (bytes as f64 / f64::from(1 << 30) * 1e4).round() / 1e4
+}
+
+impl Wait {
+    /// Whether it ends by itself, soon. An app whose every reason is of the other kind is stalled.
+    pub fn passes_by_itself(&self) -> bool {
+        matches!(
+            self,
+            Self::RetryDelay { .. } | Self::SlotStarting | Self::SlotsBusy | Self::NoCpu { .. } | Self::ServerStopping
+        )
+    }
+}

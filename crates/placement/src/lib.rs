@@ -1,0 +1,1 @@
+//! Filter, score, preempt and pack: plain functions over integers.

@@ -1,0 +1,206 @@
+//! The ordered stream between the server and one host's agent.
+//!
+//! A broken connection may lose any suffix of either direction. The agent mends that: its next [`Hello`] lists what
+//! it holds, and after [`ToAgent::Welcome`] it resends every unconfirmed result and unanswered call. The server
+//! resends what it still wants done. Both sides ignore a message about something that they no longer know.
+
+use crate::Call;
+use scalebox_model::*;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromAgent {
+    Hello(Box<Hello>),
+    /// Sent at the interval that `Welcome` gives, and answered with the same.
+    Heartbeat,
+    /// `setup.sh` has passed, and the slot takes tasks.
+    SlotUp(RunnerId),
+    /// All of the slot's processes are gone. It follows the slot's last `Started`, `Finished` and `Returned`: any
+    /// attempt that is still open is lost if it had started, and goes back to its queue if not.
+    SlotEnded(RunnerId, SlotEnd),
+    HookOutput {
+        runner: RunnerId,
+        hook: String,
+        output: String,
+    },
+    /// A gate on the host has closed, and the slot's waiting attempts come back in `Returned`. For a disk gate the
+    /// agent sends None once it has opened. After `check.sh`, the server offers a task again by itself.
+    Gate(RunnerId, Option<Wait>),
+    /// May be left out when `Finished` follows at once.
+    Started(AttemptId),
+    /// A piece of standard output too long for its report. All pieces come before the report, and again on a resend.
+    OutputChunk {
+        attempt: AttemptId,
+        index: u32,
+        bytes: Text,
+    },
+    /// All of the attempt's processes are gone. Kept until `Confirm`.
+    Finished(Box<Report>),
+    /// These never started and never will: after a recall, a closed gate, a failure in their slot, or a stop.
+    Returned(Vec<AttemptId>),
+    /// From a task, or with no attempt from a hook. Answered by `FromServer::Answer`.
+    Call {
+        runner: RunnerId,
+        attempt: Option<AttemptId>,
+        call: Call,
+    },
+    Cleaned(CleanupId),
+    /// Asks for the slot's code directory, which this host lacks. Answered with `Code` messages.
+    FetchCode(RunnerId),
+    /// The agent is about to exit and all its slots have ended, so the server need not wait for the host timeout.
+    Goodbye,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub name: String,
+    pub cluster: String,
+    pub address: String,
+    pub pid: u32,
+    /// Random, kept in the agent's directory. Another value under a known name is another machine, with no data.
+    pub machine: u64,
+    /// Random, for this process. Before its first `Hello`, no process of an earlier agent is left.
+    pub boot: u64,
+    pub resources: Resources,
+    pub labels: BTreeMap<String, String>,
+    /// Slots that are starting (false) or up (true), and those whose `SlotEnded` follows `Welcome`.
+    pub runners: Vec<(RunnerId, bool)>,
+    /// Attempts that it holds: waiting (false), or running or finished but unconfirmed (true).
+    pub attempts: Vec<(AttemptId, bool)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SlotEnd {
+    /// As the server asked, or because the agent is stopping.
+    Stopped,
+    /// It could not start, or a hook failed. The slot goes to ERROR with this reason.
+    Failed(String),
+    /// Its runner or container died after it was up. The slot starts again.
+    Died(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub attempt: AttemptId,
+    /// With `batch_atomic`, the other attempts that this run handled. They share its outcome.
+    pub batch: Vec<AttemptId>,
+    pub outcome: Outcome,
+    pub measured: Measured,
+    pub stdout_chunks: u32,
+    /// Deferred `task add`s, then `sink-tasks.txt`. Empty unless it succeeded.
+    pub emits: Vec<NewTask>,
+    /// The module has no run script, or is a built-in that forwards: send the body on to the default sink, if any.
+    pub forward: bool,
+    /// `removed-files.txt`, as absolute paths on the host. Empty unless it succeeded.
+    pub removals: Vec<Removal>,
+}
+
+impl Report {
+    pub fn new(attempt: AttemptId, outcome: Outcome) -> Self {
+        Self {
+            attempt,
+            batch: Vec::new(),
+            outcome,
+            measured: Measured::default(),
+            stdout_chunks: 0,
+            emits: Vec::new(),
+            forward: false,
+            removals: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub path: Text,
+    /// Whether it lies in the host's scratch, so that a restart of the vtask would not need it.
+    pub in_scratch: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToAgent {
+    /// An agent that hears nothing for `host_timeout_ms` drops the connection and dials again.
+    Welcome {
+        heartbeat_ms: u64,
+        host_timeout_ms: u64,
+    },
+    Heartbeat,
+    StartSlot(Box<SlotSpec>),
+    /// Return what waits, let a running task finish, run `teardown.sh`, and report `SlotEnded`.
+    StopSlot(RunnerId),
+    /// Run these in order, after what the slot already has. With `batch_atomic` they make one run.
+    Run(RunnerId, Vec<Assignment>),
+    /// Return those of these that have not started.
+    Recall(RunnerId, Vec<AttemptId>),
+    /// TERM, then KILL after the grace, and report with this cause. One that has not started is returned.
+    Stop(AttemptId, Cause),
+    /// Their results are durable, or were refused as stale: forget them.
+    Confirm(Vec<AttemptId>),
+    /// Delete, then answer `Cleaned`. Disk gates see the freed space before a later `Run` is admitted.
+    Clean(CleanupId, Cleanup),
+    Code(RunnerId, CodePart),
+    /// To `h0` only: stop running tasks as interrupted, end all slots, say `Goodbye` and exit.
+    Shutdown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cleanup {
+    Paths(Vec<Text>),
+    /// Waits until no attempt with that directory runs on the host.
+    VtaskDir(VtaskDir),
+    /// All that the host keeps for a deleted app.
+    App(AppId),
+}
+
+/// Names one `VTASK_DIR`. A restarted vtask gets a fresh one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct VtaskDir {
+    pub app: AppId,
+    pub vtask: VtaskId,
+    pub restarts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CodePart {
+    /// The next bytes of a tar archive of the directory.
+    Bytes(Text),
+    End,
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SlotSpec {
+    pub runner: RunnerId,
+    pub slot: SlotId,
+    /// Its number on its host.
+    pub seq: u32,
+    /// Its number within the module.
+    pub index: u32,
+    pub group_prefix: Option<String>,
+    pub app: AppId,
+    pub module: ModuleId,
+    pub module_name: String,
+    /// All of the app's, for reading task lines and checking deferred tasks.
+    pub module_names: Vec<String>,
+    pub sink_module: Option<String>,
+    pub cluster: String,
+    pub data_root: String,
+    pub launch: Launch,
+    pub submitter: Submitter,
+    /// Those globals that the launch's slot expressions name and that exist.
+    pub globals: BTreeMap<String, String>,
+    /// The host's parameters over the cluster's, then the module's settings: for `default_runtime` and `@p:NAME`.
+    pub parameters: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub task: TaskId,
+    /// `TASK_ATTEMPT`, from 1.
+    pub number: u32,
+    pub body: Text,
+    pub headers: Headers,
+    pub vtask_dir: Option<VtaskDir>,
+}

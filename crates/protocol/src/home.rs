@@ -1,0 +1,76 @@
+//! The state directory, where the processes of one installation find each other.
+
+use rustix::fs::{Mode, OFlags};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+/// Set for tasks and hooks: the socket on which their runner takes calls in the server's place.
+pub const SLOT_SOCKET_VARIABLE: &str = "SCALEBOX_SLOT_SOCKET";
+
+#[derive(Clone, Debug)]
+pub struct Home(pub PathBuf);
+
+impl Home {
+    /// `$SCALEBOX_HOME`, else `~/.scalebox`.
+    pub fn from_env() -> io::Result<Self> {
+        let chosen = std::env::var_os("SCALEBOX_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let path = chosen.or_else(|| Some(std::env::home_dir()?.join(".scalebox")));
+        std::path::absolute(path.ok_or_else(|| io::Error::other("neither SCALEBOX_HOME nor HOME is set"))?).map(Self)
+    }
+
+    /// Makes the directory, for its owner alone.
+    pub fn create(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        std::fs::set_permissions(&self.0, Permissions::from_mode(0o700))
+    }
+
+    pub fn server_socket(&self) -> PathBuf {
+        self.0.join("server.sock")
+    }
+
+    /// Where the background server and `h0`'s agent write their messages.
+    pub fn open_log(&self) -> io::Result<File> {
+        private_file().append(true).open(self.log())
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("server.log")
+    }
+
+    /// The data root of a cluster that declares none.
+    pub fn default_data_root(&self) -> PathBuf {
+        self.0.join("data")
+    }
+}
+
+/// Options that create a file for its owner alone.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).write(true).mode(0o600);
+    options
+}
+
+pub fn connect_unix(path: &Path) -> io::Result<UnixStream> {
+    with_socket_name(path, |name| UnixStream::connect(name))
+}
+
+/// Replaces a socket that an earlier process left behind.
+pub fn listen_unix(path: &Path) -> io::Result<UnixListener> {
+    let _ = std::fs::remove_file(path);
+    with_socket_name(path, |name| UnixListener::bind(name))
+}
+
+/// A socket's name holds 107 bytes, so a longer path is reached through a descriptor of its directory.
+fn with_socket_name<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(directory), Some(name)) if path.as_os_str().len() > 107 => {
+            let directory = rustix::fs::open(directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            open(&Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name))
+        }
+        _ => open(path),
+    }
+}

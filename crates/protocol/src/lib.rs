@@ -1,0 +1,43 @@
+//! Versioned messages between the command line, server, agent and runner.
+//!
+//! Every connection starts with the same frozen preamble in each direction, and goes on with postcard frames. Any
+//! change to a message's shape needs a new [`VERSION`].
+
+mod agent;
+mod frame;
+mod home;
+mod link;
+mod request;
+mod shared;
+mod tls;
+mod view;
+
+pub use agent::*;
+pub use frame::*;
+pub use home::*;
+pub use link::*;
+pub use request::*;
+pub use shared::*;
+pub use tls::*;
+pub use view::*;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+/// What a server, or a runner that stands in for it inside a task, reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToServer {
+    /// The first frame over TLS. The Unix socket needs none: only its owner reaches it.
+    Token(String),
+    Call(Call),
+    Agent(FromAgent),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromServer {
+    /// The peer is not admitted. The connection closes after this.
+    Refused(String),
+    Answer(RequestId, Answer),
+    Agent(ToAgent),
+}

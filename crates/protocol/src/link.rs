@@ -1,0 +1,140 @@
+//! A non-blocking connection for an event loop, over a Unix socket or TLS.
+
+use crate::WireError;
+use crate::frame::{Decoder, encode, preamble};
+use mio::net::{TcpStream, UnixStream};
+use mio::{Interest, Registry, Token};
+use serde::{Serialize, de::DeserializeOwned};
+use std::io::{self, Read, Write};
+
+const KEPT_BUFFER_BYTES: usize = 256 << 10;
+
+enum Transport {
+    Unix(UnixStream),
+    Tls(TcpStream, Box<rustls::Connection>),
+}
+
+/// Events are edge-triggered: after one, call [`Link::receive`] until it gives None, and [`Link::flush`].
+pub struct Link {
+    transport: Transport,
+    decoder: Decoder,
+    unsent: Vec<u8>,
+    sent: usize,
+    registration: Option<(Token, Interest)>,
+}
+
+impl Link {
+    pub fn unix(stream: UnixStream) -> Self {
+        Self::over(Transport::Unix(stream))
+    }
+
+    pub fn tls(stream: TcpStream, session: impl Into<rustls::Connection>) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self::over(Transport::Tls(stream, Box::new(session.into()))))
+    }
+
+    fn over(transport: Transport) -> Self {
+        Self { transport, decoder: Decoder::new(), unsent: preamble(), sent: 0, registration: None }
+    }
+
+    pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        self.registration = Some((token, Interest::READABLE));
+        registry.register(self.transport.source(), token, Interest::READABLE)
+    }
+
+    pub fn limit_frames(&mut self, bytes: usize) {
+        self.decoder.limit = bytes;
+    }
+
+    /// Queues a message for the next [`Link::flush`].
+    pub fn send(&mut self, message: &impl Serialize) {
+        encode(message, &mut self.unsent);
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent.len() - self.sent
+    }
+
+    /// Writes what the socket takes. It asks for a writable event only while bytes are left, because each such
+    /// event wakes the loop.
+    pub fn flush(&mut self, registry: &Registry) -> Result<(), WireError> {
+        let interest = match self.write_unsent() {
+            Ok(()) => Interest::READABLE,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Interest::READABLE | Interest::WRITABLE,
+            Err(error) => return Err(error.into()),
+        };
+        if self.sent > self.unsent.len() / 2 {
+            self.unsent.drain(..self.sent);
+            self.unsent.shrink_to(KEPT_BUFFER_BYTES);
+            self.sent = 0;
+        }
+        if let Some((token, registered)) = &mut self.registration
+            && *registered != interest
+        {
+            *registered = interest;
+            registry.reregister(self.transport.source(), *token, interest)?;
+        }
+        Ok(())
+    }
+
+    fn write_unsent(&mut self) -> io::Result<()> {
+        loop {
+            let rest = &self.unsent[self.sent..];
+            let count = match &mut self.transport {
+                Transport::Unix(_) if rest.is_empty() => 0,
+                Transport::Unix(stream) => stream.write(rest)?,
+                Transport::Tls(stream, session) => {
+                    while session.wants_write() {
+                        session.write_tls(stream)?;
+                    }
+                    session.writer().write(rest)?
+                }
+            };
+            if count == 0 {
+                return Ok(());
+            }
+            self.sent += count;
+        }
+    }
+
+    /// The next message, or None when the socket holds no whole one.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, WireError> {
+        loop {
+            if let Some(message) = self.decoder.next()? {
+                return Ok(Some(message));
+            }
+            match self.decoder.fill(&mut self.transport) {
+                Err(WireError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                other => other?,
+            }
+        }
+    }
+}
+
+impl Transport {
+    fn source(&mut self) -> &mut dyn mio::event::Source {
+        match self {
+            Self::Unix(stream) => stream,
+            Self::Tls(stream, _) => stream,
+        }
+    }
+}
+
+impl Read for Transport {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (stream, session) = match self {
+            Self::Unix(stream) => return stream.read(buffer),
+            Self::Tls(stream, session) => (stream, session),
+        };
+        loop {
+            match session.reader().read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                // Frames carry their own length, so a missing close_notify hides nothing.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(0),
+                other => return other,
+            }
+            session.read_tls(stream)?;
+            session.process_new_packets().map_err(io::Error::other)?;
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Calls on shared state: semaphores, variables, globals and queues.
+//!
+//! A name for which [`scalebox_model::is_regex`] holds selects many, and the answer is a map (`Numbers`, `Texts`).
+
+use scalebox_model::{AppId, ConflictAction, VtaskId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scope {
+    /// Globals.
+    Server,
+    App(AppId),
+    Vtask(VtaskId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Extreme {
+    Min,
+    Max,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SharedChange {
+    /// `Done`. All or nothing.
+    CreateSemaphores { scope: Scope, values: Vec<(String, i64)>, conflict: Option<ConflictAction> },
+    /// `Number` or `Numbers`: the new value.
+    AddToSemaphore { scope: Scope, name: String, delta: i64, auto_create: bool },
+    /// `Done`.
+    DeleteSemaphore { scope: Scope, name: String },
+    /// `Numbers`, with the one member: increments the smallest, or decrements the largest.
+    StepGroup { scope: Scope, pattern: String, member: Extreme },
+    /// `Done`.
+    SetVariable { scope: Scope, name: String, value: String },
+    /// `Done`.
+    DeleteVariable { scope: Scope, name: String },
+    /// `Done`.
+    Push { queue: String, value: String, priority: f64 },
+    /// `Text`.
+    Pull { queue: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SharedQuery {
+    /// `Number` or `Numbers`. With `auto_create`, a missing one reads as 0.
+    Semaphore { scope: Scope, name: String, auto_create: bool },
+    /// `Numbers`: those that start with the pattern, which may be empty.
+    Semaphores { scope: Scope, pattern: String },
+    /// `Numbers`, with the one member.
+    GroupExtreme { scope: Scope, pattern: String, member: Extreme },
+    /// `Number`. The argument is `(PREFIX)REST`.
+    GroupDistance { scope: Scope, argument: String, from: Extreme },
+    /// `Text` or `Texts`.
+    Variable { scope: Scope, name: String },
+    /// `Texts`: those that start with the pattern, which may be empty.
+    Variables { scope: Scope, pattern: String },
+    /// `Text`.
+    Peek { queue: String },
+}

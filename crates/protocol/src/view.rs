@@ -1,0 +1,289 @@
+//! What lists and `show` print. As JSON, these shapes are part of the user interface.
+
+use scalebox_model::*;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub initial: u64,
+    pub ready: u64,
+    pub queued: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+impl Counts {
+    pub fn unfinished(&self) -> u64 {
+        self.initial + self.ready + self.queued + self.running
+    }
+
+    pub fn total(&self) -> u64 {
+        self.unfinished() + self.succeeded + self.failed + self.cancelled
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |a, b| Self {
+            initial: a.initial + b.initial,
+            ready: a.ready + b.ready,
+            queued: a.queued + b.queued,
+            running: a.running + b.running,
+            succeeded: a.succeeded + b.succeeded,
+            failed: a.failed + b.failed,
+            cancelled: a.cancelled + b.cancelled,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StatusView {
+    pub server: ServerView,
+    pub hosts_up: u64,
+    pub hosts: u64,
+    pub slots_on: u64,
+    pub apps: u64,
+    pub tasks: Counts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerView {
+    pub pid: u32,
+    pub version: String,
+    pub home: String,
+    pub listen: Option<String>,
+    /// Why changes are refused, while they are.
+    pub unwritable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AppView {
+    pub id: AppId,
+    pub name: String,
+    pub status: AppStatus,
+    pub result: Option<String>,
+    pub label: Option<String>,
+    pub version: Option<String>,
+    pub cluster: String,
+    pub project: Option<String>,
+    pub source: Option<String>,
+    pub commit: Option<String>,
+    /// Whether it came from `run -- CMD`, so that its task lines are literal.
+    pub literal_lines: bool,
+    pub created: ShownTime,
+    pub tasks: Counts,
+    pub modules: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModuleView {
+    pub id: ModuleId,
+    pub app_id: AppId,
+    pub name: String,
+    pub label: Option<String>,
+    pub cluster: String,
+    pub image: Option<String>,
+    pub code_path: Option<String>,
+    pub commit: Option<String>,
+    pub sink: Option<String>,
+    pub paused: bool,
+    pub visible: bool,
+    pub slots_on: u64,
+    pub tasks: Counts,
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlotView {
+    pub id: SlotId,
+    pub app_id: AppId,
+    pub module: String,
+    pub host: String,
+    /// Its number on its host.
+    pub seq: u32,
+    /// Its number within the module.
+    pub index: u32,
+    pub status: SlotStatus,
+    /// Why it is in ERROR, quarantined or held by a gate.
+    pub reason: Option<String>,
+    pub elastic: bool,
+    pub group_prefix: Option<String>,
+    pub task: Option<TaskId>,
+    /// The last output of `setup.sh`, `check.sh` and `teardown.sh`, by name.
+    pub hook_output: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostView {
+    pub id: HostId,
+    pub name: String,
+    pub cluster: String,
+    pub status: HostStatus,
+    pub drained: bool,
+    pub head: bool,
+    pub address: Option<String>,
+    pub agent_pid: Option<u32>,
+    pub slots_on: u64,
+    pub tasks_running: u64,
+    pub resources: Resources,
+    pub labels: BTreeMap<String, String>,
+    pub parameters: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterView {
+    pub name: String,
+    pub label: Option<String>,
+    pub head: String,
+    pub data_root: String,
+    pub hosts: Vec<String>,
+    pub parameters: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenView {
+    pub id: TokenId,
+    pub role: Role,
+    pub created: ShownTime,
+    pub revoked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskView {
+    pub id: TaskId,
+    pub app_id: AppId,
+    pub module: String,
+    pub body: Text,
+    pub headers: Headers,
+    pub status: TaskStatus,
+    pub code: i32,
+    pub cause: Option<Cause>,
+    pub attempts: u32,
+    pub host: Option<String>,
+    pub vtask_id: Option<VtaskId>,
+    pub created: ShownTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptView {
+    pub id: AttemptId,
+    pub task_id: TaskId,
+    /// Counts from 1, as `TASK_ATTEMPT` does.
+    pub attempt: u32,
+    pub host: String,
+    pub slot: SlotId,
+    pub code: i32,
+    pub cause: Cause,
+    pub message: Option<String>,
+    pub dispatched: ShownTime,
+    pub started: Option<ShownTime>,
+    pub ended: Option<ShownTime>,
+    pub recorded: ShownTime,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_memory_kb: u64,
+    pub input_bytes: u64,
+    pub output_bytes: u64,
+    pub input_files: Vec<String>,
+    pub output_files: Vec<String>,
+    pub timestamps: Vec<(ShownTime, String)>,
+    pub stdout: Text,
+    /// Standard output goes on in this many pieces, for `Read::OutputChunk`.
+    pub stdout_chunks: u32,
+    pub stderr: Text,
+    pub custom_text: String,
+    /// The text of a JSON object.
+    pub extra_attrs: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OutputPage {
+    pub outputs: Vec<TaskOutput>,
+    /// The `after` of the next page. Nothing more is there for now when it has not moved.
+    pub next: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskOutput {
+    pub attempt: AttemptId,
+    pub stdout: Text,
+    pub stdout_chunks: u32,
+    pub stderr: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VtaskView {
+    pub id: VtaskId,
+    pub app_id: AppId,
+    pub body: Text,
+    pub status: VtaskStatus,
+    pub head_task: Option<TaskId>,
+    pub host: Option<String>,
+    pub hosts: Vec<String>,
+    pub semaphore: Option<String>,
+    pub open_tasks: u64,
+    pub restarts: u32,
+    pub reason: Option<String>,
+    pub created: ShownTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventView {
+    pub id: u64,
+    pub time: ShownTime,
+    pub app_id: Option<AppId>,
+    pub task_id: Option<TaskId>,
+    pub slot_id: Option<SlotId>,
+    pub tag: String,
+    pub level: String,
+    pub code: Option<i64>,
+    pub text: String,
+    pub json: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    /// Apps in which nothing runs and nothing can be admitted.
+    pub stalled: Vec<AppId>,
+    pub waiting: Vec<Waiting>,
+    /// For a task that does not wait: what it does instead.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub app_id: AppId,
+    pub module: Option<String>,
+    pub tasks: u64,
+    /// The hosts to which the reason applies, if it is about hosts.
+    pub hosts: Vec<String>,
+    pub reason: Wait,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The `seen` of the next `Query::Watch`.
+    pub version: u64,
+    pub status: AppStatus,
+    pub result: Option<String>,
+    pub modules: Vec<ModuleProgress>,
+    /// Nothing runs, no input stream is open, and nothing waits, or the app has ended or hit `max_failures`.
+    pub settled: bool,
+    /// Not empty while the app is stalled.
+    pub stall: Vec<Waiting>,
+    /// Besides failed and cancelled tasks, what makes `app wait` exit 1.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModuleProgress {
+    pub name: String,
+    pub visible: bool,
+    pub slots_on: u64,
+    pub tasks: Counts,
+}

@@ -1,0 +1,1 @@
+//! The loop: take a batch of inputs, apply, commit once, release effects.

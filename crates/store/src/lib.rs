@@ -1,0 +1,1 @@
+//! The schema and queries that keep the engine's state.
