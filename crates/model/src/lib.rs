@@ -3,25 +3,30 @@
 mod amount;
 mod attempt;
 mod cluster;
+mod expr;
 mod ids;
 mod launch;
 pub mod limits;
 mod retry;
+mod rule_text;
 mod slots;
 mod spec;
 mod task;
+mod task_line;
 mod time;
 mod wait;
 
 pub use amount::*;
 pub use attempt::*;
 pub use cluster::*;
+pub use expr::*;
 pub use ids::*;
 pub use launch::*;
 pub use retry::*;
 pub use slots::*;
 pub use spec::*;
 pub use task::*;
+pub use task_line::*;
 pub use time::*;
 pub use wait::*;
 
@@ -62,4 +67,11 @@ macro_rules! words {
 pub fn parse_bool(text: &str) -> Option<bool> {
     let is = |word: &str| text.eq_ignore_ascii_case(word);
     (is("yes") || is("true")).then_some(true).or((is("no") || is("false")).then_some(false))
+}
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
