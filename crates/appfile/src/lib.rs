@@ -1,1 +1,27 @@
 //! Text to a checked app or cluster, with every error at its line.
+//!
+//! Each entry point adds its errors and warnings to a [`Report`], and gives None if there was an error.
+
+mod app;
+mod cluster;
+mod context;
+mod env_file;
+mod git;
+mod implied;
+mod module;
+mod reader;
+mod report;
+mod semaphores;
+mod setting_table;
+mod setting_values;
+mod settings;
+mod text_file;
+mod variables;
+mod yaml;
+
+pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app};
+pub use context::Context;
+pub use git::is_git_address;
+pub use implied::{CodeApp, CommandApp};
+pub use report::Report;
+pub use semaphores::{parse_semaphores, read_semaphore_file};

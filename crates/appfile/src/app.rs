@@ -1,0 +1,225 @@
+//! An app file, from its path to the checked app.
+
+use crate::cluster::{declared_data_root, read_clusters};
+use crate::git::{Checkouts, GitAddress};
+use crate::module::read_module;
+use crate::reader::{Fields, Reader};
+use crate::report::{Report, Severity, SourceFile, Span};
+use crate::setting_table::APP_SETTINGS;
+use crate::text_file::read_text;
+use crate::variables::{Inherit, Variables};
+use crate::yaml::{self, Entry, Node, Value};
+use crate::{Context, settings};
+use scalebox_model::{AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, SlotRule, check_host_name, limits};
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT_APP_FILE: &str = "app.yaml";
+
+pub(crate) const TOP_KEYS: &[&[&str]] =
+    &[&["name"], &["label"], &["version"], &["cluster"], &["parameters"], &["modules"], &["clusters"], &["specs"]];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AppSource {
+    File(PathBuf),
+    /// Its `app.yaml`, with `${PWD}` set to the directory.
+    Dir(PathBuf),
+    /// `git+URL[@REF][#SUBDIR]`.
+    Git(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AppFile {
+    /// None if the file only declares clusters.
+    pub app: Option<AppSpec>,
+    /// From `start_task` settings.
+    pub start_tasks: Vec<NewTask>,
+    pub clusters: Vec<ClusterSpec>,
+}
+
+/// An app while its settings are read.
+#[derive(Default)]
+pub(crate) struct AppDraft {
+    pub spec: AppSpec,
+    pub start_tasks: Vec<NewTask>,
+}
+
+/// Reads an app file or a cluster file.
+pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> Option<AppFile> {
+    let mut checkouts = Checkouts::new(context);
+    let found = locate(source, context, &mut checkouts).map_err(|message| report.error(None, message)).ok()?;
+    let text = read_text(&found.file, &found.shown, limits::APP_FILE_BYTES);
+    let text = text.map_err(|message| report.error(None, message)).ok()?;
+    let dir = found.file.parent().unwrap_or(&context.working_dir).to_owned();
+    let pwd = if matches!(source, AppSource::File(_)) { &context.working_dir } else { &dir };
+    let mut variables = Variables::load(context, &dir, pwd, report);
+    let file = Some(SourceFile::quoted(&found.shown, &text));
+    let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
+    let mut read = read_app_text(&mut reader, &text, &mut variables, Inherit::Basics)?;
+    if let Some(app) = &mut read.app {
+        if app.name.is_empty() {
+            app.name = found.default_name;
+        }
+        (app.source, app.commit) = (Some(found.source), found.commit);
+    }
+    Some(read)
+}
+
+struct Located {
+    file: PathBuf,
+    /// The file's name in messages.
+    shown: String,
+    source: String,
+    default_name: String,
+    commit: Option<String>,
+}
+
+fn locate(source: &AppSource, context: &Context, checkouts: &mut Checkouts) -> Result<Located, String> {
+    let typed = match source {
+        AppSource::File(file) => file.clone(),
+        AppSource::Dir(dir) => dir.join(DEFAULT_APP_FILE),
+        AppSource::Git(address) => return locate_in_git(&address.parse()?, context, checkouts),
+    };
+    let shown = typed.strip_prefix(".").unwrap_or(&typed).to_string_lossy().into_owned();
+    let path = context.working_dir.join(&typed);
+    let dir = path.parent().unwrap_or(&path).canonicalize().map_err(|error| format!("cannot read {shown}: {error}"))?;
+    let file = dir.join(path.file_name().unwrap_or_default());
+    let source = file.to_str().ok_or_else(|| format!("the path of {shown} is not UTF-8"))?.to_owned();
+    Ok(Located { file, shown, source, default_name: name_of_dir(&dir), commit: None })
+}
+
+fn locate_in_git(address: &GitAddress, context: &Context, checkouts: &mut Checkouts) -> Result<Located, String> {
+    let (path, commit) = checkouts.fetch(address, &context.working_dir)?;
+    let (mut file, mut shown) = (path, PathBuf::from(&address.subdir));
+    if file.is_dir() {
+        file.push(DEFAULT_APP_FILE);
+        shown.push(DEFAULT_APP_FILE);
+    }
+    let shown = shown.to_string_lossy().into_owned();
+    if !file.exists() {
+        return Err(format!("{address} has no {shown}"));
+    }
+    Ok(Located { file, shown, source: address.to_string(), default_name: address.name(), commit: Some(commit) })
+}
+
+pub(crate) fn name_of_dir(dir: &Path) -> String {
+    dir.file_name().map_or("app".into(), |name| name.to_string_lossy().into())
+}
+
+pub(crate) fn read_app_text(
+    reader: &mut Reader,
+    text: &str,
+    variables: &mut Variables,
+    inherit: Inherit,
+) -> Option<AppFile> {
+    let mut root = yaml::parse(text).map_err(|(at, message)| reader.error(at, message)).ok()?;
+    if let Some(jobs) = entry(&root, "jobs") {
+        let message = "`jobs` is the format from before 2026. Today `jobs` is `modules`, `sink_jobs` is `sink_modules`, \
+                       `message_router` is `main_router` and `start_message` is `start_task`";
+        reader.error(jobs.at, message);
+        return None;
+    }
+    choose_data_root(reader, &root, variables);
+    prepare(reader, variables, &mut root, Level::Top);
+    let fields = reader.fields(&root, TOP_KEYS, |key| settings::misplaced(APP_SETTINGS, key, "`parameters`"));
+    let mut file = AppFile { clusters: read_clusters(reader, fields.get("clusters")), ..AppFile::default() };
+    let modules = reader.map(fields.get("modules"));
+    if modules.len() > limits::MODULES_PER_APP {
+        let message = format!("{} modules are past the limit of {}", modules.len(), limits::MODULES_PER_APP);
+        reader.error(modules[limits::MODULES_PER_APP].at, message);
+    } else if !modules.is_empty() {
+        let AppDraft { spec, start_tasks } = read_modules(reader, &fields, &modules);
+        file.app = Some(AppSpec { submitter: variables.submitter(inherit, reader.report), ..spec });
+        file.start_tasks = start_tasks;
+    } else if file.clusters.is_empty() && reader.report.errors() == 0 {
+        reader.error(entry(&root, "modules").map_or(Span::line(1), |modules| modules.at), "the app has no `modules`");
+    }
+    reader.report.accept(file)
+}
+
+pub(crate) fn entry<'n>(node: &'n Node, key: &str) -> Option<&'n Entry> {
+    let Value::Map(entries) = &node.value else { return None };
+    entries.iter().find(|entry| entry.key == key)
+}
+
+/// `CLUSTER_DATA_DIR` depends on the file's own `cluster` and `clusters`, so those are looked at first.
+fn choose_data_root(reader: &Reader, root: &Node, variables: &mut Variables) {
+    let mut expanded = |node: &Node| variables.expand(node.as_text()?).ok().filter(|text| !text.is_empty());
+    let cluster = entry(root, "cluster").and_then(|cluster| expanded(&cluster.node)).unwrap_or(LOCAL_CLUSTER.into());
+    let data_root = declared_data_root(root, &cluster).and_then(expanded);
+    variables.data_root = data_root.map(|root| reader.path_text(&root));
+    variables.cluster = cluster;
+}
+
+/// Where in the file a map stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Top,
+    Modules,
+    Module,
+    Other,
+}
+
+/// Drops remarks and replaces variables, inside scalars alone.
+fn prepare(reader: &mut Reader, variables: &mut Variables, node: &mut Node, level: Level) {
+    match &mut node.value {
+        Value::Null | Value::Invalid => {}
+        Value::Text { text, .. } => match expand(reader, variables, text, node.at) {
+            Some(expanded) => *text = expanded,
+            None => node.value = Value::Invalid,
+        },
+        Value::List(items) => items.iter_mut().for_each(|item| prepare(reader, variables, item, Level::Other)),
+        Value::Map(entries) => entries.retain_mut(|Entry { key, at, node }| {
+            let is_module = level == Level::Modules && matches!(node.value, Value::Map(_));
+            let inner = match (level, key.as_str()) {
+                (_, "comment" | "memo") if !is_module => return false,
+                (_, "vcluster") if !is_module => {
+                    reader.add(Severity::Warning, *at, "`vcluster` is ignored");
+                    return false;
+                }
+                (Level::Top, "specs") | (Level::Module, "run") => return true,
+                (Level::Top, "modules") => Level::Modules,
+                (Level::Modules, _) => Level::Module,
+                _ => Level::Other,
+            };
+            prepare(reader, variables, node, inner);
+            expand(reader, variables, key, *at).map(|expanded| *key = expanded).is_some()
+        }),
+    }
+}
+
+fn expand(reader: &mut Reader, variables: &mut Variables, text: &str, at: Span) -> Option<String> {
+    let expanded =
+        if text.contains('\0') { Err(vec!["a value cannot hold a NUL".into()]) } else { variables.expand(text) };
+    expanded.map_err(|errors| errors.iter().for_each(|message| reader.error(at, message))).ok()
+}
+
+pub(crate) fn read_cluster_name(reader: &mut Reader, node: &Node) -> Option<String> {
+    reader.parse(node, |name| check_host_name(name).map(|()| name.to_owned()))
+}
+
+fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppDraft {
+    reader.module_names = modules.iter().map(|module| module.key.clone()).collect();
+    let spec = AppSpec {
+        name: reader.string(fields.get("name")).unwrap_or_default(),
+        label: reader.string(fields.get("label")),
+        version: reader.string(fields.get("version")),
+        cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(LOCAL_CLUSTER.into()),
+        ..AppSpec::default()
+    };
+    let mut app = AppDraft { spec, start_tasks: Vec::new() };
+    let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters")]);
+    written.apply(reader, &mut app);
+    for (at, message) in written.unknown {
+        reader.add(Severity::Warning, at, message);
+    }
+    for entry in modules {
+        let (mut module, start_tasks) = read_module(reader, entry, &app.spec.cluster);
+        let is_router = app.spec.router.as_ref() == Some(&module.name);
+        if module.slots.rules.is_empty() && (is_router || module.routing.mode == DistMode::SlotBound) {
+            module.slots.rules.push(SlotRule::on_head());
+        }
+        app.spec.modules.push(module);
+        app.start_tasks.extend(start_tasks);
+    }
+    app
+}

@@ -1,0 +1,79 @@
+//! `clusters.NAME`, with its hosts.
+
+use crate::app::entry;
+use crate::reader::Reader;
+use crate::setting_table::DATA_ROOT;
+use crate::settings::{flatten, unsupported};
+use crate::yaml::{Entry, Node};
+use scalebox_model::{ClusterSpec, HostSpec, check_host_name};
+use std::collections::BTreeMap;
+
+pub(crate) const CLUSTER_KEYS: &[&[&str]] = &[&["label"], &["parameters"], &["hosts"], &["backend"]];
+pub(crate) const HOST_KEYS: &[&[&str]] = &[&["ip_addr"], &["uname"], &["port"], &["role"], &["label"], &["parameters"]];
+
+pub(crate) fn declared_data_root<'n>(root: &'n Node, cluster: &str) -> Option<&'n Node> {
+    let parameters =
+        ["clusters", cluster, "parameters"].iter().try_fold(root, |node, key| Some(&entry(node, key)?.node))?;
+    DATA_ROOT.iter().find_map(|key| Some(&entry(parameters, key)?.node))
+}
+
+pub(crate) fn read_clusters(reader: &mut Reader, node: &Node) -> Vec<ClusterSpec> {
+    reader.map(node).iter().map(|cluster| read_cluster(reader, cluster)).collect()
+}
+
+fn read_cluster(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> ClusterSpec {
+    reader.check(*at, check_host_name(name));
+    let fields = reader.fields(node, CLUSTER_KEYS, |key| {
+        (DATA_ROOT.contains(&key) || ["uname", "port"].contains(&key)).then(|| "; it belongs under `parameters`".into())
+    });
+    if let Some(backend) = entry(node, "backend").filter(|backend| !backend.node.is_unset()) {
+        reader.error(backend.at, unsupported("backend"));
+    }
+    let mut hosts = Vec::<HostSpec>::new();
+    for entry in reader.map(fields.get("hosts")) {
+        let host = read_host(reader, &entry);
+        if host.is_head
+            && let Some(head) = hosts.iter().find(|other| other.is_head)
+        {
+            reader.error(entry.at, format!("a cluster has one head, and `{}` is that already", head.name));
+        }
+        hosts.push(host);
+    }
+    let entries = reader.map(fields.get("parameters"));
+    let parameters = read_parameters(reader, entries);
+    ClusterSpec { name: name.clone(), label: reader.string(fields.get("label")), parameters, hosts }
+}
+
+fn read_host(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> HostSpec {
+    reader.check(*at, check_host_name(name));
+    let fields = reader.fields(node, HOST_KEYS, |_| None);
+    let mut entries = reader.map(fields.get("parameters"));
+    for key in ["uname", "port"] {
+        entries.push(Entry { key: key.into(), at: fields.get(key).at, node: fields.get(key).clone() });
+    }
+    HostSpec {
+        name: name.clone(),
+        address: reader.string(fields.get("ip_addr")),
+        is_head: reader.text(fields.get("role")).is_some_and(|role| role.eq_ignore_ascii_case("head")),
+        label: reader.string(fields.get("label")),
+        parameters: read_parameters(reader, entries),
+    }
+}
+
+fn read_parameters(reader: &mut Reader, entries: Vec<Entry>) -> BTreeMap<String, String> {
+    let mut parameters = BTreeMap::new();
+    for Entry { mut key, at, node } in entries.into_iter().flat_map(flatten) {
+        let mut value = node.to_text();
+        if DATA_ROOT.contains(&key.as_str()) {
+            (key, value) = (DATA_ROOT[0].into(), reader.path_text(&value));
+        } else if key == "port" && node.as_text().is_some() && !value.parse::<u16>().is_ok_and(|port| port > 0) {
+            reader.error(node.at, format!("`{value}` is not a port, from 1 to 65535"));
+        } else if key.split('.').next() == Some("backend") {
+            reader.error(at, unsupported(&key));
+        }
+        if parameters.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
+            reader.error(at, format!("`{key}` is set twice, to different values"));
+        }
+    }
+    parameters
+}

@@ -1,0 +1,144 @@
+//! Apps that have no file: the one of `run -- CMD`, and the one made from `./code` and `./mr-code`.
+
+use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
+use crate::git::{Checkouts, hide_credentials};
+use crate::reader::Reader;
+use crate::variables::{Inherit, Variables};
+use crate::{Context, Report};
+use scalebox_model::*;
+use std::path::Path;
+
+const STOCK_IMAGE: &str = "scalebox/agent";
+const MODULE: &str = "main";
+const ROUTER: &str = "main-router";
+
+/// `run -- CMD ARGS…`.
+#[derive(Clone, Debug, Default)]
+pub struct CommandApp {
+    pub argv: Vec<String>,
+    /// None is the program's name.
+    pub name: Option<String>,
+    pub cluster: Option<String>,
+    /// None is as many as there are free CPUs.
+    pub slots: Option<u32>,
+    pub retry_rules: RetryRules,
+    pub max_failures: Option<MaxFailures>,
+    pub task_max_seconds: Option<f64>,
+}
+
+impl CommandApp {
+    pub fn build(self, context: &Context, report: &mut Report) -> Option<AppSpec> {
+        let mut argv = self.argv;
+        let program = argv.first().map(|program| name_of_dir(Path::new(program)));
+        if argv.first().is_none_or(String::is_empty) {
+            report.error(None, "no command follows `--`");
+        }
+        if self.slots.is_some_and(|slots| slots == 0 || slots > limits::SLOTS_PER_RULE) {
+            report.error(None, format!("--slots must be from 1 to the limit of {}", limits::SLOTS_PER_RULE));
+        }
+        if !argv.iter().any(|word| word.contains("{}")) {
+            argv.push("{}".into());
+        }
+        let cluster = self.cluster.unwrap_or(LOCAL_CLUSTER.into());
+        let output = OutputPolicy { whole_stdout: true, ..OutputPolicy::default() };
+        let task_max_seconds = self.task_max_seconds.filter(|seconds| *seconds > 0.0);
+        let module = ModuleSpec {
+            name: MODULE.into(),
+            cluster: cluster.clone(),
+            launch: Launch { run: Some(Run::Argv(argv)), task_max_seconds, output, ..Launch::default() },
+            slots: Slots { unclaimed: self.slots, ..Slots::default() },
+            faults: Faults { retry_rules: self.retry_rules, max_failures: self.max_failures, ..Faults::default() },
+            ..ModuleSpec::default()
+        };
+        let submitter = load_variables(context, report).submitter(Inherit::Everything, report);
+        let name = self.name.or(program)?;
+        let modules = vec![module];
+        report.accept(AppSpec { name, cluster, modules, submitter, every_line_is_a_task: true, ..AppSpec::default() })
+    }
+}
+
+fn load_variables<'a>(context: &'a Context<'a>, report: &mut Report) -> Variables<'a> {
+    Variables::load(context, &context.working_dir, &context.working_dir, report)
+}
+
+/// The flags of `run` where there is no app file. Each field is the flag of its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CodeApp {
+    pub app_name: Option<String>,
+    pub cluster: Option<String>,
+    pub image_name: Option<String>,
+    pub code_path: Option<String>,
+    pub slot_regex: Option<String>,
+    pub mr_image_name: Option<String>,
+    pub mr_code_path: Option<String>,
+}
+
+impl CodeApp {
+    pub fn build(&self, context: &Context, report: &mut Report) -> Option<AppFile> {
+        let mut variables = load_variables(context, report);
+        let text = self.write(context, &mut variables, report)?;
+        let (dir, checkouts) = (context.working_dir.clone(), Checkouts::new(context));
+        let mut reader = Reader { context, report, file: None, dir, checkouts, module_names: Vec::new() };
+        read_app_text(&mut reader, &text, &mut variables, Inherit::Everything)
+    }
+
+    /// `--print-yaml`: the app file that these flags stand for.
+    pub fn yaml(&self, context: &Context, report: &mut Report) -> Option<String> {
+        let text = self.write(context, &mut load_variables(context, report), report)?;
+        report.accept(hide_credentials(&text))
+    }
+
+    fn write(&self, context: &Context, variables: &mut Variables, report: &mut Report) -> Option<String> {
+        let code = |flag: &Option<String>, usual: &str| {
+            flag.clone().or_else(|| context.working_dir.join(usual).is_dir().then(|| usual.into()))
+        };
+        let passed: Vec<_> = variables.file_values().into_iter().map(|(name, _)| name).collect();
+        let router = module_yaml(ROUTER, &self.mr_image_name, code(&self.mr_code_path, "./mr-code"), None, &passed);
+        let slots = self.slot_regex.as_deref();
+        let module = module_yaml(MODULE, &self.image_name, code(&self.code_path, "./code"), slots, &passed);
+        if router.is_none() && module.is_none() {
+            let message = format!(
+                "there is no {DEFAULT_APP_FILE}, ./code or ./mr-code in {}; name an app, or give a command after `--`",
+                context.working_dir.display()
+            );
+            report.error(None, message);
+            return None;
+        }
+        let name = self.app_name.clone().unwrap_or_else(|| name_of_dir(&context.working_dir));
+        let cluster = self.cluster.as_deref().unwrap_or(LOCAL_CLUSTER);
+        let mut text = format!("name: {}\ncluster: {}\n", scalar(&name), scalar(cluster));
+        if router.is_some() {
+            text += &format!("parameters:\n  main_router: {ROUTER}\n");
+        }
+        Some(text + "modules:\n" + &router.unwrap_or_default() + &module.unwrap_or_default())
+    }
+}
+
+/// None if there is neither an image nor code. `passed` are the names that env files define.
+fn module_yaml(
+    name: &str,
+    image: &Option<String>,
+    code: Option<String>,
+    slots: Option<&str>,
+    passed: &[String],
+) -> Option<String> {
+    let image = image.as_deref().or(code.as_ref().map(|_| STOCK_IMAGE))?;
+    let mut text = format!("  {name}:\n    base_image: {}\n", scalar(image));
+    if let Some(code) = code {
+        text += &format!("    arguments:\n      code_path: {}\n", scalar(&code));
+    }
+    // A container inherits nothing from the submitter.
+    if ImageKind::of(image) == ImageKind::Other && !passed.is_empty() {
+        text += "    environments:\n";
+        text.extend(passed.iter().map(|name| format!("      - {name}=${{{name}}}\n")));
+    }
+    Some(text + &format!("    slots:\n      - {}\n", scalar(slots.unwrap_or(HEAD_HOST))))
+}
+
+/// A scalar that reads back as `text`.
+fn scalar(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c))
+        && text.starts_with(|c| c != '-')
+        && !text.eq_ignore_ascii_case("null");
+    if is_plain { text.into() } else { serde_json::Value::from(text.replace('$', "$$")).to_string() }
+}

@@ -1,0 +1,113 @@
+//! Lists of semaphores: `"name":n` lines, or a JSON map, bare or under `semaphores`.
+
+use crate::text_file::read_text;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use std::path::Path;
+
+const MOST_FILE_BYTES: usize = 128 << 20;
+
+/// An error names the file.
+pub fn read_semaphore_file(path: &Path) -> Result<Vec<(String, i64)>, String> {
+    let name = path.to_string_lossy();
+    parse_semaphores(&read_text(path, &name, MOST_FILE_BYTES)?).map_err(|cause| format!("{name}: {cause}"))
+}
+
+/// Names and values in the order of the text, repeats included.
+pub fn parse_semaphores(text: &str) -> Result<Vec<(String, i64)>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim_start().starts_with('{') {
+        return parse_map(text);
+    }
+    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|(line, number)| parse_line(line).map_err(|cause| format!("line {number}: {cause}"))).collect()
+}
+
+fn parse_line(line: &str) -> Result<(String, i64), String> {
+    let bad = || r#"expected "name":number"#.to_owned();
+    let (name, value) = line.trim_end_matches(',').rsplit_once(':').ok_or_else(bad)?;
+    let name = match name.trim() {
+        quoted if quoted.starts_with('"') => serde_json::from_str(quoted).map_err(|_| bad())?,
+        bare if bare.is_empty() || bare.contains(['"', '\'']) => return Err(bad()),
+        bare => bare.to_owned(),
+    };
+    with_value(name, value)
+}
+
+fn with_value(name: String, value: &str) -> Result<(String, i64), String> {
+    match value.trim().trim_matches('"').parse() {
+        Ok(value) => Ok((name, value)),
+        Err(_) => Err(format!("the value of `{name}` is not a 64-bit integer")),
+    }
+}
+
+fn parse_map(json: &str) -> Result<Vec<(String, i64)>, String> {
+    let pairs = |json| serde_json::from_str::<Pairs>(json).map_err(|error| format!("not a JSON map: {error}"));
+    let mut found = pairs(json)?.0;
+    if let [(name, inner)] = &found[..]
+        && name == "semaphores"
+        && inner.get().starts_with('{')
+    {
+        found = pairs(inner.get())?.0;
+    }
+    found.into_iter().map(|(name, value)| with_value(name, value.get())).collect()
+}
+
+/// A JSON object that keeps a repeated name, which is for `conflict_action` to judge.
+struct Pairs<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Pairs<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(pair) = map.next_entry()? {
+            self.0.push(pair);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_gives_the_same_list() {
+        for text in [
+            "\"a:b/c\":3\n\":d\":-1\n",
+            "\u{feff}# note\r\n \"a:b/c\" : \"3\",\r\n\r\n:d:-1",
+            r#"{"a:b/c":3,":d":"-1"}"#,
+            "{\"semaphores\": {\n\t\"a:b/c\": 3,\n\t\":d\": -1}}\n",
+        ] {
+            assert_eq!(parse_semaphores(text), Ok(vec![("a:b/c".into(), 3), (":d".into(), -1)]), "{text}");
+        }
+    }
+
+    #[test]
+    fn repeats_are_kept() {
+        assert_eq!(parse_semaphores(r#"{"a":1,"a":2}"#).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn errors_name_the_place() {
+        for (text, message) in [
+            ("\"a\":1\n\nb", "line 3: expected"),
+            ("\"a\":1,\"b\":2", "line 1: expected"),
+            ("\"a\":1.5", "line 1: the value of `a`"),
+            ("{\"a\":9223372036854775808}", "the value of `a`"),
+            ("{\"a\":1,\n}", "line 2"),
+        ] {
+            assert!(parse_semaphores(text).unwrap_err().contains(message), "{text}");
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Every setting: its spellings, its meaning and where its value goes. A test holds `docs/app-file.md` to this table.
+
+use crate::app::AppDraft;
+use crate::module::ModuleDraft;
+use crate::report::Severity;
+use crate::setting_values::{self as values, above_zero, choice};
+use crate::settings::{Kind, Kind::*, Setting};
+use scalebox_model::{AppStatus, limits};
+
+/// The spellings of the module key for slots, and of the cluster parameter for the data root.
+pub(crate) const SLOTS: &[&str] = &["slots", "hosts"];
+pub(crate) const DATA_ROOT: &[&str] = &["data_root", "base_data_dir"];
+
+/// They tuned Scalebox's polling and caches. Apps and modules may carry them, and they do nothing.
+pub(crate) const NEEDLESS: &[&str] = &[
+    "poll_interval_seconds",
+    "sleep_interval_seconds",
+    "max_idle_polls",
+    "max_sleep_count",
+    "default_sleep_count",
+    "default_idle_polls",
+    "heartbeat_seconds",
+    "task_cache_expired_minutes",
+    "task_dedup_cache_ttl_minutes",
+    "task_global_timeout_scale",
+    "repeatable",
+    "local_ip_index",
+];
+
+const MOST: u64 = u32::MAX as u64;
+
+const fn setting<T>(names: &'static [&'static str], doc: &'static str, kind: Kind<T>) -> Setting<T> {
+    Setting { names, doc, kind }
+}
+
+const fn unsupported<T>(names: &'static [&'static str]) -> Setting<T> {
+    setting(names, "", Unsupported)
+}
+
+pub(crate) const APP_SETTINGS: &[Setting<AppDraft>] = &[
+    setting(
+        &["main_router"],
+        "The module that takes start tasks, and follow-on tasks that name no module.",
+        Custom(|reader, app, node| {
+            app.spec.router = reader.string(node).inspect(|name| reader.check_module(Severity::Error, node.at, name));
+        }),
+    ),
+    setting(
+        &["initial_status"],
+        "RUNNING (the default), or INITIAL or PAUSED, which wait for `app resume`.",
+        Text(|app, text| {
+            let statuses = [AppStatus::Running, AppStatus::Initial, AppStatus::Paused];
+            choice(text, &statuses.map(|status| (status.word(), status))).map(|status| app.spec.initial_status = status)
+        }),
+    ),
+    setting(
+        &["start_task"],
+        "Start tasks for the router, else the first module: a body, a list of bodies, or `FILE:name`.",
+        Custom(|reader, app, node| app.start_tasks = values::start_tasks(reader, node)),
+    ),
+    setting(
+        &["slot_group"],
+        "A map from module to slot count, for hosts that join later and match none of its `slots`.",
+        Custom(|reader, app, node| app.spec.slot_group = values::slot_group(reader, node)),
+    ),
+    setting(
+        &["project"],
+        "Tasks may add tasks to other apps of the same project.",
+        Custom(|reader, app, node| app.spec.project = reader.string(node)),
+    ),
+    unsupported(&["priority"]),
+];
+
+pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
+    // Code and tasks
+    setting(
+        &["code_path"],
+        "The directory with `run.sh` and the other hooks, or `git+URL[@REF][#SUBDIR]`.",
+        Custom(|reader, m, node| m.spec.launch.code = values::code(reader, node)),
+    ),
+    setting(
+        &["start_task"],
+        "Start tasks for this module: a body, a list of bodies, or `FILE:name` with task lines.",
+        Custom(|reader, m, node| m.start_tasks = values::start_tasks(reader, node)),
+    ),
+    setting(
+        &["initial_task_status"],
+        "READY (the default), or INITIAL: new tasks wait for `app resume` or `task retry`.",
+        Text(|m, text| {
+            let statuses = [("READY", false), ("INITIAL", true), ("-1", false), ("-9", true)];
+            choice(text, &statuses).map(|is_initial| m.spec.tasks_start_initial = is_initial)
+        }),
+    ),
+    setting(&["task_id_in_headers"], "Yes adds the header `task_id`.", Flag(|m, on| m.spec.task_id_in_headers = on)),
+    setting(
+        &["task_batch_size"],
+        "How many tasks a slot may claim at once.",
+        Whole(1, limits::TASK_BATCH_SIZE as u64, |m, size| m.spec.slots.batch_size = Some(size as u32)),
+    ),
+    setting(
+        &["batch_atomic"],
+        "Yes makes one run handle the whole batch, listed in `batch-tasks.txt`.",
+        Flag(|m, on| m.spec.launch.batch_atomic = on),
+    ),
+    setting(
+        &["output_text_size"],
+        "Bytes kept of each of stdout, stderr and the custom text; 65535 by default.",
+        Whole(0, limits::OUTPUT_TEXT_BYTES as u64, |m, bytes| m.spec.launch.output.text_bytes = bytes as usize),
+    ),
+    setting(
+        &["text_trunc_mode"],
+        "Which part of a longer text is kept: HEAD, TAIL or BOTH (the default).",
+        Text(|m, text| text.parse().map(|keep| m.spec.launch.output.keep = keep)),
+    ),
+    setting(&["visible"], "No marks the module as hidden, for displays.", Flag(|m, on| m.spec.hidden = !on)),
+    // Slots
+    setting(
+        &["slot_options"],
+        "A list of the next six names, each of which is then yes.",
+        Custom(values::slot_options),
+    ),
+    setting(&["slot_on_head"], "Yes gives the module one slot on the head.", Flag(|m, on| m.on_head = on)),
+    setting(
+        &["tmpfs_workdir"],
+        "Yes keeps a container's `WORK_DIR` in memory.",
+        Flag(|m, on| m.spec.launch.options.tmpfs_workdir = on),
+    ),
+    setting(
+        &["reserved_on_exit"],
+        "Yes keeps a container that has ended, for a look at it.",
+        Flag(|m, on| m.spec.launch.options.reserved_on_exit = on),
+    ),
+    setting(
+        &["always_running"],
+        "Yes keeps the slot up while it is idle.",
+        Flag(|m, on| m.spec.launch.options.always_running = on),
+    ),
+    setting(
+        &["disable_local_mapping"],
+        "Yes leaves `/local_data_root` out of the container.",
+        Flag(|m, on| m.spec.launch.options.disable_local_mapping = on),
+    ),
+    setting(
+        &["disable_data_mapping"],
+        "Yes leaves `/cluster_data_root` out of the container.",
+        Flag(|m, on| m.spec.launch.options.disable_data_mapping = on),
+    ),
+    setting(
+        &["slot_max_tasks"],
+        "The slot starts afresh after this many tasks; 0 is never.",
+        Whole(0, MOST, |m, tasks| m.spec.slots.max_tasks = above_zero(tasks)),
+    ),
+    setting(
+        &["slot_timeout_minutes"],
+        "The slot's processes end once the app has been idle this long; 0 is never.",
+        Number(|m, minutes| m.spec.slots.idle_seconds = above_zero(minutes * 60.0)),
+    ),
+    setting(
+        &["slot_recoverable"],
+        "Yes tries a slot in ERROR again, with back-off.",
+        Flag(|m, on| m.spec.slots.recoverable = on),
+    ),
+    // Routing and order
+    setting(
+        &["task_dist_mode"],
+        "DEFAULT (any slot), HOST-BOUND or SLOT-BOUND.",
+        Text(|m, text| text.replace('_', "-").parse().map(|mode| m.spec.routing.mode = mode)),
+    ),
+    setting(
+        &["pod_id"],
+        "A HOST-BOUND task stays on its producer's host when both modules have the same value.",
+        Custom(|reader, m, node| m.spec.routing.pod_id = reader.string(node)),
+    ),
+    setting(
+        &["router_index"],
+        "The slot of a SLOT-BOUND router that takes this module's tasks, from 0.",
+        Whole(0, MOST, |m, index| m.spec.routing.router_index = Some(index as u32)),
+    ),
+    setting(
+        &["group_regex", "key_group_regex"],
+        "Tasks run in the order of what this regex captures from the body.",
+        Text(|m, text| limits::regex(text).map(|_| m.spec.routing.group_regex = Some(text.into()))),
+    ),
+    setting(
+        &["group_index", "key_group_index"],
+        "The captures to sort by, such as `1,3,2`; 1 by default.",
+        Custom(|reader, m, node| m.spec.routing.group_index = values::group_index(reader, node)),
+    ),
+    // Faults
+    setting(
+        &["task_max_seconds", "task_timeout_seconds"],
+        "A task that runs longer is ended, with code 124; 0 is no limit.",
+        Number(|m, seconds| m.spec.launch.task_max_seconds = above_zero(seconds)),
+    ),
+    setting(
+        &["grace_seconds"],
+        "The time from TERM to KILL; 5 by default.",
+        Number(|m, seconds| m.spec.launch.grace_seconds = Some(seconds)),
+    ),
+    setting(
+        &["retry_rules"],
+        "A list of `CODE[:RETRIES]`, such as `['91','92:3']`; the code `*` covers every other failure.",
+        Custom(|reader, m, node| m.spec.faults.retry_rules = values::retry_rules(reader, node)),
+    ),
+    setting(
+        &["retry_delay_seconds"],
+        "The delay before the first retry; it then doubles, with jitter.",
+        Number(|m, seconds| m.spec.faults.retry_delay_seconds = above_zero(seconds)),
+    ),
+    setting(
+        &["max_failures"],
+        "`N` or `N%`: the module pauses when that many tasks have failed for good.",
+        Text(|m, text| text.parse().map(|limit| m.spec.faults.max_failures = Some(limit))),
+    ),
+    setting(
+        &["rerun"],
+        "`never` fails a task whose attempt was lost, so that it cannot run twice; `allowed` is the default.",
+        Text(|m, text| choice(text, &[("allowed", false), ("never", true)]).map(|on| m.spec.faults.never_rerun = on)),
+    ),
+    setting(
+        &["max_tasks_per_minutes", "max_tasks_per_minute"],
+        "A slot that finishes more tasks in a minute goes to ERROR; at least 3.",
+        Whole(3, MOST, |m, tasks| m.spec.faults.max_tasks_per_minute = Some(tasks as u32)),
+    ),
+    setting(
+        &["task_min_seconds"],
+        "A slot with two failures in a row that are quicker than this goes to ERROR.",
+        Number(|m, seconds| m.spec.faults.task_min_seconds = above_zero(seconds)),
+    ),
+    setting(
+        &["quarantine"],
+        "No keeps using a host or slot where every task fails.",
+        Flag(|m, on| m.spec.faults.no_quarantine = !on),
+    ),
+    // Admission
+    setting(
+        &["dir_quota_gb", "dir_limit_gb"],
+        "A task starts only while each directory holds less than its limit.",
+        Custom(|reader, m, node| m.spec.launch.disk.dir_quota = values::space_limits(reader, node)),
+    ),
+    setting(
+        &["free_space_gb", "space_free_gb", "dir_free_gb"],
+        "A task starts only while each directory's file system has more than this free.",
+        Custom(|reader, m, node| m.spec.launch.disk.free_space = values::space_limits(reader, node)),
+    ),
+    setting(
+        &["task_disk_gb"],
+        "GiB that one task writes, reserved against both space limits while it runs.",
+        Number(|m, gb| m.spec.launch.disk.task_disk_gb = gb),
+    ),
+    setting(
+        &["vtask_role"],
+        "`head`, `core` or `tail`.",
+        Text(|m, text| match text {
+            "none" => Ok(()),
+            _ => text.parse().map(|role| m.spec.admission.vtask_role = Some(role)),
+        }),
+    ),
+    setting(
+        &["vtask_size"],
+        "How many vtasks a head may have open; on a module with no role, a plain counter gate.",
+        Whole(0, MOST, |m, size| m.spec.admission.vtask_size = Some(size as i64)),
+    ),
+    setting(
+        &["vtask_size_sema_copy"],
+        "Yes adds a twin of each `vtask_size` counter, named with a leading `:`, for scripts.",
+        Flag(|m, on| m.spec.admission.vtask_size_sema_copy = on),
+    ),
+    setting(
+        &["node_progress_gap"],
+        "How far a host may be ahead of the slowest in its group: a number, or a map from regex to number.",
+        Custom(|reader, m, node| m.spec.admission.progress_gaps = values::progress_gaps(reader, node)),
+    ),
+    setting(
+        &["progress_by"],
+        "Who moves the `node_progress` counters: `engine` (the default) or `script`.",
+        Text(|m, text| {
+            choice(text, &[("engine", false), ("script", true)]).map(|on| m.spec.admission.progress_by_script = on)
+        }),
+    ),
+    unsupported(&["resident"]),
+    unsupported(&["autoscaling"]),
+    unsupported(&["oom_growth"]),
+    unsupported(&["slot_req"]),
+    unsupported(&["replicas"]),
+    unsupported(&["ready"]),
+    unsupported(&["spread"]),
+    unsupported(&["priority"]),
+    unsupported(&["require"]),
+    unsupported(&["prefer"]),
+    unsupported(&["avoid"]),
+    unsupported(&["max_per_host"]),
+    unsupported(&["best_effort"]),
+    unsupported(&["pin"]),
+];
+
+/// The flags that `slot_options` may list.
+pub(crate) const SLOT_OPTIONS: &[&str] = &[
+    "slot_on_head",
+    "tmpfs_workdir",
+    "reserved_on_exit",
+    "always_running",
+    "disable_local_mapping",
+    "disable_data_mapping",
+];

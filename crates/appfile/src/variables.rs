@@ -1,0 +1,241 @@
+//! `${NAME}` and `${NAME:-default}`, their sources, and what tasks inherit from the submitter.
+
+use crate::Context;
+use crate::env_file::{Assignment, is_variable_name, parse_env_file};
+use crate::report::{Place, Report, Severity, SourceFile, Span};
+use crate::text_file::read_text;
+use scalebox_model::{LOCAL_CLUSTER, Submitter, limits};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+const MOST_NESTING: usize = 64;
+/// All the text that references may put into one app.
+const MOST_EXPANDED_BYTES: usize = 4 * limits::APP_FILE_BYTES;
+
+/// What a plain process gets from the submitter of an app file, besides `LC_*`.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "LOCPATH",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "PYTHONPATH",
+    "PERL5LIB",
+    "CLASSPATH",
+    "NODE_PATH",
+    "R_LIBS",
+    "RUBYLIB",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Inherit {
+    Basics,
+    Everything,
+}
+
+struct Definition {
+    value: String,
+    place: Option<Place>,
+}
+
+/// One definition of a name: the name, and its rank among that name's definitions.
+type DefinitionId = (String, usize);
+
+pub(crate) struct Variables<'a> {
+    context: &'a Context<'a>,
+    pwd: String,
+    /// The cluster whose data root is `CLUSTER_DATA_DIR`.
+    pub cluster: String,
+    pub data_root: Option<String>,
+    /// From env files, weakest first.
+    definitions: BTreeMap<String, Vec<Definition>>,
+    resolved: HashMap<DefinitionId, Result<String, String>>,
+    resolving: Vec<DefinitionId>,
+    expanded_bytes: usize,
+}
+
+impl<'a> Variables<'a> {
+    pub fn load(context: &'a Context<'a>, app_dir: &Path, pwd: &Path, report: &mut Report) -> Self {
+        let mut variables = Self {
+            context,
+            pwd: pwd.to_string_lossy().into(),
+            cluster: LOCAL_CLUSTER.into(),
+            data_root: None,
+            definitions: BTreeMap::new(),
+            resolved: HashMap::new(),
+            resolving: Vec::new(),
+            expanded_bytes: 0,
+        };
+        let mut files = context.site_env_files.clone();
+        files.push(app_dir.join("scalebox.env"));
+        files.retain(|file| file.exists());
+        for file in context.env_files.iter().map(|file| context.working_dir.join(file)) {
+            files.extend(files_beneath(&file).filter(|weaker| weaker.exists()));
+            files.push(file);
+        }
+        files.iter().for_each(|file| variables.load_file(file, report));
+        variables
+    }
+
+    fn load_file(&mut self, path: &Path, report: &mut Report) {
+        let name = path.strip_prefix(&self.context.working_dir).unwrap_or(path).to_string_lossy();
+        let text = match read_text(path, &name, limits::APP_FILE_BYTES) {
+            Ok(text) => text,
+            Err(message) => return report.error(None, message),
+        };
+        let file = SourceFile::unquoted(&name);
+        for (line, found) in parse_env_file(&text) {
+            let place = file.at(Span::line(line));
+            match found {
+                Ok(Assignment { name, value }) => {
+                    self.definitions.entry(name).or_default().push(Definition { value, place });
+                }
+                Err(message) => report.error(place, message),
+            }
+        }
+    }
+
+    /// The text with its references replaced, or the error of each one that fails.
+    pub fn expand(&mut self, text: &str) -> Result<String, Vec<String>> {
+        self.expand_at(text, 0)
+    }
+
+    fn expand_at(&mut self, mut rest: &str, depth: usize) -> Result<String, Vec<String>> {
+        let (mut text, mut errors) = (String::new(), Vec::new());
+        while let Some((before, after)) = rest.split_once('$') {
+            text += before;
+            let Some(opened) = after.strip_prefix('{') else {
+                text.push('$');
+                rest = after.strip_prefix('$').unwrap_or(after);
+                continue;
+            };
+            let Some(end) = closing_brace(opened) else {
+                return Err(vec!["`${` has no closing `}`; write `$$` for a dollar".into()]);
+            };
+            match self.reference(&opened[..end], depth) {
+                Ok(value) => text += &value,
+                Err(error) if errors.last() == Some(&error) => {}
+                Err(error) => errors.push(error),
+            }
+            rest = &opened[end + 1..];
+        }
+        if errors.is_empty() { Ok(text + rest) } else { Err(errors) }
+    }
+
+    fn reference(&mut self, reference: &str, depth: usize) -> Result<String, String> {
+        let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, or)| (name, Some(or)));
+        if !is_variable_name(name) {
+            return Err(format!(
+                "`${{{reference}}}` is neither ${{NAME}} nor ${{NAME:-default}}; write `$$` for a dollar"
+            ));
+        }
+        if depth > MOST_NESTING {
+            return Err(format!("references are nested past the limit of {MOST_NESTING}"));
+        }
+        if self.expanded_bytes > MOST_EXPANDED_BYTES {
+            return Err(format!("variables grow the text past the limit of {MOST_EXPANDED_BYTES} bytes"));
+        }
+        let value = match (self.value(name, depth)?, default) {
+            (Some(value), _) if !value.is_empty() || default.is_none() => value,
+            (_, Some(default)) => self.expand_at(default, depth + 1).map_err(first)?,
+            _ => return Err(format!("the variable `{name}` is not defined{}", self.used_by())),
+        };
+        self.expanded_bytes += value.len();
+        Ok(value)
+    }
+
+    fn used_by(&self) -> String {
+        let user =
+            self.resolving.last().and_then(|(name, rank)| Some(name).zip(self.definitions[name][*rank].place.as_ref()));
+        user.map(|(name, place)| format!("; `{name}` uses it at {place}")).unwrap_or_default()
+    }
+
+    fn value(&mut self, name: &str, depth: usize) -> Result<Option<String>, String> {
+        if name == "PWD" {
+            return Ok(Some(self.pwd.clone()));
+        }
+        if let Some(value) = self.context.environment.get(name) {
+            return Ok(Some(value.clone()));
+        }
+        // In `A=${A}:more` the name means the definition that this one replaces.
+        let visible = match self.resolving.last() {
+            Some((own, rank)) if own == name => *rank,
+            _ => self.definitions.get(name).map_or(0, Vec::len),
+        };
+        match visible.checked_sub(1) {
+            Some(rank) => self.resolve((name.into(), rank), depth).map(Some),
+            None if name == "CLUSTER_DATA_DIR" => {
+                let root = self.data_root.take().map_or_else(|| (self.context.data_root)(&self.cluster), Ok)?;
+                Ok(Some(self.data_root.insert(root).clone()))
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn resolve(&mut self, id: DefinitionId, depth: usize) -> Result<String, String> {
+        if let Some(known) = self.resolved.get(&id) {
+            return known.clone();
+        }
+        if self.resolving.contains(&id) {
+            return Err(format!("the variable `{}` depends on itself{}", id.0, self.used_by()));
+        }
+        let written = self.definitions[&id.0][id.1].value.clone();
+        self.resolving.push(id.clone());
+        let value = self.expand_at(&written, depth + 1).map_err(first);
+        self.resolving.pop();
+        self.resolved.insert(id, value.clone());
+        value
+    }
+
+    /// The names that env files define, with their values. One that cannot be worked out is left out.
+    pub fn file_values(&mut self) -> Vec<(String, String)> {
+        let names: Vec<_> = self.definitions.keys().cloned().collect();
+        names.into_iter().filter_map(|name| self.reference(&name, 0).ok().map(|value| (name, value))).collect()
+    }
+
+    pub fn submitter(&mut self, inherit: Inherit, report: &mut Report) -> Submitter {
+        let mut environment = self.context.environment.clone();
+        match inherit {
+            Inherit::Basics => environment.retain(|name, _| name.starts_with("LC_") || INHERITED.contains(&&**name)),
+            Inherit::Everything => {
+                for name in self.definitions.keys().cloned().collect::<Vec<_>>() {
+                    environment.extend(self.file_value(&name, Severity::Warning, report).map(|value| (name, value)));
+                }
+            }
+        }
+        Submitter {
+            working_dir: self.context.working_dir.to_string_lossy().into(),
+            environment: environment.into_iter().collect(),
+            local_tmpdir: self.file_value("LOCAL_TMPDIR", Severity::Error, report),
+            local_shmdir: self.file_value("LOCAL_SHMDIR", Severity::Error, report),
+        }
+    }
+
+    /// The value of a name that an env file defines, unless it is empty.
+    fn file_value(&mut self, name: &str, failure: Severity, report: &mut Report) -> Option<String> {
+        let place = self.definitions.get(name)?.last()?.place.clone();
+        let value = self.reference(name, 0).map_err(|message| report.add(failure, place, &message));
+        value.ok().filter(|value| !value.is_empty())
+    }
+}
+
+fn first(mut errors: Vec<String>) -> String {
+    errors.swap_remove(0)
+}
+
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    text.find(|c| {
+        depth += i64::from(c == '{') - i64::from(c == '}');
+        depth < 0
+    })
+}
+
+/// `a.env` and `a_b.env` for `a_b_c.env`.
+fn files_beneath(file: &Path) -> impl Iterator<Item = PathBuf> {
+    let stem = file.file_name().and_then(|name| name.to_str()?.strip_suffix(".env")).unwrap_or_default();
+    stem.match_indices('_').map(move |(at, _)| file.with_file_name(format!("{}.env", &stem[..at])))
+}
