@@ -32,6 +32,16 @@ impl Home {
         self.0.join("server.sock")
     }
 
+    /// Exists from a deliberate `server stop` until the next server starts.
+    pub fn stopped_marker(&self) -> PathBuf {
+        self.0.join("stopped")
+    }
+
+    /// Exists while the last server to start was one in the foreground.
+    pub fn foreground_marker(&self) -> PathBuf {
+        self.0.join("foreground")
+    }
+
     /// Where the background server and `h0`'s agent write their messages.
     pub fn open_log(&self) -> io::Result<File> {
         private_file().append(true).open(self.log())
