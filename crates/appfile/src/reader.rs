@@ -108,9 +108,10 @@ impl Reader<'_> {
                 self.error(at, format!("unknown key `{key}`{}", hint(&key).or_else(close).unwrap_or_else(all)));
                 continue;
             };
-            if fields.insert(spellings[0], node).is_some() {
+            if fields.contains_key(spellings[0]) {
                 self.error(at, format!("`{key}` is repeated: `{}` are the same key", spellings.join("` and `")));
             }
+            fields.entry(spellings[0]).or_insert(node);
         }
         Fields(fields)
     }

@@ -7,9 +7,11 @@ use crate::report::{Severity, SourceFile, Span, did_you_mean};
 use crate::setting_table::{MODULE_SETTINGS, SLOT_OPTIONS};
 use crate::settings::{self, Kind};
 use crate::yaml::{Entry, Node, Value};
+use regex::Regex;
 use scalebox_model::*;
 use std::collections::BTreeMap;
 use std::io::BufReader;
+use std::sync::LazyLock;
 
 /// In seconds, over thirty years; in GiB, an exbibyte.
 const MOST_NUMBER: f64 = 1e9;
@@ -174,11 +176,12 @@ fn split_space_limits(text: &str) -> Result<Vec<(String, String)>, String> {
     if number(text) == Ok(0.0) {
         return Ok(Vec::new());
     }
-    let limit = regex::Regex::new(r"^\s*(.*?)[~:]\s*([-+0-9.eE]+|\(\([^,]*)\s*(?:,|$)").expect("a valid regex");
+    static LIMIT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\s*(.*?)[~:]\s*([-+0-9.eE]+|\(\([^,]*)\s*(?:,|$)").expect("a valid regex"));
     let (mut pairs, mut rest) = (Vec::new(), text);
     while !rest.trim().is_empty() {
         let bad = || format!("bad space limit `{text}`: write /dir~GIB, /dir:GIB or {{\"/dir\":GIB}}");
-        let (whole, [dir, gb]) = limit.captures(rest).ok_or_else(bad)?.extract();
+        let (whole, [dir, gb]) = LIMIT.captures(rest).ok_or_else(bad)?.extract();
         pairs.push((dir.to_owned(), gb.to_owned()));
         rest = &rest[whole.len()..];
     }
