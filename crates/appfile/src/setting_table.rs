@@ -303,3 +303,38 @@ pub(crate) const SLOT_OPTIONS: &[&str] = &[
     "disable_local_mapping",
     "disable_data_mapping",
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{app::TOP_KEYS, cluster::HOST_KEYS, module::MODULE_KEYS};
+
+    const PAGE: &str = include_str!("../../../docs/app-file.md");
+
+    fn section(title: &str) -> &'static str {
+        PAGE.split("\n#").find(|section| section.lines().next().unwrap().ends_with(title)).unwrap()
+    }
+
+    fn assert_documented<T>(table: &[Setting<T>]) {
+        for setting in table {
+            let names = format!("`{}`", setting.names.join("`, `"));
+            let (text, expected) = match setting.kind {
+                Unsupported => (section("Not supported"), names),
+                _ => (PAGE, format!("| {names} | {} |", setting.doc)),
+            };
+            assert!(text.contains(&expected), "docs/app-file.md lacks: {expected}");
+        }
+    }
+
+    #[test]
+    fn the_reference_page_has_every_setting_and_key() {
+        assert_documented(APP_SETTINGS);
+        assert_documented(MODULE_SETTINGS);
+        let keys = [TOP_KEYS, MODULE_KEYS].concat().concat();
+        for (title, names) in [("Keys", keys), ("Clusters", HOST_KEYS.concat()), ("needless", NEEDLESS.to_vec())] {
+            for name in names {
+                assert!(section(title).contains(&format!("`{name}`")), "docs/app-file.md lacks: {name}");
+            }
+        }
+    }
+}
