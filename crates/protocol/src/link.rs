@@ -55,6 +55,11 @@ impl Link {
         self.unsent.len() - self.sent
     }
 
+    /// Whether the last [`Link::flush`] left bytes that the socket would not take.
+    pub fn awaits_room(&self) -> bool {
+        self.registration.is_some_and(|(_, interest)| interest.is_writable())
+    }
+
     /// Writes what the socket takes. It asks for a writable event only while bytes are left, because each such
     /// event wakes the loop.
     pub fn flush(&mut self, registry: &Registry) -> Result<(), WireError> {
