@@ -1,1 +1,29 @@
-fn main() {}
+//! The `scalebox` command line.
+
+mod client;
+mod commands;
+mod context;
+mod exit;
+mod input;
+mod listing;
+mod new_tasks;
+mod output;
+mod progress;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(code) = scalebox_agent::run_internal(&arguments) {
+        return code;
+    }
+    match commands::CommandLine::try_parse_from(arguments) {
+        Ok(line) => line.execute().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS),
+        Err(error) => {
+            let _ = error.print();
+            // clap's own code for bad usage is 2, which scripts read as "not found".
+            if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+        }
+    }
+}

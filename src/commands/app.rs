@@ -1,0 +1,173 @@
+//! `app`.
+
+use super::app_source::{FileOptions, Server, source_at, source_here};
+use super::run::{self, Run};
+use super::wait::{Outputs, Watch};
+use super::{example, seconds};
+use crate::client::reply;
+use crate::context::Context;
+use crate::output;
+use anyhow::{Context as _, Result};
+use scalebox_appfile::AppSource;
+use scalebox_model::{AppId, AppStatus};
+use scalebox_protocol::{Change, Query, Reply};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// The same as `scalebox run`
+    #[command(visible_alias = "create", after_help = run::EXAMPLE)]
+    Run(Box<Run>),
+    /// List apps
+    #[command(visible_alias = "ls", after_help = example!("scalebox app list --json"))]
+    List,
+    /// Show an app
+    #[command(after_help = example!("scalebox app show 3"))]
+    Show(OneApp),
+    /// Show progress until the app has nothing left to do
+    #[command(after_help = example!("scalebox app wait --app-id 3 --timeout 3600"))]
+    Wait {
+        #[command(flatten)]
+        app: OneApp,
+        /// Stop waiting after this long, with exit code 124
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        timeout: Option<Duration>,
+    },
+    /// Print the output of every task that has ended
+    #[command(after_help = example!("scalebox app output --app-id 3 -k > sums.txt"))]
+    Output {
+        #[command(flatten)]
+        app: OneApp,
+        /// In the order of the input, not the order in which the tasks ended
+        #[arg(long, short = 'k')]
+        keep_order: bool,
+    },
+    /// Start no more tasks; those that run finish
+    #[command(after_help = example!("scalebox app pause 3"))]
+    Pause(OneApp),
+    /// Go on after a pause, a Ctrl-C or too many failures, or start an app that was created INITIAL
+    #[command(after_help = example!("scalebox app resume 3"))]
+    Resume(OneApp),
+    /// Cancel all unfinished tasks and end the app
+    #[command(after_help = example!("scalebox app cancel 3"))]
+    Cancel(OneApp),
+    /// End the app's tasks and remove it with all its records
+    #[command(after_help = example!("scalebox app delete 3"))]
+    Delete(OneApp),
+    /// Apply a changed app file to a live app
+    #[command(after_help = example!("scalebox app update --app-id 3 -e prod.env path/to/app"))]
+    Update(Update),
+    /// Mark the app FINISHED: running tasks end normally, and no more start
+    #[command(after_help = example!("scalebox app set-finished --app-id 3 'all 40 beams done'"))]
+    SetFinished {
+        /// The app's result
+        #[arg(allow_negative_numbers = true)]
+        text: Option<String>,
+        /// The same, as a flag
+        #[arg(long, value_name = "TEXT", conflicts_with = "text", allow_hyphen_values = true)]
+        result: Option<String>,
+    },
+    /// Set the app's status
+    #[command(after_help = example!("scalebox app set-status --app-id 3 FINISHED --result done"))]
+    SetStatus {
+        /// INITIAL, RUNNING, PAUSED, FINISHED or CANCELLED
+        #[arg(value_name = "STATUS", required_unless_present = "status")]
+        word: Option<AppStatus>,
+        /// The same, as a flag
+        #[arg(long, conflicts_with = "word")]
+        status: Option<AppStatus>,
+        /// The app's result
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        result: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct OneApp {
+    /// The app, in place of --app-id
+    #[arg(conflicts_with = "app_id")]
+    id: Option<AppId>,
+}
+
+#[derive(clap::Args)]
+pub struct Update {
+    /// The app's directory, file or git address [default: app.yaml, else where the app came from]
+    #[arg(value_name = "DIR|FILE")]
+    place: Option<PathBuf>,
+    #[command(flatten)]
+    files: FileOptions,
+}
+
+impl Command {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::Run(run) => run.execute(context),
+            Self::List => {
+                let apps = reply!(context.client.query(Query::Apps(None))?, Apps);
+                context.format().list(&apps, &["id", "name", "status", "created", "tasks"])
+            }
+            Self::Show(app) => {
+                let app = app.to_read(context)?;
+                context.format().show(&context.app_view(app)?)
+            }
+            Self::Wait { app, timeout } => {
+                let mut watch = Watch { started: Instant::now(), app: app.to_read(context)?, timeout, outputs: None };
+                let progress = watch.follow(&mut context.client)?;
+                watch.summarise(&progress, &mut context.client)
+            }
+            Self::Output { app, keep_order } => {
+                Outputs::new(app.to_read(context)?, keep_order).print_all(&mut context.client)
+            }
+            Self::Pause(app) => set_status(app.to_change(context)?, AppStatus::Paused, None, context),
+            Self::Resume(app) => set_status(app.to_change(context)?, AppStatus::Running, None, context),
+            Self::Cancel(app) => set_status(app.to_change(context)?, AppStatus::Cancelled, None, context),
+            Self::Delete(app) => {
+                let app = app.to_change(context)?;
+                context.change(Change::DeleteApp { app }).map(drop)
+            }
+            Self::Update(update) => update.execute(context),
+            Self::SetFinished { text, result } => {
+                set_status(context.app()?, AppStatus::Finished, text.or(result), context)
+            }
+            Self::SetStatus { word, status, result } => {
+                set_status(context.app()?, word.or(status).context("which status?")?, result, context)
+            }
+        }
+    }
+}
+
+impl OneApp {
+    fn to_read(&self, context: &mut Context) -> Result<AppId> {
+        self.id.map_or_else(|| context.app_or_newest(), Ok)
+    }
+
+    fn to_change(&self, context: &mut Context) -> Result<AppId> {
+        self.id.map_or_else(|| context.app(), Ok)
+    }
+}
+
+impl Update {
+    fn execute(mut self, context: &mut Context) -> Result<()> {
+        // The other `app` commands take the id as a word, so people write it here too.
+        let id = self.place.as_ref().filter(|place| !place.exists()).and_then(|place| place.to_str()?.parse().ok());
+        self.place.take_if(|_| id.is_some());
+        let app = OneApp { id }.to_change(context)?;
+        let source = match self.files.source(self.place.as_deref()) {
+            Some(source) => source,
+            None => match context.app_view(app)?.source.map(|source| source_at(source.as_ref())) {
+                Some(git @ AppSource::Git(_)) => git,
+                own => source_here().or(own).with_context(|| format!("app {app} has no file: name one"))?,
+            },
+        };
+        let spec = self.files.read(&source, Server::Start)?.app.context("the file has no `modules` section")?;
+        let reply = context.change(Change::UpdateApp { app, spec: spec.into() })?;
+        output::warn(&reply!(reply, Reply::Created { warnings, .. } => warnings));
+        Ok(())
+    }
+}
+
+fn set_status(app: AppId, status: AppStatus, result: Option<String>, context: &mut Context) -> Result<()> {
+    context.change(Change::SetAppStatus { app, status, result }).map(drop)
+}

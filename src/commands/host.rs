@@ -1,0 +1,93 @@
+//! `host`.
+
+use super::{example, slot};
+use crate::client::reply;
+use crate::context::Context;
+use crate::exit::not_found;
+use crate::new_tasks::key_value;
+use anyhow::{Result, bail};
+use scalebox_protocol::{Change, HostChange, HostView, Query};
+use std::collections::BTreeMap;
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// List hosts
+    #[command(visible_alias = "ls", after_help = example!("scalebox host list --json"))]
+    List {
+        /// Only hosts of this cluster
+        #[arg(long)]
+        cluster: Option<String>,
+    },
+    /// Show a host
+    #[command(after_help = example!("scalebox host show n7"))]
+    Show(OneHost),
+    /// Let a host finish its tasks and vtasks, and start no new ones there
+    #[command(after_help = example!("scalebox host drain n7"))]
+    Drain(OneHost),
+    /// Let a drained host take work again
+    #[command(after_help = example!("scalebox host undrain n7"))]
+    Undrain(OneHost),
+    /// Forget a host
+    #[command(after_help = example!("scalebox host delete n7"))]
+    Delete(OneHost),
+    /// Set a host's parameters; an empty value removes one
+    #[command(after_help = example!("scalebox host set n7 default_runtime=podman total.cpu=32"))]
+    Set {
+        #[command(flatten)]
+        host: OneHost,
+        #[arg(required = true, value_name = "NAME=VALUE", allow_negative_numbers = true)]
+        parameters: Vec<String>,
+    },
+    /// Put a host's slots that are in ERROR or quarantine back to work
+    #[command(after_help = example!("scalebox host recover n7"))]
+    Recover(OneHost),
+}
+
+#[derive(clap::Args)]
+pub struct OneHost {
+    /// The host, as SHORT or SHORT.CLUSTER
+    host: String,
+}
+
+impl Command {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        let (OneHost { host }, change) = match self {
+            Self::List { cluster } => return list(cluster, context),
+            Self::Show(OneHost { host }) => return context.format().show(&find(&host, context)?),
+            Self::Recover(OneHost { host }) => {
+                let host = Some(find(&host, context).map(|_| host)?);
+                return slot::recover(Change::RecoverSlots { app: None, module: None, slot: None, host }, context);
+            }
+            Self::Drain(host) => (host, HostChange::Drain),
+            Self::Undrain(host) => (host, HostChange::Undrain),
+            Self::Delete(host) => (host, HostChange::Delete),
+            Self::Set { host, parameters } => (host, HostChange::Set(pairs(&parameters)?)),
+        };
+        context.change(Change::Host { host, change }).map(drop)
+    }
+}
+
+/// `NAME=VALUE …`, or one `NAME VALUE`.
+fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
+    match words {
+        [name, value] if !name.contains('=') => Ok([(name.clone(), value.clone())].into()),
+        _ => words.iter().map(|word| key_value(word).map_err(anyhow::Error::msg)).collect(),
+    }
+}
+
+fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
+    let mut hosts = reply!(context.client.query(Query::Hosts)?, Hosts);
+    hosts.retain(|host| cluster.as_ref().is_none_or(|cluster| host.cluster == *cluster));
+    let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources"];
+    context.format().list(&hosts, &columns)
+}
+
+fn find(name: &str, context: &mut Context) -> Result<HostView> {
+    let mut hosts = reply!(context.client.query(Query::Hosts)?, Hosts);
+    hosts.retain(|host| host.name == name || name.split_once('.') == Some((&host.name, &host.cluster)));
+    if let [first, second, ..] = &hosts[..] {
+        bail!("more than one cluster has a host {name}: say {name}.{} or {name}.{}", first.cluster, second.cluster);
+    }
+    hosts.pop().ok_or_else(|| not_found(format!("there is no host `{name}`")))
+}

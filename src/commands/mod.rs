@@ -1,0 +1,226 @@
+//! The commands, one family a file.
+//!
+//! Scripts call `scalebox` once or more per task, so every enum of subcommands is `defer`red: clap builds only the
+//! command that was typed. Help texts stand on the variants; a doc comment on an argument type would replace them.
+
+mod agent;
+mod app;
+mod app_source;
+mod cluster;
+mod event;
+mod host;
+mod interrupt;
+mod module;
+mod queue;
+mod run;
+mod semaphore;
+mod server;
+mod slot;
+mod status;
+mod task;
+mod task_add;
+mod variable;
+mod vtask;
+mod wait;
+
+use crate::context::{CommonOptions, Context};
+use anyhow::Result;
+use scalebox_protocol::Scope;
+use std::time::Duration;
+
+/// The part of a help page that shows a command in use.
+macro_rules! example {
+    ($($line:literal),+) => { concat!("Example:", $("\n  ", $line),+) };
+}
+pub(crate) use example;
+
+/// Runs huge numbers of script and container tasks as streaming pipelines
+#[derive(clap::Parser)]
+#[command(name = "scalebox", version, after_help = example!(
+    "find . -type f | scalebox run --wait -- sha256sum {} > sums.txt",
+    "scalebox run --wait path/to/app"
+))]
+pub struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: CommonOptions,
+}
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// Start an app, or run a command once for every line of input
+    #[command(after_help = run::EXAMPLE)]
+    Run(Box<run::Run>),
+    /// Report every error and warning in an app or cluster file
+    #[command(after_help = example!("scalebox validate -e prod.env path/to/app"))]
+    Validate(app_source::Validate),
+    /// Show the server, its hosts and its tasks
+    #[command(after_help = example!("scalebox status --json | jq .server.pid"))]
+    Status,
+    /// Say why work waits
+    #[command(after_help = example!("scalebox explain --app-id 3 --module reduce"))]
+    Explain(status::Explain),
+    /// List, watch, pause, change and delete apps
+    #[command(after_help = example!("scalebox app wait --app-id 3"))]
+    App(Family<app::Command>),
+    /// Add, list, inspect, retry and cancel tasks
+    #[command(after_help = example!("scalebox task list --status failed"))]
+    Task(Family<task::Command>),
+    /// Follow work items on their trip through several modules
+    #[command(after_help = example!("scalebox vtask list --status failed"))]
+    Vtask(vtask::Vtask),
+    /// Show an app's modules
+    #[command(after_help = example!("scalebox module show reduce"))]
+    Module(Family<module::Command>),
+    /// Show and recover slots
+    #[command(after_help = example!("scalebox slot list --module reduce"))]
+    Slot(Family<slot::Command>),
+    /// Show, drain and change hosts
+    #[command(after_help = example!("scalebox host drain n7"))]
+    Host(Family<host::Command>),
+    /// Declare and show clusters
+    #[command(after_help = example!("scalebox cluster create cluster.yaml"))]
+    Cluster(Family<cluster::Command>),
+    /// Add and list events
+    #[command(after_help = example!("scalebox event list --app-id 3"))]
+    Event(Family<event::Command>),
+    /// An app's counters
+    #[command(after_help = example!("scalebox semaphore decrement parts:$1"))]
+    Semaphore(Scoped<semaphore::Command>),
+    /// The smallest or largest of a group of counters
+    #[command(after_help = example!("scalebox semagroup increment load:"))]
+    Semagroup(Scoped<semaphore::GroupCommand>),
+    /// An app's named texts
+    #[command(after_help = example!("scalebox variable set stage calibrate"))]
+    Variable(Scoped<variable::Command>),
+    /// Named texts that all apps share
+    #[command(after_help = example!("scalebox global set pipeline_version 20260411"))]
+    Global(Family<variable::Command>),
+    /// Priority queues that all apps share
+    #[command(after_help = example!("scalebox queue push disks /data/d3 5"))]
+    Queue(Family<queue::Command>),
+    /// Start and stop the server
+    #[command(after_help = example!("scalebox server start --listen 0.0.0.0:7070"))]
+    Server(Family<server::Command>),
+    /// Join this machine to a server as a host
+    #[command(after_help = example!("scalebox agent --join-file token.txt --name n7 --label rack=2"))]
+    Agent(agent::Agent),
+    /// Create, list and revoke tokens
+    #[command(after_help = example!("scalebox token create --role agent"))]
+    Token(Family<server::TokenCommand>),
+}
+
+#[derive(clap::Args)]
+#[command(subcommand_required = true, arg_required_else_help = true)]
+struct Family<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+}
+
+#[derive(clap::Args)]
+#[command(subcommand_required = true, arg_required_else_help = true)]
+struct Scoped<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    /// Use this vtask's own names, not the app's
+    #[arg(long, global = true, value_name = "ID")]
+    vtask_id: Option<scalebox_model::VtaskId>,
+}
+
+/// Whose semaphores or variables a command means. The app is looked up only once it is known whether to change it.
+#[derive(Clone, Copy)]
+enum Owner {
+    App,
+    Known(Scope),
+}
+
+impl<C: clap::Subcommand> Scoped<C> {
+    fn owner(&self) -> Owner {
+        self.vtask_id.map_or(Owner::App, |vtask| Owner::Known(Scope::Vtask(vtask)))
+    }
+}
+
+impl Owner {
+    fn to_read(self, context: &mut Context) -> Result<Scope> {
+        match self {
+            Self::App => context.app_or_newest().map(Scope::App),
+            Self::Known(scope) => Ok(scope),
+        }
+    }
+
+    fn to_change(self, context: &mut Context) -> Result<Scope> {
+        match self {
+            Self::App => context.app().map(Scope::App),
+            Self::Known(scope) => Ok(scope),
+        }
+    }
+}
+
+impl CommandLine {
+    pub fn execute(self) -> Result<()> {
+        let context = &mut Context::new(self.options);
+        match self.command {
+            Command::Run(run) => run.execute(context),
+            Command::Validate(validate) => validate.execute(),
+            Command::Status => status::status(context),
+            Command::Explain(explain) => explain.execute(context),
+            Command::App(family) => family.command.execute(context),
+            Command::Task(family) => family.command.execute(context),
+            Command::Vtask(vtask) => vtask.execute(context),
+            Command::Module(family) => family.command.execute(context),
+            Command::Slot(family) => family.command.execute(context),
+            Command::Host(family) => family.command.execute(context),
+            Command::Cluster(family) => family.command.execute(context),
+            Command::Event(family) => family.command.execute(context),
+            Command::Semaphore(scoped) => semaphore::execute(scoped.owner(), scoped.command, context),
+            Command::Semagroup(scoped) => semaphore::execute_group(scoped.owner(), scoped.command, context),
+            Command::Variable(scoped) => variable::execute(scoped.owner(), scoped.command, context),
+            Command::Global(family) => variable::execute(Owner::Known(Scope::Server), family.command, context),
+            Command::Queue(family) => family.command.execute(context),
+            Command::Server(family) => family.command.execute(context),
+            Command::Agent(agent) => agent.execute(),
+            Command::Token(family) => family.command.execute(context),
+        }
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    const A_CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=A_CENTURY).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| "it must be a number of seconds, from 0 to a century".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    fn visit(command: &clap::Command, path: &str, check: &mut impl FnMut(&clap::Command, &str)) {
+        check(command, path);
+        for child in command.get_subcommands().filter(|child| child.get_name() != "help") {
+            visit(child, &format!("{path} {}", child.get_name()), check);
+        }
+    }
+
+    fn every_command(mut check: impl FnMut(&clap::Command, &str)) {
+        let mut root = CommandLine::command();
+        root.build();
+        visit(&root, "scalebox", &mut check);
+    }
+
+    #[test]
+    fn every_help_page_has_an_example_that_parses() {
+        every_command(|command, path| {
+            let examples = command.get_after_help().unwrap_or_else(|| panic!("`{path}` has no example")).to_string();
+            for example in examples.lines().skip(1) {
+                let words = shlex::split(example).unwrap().into_iter().skip_while(|word| word != "scalebox");
+                let words = words.take_while(|word| !["|", ">", "<"].contains(&word.as_str()));
+                if let Err(error) = <CommandLine as clap::Parser>::try_parse_from(words) {
+                    panic!("`{example}`: {error}");
+                }
+            }
+        });
+    }
+}

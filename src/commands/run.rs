@@ -1,0 +1,288 @@
+//! `run`: create an app, feed it its start tasks, and perhaps see it through.
+
+use super::app_source::{FileOptions, Server, names_an_app, source_here};
+use super::interrupt::{self, Interrupts};
+use super::wait::{Outputs, Watch};
+use super::{cluster, example, seconds};
+use crate::client::{Client, reply};
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::input::{self, Input, Syntax};
+use crate::new_tasks::TaskOptions;
+use crate::output::{self, PipeClosed};
+use crate::progress;
+use anyhow::{Context as _, Result, bail, ensure};
+use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
+use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
+use scalebox_protocol::{Added, Change, Reply, Request};
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+pub const EXAMPLE: &str = example!(
+    "find . -type f | scalebox run --wait -- sha256sum {} > sums.txt",
+    "ls *.fits | scalebox run -e prod.env path/to/app",
+    "scalebox run --wait git+https://example.org/survey.git@v2 night-7"
+);
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The app's directory, .yaml file or git address [default: app.yaml], then a start task's body
+    #[arg(value_name = "DIR|FILE] [BODY", allow_negative_numbers = true)]
+    words: Vec<OsString>,
+    /// Run this for every line of input; {} is the line, which goes last if there is no {}
+    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["app_file", "CodeOptions"])]
+    command: Vec<String>,
+    #[command(flatten)]
+    files: FileOptions,
+    /// Show progress until the app has nothing left to do; with a CMD, print each task's output
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long, with exit code 124; the app goes on
+    #[arg(long, value_name = "SECONDS", requires = "wait", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Pause a module once this many of its tasks have failed for good
+    #[arg(long, value_name = "N|N%")]
+    max_failures: Option<MaxFailures>,
+    /// The app's name
+    #[arg(long, value_name = "NAME")]
+    app_name: Option<String>,
+    /// The cluster of an app that has no file [default: local]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    #[command(flatten, next_help_heading = "Start tasks")]
+    tasks: TaskOptions,
+    #[command(flatten, next_help_heading = "With a CMD")]
+    per_command: CommandOptions,
+    #[command(flatten, next_help_heading = "With no app file")]
+    code: CodeOptions,
+}
+
+#[derive(clap::Args)]
+#[group(requires = "command")]
+struct CommandOptions {
+    /// Run this many at once [default: as many as there are free CPUs]
+    #[arg(long, value_name = "N")]
+    slots: Option<u32>,
+    /// Exit codes that earn more runs: 91 earns one, 92:3 three, and * stands for any other
+    #[arg(long, value_name = "RULES")]
+    retry: Option<RetryRules>,
+    /// End a task after this long, with code 124
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    task_max_seconds: Option<Duration>,
+    /// Print outputs in the order of the input
+    #[arg(long, short = 'k')]
+    keep_order: bool,
+}
+
+#[derive(clap::Args)]
+struct CodeOptions {
+    /// The module's image [default: the stock image]
+    #[arg(long, value_name = "IMAGE")]
+    image_name: Option<String>,
+    /// The module's code [default: ./code]
+    #[arg(long, value_name = "DIR")]
+    code_path: Option<String>,
+    /// The module's slots [default: h0]
+    #[arg(long, value_name = "PATTERN[:COUNT]")]
+    slot_regex: Option<String>,
+    /// The router's image [default: the stock image]
+    #[arg(long, value_name = "IMAGE")]
+    mr_image_name: Option<String>,
+    /// The router's code [default: ./mr-code]
+    #[arg(long, value_name = "DIR")]
+    mr_code_path: Option<String>,
+    /// Print the app file that these options stand for, and create nothing
+    #[arg(long)]
+    print_yaml: bool,
+}
+
+/// An app that exists, and what is left of its input.
+struct Created {
+    app: AppId,
+    added: Added,
+    rest: Option<(Input, InputId)>,
+}
+
+impl Run {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        let started = Instant::now();
+        let (source, body) = self.source_and_body()?;
+        if self.code.print_yaml {
+            return self.print_yaml(source);
+        }
+        let AppFile { app, start_tasks, clusters } = self.read(source)?;
+        let Some(spec) = app else { return cluster::create(clusters, context) };
+        let (tasks, input) = self.start_tasks(&spec, start_tasks, body)?;
+        cluster::create(clusters, context)?;
+        let interrupts = self.wait.then(Interrupts::catch).transpose()?;
+        let created = create(spec, tasks, input, context)?;
+        let (app, is_filter) = (created.app, self.wait && !self.command.is_empty());
+        let announcement = serde_json::json!({"app_id": app});
+        if is_filter {
+            output::note(announcement);
+        } else if let Err(error) = output::line(announcement)
+            && !error.is::<PipeClosed>()
+        {
+            return Err(error);
+        }
+        let Some(interrupts) = interrupts else { return created.feed(&mut context.client) };
+        interrupts.stop_app_on_one(app, is_filter, context.client.sibling());
+        created.feed_in_background(&mut context.client);
+        let outputs = is_filter.then(|| Outputs::new(app, self.per_command.keep_order));
+        see_through(Watch { app, timeout: self.timeout, outputs, started }, &mut context.client)
+    }
+
+    fn source_and_body(&self) -> Result<(Option<AppSource>, Option<OsString>)> {
+        let (place, bodies) = match self.words.split_first() {
+            Some((first, rest)) if self.files.app_file.is_none() && names_an_app(first) => (Some(first), rest),
+            _ => (None, &self.words[..]),
+        };
+        if let Some(place) = place {
+            ensure!(self.command.is_empty(), "give an app ({}) or a command after `--`, not both", place.display());
+        }
+        if let [first, second, ..] = bodies {
+            let (first, second) = (first.display(), second.display());
+            bail!("`{first}` and `{second}` cannot both be the start task: pipe a list, or put a command after `--`");
+        }
+        if let (None, None, [body]) = (place, &self.files.app_file, bodies) {
+            let body = output::excerpt(&body.to_string_lossy());
+            output::note(format_args!("`{body}` is no directory and no .yaml file, so it is a start task's body"));
+        }
+        let source = self.files.source(place.map(AsRef::as_ref)).or_else(source_here);
+        Ok((source.filter(|_| self.command.is_empty()), bodies.first().cloned()))
+    }
+
+    fn read(&self, source: Option<AppSource>) -> Result<AppFile> {
+        let mut file = match source {
+            _ if !self.command.is_empty() => {
+                let app =
+                    self.files.checked(Server::Start, |context, report| self.command_app().build(context, report));
+                AppFile { app: Some(app?), ..AppFile::default() }
+            }
+            Some(source) => {
+                if (CodeApp { app_name: None, ..self.code_app() }) != CodeApp::default() {
+                    output::note(
+                        "warning: there is an app file, so --cluster and the image, code and slot options are not used",
+                    );
+                }
+                self.files.read(&source, Server::Start)?
+            }
+            None => self.files.checked(Server::Start, |context, report| self.code_app().build(context, report))?,
+        };
+        if let Some(app) = &mut file.app {
+            app.name = self.app_name.clone().unwrap_or_else(|| app.name.clone());
+            for module in &mut app.modules {
+                module.faults.max_failures = self.max_failures.or(module.faults.max_failures);
+            }
+        }
+        Ok(file)
+    }
+
+    fn print_yaml(&self, source: Option<AppSource>) -> Result<()> {
+        let path = match source {
+            Some(AppSource::File(file)) => file,
+            Some(AppSource::Dir(dir)) => dir.join(DEFAULT_APP_FILE),
+            Some(AppSource::Git(_)) => bail!("--print-yaml is for an app that has no file, and this one is in git"),
+            None => {
+                let yaml =
+                    self.files.checked(Server::OnlyIfRunning, |context, report| self.code_app().yaml(context, report));
+                return output::write(yaml?.as_bytes());
+            }
+        };
+        output::write(&std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?)
+    }
+
+    fn command_app(&self) -> CommandApp {
+        let CommandOptions { slots, retry, task_max_seconds, .. } = &self.per_command;
+        CommandApp {
+            argv: self.command.clone(),
+            cluster: self.cluster.clone(),
+            slots: *slots,
+            retry_rules: retry.clone().unwrap_or_default(),
+            task_max_seconds: task_max_seconds.map(|time| time.as_secs_f64()),
+            ..CommandApp::default()
+        }
+    }
+
+    fn code_app(&self) -> CodeApp {
+        CodeApp {
+            app_name: self.app_name.clone(),
+            cluster: self.cluster.clone(),
+            image_name: self.code.image_name.clone(),
+            code_path: self.code.code_path.clone(),
+            slot_regex: self.code.slot_regex.clone(),
+            mr_image_name: self.code.mr_image_name.clone(),
+            mr_code_path: self.code.mr_code_path.clone(),
+        }
+    }
+
+    /// The tasks that the app is created with, and the input if it has more.
+    fn start_tasks(
+        &self,
+        spec: &AppSpec,
+        mut tasks: Vec<NewTask>,
+        body: Option<OsString>,
+    ) -> Result<(Vec<NewTask>, Option<Input>)> {
+        let template = self.tasks.template()?;
+        tasks.extend(body.map(|body| template.task(body)).transpose()?);
+        let modules = spec.modules.iter().map(|module| module.name.clone()).collect();
+        let syntax = Syntax { format: self.tasks.line_format(spec.every_line_is_a_task), modules, template };
+        let mut input = Input::open(self.tasks.task_file.as_deref(), syntax)?;
+        match &mut input {
+            Some(input) => tasks.extend(input.first_batch()?),
+            None if tasks.is_empty() && spec.every_line_is_a_task => {
+                output::note("the command runs once for every piped line, and nothing is piped");
+            }
+            None => {}
+        }
+        Ok((tasks, input.filter(Input::has_more)))
+    }
+}
+
+fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mut Context) -> Result<Created> {
+    let rest = input.map(|input| (input, input::new_stream_id()));
+    let change = Change::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
+    let (app, added, warnings) =
+        reply!(context.change(change)?, Reply::Created { app, added, warnings } => (app, added, warnings));
+    output::warn(&warnings);
+    Ok(Created { app, added, rest })
+}
+
+impl Created {
+    fn feed(self, client: &mut Client) -> Result<()> {
+        let Self { app, mut added, rest } = self;
+        let sent = rest.map_or(Ok(()), |(mut input, stream)| {
+            client.hold_input(app, stream)?;
+            input.send_rest(client, &mut added, |tasks| Request::Change(Change::AddTasks { app, tasks, direct: true }))
+        });
+        interrupt::give_way();
+        progress::suspend(|| input::note_skipped(&added, app));
+        input::end_stream(client, sent)
+    }
+
+    /// The input stream is tied to the connection that created the app, so the thread takes that one with it.
+    fn feed_in_background(self, client: &mut Client) {
+        if self.rest.is_none() {
+            return input::note_skipped(&self.added, self.app);
+        }
+        let mut connected = std::mem::replace(client, client.sibling());
+        std::thread::spawn(move || {
+            if let Err(error) = self.feed(&mut connected) {
+                progress::suspend(|| output::note(format_args!("error: {error:#}")));
+            }
+        });
+    }
+}
+
+fn see_through(mut watch: Watch, client: &mut Client) -> Result<()> {
+    let progress = watch.follow(client);
+    interrupt::give_way();
+    match progress {
+        // Nobody wants the rest, and with endless input it would fill the disk.
+        Err(error) if error.is::<PipeClosed>() => {
+            client.change(Change::InterruptApp { app: watch.app })?;
+            Err(Exit::OUTPUT_UNREAD.into())
+        }
+        progress => watch.summarise(&progress?, client),
+    }
+}

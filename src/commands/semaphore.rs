@@ -1,0 +1,172 @@
+//! `semaphore` and `semagroup`.
+
+use super::{Owner, example};
+use crate::client::reply;
+use crate::context::{Context, switch, variable};
+use crate::listing;
+use crate::output;
+use anyhow::{Result, bail};
+use scalebox_model::ConflictAction;
+use scalebox_protocol::{Change, Extreme, Query, Reply, SharedChange, SharedQuery};
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Create one counter, or many from a file or a JSON map
+    #[command(after_help = example!("scalebox semaphore create parts:a 4", "scalebox semaphore create '{\"a\":1,\"b\":2}'"))]
+    Create(Create),
+    /// Print a counter, or a JSON map of those that a regex matches
+    #[command(after_help = example!("scalebox semaphore get 'parts:.+'"))]
+    Get { name: String },
+    /// Add 1 and print the new value
+    #[command(after_help = example!("scalebox semaphore increment done"))]
+    Increment { name: String },
+    /// Subtract 1 and print the new value
+    #[command(after_help = example!("scalebox semaphore decrement parts:a"))]
+    Decrement { name: String },
+    /// Add a number, which may be negative, and print the new value
+    #[command(visible_alias = "add-value", after_help = example!("scalebox semaphore increment-n parts:a -3"))]
+    IncrementN(Add),
+    /// Delete a counter, or those that a regex matches
+    #[command(after_help = example!("scalebox semaphore delete parts:a"))]
+    Delete { name: String },
+    /// Print all counters, or those that start with a pattern
+    #[command(visible_alias = "list", after_help = example!("scalebox semaphore ls parts:"))]
+    Ls { pattern: Option<String> },
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// The counter's name, or a JSON map of names to values
+    #[arg(required_unless_present = "sema_file", conflicts_with = "sema_file")]
+    name: Option<String>,
+    /// Its first value
+    #[arg(allow_negative_numbers = true)]
+    value: Option<i64>,
+    /// A file of `"name":n` lines, or a JSON map
+    #[arg(long, value_name = "FILE")]
+    sema_file: Option<PathBuf>,
+    /// IGNORE or OVERWRITE a counter that exists already [default: $CONFLICT_ACTION]
+    #[arg(long, value_name = "ACTION")]
+    conflict_action: Option<ConflictAction>,
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    name: String,
+    #[arg(allow_negative_numbers = true)]
+    n: i64,
+}
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum GroupCommand {
+    /// Print the largest member
+    #[command(after_help = example!("scalebox semagroup max load:"))]
+    Max { pattern: String },
+    /// Print the smallest member
+    #[command(after_help = example!("scalebox semagroup min load:"))]
+    Min { pattern: String },
+    /// Add 1 to the smallest member and print it
+    #[command(after_help = example!("scalebox semagroup increment load:"))]
+    Increment { pattern: String },
+    /// Subtract 1 from the largest member and print it
+    #[command(after_help = example!("scalebox semagroup decrement free:"))]
+    Decrement { pattern: String },
+    /// Print how far a member is above the smallest of its group
+    #[command(visible_alias = "diff-min", after_help = example!("scalebox semagroup diffmin '(load:)n3'"))]
+    Diffmin {
+        #[arg(value_name = "(PREFIX)REST")]
+        member: String,
+    },
+    /// Print how far a member is below the largest of its group
+    #[command(visible_alias = "diff-max", after_help = example!("scalebox semagroup diffmax '(load:)n3'"))]
+    Diffmax {
+        #[arg(value_name = "(PREFIX)REST")]
+        member: String,
+    },
+}
+
+pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> Result<()> {
+    match command {
+        Command::Create(create) => {
+            let conflict = create.conflict_action.map_or_else(|| variable("CONFLICT_ACTION"), |flag| Ok(Some(flag)))?;
+            let (values, scope) = (create.values()?, owner.to_change(context)?);
+            context.change(Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })).map(drop)
+        }
+        Command::Get { name } => {
+            let (auto_create, scope) = (auto_create()?, owner.to_read(context)?);
+            print(context.client.query(Query::Shared(SharedQuery::Semaphore { scope, name, auto_create }))?)
+        }
+        Command::Increment { name } => add(owner, name, 1, context),
+        Command::Decrement { name } => add(owner, name, -1, context),
+        Command::IncrementN(Add { name, n }) => add(owner, name, n, context),
+        Command::Delete { name } => {
+            let scope = owner.to_change(context)?;
+            context.change(Change::Shared(SharedChange::DeleteSemaphore { scope, name })).map(drop)
+        }
+        Command::Ls { pattern } => {
+            let query =
+                SharedQuery::Semaphores { scope: owner.to_read(context)?, pattern: pattern.unwrap_or_default() };
+            let values = reply!(context.client.query(Query::Shared(query))?, Numbers);
+            context.format().named_values(values)
+        }
+    }
+}
+
+pub(super) fn execute_group(owner: Owner, command: GroupCommand, context: &mut Context) -> Result<()> {
+    let reply = match command {
+        GroupCommand::Max { pattern } => extreme(owner, pattern, Extreme::Max, context)?,
+        GroupCommand::Min { pattern } => extreme(owner, pattern, Extreme::Min, context)?,
+        GroupCommand::Increment { pattern } => step(owner, pattern, Extreme::Min, context)?,
+        GroupCommand::Decrement { pattern } => step(owner, pattern, Extreme::Max, context)?,
+        GroupCommand::Diffmin { member } => return distance(owner, member, Extreme::Min, context),
+        GroupCommand::Diffmax { member } => return distance(owner, member, Extreme::Max, context),
+    };
+    let members = reply!(reply, Numbers);
+    members.iter().try_for_each(|(name, value)| output::line(format_args!("{}:{value}", serde_json::json!(name))))
+}
+
+impl Create {
+    fn values(self) -> Result<Vec<(String, i64)>> {
+        let values = match (self.sema_file, self.name.unwrap_or_default(), self.value) {
+            (Some(path), ..) => scalebox_appfile::read_semaphore_file(&path),
+            (None, name, Some(value)) => Ok(vec![(name, value)]),
+            (None, map, None) if map.trim_start().starts_with(['{', '"']) => scalebox_appfile::parse_semaphores(&map),
+            (None, name, None) => bail!("the counter `{name}` needs a first value: `scalebox semaphore create NAME N`"),
+        };
+        values.map_err(anyhow::Error::msg)
+    }
+}
+
+fn auto_create() -> Result<bool> {
+    switch("SEMAPHORE_AUTO_CREATE")
+}
+
+fn add(owner: Owner, name: String, delta: i64, context: &mut Context) -> Result<()> {
+    let (auto_create, scope) = (auto_create()?, owner.to_change(context)?);
+    print(context.change(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta, auto_create }))?)
+}
+
+fn extreme(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Reply> {
+    let scope = owner.to_read(context)?;
+    context.client.query(Query::Shared(SharedQuery::GroupExtreme { scope, pattern, member }))
+}
+
+fn step(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Reply> {
+    let scope = owner.to_change(context)?;
+    context.change(Change::Shared(SharedChange::StepGroup { scope, pattern, member }))
+}
+
+fn distance(owner: Owner, argument: String, from: Extreme, context: &mut Context) -> Result<()> {
+    let scope = owner.to_read(context)?;
+    print(context.client.query(Query::Shared(SharedQuery::GroupDistance { scope, argument, from }))?)
+}
+
+fn print(reply: Reply) -> Result<()> {
+    match reply {
+        Reply::Numbers(values) => listing::json_map(values),
+        reply => output::line(reply!(reply, Number)),
+    }
+}

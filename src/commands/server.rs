@@ -1,0 +1,94 @@
+//! `server` and `token`.
+
+use super::{example, seconds};
+use crate::client::reply;
+use crate::context::Context;
+use crate::output;
+use anyhow::{Result, ensure};
+use scalebox_model::{Role, TokenId};
+use scalebox_protocol::{Change, Home, Query, Request};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Run the server in the foreground
+    #[command(after_help = example!("scalebox server start --listen 0.0.0.0:7070"))]
+    Start {
+        /// Also take agents here, with TLS and tokens
+        #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+        listen: Option<SocketAddr>,
+        /// Where the state is kept [default: a SQLite file in $SCALEBOX_HOME]
+        #[arg(long, value_name = "URL")]
+        store: Option<String>,
+        /// A host that is silent for this long is lost
+        #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+        host_timeout: Duration,
+        #[arg(long, hide = true)]
+        background: bool,
+    },
+    /// Stop the server and this machine's tasks, which run again later
+    #[command(after_help = example!("scalebox server stop"))]
+    Stop,
+    /// Print a token with which agents join this server
+    #[command(after_help = example!("scalebox server join-token > token.txt"))]
+    JoinToken,
+}
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum TokenCommand {
+    /// Print a new token
+    #[command(after_help = example!("scalebox token create --role agent"))]
+    Create {
+        /// admin, read-only, agent or remote
+        #[arg(long)]
+        role: Role,
+    },
+    /// List tokens, without their secrets
+    #[command(visible_alias = "ls", after_help = example!("scalebox token list"))]
+    List,
+    /// Revoke a token, and disconnect whoever uses it
+    #[command(after_help = example!("scalebox token revoke 2"))]
+    Revoke { id: TokenId },
+}
+
+impl Command {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::Start { listen, store, host_timeout, background } => {
+                ensure!(!host_timeout.is_zero(), "--host-timeout must be more than 0 seconds");
+                let home = Home::from_env()?;
+                scalebox_server::run(scalebox_server::Options { home, listen, store, host_timeout, background })
+            }
+            Self::Stop => {
+                if !context.client.stop_server()? {
+                    output::note("no server is running");
+                }
+                Ok(())
+            }
+            Self::JoinToken => TokenCommand::Create { role: Role::Agent }.execute(context),
+        }
+    }
+}
+
+impl TokenCommand {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::Create { role } => output::line(reply!(context.client.call(Request::CreateToken { role })?, Text)),
+            Self::List => {
+                let tokens = reply!(context.client.query(Query::Tokens)?, Tokens);
+                context.format().list(&tokens, &["id", "role", "created", "revoked"])
+            }
+            Self::Revoke { id } => context.change(Change::RevokeToken(id)).map(drop),
+        }
+    }
+}
+
+/// `:PORT` means every address of this machine.
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let text = if text.starts_with(':') && !text.starts_with("::") { &format!("0.0.0.0{text}") } else { text };
+    let mut addresses = text.to_socket_addrs().map_err(|error| format!("{error}; write it as 0.0.0.0:7070"))?;
+    addresses.next().ok_or_else(|| "the name has no address".into())
+}

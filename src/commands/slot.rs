@@ -1,0 +1,92 @@
+//! `slot`.
+
+use super::example;
+use crate::client::reply;
+use crate::context::{Context, variable};
+use crate::exit::not_found;
+use crate::output;
+use anyhow::{Context as _, Result};
+use scalebox_model::{SlotId, SlotStatus};
+use scalebox_protocol::{Change, Query};
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// List an app's slots
+    #[command(visible_alias = "ls", after_help = example!("scalebox slot list --module reduce --status ERROR"))]
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        /// Only slots that are READY, STARTING, ON, OFF or in ERROR
+        #[arg(long)]
+        status: Option<SlotStatus>,
+    },
+    /// Show a slot and the output of its hooks
+    #[command(after_help = example!("scalebox slot show 5"))]
+    Show(OneSlot),
+    /// Put slots that are in ERROR or quarantine back to work: all, or those that the options select
+    #[command(after_help = example!("scalebox slot recover 5", "scalebox slot recover --app-id 3 --module reduce"))]
+    Recover {
+        #[command(flatten)]
+        slot: OneSlot,
+        #[command(flatten)]
+        filter: Filter,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct OneSlot {
+    /// The slot
+    id: Option<SlotId>,
+    /// The same, as a flag
+    #[arg(long, value_name = "ID", conflicts_with = "id")]
+    slot_id: Option<SlotId>,
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only slots of this module
+    #[arg(long, alias = "module-name")]
+    module: Option<String>,
+    /// Only slots on this host
+    #[arg(long)]
+    host: Option<String>,
+}
+
+impl Command {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::List { filter, status } => list(filter, status, context),
+            Self::Show(slot) => {
+                let id = slot.id.or(slot.slot_id).or(variable("SLOT_ID")?).context("which slot? Give its id")?;
+                let app = context.named_app()?;
+                let slots = reply!(context.client.query(Query::Slots(app))?, Slots);
+                let slot = slots.iter().find(|slot| slot.id == id);
+                context.format().show(slot.ok_or_else(|| not_found(format!("there is no slot {id}")))?)
+            }
+            Self::Recover { slot, filter: Filter { mut module, host } } => {
+                let app = context.named_app()?;
+                if let Some(app) = app {
+                    module = context.module_filter(app, module)?;
+                }
+                recover(Change::RecoverSlots { app, module, slot: slot.id.or(slot.slot_id), host }, context)
+            }
+        }
+    }
+}
+
+pub fn recover(change: Change, context: &mut Context) -> Result<()> {
+    output::json(&serde_json::json!({"num_slots": reply!(context.change(change)?, Count)}))
+}
+
+fn list(filter: Filter, status: Option<SlotStatus>, context: &mut Context) -> Result<()> {
+    let Some(app) = context.app_to_list()? else { return Ok(()) };
+    let module = context.module_filter(app, filter.module)?;
+    let mut slots = reply!(context.client.query(Query::Slots(Some(app)))?, Slots);
+    slots.retain(|slot| {
+        module.as_ref().is_none_or(|module| slot.module == *module)
+            && filter.host.as_ref().is_none_or(|host| slot.host == *host)
+            && status.is_none_or(|status| slot.status == status)
+    });
+    context.format().list(&slots, &["id", "module", "host", "seq", "status", "task", "reason"])
+}

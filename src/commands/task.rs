@@ -1,0 +1,252 @@
+//! `task`, but for `task add`.
+
+use super::example;
+use super::task_add::TaskAdd;
+use crate::client::{Client, reply};
+use crate::context::{Context, variable};
+use crate::exit::not_found;
+use crate::output;
+use anyhow::{Context as _, Result, bail};
+use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
+use scalebox_protocol::{AttemptView, Change, Read, TaskFilter, TaskSelection, TaskView};
+use serde_json::json;
+
+const PAGE_TASKS: u32 = 2_000;
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Add one task, or one for every piped line
+    #[command(after_help = example!(
+        "scalebox task add --sink-module reduce -H level=3 part-7",
+        "ls *.fits | scalebox task add --app-id 3"
+    ))]
+    Add(Box<TaskAdd>),
+    /// List an app's tasks, in id order
+    #[command(visible_alias = "ls", after_help = example!("scalebox task list --module reduce --status failed --json"))]
+    List(Filter),
+    /// Show a task and the record of each attempt
+    #[command(visible_alias = "get", after_help = example!("scalebox task show 42"))]
+    Show(OneTask),
+    /// Print what a task wrote to standard output, then to standard error
+    #[command(visible_alias = "log", after_help = example!("scalebox task logs 42 --stderr"))]
+    Logs(Logs),
+    /// Run failed or cancelled tasks again
+    #[command(after_help = example!("scalebox task retry 42", "scalebox task retry --app-id 3 --failed"))]
+    Retry(Selection),
+    /// Cancel tasks, and end all processes of those that run
+    #[command(after_help = example!("scalebox task cancel 42", "scalebox task cancel --app-id 3 --module reduce"))]
+    Cancel(Selection),
+    /// Print one header
+    #[command(override_usage = "scalebox task get-header [ID] <NAME>")]
+    #[command(after_help = example!("scalebox task get-header 42 from_module"))]
+    GetHeader(HeaderWords),
+    /// Set one header
+    #[command(override_usage = "scalebox task set-header [ID] <NAME> <VALUE>")]
+    #[command(after_help = example!("scalebox task set-header --task-id 42 level 3"))]
+    SetHeader(HeaderWords),
+    /// Remove one header
+    #[command(override_usage = "scalebox task remove-header [ID] <NAME>")]
+    #[command(after_help = example!("scalebox task remove-header 42 level"))]
+    RemoveHeader(HeaderWords),
+}
+
+#[derive(clap::Args)]
+pub struct OneTask {
+    /// The task [default: $TASK_ID]
+    id: Option<TaskId>,
+    /// The same, as a flag
+    #[arg(long, value_name = "ID", conflicts_with = "id")]
+    task_id: Option<TaskId>,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Filter {
+    /// Only tasks of this module
+    #[arg(long, alias = "module-name")]
+    module: Option<String>,
+    /// Only tasks that are initial, ready, queued, running, succeeded, failed or cancelled
+    #[arg(long)]
+    status: Option<TaskStatus>,
+    /// The same as `--status failed`
+    #[arg(long, conflicts_with = "status")]
+    failed: bool,
+    /// Only tasks on this host
+    #[arg(long)]
+    host: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The tasks
+    #[arg(value_name = "ID", conflicts_with_all = ["Filter", "all"])]
+    ids: Vec<TaskId>,
+    /// The same, as a flag
+    #[arg(long, value_name = "ID", conflicts_with_all = ["Filter", "all"])]
+    task_id: Vec<TaskId>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Every task of the app to which the command applies
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Logs {
+    #[command(flatten)]
+    task: OneTask,
+    /// Which attempt, from 1 [default: the last]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Only standard output
+    #[arg(long, conflicts_with = "stderr")]
+    stdout: bool,
+    /// Only standard error
+    #[arg(long)]
+    stderr: bool,
+}
+
+#[derive(clap::Args)]
+pub struct HeaderWords {
+    #[arg(hide = true, allow_negative_numbers = true)]
+    words: Vec<String>,
+    /// The task, if no ID is given [default: $TASK_ID]
+    #[arg(long, value_name = "ID")]
+    task_id: Option<TaskId>,
+}
+
+impl Command {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        match self {
+            Self::Add(add) => add.execute(None, context),
+            Self::List(filter) => match context.app_to_list()? {
+                Some(app) => list(filter.in_app(app, context)?, context),
+                None => Ok(()),
+            },
+            Self::Show(task) => show(task.id()?, context),
+            Self::Logs(logs) => logs.print(&mut context.client),
+            Self::Retry(selection) => selection.apply(Change::RetryTasks, context),
+            Self::Cancel(selection) => selection.apply(Change::CancelTasks, context),
+            Self::GetHeader(words) => {
+                let (task, [name]) = words.split("NAME")?;
+                let value = read(task, &mut context.client)?.0.headers.remove(&name);
+                output::line(value.ok_or_else(|| not_found(format!("task {task} has no header `{name}`")))?)
+            }
+            Self::SetHeader(words) => {
+                let (task, [name, value]) = words.split("NAME VALUE")?;
+                context.change(Change::SetHeader { task, name, value: Some(value) }).map(drop)
+            }
+            Self::RemoveHeader(words) => {
+                let (task, [name]) = words.split("NAME")?;
+                context.change(Change::SetHeader { task, name, value: None }).map(drop)
+            }
+        }
+    }
+}
+
+impl OneTask {
+    fn id(&self) -> Result<TaskId> {
+        or_own_task(self.id.or(self.task_id))
+    }
+}
+
+impl Filter {
+    fn in_app(self, app: AppId, context: &mut Context) -> Result<TaskFilter> {
+        let status = if self.failed { Some(TaskStatus::Failed) } else { self.status };
+        Ok(TaskFilter { app, module: context.module_filter(app, self.module)?, status, host: self.host, vtask: None })
+    }
+}
+
+impl Selection {
+    fn apply(self, change: fn(TaskSelection) -> Change, context: &mut Context) -> Result<()> {
+        let mut selections: Vec<_> = self.ids.into_iter().chain(self.task_id).map(TaskSelection::One).collect();
+        if selections.is_empty() {
+            if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
+                selections.push(TaskSelection::Matching(self.filter.in_app(context.app()?, context)?));
+            } else {
+                let own = variable("TASK_ID")?.context("which tasks? Give ids, a filter such as --failed, or --all")?;
+                selections.push(TaskSelection::One(own));
+            }
+        }
+        let mut count = 0;
+        for selection in selections {
+            count += reply!(context.change(change(selection))?, Count);
+        }
+        output::json(&json!({"num_tasks": count}))
+    }
+}
+
+impl Logs {
+    fn print(self, client: &mut Client) -> Result<()> {
+        let (task, attempts) = read(self.task.id()?, client)?;
+        let wanted = |attempt: &&AttemptView| self.attempt.is_none_or(|number| attempt.attempt == number);
+        let Some(attempt) = attempts.iter().rfind(wanted) else {
+            if let Some(number) = self.attempt {
+                return Err(not_found(format!("task {} has no ended attempt {number}", task.id)));
+            }
+            output::note(format_args!("task {} is {}; its output is kept once an attempt ends", task.id, task.status));
+            return Ok(());
+        };
+        if !self.stderr {
+            output::write(&attempt.stdout.0)?;
+            print_chunks(attempt.id, attempt.stdout_chunks, client)?;
+        }
+        if !self.stdout && !attempt.stderr.0.is_empty() {
+            if !self.stderr && attempt.stdout.0.last().is_some_and(|&last| last != b'\n') {
+                output::write(b"\n")?;
+            }
+            output::write(&attempt.stderr.0)?;
+        }
+        attempt.message.iter().chain(&attempt.notes).for_each(output::note);
+        Ok(())
+    }
+}
+
+impl HeaderWords {
+    /// One word more than the command needs means that the first is the task.
+    fn split<const N: usize>(mut self, expected: &str) -> Result<(TaskId, [String; N])> {
+        if self.words.len() == N + 1 && self.task_id.is_none() {
+            let id = self.words.remove(0);
+            self.task_id = Some(id.parse().ok().with_context(|| format!("`{id}` is not a task id"))?);
+        }
+        let Ok(words) = self.words.try_into() else { bail!("this command takes [ID] {expected}") };
+        Ok((or_own_task(self.task_id)?, words))
+    }
+}
+
+pub fn or_own_task(id: Option<TaskId>) -> Result<TaskId> {
+    id.map_or_else(|| variable("TASK_ID")?.context("which task? Give its id; `scalebox task list` shows them"), Ok)
+}
+
+pub fn read(task: TaskId, client: &mut Client) -> Result<(TaskView, Vec<AttemptView>)> {
+    use scalebox_protocol::Reply;
+    Ok(reply!(client.read(Read::Task(task))?, Reply::Task(task, attempts) => (*task, attempts)))
+}
+
+pub fn list(filter: TaskFilter, context: &mut Context) -> Result<()> {
+    let columns = ["id", "module", "status", "code", "attempts", "host", "body"];
+    context.format().list_pages(&columns, |last: Option<&TaskView>| {
+        let after = last.map_or(TaskId(0), |task| task.id);
+        Ok(reply!(context.client.read(Read::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })?, Tasks))
+    })
+}
+
+/// Prints the part of an attempt's standard output that was too long for its record.
+pub fn print_chunks(attempt: AttemptId, chunks: u32, client: &mut Client) -> Result<()> {
+    (0..chunks)
+        .try_for_each(|index| output::write(&reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0))
+}
+
+fn show(task: TaskId, context: &mut Context) -> Result<()> {
+    let (task, attempts) = read(task, &mut context.client)?;
+    let mut records = Vec::new();
+    for attempt in attempts {
+        let mut record = json!(attempt);
+        record["extra_attrs"] =
+            attempt.extra_attrs.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+        records.push(record);
+    }
+    let mut shown = json!(task);
+    shown["records"] = records.into();
+    context.format().show(&shown)
+}

@@ -1,0 +1,110 @@
+//! `task add` and `vtask add-subtask`.
+
+use crate::client::reply;
+use crate::context::{Context, switch, variable};
+use crate::input::{self, Input, Syntax};
+use crate::new_tasks::{TaskOptions, Template};
+use crate::output;
+use anyhow::{Context as _, Result, ensure};
+use scalebox_model::{AppId, ModuleId, VtaskId};
+use scalebox_protocol::{Added, Change, Query};
+use serde_json::json;
+use std::ffi::OsString;
+
+#[derive(clap::Args)]
+// Scripts write `-h NAME=VALUE` for a header, so help has only its long flag.
+#[command(disable_help_flag = true, mut_arg("header", |header| header.visible_short_alias('h')))]
+pub struct TaskAdd {
+    /// The task's body; without one, task lines are read from standard input
+    #[arg(allow_negative_numbers = true, conflicts_with = "task_file")]
+    body: Option<OsString>,
+    /// The module that gets the tasks [default: $SINK_MODULE, else the router or the first module]
+    #[arg(long, visible_alias = "module", value_name = "MODULE")]
+    sink_module: Option<String>,
+    /// In a task: add at once, not when the task succeeds [default: $DIRECT_WRITE_IN_AGENT]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "yes", value_name = "yes|no")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    direct: Option<bool>,
+    #[command(flatten)]
+    options: TaskOptions,
+    /// Print help
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: Option<bool>,
+}
+
+impl TaskAdd {
+    pub fn execute(mut self, vtask: Option<VtaskId>, context: &mut Context) -> Result<()> {
+        let remote = variable::<String>("REMOTE_CLUSTER")?;
+        ensure!(remote.is_none(), "REMOTE_CLUSTER is set, but this scalebox cannot send tasks to another server");
+        let in_task = context.client.in_task();
+        let direct = self.direct.map_or_else(|| switch("DIRECT_WRITE_IN_AGENT"), Ok)? || !in_task;
+        let mut template = self.options.template()?;
+        template.headers.extend(vtask.map(|vtask| ("_vtask_id".into(), vtask.to_string())));
+        let single = self.body.take().map(|body| template.task(body)).transpose()?;
+        let app = context.app()?;
+        template.module = self.target(app, context)?;
+        let (added, answer) = if let Some(mut task) = single {
+            task.module = template.module;
+            let added = reply!(context.change(Change::AddTasks { app, tasks: vec![task], direct })?, Added);
+            (added.clone(), json!({"task_id": added.first}))
+        } else {
+            let added = self.add_lines(app, direct, template, context)?;
+            (added.clone(), json!({"num_tasks": added.created}))
+        };
+        if in_task {
+            return Ok(());
+        }
+        input::note_skipped(&added, app);
+        output::json(&answer)
+    }
+
+    /// None leaves the choice to the app: the caller's default sink, or the module that takes start tasks.
+    fn target(&self, app: AppId, context: &mut Context) -> Result<Option<String>> {
+        if let Some(module) = self.sink_module.clone().filter(|module| !module.is_empty()) {
+            return Ok(Some(module));
+        }
+        let (sink, own_module) = (variable::<String>("SINK_MODULE")?, variable::<ModuleId>("MODULE_ID")?);
+        let named_module = context.options.module_id;
+        if !context.client.in_task() {
+            // $MODULE_ID says nothing about an app that a flag names.
+            let module = named_module.or(own_module.filter(|_| context.options.app_id.is_none()));
+            return match (sink, module) {
+                (None, Some(module)) => Ok(Some(context.module(app, module)?.name)),
+                (sink, _) => Ok(sink),
+            };
+        }
+        if let Some(module) = named_module.filter(|&module| Some(module) != own_module) {
+            return Ok(Some(context.module(app, module)?.name));
+        }
+        if variable("APP_ID")? == Some(app) {
+            return Ok(sink);
+        }
+        // The platform sets $SINK_MODULE for the task's own app, and this is another.
+        let modules = reply!(context.client.query(Query::ModuleNames(app))?, Names);
+        Ok(sink.filter(|sink| modules.contains(sink)))
+    }
+
+    fn add_lines(&self, app: AppId, direct: bool, template: Template, context: &mut Context) -> Result<Added> {
+        let in_task = context.client.in_task();
+        let (modules, literal) = if in_task {
+            (reply!(context.client.query(Query::ModuleNames(app))?, Names), false)
+        } else {
+            context.app_view(app).map(|view| (view.modules, view.literal_lines))?
+        };
+        let syntax = Syntax { format: self.options.line_format(literal), modules, template };
+        let input = Input::open(self.options.task_file.as_deref(), syntax)?;
+        let mut input = input.context("no task to add: give a BODY or --task-file, or pipe task lines")?;
+        let tasks = input.first_batch()?;
+        if input.has_more() && !in_task {
+            context.client.hold_input(app, input::new_stream_id())?;
+        }
+        let as_request = context.change_request();
+        let request = |tasks| as_request(Change::AddTasks { app, tasks, direct });
+        let mut added = Added::default();
+        let sent = context.client.call(request(tasks)).and_then(|reply| {
+            added = reply!(reply, Added);
+            input.send_rest(&mut context.client, &mut added, request)
+        });
+        input::end_stream(&mut context.client, sent).map(|()| added)
+    }
+}

@@ -1,0 +1,135 @@
+//! `vtask`.
+
+use super::task_add::TaskAdd;
+use super::{Owner, example, semaphore, task, variable};
+use crate::client::reply;
+use crate::context::Context;
+use crate::exit::not_found;
+use crate::output;
+use anyhow::{Result, ensure};
+use scalebox_model::{VtaskId, VtaskStatus};
+use scalebox_protocol::{Change, Query, Read, Scope, TaskFilter, VtaskView};
+
+#[derive(clap::Args)]
+#[command(subcommand_required = true, arg_required_else_help = true)]
+pub struct Vtask {
+    #[command(subcommand)]
+    command: Command,
+    /// The vtask [default: the calling task's]
+    #[arg(long, global = true, value_name = "ID")]
+    vtask_id: Option<VtaskId>,
+}
+
+#[derive(clap::Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// List an app's vtasks
+    #[command(visible_alias = "ls", after_help = example!("scalebox vtask list --status failed"))]
+    List {
+        /// Only vtasks that are running, waiting, succeeded, failed or cancelled
+        #[arg(long)]
+        status: Option<VtaskStatus>,
+    },
+    /// Show a vtask
+    #[command(visible_alias = "show", after_help = example!("scalebox vtask get 7"))]
+    Get { id: Option<VtaskId> },
+    /// List a vtask's tasks
+    #[command(after_help = example!("scalebox vtask list-subtasks 7"))]
+    ListSubtasks { id: Option<VtaskId> },
+    /// Fail a vtask and free its permit
+    #[command(after_help = example!("scalebox vtask fail 7"))]
+    Fail { id: Option<VtaskId> },
+    /// Run a failed vtask again
+    #[command(after_help = example!("scalebox vtask retry 7"))]
+    Retry { id: Option<VtaskId> },
+    /// In a task: take a permit ahead of the head, and print its host or group number
+    #[command(after_help = example!("scalebox vtask bind"))]
+    Bind,
+    /// Give a permit back
+    #[command(after_help = example!("scalebox vtask unbind"))]
+    Unbind { id: Option<VtaskId> },
+    /// Add a task to a vtask
+    #[command(after_help = example!("scalebox vtask add-subtask --module transform part-3"))]
+    AddSubtask(Box<TaskAdd>),
+    /// Create a counter that belongs to the vtask
+    #[command(after_help = example!("scalebox vtask create-semaphore parts 4"))]
+    CreateSemaphore(semaphore::Create),
+    /// Print one of the vtask's counters
+    #[command(after_help = example!("scalebox vtask get-semaphore parts"))]
+    GetSemaphore { name: String },
+    /// Add a number to one of the vtask's counters and print the new value
+    #[command(after_help = example!("scalebox vtask add-semaphore-value parts -1"))]
+    AddSemaphoreValue(semaphore::Add),
+    /// Delete one of the vtask's counters
+    #[command(after_help = example!("scalebox vtask delete-semaphore parts"))]
+    DeleteSemaphore { name: String },
+    /// Print one of the vtask's variables
+    #[command(after_help = example!("scalebox vtask get-variable format"))]
+    GetVariable { name: String },
+    /// Set one of the vtask's variables
+    #[command(after_help = example!("scalebox vtask set-variable format fits"))]
+    SetVariable(variable::Set),
+}
+
+impl Vtask {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        let flag = self.vtask_id;
+        let on_semaphore = |command, context: &mut Context| semaphore::execute(owner(flag, context)?, command, context);
+        let on_variable = |command, context: &mut Context| variable::execute(owner(flag, context)?, command, context);
+        match self.command {
+            Command::List { status } => list(status, context),
+            Command::Get { id } => context.format().show(&read(or_own(id.or(flag), context)?, context)?),
+            Command::ListSubtasks { id } => {
+                let vtask = read(or_own(id.or(flag), context)?, context)?;
+                task::list(TaskFilter { app: vtask.app_id, vtask: Some(vtask.id), ..TaskFilter::default() }, context)
+            }
+            Command::Fail { id } => change(Change::FailVtask, id.or(flag), context),
+            Command::Retry { id } => change(Change::RetryVtask, id.or(flag), context),
+            Command::Bind => output::line(reply!(context.change(Change::BindVtask)?, Text)),
+            Command::Unbind { id } => context.change(Change::UnbindVtask(id.or(flag))).map(drop),
+            Command::AddSubtask(add) => {
+                if !context.client.in_task() {
+                    context.options.app_id = Some(read(or_own(flag, context)?, context)?.app_id);
+                }
+                add.execute(flag, context)
+            }
+            Command::CreateSemaphore(create) => on_semaphore(semaphore::Command::Create(create), context),
+            Command::GetSemaphore { name } => on_semaphore(semaphore::Command::Get { name }, context),
+            Command::AddSemaphoreValue(add) => on_semaphore(semaphore::Command::IncrementN(add), context),
+            Command::DeleteSemaphore { name } => on_semaphore(semaphore::Command::Delete { name }, context),
+            Command::GetVariable { name } => on_variable(variable::Command::Get { name }, context),
+            Command::SetVariable(set) => on_variable(variable::Command::Set(set), context),
+        }
+    }
+}
+
+fn or_own(id: Option<VtaskId>, context: &mut Context) -> Result<VtaskId> {
+    if let Some(id) = id {
+        return Ok(id);
+    }
+    ensure!(context.client.in_task(), "which vtask? Give --vtask-id; `scalebox vtask list` shows them");
+    Ok(reply!(context.client.query(Query::OwnVtask)?, VtaskId))
+}
+
+fn owner(id: Option<VtaskId>, context: &mut Context) -> Result<Owner> {
+    Ok(Owner::Known(Scope::Vtask(or_own(id, context)?)))
+}
+
+fn change(change: fn(VtaskId) -> Change, id: Option<VtaskId>, context: &mut Context) -> Result<()> {
+    let id = or_own(id, context)?;
+    context.change(change(id)).map(drop)
+}
+
+fn read(id: VtaskId, context: &mut Context) -> Result<VtaskView> {
+    let mut vtasks = reply!(context.client.read(Read::Vtask(id))?, Vtasks);
+    vtasks.pop().ok_or_else(|| not_found(format!("there is no vtask {id}")))
+}
+
+fn list(status: Option<VtaskStatus>, context: &mut Context) -> Result<()> {
+    let Some(app) = context.app_to_list()? else { return Ok(()) };
+    let columns = ["id", "status", "host", "open_tasks", "restarts", "body", "reason"];
+    context.format().list_pages(&columns, |last: Option<&VtaskView>| {
+        let after = last.map_or(VtaskId(0), |vtask| vtask.id);
+        Ok(reply!(context.client.read(Read::Vtasks { app, status, after })?, Vtasks))
+    })
+}

@@ -1,0 +1,155 @@
+//! Watching an app to its end, for `run --wait`, `app wait` and `app output`.
+
+use super::task;
+use crate::client::{Client, TimedOut, reply};
+use crate::exit::Exit;
+use crate::output::{self, counted};
+use crate::progress::{self, Display, describe_counts};
+use anyhow::Result;
+use scalebox_model::{AppId, TaskId, TaskStatus};
+use scalebox_protocol::{Counts, Progress, Query, Read, Request, TaskFilter, TaskView};
+use std::time::{Duration, Instant};
+
+const SHOWN_FAILURES: u32 = 5;
+const SHOWN_STDERR_LINES: usize = 20;
+
+/// Prints each task's output once, whole, carrying on where it left off.
+pub struct Outputs {
+    app: AppId,
+    input_order: bool,
+    after: u64,
+}
+
+impl Outputs {
+    pub fn new(app: AppId, input_order: bool) -> Self {
+        Self { app, input_order, after: 0 }
+    }
+
+    /// Passes over the tasks that have not ended.
+    pub fn print_all(&mut self, client: &mut Client) -> Result<()> {
+        while self.print_page(true, client)? {}
+        Ok(())
+    }
+
+    /// False if it broke off, so that the progress is still shown while page follows page.
+    fn print_some(&mut self, client: &mut Client) -> Result<bool> {
+        let started = Instant::now();
+        while self.print_page(false, client)? {
+            if started.elapsed() > Duration::from_millis(200) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// False when there was nothing new.
+    fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
+        let Self { app, input_order, after } = *self;
+        let page = reply!(client.read(Read::Output { app, input_order, settled, after })?, Output);
+        progress::suspend(|| {
+            let mut gathered = Vec::new();
+            for task in page.outputs {
+                gathered.extend(task.stdout.0);
+                if task.stdout_chunks > 0 || !task.stderr.0.is_empty() {
+                    output::write(&std::mem::take(&mut gathered))?;
+                    task::print_chunks(task.attempt, task.stdout_chunks, client)?;
+                    output::write_error(&task.stderr.0);
+                }
+            }
+            output::write(&gathered)
+        })?;
+        self.after = page.next;
+        Ok(page.next != after)
+    }
+}
+
+pub struct Watch {
+    pub app: AppId,
+    pub timeout: Option<Duration>,
+    pub outputs: Option<Outputs>,
+    pub started: Instant,
+}
+
+impl Watch {
+    /// The last progress that was seen when the app settled or the time ran out.
+    pub fn follow(&mut self, client: &mut Client) -> Result<Progress> {
+        let (app, deadline) = (self.app, self.timeout.map(|timeout| self.started + timeout));
+        let mut display = Display::new();
+        let mut progress = reply!(client.query(Query::Watch { app, seen: None })?, Progress);
+        while !progress.settled {
+            display.update(&progress);
+            let caught_up = self.outputs.as_mut().map_or(Ok(true), |outputs| outputs.print_some(client))?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(progress);
+            }
+            let watch = Query::Watch { app, seen: caught_up.then_some(progress.version) };
+            match client.call_until(Request::Query(watch), deadline) {
+                Err(error) if error.is::<TimedOut>() => return Ok(progress),
+                answer => progress = reply!(answer?, Progress),
+            }
+        }
+        if let Some(outputs) = &mut self.outputs {
+            outputs.print_all(client)?;
+        }
+        Ok(progress)
+    }
+
+    pub fn summarise(&self, progress: &Progress, client: &mut Client) -> Result<()> {
+        let app = self.app;
+        let total: Counts = progress.modules.iter().map(|module| module.tasks).sum();
+        if total.failed > 0 && progress.settled {
+            describe_failures(app, total.failed, client)?;
+        }
+        if progress.modules.len() > 1 {
+            for module in progress.modules.iter().filter(|module| module.visible || module.tasks.failed > 0) {
+                output::note(format_args!("{}: {}", module.name, describe_counts(&module.tasks)));
+            }
+        }
+        let ending = if progress.status.has_ended() { format!(" is {}", progress.status) } else { String::new() };
+        let seconds = self.started.elapsed().as_secs_f64();
+        output::note(format_args!("app {app}{ending}: {} after {seconds:.1} s", describe_counts(&total)));
+        progress.result.iter().for_each(|result| output::note(format_args!("result: {result}")));
+        progress.problems.iter().for_each(|problem| output::note(format_args!("problem: {problem}")));
+        if !progress.settled {
+            output::note(format_args!(
+                "timed out; the app goes on, and `scalebox explain --app-id {app}` says what waits"
+            ));
+            return Err(Exit::TIMED_OUT.into());
+        }
+        if total.failed + total.cancelled > 0 || !progress.problems.is_empty() {
+            Err(Exit::FAILED.into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn describe_failures(app: AppId, failed: u64, client: &mut Client) -> Result<()> {
+    let filter = TaskFilter { app, status: Some(TaskStatus::Failed), ..TaskFilter::default() };
+    let tasks = reply!(client.read(Read::Tasks { filter, after: TaskId(0), limit: SHOWN_FAILURES })?, Tasks);
+    for task in &tasks {
+        describe_failure(task, client)?;
+    }
+    if failed > tasks.len() as u64 {
+        let more = counted(failed - tasks.len() as u64, "more failure");
+        output::note(format_args!("and {more}: `scalebox task list --app-id {app} --failed` lists all"));
+    }
+    Ok(())
+}
+
+fn describe_failure(task: &TaskView, client: &mut Client) -> Result<()> {
+    let last = task::read(task.id, client)?.1.pop();
+    let mut text = format!("task {} of {} failed with code {}", task.id, task.module, task.code);
+    text.extend(task.cause.map(|cause| format!(" ({cause})")));
+    text.extend(task.host.iter().map(|host| format!(" on {host}")));
+    text += &format!(": {}", output::excerpt(&task.body.to_string()));
+    if let Some(attempt) = last {
+        text.extend(attempt.message.map(|message| format!("\n  {message}")));
+        let stderr = attempt.stderr.to_string();
+        let lines: Vec<_> = stderr.lines().collect();
+        let last_lines = &lines[lines.len().saturating_sub(SHOWN_STDERR_LINES)..];
+        text.extend(last_lines.iter().map(|line| format!("\n  | {}", output::excerpt(line))));
+    }
+    output::note(text);
+    Ok(())
+}

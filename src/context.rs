@@ -1,0 +1,125 @@
+//! What every command starts from: the common options, the variables that stand in for them, and the client.
+
+use crate::client::{Client, reply};
+use crate::exit::not_found;
+use crate::listing::Format;
+use anyhow::{Context as _, Result, anyhow};
+use scalebox_model::{AppId, ModuleId, parse_bool};
+use scalebox_protocol::{AppView, Change, ModuleView, Query, Refusal, RefusalKind, Reply, Request};
+use std::fmt::Display;
+use std::str::FromStr;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct CommonOptions {
+    /// The app [default: $APP_ID; commands that only read fall back on the newest app]
+    #[arg(long, global = true, value_name = "ID")]
+    pub app_id: Option<AppId>,
+    /// The module, and so its app [default: $MODULE_ID]
+    #[arg(long, global = true, value_name = "ID")]
+    pub module_id: Option<ModuleId>,
+    /// Print lists and records as JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+    /// In a task: make the change again on every attempt, not once for the task
+    #[arg(long, global = true)]
+    each_attempt: bool,
+}
+
+pub struct Context {
+    pub client: Client,
+    pub options: CommonOptions,
+}
+
+impl Context {
+    pub fn new(options: CommonOptions) -> Self {
+        Self { client: Client::from_env(), options }
+    }
+
+    pub fn format(&self) -> Format {
+        if self.options.json { Format::Json } else { Format::Plain }
+    }
+
+    pub fn change(&mut self, change: Change) -> Result<Reply> {
+        self.client.call(self.change_request()(change))
+    }
+
+    pub fn change_request(&self) -> fn(Change) -> Request {
+        if self.options.each_attempt && self.client.in_task() { Request::ChangeEachAttempt } else { Request::Change }
+    }
+
+    /// The app that a flag or a variable names. Flags are stronger than variables.
+    pub fn named_app(&mut self) -> Result<Option<AppId>> {
+        if self.options.app_id.is_some() {
+            return Ok(self.options.app_id);
+        }
+        let own_module = variable("MODULE_ID")?;
+        let module = self.options.module_id.or(own_module);
+        if module == own_module
+            && let Some(app) = variable("APP_ID")?
+        {
+            return Ok(Some(app));
+        }
+        module.map(|module| self.find_app(Some(module))).transpose()
+    }
+
+    /// The app to change, which is never guessed.
+    pub fn app(&mut self) -> Result<AppId> {
+        self.named_app()?.context("which app? Give --app-id or set APP_ID; `scalebox app list` shows them")
+    }
+
+    pub fn app_or_newest(&mut self) -> Result<AppId> {
+        self.named_app()?.map_or_else(|| self.find_app(None), Ok)
+    }
+
+    /// None when there is no app at all, which makes a list empty and is no error.
+    pub fn app_to_list(&mut self) -> Result<Option<AppId>> {
+        if let Some(app) = self.named_app()? {
+            return Ok(Some(app));
+        }
+        match self.find_app(None) {
+            Err(error) if error.downcast_ref().is_some_and(|no: &Refusal| no.kind == RefusalKind::NotFound) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    pub fn app_view(&mut self, app: AppId) -> Result<AppView> {
+        let mut apps = reply!(self.client.query(Query::Apps(Some(app)))?, Apps);
+        apps.pop().ok_or_else(|| not_found(format!("there is no app {app}")))
+    }
+
+    pub fn modules(&mut self, app: AppId) -> Result<Vec<ModuleView>> {
+        Ok(reply!(self.client.query(Query::Modules(Some(app)))?, Modules))
+    }
+
+    pub fn module(&mut self, app: AppId, id: ModuleId) -> Result<ModuleView> {
+        let module = self.modules(app)?.into_iter().find(|module| module.id == id);
+        module.ok_or_else(|| not_found(format!("app {app} has no module with id {id}")))
+    }
+
+    /// The module that `--module` or else `--module-id` names as a filter.
+    pub fn module_filter(&mut self, app: AppId, name: Option<String>) -> Result<Option<String>> {
+        match (name, self.options.module_id) {
+            (None, Some(id)) => Ok(Some(self.module(app, id)?.name)),
+            (name, _) => Ok(name),
+        }
+    }
+
+    fn find_app(&mut self, module: Option<ModuleId>) -> Result<AppId> {
+        Ok(reply!(self.client.query(Query::FindApp { module })?, AppId))
+    }
+}
+
+/// An environment variable. An empty one is unset.
+pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
+    let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let text = text.to_string_lossy();
+    text.parse().map(Some).map_err(|error| anyhow!("the variable {name}={text} is not valid: {error}"))
+}
+
+/// An environment variable that says yes or no.
+pub fn switch(name: &str) -> Result<bool> {
+    variable::<String>(name)?.map_or(Ok(false), |text| {
+        parse_bool(&text).with_context(|| format!("the variable {name}={text} is not valid: use yes or no"))
+    })
+}

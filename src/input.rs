@@ -1,0 +1,189 @@
+//! Task lines from a pipe or a file, in batches: large while input is plentiful, and at once when it goes quiet.
+
+use crate::client::{Client, reply};
+use crate::new_tasks::Template;
+use crate::output;
+use anyhow::{Context as _, Result, anyhow};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use scalebox_model::{AppId, LineFormat, NewTask, TaskLines, limits};
+use scalebox_protocol::{Added, Request};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const BATCH_TASKS: usize = 5_000;
+const BATCH_BYTES: usize = 1 << 20;
+const READ_BYTES: usize = 64 << 10;
+
+/// How long a batch waits for more input.
+#[derive(Clone, Copy)]
+struct Linger {
+    quiet: Duration,
+    at_most: Duration,
+}
+
+/// The first batch waits long enough to see the whole of a short input, so that a bad line in it creates nothing.
+const FIRST_BATCH: Linger = Linger { quiet: Duration::from_millis(100), at_most: Duration::from_millis(250) };
+const LATER_BATCHES: Linger = Linger { quiet: Duration::from_millis(1), at_most: Duration::from_millis(20) };
+/// How long the program at the other end of a pipe gets to start.
+const FIRST_BYTE: Duration = Duration::from_millis(500);
+
+/// How to read the lines of one app.
+pub struct Syntax {
+    pub format: LineFormat,
+    pub modules: Vec<String>,
+    pub template: Template,
+}
+
+pub struct Input {
+    file: File,
+    name: String,
+    syntax: Syntax,
+    unparsed: Unparsed,
+}
+
+#[derive(Clone, Default)]
+struct Unparsed {
+    bytes: Vec<u8>,
+    lines_before: u64,
+    reach_the_end: bool,
+}
+
+impl Input {
+    /// Standard input stands in for no path and for `-`. A terminal is read only if `-` asks for it.
+    pub fn open(path: Option<&Path>, syntax: Syntax) -> Result<Option<Self>> {
+        let (file, name) = match path {
+            None if io::stdin().is_terminal() => return Ok(None),
+            Some(path) if path != "-" => {
+                let name = path.display().to_string();
+                (File::open(path).with_context(|| format!("cannot read {name}"))?, name)
+            }
+            _ => (File::from(io::stdin().as_fd().try_clone_to_owned()?), "standard input".into()),
+        };
+        Ok(Some(Self { file, name, syntax, unparsed: Unparsed::default() }))
+    }
+
+    pub fn has_more(&self) -> bool {
+        !(self.unparsed.reach_the_end && self.unparsed.bytes.is_empty())
+    }
+
+    /// Fails on a bad line anywhere in a regular file, or in as much of a pipe as has come.
+    pub fn first_batch(&mut self) -> Result<Vec<NewTask>> {
+        if self.is_readable_within(FIRST_BYTE)? {
+            self.fill(FIRST_BATCH)?;
+        }
+        let mut tasks = Vec::new();
+        self.parse_into(&mut tasks)?;
+        if self.has_more() {
+            self.check_ahead()?;
+        }
+        Ok(tasks)
+    }
+
+    /// Sends all that follows the first batch. The lines before a bad one are sent too.
+    pub fn send_rest(
+        &mut self,
+        client: &mut Client,
+        total: &mut Added,
+        request: impl Fn(Vec<NewTask>) -> Request,
+    ) -> Result<()> {
+        while self.has_more() {
+            if self.whole_lines().is_empty() {
+                client.wait_for(self.file.as_fd())?;
+            }
+            self.fill(LATER_BATCHES)?;
+            let mut tasks = Vec::new();
+            let parsed = self.parse_into(&mut tasks);
+            if !tasks.is_empty() {
+                let added = reply!(client.call(request(tasks))?, Added);
+                total.created += added.created;
+                total.skipped += added.skipped;
+            }
+            parsed.map_err(|error| anyhow!("{error}; the lines before it were taken"))?;
+        }
+        Ok(())
+    }
+
+    fn check_ahead(&mut self) -> Result<()> {
+        let unparsed = self.unparsed.clone();
+        let position = if self.file.metadata()?.is_file() { Some(self.file.stream_position()?) } else { None };
+        while !self.whole_lines().is_empty() || (position.is_some() && self.has_more()) {
+            if position.is_some() {
+                self.fill(LATER_BATCHES)?;
+            }
+            self.parse_into(&mut Vec::new())?;
+        }
+        if let Some(position) = position {
+            self.file.seek(SeekFrom::Start(position))?;
+        }
+        self.unparsed = unparsed;
+        Ok(())
+    }
+
+    fn fill(&mut self, linger: Linger) -> Result<()> {
+        let started = Instant::now();
+        let mut chunk = Vec::new();
+        while !self.unparsed.reach_the_end
+            && self.unparsed.bytes.len() < BATCH_BYTES
+            && started.elapsed() < linger.at_most
+            && self.is_readable_within(linger.quiet)?
+        {
+            chunk.resize(READ_BYTES, 0);
+            let count = self.file.read(&mut chunk).with_context(|| format!("cannot read {}", self.name))?;
+            self.unparsed.bytes.extend(&chunk[..count]);
+            self.unparsed.reach_the_end = count == 0;
+        }
+        Ok(())
+    }
+
+    fn is_readable_within(&self, time: Duration) -> Result<bool> {
+        let time = Timespec::try_from(time)?;
+        Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&time)))? > 0)
+    }
+
+    /// An unfinished line counts once it is so long that the parser will refuse it.
+    fn whole_lines(&self) -> &[u8] {
+        let bytes = &self.unparsed.bytes;
+        let separator = if self.syntax.format == LineFormat::NulSeparated { 0 } else { b'\n' };
+        let end = bytes.iter().rposition(|&byte| byte == separator).map_or(0, |last| last + 1);
+        let all_count = self.unparsed.reach_the_end || bytes.len() - end > 2 * limits::TASK_LINE_BYTES;
+        if all_count { bytes } else { &bytes[..end] }
+    }
+
+    fn parse_into(&mut self, tasks: &mut Vec<NewTask>) -> Result<()> {
+        let Syntax { format, modules, template } = &self.syntax;
+        let text = self.whole_lines();
+        let mut lines = TaskLines::new(text, *format, |name| modules.iter().any(|module| module == name));
+        let most = BATCH_TASKS.min(BATCH_BYTES / template.bytes().max(1));
+        while tasks.len() < most
+            && let Some(task) = lines.next()
+        {
+            let line = self.unparsed.lines_before + lines.line();
+            let task = task.map_err(|error| error.message).and_then(|task| template.apply(task));
+            tasks.push(task.map_err(|message| anyhow!("{}, line {line}: {message}", self.name))?);
+        }
+        let (parsed_bytes, parsed_lines) = (text.len() - lines.input().len(), lines.line());
+        self.unparsed.bytes.drain(..parsed_bytes);
+        self.unparsed.lines_before += parsed_lines;
+        Ok(())
+    }
+}
+
+pub fn new_stream_id() -> scalebox_model::InputId {
+    u64::from(u32::from_le_bytes(scalebox_protocol::random_bytes())).into()
+}
+
+/// Ends the client's input stream, as broken if sending failed.
+pub fn end_stream(client: &mut Client, sent: Result<()>) -> Result<()> {
+    use scalebox_protocol::InputState::{Broken, Closed};
+    let ended = client.end_input(sent.as_ref().map_or_else(|error| Broken(format!("{error:#}")), |()| Closed));
+    sent.and(ended)
+}
+
+pub fn note_skipped(added: &Added, app: AppId) {
+    if added.skipped > 0 {
+        output::note(format_args!("skipped {} that app {app} has already", output::counted(added.skipped, "task")));
+    }
+}

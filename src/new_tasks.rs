@@ -1,0 +1,94 @@
+//! The options that shape new tasks, shared by `run`, `task add` and `vtask add-subtask`.
+
+use crate::context::variable;
+use anyhow::{Result, anyhow};
+use scalebox_model::{ConflictAction, Headers, LineFormat, NewTask, Text, check_headers, parse_headers};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+const CONFLICT_HEADER: &str = "conflict_action";
+
+#[derive(clap::Args)]
+pub struct TaskOptions {
+    /// A header for every task; may be repeated
+    #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = key_value)]
+    header: Vec<(String, String)>,
+    /// Headers for every task, as a JSON object
+    #[arg(long, value_name = "JSON")]
+    headers: Vec<String>,
+    /// The host that runs the tasks of a HOST-BOUND module
+    #[arg(long, value_name = "HOST")]
+    to_host: Option<String>,
+    /// The same, by the host's address
+    #[arg(long, value_name = "IP")]
+    to_ip: Option<String>,
+    /// Read task lines from this file, not from standard input
+    #[arg(long, value_name = "FILE")]
+    pub task_file: Option<PathBuf>,
+    /// Bodies end with a NUL byte and are taken literally, as from `find -print0`
+    #[arg(long, short = '0')]
+    null: bool,
+    /// IGNORE or OVERWRITE a task that exists already [default: $CONFLICT_ACTION]
+    #[arg(long, value_name = "ACTION")]
+    conflict_action: Option<ConflictAction>,
+}
+
+/// What flags and variables give to every task. A task line's own module and headers are stronger.
+#[derive(Clone, Default)]
+pub struct Template {
+    pub module: Option<String>,
+    pub headers: Headers,
+}
+
+impl TaskOptions {
+    pub fn template(&self) -> Result<Template> {
+        let mut headers = Headers::new();
+        if let Some(action) = variable::<ConflictAction>("CONFLICT_ACTION")? {
+            headers.insert(CONFLICT_HEADER.into(), action.to_string());
+        }
+        for json in self.headers.iter().filter(|json| !json.trim().is_empty()) {
+            headers.extend(parse_headers(json).map_err(|error| anyhow!("--headers: {error}"))?);
+        }
+        headers.extend(self.header.iter().cloned());
+        let action = self.conflict_action.map(|action| action.to_string());
+        for (name, value) in [("to_host", &self.to_host), ("to_ip", &self.to_ip), (CONFLICT_HEADER, &action)] {
+            headers.extend(value.clone().filter(|value| !value.is_empty()).map(|value| (name.into(), value)));
+        }
+        check_headers(&headers).map_err(anyhow::Error::msg)?;
+        Ok(Template { module: None, headers })
+    }
+
+    pub fn line_format(&self, literal: bool) -> LineFormat {
+        match (self.null, literal) {
+            (true, _) => LineFormat::NulSeparated,
+            (false, true) => LineFormat::Literal,
+            (false, false) => LineFormat::Parsed,
+        }
+    }
+}
+
+impl Template {
+    /// A body from the command line is literal: it holds no module and no headers.
+    pub fn task(&self, body: OsString) -> Result<NewTask> {
+        self.apply(NewTask { body: Text(body.into_vec()), ..NewTask::default() }).map_err(anyhow::Error::msg)
+    }
+
+    pub fn apply(&self, mut task: NewTask) -> Result<NewTask, String> {
+        task.module = task.module.or_else(|| self.module.clone());
+        for (name, value) in &self.headers {
+            task.headers.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        task.check().map(|()| task)
+    }
+
+    /// What it adds to the size of each task.
+    pub fn bytes(&self) -> usize {
+        self.headers.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or_else(|| format!("`{text}` is not NAME=VALUE"))
+}

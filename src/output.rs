@@ -1,0 +1,93 @@
+//! Standard output and standard error. All text passes through here, so none can steer a terminal.
+
+use anyhow::{Context as _, Result};
+use serde::Serialize;
+use std::fmt::{Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct PipeClosed;
+
+/// Writes data to standard output at once. Callers gather many small pieces into one call.
+pub fn write(bytes: &[u8]) -> Result<()> {
+    match write_to(io::stdout().lock(), bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(PipeClosed.into()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn line(text: impl Display) -> Result<()> {
+    write(format!("{text}\n").as_bytes())
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+/// Writes to standard error. A failure to do so is no reason to stop the work.
+pub fn write_error(bytes: &[u8]) {
+    let _ = write_to(io::stderr().lock(), bytes);
+}
+
+pub fn note(text: impl Display) {
+    write_error(format!("{text}\n").as_bytes());
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
+fn write_to(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
+    if stream.is_terminal() {
+        stream.write_all(escape(bytes, &['\n', '\t']).as_bytes())?;
+    } else {
+        stream.write_all(bytes)?;
+    }
+    stream.flush()
+}
+
+/// Text that fits one line of a table or a message, however long it was and whatever it held.
+pub fn excerpt(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 200;
+    match text.char_indices().nth(MOST_CHARACTERS) {
+        Some((cut, _)) => escape(&text.as_bytes()[..cut], &[]) + "…",
+        None => escape(text.as_bytes(), &[]),
+    }
+}
+
+/// Spells control characters as JSON does, so that a line of JSON stays one.
+fn escape(bytes: &[u8], kept: &[char]) -> String {
+    let mut escaped = String::with_capacity(bytes.len());
+    for character in String::from_utf8_lossy(bytes).chars() {
+        match character {
+            _ if !character.is_control() || kept.contains(&character) => escaped.push(character),
+            '\n' => escaped.push_str("\\n"),
+            '\r' => escaped.push_str("\\r"),
+            '\t' => escaped.push_str("\\t"),
+            _ => write!(escaped, "\\u{:04x}", u32::from(character)).expect("a string takes any text"),
+        }
+    }
+    escaped
+}
+
+/// `1 task`, `2 tasks`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(escape("a\x1b[2J\u{9b}\r\n中".as_bytes(), &['\n']), "a\\u001b[2J\\u009b\\r\n中");
+    }
+
+    #[test]
+    fn an_excerpt_is_one_short_line() {
+        assert_eq!(excerpt("a\nb"), "a\\nb");
+        assert_eq!(excerpt(&"中".repeat(300)), "中".repeat(200) + "…");
+    }
+}
