@@ -1,0 +1,6 @@
+//! End-to-end tests that need Docker, namespaces or other parts of the machine. One topic a file.
+//!
+//! `cargo test` leaves them out; `.ci/run` installs what they need and runs `cargo test --test system`.
+
+#[path = "../support/mod.rs"]
+pub mod support;
