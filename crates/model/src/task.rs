@@ -96,9 +96,11 @@ words! {
 }
 
 words! {
+    #[derive(Default)]
     pub enum VtaskStatus {
         Running = "running",
         /// It was restarted or retried, and has no permit yet.
+        #[default]
         Waiting = "waiting",
         Succeeded = "succeeded",
         Failed = "failed",

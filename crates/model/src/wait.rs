@@ -40,10 +40,6 @@ pub enum Wait {
     NoPermit { semaphore: String, value: i64, holders: u64 },
     #[error("{vtasks} vtasks hold permits with no task left to run, and wait for a task in tail module {tail}{joins}")]
     VtasksAwaitTail { vtasks: u64, tail: String, joins: String },
-    #[error("the vtask that emitted them has not ended")]
-    VtaskNotEnded,
-    #[error("their vtask has failed; `scalebox vtask retry` starts it again")]
-    VtaskFailed,
     #[error("node_progress_gap: {host} is {ahead} ahead of {slowest}, and the gap is {gap}")]
     ProgressGap { host: String, slowest: String, ahead: i64, gap: i64 },
     #[error("dir_quota_gb: {dir} holds {} GiB, with {} reserved and {} needed, of {}", gib(*.used_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
@@ -56,8 +52,12 @@ pub enum Wait {
     Suspected { place: String, failures: u64 },
     #[error("quarantine: {place} fails tasks that succeed elsewhere; it is probed again in {seconds:.0} s")]
     Quarantined { place: String, seconds: f64 },
+    #[error("no vtask of head module {head} can get a permit")]
+    NoHeadPermit { head: String },
     #[error("{streams} input streams are still open")]
     InputOpen { streams: u64 },
+    #[error("{why}; all goes on once it can")]
+    Unwritable { why: String },
     #[error("the server is stopping")]
     ServerStopping,
 }
@@ -71,7 +71,12 @@ impl Wait {
     pub fn passes_by_itself(&self) -> bool {
         matches!(
             self,
-            Self::RetryDelay { .. } | Self::SlotStarting | Self::SlotsBusy | Self::NoCpu { .. } | Self::ServerStopping
+            Self::RetryDelay { .. }
+                | Self::HostDown { status: HostStatus::Away, .. }
+                | Self::SlotStarting
+                | Self::SlotsBusy
+                | Self::NoCpu { .. }
+                | Self::ServerStopping
         )
     }
 }

@@ -56,3 +56,32 @@ pub enum SharedQuery {
     /// `Text`.
     Peek { queue: String },
 }
+
+impl SharedChange {
+    /// Queues belong to the server.
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::CreateSemaphores { scope, .. }
+            | Self::AddToSemaphore { scope, .. }
+            | Self::DeleteSemaphore { scope, .. }
+            | Self::StepGroup { scope, .. }
+            | Self::SetVariable { scope, .. }
+            | Self::DeleteVariable { scope, .. } => *scope,
+            Self::Push { .. } | Self::Pull { .. } => Scope::Server,
+        }
+    }
+}
+
+impl SharedQuery {
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Semaphore { scope, .. }
+            | Self::Semaphores { scope, .. }
+            | Self::GroupExtreme { scope, .. }
+            | Self::GroupDistance { scope, .. }
+            | Self::Variable { scope, .. }
+            | Self::Variables { scope, .. } => *scope,
+            Self::Peek { .. } => Scope::Server,
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Handing tasks to slots. A pass looks only at what has changed since the last one.
+
+mod elastic;
+mod gates;
+mod health;
+mod prefetch;
+mod progress;
+
+pub(crate) use gates::Seat;
+pub(crate) use health::{Health, Place};
+
+use crate::state::entities::Phase;
+use crate::{Effect, Engine, Lane, Lease, Micros, Spot, Stored, Task, TaskState};
+use scalebox_model::*;
+use scalebox_protocol::{Assignment, FromServer, ToAgent};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    woken: BTreeMap<ModuleId, Woken>,
+    pub changed_apps: BTreeSet<AppId>,
+    /// Elastic modules that could use another CPU.
+    cpu_waiters: BTreeSet<ModuleId>,
+    /// Modules with a place that is paused or quarantined.
+    suspicious: BTreeSet<ModuleId>,
+    /// When the current generation of stored answers began.
+    pub answers_since: Micros,
+}
+
+/// Where a module may now be able to start something.
+#[derive(Default)]
+struct Woken {
+    anywhere: bool,
+    hosts: BTreeSet<HostId>,
+    slots: BTreeSet<SlotId>,
+}
+
+impl Engine {
+    pub(crate) fn wake_module(&mut self, module: ModuleId) {
+        self.agenda.woken.entry(module).or_default().anywhere = true;
+    }
+
+    pub(crate) fn wake_app(&mut self, app: AppId) {
+        for module in self.apps[&app].modules.clone() {
+            self.wake_module(module);
+        }
+    }
+
+    pub(crate) fn wake_on_host(&mut self, module: ModuleId, host: HostId) {
+        self.agenda.woken.entry(module).or_default().hosts.insert(host);
+    }
+
+    pub(crate) fn wake_slot(&mut self, slot: SlotId) {
+        self.agenda.woken.entry(self.slots[&slot].module).or_default().slots.insert(slot);
+    }
+
+    pub(crate) fn wake_spot(&mut self, id: ModuleId, spot: &Spot) {
+        let module = &self.modules[&id].live;
+        let host = if let Spot::Host(name) = spot { self.host_named(&module.spec.cluster, name) } else { None };
+        let woken = self.agenda.woken.entry(id).or_default();
+        match spot {
+            Spot::Host(_) => {
+                woken.hosts.extend(host);
+                woken.slots.extend(&module.slots.groups);
+            }
+            Spot::Slot(index) => woken.slots.extend(module.slots.by_index.get(index)),
+            _ => woken.anywhere = true,
+        }
+    }
+
+    pub(crate) fn dispatch(&mut self) -> Stored<()> {
+        loop {
+            for module in self.agenda.suspicious.clone() {
+                self.review_health(module)?;
+            }
+            self.settle_vtasks()?;
+            let mut woken: Vec<_> = std::mem::take(&mut self.agenda.woken).into_iter().collect();
+            if woken.is_empty() {
+                break;
+            }
+            woken.retain(|(module, _)| self.modules.contains_key(module));
+            woken.sort_by_key(|(module, _)| self.rank(*module));
+            for (module, woken) in woken {
+                self.serve(module, woken)?;
+            }
+        }
+        for app in std::mem::take(&mut self.agenda.changed_apps) {
+            if self.apps.contains_key(&app) {
+                self.note_activity(app);
+            }
+        }
+        Ok(())
+    }
+
+    /// Idle slots come first, then new slots, and only what is left is prefetched.
+    fn serve(&mut self, id: ModuleId, woken: Woken) -> Stored<()> {
+        self.resume_vtasks(id)?;
+        if self.module_gate(id).is_err() {
+            self.agenda.cpu_waiters.remove(&id);
+            return Ok(());
+        }
+        if self.modules[&id].live.asleep && self.has_ready(id) {
+            self.modules.live(&id).asleep = false;
+            self.sync_slots(id)?;
+        }
+        let slots = &self.modules[&id].live.slots;
+        let on_hosts = woken.hosts.iter().filter_map(|host| slots.by_host.get(host)).flatten();
+        let mut named: BTreeSet<_> = woken.slots.iter().chain(on_hosts).copied().collect();
+        named.retain(|slot| self.slots.get(slot).is_some_and(|slot| slot.phase == Phase::On));
+
+        let mut idle: Vec<_> =
+            named.iter().map(|slot| self.idle_rank(*slot)).filter(|rank| slots.idle.contains(rank)).collect();
+        idle.sort();
+        if woken.anywhere || idle.first().is_some_and(|(last_failed, ..)| *last_failed) {
+            named.extend(self.serve_every_idle_slot(id)?);
+        }
+        for (_, _, slot) in idle {
+            self.serve_idle_slot(slot)?;
+        }
+        self.grow(id, &woken)?;
+        named.into_iter().try_for_each(|slot| self.prefetch(slot))
+    }
+
+    fn serve_every_idle_slot(&mut self, id: ModuleId) -> Stored<Vec<SlotId>> {
+        let (mut fed, mut after) = (Vec::new(), Bound::Unbounded);
+        while self.has_ready(id) || !self.modules[&id].live.slots.prefetching.is_empty() {
+            let Some(rank) = self.modules[&id].live.slots.idle.range((after, Bound::Unbounded)).next().copied() else {
+                break;
+            };
+            after = Bound::Excluded(rank);
+            if self.serve_idle_slot(rank.2)? {
+                fed.push(rank.2);
+            }
+        }
+        Ok(fed)
+    }
+
+    fn serve_idle_slot(&mut self, slot: SlotId) -> Stored<bool> {
+        if !self.slots[&slot].live.queue.is_empty() {
+            return Ok(false);
+        }
+        let fed = self.feed(slot, self.batch_size(self.slots[&slot].module), true)?;
+        if !fed {
+            self.recall_for(slot)?;
+        }
+        Ok(fed)
+    }
+
+    fn batch_size(&self, module: ModuleId) -> usize {
+        let spec = &self.modules[&module].live.spec;
+        let prefetch_only = !spec.launch.batch_atomic && !self.may_prefetch(module);
+        spec.slots.batch_size.filter(|_| !prefetch_only).unwrap_or(1).max(1) as usize
+    }
+
+    /// Hands the slot up to `most` tasks, the first in the module's order among those that its gates admit.
+    fn feed(&mut self, id: SlotId, most: usize, awaited: bool) -> Stored<bool> {
+        let seat = self.seat(id);
+        let mut tasks = Vec::new();
+        for lane in self.open_lanes(seat)? {
+            tasks.extend(self.store.ready_tasks(seat.module, &lane, most)?);
+        }
+        tasks.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
+        let (mut assignments, mut bytes) = (Vec::new(), 0);
+        let counts_starts = self.counts_starts(seat.module);
+        for task in tasks.into_iter().take(most) {
+            if !assignments.is_empty()
+                && (bytes > limits::FRAME_BYTES / 4 || counts_starts && self.gate(seat, &task.lane)?.is_err())
+            {
+                break;
+            }
+            bytes +=
+                task.body.0.len() + task.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+            assignments.push(self.lease(id, task)?);
+        }
+        if assignments.is_empty() {
+            return Ok(false);
+        }
+        self.file_slot(id);
+        let app = self.modules[&seat.module].app;
+        self.apps.live(&app).last_served = self.now;
+        let peer = self.hosts[&seat.host].live.peer.expect("the gate admits only to hosts that are up");
+        let runner = self.slots[&id].runner.expect("a slot that is on has a runner");
+        self.outbox.effects.push(Effect::Send(peer, FromServer::Agent(ToAgent::Run(runner, assignments))));
+        self.outbox.awaited |= awaited;
+        Ok(true)
+    }
+
+    fn lease(&mut self, slot: SlotId, task: Task) -> Stored<Assignment> {
+        let seat = self.seat(slot);
+        let attempt = self.next_id(|ids| &mut ids.attempt);
+        let host = self.hosts[&seat.host].name.clone();
+        let mut headers = task.headers.clone();
+        let vtask = self.admit_to_vtask(seat, &task, &mut headers)?;
+        let taken = self.take_counters(seat)?;
+        let mut assignment = Assignment {
+            attempt,
+            task: task.id,
+            number: task.attempts + 1,
+            body: task.body.clone(),
+            headers: headers.clone(),
+            vtask_dir: vtask,
+        };
+        if self.modules[&seat.module].live.spec.routing.mode == DistMode::HostBound && !headers.contains_key("to_host")
+        {
+            assignment.headers.insert("to_host".into(), host.clone());
+        } else if task.extra.rebound.is_some() && !task.spot().is_bound() {
+            assignment.headers.entry("to_host".into()).and_modify(|named| named.clone_from(&host));
+        }
+        self.hold(attempt, slot, task.id);
+        let dispatched = self.wall;
+        self.move_task(task, TaskState::Queued, |task| {
+            let previous = task.attempt.replace(attempt).zip(task.host.replace(host));
+            task.extra.lease = Some(Lease { slot, dispatched, previous, stopping: None, taken });
+            task.vtask = vtask.map(|directory| directory.vtask);
+            task.headers = headers;
+        })?;
+        Ok(assignment)
+    }
+
+    pub(crate) fn ready_lanes(&self, module: ModuleId) -> impl Iterator<Item = (&Lane, u64)> {
+        self.lanes_from(module, Spot::Any)
+    }
+
+    fn lanes_from(&self, module: ModuleId, spot: Spot) -> impl Iterator<Item = (&Lane, u64)> {
+        let lanes = self.lanes.range((module, Lane { spot, admitted: false })..);
+        lanes.take_while(move |((other, _), _)| *other == module).map(|((_, lane), count)| (lane, **count))
+    }
+
+    fn has_ready(&self, module: ModuleId) -> bool {
+        self.modules[&module].count(TaskState::Ready) > 0
+    }
+
+    /// The lanes that hold tasks which may run in this seat.
+    fn lanes_for(&self, seat: Seat) -> Vec<(&Lane, u64)> {
+        let slot = seat.slot.map(|slot| &self.slots[&slot]);
+        let mut lanes: Vec<_> = self.ready_lanes(seat.module).take_while(|(lane, _)| !lane.spot.is_bound()).collect();
+        lanes.retain(|(lane, _)| self.suits(seat, &lane.spot));
+        let own_host = Spot::Host(self.hosts[&seat.host].name.clone());
+        let prefix = slot.and_then(|slot| slot.group_prefix.as_ref());
+        if let Some(prefix) = prefix {
+            let in_group =
+                |(lane, _): &(&Lane, u64)| matches!(&lane.spot, Spot::Host(name) if name.starts_with(prefix));
+            let group = self.lanes_from(seat.module, Spot::Host(prefix.clone())).take_while(in_group);
+            lanes.extend(group.filter(|(lane, _)| lane.spot != own_host));
+        }
+        for own in [Some(own_host), slot.map(|slot| Spot::Slot(slot.index))].into_iter().flatten() {
+            lanes.extend(self.lanes_from(seat.module, own.clone()).take_while(|(lane, _)| lane.spot == own));
+        }
+        lanes
+    }
+
+    pub(crate) fn suits(&self, seat: Seat, spot: &Spot) -> bool {
+        let slot = seat.slot.map(|slot| &self.slots[&slot]);
+        match spot {
+            Spot::Any => true,
+            Spot::AwayFromHost(host) => *host != seat.host || !self.has_other_host(seat.module, *host),
+            Spot::AwayFromSlot(other) => seat.slot != Some(*other) || !self.has_other_slot(*other),
+            Spot::Host(name) => {
+                let prefix = slot.and_then(|slot| slot.group_prefix.as_ref());
+                *name == self.hosts[&seat.host].name || prefix.is_some_and(|prefix| name.starts_with(prefix))
+            }
+            Spot::Slot(index) => slot.is_some_and(|slot| slot.index == *index),
+        }
+    }
+
+    fn open_lanes(&self, seat: Seat) -> Stored<Vec<Lane>> {
+        let mut open = Vec::new();
+        for (lane, _) in self.lanes_for(seat) {
+            if self.gate(seat, lane)?.is_ok() {
+                open.push(lane.clone());
+            }
+        }
+        Ok(open)
+    }
+}

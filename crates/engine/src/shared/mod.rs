@@ -1,0 +1,200 @@
+//! Semaphores, variables, globals and queues.
+
+mod journal;
+mod select;
+
+pub(crate) use journal::{Effective, digest};
+
+use crate::{Engine, Handled, Owner, QueueItem, Stored, Trace};
+use scalebox_model::*;
+use scalebox_protocol::{Extreme, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
+use select::Selection;
+
+fn not_found(kind: &str, name: &str) -> Refusal {
+    RefusalKind::NotFound.because(format!("there is no {kind} `{name}`"))
+}
+
+fn check_size(what: &str, text: &str, limit: usize) -> Result<(), Refusal> {
+    match text.len() {
+        size if size > limit => {
+            Err(RefusalKind::Invalid.because(format!("a {what} of {size} bytes is past the limit of {limit}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Refusal> {
+    if name.is_empty() {
+        return Err(RefusalKind::Invalid.because("a name cannot be empty"));
+    }
+    check_size("name", name, limits::NAME_BYTES)
+}
+
+impl Engine {
+    pub(crate) fn owner_of(&self, scope: Scope) -> Handled<Owner> {
+        Ok(match scope {
+            Scope::Server => Owner::SERVER,
+            Scope::App(app) => self.find_app(app).map(|_| Owner::app(app))?,
+            Scope::Vtask(vtask) => Owner { app: self.find_vtask(vtask)?.app, vtask },
+        })
+    }
+
+    pub(crate) fn change_shared(&mut self, change: SharedChange) -> Handled<Effective> {
+        match change {
+            SharedChange::CreateSemaphores { scope, values, conflict } => {
+                self.create_semaphores(self.owner_of(scope)?, values, conflict)
+            }
+            SharedChange::AddToSemaphore { scope, name, delta, auto_create } => {
+                let owner = self.owner_of(scope)?;
+                let selection = self.select_semaphores(owner, &name, auto_create)?;
+                self.add_to(owner, selection, delta)
+            }
+            SharedChange::StepGroup { scope, pattern, member } => {
+                let owner = self.owner_of(scope)?;
+                let selection = Selection::Many(vec![self.group_extreme(owner, &pattern, member)?]);
+                self.add_to(owner, selection, if member == Extreme::Min { 1 } else { -1 })
+            }
+            SharedChange::DeleteSemaphore { scope, name } => {
+                let owner = self.owner_of(scope)?;
+                for (name, _) in self.select_semaphores(owner, &name, false)?.into_members() {
+                    self.set_semaphore(owner, &name, None)?;
+                }
+                Ok(Effective::within(owner))
+            }
+            SharedChange::SetVariable { scope, name, value } => {
+                check_name(&name).and(check_size("value", &value, limits::VALUE_BYTES))?;
+                let owner = self.owner_of(scope)?;
+                self.store.put_variable(owner, &name, Some(&value))?;
+                Ok(Effective::within(owner))
+            }
+            SharedChange::DeleteVariable { scope, name } => {
+                let owner = self.owner_of(scope)?;
+                for (name, _) in self.select_variables(owner, &name)?.into_members() {
+                    self.store.put_variable(owner, &name, None)?;
+                }
+                Ok(Effective::within(owner))
+            }
+            SharedChange::Push { queue, value, priority } => {
+                check_name(&queue).and(check_size("value", &value, limits::VALUE_BYTES))?;
+                if !priority.is_finite() {
+                    return Err(RefusalKind::Invalid
+                        .because(format!("a priority must be a number, not {priority}"))
+                        .into());
+                }
+                let seq = self.next_id(|ids| &mut ids.queue_item);
+                self.store.push_item(&QueueItem { queue, priority, seq, value })?;
+                Ok(Reply::Done.into())
+            }
+            SharedChange::Pull { queue } => {
+                let item = self.queue_front(&queue)?;
+                self.store.remove_item(&item)?;
+                Ok(Effective { reply: Reply::Text(item.value.clone()), trace: Trace::Pulled(item), vtask: None })
+            }
+        }
+    }
+
+    pub(crate) fn query_shared(&self, query: SharedQuery) -> Handled<Reply> {
+        Ok(match query {
+            SharedQuery::Semaphore { scope, name, auto_create } => self
+                .select_semaphores(self.owner_of(scope)?, &name, auto_create)?
+                .into_reply(Reply::Number, Reply::Numbers),
+            SharedQuery::Semaphores { scope, pattern } => {
+                Reply::Numbers(self.matching_semaphores(self.owner_of(scope)?, &pattern)?)
+            }
+            SharedQuery::GroupExtreme { scope, pattern, member } => {
+                Reply::Numbers(vec![self.group_extreme(self.owner_of(scope)?, &pattern, member)?])
+            }
+            SharedQuery::GroupDistance { scope, argument, from } => {
+                Reply::Number(self.group_distance(self.owner_of(scope)?, &argument, from)?)
+            }
+            SharedQuery::Variable { scope, name } => {
+                self.select_variables(self.owner_of(scope)?, &name)?.into_reply(Reply::Text, Reply::Texts)
+            }
+            SharedQuery::Variables { scope, pattern } => {
+                Reply::Texts(self.matching_variables(self.owner_of(scope)?, &pattern)?)
+            }
+            SharedQuery::Peek { queue } => Reply::Text(self.queue_front(&queue)?.value),
+        })
+    }
+
+    fn queue_front(&self, queue: &str) -> Handled<QueueItem> {
+        Ok(self
+            .store
+            .queue_front(queue)?
+            .ok_or_else(|| RefusalKind::NotFound.because(format!("queue `{queue}` is empty")))?)
+    }
+
+    fn create_semaphores(
+        &mut self,
+        owner: Owner,
+        values: Vec<(String, i64)>,
+        conflict: Option<ConflictAction>,
+    ) -> Handled<Effective> {
+        let mut wanted = std::collections::BTreeMap::new();
+        for (name, value) in values {
+            check_name(&name)?;
+            let old =
+                wanted.get(&name).copied().map_or_else(|| self.store.semaphore(owner, &name), |old| Ok(Some(old)))?;
+            match (old, conflict) {
+                (None, _) | (_, Some(ConflictAction::Overwrite)) => drop(wanted.insert(name, value)),
+                (_, Some(ConflictAction::Ignore)) => {}
+                (Some(old), None) => {
+                    let message =
+                        format!("semaphore `{name}` exists, at {old}; conflict_action may say IGNORE or OVERWRITE");
+                    return Err(RefusalKind::Clash.because(message).into());
+                }
+            }
+        }
+        wanted.into_iter().try_for_each(|(name, value)| self.set_semaphore(owner, &name, Some(value)))?;
+        Ok(Effective::within(owner))
+    }
+
+    fn add_to(&mut self, owner: Owner, mut selection: Selection<i64>, delta: i64) -> Handled<Effective> {
+        for (name, value) in selection.members_mut() {
+            let overflow =
+                || RefusalKind::Invalid.because(format!("semaphore `{name}` would pass the limit of 64 bits"));
+            *value = value.checked_add(delta).ok_or_else(overflow)?;
+        }
+        let mut deltas = Vec::new();
+        for (name, value) in selection.members_mut() {
+            self.set_semaphore(owner, name, Some(*value))?;
+            deltas.push((name.clone(), delta));
+        }
+        let reply = selection.into_reply(Reply::Number, Reply::Numbers);
+        Ok(Effective { reply, trace: Trace::Added(owner, deltas), ..Effective::within(owner) })
+    }
+
+    /// Gives the values before and after.
+    pub(crate) fn add_if_exists(&mut self, owner: Owner, name: &str, delta: i64) -> Stored<Option<(i64, i64)>> {
+        let Some(old) = self.store.semaphore(owner, name)? else { return Ok(None) };
+        let new = old.saturating_add(delta);
+        self.set_semaphore(owner, name, Some(new)).map(|()| Some((old, new)))
+    }
+
+    /// Every change of a semaphore comes through here, because some of them are gates.
+    pub(crate) fn set_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
+        self.store.put_semaphore(owner, name, value)?;
+        let Some(app) = self.apps.get(&owner.app).filter(|_| owner == Owner::app(owner.app)) else { return Ok(()) };
+        let mut parts = name.splitn(3, ':');
+        let (kind, module, place) = (parts.next().unwrap_or_default(), parts.next(), parts.next().unwrap_or_default());
+        let Some(module) = module.and_then(|module| app.live.modules.get(module)).copied() else { return Ok(()) };
+        let spot = match kind {
+            "node_progress" => {
+                self.on_progress_change(module, place, value);
+                return Ok(());
+            }
+            "host_vtask_size" => crate::Spot::Host(place.into()),
+            "slot_vtask_size" => place.parse().map(crate::Spot::Slot).unwrap_or_default(),
+            "vtask_size" => crate::Spot::Any,
+            _ => return Ok(()),
+        };
+        for queue in app.modules.clone() {
+            if self.head_behind_wait_queue(queue) == Some(module) {
+                self.wake_module(queue);
+            }
+        }
+        self.apps.live(&owner.app).version += 1;
+        self.wake_spot(module, &spot);
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Finding semaphores and variables by name, regex or group.
+
+use super::{check_name, not_found};
+use crate::{Engine, Handled, Owner};
+use scalebox_model::{is_regex, limits};
+use scalebox_protocol::{Extreme, Refusal, RefusalKind, Reply};
+
+pub(super) enum Selection<T> {
+    One((String, T)),
+    Many(Vec<(String, T)>),
+}
+
+impl<T> Selection<T> {
+    pub fn members_mut(&mut self) -> &mut [(String, T)] {
+        match self {
+            Self::One(member) => std::slice::from_mut(member),
+            Self::Many(members) => members,
+        }
+    }
+
+    pub fn into_members(self) -> Vec<(String, T)> {
+        match self {
+            Self::One(member) => vec![member],
+            Self::Many(members) => members,
+        }
+    }
+
+    pub fn into_reply(self, one: fn(T) -> Reply, many: fn(Vec<(String, T)>) -> Reply) -> Reply {
+        match self {
+            Self::One((_, value)) => one(value),
+            Self::Many(members) => many(members),
+        }
+    }
+}
+
+fn compile(pattern: &str) -> Result<regex::bytes::Regex, Refusal> {
+    limits::regex(pattern).map_err(|error| RefusalKind::Invalid.because(error))
+}
+
+/// Text with which every match starts, so that the store reads a range and not every name.
+fn literal_prefix(pattern: &str) -> String {
+    let literals = regex_syntax::parse(pattern).map(|hir| regex_syntax::hir::literal::Extractor::new().extract(&hir));
+    let prefix = literals.as_ref().ok().and_then(|literals| literals.longest_common_prefix()).unwrap_or_default();
+    prefix.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned()
+}
+
+impl Engine {
+    /// A name that exists is never read as a regex, so names made from file names work.
+    pub(super) fn select_semaphores(&self, owner: Owner, name: &str, auto_create: bool) -> Handled<Selection<i64>> {
+        match self.store.semaphore(owner, name)? {
+            Some(value) => Ok(Selection::One((name.into(), value))),
+            None if is_regex(name) => self.matching_semaphores(owner, name).map(Selection::Many),
+            None if auto_create => Ok(check_name(name).map(|()| Selection::One((name.into(), 0)))?),
+            None => Err(not_found("semaphore", name).into()),
+        }
+    }
+
+    pub(super) fn matching_semaphores(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, i64)>> {
+        let regex = compile(pattern)?;
+        let mut semaphores = self.store.semaphores(owner, &literal_prefix(pattern))?;
+        semaphores.retain(|(name, _)| regex.find(name.as_bytes()).is_some_and(|found| found.start() == 0));
+        Ok(semaphores)
+    }
+
+    pub(super) fn select_variables(&self, owner: Owner, name: &str) -> Handled<Selection<String>> {
+        match self.store.variable(owner, name)? {
+            Some(value) => Ok(Selection::One((name.into(), value))),
+            None if is_regex(name) => self.matching_variables(owner, name).map(Selection::Many),
+            None => Err(not_found(if owner == Owner::SERVER { "global" } else { "variable" }, name).into()),
+        }
+    }
+
+    /// Unlike a semaphore's, a variable's regex is searched anywhere in the name.
+    pub(super) fn matching_variables(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, String)>> {
+        if !is_regex(pattern) {
+            return Ok(self.store.variables(owner, pattern)?);
+        }
+        let regex = compile(pattern)?;
+        let is_anchored = pattern.starts_with('^') && !pattern.contains('|');
+        let mut variables =
+            self.store.variables(owner, &if is_anchored { literal_prefix(pattern) } else { String::new() })?;
+        variables.retain(|(name, _)| regex.is_match(name.as_bytes()));
+        Ok(variables)
+    }
+
+    /// Ties go to the lowest name.
+    pub(super) fn group_extreme(&self, owner: Owner, pattern: &str, extreme: Extreme) -> Handled<(String, i64)> {
+        let rank =
+            |(_, value): &(String, i64)| if extreme == Extreme::Min { i128::from(*value) } else { -i128::from(*value) };
+        let member = self.matching_semaphores(owner, pattern)?.into_iter().min_by_key(rank);
+        Ok(member.ok_or_else(|| not_found("semaphore that matches", pattern))?)
+    }
+
+    pub(super) fn group_distance(&self, owner: Owner, argument: &str, from: Extreme) -> Handled<i64> {
+        let parts = argument.strip_prefix('(').and_then(|rest| rest.rsplit_once(')'));
+        let (prefix, rest) = parts
+            .ok_or_else(|| RefusalKind::Invalid.because(format!("`{argument}` is not of the form (PREFIX)REST")))?;
+        let name = format!("{prefix}{rest}");
+        let value = self.store.semaphore(owner, &name)?.ok_or_else(|| not_found("semaphore", &name))?;
+        let (_, extreme) = self.group_extreme(owner, &regex::escape(prefix), from)?;
+        Ok(if from == Extreme::Min { value.saturating_sub(extreme) } else { extreme.saturating_sub(value) })
+    }
+}

@@ -1,0 +1,194 @@
+//! A task as the store keeps it.
+
+use super::is_default;
+use crate::Micros;
+use scalebox_model::*;
+use serde::{Deserialize, Serialize};
+
+/// The numbers are the stored form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TaskState {
+    Succeeded = 0,
+    Ready = 1,
+    /// Handed to a slot, and not known to have started.
+    Queued = 2,
+    Running = 3,
+    Failed = 4,
+    Cancelled = 5,
+    Initial = 6,
+    /// It waits out a retry delay.
+    Delayed = 7,
+    /// It failed in a place that is under suspicion, so its failure is not final.
+    Doubted = 8,
+    /// Its vtask was retried and has no permit yet.
+    AwaitsPermit = 9,
+    /// A tail's follow-on task. It does not exist for users until its vtask succeeds.
+    Held = 10,
+    /// Its vtask was restarted. Only its id and its recorded calls matter, for when it is emitted again.
+    Cleared = 11,
+}
+
+impl TaskState {
+    pub const ALL: [Self; 12] = {
+        use TaskState::*;
+        [Succeeded, Ready, Queued, Running, Failed, Cancelled, Initial, Delayed, Doubted, AwaitsPermit, Held, Cleared]
+    };
+
+    /// None for a task that users do not see.
+    pub fn status(self) -> Option<TaskStatus> {
+        Some(match self {
+            Self::Succeeded => TaskStatus::Succeeded,
+            Self::Ready | Self::Delayed | Self::Doubted | Self::AwaitsPermit => TaskStatus::Ready,
+            Self::Queued => TaskStatus::Queued,
+            Self::Running => TaskStatus::Running,
+            Self::Failed => TaskStatus::Failed,
+            Self::Cancelled => TaskStatus::Cancelled,
+            Self::Initial => TaskStatus::Initial,
+            Self::Held | Self::Cleared => return None,
+        })
+    }
+
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::Held | Self::Cleared)
+    }
+
+    pub fn is_leased(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn is_unsuccessful(self) -> bool {
+        matches!(self, Self::Failed | Self::Cancelled)
+    }
+}
+
+/// Where a task may run. The kinds that any host may serve sort first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Spot {
+    #[default]
+    Any,
+    /// Any other host, and this one only if there is no other.
+    AwayFromHost(HostId),
+    AwayFromSlot(SlotId),
+    /// A short name, so that the task can wait for a host that has not joined.
+    Host(String),
+    /// A slot's number within its module.
+    Slot(u32),
+}
+
+impl Spot {
+    pub fn is_bound(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Slot(_))
+    }
+}
+
+/// One ready queue of a module. Tasks that wait for different things never share one, so none hides another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lane {
+    pub spot: Spot,
+    /// Its tasks belong to vtasks that hold their permits, so they need no other and may run on a drained host.
+    pub admitted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub id: TaskId,
+    pub app: AppId,
+    pub module: ModuleId,
+    pub state: TaskState,
+    pub lane: Lane,
+    pub sort_key: Vec<u8>,
+    /// A hash, which narrows the search for a task of the same identity. None where repeats are allowed.
+    pub identity: Option<i64>,
+    pub vtask: Option<VtaskId>,
+    pub due: Option<Micros>,
+    pub body: Text,
+    pub headers: Headers,
+    pub created: WallTime,
+    /// How many times it has started.
+    pub attempts: u32,
+    /// The current attempt, else the last that ended.
+    pub attempt: Option<AttemptId>,
+    pub outcome: Option<Outcome>,
+    /// The short name of the host of `attempt`.
+    pub host: Option<String>,
+    pub extra: TaskExtra,
+}
+
+/// What no query selects by. It is stored as JSON, and is empty for most tasks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskExtra {
+    /// The target as emitted, which is part of its identity.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target: Spot,
+    /// Replaces `target` after a `set-header` or a restart of its vtask.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rebound: Option<Spot>,
+    /// The task that emitted it, and that task's `overwrites` at the time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub emitter: Option<(TaskId, u32)>,
+    /// A hash of the headers that its emitter gave.
+    #[serde(skip_serializing_if = "is_default")]
+    pub given_headers: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub overwrites: u32,
+    /// It was overwritten while it ran, and runs anew with these headers when that attempt ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub anew: Option<Headers>,
+    /// For a router's task: the `pod_id` and host of the task that sent it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pod: Option<(String, String)>,
+    /// Retries spent, by the code of the rule.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: Vec<(Option<i32>, u32)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub losses: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lease: Option<Lease>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_calls: bool,
+    /// It has failed, but would get a free run if its place were quarantined.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisional: bool,
+    /// Where it last failed, while that failure may still be excused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_at: Option<(HostId, SlotId)>,
+    /// Its free run elsewhere has been granted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_free_run: bool,
+    /// Paths to delete once its vtask succeeds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held_removals: Option<(HostId, Vec<Vec<u8>>)>,
+}
+
+/// What an attempt holds, and must give back when it ends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lease {
+    pub slot: SlotId,
+    pub dispatched: WallTime,
+    /// The attempt and host to show again if this one never starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub previous: Option<(AttemptId, String)>,
+    /// The engine has signalled it, so this is its outcome.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopping: Option<Cause>,
+    /// Semaphore changes that are undone unless it succeeds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taken: Vec<(String, i64)>,
+}
+
+impl Task {
+    pub fn spot(&self) -> &Spot {
+        self.extra.rebound.as_ref().unwrap_or(&self.extra.target)
+    }
+
+    /// Where it runs or last ran, else the host that it is bound to.
+    pub fn shown_host(&self) -> Option<&str> {
+        self.host.as_deref().or(if let Spot::Host(name) = self.spot() { Some(name) } else { None })
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(String::as_str)
+    }
+}

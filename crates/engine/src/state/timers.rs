@@ -1,0 +1,79 @@
+//! Deadlines. Each timer is set at most once, and its handler checks that it still applies.
+
+use crate::{Engine, Micros, Stored};
+use scalebox_model::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    HostSilent(HostId),
+    RetriesDue,
+    /// A slot that died or failed may start again.
+    SlotRested(SlotId),
+    /// `check.sh` may be asked again.
+    CheckAgain(SlotId),
+    ProbeDue(ModuleId),
+    ModuleIdle(ModuleId),
+    /// Input streams that no client has opened again since the server started are broken.
+    InputsOrphaned,
+    /// Only wakes the engine, for a watcher whose pause ends.
+    Watchers,
+    StopOverdue,
+}
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    by_deadline: BTreeSet<(Micros, Timer)>,
+    deadlines: BTreeMap<Timer, Micros>,
+}
+
+impl Timers {
+    pub fn set(&mut self, timer: Timer, deadline: Micros) {
+        self.cancel(timer);
+        self.deadlines.insert(timer, deadline);
+        self.by_deadline.insert((deadline, timer));
+    }
+
+    pub fn set_no_later_than(&mut self, timer: Timer, deadline: Micros) {
+        if self.deadlines.get(&timer).is_none_or(|set| deadline < *set) {
+            self.set(timer, deadline);
+        }
+    }
+
+    pub fn cancel(&mut self, timer: Timer) {
+        if let Some(deadline) = self.deadlines.remove(&timer) {
+            self.by_deadline.remove(&(deadline, timer));
+        }
+    }
+
+    pub fn is_set(&self, timer: Timer) -> bool {
+        self.deadlines.contains_key(&timer)
+    }
+
+    pub fn next(&self) -> Option<Micros> {
+        self.by_deadline.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn pop_due(&mut self, now: Micros) -> Option<Timer> {
+        let (_, timer) = *self.by_deadline.first().filter(|(deadline, _)| *deadline <= now)?;
+        self.cancel(timer);
+        Some(timer)
+    }
+}
+
+impl Engine {
+    pub(crate) fn on_timer(&mut self, timer: Timer) -> Stored<()> {
+        match timer {
+            Timer::HostSilent(host) => self.on_host_silent(host)?,
+            Timer::RetriesDue => self.release_due_retries()?,
+            Timer::SlotRested(slot) => self.on_slot_rested(slot)?,
+            Timer::CheckAgain(slot) => self.on_check_again(slot),
+            Timer::ProbeDue(module) => self.wake_module(module),
+            Timer::ModuleIdle(module) => self.on_module_idle(module)?,
+            Timer::InputsOrphaned => self.break_orphaned_inputs(),
+            Timer::Watchers => {}
+            Timer::StopOverdue => self.emit(crate::Effect::Exit),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! A vtask as the store keeps it.
+
+use scalebox_model::*;
+use scalebox_protocol::VtaskDir;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vtask {
+    pub id: VtaskId,
+    pub app: AppId,
+    pub status: VtaskStatus,
+    pub head_module: ModuleId,
+    /// None between `vtask bind` and the head's emission.
+    pub head: Option<TaskId>,
+    /// The task that took its permit ahead of the head.
+    pub binder: Option<TaskId>,
+    /// The start of its head's body, for lists.
+    pub body: String,
+    pub created: WallTime,
+    /// The semaphore of its permit. It holds the permit exactly while it is running.
+    pub permit: Option<String>,
+    /// Where its head runs.
+    pub host: Option<String>,
+    pub slot: Option<SlotId>,
+    /// The hosts that may hold its data, with their short names.
+    pub hosts: BTreeMap<HostId, String>,
+    /// The hosts that have a `VTASK_DIR` of it.
+    pub directories: BTreeSet<HostId>,
+    /// Counts the `VTASK_DIR`s that it has had.
+    pub generation: u32,
+    pub restarts: u32,
+    /// The restarts up to the last `vtask retry`, which do not count towards its limit of lost hosts.
+    pub restarts_by_hand: u32,
+    /// Hosts whose loss has restarted it already.
+    pub outlived: BTreeSet<HostId>,
+    /// Members by state. `members` counts all that exist.
+    pub members: u64,
+    pub open: u64,
+    pub unsuccessful: u64,
+    pub awaiting_permit: u64,
+    pub tails_succeeded: u64,
+    /// Unsuccessful members that it had when it took its permit back. They do not fail it while others run.
+    pub excused: u64,
+    /// Its local data is gone, so only a restart from the head can finish it.
+    pub data_lost: bool,
+    /// A `rerun: never` member has started.
+    pub unrepeatable: bool,
+    /// A member has recorded calls, held removals or a held follow-on task, which its success must deal with.
+    pub has_leftovers: bool,
+    /// A lost host to which a new member is bound.
+    pub stranded_on: Option<HostId>,
+    pub reason: Option<String>,
+}
+
+impl Vtask {
+    pub(crate) fn new(id: VtaskId, app: AppId, head_module: ModuleId, body: &Text, created: WallTime) -> Self {
+        Self { id, app, head_module, body: format!("{:.200}", body.to_string()), created, ..Self::default() }
+    }
+
+    pub fn directory(&self) -> VtaskDir {
+        VtaskDir { app: self.app, vtask: self.id, restarts: self.generation }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the engine needs of a store. Reads see the batch's own writes, and nothing lasts until `commit`.
+
+use crate::{Lane, Micros, Task, TaskState, Vtask};
+use scalebox_model::*;
+use scalebox_protocol::{NewEvent, Reply, RequestId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+pub type Stored<T> = Result<T, StoreError>;
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        Self(format!("a stored record cannot be read: {error}"))
+    }
+}
+
+pub trait Store {
+    fn has_writes(&self) -> bool;
+    fn commit(&mut self) -> Stored<()>;
+    fn rollback(&mut self);
+
+    /// Documents hold the small entities that the engine keeps in memory. Keys and values are JSON.
+    fn documents(&self, kind: &str) -> Stored<Vec<(String, String)>>;
+    fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()>;
+    /// So that readers of the store can name a task's module.
+    fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()>;
+
+    fn task(&self, id: TaskId) -> Stored<Option<Task>>;
+    fn insert_task(&mut self, task: &Task) -> Stored<()>;
+    fn update_task(&mut self, task: &Task) -> Stored<()>;
+    /// The first ready tasks of a lane, by sort key and then id.
+    fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>>;
+    /// For any state but `Succeeded`.
+    fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>>;
+    fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>>;
+    /// The delayed tasks that are due first.
+    fn delayed_tasks(&self, limit: usize) -> Stored<Vec<Task>>;
+    fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>>;
+    /// Looks at the app's next `limit` tasks after `after`, and gives each one's id, module and state.
+    fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>>;
+    fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>>;
+
+    fn insert_attempt(&mut self, attempt: &AttemptRecord) -> Stored<()>;
+    fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()>;
+    fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()>;
+
+    fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>>;
+    fn put_vtask(&mut self, vtask: &Vtask) -> Stored<()>;
+    fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>>;
+
+    fn semaphore(&self, owner: Owner, name: &str) -> Stored<Option<i64>>;
+    fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()>;
+    /// In name order.
+    fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>>;
+    fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>>;
+    fn put_variable(&mut self, owner: Owner, name: &str, value: Option<&str>) -> Stored<()>;
+    fn variables(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, String)>>;
+    fn clear_shared(&mut self, owner: Owner) -> Stored<()>;
+    /// The item of highest priority, and among those the oldest.
+    fn queue_front(&self, queue: &str) -> Stored<Option<QueueItem>>;
+    fn push_item(&mut self, item: &QueueItem) -> Stored<()>;
+    fn remove_item(&mut self, item: &QueueItem) -> Stored<()>;
+
+    fn call(&self, app: AppId, task: TaskId, key: &CallKey) -> Stored<Option<CallRecord>>;
+    fn calls(&self, app: AppId, task: TaskId) -> Stored<Vec<(CallKey, CallRecord)>>;
+    fn put_call(&mut self, app: AppId, task: TaskId, key: &CallKey, record: Option<&CallRecord>) -> Stored<()>;
+
+    /// The answer that was stored for `id` in this generation or the one before.
+    fn answer(&self, generation: u64, id: RequestId) -> Stored<Option<Reply>>;
+    fn put_answer(&mut self, generation: u64, id: RequestId, reply: &Reply) -> Stored<()>;
+
+    /// These delete up to about `limit` rows, and say whether that was all.
+    fn forget_answers(&mut self, before_generation: u64, limit: usize) -> Stored<bool>;
+    fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool>;
+}
+
+/// Whose semaphore or variable it is. An id of 0 means none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner {
+    pub app: AppId,
+    pub vtask: VtaskId,
+}
+
+impl Owner {
+    pub const SERVER: Self = Self::app(AppId(0));
+
+    pub const fn app(app: AppId) -> Self {
+        Self { app, vtask: VtaskId(0) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueItem {
+    pub queue: String,
+    pub priority: f64,
+    pub seq: u64,
+    pub value: String,
+}
+
+/// A call's operation, name and arguments, hashed, and how many times the attempt had made it before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallKey {
+    pub digest: [u8; 16],
+    pub occurrence: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallRecord {
+    /// The last attempt that made or repeated the call.
+    pub attempt: AttemptId,
+    pub reply: Reply,
+    pub trace: Trace,
+    /// A restart of the task's vtask undoes the call, so its record goes too.
+    pub inside_vtask: bool,
+}
+
+/// What a call did, as far as it matters later.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Trace {
+    #[default]
+    Stays,
+    Added(Owner, Vec<(String, i64)>),
+    Pulled(QueueItem),
+    /// A task left its vtask after this many restarts.
+    LeftVtask(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttemptRecord {
+    pub id: AttemptId,
+    pub app: AppId,
+    pub task: TaskId,
+    pub number: u32,
+    pub host: String,
+    pub slot: SlotId,
+    pub outcome: Outcome,
+    pub dispatched: WallTime,
+    pub recorded: WallTime,
+    pub measured: Measured,
+    pub stdout_chunks: u32,
+}

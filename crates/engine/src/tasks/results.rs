@@ -1,0 +1,194 @@
+//! How attempts end: with a report, given back unstarted, lost, or fenced. Each way returns what the attempt held.
+
+use super::Source;
+use crate::{AttemptRecord, Engine, Fault, Lease, Owner, Stored, Task, TaskState};
+use scalebox_model::*;
+use scalebox_protocol::{Report, ToAgent};
+
+/// What the record of an attempt is made from.
+pub(super) struct Ending {
+    pub outcome: Outcome,
+    pub measured: Measured,
+    pub stdout_chunks: u32,
+}
+
+impl Ending {
+    fn unreported(cause: Cause, message: &str) -> Self {
+        let mut measured = Measured::default();
+        measured.details_mut().message = Some(message.into());
+        Self { outcome: Outcome::of(cause), measured, stdout_chunks: 0 }
+    }
+}
+
+impl Engine {
+    /// Whether this host holds the attempt. Anything else that it says of an attempt is stale.
+    pub(crate) fn holds(&self, host: HostId, attempt: AttemptId) -> bool {
+        self.flight.attempts.get(&attempt).is_some_and(|holding| self.slots[&holding.slot].host == host)
+    }
+
+    pub(crate) fn on_finished(&mut self, host: HostId, report: Report) -> Stored<()> {
+        let Report { attempt, batch, mut outcome, mut measured, stdout_chunks, mut emits, forward, removals } = report;
+        let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
+        if let Some(peer) = self.hosts[&host].live.peer {
+            self.outbox.confirmed.entry(peer).or_default().extend(&attempts);
+        }
+        let attempts: Vec<_> = attempts.into_iter().filter(|attempt| self.holds(host, *attempt)).collect();
+        let Some(slot) = attempts.first().map(|attempt| self.flight.attempts[attempt].slot) else { return Ok(()) };
+        for attempt in &attempts {
+            self.on_started(*attempt)?;
+        }
+        // One run serves a whole batch, so stopping or fencing one of its tasks interrupts the others.
+        if attempts.iter().any(|attempt| self.flight.task(*attempt).is_none_or(|task| stopping(task).is_some())) {
+            outcome = Outcome::of(Cause::Interrupted);
+        }
+        let mut follow_on = None;
+        if outcome.is_success() && (forward || !emits.is_empty()) {
+            let source = Source { slot: Some(slot), task: self.flight.task(attempts[0]).cloned() };
+            if forward && self.has_sink(slot) {
+                let bodies =
+                    attempts.iter().filter_map(|attempt| self.flight.task(*attempt)).map(|task| task.body.clone());
+                emits.extend(bodies.map(|body| NewTask { body, ..NewTask::default() }));
+            }
+            match self.plan_tasks(self.app_of_slot(slot), &source, emits) {
+                Ok(plan) => follow_on = Some((source, plan)),
+                Err(Fault::Store(error)) => return Err(error),
+                Err(Fault::Refused(refusal)) => {
+                    outcome = Outcome::of(Cause::BadFollowOn);
+                    measured.details_mut().message = Some(refusal.message);
+                }
+            }
+        }
+        if outcome.is_success() {
+            self.take_removals(attempts[0], host, removals)?;
+        }
+        self.note_run(slot, outcome, measured.duration_us, attempts.len() as u64)?;
+        let (started, duration_us) = (measured.started, measured.duration_us);
+        let mut ending = Ending { outcome, measured, stdout_chunks };
+        for attempt in attempts {
+            let rest = Ending {
+                outcome,
+                measured: Measured { started, duration_us, ..Measured::default() },
+                stdout_chunks: 0,
+            };
+            self.end_attempt(attempt, std::mem::replace(&mut ending, rest))?;
+        }
+        if let Some((source, plan)) = follow_on {
+            self.apply_plan(&source, plan)?;
+        }
+        Ok(())
+    }
+
+    fn has_sink(&self, slot: SlotId) -> bool {
+        let module = &self.modules[&self.slots[&slot].module];
+        self.apps[&module.app].live.spec.default_sink(&module.live.spec).is_some()
+    }
+
+    /// The attempt never started, so it leaves no record and costs nothing.
+    pub(crate) fn on_returned(&mut self, attempt: AttemptId) -> Stored<()> {
+        if self.flight.task(attempt).is_some_and(|task| task.state == TaskState::Running) {
+            // The runner announces a start before a gate on the host or a stop can still prevent it.
+            return self.on_lost(attempt, "its slot gave it back after announcing its start");
+        }
+        let Some(mut task) = self.vacate(attempt)? else { return Ok(()) };
+        let lease = self.release_lease(&mut task, false)?;
+        (task.attempt, task.host) = lease.previous.unzip();
+        if let Some(headers) = task.extra.anew.take() {
+            task.headers = headers;
+        }
+        if lease.stopping == Some(Cause::Cancelled) {
+            return self.conclude(task, TaskState::Cancelled, Outcome::of(Cause::Cancelled));
+        }
+        let spot = task.lane.spot.clone();
+        self.requeue(task, spot, None)
+    }
+
+    pub(crate) fn on_lost(&mut self, attempt: AttemptId, why: &str) -> Stored<()> {
+        self.on_started(attempt)?;
+        self.end_attempt(attempt, Ending::unreported(Cause::Lost, why))
+    }
+
+    /// Asks the agent to end the task's attempt. From now on `cause` is its outcome.
+    pub(crate) fn stop_task(&mut self, mut task: Task, cause: Cause) -> Stored<()> {
+        let (Some(attempt), Some(lease)) = (task.attempt, &mut task.extra.lease) else { return Ok(()) };
+        if lease.stopping != Some(Cause::Cancelled) {
+            lease.stopping = Some(cause);
+        }
+        self.tell(self.slots[&lease.slot].host, ToAgent::Stop(attempt, cause));
+        self.save_task(task)
+    }
+
+    /// Takes the task from its attempt at once, whose calls and result are refused from now on. The caller moves
+    /// the task on to its next state.
+    pub(crate) fn fence(&mut self, task: &mut Task, why: &str) -> Stored<()> {
+        let Some(attempt) = task.attempt.filter(|_| task.state.is_leased()) else { return Ok(()) };
+        let holding = self.flight.attempts.get_mut(&attempt).expect("a leased task is held");
+        holding.task = None;
+        let host = self.slots[&holding.slot].host;
+        self.tell(host, ToAgent::Stop(attempt, Cause::Interrupted));
+        let lease = self.release_lease(task, false)?;
+        if task.state == TaskState::Running {
+            self.record(task, &lease, Ending::unreported(Cause::Interrupted, why))?;
+            self.settle_calls(task, attempt, false)?;
+        }
+        Ok(())
+    }
+
+    fn end_attempt(&mut self, attempt: AttemptId, mut ending: Ending) -> Stored<()> {
+        let Some(mut task) = self.vacate(attempt)? else { return Ok(()) };
+        if let Some(cause) = stopping(&task) {
+            ending.outcome = Outcome::of(cause);
+        }
+        let outcome = ending.outcome;
+        let lease = self.release_lease(&mut task, outcome.is_success())?;
+        self.record(&task, &lease, ending)?;
+        self.settle_calls(&mut task, attempt, outcome.is_success())?;
+        self.recheck_soon(task.app);
+        task.outcome = Some(outcome);
+        match task.extra.anew.take().filter(|_| outcome.cause != Cause::Cancelled) {
+            None => self.judge(task, lease.slot, outcome),
+            Some(headers) => {
+                let id = task.id;
+                self.conclude(task, TaskState::Succeeded, outcome)?;
+                self.run_anew(self.task(id)?, headers)
+            }
+        }
+    }
+
+    /// Frees the attempt's place in its slot, and gives its task unless it was fenced.
+    fn vacate(&mut self, attempt: AttemptId) -> Stored<Option<Task>> {
+        let Some(holding) = self.flight.attempts.remove(&attempt) else { return Ok(None) };
+        let queue = &mut self.slots.live(&holding.slot).queue;
+        queue.remove(queue.iter().position(|held| *held == attempt).expect("a held attempt is in its slot's queue"));
+        self.file_slot(holding.slot);
+        self.wake_slot(holding.slot);
+        holding.task.map(|task| self.task(task)).transpose()
+    }
+
+    fn release_lease(&mut self, task: &mut Task, succeeded: bool) -> Stored<Lease> {
+        let lease = task.extra.lease.take().expect("a leased task has a lease");
+        for (name, delta) in lease.taken.iter().filter(|_| !succeeded) {
+            self.add_if_exists(Owner::app(task.app), name, -delta)?;
+        }
+        Ok(lease)
+    }
+
+    fn record(&mut self, task: &Task, lease: &Lease, ending: Ending) -> Stored<()> {
+        self.store.insert_attempt(&AttemptRecord {
+            id: task.attempt.expect("a leased task has an attempt"),
+            app: task.app,
+            task: task.id,
+            number: task.attempts,
+            host: task.host.clone().unwrap_or_default(),
+            slot: lease.slot,
+            outcome: ending.outcome,
+            dispatched: lease.dispatched,
+            recorded: self.wall,
+            measured: ending.measured,
+            stdout_chunks: ending.stdout_chunks,
+        })
+    }
+}
+
+fn stopping(task: &Task) -> Option<Cause> {
+    task.extra.lease.as_ref()?.stopping
+}

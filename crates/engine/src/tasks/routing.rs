@@ -1,0 +1,204 @@
+//! From a task as it was asked for, to its module, headers, targets and place in the order.
+
+use super::Source;
+use crate::{Engine, Handled, Spot, Task};
+use scalebox_model::*;
+use scalebox_protocol::{Refusal, RefusalKind};
+
+pub(crate) const FROM_MODULE: &str = "from_module";
+pub(crate) const VTASK_ID: &str = "_vtask_id";
+pub(crate) const VTASK_PERMIT: &str = "_vtask_size_sema";
+const VTASK_PREFIX: &str = "_vtask_";
+
+/// The sort key of a task with no tag and no groups. Tagged tasks start with 0, and so go first.
+pub(super) const UNSORTED: &[u8] = &[1];
+
+fn invalid(message: String) -> Refusal {
+    RefusalKind::Invalid.because(message)
+}
+
+impl Engine {
+    pub(super) fn sink_of(&self, app: AppId, source: &Source, named: Option<&str>) -> Result<ModuleId, Refusal> {
+        let spec = &self.find_app(app)?.live.spec;
+        let from = source.slot.map(|slot| &self.modules[&self.slots[&slot].module]).filter(|module| module.app == app);
+        let name = match (named, from) {
+            (Some(name), _) => name,
+            (None, Some(from)) => spec.default_sink(&from.live.spec).ok_or_else(|| {
+                invalid(format!("module {} has no sink: name a module, or set sink_modules", from.live.spec.name))
+            })?,
+            (None, None) => spec.entry_module().ok_or_else(|| invalid(format!("app {app} has no module")))?,
+        };
+        self.find_module(app, name).map_err(|refusal| invalid(refusal.message))
+    }
+
+    /// Adds what the emitter passes on, and says where the task comes from.
+    pub(super) fn complete_headers(&self, source: &Source, sink: ModuleId, headers: &mut Headers) {
+        let sink = &self.modules[&sink];
+        let role = sink.live.spec.admission.vtask_role;
+        if let Some(slot) = source.slot {
+            let slot = &self.slots[&slot];
+            let (from, host) = (&self.modules[&slot.module].live, &self.hosts[&slot.host]);
+            let passes = |name: &str| match from.is_router {
+                true => role.is_some() && name.starts_with(VTASK_PREFIX),
+                false => name.starts_with('_'),
+            };
+            for (name, value) in source.task.iter().flat_map(|task| &task.headers).filter(|(name, _)| passes(name)) {
+                headers.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+            for (last, name) in [("last_from_module", FROM_MODULE), ("last_from_ip", "from_ip")] {
+                match source.task.as_ref().and_then(|task| task.header(name)).filter(|_| from.is_router) {
+                    Some(value) => headers.insert(last.into(), value.into()),
+                    None => headers.remove(last),
+                };
+            }
+            headers.insert(FROM_MODULE.into(), from.spec.name.clone());
+            headers.insert("from_host".into(), host.name.clone());
+            headers.insert("from_ip".into(), host.address.clone().unwrap_or_default());
+        }
+    }
+
+    /// A router remembers its sender's pod, so that the next module of that pod finds the data.
+    pub(super) fn pod_of(&self, source: &Source) -> Option<(String, String)> {
+        let slot = &self.slots[&source.slot?];
+        let own = || {
+            Some((self.modules[&slot.module].live.spec.routing.pod_id.clone()?, self.hosts[&slot.host].name.clone()))
+        };
+        source.task.as_ref().and_then(|task| task.extra.pod.clone()).or_else(own)
+    }
+
+    /// One target, or for a broadcast one per host or slot, each with the header that names it.
+    pub(super) fn targets(
+        &self,
+        source: &Source,
+        sink: ModuleId,
+        headers: &mut Headers,
+    ) -> Handled<Vec<(Spot, Headers)>> {
+        let mut broadcast = |name| headers.remove(name).filter(|value| parse_bool(value) != Some(false));
+        let (hosts, slots) = (broadcast("host_broadcast"), broadcast("slot_broadcast"));
+        let Some(selector) = slots.as_ref().or(hosts.as_ref()) else {
+            return Ok(vec![(self.target(source, sink, headers)?, std::mem::take(headers))]);
+        };
+        let takes_all = parse_bool(selector).is_some() || ["", "*", "1", "all"].contains(&selector.as_str());
+        let pattern = (!takes_all).then(|| HostPattern::new(selector)).transpose().map_err(invalid)?;
+        let selected = |host: &HostId| {
+            let host = &self.hosts[host];
+            host.status != HostStatus::Lost && pattern.as_ref().is_none_or(|pattern| pattern.matches(&host.name))
+        };
+        let with = |spot, name: &str, value: String| {
+            (spot, headers.clone().into_iter().chain([(name.to_owned(), value)]).collect::<Headers>())
+        };
+        let module = &self.modules[&sink].live;
+        let targets: Vec<_> = if slots.is_some() && !self.is_elastic(sink) {
+            let slots = module.slots.by_index.iter().filter(|(_, slot)| selected(&self.slots[slot].host));
+            slots.map(|(index, slot)| with(Spot::Slot(*index), "to_slot", slot.to_string())).collect()
+        } else {
+            let names = self.hosts_of(sink).into_iter().filter(selected).map(|host| self.hosts[&host].name.clone());
+            names.map(|name| with(Spot::Host(name.clone()), "to_host", name)).collect()
+        };
+        if targets.is_empty() {
+            return Err(
+                invalid(format!("the broadcast `{selector}` reaches no slot of module {}", module.spec.name)).into()
+            );
+        }
+        Ok(targets)
+    }
+
+    pub(crate) fn target(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Spot> {
+        match self.modules[&sink].live.spec.routing.mode {
+            DistMode::Default => Ok(Spot::Any),
+            DistMode::HostBound => Ok(self.target_host(source, sink, headers)?.map_or(Spot::Any, Spot::Host)),
+            DistMode::SlotBound => Ok(self.target_slot(source, sink, headers)?.map_or(Spot::Any, Spot::Slot)),
+        }
+    }
+
+    fn target_host(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Option<String>> {
+        let spec = &self.modules[&sink].live.spec;
+        if let Some(name) = headers.get("to_host").filter(|name| !name.is_empty()) {
+            return Ok(Some(self.short_name(&spec.cluster, name)));
+        }
+        let is_head = spec.admission.vtask_role == Some(VtaskRole::Head);
+        let vtask = headers.get(VTASK_ID).and_then(|id| id.parse().ok()).filter(|_| !is_head);
+        let vtask_host = vtask.map(|id| self.peek_vtask(id)).transpose()?.flatten().and_then(|vtask| vtask.host);
+        if let Some(address) = headers.get("to_ip").filter(|address| !address.is_empty()) {
+            return Ok(Some(self.host_at(source, sink, address, vtask_host)?));
+        }
+        let pod_host = self.pod_of(source).filter(|(pod, _)| spec.routing.pod_id.as_ref() == Some(pod));
+        let serves = |name: &String| self.host_named(&spec.cluster, name).is_some_and(|host| self.runs_on(sink, host));
+        Ok(pod_host.map(|(_, host)| host).or(vtask_host.filter(serves)))
+    }
+
+    /// Among hosts that share the address: the vtask's own, else where the data came from, else one with a slot.
+    fn host_at(
+        &self,
+        source: &Source,
+        sink: ModuleId,
+        address: &str,
+        vtask_host: Option<String>,
+    ) -> Result<String, Refusal> {
+        let cluster = &self.modules[&sink].live.spec.cluster;
+        let sender = source.slot.map(|slot| &self.slots[&slot]).map(|slot| match &source.task {
+            Some(task) if self.modules[&slot.module].live.is_router => task.header("from_host"),
+            _ => Some(self.hosts[&slot.host].name.as_str()),
+        });
+        let has_address = |host: &HostId| self.hosts[host].address.as_deref() == Some(address);
+        let named = [vtask_host.as_deref(), sender.flatten()].into_iter().flatten();
+        let mut preferred = named.filter_map(|name| self.host_named(cluster, name));
+        let found = preferred
+            .find(|host| has_address(host) && self.runs_on(sink, *host))
+            .or_else(|| self.hosts_of(sink).into_iter().find(has_address))
+            .or_else(|| self.hosts.keys().copied().find(|host| has_address(host) && self.is_in(cluster, *host)))
+            .or_else(|| (address == "127.0.0.1").then(|| self.head_of(cluster)));
+        let host =
+            found.ok_or_else(|| invalid(format!("to_ip {address} is the address of no host in cluster {cluster}")))?;
+        Ok(self.hosts[&host].name.clone())
+    }
+
+    fn target_slot(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Result<Option<u32>, Refusal> {
+        let module = &self.modules[&sink].live;
+        if let Some(text) = headers.get("to_slot").filter(|text| !text.is_empty()) {
+            let slot = text.parse().ok().and_then(|id| self.slots.get(&id)).filter(|slot| slot.module == sink);
+            let refusal =
+                || invalid(format!("to_slot `{text}` is not the id of a slot of module {}", module.spec.name));
+            return slot.map(|slot| Some(slot.index)).ok_or_else(refusal);
+        }
+        if let Some(text) = headers.get("to_slot_index").filter(|text| !text.is_empty()) {
+            return text
+                .parse()
+                .map(Some)
+                .map_err(|_| invalid(format!("to_slot_index `{text}` is not a slot's number")));
+        }
+        let from = source.slot.filter(|_| module.is_router).map(|slot| &self.modules[&self.slots[&slot].module]);
+        Ok(from.and_then(|from| from.live.spec.routing.router_index))
+    }
+
+    /// Bytes that compare as the tasks are ordered: by `sort_tag`, then by the groups captured from the body.
+    pub(crate) fn sort_key(&self, module: ModuleId, body: &Text, headers: &Headers) -> Vec<u8> {
+        let mut key = match headers.get("sort_tag") {
+            Some(tag) => [&[0], tag.as_bytes(), &[0]].concat(),
+            None => UNSORTED.to_vec(),
+        };
+        let module = &self.modules[&module].live;
+        if let Some(regex) = &module.patterns.group {
+            let captures = regex.captures(&body.0);
+            // A body that does not match goes after those that do.
+            key.push(u8::from(captures.is_none()));
+            let indexes = &module.spec.routing.group_index;
+            for index in if indexes.is_empty() { &[1][..] } else { indexes } {
+                key.extend(
+                    captures.as_ref().and_then(|groups| groups.get(*index)).map_or(&[][..], |group| group.as_bytes()),
+                );
+                key.push(0);
+            }
+        }
+        key
+    }
+
+    /// The vtask that is part of a task's identity. A head starts its own, so it has none.
+    pub(super) fn identity_vtask<'a>(&self, task: &'a Task) -> Option<&'a str> {
+        task.header(VTASK_ID).filter(|_| self.role(task.module) != Some(VtaskRole::Head))
+    }
+
+    pub(super) fn strip_vtask_headers(headers: &mut Headers) {
+        headers.retain(|name, _| !name.starts_with(VTASK_PREFIX));
+    }
+}
