@@ -1,1 +1,14 @@
 //! The schema and queries that keep the engine's state.
+//!
+//! Queries are written once, against [`sql::Connection`]. One [`Writer`] serves the engine; any number of
+//! [`Reader`]s answer lists beside it, and see only what has been committed.
+
+mod reader;
+mod rows;
+mod sql;
+mod sqlite;
+mod writer;
+
+pub use reader::Reader;
+pub use sqlite::{FORMAT_VERSION, SqliteFile, in_memory};
+pub use writer::Writer;

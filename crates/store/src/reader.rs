@@ -1,0 +1,272 @@
+//! Lists and records for users, in pages of bounded size.
+
+use crate::rows::{read_task, select_tasks};
+use crate::sql::{Connection, Row, Value, values};
+use scalebox_engine::{Stored, Task, TaskExtra, TaskState, Vtask};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use std::collections::BTreeMap;
+
+const PAGE_ROWS: usize = 5_000;
+const PAGE_BYTES: usize = 4 << 20;
+
+pub struct Reader {
+    database: Box<dyn Connection>,
+}
+
+impl Reader {
+    pub(crate) fn new(database: Box<dyn Connection>) -> Self {
+        Self { database }
+    }
+
+    /// With `only_app`, as for a task, anything of another app is refused.
+    pub fn read(&self, read: Read, only_app: Option<AppId>) -> Answer {
+        let unreadable = |error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}"));
+        let (app, reply) = self
+            .find(read, only_app)
+            .map_err(unreadable)?
+            .ok_or_else(|| RefusalKind::NotFound.because("it has been deleted"))?;
+        match only_app {
+            Some(own) if app != Some(own) => {
+                Err(RefusalKind::Denied.because(format!("a task may read only its own app, {own}")))
+            }
+            _ => Ok(reply),
+        }
+    }
+
+    fn find(&self, read: Read, own_app: Option<AppId>) -> Stored<Option<(Option<AppId>, Reply)>> {
+        Ok(match read {
+            Read::Tasks { filter, after, limit } => {
+                Some((Some(filter.app), Reply::Tasks(self.tasks(&filter, after, limit)?)))
+            }
+            Read::Task(id) => {
+                self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
+            }
+            Read::Output { app, input_order, settled, after } => {
+                Some((Some(app), Reply::Output(self.output(app, input_order, settled, after)?)))
+            }
+            Read::OutputChunk { attempt, index } => {
+                let sql = "SELECT app, bytes FROM output_chunks WHERE attempt = ?1 AND number = ?2";
+                self.database
+                    .one(sql, values![attempt, index], |mut row| Ok((row.take()?, Reply::Bytes(row.take()?))))?
+            }
+            Read::Vtasks { app, status, after } => Some((Some(app), Reply::Vtasks(self.vtasks(app, status, after)?))),
+            Read::Vtask(id) => {
+                let vtask = self.database.one("SELECT record FROM vtasks WHERE id = ?1", values![id], read_vtask)?;
+                vtask.map(|vtask| (Some(vtask.app_id), Reply::Vtasks(vec![vtask])))
+            }
+            Read::Events { app, task, after } => {
+                Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), task, after)?)))
+            }
+        })
+    }
+
+    fn module_names(&self, app: AppId) -> Stored<BTreeMap<ModuleId, String>> {
+        let names = self
+            .database
+            .all("SELECT id, name FROM modules WHERE app = ?1", values![app], |mut row| Ok((row.take()?, row.take()?)));
+        names.map(BTreeMap::from_iter)
+    }
+
+    fn tasks(&self, filter: &TaskFilter, after: TaskId, limit: u32) -> Stored<Vec<TaskView>> {
+        let names = self.module_names(filter.app)?;
+        let modules = names.iter().filter(|(_, name)| filter.module.as_ref().is_none_or(|wanted| wanted == *name));
+        let modules: Vec<_> = modules.map(|(id, _)| id.to_string()).collect();
+        let is_wanted = |state: &TaskState| {
+            state.status().is_some_and(|status| filter.status.is_none_or(|wanted| wanted == status))
+        };
+        let states: Vec<_> =
+            TaskState::ALL.into_iter().filter(is_wanted).map(|state| (state as u8).to_string()).collect();
+        let (modules, states) =
+            (format!("0{}", modules.iter().map(|id| format!(", {id}")).collect::<String>()), states.join(", "));
+        // The unary plus keeps the planner on the index that gives id order.
+        let source = match (filter.vtask, filter.status) {
+            (Some(vtask), _) => format!("vtask = {vtask} AND +app = ?1"),
+            (_, Some(TaskStatus::Failed)) => "app = ?1 AND state = 4".into(),
+            (_, Some(TaskStatus::Queued | TaskStatus::Running)) => {
+                format!(
+                    "+app = ?1 AND id IN (SELECT id FROM tasks WHERE state <> 0 AND module IN ({modules}) AND state IN ({states}))"
+                )
+            }
+            _ => "app = ?1".into(),
+        };
+        let sql = format!(
+            "{}WHERE {source} AND id > ?2 AND +module IN ({modules}) AND +state IN ({states}) ORDER BY id",
+            select_tasks!("")
+        );
+        let (mut views, mut bytes) = (Vec::new(), 0);
+        self.database.scan(&sql, values![filter.app, after], &mut |row| {
+            let task = read_task(row)?;
+            if filter.host.as_deref().is_none_or(|host| task.shown_host() == Some(host)) {
+                bytes += task.body.0.len() + task.headers.values().map(String::len).sum::<usize>();
+                views.extend(task_view(task, &names));
+            }
+            Ok(views.len() < PAGE_ROWS.min(limit as usize) && bytes < PAGE_BYTES)
+        })?;
+        Ok(views)
+    }
+
+    fn task(&self, id: TaskId) -> Stored<Option<(TaskView, Vec<AttemptView>)>> {
+        let Some(task) = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)? else {
+            return Ok(None);
+        };
+        let sql = "SELECT details, started, duration_us, id, task, number, host, slot, code, cause, dispatched, recorded, cpu_us, \
+                   peak_memory_kb, stdout, stdout_chunks, stderr FROM attempts WHERE task = ?1 ORDER BY seq DESC";
+        let (mut attempts, mut bytes) = (Vec::new(), 0);
+        self.database.scan(sql, values![id], &mut |row| {
+            let attempt = read_attempt(row)?;
+            bytes += attempt.stdout.0.len() + attempt.stderr.0.len() + attempt.custom_text.len();
+            attempts.push(attempt);
+            Ok(bytes < limits::FRAME_BYTES / 2)
+        })?;
+        attempts.reverse();
+        let names = self.module_names(task.app)?;
+        Ok(task_view(task, &names).map(|task| (task, attempts)))
+    }
+
+    fn output(&self, app: AppId, input_order: bool, settled: bool, after: u64) -> Stored<OutputPage> {
+        let sql = if input_order {
+            "SELECT t.id, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr FROM tasks t \
+             LEFT JOIN attempts a ON a.task = t.id AND a.id = t.attempt WHERE t.app = ?1 AND t.id > ?2 ORDER BY t.id"
+        } else {
+            "SELECT a.seq, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr FROM attempts a \
+             CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
+        };
+        let (mut page, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, 0);
+        self.database.scan(sql, values![app, after], &mut |mut row| {
+            let (position, state, extra): (u64, TaskState, TaskExtra) =
+                (row.take()?, row.take()?, row.take_json_or_default()?);
+            let (last, attempt): (Option<AttemptId>, Option<AttemptId>) = (row.take()?, row.take()?);
+            let may_run_again = state == TaskState::Doubted || extra.provisional;
+            let is_undecided =
+                if input_order { state.is_open() || may_run_again } else { last == attempt && may_run_again };
+            if is_undecided && !settled {
+                return Ok(false);
+            }
+            page.next = position;
+            if let Some(attempt) =
+                attempt.filter(|_| last == attempt && matches!(state, TaskState::Succeeded | TaskState::Failed))
+            {
+                let output =
+                    TaskOutput { attempt, stdout: row.take()?, stdout_chunks: row.take()?, stderr: row.take()? };
+                let size = output.stdout.0.len() + output.stderr.0.len() + output.stdout_chunks as usize;
+                bytes += size;
+                page.outputs.extend((size > 0).then_some(output));
+            }
+            Ok(page.outputs.len() < PAGE_ROWS && bytes < PAGE_BYTES)
+        })?;
+        Ok(page)
+    }
+
+    fn vtasks(&self, app: AppId, status: Option<VtaskStatus>, after: VtaskId) -> Stored<Vec<VtaskView>> {
+        let of_status = status.map(|status| format!("AND status = '{status}'")).unwrap_or_default();
+        let sql = format!("SELECT record FROM vtasks WHERE app = ?1 {of_status} AND id > ?2 ORDER BY id");
+        self.database.first(PAGE_ROWS, &sql, values![app, after], read_vtask)
+    }
+
+    fn events(&self, app: Option<AppId>, task: Option<TaskId>, after: u64) -> Stored<Vec<EventView>> {
+        let of_app = app.map(|app| format!("AND app = {app}")).unwrap_or_default();
+        let of_task = task.map(|task| format!("AND task = {task}")).unwrap_or_default();
+        let sql = format!(
+            "SELECT id, time, app, task, slot, tag, level, code, text, json FROM events WHERE id > ?1 {of_app} {of_task} ORDER BY id"
+        );
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        self.database.scan(&sql, &[Value::from(after)], &mut |mut row| {
+            let event = EventView {
+                id: row.take()?,
+                time: ShownTime(row.take()?),
+                app_id: row.take()?,
+                task_id: row.take()?,
+                slot_id: row.take()?,
+                tag: row.take()?,
+                level: row.take()?,
+                code: row.take()?,
+                text: row.take()?,
+                json: row.take()?,
+            };
+            bytes += event.text.len() + event.json.as_ref().map_or(0, String::len);
+            events.push(event);
+            Ok(events.len() < PAGE_ROWS && bytes < PAGE_BYTES)
+        })?;
+        Ok(events)
+    }
+}
+
+fn task_view(task: Task, module_names: &BTreeMap<ModuleId, String>) -> Option<TaskView> {
+    let status = task.state.status()?;
+    let outcome = task.outcome.filter(|_| !task.state.is_open());
+    let code = match status {
+        TaskStatus::Initial => -9,
+        TaskStatus::Ready => -1,
+        TaskStatus::Queued => -2,
+        TaskStatus::Running => -3,
+        TaskStatus::Succeeded | TaskStatus::Failed | TaskStatus::Cancelled => {
+            outcome.unwrap_or(Outcome::of(Cause::Cancelled)).code
+        }
+    };
+    Some(TaskView {
+        id: task.id,
+        app_id: task.app,
+        module: module_names.get(&task.module)?.clone(),
+        status,
+        code,
+        cause: outcome.map(|outcome| outcome.cause),
+        attempts: task.attempts,
+        host: task.shown_host().map(Into::into),
+        vtask_id: task.vtask,
+        created: ShownTime(task.created),
+        body: task.body,
+        headers: task.headers,
+    })
+}
+
+fn read_attempt(mut row: Row) -> Stored<AttemptView> {
+    let (details, started, duration_us): (Details, Option<WallTime>, i64) =
+        (row.take_json_or_default()?, row.take()?, row.take()?);
+    Ok(AttemptView {
+        id: row.take()?,
+        task_id: row.take()?,
+        attempt: row.take()?,
+        host: row.take()?,
+        slot: row.take()?,
+        code: row.take()?,
+        cause: row.take()?,
+        dispatched: ShownTime(row.take()?),
+        recorded: ShownTime(row.take()?),
+        cpu_seconds: row.take::<i64>()? as f64 / 1e6,
+        peak_memory_kb: row.take()?,
+        stdout: row.take()?,
+        stdout_chunks: row.take()?,
+        stderr: row.take()?,
+        started: started.map(ShownTime),
+        ended: started.map(|started| ShownTime(WallTime(started.0.saturating_add(duration_us)))),
+        seconds: duration_us as f64 / 1e6,
+        message: details.message,
+        input_bytes: details.input_bytes,
+        output_bytes: details.output_bytes,
+        input_files: details.input_files,
+        output_files: details.output_files,
+        timestamps: details.timestamps.into_iter().map(|(time, label)| (ShownTime(time), label)).collect(),
+        custom_text: details.custom_text,
+        extra_attrs: details.extra_attrs,
+        notes: details.notes,
+    })
+}
+
+fn read_vtask(mut row: Row) -> Stored<VtaskView> {
+    let vtask: Vtask = row.take_json()?;
+    Ok(VtaskView {
+        id: vtask.id,
+        app_id: vtask.app,
+        body: vtask.body.as_str().into(),
+        status: vtask.status,
+        head_task: vtask.head,
+        host: vtask.host,
+        hosts: vtask.hosts.into_values().collect(),
+        semaphore: vtask.permit,
+        open_tasks: vtask.open,
+        restarts: vtask.restarts,
+        reason: vtask.reason,
+        created: ShownTime(vtask.created),
+    })
+}

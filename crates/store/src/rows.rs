@@ -1,0 +1,105 @@
+//! Tasks to rows and back.
+
+use crate::sql::{FromValue, Row, Value};
+use scalebox_engine::{Lane, Spot, Stored, Task, TaskState};
+use scalebox_model::*;
+
+/// A query for whole tasks, for [`read_task`].
+macro_rules! select_tasks {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, app, module, identity, created, state, lane, sort_key, vtask, due, attempts, attempt, code, \
+             cause, host, extra, headers, body FROM tasks ",
+            $rest
+        )
+    };
+}
+pub(crate) use select_tasks;
+
+pub(crate) fn read_task(mut row: Row) -> Stored<Task> {
+    Ok(Task {
+        id: row.take()?,
+        app: row.take()?,
+        module: row.take()?,
+        identity: row.take()?,
+        created: row.take()?,
+        state: row.take()?,
+        lane: row.take()?,
+        sort_key: row.take::<Text>()?.0,
+        vtask: row.take()?,
+        due: row.take()?,
+        attempts: row.take()?,
+        attempt: row.take()?,
+        outcome: row.take::<Option<i32>>()?.zip(row.take()?).map(|(code, cause)| Outcome { cause, code }),
+        host: row.take()?,
+        extra: row.take_json_or_default()?,
+        headers: row.take_json_or_default()?,
+        body: row.take()?,
+    })
+}
+
+/// Calls `write` with the id, then the columns that change, then those that do not.
+pub(crate) fn with_task_values<T>(task: &Task, write: impl FnOnce(&[Value; 18]) -> Stored<T>) -> Stored<T> {
+    let lane = lane_text(&task.lane);
+    let extra = (task.extra != Default::default()).then(|| serde_json::to_string(&task.extra)).transpose()?;
+    let headers = (!task.headers.is_empty()).then(|| headers_json(&task.headers));
+    write(crate::sql::values![
+        task.id,
+        task.state,
+        lane.as_str(),
+        task.sort_key.as_slice(),
+        task.vtask,
+        task.due,
+        task.attempts,
+        task.attempt,
+        task.outcome.map(|outcome| outcome.code),
+        task.outcome.map(|outcome| outcome.cause),
+        task.host.as_deref(),
+        extra.as_deref(),
+        headers.as_deref(),
+        task.app,
+        task.module,
+        task.identity,
+        task.created,
+        task.body.0.as_slice(),
+    ])
+}
+
+/// The usual lane is the empty text, since every waiting task has its lane in an index.
+pub(crate) fn lane_text(lane: &Lane) -> String {
+    let admitted = if lane.admitted { "+" } else { "" };
+    match &lane.spot {
+        Spot::Any => admitted.into(),
+        Spot::AwayFromHost(host) => format!("{admitted}H{host}"),
+        Spot::AwayFromSlot(slot) => format!("{admitted}S{slot}"),
+        Spot::Host(name) => format!("{admitted}h{name}"),
+        Spot::Slot(index) => format!("{admitted}s{index}"),
+    }
+}
+
+impl FromValue<'_> for Lane {
+    fn from_value(value: Value) -> Option<Self> {
+        let text = <&str>::from_value(value)?;
+        let spot = match text.strip_prefix('+').unwrap_or(text).split_at_checked(1) {
+            None => Spot::Any,
+            Some(("H", host)) => Spot::AwayFromHost(host.parse().ok()?),
+            Some(("S", slot)) => Spot::AwayFromSlot(slot.parse().ok()?),
+            Some(("h", name)) => Spot::Host(name.into()),
+            Some(("s", index)) => Spot::Slot(index.parse().ok()?),
+            Some(_) => return None,
+        };
+        Some(Self { spot, admitted: text.starts_with('+') })
+    }
+}
+
+impl From<TaskState> for Value<'_> {
+    fn from(state: TaskState) -> Self {
+        Self::Integer(state as i64)
+    }
+}
+
+impl FromValue<'_> for TaskState {
+    fn from_value(value: Value) -> Option<Self> {
+        Self::ALL.get(u32::from_value(value)? as usize).copied()
+    }
+}

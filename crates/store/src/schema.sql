@@ -1,0 +1,142 @@
+-- Small entities that the engine keeps in memory, as JSON.
+CREATE TABLE documents (
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (kind, key)
+) WITHOUT ROWID;
+
+CREATE TABLE modules (
+    id INTEGER PRIMARY KEY,
+    app INTEGER NOT NULL,
+    name TEXT NOT NULL
+);
+
+-- `state` is the number of a TaskState: 0 succeeded, 1 ready, 4 failed, 5 cancelled.
+CREATE TABLE tasks (
+    id INTEGER PRIMARY KEY,
+    app INTEGER NOT NULL,
+    module INTEGER NOT NULL,
+    identity INTEGER,
+    created INTEGER NOT NULL,
+    state INTEGER NOT NULL,
+    lane TEXT NOT NULL,
+    sort_key BLOB NOT NULL,
+    vtask INTEGER,
+    due INTEGER,
+    attempts INTEGER NOT NULL,
+    attempt INTEGER,
+    code INTEGER,
+    cause TEXT,
+    host TEXT,
+    extra TEXT,
+    headers TEXT,
+    body BLOB NOT NULL
+);
+CREATE INDEX tasks_by_app ON tasks (app, id);
+-- The ready queues. Succeeded tasks leave this index, so it does not grow with history.
+CREATE INDEX tasks_by_state ON tasks (module, state, lane, sort_key, id) WHERE state <> 0;
+CREATE INDEX tasks_failed ON tasks (app, id) WHERE state = 4;
+CREATE INDEX tasks_by_identity ON tasks (module, identity) WHERE identity IS NOT NULL;
+CREATE INDEX tasks_by_vtask ON tasks (vtask, id) WHERE vtask IS NOT NULL;
+CREATE INDEX tasks_by_due ON tasks (due) WHERE due IS NOT NULL;
+
+-- `seq` is the order in which attempts ended.
+CREATE TABLE attempts (
+    seq INTEGER PRIMARY KEY,
+    id INTEGER NOT NULL,
+    app INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    slot INTEGER NOT NULL,
+    code INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    dispatched INTEGER NOT NULL,
+    started INTEGER,
+    recorded INTEGER NOT NULL,
+    duration_us INTEGER NOT NULL,
+    cpu_us INTEGER NOT NULL,
+    peak_memory_kb INTEGER NOT NULL,
+    stdout_chunks INTEGER NOT NULL,
+    details TEXT,
+    stdout BLOB NOT NULL,
+    stderr BLOB NOT NULL
+);
+CREATE INDEX attempts_by_app ON attempts (app, seq);
+CREATE INDEX attempts_by_task ON attempts (task, seq);
+
+CREATE TABLE output_chunks (
+    app INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    bytes BLOB NOT NULL,
+    PRIMARY KEY (attempt, number)
+);
+CREATE INDEX output_chunks_by_app ON output_chunks (app);
+
+CREATE TABLE vtasks (
+    id INTEGER PRIMARY KEY,
+    app INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX vtasks_by_app ON vtasks (app, id);
+CREATE INDEX vtasks_by_status ON vtasks (app, status, id);
+
+-- An app or vtask of 0 is none, so globals are the variables of app 0.
+CREATE TABLE semaphores (
+    app INTEGER NOT NULL,
+    vtask INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value INTEGER NOT NULL,
+    PRIMARY KEY (app, vtask, name)
+) WITHOUT ROWID;
+
+CREATE TABLE variables (
+    app INTEGER NOT NULL,
+    vtask INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (app, vtask, name)
+);
+
+CREATE TABLE queue_items (
+    seq INTEGER PRIMARY KEY,
+    queue TEXT NOT NULL,
+    priority REAL NOT NULL,
+    value TEXT NOT NULL
+);
+CREATE INDEX queue_items_in_order ON queue_items (queue, priority DESC, seq);
+
+-- Immediate calls of tasks that may run again.
+CREATE TABLE calls (
+    app INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    occurrence INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (app, task, digest, occurrence)
+) WITHOUT ROWID;
+
+-- Answers to recent changes, by request id.
+CREATE TABLE answers (
+    generation INTEGER NOT NULL,
+    id BLOB NOT NULL,
+    reply TEXT NOT NULL,
+    PRIMARY KEY (generation, id)
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    app INTEGER,
+    task INTEGER,
+    slot INTEGER,
+    tag TEXT NOT NULL,
+    level TEXT NOT NULL,
+    code INTEGER,
+    text TEXT NOT NULL,
+    json TEXT
+);
+CREATE INDEX events_by_app ON events (app, id);

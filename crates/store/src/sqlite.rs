@@ -1,0 +1,156 @@
+//! SQLite: opening a store, checking its format, and running the queries.
+
+use crate::sql::{Columns, Connection, Row, Value};
+use crate::{Reader, Writer};
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{OpenFlags, ToSql};
+use scalebox_engine::{StoreError, Stored};
+use std::path::PathBuf;
+
+/// A store of a newer format is refused untouched.
+pub const FORMAT_VERSION: i64 = 1;
+const CACHED_STATEMENTS: usize = 128;
+
+#[derive(Clone, Debug)]
+pub struct SqliteFile {
+    pub path: PathBuf,
+    /// On a network file system the log's index stays in this process's memory and no other process may open the
+    /// file, because shared mappings are not coherent between clients.
+    pub exclusive: bool,
+}
+
+fn failed(error: rusqlite::Error) -> StoreError {
+    StoreError(error.to_string())
+}
+
+impl SqliteFile {
+    pub fn writer(&self) -> Stored<Writer> {
+        let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        let version = format_of(&connection)?;
+        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;
+                        PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY;";
+        connection.execute_batch(settings).map_err(failed)?;
+        migrate(connection, version)
+    }
+
+    pub fn reader(&self) -> Stored<Reader> {
+        // A read-only connection would not share the exclusive lock of its own process.
+        let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.execute_batch("PRAGMA query_only = ON").map_err(failed)?;
+        Ok(Reader::new(Box::new(Sqlite(connection))))
+    }
+
+    fn open(&self, flags: OpenFlags) -> Stored<rusqlite::Connection> {
+        let vfs = if self.exclusive { "unix-excl" } else { "unix" };
+        let connection =
+            rusqlite::Connection::open_with_flags_and_vfs(&self.path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX, vfs);
+        let connection = connection.map_err(failed)?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        Ok(connection)
+    }
+}
+
+/// A store that lasts as long as the value, for the simulator: a rollback is its crash.
+pub fn in_memory() -> Stored<Writer> {
+    let connection = rusqlite::Connection::open_in_memory().map_err(failed)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    migrate(connection, 0)
+}
+
+fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)? {
+        version @ 0..=FORMAT_VERSION => Ok(version),
+        version => Err(StoreError(format!(
+            "it has format version {version}, and this scalebox knows versions up to {FORMAT_VERSION}: use a newer scalebox"
+        ))),
+    }
+}
+
+fn migrate(connection: rusqlite::Connection, version: i64) -> Stored<Writer> {
+    if version == 0 {
+        let schema = include_str!("schema.sql");
+        connection
+            .execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))
+            .map_err(failed)?;
+    }
+    Ok(Writer::new(Box::new(Sqlite(connection))))
+}
+
+struct Sqlite(rusqlite::Connection);
+
+impl Connection for Sqlite {
+    fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize> {
+        self.0
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(rusqlite::params_from_iter(parameters)))
+            .map_err(failed)
+    }
+
+    fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()> {
+        let mut statement = self.0.prepare_cached(sql).map_err(failed)?;
+        let mut rows = statement.query(rusqlite::params_from_iter(parameters)).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)?
+            && take(Row::new(row))?
+        {}
+        Ok(())
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match *self {
+            Self::Null => parameter.assign_null(),
+            Self::Integer(value) => parameter.assign_int(value),
+            Self::Real(value) => parameter.assign_real(value),
+            Self::Text(value) => parameter.assign_transient_text(value),
+            Self::Blob(value) => parameter.assign_transient_blob(value),
+        }
+    }
+}
+
+impl Columns for rusqlite::Row<'_> {
+    fn column(&self, index: usize) -> Stored<Value<'_>> {
+        Ok(match self.get_ref(index).map_err(failed)? {
+            ValueRef::Null => Value::Null,
+            ValueRef::Integer(value) => Value::Integer(value),
+            ValueRef::Real(value) => Value::Real(value),
+            ValueRef::Text(value) => Value::Text(str::from_utf8(value).map_err(|error| StoreError(error.to_string()))?),
+            ValueRef::Blob(value) => Value::Blob(value),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use scalebox_engine::Store;
+
+    #[test]
+    fn only_committed_writes_outlive_the_connection() {
+        for exclusive in [false, true] {
+            let directory = tempfile::tempdir().unwrap();
+            let file = SqliteFile { path: directory.path().join("state.db"), exclusive };
+            let mut store = file.writer().unwrap();
+            store.put_document("kind", "kept", Some("1")).unwrap();
+            store.commit().unwrap();
+            store.put_document("kind", "lost", Some("2")).unwrap();
+            assert_eq!(store.documents("kind").unwrap().len(), 2);
+            let events = scalebox_protocol::Read::Events { app: None, task: None, after: 0 };
+            assert_eq!(file.reader().unwrap().read(events, None), Ok(scalebox_protocol::Reply::Events(Vec::new())));
+            drop(store);
+            assert_eq!(file.writer().unwrap().documents("kind").unwrap(), [("kept".into(), "1".into())]);
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_untouched() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = SqliteFile { path: directory.path().join("state.db"), exclusive: false };
+        drop(file.writer().unwrap());
+        rusqlite::Connection::open(&file.path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        let before = std::fs::read(&file.path).unwrap();
+        let error = file.writer().err().unwrap().to_string();
+        assert!(error.contains("version 99") && error.contains(&format!("up to {FORMAT_VERSION}")), "{error}");
+        assert_eq!(std::fs::read(&file.path).unwrap(), before);
+    }
+}

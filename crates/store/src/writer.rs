@@ -1,0 +1,323 @@
+//! The engine's view of the store. A transaction begins with the batch's first write.
+
+use crate::rows::{lane_text, read_task, select_tasks, with_task_values};
+use crate::sql::{Connection, Value, values};
+use scalebox_engine::*;
+use scalebox_model::*;
+use scalebox_protocol::{NewEvent, Reply, RequestId};
+
+/// Sorts after every name that starts with the text that it is appended to, short of one that goes on with it.
+const LAST_CHARACTER: char = char::MAX;
+
+pub struct Writer {
+    database: Box<dyn Connection>,
+    in_transaction: bool,
+}
+
+impl Writer {
+    pub(crate) fn new(database: Box<dyn Connection>) -> Self {
+        Self { database, in_transaction: false }
+    }
+
+    fn write(&mut self, sql: &str, parameters: &[Value]) -> Stored<usize> {
+        if !self.in_transaction {
+            self.database.execute("BEGIN", &[])?;
+            self.in_transaction = true;
+        }
+        self.database.execute(sql, parameters)
+    }
+
+    /// Writes `value` after the `key` columns, or with None deletes the row.
+    fn put(&mut self, upsert: &str, delete: &str, key: &[Value], value: Option<Value>) -> Stored<()> {
+        match value {
+            Some(value) => self.write(upsert, &[key, &[value]].concat()),
+            None => self.write(delete, key),
+        }
+        .map(drop)
+    }
+}
+
+impl Store for Writer {
+    fn has_writes(&self) -> bool {
+        self.in_transaction
+    }
+
+    fn commit(&mut self) -> Stored<()> {
+        if self.in_transaction {
+            self.database.execute("COMMIT", &[])?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+
+    fn rollback(&mut self) {
+        if std::mem::take(&mut self.in_transaction) {
+            // The error that brought us here may have ended the transaction already.
+            let _ = self.database.execute("ROLLBACK", &[]);
+        }
+    }
+
+    fn documents(&self, kind: &str) -> Stored<Vec<(String, String)>> {
+        self.database.all("SELECT key, value FROM documents WHERE kind = ?1", values![kind], |mut row| {
+            Ok((row.take()?, row.take()?))
+        })
+    }
+
+    fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()> {
+        self.put(
+            "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = ?3",
+            "DELETE FROM documents WHERE kind = ?1 AND key = ?2",
+            values![kind, key],
+            value.map(Into::into),
+        )
+    }
+
+    fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()> {
+        self.write("INSERT INTO modules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", values![module, app, name])
+            .map(drop)
+    }
+
+    fn task(&self, id: TaskId) -> Stored<Option<Task>> {
+        self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)
+    }
+
+    fn insert_task(&mut self, task: &Task) -> Stored<()> {
+        let sql = "INSERT INTO tasks (id, state, lane, sort_key, vtask, due, attempts, attempt, code, cause, host, extra, \
+                   headers, app, module, identity, created, body) \
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)";
+        with_task_values(task, |values| self.write(sql, values).map(drop))
+    }
+
+    fn update_task(&mut self, task: &Task) -> Stored<()> {
+        let sql = "UPDATE tasks SET state = ?2, lane = ?3, sort_key = ?4, vtask = ?5, due = ?6, attempts = ?7, \
+                   attempt = ?8, code = ?9, cause = ?10, host = ?11, extra = ?12, headers = ?13 WHERE id = ?1";
+        with_task_values(task, |values| self.write(sql, &values[..13]).map(drop))
+    }
+
+    // `state <> 0` lets a query use the partial index.
+    fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>> {
+        let sql = select_tasks!("WHERE state <> 0 AND module = ?1 AND state = 1 AND lane = ?2 ORDER BY sort_key, id");
+        self.database.first(limit, sql, values![module, lane_text(lane).as_str()], read_task)
+    }
+
+    fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>> {
+        self.database.all(
+            select_tasks!("WHERE state <> 0 AND module = ?1 AND state = ?2"),
+            values![module, state],
+            read_task,
+        )
+    }
+
+    fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>> {
+        self.database.all(select_tasks!("WHERE module = ?1 AND identity = ?2"), values![module, identity], read_task)
+    }
+
+    fn delayed_tasks(&self, limit: usize) -> Stored<Vec<Task>> {
+        self.database.first(limit, select_tasks!("WHERE due IS NOT NULL ORDER BY due"), &[], read_task)
+    }
+
+    fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>> {
+        let sql = "SELECT due FROM tasks WHERE due IS NOT NULL AND module = ?1 ORDER BY due";
+        self.database.one(sql, values![module], |mut row| row.take())
+    }
+
+    fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>> {
+        let sql = "SELECT id, module, state FROM tasks WHERE app = ?1 AND id > ?2 ORDER BY id";
+        self.database.first(limit, sql, values![app, after], |mut row| Ok((row.take()?, row.take()?, row.take()?)))
+    }
+
+    fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>> {
+        self.database.all("SELECT id FROM tasks WHERE vtask = ?1 ORDER BY id", values![vtask], |mut row| row.take())
+    }
+
+    fn insert_attempt(&mut self, attempt: &AttemptRecord) -> Stored<()> {
+        let AttemptRecord { id, app, task, number, slot, outcome, dispatched, recorded, stdout_chunks, .. } = *attempt;
+        let Measured { started, duration_us, cpu_us, peak_memory_kb, ref stdout, ref stderr, ref details } =
+            attempt.measured;
+        let details = details.as_ref().map(serde_json::to_string).transpose()?;
+        let sql = "INSERT INTO attempts (id, app, task, number, host, slot, code, cause, dispatched, started, recorded, \
+                   duration_us, cpu_us, peak_memory_kb, stdout_chunks, details, stdout, stderr) \
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)";
+        let values = values![
+            id,
+            app,
+            task,
+            number,
+            attempt.host.as_str(),
+            slot,
+            outcome.code,
+            outcome.cause,
+            dispatched,
+            started,
+            recorded,
+            duration_us,
+            cpu_us,
+            peak_memory_kb,
+            stdout_chunks,
+            details.as_deref(),
+            stdout.0.as_slice(),
+            stderr.0.as_slice(),
+        ];
+        self.write(sql, values).map(drop)
+    }
+
+    fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()> {
+        let sql = "INSERT INTO output_chunks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        self.write(sql, values![app, attempt, index, bytes]).map(drop)
+    }
+
+    fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()> {
+        let NewEvent { app, task, slot, code, ref tag, ref level, ref text, ref json } = *event;
+        let sql = "INSERT INTO events (time, app, task, slot, tag, level, code, text, json) \
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
+        self.write(
+            sql,
+            values![time, app, task, slot, tag.as_str(), level.as_str(), code, text.as_str(), json.as_deref()],
+        )
+        .map(drop)
+    }
+
+    fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>> {
+        self.database.one("SELECT record FROM vtasks WHERE id = ?1", values![id], |mut row| row.take_json())
+    }
+
+    fn put_vtask(&mut self, vtask: &Vtask) -> Stored<()> {
+        let sql = "INSERT INTO vtasks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET status = ?3, record = ?4";
+        self.write(sql, values![vtask.id, vtask.app, vtask.status, serde_json::to_string(vtask)?.as_str()]).map(drop)
+    }
+
+    fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>> {
+        let sql = "SELECT record FROM vtasks WHERE app = ?1 AND status = ?2 ORDER BY id";
+        self.database.first(limit, sql, values![app, status], |mut row| row.take_json())
+    }
+
+    fn semaphore(&self, owner: Owner, name: &str) -> Stored<Option<i64>> {
+        let sql = "SELECT value FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3";
+        self.database.one(sql, values![owner.app, owner.vtask, name], |mut row| row.take())
+    }
+
+    fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
+        self.put(
+            "INSERT INTO semaphores VALUES (?1, ?2, ?3, ?4) ON CONFLICT (app, vtask, name) DO UPDATE SET value = ?4",
+            "DELETE FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3",
+            values![owner.app, owner.vtask, name],
+            value.map(Into::into),
+        )
+    }
+
+    fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>> {
+        let sql =
+            "SELECT name, value FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name BETWEEN ?3 AND ?4 ORDER BY name";
+        let last = format!("{prefix}{LAST_CHARACTER}");
+        self.database
+            .all(sql, values![owner.app, owner.vtask, prefix, last.as_str()], |mut row| Ok((row.take()?, row.take()?)))
+    }
+
+    fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>> {
+        let sql = "SELECT value FROM variables WHERE app = ?1 AND vtask = ?2 AND name = ?3";
+        self.database.one(sql, values![owner.app, owner.vtask, name], |mut row| row.take())
+    }
+
+    fn put_variable(&mut self, owner: Owner, name: &str, value: Option<&str>) -> Stored<()> {
+        self.put(
+            "INSERT INTO variables VALUES (?1, ?2, ?3, ?4) ON CONFLICT (app, vtask, name) DO UPDATE SET value = ?4",
+            "DELETE FROM variables WHERE app = ?1 AND vtask = ?2 AND name = ?3",
+            values![owner.app, owner.vtask, name],
+            value.map(Into::into),
+        )
+    }
+
+    fn variables(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, String)>> {
+        let sql =
+            "SELECT name, value FROM variables WHERE app = ?1 AND vtask = ?2 AND name BETWEEN ?3 AND ?4 ORDER BY name";
+        let last = format!("{prefix}{LAST_CHARACTER}");
+        self.database
+            .all(sql, values![owner.app, owner.vtask, prefix, last.as_str()], |mut row| Ok((row.take()?, row.take()?)))
+    }
+
+    fn clear_shared(&mut self, owner: Owner) -> Stored<()> {
+        self.write("DELETE FROM semaphores WHERE app = ?1 AND vtask = ?2", values![owner.app, owner.vtask])?;
+        self.write("DELETE FROM variables WHERE app = ?1 AND vtask = ?2", values![owner.app, owner.vtask]).map(drop)
+    }
+
+    fn queue_front(&self, queue: &str) -> Stored<Option<QueueItem>> {
+        let sql = "SELECT priority, seq, value FROM queue_items WHERE queue = ?1 ORDER BY priority DESC, seq";
+        self.database.one(sql, values![queue], |mut row| {
+            Ok(QueueItem { queue: queue.into(), priority: row.take()?, seq: row.take()?, value: row.take()? })
+        })
+    }
+
+    fn push_item(&mut self, item: &QueueItem) -> Stored<()> {
+        let values = values![item.seq, item.queue.as_str(), item.priority, item.value.as_str()];
+        self.write("INSERT INTO queue_items VALUES (?1, ?2, ?3, ?4)", values).map(drop)
+    }
+
+    fn remove_item(&mut self, item: &QueueItem) -> Stored<()> {
+        self.write("DELETE FROM queue_items WHERE seq = ?1", values![item.seq]).map(drop)
+    }
+
+    fn call(&self, app: AppId, task: TaskId, key: &CallKey) -> Stored<Option<CallRecord>> {
+        let sql = "SELECT record FROM calls WHERE app = ?1 AND task = ?2 AND digest = ?3 AND occurrence = ?4";
+        self.database.one(sql, values![app, task, &key.digest[..], key.occurrence], |mut row| row.take_json())
+    }
+
+    fn calls(&self, app: AppId, task: TaskId) -> Stored<Vec<(CallKey, CallRecord)>> {
+        let sql = "SELECT digest, occurrence, record FROM calls WHERE app = ?1 AND task = ?2";
+        self.database.all(sql, values![app, task], |mut row| {
+            let digest = row
+                .take::<&[u8]>()?
+                .try_into()
+                .map_err(|_| StoreError("a call's digest has the wrong length".into()))?;
+            Ok((CallKey { digest, occurrence: row.take()? }, row.take_json()?))
+        })
+    }
+
+    fn put_call(&mut self, app: AppId, task: TaskId, key: &CallKey, record: Option<&CallRecord>) -> Stored<()> {
+        self.put(
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (app, task, digest, occurrence) DO UPDATE SET record = ?5",
+            "DELETE FROM calls WHERE app = ?1 AND task = ?2 AND digest = ?3 AND occurrence = ?4",
+            values![app, task, &key.digest[..], key.occurrence],
+            record.map(serde_json::to_string).transpose()?.as_deref().map(Into::into),
+        )
+    }
+
+    fn answer(&self, generation: u64, id: RequestId) -> Stored<Option<Reply>> {
+        let sql = "SELECT reply FROM answers WHERE generation = ?1 AND id = ?2 \
+                   UNION ALL SELECT reply FROM answers WHERE generation = ?1 - 1 AND id = ?2";
+        self.database.one(sql, values![generation, &id.0[..]], |mut row| row.take_json())
+    }
+
+    fn put_answer(&mut self, generation: u64, id: RequestId, reply: &Reply) -> Stored<()> {
+        let reply = serde_json::to_string(reply)?;
+        self.write("INSERT INTO answers VALUES (?1, ?2, ?3)", values![generation, &id.0[..], reply.as_str()]).map(drop)
+    }
+
+    fn forget_answers(&mut self, before_generation: u64, limit: usize) -> Stored<bool> {
+        let sql = "DELETE FROM answers WHERE (generation, id) IN (SELECT generation, id FROM answers WHERE generation < ?1 LIMIT ?2)";
+        Ok(self.write(sql, values![before_generation, limit as u64])? < limit)
+    }
+
+    fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool> {
+        // With each table's key, and how many ordinary rows one of its rows may weigh.
+        const TABLES: [(&str, &str, usize); 9] = [
+            ("tasks", "id", 1),
+            ("attempts", "seq", 2),
+            ("output_chunks", "attempt, number", 64),
+            ("vtasks", "id", 1),
+            ("semaphores", "app, vtask, name", 1),
+            ("variables", "app, vtask, name", 2),
+            ("calls", "app, task, digest, occurrence", 1),
+            ("events", "id", 1),
+            ("modules", "id", 1),
+        ];
+        for (table, key, weight) in TABLES {
+            let limit = (limit / weight).max(1);
+            let sql =
+                format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE app = ?1 LIMIT ?2)");
+            if self.write(&sql, values![app, limit as u64])? == limit {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
