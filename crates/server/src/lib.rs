@@ -1,5 +1,19 @@
 //! The loop: take a batch of inputs, apply, commit once, release effects.
+//!
+//! One thread owns the sockets, the engine and the store's writer, so a call costs no hand-over between threads.
+//! While it waits for the disk, the next batch gathers in the sockets' buffers.
 
+mod background;
+mod claim;
+mod head_agent;
+mod identity;
+mod peers;
+mod server;
+mod workers;
+
+pub use background::start_in_background;
+
+use anyhow::Context;
 use scalebox_protocol::Home;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,17 +21,41 @@ use std::time::Duration;
 pub struct Options {
     pub home: Home,
     pub listen: Option<SocketAddr>,
+    /// The path of a SQLite file. None is `state.db` in the home.
     pub store: Option<String>,
     pub host_timeout: Duration,
+    /// Started by [`start_in_background`]: it reports to its starter, and leaves when it has been idle for long.
     pub background: bool,
 }
 
 /// Runs the server until it is stopped.
 pub fn run(options: Options) -> anyhow::Result<()> {
-    start_in_background(&options.home)
+    if options.background {
+        background::detach();
+    }
+    let started = server::Server::start(&options)
+        .with_context(|| format!("cannot start a server in {}", options.home.0.display()));
+    if options.background {
+        background::report(&started);
+    }
+    started?.serve()
 }
 
-/// Returns once a server, whoever started it, takes connections.
-pub fn start_in_background(home: &Home) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no server for {}", home.0.display())
+/// Writes a line of the server's own log. A full disk or a closed terminal must not stop the server.
+fn log(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{} {message}", scalebox_model::WallTime::from(std::time::SystemTime::now()));
+}
+
+/// Starts this binary again, in a session of its own so that no terminal's signals reach it.
+fn own_binary(home: &Home, arguments: &[&str]) -> std::io::Result<std::process::Command> {
+    use std::os::unix::process::CommandExt;
+    // The path keeps the process's name in `ps`; the link still works when the file has been replaced.
+    let path = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = std::process::Command::new(path.unwrap_or("/proc/self/exe".into()));
+    command.args(arguments).env("SCALEBOX_HOME", &home.0).current_dir("/");
+    command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null()).stderr(home.open_log()?);
+    // SAFETY: setsid is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    Ok(command)
 }

@@ -1,0 +1,173 @@
+//! The open connections, and what each may do.
+
+use mio::{Registry, Token};
+use scalebox_engine::PeerId;
+use scalebox_model::{HEAD_HOST, Role, TokenId};
+use scalebox_protocol::{FromAgent, FromServer, Link, Request, ToServer, WireError};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+/// Until a peer has shown a token, it gets little time and memory.
+const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+const STRANGER_FRAME_BYTES: usize = 4 << 10;
+const MOST_STRANGERS: usize = 2_048;
+/// A client that does not read its answers is not read either.
+const MOST_UNSENT_BYTES: usize = 8 << 20;
+const MOST_OPEN_CALLS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rights {
+    /// On the Unix socket.
+    Owner,
+    Stranger,
+    Token(TokenId, Role),
+}
+
+impl Rights {
+    pub fn check(self, message: &ToServer) -> Result<(), &'static str> {
+        let reads = |request: &Request| matches!(request, Request::Query(_) | Request::Read(_));
+        match (self, message) {
+            (Self::Owner, _) | (Self::Stranger, ToServer::Token(_)) => Ok(()),
+            (Self::Stranger, _) => Err("a token must come first"),
+            (_, ToServer::Agent(FromAgent::Hello(hello))) if hello.name == HEAD_HOST => {
+                Err("h0 is the name of the server's own host; give this agent another --name")
+            }
+            (Self::Token(_, Role::Admin), _) | (Self::Token(_, Role::Agent), ToServer::Agent(_)) => Ok(()),
+            (Self::Token(_, Role::ReadOnly), ToServer::Call(call)) if reads(&call.request) => Ok(()),
+            _ => Err("the token's role does not allow this"),
+        }
+    }
+}
+
+pub(crate) struct Peer {
+    pub link: Link,
+    pub rights: Rights,
+    pub is_agent: bool,
+    open_calls: usize,
+}
+
+impl Peer {
+    fn is_backed_up(&self) -> bool {
+        !self.is_agent && (self.link.unsent_bytes() > MOST_UNSENT_BYTES || self.open_calls >= MOST_OPEN_CALLS)
+    }
+}
+
+pub(crate) struct Peers {
+    registry: Registry,
+    open: BTreeMap<PeerId, Peer>,
+    last_id: u64,
+    strangers: VecDeque<(Instant, PeerId)>,
+    /// Those whose sockets may hold more.
+    pub readable: BTreeSet<PeerId>,
+    unflushed: BTreeSet<PeerId>,
+    /// Closed, and the engine has not been told yet.
+    pub gone: Vec<PeerId>,
+}
+
+impl Peers {
+    /// Tokens up to `reserved` belong to the caller.
+    pub fn new(registry: Registry, reserved: Token) -> Self {
+        let (open, strangers, readable, unflushed, gone) = Default::default();
+        Self { registry, open, last_id: reserved.0 as u64, strangers, readable, unflushed, gone }
+    }
+
+    pub fn add(&mut self, mut link: Link, rights: Rights) -> std::io::Result<()> {
+        self.last_id += 1;
+        let id = PeerId(self.last_id);
+        link.register(&self.registry, Token(id.0 as usize))?;
+        if rights == Rights::Stranger {
+            link.limit_frames(STRANGER_FRAME_BYTES);
+            self.strangers.push_back((Instant::now() + STRANGER_PATIENCE, id));
+        }
+        self.open.insert(id, Peer { link, rights, is_agent: false, open_calls: 0 });
+        self.readable.insert(id);
+        Ok(())
+    }
+
+    pub fn get(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.open.get_mut(&id)
+    }
+
+    pub fn matching(&self, select: impl Fn(&Peer) -> bool) -> Vec<PeerId> {
+        self.open.iter().filter(|(_, peer)| select(peer)).map(|(id, _)| *id).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn on_event(&mut self, token: Token) {
+        let id = PeerId(token.0 as u64);
+        self.readable.insert(id);
+        // A TLS handshake has bytes to send that no message caused.
+        if self.open.get(&id).is_some_and(|peer| peer.link.awaits_room() || peer.rights == Rights::Stranger) {
+            self.unflushed.insert(id);
+        }
+    }
+
+    pub fn receive(&mut self, id: PeerId) -> Option<ToServer> {
+        let received = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up()).map_or(Ok(None), |peer| {
+            let message = peer.link.receive()?;
+            peer.open_calls += usize::from(matches!(message, Some(ToServer::Call(_))));
+            Ok(message)
+        });
+        match received {
+            Ok(Some(message)) => return Some(message),
+            Ok(None) => drop(self.readable.remove(&id)),
+            Err(WireError::Closed | WireError::Io(_)) => self.close(id),
+            Err(error) => self.refuse(id, error.to_string()),
+        }
+        None
+    }
+
+    pub fn send(&mut self, id: PeerId, message: &FromServer) {
+        let Some(peer) = self.open.get_mut(&id) else { return };
+        if peer.is_backed_up() {
+            self.readable.insert(id);
+        }
+        peer.open_calls = peer.open_calls.saturating_sub(matches!(message, FromServer::Answer(..)).into());
+        peer.link.send(message);
+        self.unflushed.insert(id);
+    }
+
+    pub fn flush(&mut self) {
+        for id in std::mem::take(&mut self.unflushed) {
+            let Some(peer) = self.open.get_mut(&id) else { continue };
+            if peer.is_backed_up() {
+                self.readable.insert(id);
+            }
+            // Whatever it sent before it hung up is still to be read, and the read then closes it.
+            if peer.link.flush(&self.registry).is_err() && !self.readable.insert(id) && peer.is_backed_up() {
+                self.close(id);
+            }
+        }
+    }
+
+    pub fn refuse(&mut self, id: PeerId, why: String) {
+        crate::log(format!("refused a connection: {why}"));
+        self.send(id, &FromServer::Refused(why));
+        self.close(id);
+    }
+
+    pub fn close(&mut self, id: PeerId) {
+        self.readable.remove(&id);
+        if let Some(mut peer) = self.open.remove(&id) {
+            let _it_may_have_hung_up = peer.link.flush(&self.registry);
+            self.gone.push(id);
+        }
+    }
+
+    /// Refuses strangers that have had their time, or the oldest when there are too many. Gives the next deadline.
+    pub fn expire_strangers(&mut self, now: Instant) -> Option<Instant> {
+        while let Some((deadline, id)) = self.strangers.front().copied() {
+            if self.open.get(&id).is_some_and(|peer| peer.rights == Rights::Stranger) {
+                if deadline > now && self.strangers.len() <= MOST_STRANGERS {
+                    return Some(deadline);
+                }
+                self.refuse(id, format!("no token came within {} s", STRANGER_PATIENCE.as_secs()));
+            }
+            self.strangers.pop_front();
+        }
+        None
+    }
+}

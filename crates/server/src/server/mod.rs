@@ -1,0 +1,264 @@
+//! One turn of the loop after another.
+
+mod start;
+mod upkeep;
+
+use crate::claim::Claim;
+use crate::head_agent::HeadAgent;
+use crate::identity::Identity;
+use crate::log;
+use crate::peers::{Peers, Rights};
+use crate::workers::Workers;
+use mio::net::{TcpListener, UnixListener, UnixStream};
+use mio::{Events, Poll, Token};
+use scalebox_engine::{Effect, Engine, Input, Now, PeerId, Stored};
+use scalebox_model::{Role, limits};
+use scalebox_protocol::*;
+use std::io::{self, Read as _};
+use std::time::{Duration, Instant, SystemTime};
+
+const UNIX: Token = Token(0);
+const NETWORK: Token = Token(1);
+const SIGNALS: Token = Token(2);
+const WAKER: Token = Token(3);
+const LAST_RESERVED: Token = WAKER;
+
+/// How long a batch that nobody waits for may grow before it is committed.
+const LINGER: Duration = Duration::from_millis(8);
+/// How long one turn reads before it schedules and commits, so that a flood from one peer holds no other up.
+const READING_TIME: Duration = Duration::from_millis(5);
+const MESSAGES_PER_VISIT: usize = 256;
+
+pub(crate) struct Server {
+    home: Home,
+    engine: Engine,
+    claims: Vec<Claim>,
+    epoch: Instant,
+    poll: Poll,
+    unix: UnixListener,
+    network: Option<(Identity, TcpListener)>,
+    signals: UnixStream,
+    peers: Peers,
+    workers: Workers,
+    head_agent: HeadAgent,
+    batch: Batch,
+    stop: Option<Stop>,
+    leaves_when_idle: bool,
+    idle_since: Option<Instant>,
+    last_renewal: Instant,
+    /// Set while the store cannot be written.
+    next_probe: Option<Instant>,
+    /// Set after an accept failed, as when descriptors ran out.
+    accept_again: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Batch {
+    began: Option<Instant>,
+    /// The server's own answers, which also wait for the commit.
+    answers: Vec<(PeerId, RequestId, Answer)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    Ending,
+    Done,
+}
+
+fn clock(epoch: Instant) -> Now {
+    Now { monotonic: epoch.elapsed().as_micros() as u64, wall: SystemTime::now().into() }
+}
+
+impl Server {
+    pub fn serve(mut self) -> anyhow::Result<()> {
+        let mut events = Events::with_capacity(1_024);
+        while self.stop != Some(Stop::Done) {
+            if let Err(error) = self.turn(&events) {
+                self = self.reload(Some(error))?;
+            } else if self.store_has_room_again() {
+                self = self.reload(None)?;
+            }
+            self.peers.flush();
+            let is_shipping = self.workers.deliver(&mut self.peers);
+            let upkeep = self.keep_up();
+            self.peers.flush();
+            let has_input = is_shipping
+                || !self.peers.readable.is_empty()
+                || !self.peers.gone.is_empty()
+                || self.stop == Some(Stop::Done);
+            let engine = self.engine.next_deadline().map(|deadline| self.epoch + Duration::from_micros(deadline));
+            let deadline = [upkeep, engine, self.batch.began.map(|began| began + LINGER)].into_iter().flatten().min();
+            let timeout = if has_input {
+                Some(Duration::ZERO)
+            } else {
+                deadline.map(|at| at.saturating_duration_since(Instant::now()))
+            };
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
+                _ => {}
+            }
+        }
+        self.leave();
+        Ok(())
+    }
+
+    fn turn(&mut self, events: &Events) -> Stored<()> {
+        let mut is_signalled = false;
+        for event in events {
+            match event.token() {
+                UNIX | NETWORK => self.accept(event.token()),
+                SIGNALS => is_signalled = self.signals.read(&mut [0; 64]).is_ok(),
+                WAKER => {}
+                peer => self.peers.on_event(peer),
+            }
+        }
+        if is_signalled {
+            self.begin_stop()?;
+        }
+        self.read_peers()?;
+        while let Some(peer) = self.peers.gone.pop() {
+            self.apply(Input::Gone(peer))?;
+        }
+        self.engine.schedule(clock(self.epoch))?;
+        if !self.engine.has_uncommitted() && self.batch.answers.is_empty() {
+            return Ok(());
+        }
+        let began = *self.batch.began.get_or_insert_with(Instant::now);
+        if self.engine.is_awaited() || !self.batch.answers.is_empty() || began.elapsed() >= LINGER {
+            self.commit()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn accept(&mut self, listener: Token) {
+        loop {
+            let accepted = match &self.network {
+                Some((identity, network)) if listener == NETWORK => network.accept().and_then(|(stream, _)| {
+                    let session = rustls::ServerConnection::new(identity.tls.clone()).map_err(io::Error::other)?;
+                    self.peers.add(Link::tls(stream, session)?, Rights::Stranger)
+                }),
+                _ => self.unix.accept().and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
+            };
+            match accepted {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) => {
+                    log(format!("cannot take a connection: {error}"));
+                    self.accept_again = Some(Instant::now() + Duration::from_millis(200));
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Every peer with something to say is heard at least once before any timer is looked at, so that a slow turn
+    /// loses no host.
+    fn read_peers(&mut self) -> Stored<()> {
+        let began = Instant::now();
+        for peer in self.peers.readable.clone() {
+            for _ in 0..MESSAGES_PER_VISIT {
+                let Some(message) = self.peers.receive(peer) else { break };
+                self.on_message(peer, message)?;
+                if began.elapsed() > READING_TIME && self.engine.is_awaited() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_message(&mut self, id: PeerId, message: ToServer) -> Stored<()> {
+        let Some(peer) = self.peers.get(id) else { return Ok(()) };
+        if let Err(why) = peer.rights.check(&message) {
+            self.peers.refuse(id, why.into());
+            return Ok(());
+        }
+        match message {
+            ToServer::Token(secret) => match self.engine.token(&fingerprint(secret.as_bytes())) {
+                Ok((token, role)) => {
+                    peer.rights = Rights::Token(token, role);
+                    peer.link.limit_frames(limits::FRAME_BYTES);
+                }
+                Err(why) => self.peers.refuse(id, why),
+            },
+            ToServer::Agent(message) => {
+                peer.is_agent = true;
+                self.apply(Input::Agent(id, message))?;
+            }
+            ToServer::Call(Call { id: request, request: Request::StopServer }) => {
+                self.begin_stop()?;
+                self.batch.answers.push((id, request, Ok(Reply::Done)));
+            }
+            ToServer::Call(Call { id: request, request: Request::CreateToken { role } }) => {
+                let answer = self.create_token(role)?;
+                self.batch.answers.push((id, request, answer));
+            }
+            ToServer::Call(call) => self.apply(Input::Call(id, call))?,
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, input: Input) -> Stored<()> {
+        self.engine.apply(clock(self.epoch), input)
+    }
+
+    fn create_token(&mut self, role: Role) -> Stored<Answer> {
+        if let Some(why) = &self.engine.config.server.unwritable {
+            return Ok(Err(RefusalKind::Unwritable.because(why)));
+        }
+        let Some((identity, _)) = &self.network else {
+            let advice = "stop it, and run `scalebox server start --listen ADDR:PORT`";
+            return Ok(Err(
+                RefusalKind::Invalid.because(format!("the server does not listen on the network: {advice}"))
+            ));
+        };
+        let token = identity.new_token();
+        self.apply(Input::AddToken { role, fingerprint: fingerprint(token.secret.as_bytes()) })?;
+        Ok(Ok(Reply::Text(token.to_string())))
+    }
+
+    fn begin_stop(&mut self) -> Stored<()> {
+        self.stop = Some(Stop::Ending);
+        if let Err(error) = private_file().open(self.home.stopped_marker()) {
+            log(format!("cannot mark the stop as deliberate: {error}"));
+        }
+        self.apply(Input::Stop)
+    }
+
+    fn commit(&mut self) -> Stored<()> {
+        for effect in self.engine.commit()? {
+            match effect {
+                Effect::Send(peer, message) => self.peers.send(peer, &message),
+                Effect::Close(peer) => self.peers.close(peer),
+                Effect::Read { peer, id, read, only_app } => self.workers.read((peer, id, read, only_app)),
+                Effect::ShipCode { peer, runner, directory } => self.workers.ship_code(peer, runner, directory),
+                Effect::Revoked(token) => {
+                    for peer in
+                        self.peers.matching(|peer| matches!(peer.rights, Rights::Token(used, _) if used == token))
+                    {
+                        self.peers.refuse(peer, format!("token {token} has been revoked"));
+                    }
+                }
+                Effect::Exit => self.stop = Some(Stop::Done),
+            }
+        }
+        for (peer, id, answer) in std::mem::take(&mut self.batch).answers {
+            self.peers.send(peer, &FromServer::Answer(id, answer));
+        }
+        Ok(())
+    }
+
+    /// The store is closed and the claim given up before any client sees its connection end, so that whoever waited
+    /// for the stop can start the next server at once.
+    fn leave(self) {
+        log("the server has stopped");
+        let Self { home, engine, claims, unix, network, workers, peers, .. } = self;
+        if claims.iter().all(Claim::is_held) {
+            let _ = std::fs::remove_file(home.server_socket());
+        }
+        drop((unix, network, workers, engine, claims));
+        // The kernel closes the connections, when the process is as good as gone.
+        std::mem::forget(peers);
+    }
+}

@@ -1,0 +1,102 @@
+//! What the loop does besides moving messages: surviving a store that cannot be written, keeping `h0`'s agent and
+//! the claim on the home, and leaving when there is nothing to do.
+
+use super::{Batch, NETWORK, Server, Stop, UNIX, clock};
+use crate::claim::{Claim, RENEWAL};
+use crate::log;
+use anyhow::anyhow;
+use scalebox_engine::{Engine, Input, StoreError};
+use std::time::{Duration, Instant};
+
+const IDLE_TIME: Duration = Duration::from_secs(600);
+const PROBE_PAUSE: Duration = Duration::from_millis(500);
+
+impl Server {
+    /// Drops the batch and every connection, as a crash would, and goes on from what is stored. Peers dial again and
+    /// resend. After an `error` they find a server that reads but does not write, until a probe gets through.
+    pub(super) fn reload(mut self, error: Option<StoreError>) -> anyhow::Result<Self> {
+        let mut config = self.engine.config.clone();
+        config.server.unwritable =
+            error.map(|error| format!("the state in {} cannot be written: {error}", self.home.0.display()));
+        log(config.server.unwritable.as_deref().unwrap_or("the state can be written again"));
+        self.next_probe = config.server.unwritable.as_ref().map(|_| Instant::now() + PROBE_PAUSE);
+        let mut store = self.engine.into_store();
+        store.rollback();
+        self.engine = Engine::load(store, config, clock(self.epoch))
+            .map_err(|(_, error)| anyhow!("cannot read the store again: {error}"))?;
+        self.batch = Batch::default();
+        for peer in self.peers.matching(|_| true) {
+            self.peers.close(peer);
+        }
+        if self.stop.is_some() {
+            self.apply(Input::Stop)?;
+        }
+        Ok(self)
+    }
+
+    pub(super) fn store_has_room_again(&mut self) -> bool {
+        let is_due = self.next_probe.is_some_and(|due| due <= Instant::now());
+        if is_due {
+            self.next_probe = Some(Instant::now() + PROBE_PAUSE);
+        }
+        is_due && self.engine.probe_store()
+    }
+
+    /// Does what is due, and gives the time at which something next is.
+    pub(super) fn keep_up(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        if self.accept_again.take_if(|due| *due <= now).is_some() {
+            self.accept(UNIX);
+            self.accept(NETWORK);
+        }
+        let deadlines = [
+            self.keep_head_agent(now),
+            self.keep_claims(now),
+            self.leave_if_idle(now),
+            self.peers.expire_strangers(now),
+        ];
+        deadlines.into_iter().chain([self.next_probe, self.accept_again]).flatten().min()
+    }
+
+    fn keep_head_agent(&mut self, now: Instant) -> Option<Instant> {
+        if self.engine.is_head_up() || self.stop.is_some() {
+            self.head_agent.note_up();
+            return None;
+        }
+        if self.head_agent.next_try() <= now && self.check_claims() {
+            self.head_agent.start(&self.home);
+        }
+        Some(self.head_agent.next_try())
+    }
+
+    fn keep_claims(&mut self, now: Instant) -> Option<Instant> {
+        self.claims.iter().find(|claim| claim.is_on_network)?;
+        if self.last_renewal + RENEWAL <= now && self.check_claims() {
+            self.last_renewal = now;
+            self.claims.iter().for_each(Claim::renew);
+        }
+        Some(self.last_renewal + RENEWAL)
+    }
+
+    fn check_claims(&mut self) -> bool {
+        let are_held = self.claims.iter().all(Claim::is_held);
+        if !are_held {
+            log(format!("{} has been removed or taken over", self.home.0.display()));
+            self.stop = Some(Stop::Done);
+        }
+        are_held
+    }
+
+    fn leave_if_idle(&mut self, now: Instant) -> Option<Instant> {
+        if !self.leaves_when_idle || self.stop.is_some() {
+            return None;
+        }
+        // The one peer that is always there is `h0`.
+        if self.peers.count() > 1 || self.engine.has_work() {
+            self.idle_since = None;
+        } else if *self.idle_since.get_or_insert(now) + IDLE_TIME <= now {
+            self.stop = Some(if self.apply(Input::Stop).is_ok() { Stop::Ending } else { Stop::Done });
+        }
+        Some(self.idle_since? + IDLE_TIME)
+    }
+}

@@ -1,0 +1,129 @@
+//! Slow work beside the loop: reading lists from the store, and packing code for hosts that lack it.
+
+use crate::peers::Peers;
+use mio::Waker;
+use scalebox_engine::PeerId;
+use scalebox_model::{AppId, RunnerId, Text, limits};
+use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, RequestId, ToAgent};
+use scalebox_store::SqliteFile;
+use std::io::{self, BufWriter, Write};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::sync::{Arc, Mutex};
+
+const MOST_READERS: usize = 4;
+const CODE_PART_BYTES: usize = 256 << 10;
+
+type Job = (PeerId, RequestId, Read, Option<AppId>);
+type Done = (PeerId, RequestId, Answer);
+
+pub(crate) struct Workers {
+    store: SqliteFile,
+    waker: Arc<Waker>,
+    jobs: (Sender<Job>, Arc<Mutex<Receiver<Job>>>),
+    answers: (Sender<Done>, Receiver<Done>),
+    readers: usize,
+    open_jobs: usize,
+    shipments: Vec<(PeerId, RunnerId, Receiver<CodePart>)>,
+}
+
+impl Workers {
+    pub fn new(store: SqliteFile, waker: Waker) -> Self {
+        let (sender, receiver) = channel();
+        let jobs = (sender, Arc::new(Mutex::new(receiver)));
+        Self {
+            store,
+            waker: Arc::new(waker),
+            jobs,
+            answers: channel(),
+            readers: 0,
+            open_jobs: 0,
+            shipments: Vec::new(),
+        }
+    }
+
+    /// A reader is started only when all are busy, so an idle server has none.
+    pub fn read(&mut self, job: Job) {
+        self.open_jobs += 1;
+        if self.readers < self.open_jobs.min(MOST_READERS) {
+            self.readers += 1;
+            self.start_reader();
+        }
+        self.jobs.0.send(job).expect("the workers keep the receiver");
+    }
+
+    fn start_reader(&self) {
+        let (store, waker, jobs, answers) =
+            (self.store.clone(), self.waker.clone(), self.jobs.1.clone(), self.answers.0.clone());
+        std::thread::spawn(move || {
+            let mut reader = store.reader();
+            while let Some((peer, id, read, only_app)) = jobs.lock().ok().and_then(|jobs| jobs.recv().ok()) {
+                reader = reader.or_else(|_| store.reader());
+                let reader = reader
+                    .as_ref()
+                    .map_err(|error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}")));
+                let answer = reader.and_then(|reader| reader.read(read, only_app));
+                let _server_has_gone = (answers.send((peer, id, answer)), waker.wake());
+            }
+        });
+    }
+
+    pub fn ship_code(&mut self, peer: PeerId, runner: RunnerId, directory: String) {
+        let (sender, receiver) = sync_channel(2);
+        let parts = Parts { sender, waker: self.waker.clone(), bytes: 0 };
+        std::thread::spawn(move || {
+            let mut archive = tar::Builder::new(BufWriter::with_capacity(CODE_PART_BYTES, parts.clone()));
+            // A link may lead out of the directory, to a library that modules share, so it is followed.
+            let packed = archive.append_dir_all(".", &directory).and_then(|()| archive.into_inner()?.flush());
+            let _host_has_gone = parts.send(
+                packed.map_or_else(|error| CodePart::Failed(format!("{directory}: {error}")), |()| CodePart::End),
+            );
+        });
+        self.shipments.push((peer, runner, receiver));
+    }
+
+    /// Passes on what is ready. Code goes no faster than its host takes it. Says whether more may be ready.
+    pub fn deliver(&mut self, peers: &mut Peers) -> bool {
+        for (peer, id, answer) in self.answers.1.try_iter() {
+            self.open_jobs -= 1;
+            peers.send(peer, &FromServer::Answer(id, answer));
+        }
+        let mut shipped = false;
+        self.shipments.retain(|(peer, runner, parts)| {
+            let Some(has_room) = peers.get(*peer).map(|peer| !peer.link.awaits_room()) else { return false };
+            let Some(part) = has_room.then(|| parts.try_recv().ok()).flatten() else { return true };
+            let goes_on = matches!(part, CodePart::Bytes(_));
+            peers.send(*peer, &FromServer::Agent(ToAgent::Code(*runner, part)));
+            shipped = true;
+            goes_on
+        });
+        shipped
+    }
+}
+
+#[derive(Clone)]
+struct Parts {
+    sender: SyncSender<CodePart>,
+    waker: Arc<Waker>,
+    bytes: u64,
+}
+
+impl Parts {
+    fn send(&self, part: CodePart) -> io::Result<()> {
+        self.sender.send(part).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.waker.wake()
+    }
+}
+
+impl Write for Parts {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes += bytes.len() as u64;
+        if self.bytes > limits::CODE_BYTES {
+            return Err(io::Error::other(format!("the code is past the limit of {} bytes", limits::CODE_BYTES)));
+        }
+        self.send(CodePart::Bytes(Text(bytes.into()))).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
