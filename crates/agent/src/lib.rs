@@ -1,10 +1,24 @@
 //! Hosts, slots, processes, containers and local admission.
 
+mod builtin;
+mod files;
+mod gates;
+mod host;
+mod launch;
+mod machine;
+mod processes;
+mod runner;
+mod slot_dir;
+mod tools;
+mod wire;
+
 use scalebox_model::Resources;
 use scalebox_protocol::{Home, JoinToken};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 /// Starts the background server of a home.
 pub type RestartServer = fn(&Home) -> anyhow::Result<()>;
@@ -28,10 +42,32 @@ pub struct Options {
 
 /// Runs the agent until it is told to stop.
 pub fn run(options: Options) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no agent for {}", options.home.0.display())
+    host::run(&options)
 }
 
 /// Runs the hidden entry point that `args` name, if any. `args` is the whole command line, the program's name first.
 pub fn run_internal(args: &[OsString]) -> Option<ExitCode> {
-    (args.get(1)? == "goagent").then_some(ExitCode::FAILURE)
+    let result = match args.get(1)?.to_str()? {
+        launch::RUNNER => runner::run(),
+        builtin::ENTRY => builtin::run(&args[2..]),
+        tools::json::ENTRY => tools::json::run(&args[2..]),
+        _ => return None,
+    };
+    Some(result.map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "{error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+/// A log that cannot be written, as on a full disk, must not end the agent.
+fn warn(message: std::fmt::Arguments) {
+    let _ = writeln!(io::stderr(), "scalebox agent: {message}");
+}
+
+fn wait_for_events(poll: &mut mio::Poll, events: &mut mio::Events, timeout: Option<Duration>) -> io::Result<()> {
+    poll.poll(events, timeout)
+        .or_else(|error| if error.kind() == io::ErrorKind::Interrupted { Ok(()) } else { Err(error) })
 }

@@ -1,0 +1,86 @@
+//! Where a built-in module's files are: a path, or `user@host[:port]/path`.
+
+use crate::launch::{IN_CONTAINER_VARIABLE, inside};
+use anyhow::{Context, ensure};
+use scalebox_model::Text;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// `user@host`.
+    pub login: String,
+    pub port: Option<u16>,
+}
+
+impl Remote {
+    /// The command up to the login. A task has nobody to type a password.
+    pub fn ssh(&self) -> Vec<String> {
+        ["ssh".into(), "-oBatchMode=yes".into()].into_iter().chain(self.port.map(|port| format!("-p{port}"))).collect()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Location {
+    pub remote: Option<Remote>,
+    pub path: PathBuf,
+}
+
+impl Location {
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
+        let (authority, path) = url.split_at(url.find('/').unwrap_or(url.len()));
+        if !authority.contains('@') {
+            return Ok(Self { remote: None, path: local_path(url.as_ref()) });
+        }
+        let (login, port) = authority.split_once(':').unwrap_or((authority, ""));
+        let is_name = login.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c));
+        let is_option = login.split('@').any(|part| part.is_empty() || part.starts_with('-'));
+        ensure!(is_name && !is_option && !path.is_empty(), "`{url}` is neither a path nor user@host[:port]/path");
+        let port =
+            (!port.is_empty()).then(|| port.parse()).transpose().with_context(|| format!("the port in `{url}`"))?;
+        Ok(Self { remote: Some(Remote { login: login.into(), port }), path: path.into() })
+    }
+}
+
+/// A path of the host, or one as a container would name it, as this process reaches it.
+fn local_path(path: &Path) -> PathBuf {
+    if std::env::var_os(IN_CONTAINER_VARIABLE).is_some() {
+        // All of the host's other paths are in their places.
+        let is_covered = [inside::WORK_DIR, "/app"].iter().any(|dir| path.starts_with(dir));
+        return match path.strip_prefix("/") {
+            Ok(rest) if is_covered => Path::new(inside::HOST_ROOT).join(rest),
+            _ => Path::new(inside::DATA_ROOT).join(path),
+        };
+    }
+    match path.strip_prefix(inside::HOST_ROOT) {
+        Ok(rest) => Path::new("/").join(rest),
+        Err(_) => {
+            let data_root = PathBuf::from(std::env::var_os("CLUSTER_DATA_ROOT").unwrap_or_default());
+            data_root.join(path.strip_prefix(inside::DATA_ROOT).unwrap_or(path))
+        }
+    }
+}
+
+/// A body as a path that stays under the directory it is joined to.
+pub fn relative_path(body: &Text) -> anyhow::Result<PathBuf> {
+    let parts = Path::new(OsStr::from_bytes(&body.0)).components();
+    ensure!(parts.clone().all(|part| part != Component::ParentDir), "`{body}` leads out of its directory");
+    Ok(parts.filter(|part| matches!(part, Component::Normal(_))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_location_has_a_login_and_may_have_a_port() {
+        let remote = |port| Location { remote: Some(Remote { login: "me@n1".into(), port }), path: "/a b".into() };
+        assert_eq!(Location::parse("me@n1:2222/a b").unwrap(), remote(Some(2222)));
+        assert_eq!(Location::parse("me@n1:/a b").unwrap(), remote(None));
+        assert_eq!(Location::parse("/data/me@n1").unwrap().remote, None);
+        for bad in ["-v@n1/a", "me@n1:port/a", "me@n1", "me@n 1/a"] {
+            assert!(Location::parse(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! File operations that agent and runner share.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+/// Removes a file or a whole directory, read-only parts too. It follows no link, and a missing path is fine.
+pub fn remove_all(path: &Path) -> io::Result<()> {
+    let remove = || if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let mut result = remove();
+    if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        make_directories_writable(path);
+        result = remove();
+    }
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn make_directories_writable(root: &Path) {
+    let mut pending = vec![root.to_owned()];
+    while let Some(path) = pending.pop() {
+        if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
+            let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
+            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+}
+
+/// The size of a file, or of all files under a directory.
+pub fn total_bytes(root: &Path) -> io::Result<u64> {
+    let metadata = fs::metadata(root)?;
+    let (mut bytes, mut pending) =
+        if metadata.is_dir() { (0, vec![root.to_owned()]) } else { (metadata.len(), vec![]) };
+    while let Some(directory) = pending.pop() {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(metadata) if metadata.is_dir() => pending.push(entry.path()),
+                Ok(metadata) => bytes += metadata.len(),
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(bytes)
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file()
+}
+
+/// Looks a program up as a shell does: a name with a slash is a path, and a file with no run bit is the last resort.
+pub fn find_program(name: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    let candidates = || std::env::split_paths(search_path).map(|directory| directory.join(name));
+    candidates().find(|path| is_executable(path)).or_else(|| candidates().find(|path| path.is_file()))
+}

@@ -1,0 +1,148 @@
+//! Copies of code directories that this host lacks. One transfer serves all slots that wait for it.
+
+use super::jobs::{Done, Jobs};
+use crate::files::remove_all;
+use crate::launch::stable_hash;
+use scalebox_model::{RunnerId, limits};
+use scalebox_protocol::{CodePart, SlotSpec};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+
+const PASSING_PREFIX: &str = "passing-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CodeKey {
+    hash: u64,
+    /// A commit's copy never changes, so it is kept. Any other lasts while slots use it.
+    is_commit: bool,
+}
+
+impl CodeKey {
+    pub fn of(spec: &SlotSpec) -> Option<Self> {
+        let code = spec.launch.code.as_ref()?;
+        let version = code.commit.clone().unwrap_or_else(|| spec.app.to_string());
+        Some(Self { hash: stable_hash((version, &code.path)), is_commit: code.commit.is_some() })
+    }
+}
+
+pub struct CodeCopy {
+    pub path: PathBuf,
+    is_passing: bool,
+}
+
+impl Drop for CodeCopy {
+    fn drop(&mut self) {
+        if self.is_passing {
+            let path = std::mem::take(&mut self.path);
+            std::thread::spawn(move || remove_all(&path));
+        }
+    }
+}
+
+enum Transfer {
+    /// The server answers in the name of this slot.
+    Receiving(RunnerId, Option<File>),
+    Unpacking,
+}
+
+pub struct CodeStore {
+    dir: PathBuf,
+    jobs: Jobs,
+    in_use: HashMap<CodeKey, Weak<CodeCopy>>,
+    transfers: HashMap<CodeKey, Transfer>,
+    serial: u64,
+}
+
+impl CodeStore {
+    pub fn new(dir: PathBuf, jobs: Jobs) -> Self {
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PASSING_PREFIX)) {
+            let _ = remove_all(&entry.path());
+        }
+        Self { dir, jobs, in_use: HashMap::new(), transfers: HashMap::new(), serial: 0 }
+    }
+
+    fn kept_path(&self, key: CodeKey) -> PathBuf {
+        self.dir.join(format!("{:x}", key.hash))
+    }
+
+    fn passing_path(&mut self) -> PathBuf {
+        self.serial += 1;
+        self.dir.join(format!("{PASSING_PREFIX}{}", self.serial))
+    }
+
+    /// The directory itself if this host has it, else a copy that is here already.
+    pub fn find(&self, key: CodeKey, original: &Path) -> Option<Rc<CodeCopy>> {
+        let lasting = [original.into(), self.kept_path(key)].into_iter().find_map(|path| path.canonicalize().ok());
+        lasting.map(|path| Rc::new(CodeCopy { path, is_passing: false })).or_else(|| self.in_use.get(&key)?.upgrade())
+    }
+
+    /// Says whether the server must be asked.
+    pub fn want(&mut self, key: CodeKey, runner: RunnerId) -> bool {
+        let is_new = !self.transfers.contains_key(&key);
+        self.transfers.entry(key).or_insert(Transfer::Receiving(runner, None));
+        is_new
+    }
+
+    /// Forgets transfers that the server will not complete.
+    pub fn abandon(&mut self, of_slot: impl Fn(RunnerId) -> bool) {
+        self.transfers.retain(|_, transfer| !matches!(transfer, Transfer::Receiving(runner, _) if of_slot(*runner)));
+    }
+
+    pub fn receive(&mut self, runner: RunnerId, part: CodePart) {
+        let is_its =
+            |(_, transfer): &(_, &Transfer)| matches!(transfer, Transfer::Receiving(asker, _) if *asker == runner);
+        let Some((&key, _)) = self.transfers.iter().find(is_its) else { return };
+        let Some(Transfer::Receiving(_, archive)) = self.transfers.insert(key, Transfer::Unpacking) else { return };
+        let archive = archive.map_or_else(|| self.new_archive(), Ok);
+        let taken = archive.and_then(|mut archive| match part {
+            CodePart::Bytes(bytes) => {
+                archive.write_all(&bytes.0)?;
+                // An archive is at most twice its files, unless they are tiny, so this is only a backstop.
+                if archive.stream_position()? > 2 * limits::CODE_BYTES {
+                    return Err(io::Error::other(format!("it is past the limit of {} bytes", limits::CODE_BYTES)));
+                }
+                self.transfers.insert(key, Transfer::Receiving(runner, Some(archive)));
+                Ok(())
+            }
+            CodePart::End => {
+                let (passing, kept) = (self.passing_path(), key.is_commit.then(|| self.kept_path(key)));
+                self.jobs.start(move || {
+                    Done::Unpacked(key, unpack(archive, passing, kept).map_err(|error| error.to_string()))
+                });
+                Ok(())
+            }
+            CodePart::Failed(reason) => Err(io::Error::other(reason)),
+        });
+        if let Err(error) = taken {
+            self.jobs.deliver(Done::Unpacked(key, Err(error.to_string())));
+        }
+    }
+
+    fn new_archive(&mut self) -> io::Result<File> {
+        let path = self.passing_path();
+        fs::create_dir_all(&self.dir)?;
+        let archive = File::create_new(&path)?;
+        fs::remove_file(path).map(|()| archive)
+    }
+
+    pub fn unpacked(&mut self, key: CodeKey, copy: Result<CodeCopy, String>) -> Result<Rc<CodeCopy>, String> {
+        self.transfers.remove(&key);
+        let copy = Rc::new(copy?);
+        self.in_use.retain(|_, copy| copy.strong_count() > 0);
+        self.in_use.insert(key, Rc::downgrade(&copy));
+        Ok(copy)
+    }
+}
+
+fn unpack(mut archive: File, passing: PathBuf, kept: Option<PathBuf>) -> io::Result<CodeCopy> {
+    let copy = CodeCopy { path: passing, is_passing: true };
+    archive.rewind()?;
+    tar::Archive::new(io::BufReader::new(archive)).unpack(&copy.path)?;
+    let Some(path) = kept else { return Ok(copy) };
+    fs::rename(&copy.path, &path)?;
+    Ok(CodeCopy { path, is_passing: false })
+}

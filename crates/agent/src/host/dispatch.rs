@@ -1,0 +1,202 @@
+//! Attempts on their way through the agent: to their runner past the gates, and back as results.
+
+use super::Agent;
+use super::outbox::Urgency;
+use super::slots::Slot;
+use crate::gates::Verdict;
+use crate::wire::{FromRunner, ToRunner, spool_file};
+use scalebox_model::{AttemptId, Cause, Outcome, RunnerId};
+use scalebox_protocol::{Assignment, Cleanup, FromAgent, Report, SlotEnd, VtaskDir};
+use std::fs::File;
+
+/// Tasks that the runner has not been given yet.
+pub struct Held {
+    pub tasks: Vec<Assignment>,
+    /// They wait until this many cleanups are done.
+    after_cleanups: u64,
+}
+
+pub struct InRunner {
+    pub has_started: bool,
+    vtask_dir: Option<VtaskDir>,
+}
+
+impl Agent {
+    pub(super) fn tell_runner(&mut self, runner: RunnerId, message: &ToRunner) {
+        if let Some(link) =
+            self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut())
+        {
+            link.send(message);
+            self.stirred.insert(runner);
+        }
+    }
+
+    pub(super) fn accept_tasks(&mut self, runner: RunnerId, mut tasks: Vec<Assignment>) {
+        let Some(slot) = self.slots.get_mut(&runner) else { return };
+        tasks.retain(|task| !slot.in_runner.contains_key(&task.attempt) && !self.outbox.has_result(task.attempt));
+        let launch = &slot.recipe.spec.launch;
+        let is_gated = !launch.disk.dir_quota.is_empty() || !launch.disk.free_space.is_empty();
+        // A vtask's permit stands for disk space too.
+        let needs_space = is_gated || tasks.iter().any(|task| task.vtask_dir.is_some());
+        let after_cleanups = if needs_space { self.cleaner.begun } else { 0 };
+        if is_gated && !launch.batch_atomic {
+            slot.held.extend(tasks.into_iter().map(|task| Held { tasks: vec![task], after_cleanups }));
+        } else if !tasks.is_empty() {
+            slot.held.push_back(Held { tasks, after_cleanups });
+        }
+        self.stirred.insert(runner);
+    }
+
+    /// Passes on what may start, and writes to the runners, for each slot to which something has happened.
+    pub(super) fn serve_slots(&mut self) {
+        while let Some(runner) = self.stirred.pop_first() {
+            self.pass_tasks(runner);
+            self.stirred.remove(&runner);
+            let link = self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut());
+            // A runner that has gone is noticed by reading, which first takes its last messages.
+            let _ = link.map(|link| link.flush(&self.registry));
+        }
+    }
+
+    pub(super) fn stir_held(&mut self) {
+        self.stirred.extend(self.slots.iter().filter(|(_, slot)| !slot.held.is_empty()).map(|(&runner, _)| runner));
+    }
+
+    fn pass_tasks(&mut self, runner: RunnerId) {
+        while let Some(slot) = self.slots.get_mut(&runner).filter(|slot| slot.is_up && !slot.is_stopping)
+            && slot.launcher().is_some()
+            && let Some(next) = slot.held.front().filter(|next| next.after_cleanups <= self.cleaner.done)
+        {
+            if self.gates.guards(runner) {
+                // A gate is checked right before the start, so such a runner never has a task in stock.
+                if !slot.in_runner.is_empty() {
+                    return;
+                }
+                match self.gates.admit(runner, next.tasks.len()) {
+                    Verdict::Open => {}
+                    Verdict::Measuring => return,
+                    Verdict::Closed(reason) => {
+                        self.outbox.send(FromAgent::Gate(runner, Some(reason)), Urgency::Now);
+                        return self.give_back_held(runner, |_| true);
+                    }
+                }
+            }
+            let tasks = slot.held.pop_front().expect("it was just seen").tasks;
+            slot.in_runner.extend(
+                tasks.iter().map(|task| (task.attempt, InRunner { has_started: false, vtask_dir: task.vtask_dir })),
+            );
+            self.tell_runner(runner, &ToRunner::Run(tasks));
+        }
+    }
+
+    pub(super) fn give_back_held(&mut self, runner: RunnerId, wanted: impl Fn(AttemptId) -> bool) {
+        let Some(slot) = self.slots.get_mut(&runner) else { return };
+        let taken = slot.held.iter_mut().flat_map(|held| held.tasks.extract_if(.., |task| wanted(task.attempt)));
+        let attempts: Vec<_> = taken.map(|task| task.attempt).collect();
+        slot.held.retain(|held| !held.tasks.is_empty());
+        if !attempts.is_empty() {
+            self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
+            self.stirred.insert(runner);
+        }
+    }
+
+    pub(super) fn recall(&mut self, runner: RunnerId, mut attempts: Vec<AttemptId>) {
+        attempts.sort();
+        self.give_back_held(runner, |attempt| attempts.binary_search(&attempt).is_ok());
+        self.tell_runner(runner, &ToRunner::Recall(attempts));
+    }
+
+    pub(super) fn stop_attempt(&mut self, attempt: AttemptId, cause: Cause) {
+        let has_it =
+            |slot: &Slot| slot.in_runner.contains_key(&attempt) || slot.waiting().any(|other| other == attempt);
+        if let Some((&runner, _)) = self.slots.iter().find(|(_, slot)| has_it(slot)) {
+            self.give_back_held(runner, |held| held == attempt);
+            self.tell_runner(runner, &ToRunner::Stop(attempt, cause));
+        }
+    }
+
+    pub(super) fn begin_cleanups(&mut self) {
+        let is_in_use = |cleanup: &Cleanup| {
+            let live = self.slots.values().filter(|slot| !slot.has_ended());
+            let mut dirs = live.flat_map(|slot| slot.in_runner.values()).filter_map(|state| state.vtask_dir);
+            match cleanup {
+                Cleanup::Paths(_) => false,
+                Cleanup::VtaskDir(dir) => dirs.any(|used| used == *dir),
+                Cleanup::App(app) => dirs.any(|used| used.app == *app),
+            }
+        };
+        self.cleaner.begin_unused(is_in_use);
+    }
+
+    pub(super) fn read_runner(&mut self, runner: RunnerId) {
+        self.stirred.insert(runner);
+        while let Some(link) =
+            self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut())
+        {
+            match link.receive() {
+                Ok(Some(message)) => self.hear_runner(runner, message),
+                Ok(None) => return,
+                Err(_) => return self.sweep(runner),
+            }
+        }
+    }
+
+    fn hear_runner(&mut self, runner: RunnerId, message: FromRunner) {
+        let slot = self.slots.get_mut(&runner).expect("its link was just read");
+        match message {
+            FromRunner::Up => {
+                slot.is_up = true;
+                self.early_deaths.remove(&slot.recipe.spec.slot);
+                self.outbox.send(FromAgent::SlotUp(runner), Urgency::Now);
+            }
+            FromRunner::HookOutput { hook, output } => {
+                self.outbox.send(FromAgent::HookOutput { runner, hook, output }, Urgency::Soon);
+            }
+            FromRunner::CheckFailed(reason) => {
+                self.outbox.send(FromAgent::Gate(runner, Some(reason)), Urgency::Now);
+                self.give_back_held(runner, |_| true);
+            }
+            FromRunner::Started(attempt) => {
+                slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);
+                self.outbox.send(FromAgent::Started(attempt), Urgency::Soon);
+            }
+            FromRunner::Finished(report) => self.finished(runner, report),
+            FromRunner::Returned(attempts) => {
+                self.left_runner(runner, attempts.iter());
+                self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
+            }
+            FromRunner::Call(attempt, call) => self.outbox.call(runner, attempt, call),
+            FromRunner::Ended(failure) => slot.end = Some(failure.map_or(SlotEnd::Stopped, SlotEnd::Failed)),
+        }
+    }
+
+    fn left_runner<'a>(&mut self, runner: RunnerId, attempts: impl Iterator<Item = &'a AttemptId>) {
+        let slot = self.slots.get_mut(&runner).expect("its link was just read");
+        for attempt in attempts {
+            slot.in_runner.remove(attempt);
+        }
+        self.gates.release(runner);
+        self.begin_cleanups();
+    }
+
+    fn finished(&mut self, runner: RunnerId, mut report: Box<Report>) {
+        self.left_runner(runner, report.batch.iter().chain([&report.attempt]));
+        let slot = self.slots.get_mut(&runner).expect("its link was just read");
+        let spool = slot.launcher().filter(|_| report.stdout_chunks > 0).and_then(|launcher| {
+            let path = spool_file(&launcher.dir.path, report.attempt);
+            File::open(&path)
+                .and_then(|file| std::fs::remove_file(path).map(|()| file))
+                .map_err(|error| {
+                    (report.outcome, report.stdout_chunks) = (Outcome::of(Cause::OutputLimit), 0);
+                    report.measured.details_mut().message = Some(format!("standard output was lost: {error}"));
+                })
+                .ok()
+        });
+        let has_failed = !report.outcome.is_success();
+        let has_stock = !slot.in_runner.is_empty() || !slot.held.is_empty();
+        self.outbox.report(report, spool, if has_stock && !has_failed { Urgency::Soon } else { Urgency::Now });
+        if has_failed {
+            self.give_back_held(runner, |_| true);
+        }
+    }
+}

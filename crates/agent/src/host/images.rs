@@ -1,0 +1,48 @@
+//! One pull for all slots that need an image.
+
+use super::jobs::{Done, Jobs};
+use crate::launch::{Engine, Image};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// Slots that start within this time share an answer, be it a failure.
+const ANSWER_LIFE: Duration = Duration::from_secs(2);
+
+enum Fetch {
+    Running,
+    Ended(Instant, Result<Image, String>),
+}
+
+pub struct Images {
+    dir: PathBuf,
+    jobs: Jobs,
+    fetches: HashMap<(Engine, String), Fetch>,
+}
+
+impl Images {
+    pub fn new(dir: PathBuf, jobs: Jobs) -> Self {
+        Self { dir, jobs, fetches: HashMap::new() }
+    }
+
+    /// None: ask again after [`Images::fetched`].
+    pub fn get(&mut self, engine: &Engine, image: &str) -> Option<Result<Image, String>> {
+        let key = (engine.clone(), image.to_owned());
+        match self.fetches.get(&key) {
+            Some(Fetch::Running) => return None,
+            Some(Fetch::Ended(time, result)) if time.elapsed() < ANSWER_LIFE => return Some(result.clone()),
+            _ => self.fetches.insert(key.clone(), Fetch::Running),
+        };
+        let dir = self.dir.clone();
+        self.jobs.start(move || {
+            let result = key.0.fetch(&key.1, &dir).map_err(|error| format!("image {}: {error:#}", key.1));
+            Done::ImageFetched(key, result)
+        });
+        None
+    }
+
+    pub fn fetched(&mut self, key: (Engine, String), result: Result<Image, String>) {
+        self.fetches.retain(|_, fetch| !matches!(fetch, Fetch::Ended(time, _) if time.elapsed() > ANSWER_LIFE));
+        self.fetches.insert(key, Fetch::Ended(Instant::now(), result));
+    }
+}

@@ -1,0 +1,47 @@
+//! Slow work, done on other threads so that the agent's loop never waits for it.
+
+use super::code::{CodeCopy, CodeKey};
+use crate::gates::Scan;
+use crate::launch::{Engine, Image};
+use mio::{Registry, Token, Waker};
+use scalebox_model::{CleanupId, RunnerId};
+use std::io;
+use std::net::TcpStream;
+use std::process::ExitStatus;
+use std::sync::{Arc, mpsc};
+
+pub enum Done {
+    /// With the position of the address that answered.
+    Dialled(io::Result<(TcpStream, usize)>),
+    ServerRestarted(anyhow::Result<()>),
+    Unpacked(CodeKey, Result<CodeCopy, String>),
+    ImageFetched((Engine, String), Result<Image, String>),
+    Scanned(Box<Scan>),
+    Cleaned(CleanupId),
+    /// Nothing of the slot is left. With its launcher's status, if that ended by itself.
+    Swept(RunnerId, Option<ExitStatus>),
+}
+
+#[derive(Clone)]
+pub struct Jobs {
+    results: mpsc::Sender<Done>,
+    waker: Arc<Waker>,
+}
+
+impl Jobs {
+    pub fn new(registry: &Registry, token: Token) -> io::Result<(Self, mpsc::Receiver<Done>)> {
+        let (results, receiver) = mpsc::channel();
+        Ok((Self { results, waker: Arc::new(Waker::new(registry, token)?) }, receiver))
+    }
+
+    pub fn start(&self, work: impl FnOnce() -> Done + Send + 'static) {
+        let jobs = self.clone();
+        std::thread::spawn(move || jobs.deliver(work()));
+    }
+
+    /// It fails only when the agent is exiting.
+    pub fn deliver(&self, done: Done) {
+        let _ = self.results.send(done);
+        let _ = self.waker.wake();
+    }
+}

@@ -1,0 +1,160 @@
+//! The process that the agent starts for a slot: the runner itself, or an engine's client with the runner inside.
+
+use super::jobs::{Done, Jobs};
+use crate::launch::last_words;
+use crate::processes::kill_marked;
+use crate::slot_dir::SlotDir;
+use crate::wire::{AGENT_SOCKET, Plan, ToRunner};
+use anyhow::Context;
+use mio::net::UnixListener;
+use mio::unix::pipe;
+use mio::{Interest, Registry, Token};
+use scalebox_model::RunnerId;
+use scalebox_protocol::{Link, listen_unix};
+use std::io::{self, Read};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+const KEPT_OUTPUT_BYTES: usize = 4 << 10;
+/// How long an engine's client may take to exit after its runner.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each slot has one event token for each of these.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Listener,
+    Link,
+    Output,
+}
+
+impl Source {
+    const ALL: [Self; 3] = [Self::Listener, Self::Link, Self::Output];
+
+    fn token(self, runner: RunnerId) -> Token {
+        Token(super::FIRST_SLOT.0 + runner.0 as usize * Self::ALL.len() + self as usize)
+    }
+
+    pub fn of(token: Token) -> (RunnerId, Self) {
+        let number = token.0 - super::FIRST_SLOT.0;
+        (RunnerId((number / Self::ALL.len()) as u64), Self::ALL[number % Self::ALL.len()])
+    }
+}
+
+/// What the launcher prints, which explains its failure.
+pub struct LauncherOutput {
+    program: String,
+    pipe: pipe::Receiver,
+    text: Vec<u8>,
+}
+
+impl LauncherOutput {
+    /// Says whether it has ended.
+    pub fn read(&mut self) -> bool {
+        let mut buffer = [0; KEPT_OUTPUT_BYTES];
+        loop {
+            match self.pipe.read(&mut buffer) {
+                Ok(0) => return true,
+                Ok(length) => self.text.extend(&buffer[..length]),
+                Err(_) => return false,
+            }
+            self.text.drain(..self.text.len().saturating_sub(KEPT_OUTPUT_BYTES));
+        }
+    }
+
+    pub fn describe_end(&mut self, status: Option<ExitStatus>) -> String {
+        self.read();
+        let how = status.map_or("did not exit".into(), |status| format!("ended with {status}"));
+        format!("{} {how}: {}", self.program, last_words(&self.text)).trim_end_matches([':', ' ']).into()
+    }
+}
+
+pub struct Launcher {
+    runner: RunnerId,
+    child: Child,
+    pub dir: SlotDir,
+    pub output: LauncherOutput,
+    /// Until the runner has connected.
+    awaited: Option<(UnixListener, Box<Plan>)>,
+    pub link: Option<Link>,
+}
+
+impl Launcher {
+    pub fn start(
+        runner: RunnerId,
+        command: Command,
+        plan: Plan,
+        dir: SlotDir,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
+        match Self::spawn(runner, command, &dir, registry) {
+            Ok((child, listener, output)) => {
+                Ok(Self { runner, child, dir, output, awaited: Some((listener, Box::new(plan))), link: None })
+            }
+            Err(error) => {
+                dir.discard();
+                Err(error)
+            }
+        }
+    }
+
+    fn spawn(
+        runner: RunnerId,
+        mut command: Command,
+        dir: &SlotDir,
+        registry: &Registry,
+    ) -> anyhow::Result<(Child, UnixListener, LauncherOutput)> {
+        let listener = listen_unix(&dir.path.join(AGENT_SOCKET))?;
+        listener.set_nonblocking(true)?;
+        let mut listener = UnixListener::from_std(listener);
+        registry.register(&mut listener, Source::Listener.token(runner), Interest::READABLE)?;
+        let (reader, writer) = io::pipe()?;
+        let mut pipe = pipe::Receiver::from(std::os::fd::OwnedFd::from(reader));
+        pipe.set_nonblocking(true)?;
+        registry.register(&mut pipe, Source::Output.token(runner), Interest::READABLE)?;
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).current_dir(&dir.path);
+        let path = std::path::PathBuf::from(command.get_program());
+        let child = command.spawn().with_context(|| format!("cannot run {}", path.display()))?;
+        let program = path.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok((child, listener, LauncherOutput { program, pipe, text: Vec::new() }))
+    }
+
+    /// Takes the runner's connection, if it has come, and queues the plan.
+    pub fn accept(&mut self, registry: &Registry) -> io::Result<()> {
+        let Some(Ok((stream, _))) = self.awaited.as_ref().map(|(listener, _)| listener.accept()) else { return Ok(()) };
+        let (_, plan) = self.awaited.take().expect("it was just used");
+        let link = self.link.insert(Link::unix(stream));
+        link.send(&ToRunner::Plan(plan));
+        link.register(registry, Source::Link.token(self.runner))
+    }
+
+    pub fn has_exited_well(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
+    }
+
+    /// Ends all that is left of the slot. A runner that has said goodbye has killed its processes itself.
+    pub fn sweep(self, jobs: &Jobs, has_said_goodbye: bool) -> LauncherOutput {
+        let Self { runner, mut child, dir, output, link, .. } = self;
+        let patience = if link.is_some() { EXIT_TIMEOUT } else { Duration::ZERO };
+        jobs.start(move || {
+            if !has_said_goodbye {
+                kill_marked(|mark| mark.same_slot(dir.mark()));
+            }
+            let status = wait_or_kill(&mut child, patience);
+            dir.remove();
+            Done::Swept(runner, status)
+        });
+        output
+    }
+}
+
+fn wait_or_kill(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
+    let started = Instant::now();
+    while let Ok(None) = child.try_wait() {
+        if started.elapsed() >= patience {
+            let _ = child.kill().and_then(|()| child.wait());
+            return None;
+        }
+        std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(50)));
+    }
+    child.wait().ok()
+}

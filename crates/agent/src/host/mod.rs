@@ -1,0 +1,196 @@
+//! The agent: one event loop between the server and this host's runners.
+
+mod cleaner;
+mod code;
+mod dialer;
+mod dispatch;
+mod images;
+mod jobs;
+mod launcher;
+mod outbox;
+mod shutdown;
+mod slots;
+mod uplink;
+
+use crate::Options;
+use crate::gates::{Gates, Scan};
+use crate::machine::Machine;
+use crate::slot_dir::clear_all_slots;
+use anyhow::ensure;
+use jobs::{Done, Jobs};
+use launcher::Source;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token};
+use outbox::Urgency;
+use scalebox_model::{RunnerId, SlotId};
+use scalebox_protocol::FromAgent;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::time::Instant;
+
+const SERVER: Token = Token(0);
+const JOBS: Token = Token(1);
+const SIGNALS: Token = Token(2);
+const FILE_CHANGES: Token = Token(3);
+const FIRST_SLOT: Token = Token(4);
+
+struct Agent {
+    machine: Machine,
+    registry: Registry,
+    jobs: Jobs,
+    dialer: dialer::Dialer,
+    connection: Option<uplink::Connection>,
+    outbox: outbox::Outbox,
+    slots: BTreeMap<RunnerId, slots::Slot>,
+    /// Slots that may have a task to pass on or a message to write.
+    stirred: BTreeSet<RunnerId>,
+    /// When to look at a launcher that ended before its runner called, and whether that was put off once.
+    silent_launchers: BTreeMap<RunnerId, (Instant, bool)>,
+    early_deaths: HashMap<SlotId, u32>,
+    launches: u64,
+    code_was_abandoned: bool,
+    gates: Gates,
+    cleaner: cleaner::Cleaner,
+    code: code::CodeStore,
+    images: images::Images,
+    shutdown: Option<shutdown::Shutdown>,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let Some(machine) = Machine::claim(options)? else {
+        // The server starts `h0`'s agent whenever none is connected, so one too many is no mistake.
+        let home = options.home.0.display();
+        ensure!(options.join.is_none(), "another agent is running in {home}; give each agent its own SCALEBOX_HOME");
+        return Ok(());
+    };
+    clear_all_slots(&machine);
+    std::fs::create_dir_all(machine.own_dir("slots"))?;
+    let poll = Poll::new()?;
+    let (jobs, done) = Jobs::new(poll.registry(), JOBS)?;
+    let mut agent = Agent::new(options, machine, poll.registry().try_clone()?, jobs);
+    let result = agent.serve(poll, &done);
+    agent.slots.clear();
+    clear_all_slots(&agent.machine);
+    result.or_else(|error| if error.is::<shutdown::Unneeded>() { Ok(()) } else { Err(error) })
+}
+
+fn listen_for_signals(registry: &Registry) -> std::io::Result<mio::net::UnixStream> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    let mut reader = mio::net::UnixStream::from_std(reader);
+    registry.register(&mut reader, SIGNALS, Interest::READABLE)?;
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+    }
+    Ok(reader)
+}
+
+impl Agent {
+    fn new(options: &Options, machine: Machine, registry: Registry, jobs: Jobs) -> Self {
+        let scans = jobs.clone();
+        Self {
+            registry,
+            dialer: dialer::Dialer::new(options, jobs.clone()),
+            connection: None,
+            outbox: outbox::Outbox::default(),
+            slots: BTreeMap::new(),
+            stirred: BTreeSet::new(),
+            silent_launchers: BTreeMap::new(),
+            early_deaths: HashMap::new(),
+            launches: 0,
+            code_was_abandoned: false,
+            gates: Gates::new(move |dir| scans.start(|| Done::Scanned(Box::new(Scan::run(dir))))),
+            cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir()),
+            code: code::CodeStore::new(machine.own_dir("code"), jobs.clone()),
+            images: images::Images::new(machine.own_dir("images"), jobs.clone()),
+            shutdown: None,
+            machine,
+            jobs,
+        }
+    }
+
+    fn serve(&mut self, mut poll: Poll, done: &mpsc::Receiver<Done>) -> anyhow::Result<()> {
+        let mut signals = listen_for_signals(&self.registry)?;
+        let mut events = Events::with_capacity(256);
+        while !self.may_exit() {
+            let timeout = self.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            crate::wait_for_events(&mut poll, &mut events, timeout)?;
+            for event in &events {
+                match event.token() {
+                    SERVER => self.read_server()?,
+                    JOBS => done.try_iter().try_for_each(|done| self.job_done(done))?,
+                    SIGNALS => {
+                        while signals.read(&mut [0]).is_ok() {
+                            self.on_signal();
+                        }
+                    }
+                    FILE_CHANGES => self.gates.files_changed(),
+                    token => {
+                        let (runner, source) = Source::of(token);
+                        self.on_slot_event(runner, source);
+                    }
+                }
+            }
+            self.do_what_is_due(Instant::now())?;
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let has_work = (!self.stirred.is_empty() || self.code_was_abandoned).then(Instant::now);
+        let launchers = self.silent_launchers.values().map(|(time, _)| *time).min();
+        let shutdown = self.shutdown.as_ref().and_then(shutdown::Shutdown::deadline);
+        [has_work, self.uplink_deadline(), self.gates.deadline(), launchers, shutdown].into_iter().flatten().min()
+    }
+
+    fn do_what_is_due(&mut self, now: Instant) -> anyhow::Result<()> {
+        self.expire_launchers(now);
+        if std::mem::take(&mut self.code_was_abandoned) {
+            self.prepare_all();
+        }
+        self.serve_slots();
+        if self.gates.deadline().is_some_and(|deadline| deadline <= now) {
+            for (runner, reason) in self.gates.review() {
+                self.outbox.send(FromAgent::Gate(runner, reason), Urgency::Now);
+            }
+        }
+        self.advance_shutdown(now);
+        self.serve_uplink(now)
+    }
+
+    fn job_done(&mut self, done: Done) -> anyhow::Result<()> {
+        match done {
+            Done::Dialled(result) => {
+                if let Some((link, own_address)) = self.dialer.dialled(result)? {
+                    if self.machine.address.is_empty() {
+                        self.machine.address = own_address.to_string();
+                    }
+                    self.greet(link)?;
+                }
+            }
+            Done::ServerRestarted(result) => self.dialer.restarted(result),
+            Done::Unpacked(key, copy) => self.code_arrived(key, copy),
+            Done::ImageFetched(key, result) => {
+                self.images.fetched(key, result);
+                self.prepare_all();
+            }
+            Done::Scanned(scan) => {
+                if let Some(tree) = &scan.tree {
+                    self.registry.register(&mut SourceFd(&tree.descriptor()), FILE_CHANGES, Interest::READABLE)?;
+                }
+                self.gates.scanned(*scan);
+                self.stir_held();
+            }
+            Done::Cleaned(id) => {
+                self.cleaner.cleaned(id);
+                self.outbox.send(FromAgent::Cleaned(id), Urgency::Soon);
+                self.gates.space_may_be_free();
+                self.stir_held();
+            }
+            Done::Swept(runner, status) => self.swept(runner, status),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! How an agent ends.
+
+use super::Agent;
+use super::outbox::Urgency;
+use super::slots::Slot;
+use crate::wire::ToRunner;
+use scalebox_model::Cause;
+use scalebox_protocol::{FromAgent, SlotEnd};
+use std::time::{Duration, Instant};
+
+/// What `teardown.sh` has, on top of its task's grace, when the whole agent stops.
+const TEARDOWN_TIME: Duration = Duration::from_secs(30);
+/// How long the server has to confirm the last results.
+const FAREWELL_TIME: Duration = Duration::from_secs(5);
+const LONGEST_WAIT_FOR_SERVER: Duration = Duration::from_secs(600);
+
+pub enum Shutdown {
+    /// Slots that are left at this time are killed.
+    EndingSlots(Option<Instant>),
+    SaidGoodbye(Instant),
+}
+
+impl Shutdown {
+    pub fn deadline(&self) -> Option<Instant> {
+        match *self {
+            Self::EndingSlots(time) => time,
+            Self::SaidGoodbye(time) => Some(time),
+        }
+    }
+}
+
+/// Ends the agent's loop at once, and is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("the agent is no longer needed")]
+pub struct Unneeded;
+
+impl Agent {
+    /// `h0`'s agent was started by a program, so nobody else would end it.
+    pub(super) fn check_purpose(&self) -> Result<(), Unneeded> {
+        let has_work = || self.slots.values().any(|slot| !slot.has_ended() && !slot.in_runner.is_empty());
+        let is_forgotten = !self.is_connected() && self.dialer.away_since.elapsed() > LONGEST_WAIT_FOR_SERVER;
+        let is_needed = || !self.machine.home_is_removed() && (!is_forgotten || has_work());
+        if !self.dialer.is_local() || is_needed() { Ok(()) } else { Err(Unneeded) }
+    }
+
+    /// A second signal does not wait for tasks and hooks.
+    pub(super) fn on_signal(&mut self) {
+        match &mut self.shutdown {
+            None => self.begin_shutdown(),
+            Some(Shutdown::EndingSlots(time)) => *time = Some(Instant::now()),
+            Some(Shutdown::SaidGoodbye(time)) => *time = Instant::now(),
+        }
+    }
+
+    pub(super) fn begin_shutdown(&mut self) {
+        if self.shutdown.is_some() {
+            return;
+        }
+        let grace = self.slots.values().map(|slot| slot.recipe.grace()).max().unwrap_or_default();
+        self.shutdown = Some(Shutdown::EndingSlots(Some(Instant::now() + grace + TEARDOWN_TIME)));
+        self.dialer.never_restart_server();
+        for runner in self.slots.keys().copied().collect::<Vec<_>>() {
+            let attempts: Vec<_> = self.slots[&runner].in_runner.keys().copied().collect();
+            self.stop_slot(runner);
+            for attempt in attempts {
+                self.tell_runner(runner, &ToRunner::Stop(attempt, Cause::Interrupted));
+            }
+        }
+    }
+
+    pub(super) fn advance_shutdown(&mut self, now: Instant) {
+        let Some(Shutdown::EndingSlots(kill_at)) = &mut self.shutdown else { return };
+        if kill_at.take_if(|time| *time <= now).is_some() {
+            for runner in self.slots.keys().copied().collect::<Vec<_>>() {
+                self.end_slot(runner, SlotEnd::Stopped);
+            }
+        }
+        if self.slots.is_empty() && self.is_connected() {
+            self.outbox.send(FromAgent::Goodbye, Urgency::Now);
+            self.shutdown = Some(Shutdown::SaidGoodbye(now + FAREWELL_TIME));
+        }
+    }
+
+    pub(super) fn may_exit(&self) -> bool {
+        match self.shutdown {
+            None => false,
+            Some(Shutdown::EndingSlots(_)) => !self.is_connected() && self.slots.values().all(Slot::has_ended),
+            Some(Shutdown::SaidGoodbye(deadline)) => {
+                let is_heard = !self.has_unsent() && self.outbox.unconfirmed().next().is_none();
+                is_heard || !self.is_connected() || deadline <= Instant::now()
+            }
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! A slot's life on this host: getting its code and image, starting its runner, and clearing up after it.
+
+use super::Agent;
+use super::code::{CodeCopy, CodeKey};
+use super::dispatch::{Held, InRunner};
+use super::launcher::{Launcher, LauncherOutput, Source};
+use super::outbox::Urgency;
+use crate::launch::{Image, Launch, Recipe};
+use crate::slot_dir::{Footprint, SlotDir};
+use crate::wire::ToRunner;
+use anyhow::{Context, anyhow};
+use scalebox_model::{AttemptId, RunnerId};
+use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
+use std::collections::{BTreeMap, VecDeque};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// A launcher's output ends a moment before its exit can be seen.
+const EXIT_DELAY: Duration = Duration::from_millis(20);
+/// How long a container may take to call in after a command that left it running in the background.
+const DETACHED_TIMEOUT: Duration = Duration::from_secs(30);
+/// A slot that is killed this often in a row before it is up has failed.
+const EARLY_DEATHS: u32 = 5;
+
+enum Phase {
+    /// It waits for its code or image.
+    Preparing,
+    Launched(Box<Launcher>),
+    Sweeping(LauncherOutput),
+    /// The server has yet to hear of it.
+    Ended,
+}
+
+pub struct Slot {
+    pub recipe: Recipe,
+    code: Option<Rc<CodeCopy>>,
+    phase: Phase,
+    pub is_up: bool,
+    pub is_stopping: bool,
+    /// As soon as it is known.
+    pub end: Option<SlotEnd>,
+    pub held: VecDeque<Held>,
+    pub in_runner: BTreeMap<AttemptId, InRunner>,
+}
+
+impl Slot {
+    pub fn launcher(&mut self) -> Option<&mut Launcher> {
+        if let Phase::Launched(launcher) = &mut self.phase { Some(launcher) } else { None }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended)
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = AttemptId> {
+        let in_runner = self.in_runner.iter().filter(|(_, state)| !state.has_started).map(|(&attempt, _)| attempt);
+        self.held.iter().flat_map(|held| &held.tasks).map(|task| task.attempt).chain(in_runner)
+    }
+}
+
+impl Agent {
+    pub(super) fn start_slot(&mut self, spec: SlotSpec) {
+        let runner = spec.runner;
+        if self.slots.contains_key(&runner) || self.shutdown.is_some() {
+            return;
+        }
+        match Recipe::new(spec) {
+            Ok(recipe) => {
+                let (held, in_runner) = Default::default();
+                let phase = Phase::Preparing;
+                self.slots.insert(
+                    runner,
+                    Slot { recipe, code: None, phase, is_up: false, is_stopping: false, end: None, held, in_runner },
+                );
+                self.prepare(runner);
+            }
+            Err(error) => {
+                self.outbox.send(FromAgent::SlotEnded(runner, SlotEnd::Failed(format!("{error:#}"))), Urgency::Now)
+            }
+        }
+    }
+
+    pub(super) fn prepare_all(&mut self) {
+        self.slots.keys().copied().collect::<Vec<_>>().into_iter().for_each(|runner| self.prepare(runner));
+    }
+
+    /// Launches the slot if all that it needs is here, and else asks for what is missing.
+    pub(super) fn prepare(&mut self, runner: RunnerId) {
+        let is_connected = self.is_connected();
+        let Some(slot) = self.slots.get_mut(&runner) else { return };
+        if !matches!(slot.phase, Phase::Preparing) || !is_connected {
+            return;
+        }
+        let spec = &slot.recipe.spec;
+        if let (Some(key), Some(code), None) = (CodeKey::of(spec), &spec.launch.code, &slot.code) {
+            slot.code = self.code.find(key, code.path.as_ref());
+            if slot.code.is_none() {
+                if self.code.want(key, runner) {
+                    self.outbox.send(FromAgent::FetchCode(runner), Urgency::Now);
+                }
+                return;
+            }
+        }
+        let image =
+            slot.recipe.image().map_or(Some(Ok(Image::default())), |(engine, name)| self.images.get(engine, name));
+        let Some(image) = image else { return };
+        if let Err(error) = image.map_err(|cause| anyhow!(cause)).and_then(|image| self.launch(runner, &image)) {
+            self.end_slot(runner, SlotEnd::Failed(format!("{error:#}")));
+        }
+    }
+
+    pub(super) fn code_arrived(&mut self, key: CodeKey, copy: Result<CodeCopy, String>) {
+        let copy = self.code.unpacked(key, copy);
+        let waits = |slot: &Slot| slot.code.is_none() && CodeKey::of(&slot.recipe.spec) == Some(key);
+        let waiting: Vec<_> = self.slots.iter().filter(|(_, slot)| waits(slot)).map(|(&runner, _)| runner).collect();
+        for runner in waiting {
+            match &copy {
+                Ok(_) => self.prepare(runner),
+                Err(cause) => self.end_slot(runner, SlotEnd::Failed(format!("code_path cannot be had: {cause}"))),
+            }
+        }
+    }
+
+    fn launch(&mut self, runner: RunnerId, image: &Image) -> anyhow::Result<()> {
+        self.launches += 1;
+        let slot = self.slots.get_mut(&runner).expect("it was just prepared");
+        let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
+        let footprint = Footprint {
+            mark: self.machine.mark.for_slot(self.launches),
+            engine: recipe.image().map(|(engine, _)| engine.clone()),
+            works_in_memory: spec.launch.options.tmpfs_workdir,
+            reserve_as: spec
+                .launch
+                .options
+                .reserved_on_exit
+                .then(|| self.machine.own_dir("reserved").join(spec.slot.to_string())),
+        };
+        let dir = SlotDir::create(&self.machine, &self.launches.to_string(), footprint)
+            .context("cannot make the slot's directory")?;
+        let code = slot.code.as_ref().map(|code| code.path.as_path());
+        let Launch { command, plan, limits } = match recipe.launch(&self.machine, &dir, code, image) {
+            Ok(launch) => launch,
+            Err(error) => {
+                dir.discard();
+                return Err(error);
+            }
+        };
+        slot.phase = Phase::Launched(Box::new(Launcher::start(runner, command, plan, dir, &self.registry)?));
+        self.gates.add(runner, limits);
+        Ok(())
+    }
+
+    pub(super) fn on_slot_event(&mut self, runner: RunnerId, source: Source) {
+        let Some(launcher) = self.slots.get_mut(&runner).and_then(Slot::launcher) else { return };
+        match source {
+            Source::Listener => match launcher.accept(&self.registry) {
+                Ok(()) => self.read_runner(runner),
+                Err(error) => self.end_slot(runner, SlotEnd::Failed(format!("cannot listen to the runner: {error}"))),
+            },
+            Source::Link => self.read_runner(runner),
+            Source::Output => {
+                if launcher.output.read() && launcher.link.is_none() {
+                    self.silent_launchers.insert(runner, (Instant::now() + EXIT_DELAY, false));
+                }
+            }
+        }
+    }
+
+    /// Gives up on slots whose launcher has ended while their runner has not called in.
+    pub(super) fn expire_launchers(&mut self, now: Instant) {
+        let expired: Vec<_> = self.silent_launchers.extract_if(.., |_, (time, _)| *time <= now).collect();
+        for (runner, (_, was_extended)) in expired {
+            let Some(slot) = self.slots.get_mut(&runner) else { continue };
+            let may_detach = slot.recipe.image().is_some() && !was_extended;
+            let Some(launcher) = slot.launcher().filter(|launcher| launcher.link.is_none()) else { continue };
+            if may_detach && launcher.has_exited_well() {
+                self.silent_launchers.insert(runner, (now + DETACHED_TIMEOUT, true));
+            } else {
+                self.sweep(runner);
+            }
+        }
+    }
+
+    pub(super) fn stop_slot(&mut self, runner: RunnerId) {
+        self.give_back_held(runner, |_| true);
+        let Some(slot) = self.slots.get_mut(&runner) else { return };
+        slot.is_stopping = true;
+        if slot.launcher().is_some_and(|launcher| launcher.link.is_some()) {
+            self.tell_runner(runner, &ToRunner::End);
+        } else {
+            self.end_slot(runner, SlotEnd::Stopped);
+        }
+    }
+
+    /// Ends a slot with no help from its runner.
+    pub(super) fn end_slot(&mut self, runner: RunnerId, end: SlotEnd) {
+        if let Some(slot) = self.slots.get_mut(&runner) {
+            slot.end.get_or_insert(end);
+            self.sweep_with(runner, false);
+        }
+    }
+
+    /// The runner has gone, or never came.
+    pub(super) fn sweep(&mut self, runner: RunnerId) {
+        self.sweep_with(runner, self.slots[&runner].end.is_some());
+    }
+
+    fn sweep_with(&mut self, runner: RunnerId, has_said_goodbye: bool) {
+        let slot = self.slots.get_mut(&runner).expect("the caller has seen it");
+        match std::mem::replace(&mut slot.phase, Phase::Ended) {
+            Phase::Launched(launcher) => slot.phase = Phase::Sweeping(launcher.sweep(&self.jobs, has_said_goodbye)),
+            Phase::Preparing => {
+                self.report_end(runner);
+                // Other slots may have been waiting for code that was asked for in its name.
+                self.code.abandon(|asker| asker == runner);
+                self.code_was_abandoned = true;
+            }
+            later => slot.phase = later,
+        }
+    }
+
+    pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>) {
+        let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
+        let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
+        if slot.end.is_none() {
+            let description = output.describe_end(status);
+            let was_killed =
+                status.is_some_and(|status| status.signal() == Some(libc::SIGKILL) || status.code() == Some(137));
+            let mut may_try_again = || {
+                let deaths = self.early_deaths.entry(slot.recipe.spec.slot).or_default();
+                *deaths = (*deaths + 1) % EARLY_DEATHS;
+                *deaths > 0
+            };
+            slot.end = Some(match slot.is_up || (was_killed && may_try_again()) {
+                true => SlotEnd::Died(format!("the slot's runner died: {description}")),
+                false => SlotEnd::Failed(format!("the slot could not start: {description}")),
+            });
+        }
+        self.gates.remove(runner);
+        self.outbox.forget_calls_of(runner);
+        self.report_end(runner);
+        self.begin_cleanups();
+    }
+
+    /// While the server is away an ended slot stays, so that the next `Hello` lists what it had started.
+    pub(super) fn report_end(&mut self, runner: RunnerId) {
+        if self.is_connected() && self.slots.get(&runner).is_some_and(Slot::has_ended) {
+            let end = self.slots.remove(&runner).and_then(|slot| slot.end).expect("an ended slot has its reason");
+            self.outbox.send(FromAgent::SlotEnded(runner, end), Urgency::Now);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The container engines, through their own commands.
+
+use super::mounts::{Mount, inside};
+use super::template::{ENVS, IMAGE, Template, VOLUMES};
+use crate::files::find_program;
+use crate::processes::Mark;
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+const DOCKERS: [&str; 3] = ["docker", "podman", "nerdctl"];
+const APPTAINERS: [&str; 2] = ["apptainer", "singularity"];
+const SLOT_LABEL: &str = "scalebox.slot";
+const REMOVAL_TRIES: u32 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Dialect {
+    Docker,
+    Apptainer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Engine {
+    pub dialect: Dialect,
+    /// The words before a verb. Empty when the launch command is a wrapper that names no engine.
+    words: Vec<String>,
+    search_path: OsString,
+}
+
+/// An image that is on this host.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub name: String,
+    /// Where it has a `functions.sh` of its own, under an engine whose containers the runner cannot write to.
+    pub own_functions: Vec<String>,
+}
+
+/// The same in every run of one build.
+pub fn stable_hash(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+fn is_image_file(image: &str) -> bool {
+    image.ends_with(".sif") || image.ends_with(".simg") || image.starts_with('/')
+}
+
+impl Engine {
+    pub fn choose(
+        image: &str,
+        template: Option<&Template>,
+        default_runtime: Option<&str>,
+        search_path: OsString,
+    ) -> anyhow::Result<Self> {
+        let named = |dialect, names| Some((dialect, template?.engine(names)?));
+        if let Some((dialect, words)) = named(Dialect::Apptainer, &APPTAINERS).or(named(Dialect::Docker, &DOCKERS)) {
+            return Ok(Self { dialect, words, search_path });
+        }
+        let runtime = default_runtime.map(str::to_ascii_lowercase);
+        let (dialect, names) = match runtime.as_deref() {
+            Some(name) if APPTAINERS.contains(&name) => (Dialect::Apptainer, [&[name], &APPTAINERS[..]].concat()),
+            _ if is_image_file(image) => (Dialect::Apptainer, APPTAINERS.into()),
+            Some(name) if DOCKERS.contains(&name) => (Dialect::Docker, vec![name]),
+            Some(name) => bail!("default_runtime is `{name}`, not one of docker, podman, apptainer and singularity"),
+            None => (Dialect::Docker, DOCKERS[..2].into()),
+        };
+        let words = match names.iter().find(|name| find_program(name.as_ref(), &search_path).is_some()) {
+            _ if template.is_some() => Vec::new(),
+            Some(&name) => vec![name.into()],
+            None => bail!("image {image} needs a container engine, but {} is not found on PATH", names.join(" or ")),
+        };
+        Ok(Self { dialect, words, search_path })
+    }
+
+    pub fn default_template(&self) -> Template {
+        let words: &[&str] = match self.dialect {
+            // SELinux would keep the runner from its socket and the task from the host's files.
+            Dialect::Docker => &["run", "--network", "host", "--security-opt", "label=disable", ENVS, VOLUMES, IMAGE],
+            Dialect::Apptainer => &["exec", "--cleanenv", ENVS, VOLUMES, IMAGE],
+        };
+        Template([self.words.clone(), Template::of(words).0].concat())
+    }
+
+    pub fn mount_words(&self, mount: &Mount) -> [String; 2] {
+        let (source, target) = (mount.source.to_string_lossy(), mount.target.to_string_lossy());
+        if [&source, &target].iter().any(|path| path.contains([':', ',', '\\'])) {
+            let field = |name, path: &str| format!("\"{name}={}\"", path.replace('"', "\"\""));
+            let access = if mount.is_read_only() { ",readonly" } else { "" };
+            return [
+                "--mount".into(),
+                format!("type=bind,{},{}{access}", field("source", &source), field("destination", &target)),
+            ];
+        }
+        let (flag, options) = match self.dialect {
+            Dialect::Docker => ("-v", mount.options.as_str()),
+            Dialect::Apptainer => ("--bind", if mount.is_read_only() { "ro" } else { "" }),
+        };
+        [flag.into(), format!("{source}:{target}:{options}").trim_end_matches(':').into()]
+    }
+
+    pub fn run_options(&self, template: &Template, mark: Mark, is_reserved: bool) -> Vec<String> {
+        if self.dialect == Dialect::Apptainer {
+            return Vec::new();
+        }
+        let mut options = vec![format!("--label={SLOT_LABEL}={mark}")];
+        options.extend((!is_reserved && !template.0.iter().any(|word| word == "--rm")).then(|| "--rm".into()));
+        // The runner gives root up before it starts any script.
+        options.extend(template.values(&["-u", "--user"]).next().is_none().then(|| "--user=0:0".into()));
+        options
+    }
+
+    /// It keeps the agent's variables, which carry the site's configuration.
+    pub fn command(&self, words: &[String]) -> Command {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env("PATH", &self.search_path).env_remove("SCALEBOX_JOIN");
+        command.stdin(Stdio::null()).process_group(0);
+        command
+    }
+
+    /// Its standard output, or an error in its own words.
+    fn call(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        let name = self.words.join(" ");
+        let output =
+            self.command(&self.words).args(arguments).output().with_context(|| format!("cannot run {name}"))?;
+        ensure!(output.status.success(), "{name} {} failed: {}", arguments[0], last_words(&output.stderr));
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    /// Pulls the image if this host lacks it. It may take long.
+    pub fn fetch(&self, image: &str, images_dir: &Path) -> anyhow::Result<Image> {
+        let mut fetched = Image { name: image.into(), own_functions: Vec::new() };
+        match self.dialect {
+            _ if self.words.is_empty() => {}
+            Dialect::Docker => {
+                self.call(&["image", "inspect", "--format={{.Id}}", image])
+                    .or_else(|_| self.call(&["pull", "--quiet", image]))?;
+            }
+            Dialect::Apptainer => {
+                if !is_image_file(image) && !Path::new(image).exists() {
+                    fetched.name = self.pull_to_file(image, images_dir)?.to_string_lossy().into();
+                }
+                let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
+                // If the image cannot run this, the slot's own launch says why.
+                let found = self
+                    .call(&[&["exec", &fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat());
+                fetched.own_functions = found.unwrap_or_default().lines().map(String::from).collect();
+            }
+        }
+        Ok(fetched)
+    }
+
+    fn pull_to_file(&self, image: &str, images_dir: &Path) -> anyhow::Result<PathBuf> {
+        let file = images_dir.join(format!("{:x}.sif", stable_hash(image)));
+        if !file.exists() {
+            let partial = file.with_extension("partial.sif");
+            let address = if image.contains("://") { image.into() } else { format!("docker://{image}") };
+            std::fs::create_dir_all(images_dir)?;
+            self.call(&["pull", "--force", &partial.to_string_lossy(), &address])?;
+            std::fs::rename(partial, &file)?;
+        }
+        Ok(file)
+    }
+
+    /// A container ends with its runner and removes itself. This sees to one that has not got so far.
+    pub fn remove_container(&self, mark: Mark, is_reserved: bool) {
+        if self.dialect == Dialect::Apptainer || self.words.is_empty() {
+            return;
+        }
+        let (which, verb): (_, &[_]) = if is_reserved { ("-q", &["kill"]) } else { ("-qa", &["rm", "--force"]) };
+        for _ in 0..REMOVAL_TRIES {
+            let ids = self.call(&["ps", which, &format!("--filter=label={SLOT_LABEL}={mark}")]).unwrap_or_default();
+            let ids: Vec<_> = ids.split_whitespace().collect();
+            // It fails while the engine is removing the container itself.
+            if ids.is_empty() || self.call(&[verb, &ids].concat()).is_ok() {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+/// The end of a program's complaint, on one line.
+pub fn last_words(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&output[output.len().saturating_sub(2000)..]);
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+}

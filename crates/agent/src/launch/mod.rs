@@ -1,0 +1,292 @@
+//! From a slot's spec to the command that starts its runner and the plan that the runner follows.
+
+mod engine;
+mod environment;
+mod mounts;
+mod template;
+
+pub use engine::{Engine, Image, last_words, stable_hash};
+pub use environment::IN_CONTAINER_VARIABLE;
+pub use mounts::{HostPath, Mount, PathMap, inside};
+pub use template::RUNNER;
+
+use crate::gates::Limits;
+use crate::machine::Machine;
+use crate::slot_dir::SlotDir;
+use crate::wire::{Enclosure, Places, Plan, SLOT_DIR_VARIABLE};
+use anyhow::{Context, anyhow, ensure};
+use engine::Dialect;
+use scalebox_model::{Builtin, ImageKind, SlotValues, SpaceLimit, expand_expressions};
+use scalebox_protocol::SlotSpec;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use template::{Filling, IMAGE, Template};
+
+const DEFAULT_GRACE_SECONDS: f64 = 5.0;
+const LONGEST_SECONDS: f64 = 1e9;
+
+/// Where a slot's scripts run.
+enum Place {
+    Host,
+    /// The stock image.
+    Namespace,
+    Container {
+        engine: Engine,
+        image: String,
+    },
+}
+
+/// A slot's spec with its expressions worked out.
+pub struct Recipe {
+    pub spec: SlotSpec,
+    place: Place,
+    builtin: Option<Builtin>,
+    template: Template,
+    environments: Vec<(String, String)>,
+}
+
+pub struct Launch {
+    pub command: Command,
+    pub plan: Plan,
+    pub limits: Limits,
+}
+
+fn expand(spec: &SlotSpec, text: &str) -> anyhow::Result<String> {
+    let values = SlotValues { seq: spec.seq, globals: &spec.globals, parameters: &spec.parameters, gpu: "" };
+    expand_expressions(text, &values).map_err(|cause| anyhow!(cause))
+}
+
+/// The submitter's `PATH` comes first: the agent's may be that of a shell long gone.
+fn search_path(spec: &SlotSpec) -> OsString {
+    let submitted = spec.submitter.environment.iter().rev().find(|(name, _)| name == "PATH");
+    let paths: Vec<_> = submitted.map(|(_, path)| path.into()).into_iter().chain(std::env::var_os("PATH")).collect();
+    paths.join(":".as_ref())
+}
+
+fn seconds(value: f64) -> Duration {
+    Duration::from_secs_f64(value.clamp(0.0, LONGEST_SECONDS))
+}
+
+impl Recipe {
+    pub fn new(spec: SlotSpec) -> anyhow::Result<Self> {
+        let launch = &spec.launch;
+        let image = launch.image.as_ref().map(|image| expand(&spec, image).context("base_image")).transpose()?;
+        let template = launch.command.as_ref().map(|text| Template::parse(text, |word| expand(&spec, word)));
+        let mut template = template.transpose().context("command")?;
+        let mut environments = Vec::new();
+        let kind = image.as_deref().map(ImageKind::of);
+        if matches!(kind, Some(ImageKind::Stock | ImageKind::Builtin(_)))
+            && let Some(for_engine) = template.take_if(|template| template.has_image())
+        {
+            // These images need no engine, so of an engine's command only the variables count.
+            let variables = for_engine.values(&["-e", "--env"]).filter_map(|variable| variable.split_once('='));
+            environments.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        }
+        for (name, value) in &launch.environments {
+            environments.push((name.clone(), expand(&spec, value).with_context(|| format!("environments: {name}"))?));
+        }
+        let needs_paths = launch.code.is_some() || launch.run.is_some() || !launch.volumes.is_empty();
+        let place = match (kind, image) {
+            (Some(ImageKind::Other), Some(image)) => {
+                ensure!(!image.starts_with('-') && !image.is_empty(), "base_image: `{image}` is not an image's name");
+                ensure!(template.as_ref().is_none_or(Template::has_image), "command: it lacks {IMAGE}");
+                let runtime = spec.parameters.get("default_runtime").map(String::as_str);
+                let engine = Engine::choose(&image, template.as_ref(), runtime, search_path(&spec))?;
+                template.get_or_insert_with(|| engine.default_template()).stay_attached();
+                Place::Container { engine, image }
+            }
+            (Some(ImageKind::Builtin(_)), _) if !needs_paths => Place::Host,
+            (Some(_), _) => Place::Namespace,
+            (None, _) => Place::Host,
+        };
+        let builtin = if let Some(ImageKind::Builtin(builtin)) = kind { Some(builtin) } else { None };
+        Ok(Self { spec, place, builtin, template: template.unwrap_or(Template::of(&[RUNNER])), environments })
+    }
+
+    pub fn image(&self) -> Option<(&Engine, &str)> {
+        if let Place::Container { engine, image } = &self.place { Some((engine, image)) } else { None }
+    }
+
+    pub fn grace(&self) -> Duration {
+        seconds(self.spec.launch.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS))
+    }
+
+    fn is_plain(&self) -> bool {
+        matches!(self.place, Place::Host)
+    }
+
+    /// `LOCAL_TMPDIR` and `LOCAL_SHMDIR`.
+    fn scratch_dirs(&self, machine: &Machine) -> [PathBuf; 2] {
+        let submitter = &self.spec.submitter;
+        [(&submitter.local_tmpdir, "tmp"), (&submitter.local_shmdir, "shm")]
+            .map(|(chosen, name)| chosen.as_ref().map_or_else(|| machine.scratch_dir().join(name), PathBuf::from))
+    }
+
+    pub fn launch(
+        &self,
+        machine: &Machine,
+        dir: &SlotDir,
+        code: Option<&Path>,
+        image: &Image,
+    ) -> anyhow::Result<Launch> {
+        let [tmp_dir, shm_dir] = self.scratch_dirs(machine);
+        // A host may lack these and run tasks that never use them.
+        for path in [&tmp_dir, &shm_dir, Path::new(&self.spec.data_root), &machine.apps_dir()] {
+            let _ = std::fs::create_dir_all(path);
+        }
+        let mounts = self.mounts(machine, dir, code, image)?;
+        let command = self.command(machine, dir, &mounts, image).context("command")?;
+        let places = self.places(machine, dir, &mounts);
+        let limits = self.limits(&places)?;
+        let (spec, launch) = (&self.spec, &self.spec.launch);
+        let shared_code = self.builtin.map_or(inside::SHARED_CODE.into(), |builtin| machine.tools.builtin_dir(builtin));
+        let plan = Plan {
+            mark: dir.mark(),
+            enclosure: match self.place {
+                Place::Host => Enclosure::None,
+                Place::Namespace => Enclosure::Namespace(mounts),
+                Place::Container { .. } => Enclosure::Container { groups: machine.groups.clone() },
+            },
+            umask: machine.umask,
+            open_files: machine.open_files.filter(|_| self.image().is_none()),
+            app: spec.app,
+            module_name: spec.module_name.clone(),
+            module_names: spec.module_names.clone(),
+            has_sink: spec.sink_module.is_some(),
+            run: launch.run.clone(),
+            hook_dirs: match self.place {
+                Place::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
+                _ => vec![inside::CODE.into(), inside::SHARED_CODE.into()],
+            },
+            environment: self.environment(machine, &places),
+            places,
+            task_timeout: launch.task_max_seconds.filter(|&limit| limit > 0.0).map(seconds),
+            grace: self.grace(),
+            output: launch.output.clone(),
+            batch_atomic: launch.batch_atomic,
+        };
+        Ok(Launch { command, plan, limits })
+    }
+
+    /// Parents first. The module's volumes replace the platform's, and the command's own replace both.
+    fn mounts(
+        &self,
+        machine: &Machine,
+        dir: &SlotDir,
+        code: Option<&Path>,
+        image: &Image,
+    ) -> anyhow::Result<Vec<Mount>> {
+        let tools = match self.place {
+            Place::Host => return Ok(Vec::new()),
+            Place::Namespace => machine.tools.for_host(),
+            Place::Container { .. } => machine.tools.for_containers()?,
+        };
+        let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
+        let maps_data = !options.disable_data_mapping && data_root.is_dir();
+        // These keep their paths, so that a variable or a task's body means the same in every module.
+        let common = ["/tmp", "/dev/shm"].map(PathBuf::from);
+        let own = self
+            .scratch_dirs(machine)
+            .into_iter()
+            .chain([machine.apps_dir()])
+            .chain(maps_data.then(|| data_root.into()));
+        let own: Vec<_> =
+            own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
+        let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
+        let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
+        mounts.extend([Mount::read_only(&tools, inside::TOOLS), Mount::new(&dir.path, inside::SLOT_DIR)]);
+        mounts.push(Mount::new(dir.work_dir(), inside::WORK_DIR));
+        mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
+        mounts.extend(self.builtin.map(|name| Mount::read_only(machine.tools.builtin_dir(name), inside::SHARED_CODE)));
+        mounts.extend(maps_data.then(|| Mount::new(data_root, inside::DATA_ROOT)));
+        mounts.extend((!options.disable_local_mapping).then(|| Mount::new("/", inside::HOST_ROOT)));
+        if self.image().is_none_or(|(engine, _)| engine.dialect == Dialect::Apptainer) {
+            let lacking =
+                inside::FUNCTIONS.into_iter().filter(|path| !image.own_functions.iter().any(|own| own == path));
+            mounts.extend(lacking.map(|path| Mount::read_only(machine.tools.functions(), path)));
+        }
+        for volume in self.spec.launch.volumes.iter().map(|volume| Mount::parse(volume)) {
+            // Docker would make it too, but for root. If this fails, the launch says so.
+            if volume.source.is_absolute() && !volume.source.exists() {
+                let _ = std::fs::create_dir_all(&volume.source);
+            }
+            mounts.push(volume);
+        }
+        let mut by_target: BTreeMap<_, _> = mounts.into_iter().map(|mount| (mount.target.clone(), mount)).collect();
+        for mount in self.template_mounts() {
+            by_target.remove(&mount.target);
+        }
+        Ok(by_target.into_values().collect())
+    }
+
+    fn template_mounts(&self) -> Vec<Mount> {
+        if self.image().is_some() { self.template.mounts() } else { Vec::new() }
+    }
+
+    fn command(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount], image: &Image) -> anyhow::Result<Command> {
+        let Place::Container { engine, .. } = &self.place else {
+            let words =
+                self.template.fill(&Filling { runner: machine.tools.runner_on_host(), ..Filling::default() })?;
+            let mut command = Command::new(&words[0]);
+            let kept =
+                ["HOME", "LD_LIBRARY_PATH", "TZ"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+            command.args(&words[1..]).env_clear().envs(kept).env("PATH", search_path(&self.spec));
+            command.env(SLOT_DIR_VARIABLE, &dir.path);
+            return Ok(command);
+        };
+        let words = self.template.fill(&Filling {
+            // All other variables reach the runner through its socket, which keeps secrets out of argv.
+            envs: vec!["--env".into(), format!("{SLOT_DIR_VARIABLE}={}", inside::SLOT_DIR)],
+            volumes: mounts.iter().flat_map(|mount| engine.mount_words(mount)).collect(),
+            options: engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
+            image: image.name.clone(),
+            runner: machine.tools.runner_in_container(),
+            has_entry_point: engine.dialect == Dialect::Docker,
+        })?;
+        Ok(engine.command(&words))
+    }
+
+    fn places(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount]) -> Places {
+        let seen_as_it_is = match self.image() {
+            None => Some("/".into()),
+            Some((engine, _)) => std::env::home_dir().filter(|_| engine.dialect == Dialect::Apptainer),
+        };
+        let unchanged = seen_as_it_is.map(|path: PathBuf| Mount::new(&path, &path));
+        let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
+        let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
+        Places {
+            slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
+            work_dir: seen(dir.work_dir(), inside::WORK_DIR),
+            start_dir: seen(self.spec.submitter.working_dir.clone().into(), inside::WORK_DIR),
+            apps_dir: machine.apps_dir(),
+            scratch: scratch.flat_map(|path| [path.canonicalize().ok(), Some(path)]).flatten().collect(),
+            to_host: PathMap(
+                unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect(),
+            ),
+        }
+    }
+
+    fn limits(&self, places: &Places) -> anyhow::Result<Limits> {
+        let bytes = |gb: f64| (gb * f64::from(1 << 30)).round() as u64;
+        let base = if self.is_plain() { &self.spec.submitter.working_dir } else { &self.spec.data_root };
+        let work_out = |limit: &SpaceLimit| {
+            let text = expand(&self.spec, &limit.gb)?;
+            let gb = text.trim().parse::<f64>().ok().filter(|gb| *gb >= 0.0);
+            let named = Path::new(&limit.dir);
+            let dir = places.to_host.on_host(named).unwrap_or_else(|| Path::new(base).join(named));
+            Ok((dir, bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?)))
+        };
+        let all = |limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {
+            limits.iter().map(work_out).filter(|limit| !matches!(limit, Ok((_, 0)))).collect()
+        };
+        let disk = &self.spec.launch.disk;
+        Ok(Limits {
+            quotas: all(&disk.dir_quota).context("dir_quota_gb")?,
+            kept_free: all(&disk.free_space).context("free_space_gb")?,
+            task_bytes: bytes(disk.task_disk_gb),
+        })
+    }
+}

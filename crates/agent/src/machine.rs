@@ -1,0 +1,137 @@
+//! This host: who it is, what it has, and the directories that its agent keeps.
+
+use crate::Options;
+use crate::launch::stable_hash;
+use crate::processes::Mark;
+use crate::tools::Tools;
+use anyhow::{Context, anyhow, ensure};
+use rustix::fs::Mode;
+use rustix::process::{self, Resource, Rlimit};
+use scalebox_model::{Amount, HEAD_HOST, LOCAL_CLUSTER, check_host_name};
+use scalebox_protocol::{Hello, private_file, random_bytes};
+use std::fs::{self, File, TryLockError};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub struct Machine {
+    pub name: String,
+    /// Empty until a joining agent has reached its server.
+    pub address: String,
+    pub mark: Mark,
+    pub tools: Tools,
+    pub umask: u32,
+    /// The main one first.
+    pub groups: Vec<u32>,
+    /// The user's own limit, which tasks get. The agent raises its own, for its slots' sockets.
+    pub open_files: Option<u64>,
+    home: PathBuf,
+    hello: Hello,
+    lock: File,
+}
+
+impl Machine {
+    /// None if another agent has this home.
+    pub fn claim(options: &Options) -> anyhow::Result<Option<Self>> {
+        options.home.create().with_context(|| format!("cannot make {}", options.home.0.display()))?;
+        let home = options.home.0.canonicalize()?;
+        ensure!(
+            home.to_str().is_some_and(|path| !path.contains(':')),
+            "{} goes on PATH, so it must be UTF-8 with no colon",
+            home.display()
+        );
+        let own_dir = home.join("agent");
+        fs::create_dir_all(&own_dir)?;
+        let lock = private_file().open(own_dir.join("lock"))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            other => other.with_context(|| format!("cannot lock {}", own_dir.display()))?,
+        }
+        let hello = introduce(options, machine_id(&own_dir.join("machine"))?)?;
+        let umask = process::umask(Mode::empty());
+        process::umask(umask);
+        let open_files = process::getrlimit(Resource::Nofile);
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+        Ok(Some(Self {
+            name: hello.name.clone(),
+            address: options.address.clone().or_else(|| options.join.is_none().then(own_address)).unwrap_or_default(),
+            mark: Mark::of_agent(stable_hash((hello.machine, home.as_os_str().as_encoded_bytes()))),
+            tools: Tools::install(own_dir.join("tools")).context("cannot install the helpers of tasks")?,
+            umask: umask.as_raw_mode(),
+            groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),
+            open_files: open_files.current,
+            home,
+            hello,
+            lock,
+        }))
+    }
+
+    /// With no runners and attempts.
+    pub fn hello(&self) -> Hello {
+        Hello { address: self.address.clone(), ..self.hello.clone() }
+    }
+
+    pub fn home_is_removed(&self) -> bool {
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
+    }
+
+    pub fn own_dir(&self, name: &str) -> PathBuf {
+        self.home.join("agent").join(name)
+    }
+
+    pub fn scratch_dir(&self) -> PathBuf {
+        self.home.join("scratch")
+    }
+
+    pub fn apps_dir(&self) -> PathBuf {
+        self.scratch_dir().join("apps")
+    }
+}
+
+fn introduce(options: &Options, machine: u64) -> anyhow::Result<Hello> {
+    let system = rustix::system::uname();
+    let short_name = system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned();
+    let name = options.name.clone().unwrap_or(if options.join.is_none() { HEAD_HOST.into() } else { short_name });
+    check_host_name(&name).map_err(|cause| anyhow!("{cause}; --name sets another"))?;
+    let mut resources = options.resources.clone();
+    // This count respects both the affinity mask and the cgroup's quota.
+    let cpus = std::thread::available_parallelism().context("cannot count the CPUs")?;
+    resources.entry("cpu".into()).or_insert(Amount::whole(cpus.get() as u64));
+    Ok(Hello {
+        name,
+        cluster: options.cluster.clone().unwrap_or(LOCAL_CLUSTER.into()),
+        pid: std::process::id(),
+        machine,
+        boot: u64::from_le_bytes(random_bytes()),
+        resources,
+        labels: options.labels.clone(),
+        ..Hello::default()
+    })
+}
+
+fn machine_id(file: &Path) -> anyhow::Result<u64> {
+    if let Some(id) = fs::read_to_string(file).ok().and_then(|text| text.trim().parse().ok()) {
+        return Ok(id);
+    }
+    let id = u64::from_le_bytes(random_bytes());
+    fs::write(file, format!("{id}\n")).with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(id)
+}
+
+/// The first IPv4 address of an interface that is running, else the loopback one.
+fn own_address() -> String {
+    let (mut list, mut found) = (std::ptr::null_mut(), None);
+    // SAFETY: the list is read only between these two calls, and each address as the type that its family names.
+    unsafe {
+        if libc::getifaddrs(&mut list) == 0 {
+            let usable = |entry: &&libc::ifaddrs| {
+                entry.ifa_flags as i32 & (libc::IFF_RUNNING | libc::IFF_LOOPBACK) == libc::IFF_RUNNING
+                    && entry.ifa_addr.as_ref().is_some_and(|address| i32::from(address.sa_family) == libc::AF_INET)
+            };
+            let entry = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()).find(usable);
+            found = entry.map(|entry| u32::from_be((*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr));
+            libc::freeifaddrs(list);
+        }
+    }
+    found.map_or(Ipv4Addr::LOCALHOST, Ipv4Addr::from).to_string()
+}

@@ -1,0 +1,105 @@
+//! Finding and ending the processes of a slot.
+
+use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+/// A number that all processes of a slot carry, so that they are found even when their runner and agent are dead.
+///
+/// It is their soft `RLIMIT_LOCKS`. Linux has not enforced that limit since 2.4, and unlike a variable, a process
+/// group or a session, it survives `env -i` and `setsid`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark(u64);
+
+impl Mark {
+    const SLOT_BITS: u32 = 24;
+
+    pub fn of_agent(identity: u64) -> Self {
+        Self((identity >> 2 | 1 << 62) >> Self::SLOT_BITS << Self::SLOT_BITS)
+    }
+
+    pub fn for_slot(self, serial: u64) -> Self {
+        Self(self.0 | ((serial << 1) % (1 << Self::SLOT_BITS)))
+    }
+
+    /// For what `setup.sh` starts, which lasts as long as the slot.
+    pub fn lasting(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    pub fn same_agent(self, other: Self) -> bool {
+        self.0 >> Self::SLOT_BITS == other.0 >> Self::SLOT_BITS
+    }
+
+    pub fn same_slot(self, other: Self) -> bool {
+        self.lasting() == other.lasting()
+    }
+
+    /// Marks this process and those that it starts from now on.
+    pub fn wear(self) {
+        let limit = Rlimit { current: Some(self.0), ..process::getrlimit(Resource::Locks) };
+        // A site may have lowered the hard limit. The runner still knows its descendants then.
+        let _ = process::setrlimit(Resource::Locks, limit);
+    }
+
+    /// Reads `/proc`, since `prlimit` refuses processes that have changed their user.
+    pub fn of_process(pid: Pid) -> Option<Self> {
+        let limits = std::fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+        limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok().map(Self)
+    }
+}
+
+impl std::fmt::Display for Mark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+fn all_processes() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+struct Status {
+    is_zombie: bool,
+    parent: i32,
+}
+
+fn status(pid: Pid) -> Option<Status> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The program's name comes first, in brackets, and may hold any byte.
+    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+    Some(Status { is_zombie: fields.next()? == "Z", parent: fields.next()?.parse().ok()? })
+}
+
+/// This process's descendants, parents first.
+pub fn descendants() -> Vec<Pid> {
+    let mut children = HashMap::<i32, Vec<Pid>>::new();
+    for (pid, status) in all_processes().filter_map(|pid| Some((pid, status(pid)?))) {
+        children.entry(status.parent).or_default().push(pid);
+    }
+    let mut found = children.remove(&process::getpid().as_raw_pid()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(&parent.as_raw_pid()).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Kills every other process whose mark is `wanted`, and waits until they are dead.
+pub fn kill_marked(wanted: impl Fn(Mark) -> bool) {
+    const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+    let started = Instant::now();
+    loop {
+        let killed = all_processes()
+            .filter(|&pid| Mark::of_process(pid).is_some_and(&wanted) && pid != process::getpid())
+            .filter(|&pid| process::kill_process(pid, Signal::KILL).is_ok())
+            .filter(|&pid| status(pid).is_some_and(|status| !status.is_zombie));
+        if killed.count() == 0 {
+            return;
+        }
+        std::thread::sleep(started.elapsed().min(LONGEST_PAUSE));
+    }
+}

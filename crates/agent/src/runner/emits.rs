@@ -1,0 +1,56 @@
+//! The follow-on tasks of one attempt, checked as they come.
+
+use crate::wire::Plan;
+use scalebox_model::{LineFormat, NewTask, TaskLines, limits};
+use std::io::BufRead;
+
+#[derive(Default)]
+pub struct Emits {
+    pub tasks: Vec<NewTask>,
+    bytes: usize,
+}
+
+impl Emits {
+    /// All or nothing.
+    pub fn add_all(&mut self, plan: &Plan, tasks: Vec<NewTask>) -> Result<(), String> {
+        let (count, bytes) = (self.tasks.len(), self.bytes);
+        tasks.into_iter().try_for_each(|task| self.add(plan, task)).inspect_err(|_| {
+            self.tasks.truncate(count);
+            self.bytes = bytes;
+        })
+    }
+
+    pub fn add_lines(&mut self, plan: &Plan, input: impl BufRead) -> Result<(), String> {
+        let is_module = |name: &str| plan.module_names.iter().any(|module| module == name);
+        let mut lines = TaskLines::new(input, LineFormat::Parsed, is_module);
+        while let Some(task) = lines.next() {
+            let task = task.map_err(|error| error.to_string())?;
+            self.add(plan, task).map_err(|cause| format!("line {}: {cause}", lines.line()))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, plan: &Plan, task: NewTask) -> Result<(), String> {
+        task.check()?;
+        match &task.module {
+            _ if task.app.is_some_and(|app| app != plan.app) => {}
+            Some(name) if !plan.module_names.contains(name) => {
+                return Err(format!("the app has no module `{name}`; it has {}", plan.module_names.join(", ")));
+            }
+            None if !plan.has_sink => {
+                return Err(format!("module `{}` has no sink: name a module, or set sink_modules", plan.module_name));
+            }
+            _ => {}
+        }
+        self.bytes +=
+            task.body.0.len() + task.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        if self.tasks.len() == limits::EMITS_PER_ATTEMPT {
+            return Err(format!("the follow-on tasks are past the limit of {}", limits::EMITS_PER_ATTEMPT));
+        }
+        if self.bytes > limits::EMIT_BYTES_PER_ATTEMPT {
+            return Err(format!("the follow-on tasks are past the limit of {} bytes", limits::EMIT_BYTES_PER_ATTEMPT));
+        }
+        self.tasks.push(task);
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Makes the runner's process what its tasks should inherit.
+
+use super::namespace;
+use crate::launch::inside;
+use crate::wire::{Enclosure, Plan};
+use anyhow::Context;
+use rustix::fs::{Gid, Mode, Uid};
+use rustix::process::{self, Resource, Rlimit};
+use rustix::thread;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+
+/// Leaves the launcher's terminal and descriptors behind. Call it before any descriptor is opened.
+pub fn detach() -> anyhow::Result<()> {
+    // It fails for the leader of a process group, as in a container, which has no terminal to leave.
+    let _ = process::setsid();
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let open = std::fs::read_dir("/proc/self/fd").context("a slot needs /proc")?.flatten();
+    let inherited: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in inherited.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: this only sets a flag, and fails harmlessly for the listing's own descriptor, which is closed.
+        unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+    Ok(rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?)
+}
+
+pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
+    plan.mark.wear();
+    match &plan.enclosure {
+        Enclosure::None => {}
+        Enclosure::Namespace(mounts) => namespace::enter(mounts)?,
+        Enclosure::Container { groups } => {
+            add_functions();
+            become_owner_of(&plan.places.slot_dir, groups).context("cannot become the agent's user")?;
+            if !process::geteuid().is_root() && std::env::var_os("HOME").is_some_and(|home| home == "/root") {
+                plan.environment.platform.push(("HOME".into(), inside::WORK_DIR.into()));
+            }
+        }
+    }
+    process::umask(Mode::from_raw_mode(plan.umask));
+    if let Some(limit) = plan.open_files {
+        // A launch command may have lowered the hard limit further.
+        let _ = process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: Some(limit), ..process::getrlimit(Resource::Nofile) },
+        );
+    }
+    let places = &mut plan.places;
+    if std::env::set_current_dir(&places.start_dir).is_err() {
+        std::env::set_current_dir(&places.work_dir).context("cannot enter WORK_DIR")?;
+    }
+    // With no links in them, these can be compared with the paths that tasks name.
+    places.start_dir = std::env::current_dir()?;
+    places.work_dir = places.work_dir.canonicalize()?;
+    Ok(())
+}
+
+/// An image's own files stay, and so does a read-only image. `source functions.sh` works in both.
+fn add_functions() {
+    for link in inside::FUNCTIONS.map(Path::new) {
+        let _ = link.parent().map(std::fs::create_dir_all);
+        let _ = symlink(Path::new(inside::TOOLS).join("share/functions.sh"), link);
+    }
+}
+
+/// The owner as seen from inside is the right user with any engine: under a rootless one it is root.
+fn become_owner_of(slot_dir: &Path, groups: &[u32]) -> std::io::Result<()> {
+    let owner = slot_dir.metadata()?;
+    if !process::geteuid().is_root() || owner.uid() == 0 {
+        return Ok(());
+    }
+    let added_by_command = process::getgroups()?.into_iter().filter(|group| !group.is_root());
+    thread::set_thread_groups(&added_by_command.chain(groups.iter().map(|&id| Gid::from_raw(id))).collect::<Vec<_>>())?;
+    thread::set_thread_gid(Gid::from_raw(groups.first().copied().unwrap_or(owner.gid())))?;
+    thread::set_thread_uid(Uid::from_raw(owner.uid()))?;
+    // A change of user hides the process's own /proc entries from it.
+    Ok(process::set_dumpable_behavior(process::DumpableBehavior::Dumpable)?)
+}

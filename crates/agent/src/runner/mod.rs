@@ -1,0 +1,199 @@
+//! The slot runner: the parent of all of a slot's processes, on the host or in its container.
+
+mod calls;
+mod emits;
+mod enclosure;
+mod namespace;
+mod output;
+mod process;
+mod programs;
+mod record;
+mod script;
+mod signals;
+mod slot;
+mod spawn;
+mod timestamp;
+mod work_dir;
+
+use crate::launch::inside;
+use crate::wire::{AGENT_SOCKET, CALL_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
+use anyhow::{Context, bail};
+use calls::Callers;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use rustix::event::{PollFd, PollFlags};
+use scalebox_protocol::{Call, Link, WireError, connect_unix};
+use signals::Signals;
+use slot::Slot;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const AGENT: Token = Token(0);
+const SIGNALS: Token = Token(1);
+const TASK_OUTPUT: Token = Token(2);
+const HOOK_OUTPUT: Token = Token(3);
+const NEW_CALLERS: Token = Token(4);
+
+/// The runner's end of its stream.
+struct Agent {
+    link: Link,
+    /// The link's socket, for waiting on it alone.
+    socket: UnixStream,
+    registry: mio::Registry,
+}
+
+impl Agent {
+    fn connect(poll: &Poll) -> anyhow::Result<Self> {
+        let slot_dir = std::env::var_os(SLOT_DIR_VARIABLE).map_or(inside::SLOT_DIR.into(), PathBuf::from);
+        let socket = connect_unix(&slot_dir.join(AGENT_SOCKET)).with_context(|| {
+            format!("no agent waits in {}; a container's command needs {{{{VOLUMES}}}}", slot_dir.display())
+        })?;
+        socket.set_nonblocking(true)?;
+        let mut link = Link::unix(mio::net::UnixStream::from_std(socket.try_clone()?));
+        link.register(poll.registry(), AGENT)?;
+        Ok(Self { link, socket, registry: poll.registry().try_clone()? })
+    }
+
+    fn send(&mut self, message: &FromRunner) {
+        self.link.send(message);
+    }
+
+    fn wait_until(&self, ready: PollFlags) {
+        let _ = rustix::event::poll(&mut [PollFd::new(&self.socket, ready)], None);
+    }
+
+    fn flush_fully(&mut self) -> Result<(), WireError> {
+        loop {
+            self.link.flush(&self.registry)?;
+            if self.link.unsent_bytes() == 0 {
+                return Ok(());
+            }
+            self.wait_until(PollFlags::OUT);
+        }
+    }
+
+    fn receive_plan(&mut self) -> anyhow::Result<Plan> {
+        loop {
+            match self.link.receive()? {
+                Some(ToRunner::Plan(plan)) => return Ok(*plan),
+                Some(other) => bail!("the agent sent {other:?} before the slot's plan"),
+                None => self.wait_until(PollFlags::IN),
+            }
+        }
+    }
+}
+
+struct Runner {
+    poll: Poll,
+    signals: Signals,
+    callers: Callers,
+    slot: Slot,
+}
+
+/// Serves one slot until it ends. No process of the slot outlives this call.
+pub fn run() -> anyhow::Result<()> {
+    enclosure::detach()?;
+    let poll = Poll::new()?;
+    let mut agent = Agent::connect(&poll)?;
+    let plan = agent.receive_plan()?;
+    let ended = match Runner::new(poll, plan) {
+        Ok(mut runner) => runner.serve(&mut agent),
+        Err(error) => Ok(Some(format!("{error:#}"))),
+    };
+    process::kill_everything();
+    agent.send(&FromRunner::Ended(ended?));
+    Ok(agent.flush_fully()?)
+}
+
+impl Runner {
+    fn new(poll: Poll, mut plan: Plan) -> anyhow::Result<Self> {
+        enclosure::enter(&mut plan)?;
+        let signals = Signals::take()?;
+        let callers = Callers::listen(&plan.places.slot_dir.join(CALL_SOCKET), poll.registry(), NEW_CALLERS)
+            .context("cannot listen for the calls of tasks")?;
+        let slot = Slot::new(plan).context("cannot prepare the slot")?;
+        for (descriptor, token) in [
+            (signals.descriptor(), SIGNALS),
+            (slot.pipes.stdout.descriptor(), TASK_OUTPUT),
+            (slot.pipes.stderr.descriptor(), TASK_OUTPUT),
+            (slot.pipes.hooks.descriptor(), HOOK_OUTPUT),
+        ] {
+            poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
+        }
+        Ok(Self { poll, signals, callers, slot })
+    }
+
+    /// Gives the reason if the slot has failed. An error means that it was cut short.
+    fn serve(&mut self, agent: &mut Agent) -> anyhow::Result<Option<String>> {
+        let mut events = Events::with_capacity(64);
+        // Sources with more to read than one turn has taken. The first messages may have come with the plan.
+        let mut ready = vec![AGENT];
+        loop {
+            // An ended task is seen last, after its calls and after any recall of the task that would follow it.
+            let mut child_ended = false;
+            for token in std::mem::take(&mut ready).into_iter().chain(events.iter().map(|event| event.token())) {
+                if token == SIGNALS {
+                    self.signals.read().map_or(Ok(()), |signal| Err(anyhow::anyhow!("ended by signal {signal}")))?;
+                    child_ended = true;
+                } else if self.read(agent, token)? && !ready.contains(&token) {
+                    ready.push(token);
+                }
+            }
+            if child_ended || self.slot.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+                self.slot.watch_processes(agent);
+            }
+            self.slot.proceed(agent)?;
+            if let Some(failure) = self.slot.end() {
+                return Ok(failure);
+            }
+            agent.link.flush(self.poll.registry())?;
+            let until_deadline =
+                self.slot.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            crate::wait_for_events(
+                &mut self.poll,
+                &mut events,
+                if ready.is_empty() { until_deadline } else { Some(Duration::ZERO) },
+            )?;
+        }
+    }
+
+    /// Says whether the source has more.
+    fn read(&mut self, agent: &mut Agent, token: Token) -> Result<bool, WireError> {
+        match token {
+            TASK_OUTPUT => return Ok(self.slot.read_output()),
+            HOOK_OUTPUT => return Ok(self.slot.read_hook_output()),
+            AGENT => {
+                while let Some(message) = agent.link.receive()? {
+                    self.obey(agent, message);
+                }
+            }
+            caller => {
+                let calls = if caller == NEW_CALLERS { self.callers.accept() } else { self.callers.read(caller) };
+                calls.into_iter().for_each(|call| self.take_call(agent, call));
+            }
+        }
+        Ok(false)
+    }
+
+    fn obey(&mut self, agent: &mut Agent, message: ToRunner) {
+        match message {
+            ToRunner::Plan(_) => unreachable!("a slot has one plan"),
+            ToRunner::Run(tasks) => self.slot.enqueue(tasks),
+            ToRunner::Recall(mut attempts) => {
+                attempts.sort();
+                self.slot.give_back(agent, |attempt| attempts.binary_search(&attempt).is_ok());
+            }
+            ToRunner::Stop(attempt, cause) => self.slot.stop(agent, attempt, cause),
+            ToRunner::End => self.slot.wind_down(agent),
+            ToRunner::Answer(id, answer) => self.callers.answer(id, answer),
+        }
+    }
+
+    fn take_call(&mut self, agent: &mut Agent, call: Call) {
+        let id = call.id;
+        if let Some(answer) = self.slot.take_call(agent, call) {
+            self.callers.answer(id, answer);
+        }
+    }
+}

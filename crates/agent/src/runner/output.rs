@@ -1,0 +1,210 @@
+//! What scripts print: the pipes that carry it, and keeping it within bounds.
+
+use crate::wire::OUTPUT_CHUNK_BYTES;
+use rustix::fs::{OFlags, fcntl_setfl};
+use scalebox_model::{Keep, OutputPolicy, limits};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::PathBuf;
+
+pub const READ_BYTES: usize = 64 << 10;
+/// As much as a pipe can be made to hold, and so all that is left once its writers are gone.
+const READS_PER_TURN: usize = 16;
+const LONGEST_INLINE_STDOUT: usize = 64 << 10;
+
+/// It serves every task of the slot in turn, since none leaves a process behind that could write to it.
+pub struct Pipe {
+    reader: PipeReader,
+    writer: PipeWriter,
+}
+
+impl Pipe {
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        fcntl_setfl(&reader, OFlags::NONBLOCK)?;
+        Ok(Self { reader, writer })
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.reader.as_raw_fd()
+    }
+
+    pub fn writer(&self) -> BorrowedFd<'_> {
+        self.writer.as_fd()
+    }
+
+    /// Some programs make their output non-blocking, which would break the next one's writes.
+    pub fn reset(&self) {
+        let _ = fcntl_setfl(&self.writer, OFlags::empty());
+    }
+
+    /// Says whether more may wait: a script that prints without end must not keep the runner from its other work.
+    pub fn drain(&self, buffer: &mut [u8], mut take: impl FnMut(&[u8])) -> bool {
+        (0..READS_PER_TURN).all(|_| (&self.reader).read(buffer).map(|length| take(&buffer[..length])).is_ok())
+    }
+}
+
+pub struct Pipes {
+    pub stdout: Pipe,
+    pub stderr: Pipe,
+    /// Both streams of hooks, and of the daemons that `setup.sh` leaves.
+    pub hooks: Pipe,
+}
+
+impl Pipes {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { stdout: Pipe::new()?, stderr: Pipe::new()?, hooks: Pipe::new()? })
+    }
+}
+
+/// Keeps the start and the end of a text.
+pub struct Capped {
+    limit: usize,
+    keep: Keep,
+    head: Vec<u8>,
+    /// The last bytes after the head: at least `limit` of them, if so many came.
+    tail: Vec<u8>,
+    total: u64,
+}
+
+impl Capped {
+    pub fn new(policy: &OutputPolicy) -> Self {
+        Self { limit: policy.text_bytes, keep: policy.keep, head: Vec::new(), tail: Vec::new(), total: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.total += bytes.len() as u64;
+        let (head, tail) = bytes.split_at(bytes.len().min(self.limit - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        if self.tail.len() > 2 * self.limit {
+            self.tail.drain(..self.tail.len() - self.limit);
+        }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        if self.total <= self.limit as u64 {
+            return self.head;
+        }
+        let marker = format!("\n[... output cut: truncated from {} bytes ...]\n", self.total);
+        // A tiny limit is spent on the text, and the marker comes on top.
+        let room = if self.limit >= 2 * marker.len() { self.limit - marker.len() } else { self.limit };
+        let head_bytes = match self.keep {
+            Keep::Head => room,
+            Keep::Tail => 0,
+            Keep::Both => room / 2,
+        };
+        let text = [self.head, self.tail].concat();
+        let splits_character = |at: &usize| text.get(*at).is_some_and(|byte| byte & 0xC0 == 0x80);
+        let head_end = (0..=head_bytes).rev().take(4).find(|at| !splits_character(at)).unwrap_or(head_bytes);
+        let tail_start = text.len() - (room - head_bytes);
+        let tail_start = (tail_start..).take(4).find(|at| !splits_character(at)).unwrap_or(tail_start);
+        [&text[..head_end], marker.as_bytes(), &text[tail_start..]].concat()
+    }
+}
+
+impl Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub enum Stdout {
+    Capped(Capped),
+    /// Never cut. It moves to a file when it grows long.
+    Whole {
+        held: Vec<u8>,
+        path: PathBuf,
+        file: Option<File>,
+        total: u64,
+    },
+    /// It could not be kept whole, for this reason.
+    Lost(String),
+}
+
+impl Stdout {
+    pub fn new(policy: &OutputPolicy, spool: impl FnOnce() -> PathBuf) -> Self {
+        if policy.whole_stdout {
+            Self::Whole { held: Vec::new(), path: spool(), file: None, total: 0 }
+        } else {
+            Self::Capped(Capped::new(policy))
+        }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Capped(text) => text.push(bytes),
+            Self::Lost(_) => {}
+            Self::Whole { held, path, file, total } => {
+                *total += bytes.len() as u64;
+                let kept = match file {
+                    _ if *total > limits::WHOLE_OUTPUT_BYTES => Err(io::Error::other(format!(
+                        "it is past the limit of {} MiB; write it to a file",
+                        limits::WHOLE_OUTPUT_BYTES >> 20
+                    ))),
+                    Some(file) => file.write_all(bytes),
+                    None if *total <= LONGEST_INLINE_STDOUT as u64 => held.write_all(bytes),
+                    None => File::create(&path)
+                        .and_then(|new| file.insert(new).write_all(&[&std::mem::take(held), bytes].concat())),
+                };
+                if let Err(error) = kept {
+                    let _ = std::fs::remove_file(path);
+                    *self = Self::Lost(format!("standard output cannot be kept whole: {error}"));
+                }
+            }
+        }
+    }
+
+    /// The text for the report, and the number of chunks that the spool file makes.
+    pub fn finish(self) -> Result<(Vec<u8>, u32), String> {
+        match self {
+            Self::Capped(text) => Ok((text.finish(), 0)),
+            Self::Whole { held, file: None, .. } => Ok((held, 0)),
+            Self::Whole { total, .. } => Ok((Vec::new(), total.div_ceil(OUTPUT_CHUNK_BYTES) as u32)),
+            Self::Lost(reason) => Err(reason),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn capped(text: &str, text_bytes: usize, keep: Keep) -> String {
+        let mut capped = Capped::new(&OutputPolicy { text_bytes, keep, whole_stdout: false });
+        text.as_bytes().chunks(7).for_each(|piece| capped.push(piece));
+        String::from_utf8(capped.finish()).unwrap()
+    }
+
+    #[test]
+    fn a_text_at_the_limit_is_whole() {
+        assert_eq!(capped("0123456789", 10, Keep::Both), "0123456789");
+    }
+
+    #[test]
+    fn each_mode_keeps_its_end_and_marks_the_cut() {
+        for length in [193, 300, 5000] {
+            let text = format!("first{}last", "x".repeat(length));
+            for (keep, has_head, has_tail) in
+                [(Keep::Head, true, false), (Keep::Tail, false, true), (Keep::Both, true, true)]
+            {
+                let kept = capped(&text, 200, keep);
+                assert_eq!((kept.len(), kept.starts_with("first"), kept.ends_with("last")), (200, has_head, has_tail));
+                assert!(kept.contains(&format!("truncated from {} bytes", text.len())), "{kept}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_cut_splits_no_character() {
+        for limit in 0..130 {
+            assert!(capped(&"数据".repeat(100), limit, Keep::Both).len() <= limit.max(150));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! A module's run script and hooks: where they are, and the arguments and variables that they get.
+
+use super::output::Pipes;
+use super::script::{Script, shell};
+use super::spawn::{Spawner, variable};
+use crate::files::find_program;
+use crate::wire::{Environment, Plan, SLOT_DIR_VARIABLE, vtask_path};
+use scalebox_model::{Run, headers_json, words};
+use scalebox_protocol::Assignment;
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const TASK_VARIABLES: [&str; 5] = ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR"];
+
+words! {
+    pub enum Hook {
+        Setup = "setup.sh",
+        Check = "check.sh",
+        Teardown = "teardown.sh",
+    }
+}
+
+impl Hook {
+    fn variable(self) -> &'static str {
+        match self {
+            Self::Setup => "ACTION_SETUP",
+            Self::Check => "ACTION_CHECK",
+            Self::Teardown => "ACTION_TEARDOWN",
+        }
+    }
+}
+
+enum Arguments {
+    /// These words, then the body and the headers.
+    Leading(Vec<OsString>),
+    /// The whole command, in which `{}` is the body.
+    Template(Vec<String>),
+}
+
+pub struct Programs {
+    run: Option<(Script, Arguments)>,
+    hooks: BTreeMap<Hook, Script>,
+    for_tasks: Spawner,
+    for_hooks: Spawner,
+    search_path: OsString,
+    set_by_module: [bool; TASK_VARIABLES.len()],
+    apps_dir: PathBuf,
+}
+
+impl Programs {
+    pub fn find(plan: &Plan, pipes: &Pipes) -> io::Result<Self> {
+        let environment = layered(&plan.environment);
+        let search_path = environment[OsStr::new("PATH")].clone();
+        let look_up = |variable: &str, file: &str| {
+            let in_hook_dirs =
+                |name: &OsStr| plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.exists());
+            match environment.get(OsStr::new(variable)) {
+                Some(name) => Some(in_hook_dirs(name).or(find_program(name, &search_path)).unwrap_or(name.into())),
+                None => in_hook_dirs(file.as_ref()),
+            }
+            .map(Script::new)
+        };
+        let run = match &plan.run {
+            Some(Run::Shell(line)) => {
+                let words = ["-c", line, &plan.module_name].map(OsString::from);
+                Some((Script::new(shell(&search_path)), Arguments::Leading(words.into())))
+            }
+            Some(Run::Argv(words)) => words.first().map(|name| (Script::new(name), Arguments::Template(words.clone()))),
+            None => look_up("ACTION_RUN", "run.sh").map(|script| (script, Arguments::Leading(Vec::new()))),
+        };
+        Ok(Self {
+            run,
+            hooks: Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect(),
+            for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
+            for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
+            search_path,
+            set_by_module: TASK_VARIABLES.map(|name| plan.environment.module.iter().any(|(set, _)| set == name)),
+            apps_dir: plan.places.apps_dir.clone(),
+        })
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.run.is_some()
+    }
+
+    pub fn has(&self, hook: Hook) -> bool {
+        self.hooks.contains_key(&hook)
+    }
+
+    pub fn start_task(&mut self, task: &Assignment) -> Result<libc::pid_t, String> {
+        let variables = self.task_variables(task)?;
+        if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
+            std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
+        }
+        let (script, arguments) = self.run.as_mut().expect("only a module with a run script starts tasks");
+        let words = match arguments {
+            Arguments::Leading(words) => words.iter().cloned().chain(body_and_headers(task)).collect::<Vec<_>>(),
+            Arguments::Template(words) => {
+                let mut words = words.iter().map(|word| with_body(word, &task.body.0));
+                if let Some(name) = words.next().filter(|name| name != script.name()) {
+                    *script = Script::new(name);
+                }
+                words.collect()
+            }
+        };
+        let words: Vec<&OsStr> = words.iter().map(OsString::as_os_str).collect();
+        script.start(&self.for_tasks, &self.search_path, &words, &variables)
+    }
+
+    /// `check.sh` also learns of the task that waits.
+    pub fn start_hook(&mut self, hook: Hook, task: Option<&Assignment>) -> Result<libc::pid_t, String> {
+        let variables = task.map_or(Ok(Vec::new()), |task| self.task_variables(task))?;
+        let words = task.map(body_and_headers);
+        let words: Vec<&OsStr> = words.iter().flatten().map(OsString::as_os_str).collect();
+        let script = self.hooks.get_mut(&hook).expect("only a hook that exists is started");
+        script.start(&self.for_hooks, &self.search_path, &words, &variables)
+    }
+
+    fn task_variables(&self, task: &Assignment) -> Result<Vec<CString>, String> {
+        let header = |name| task.headers.get(name).map(OsString::from).unwrap_or_default();
+        let values: [OsString; TASK_VARIABLES.len()] = [
+            task.task.to_string().into(),
+            task.number.to_string().into(),
+            header("from_module"),
+            header("from_ip"),
+            task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)).unwrap_or_default().into(),
+        ];
+        let wanted = (0..values.len()).filter(|&index| !values[index].is_empty() && !self.set_by_module[index]);
+        let variables = wanted.map(|index| variable(TASK_VARIABLES[index].as_ref(), &values[index]));
+        variables.collect::<io::Result<_>>().map_err(|error| error.to_string())
+    }
+}
+
+fn body_and_headers(task: &Assignment) -> [OsString; 2] {
+    [OsString::from_vec(task.body.0.clone()), headers_json(&task.headers).into()]
+}
+
+fn with_body(word: &str, body: &[u8]) -> OsString {
+    OsStr::from_bytes(&word.split("{}").map(str::as_bytes).collect::<Vec<_>>().join(body)).into()
+}
+
+/// The runner's own variables are those of the image and the launch command.
+fn layered(layers: &Environment) -> BTreeMap<OsString, OsString> {
+    let pair = |(name, value): &(String, String)| (OsString::from(name), OsString::from(value));
+    let mut environment: BTreeMap<_, _> = std::env::vars_os().chain(layers.platform.iter().map(pair)).collect();
+    for name in TASK_VARIABLES.into_iter().chain([SLOT_DIR_VARIABLE]) {
+        environment.remove(OsStr::new(name));
+    }
+    environment.extend(layers.module.iter().map(pair));
+    environment.retain(|_, value| !value.is_empty());
+    let path = environment.remove(OsStr::new("PATH")).unwrap_or(DEFAULT_PATH.into());
+    let parts = [layers.first_on_path.as_path(), path.as_ref()].into_iter();
+    let parts: Vec<_> = parts.chain(layers.last_on_path.iter().map(PathBuf::as_path)).map(Path::as_os_str).collect();
+    environment.insert("PATH".into(), parts.join(OsStr::new(":")));
+    environment
+}

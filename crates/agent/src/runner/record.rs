@@ -1,0 +1,236 @@
+//! Reads a task's `WORK_DIR` files into its report.
+
+use super::emits::Emits;
+use super::output::Capped;
+use super::timestamp::parse_timestamp_line;
+use super::work_dir::{WorkDir, WorkFile};
+use crate::files::{remove_all, total_bytes};
+use crate::launch::HostPath;
+use crate::wire::Plan;
+use scalebox_model::{Cause, Details, Outcome, Text, limits};
+use scalebox_protocol::{Removal, Report};
+use serde_json::{Map, Value};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+const MOST_NOTES: usize = 20;
+/// Timestamps and file names that a record lists. Bytes are counted for all.
+const MOST_LISTED: usize = 10_000;
+const LINE_BYTES: u64 = 16 << 10;
+const REMOVAL_BYTES: usize = 64 << 20;
+
+struct Record<'a> {
+    plan: &'a Plan,
+    report: &'a mut Report,
+    emits: Emits,
+    custom_text: Capped,
+}
+
+/// Completes a report whose outcome is the script's own, and clears the files.
+pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report) {
+    let mut record = Record { plan, report, emits, custom_text: Capped::new(&plan.output) };
+    let files = work_dir.present();
+    for &file in &files {
+        if let Err(cause) = record.read(file, &work_dir.path_of(file)) {
+            record.complain(file, &cause);
+        }
+    }
+    work_dir.remove(&files);
+    let Record { report, emits, custom_text, .. } = record;
+    let custom_text = custom_text.finish();
+    if !custom_text.is_empty() {
+        report.measured.details_mut().custom_text = String::from_utf8_lossy(&custom_text).into();
+    }
+    if report.outcome.is_success() {
+        report.emits = emits.tasks;
+    }
+}
+
+impl Record<'_> {
+    fn details(&mut self) -> &mut Details {
+        self.report.measured.details_mut()
+    }
+
+    /// Only follow-on tasks that cannot be read fail the task.
+    fn complain(&mut self, file: WorkFile, cause: &str) {
+        let text = format!("{file}: {}", cause.chars().take(500).collect::<String>());
+        if file == WorkFile::SinkTasks && self.report.outcome.is_success() {
+            self.report.outcome = Outcome::of(Cause::BadFollowOn);
+            self.details().message = Some(text);
+        } else if self.details().notes.len() < MOST_NOTES {
+            self.details().notes.push(text);
+        }
+    }
+
+    fn read(&mut self, file: WorkFile, path: &Path) -> Result<(), String> {
+        let mut input = open_text(path).map_err(|error| error.to_string())?;
+        match file {
+            WorkFile::BatchTasks => Ok(()),
+            WorkFile::SinkTasks | WorkFile::RemovedFiles if !self.report.outcome.is_success() => Ok(()),
+            WorkFile::SinkTasks => self.emits.add_lines(self.plan, input),
+            WorkFile::RemovedFiles => {
+                let mut room = REMOVAL_BYTES;
+                self.each_line(file, input, |record, line| {
+                    room = room.checked_sub(line.len()).ok_or(format!("past the limit of {REMOVAL_BYTES} bytes"))?;
+                    record.add_removal(OsStr::from_bytes(line).as_ref())
+                })
+            }
+            WorkFile::Timestamps => {
+                self.each_line(file, input, |record, line| record.add_timestamp(&String::from_utf8_lossy(line)))
+            }
+            WorkFile::InputFiles | WorkFile::OutputFiles => {
+                self.each_line(file, input, |record, line| record.add_file(file == WorkFile::InputFiles, line))
+            }
+            WorkFile::AuxOut | WorkFile::CustomOut => {
+                io::copy(&mut input, &mut self.custom_text).map(drop).map_err(|error| error.to_string())
+            }
+            WorkFile::ExecJson | WorkFile::ExecYaml => {
+                self.add_execution(file, &read_map(input, file)?);
+                Ok(())
+            }
+            WorkFile::ExtraAttrs => {
+                self.details().extra_attrs = Some(Value::Object(read_map(input, file)?).to_string());
+                Ok(())
+            }
+        }
+    }
+
+    fn each_line(
+        &mut self,
+        file: WorkFile,
+        mut input: impl BufRead,
+        mut take: impl FnMut(&mut Self, &[u8]) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let mut buffer = Vec::new();
+        for number in 1.. {
+            buffer.clear();
+            match input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut buffer).map_err(|error| error.to_string())? {
+                0 => break,
+                length if length as u64 == LINE_BYTES => {
+                    return Err(format!("line {number}: past the limit of {LINE_BYTES} bytes"));
+                }
+                _ => {}
+            }
+            let line = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            if !line.trim_ascii().is_empty()
+                && let Err(cause) = take(self, line)
+            {
+                self.complain(file, &format!("line {number}: {cause}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_timestamp(&mut self, line: &str) -> Result<(), String> {
+        if self.details().timestamps.len() == MOST_LISTED {
+            return Err(format!("past the limit of {MOST_LISTED} timestamps"));
+        }
+        self.details().timestamps.push(parse_timestamp_line(line)?);
+        Ok(())
+    }
+
+    /// `PATH[,bytes]`.
+    fn add_file(&mut self, is_input: bool, line: &[u8]) -> Result<(), String> {
+        let stated = line.iter().rposition(|&byte| byte == b',').and_then(|comma| {
+            Some((&line[..comma], str::from_utf8(&line[comma + 1..]).ok()?.trim().parse::<u64>().ok()?))
+        });
+        let path = Path::new(OsStr::from_bytes(stated.map_or(line, |(path, _)| path)));
+        let details = self.details();
+        let (files, total) = match is_input {
+            true => (&mut details.input_files, &mut details.input_bytes),
+            false => (&mut details.output_files, &mut details.output_bytes),
+        };
+        if files.len() < MOST_LISTED {
+            files.push(path.to_string_lossy().into());
+        }
+        let bytes = stated.map_or_else(|| total_bytes(path), |(_, bytes)| Ok(bytes));
+        *total = total.saturating_add(bytes.map_err(|error| format!("{}: {error}", path.display()))?);
+        Ok(())
+    }
+
+    /// Stated totals come last, so that they replace what was summed.
+    fn add_execution(&mut self, file: WorkFile, fields: &Map<String, Value>) {
+        for name in ["inputFiles", "outputFiles", "timestamps", "userText", "inputBytes", "outputBytes", "statusCode"] {
+            let values = fields.get(name).map_or(&[][..], |value| match value {
+                Value::Array(items) => items,
+                single => std::slice::from_ref(single),
+            });
+            for value in values.iter().filter(|value| !value.is_null()) {
+                let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+                if let Err(cause) = self.add_field(name, &text) {
+                    self.complain(file, &format!("{name}: {cause}"));
+                }
+            }
+        }
+    }
+
+    fn add_field(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let not_a_number = |_| format!("`{text}` is not a whole number");
+        match name {
+            "inputFiles" | "outputFiles" => self.add_file(name == "inputFiles", text.as_bytes())?,
+            "timestamps" => self.add_timestamp(text)?,
+            "userText" => self.custom_text.push(text.as_bytes()),
+            "inputBytes" => self.details().input_bytes = text.trim().parse().map_err(not_a_number)?,
+            "outputBytes" => self.details().output_bytes = text.trim().parse().map_err(not_a_number)?,
+            _ if self.report.outcome.is_success() => {
+                self.report.outcome = Outcome::exit(text.trim().parse().map_err(not_a_number)?);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_removal(&mut self, named: &Path) -> Result<(), String> {
+        let refuse = |cause: &dyn std::fmt::Display| format!("{} is not removed: {cause}", named.display());
+        // Links are followed here, where they mean what the script meant. The last part may itself be a link.
+        let absolute = std::path::absolute(named).map_err(|error| refuse(&error))?;
+        let path = match (absolute.parent(), named.file_name()) {
+            (Some(parent), Some(name)) => match parent.canonicalize() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                parent => parent.map_err(|error| refuse(&error))?.join(name),
+            },
+            _ => return Err(refuse(&"it names no file")),
+        };
+        let places = &self.plan.places;
+        if places.start_dir.starts_with(&path) || places.slot_dir.starts_with(&path) {
+            return Err(refuse(&"the slot needs it"));
+        }
+        match places.to_host.locate(&path) {
+            HostPath::Protected => Err(refuse(&"it is a mount point or read-only")),
+            HostPath::Shared(path_on_host) if !path.starts_with(&places.work_dir) => {
+                let in_scratch = places.scratch.iter().any(|scratch| path_on_host.starts_with(scratch));
+                self.report.removals.push(Removal { path: Text(path_on_host.into_os_string().into_vec()), in_scratch });
+                Ok(())
+            }
+            // The slot's own files would not outlive a crash, and its next task may use the same names.
+            _ => remove_all(&path).map_err(|error| refuse(&error)),
+        }
+    }
+}
+
+fn open_text(path: &Path) -> io::Result<BufReader<File>> {
+    // Opening a named pipe would wait for ever.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut input = BufReader::new(File::open(path)?);
+    if input.fill_buf()?.starts_with(b"\xEF\xBB\xBF") {
+        input.consume(3);
+    }
+    Ok(input)
+}
+
+fn read_map(input: impl Read, file: WorkFile) -> Result<Map<String, Value>, String> {
+    let mut text = String::new();
+    input.take(limits::VALUE_BYTES as u64 + 1).read_to_string(&mut text).map_err(|error| error.to_string())?;
+    match file {
+        _ if text.len() > limits::VALUE_BYTES => Err(format!("past the limit of {} bytes", limits::VALUE_BYTES)),
+        _ if text.trim().is_empty() => Ok(Map::new()),
+        WorkFile::ExecJson => serde_json::from_str(&text).map_err(|error| error.to_string()),
+        _ => serde_saphyr::from_str(&text).map_err(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,339 @@
+//! What a slot does next: its hooks and tasks, one at a time.
+
+use super::emits::Emits;
+use super::output::{Capped, Pipes, READ_BYTES, Stdout};
+use super::process::{Daemons, Process, reap};
+use super::programs::{Hook, Programs};
+use super::work_dir::WorkDir;
+use super::{Agent, record};
+use crate::wire::{FromRunner, Plan, spool_file};
+use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, Text, Wait, WallTime};
+use scalebox_protocol::{
+    Added, Answer, Assignment, Call, Change, Query, RefusalKind, Reply, Report, Request, WireError,
+};
+use std::collections::VecDeque;
+use std::time::{Instant, SystemTime};
+
+/// How much of a hook's output goes into a one-line reason.
+const REASON_CHARS: usize = 500;
+
+struct TaskRun {
+    /// More than one only with `batch_atomic`.
+    attempts: Vec<AttemptId>,
+    started: WallTime,
+    stdout: Stdout,
+    stderr: Capped,
+    emits: Emits,
+}
+
+enum Job {
+    Hook(Hook, Capped),
+    Task(TaskRun),
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    New,
+    Open,
+    Ending,
+    /// With the reason, if it has failed.
+    Ended(Option<String>),
+}
+
+pub struct Slot {
+    plan: Plan,
+    programs: Programs,
+    work_dir: WorkDir,
+    pub pipes: Pipes,
+    buffer: Vec<u8>,
+    stage: Stage,
+    /// Each entry makes one run.
+    waiting: VecDeque<Vec<Assignment>>,
+    /// The waiting attempt for which `check.sh` runs or has passed.
+    checked: Option<AttemptId>,
+    last_check_output: String,
+    running: Option<(Job, Process)>,
+}
+
+impl Slot {
+    pub fn new(plan: Plan) -> std::io::Result<Self> {
+        let pipes = Pipes::new()?;
+        Ok(Self {
+            programs: Programs::find(&plan, &pipes)?,
+            work_dir: WorkDir::open(&plan.places.work_dir)?,
+            plan,
+            pipes,
+            buffer: vec![0; READ_BYTES],
+            stage: Stage::New,
+            waiting: VecDeque::new(),
+            checked: None,
+            last_check_output: String::new(),
+            running: None,
+        })
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.running.as_ref()?.1.deadline()
+    }
+
+    /// Once the slot has ended: why it has failed, if it has.
+    pub fn end(&self) -> Option<Option<String>> {
+        if let Stage::Ended(failure) = &self.stage { Some(failure.clone()) } else { None }
+    }
+
+    pub fn enqueue(&mut self, tasks: Vec<Assignment>) {
+        if self.plan.batch_atomic {
+            self.waiting.push_back(tasks);
+        } else {
+            self.waiting.extend(tasks.into_iter().map(|task| vec![task]));
+        }
+    }
+
+    pub fn give_back(&mut self, agent: &mut Agent, wanted: impl Fn(AttemptId) -> bool) {
+        let taken = self.waiting.iter_mut().flat_map(|batch| batch.extract_if(.., |task| wanted(task.attempt)));
+        let attempts: Vec<_> = taken.map(|task| task.attempt).collect();
+        self.waiting.retain(|batch| !batch.is_empty());
+        if !attempts.is_empty() {
+            agent.send(&FromRunner::Returned(attempts));
+        }
+        if let Some((Job::Hook(Hook::Check, _), process)) = &mut self.running
+            && self.waiting.is_empty()
+        {
+            // A check that hangs must not hold the slot once nothing waits for it.
+            process.stop_at(Instant::now() + self.plan.grace, Cause::Interrupted);
+        }
+    }
+
+    pub fn stop(&mut self, agent: &mut Agent, attempt: AttemptId, cause: Cause) {
+        match &mut self.running {
+            Some((Job::Task(task), process)) if task.attempts.contains(&attempt) => {
+                process.stop_at(Instant::now(), cause);
+            }
+            _ => self.give_back(agent, |waiting| waiting == attempt),
+        }
+    }
+
+    pub fn wind_down(&mut self, agent: &mut Agent) {
+        self.give_back(agent, |_| true);
+        if let Some((Job::Hook(Hook::Setup, _), process)) = &mut self.running {
+            process.stop_at(Instant::now() + self.plan.grace, Cause::Interrupted);
+        }
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Ending) {
+            Stage::New => Stage::Ended(None),
+            Stage::Open => Stage::Ending,
+            later => later,
+        };
+    }
+
+    /// Answers what the runner can answer itself, and passes the rest on.
+    pub fn take_call(&mut self, agent: &mut Agent, mut call: Call) -> Option<Answer> {
+        let task = match &mut self.running {
+            Some((Job::Task(task), _)) => Some(task),
+            _ => None,
+        };
+        match (&mut call.request, task) {
+            (Request::Query(Query::ModuleNames(app)), _) if *app == self.plan.app => {
+                Some(Ok(Reply::Names(self.plan.module_names.clone())))
+            }
+            (
+                Request::Change(Change::AddTasks { app, tasks, direct: false })
+                | Request::ChangeEachAttempt(Change::AddTasks { app, tasks, direct: false }),
+                Some(task),
+            ) => {
+                let other_app = Some(*app).filter(|app| *app != self.plan.app);
+                let added = Reply::Added(Added { created: tasks.len() as u64, ..Added::default() });
+                let tasks = tasks.drain(..).map(|task| NewTask { app: task.app.or(other_app), ..task }).collect();
+                let kept = task.emits.add_all(&self.plan, tasks);
+                Some(kept.map(|()| added).map_err(|cause| RefusalKind::Invalid.because(cause)))
+            }
+            (_, task) => {
+                agent.send(&FromRunner::Call(task.map(|task| task.attempts[0]), call));
+                None
+            }
+        }
+    }
+
+    /// Says whether more may wait.
+    pub fn read_output(&mut self) -> bool {
+        let Some((Job::Task(task), process)) = &mut self.running else { return false };
+        let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| task.stdout.push(bytes));
+        let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| task.stderr.push(bytes));
+        if matches!(task.stdout, Stdout::Lost(_)) {
+            process.stop_at(Instant::now(), Cause::OutputLimit);
+        }
+        more_stdout || more_stderr
+    }
+
+    /// Says whether more may wait.
+    pub fn read_hook_output(&mut self) -> bool {
+        self.pipes.hooks.drain(&mut self.buffer, |bytes| {
+            if let Some((Job::Hook(_, output), _)) = &mut self.running {
+                output.push(bytes);
+            }
+        })
+    }
+
+    /// Call it when a child has ended or the deadline has come.
+    pub fn watch_processes(&mut self, agent: &mut Agent) {
+        let Some((job, process)) = &mut self.running else {
+            reap(|_, _, _| {});
+            return;
+        };
+        let Some(outcome) = process.advance(Instant::now()) else { return };
+        if matches!(job, Job::Task(_)) {
+            self.read_output()
+        } else {
+            self.read_hook_output()
+        };
+        match self.running.take().expect("it was just seen") {
+            (Job::Task(task), process) => self.task_ended(agent, task, &process, outcome),
+            (Job::Hook(hook, output), _) => {
+                self.hook_ended(agent, hook, outcome, String::from_utf8_lossy(&output.finish()).into());
+            }
+        }
+    }
+
+    /// Starts whatever comes next, until something runs or nothing is left to do.
+    pub fn proceed(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+        while self.running.is_none() {
+            match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
+                (Stage::Ended(_), _) | (Stage::Open, None) => break,
+                (Stage::New, _) => {
+                    self.stage = Stage::Open;
+                    self.plan.mark.lasting().wear();
+                    self.start_hook(agent, Hook::Setup);
+                    self.plan.mark.wear();
+                }
+                (Stage::Ending, _) => self.start_hook(agent, Hook::Teardown),
+                (Stage::Open, next) if self.programs.has(Hook::Check) && self.checked != next => {
+                    self.checked = next;
+                    self.start_hook(agent, Hook::Check);
+                }
+                (Stage::Open, _) => self.start_task(agent)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn supervise(&mut self, job: Job, pid: libc::pid_t, started: Instant) {
+        let (daemons, timeout) = match job {
+            Job::Hook(Hook::Setup, _) => (Daemons::Leave, None),
+            Job::Hook(Hook::Teardown, _) => (Daemons::Spare(self.plan.mark.lasting()), None),
+            _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
+        };
+        let mut process = Process::new(pid, started, self.plan.grace, daemons);
+        if let Some(timeout) = timeout {
+            process.stop_at(started + timeout, Cause::Timeout);
+        }
+        self.running = Some((job, process));
+    }
+
+    fn start_hook(&mut self, agent: &mut Agent, hook: Hook) {
+        if !self.programs.has(hook) {
+            return self.hook_ended(agent, hook, Outcome::SUCCESS, String::new());
+        }
+        self.pipes.hooks.reset();
+        match self
+            .programs
+            .start_hook(hook, self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]))
+        {
+            Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
+            Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
+        }
+    }
+
+    fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
+        let skipped = output.trim().chars().count().saturating_sub(REASON_CHARS);
+        let words: String = output.trim().chars().skip(skipped).collect();
+        let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
+        if self.programs.has(hook) && !is_repeat {
+            agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
+        }
+        let left_by_hook = self.work_dir.present();
+        self.work_dir.remove(&left_by_hook);
+        match hook {
+            Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
+            Hook::Check if outcome.is_success() => {}
+            Hook::Check if outcome.cause == Cause::Interrupted => self.checked = None,
+            Hook::Check if outcome.cause != Cause::CouldNotStart => {
+                self.checked = None;
+                agent.send(&FromRunner::CheckFailed(Wait::Check { code: outcome.code, output: words }));
+                self.give_back(agent, |_| true);
+            }
+            _ if outcome.is_success() || outcome.cause == Cause::Interrupted => self.stage = Stage::Ended(None),
+            _ => {
+                let reason = format!("{hook} failed with code {}: {words}", outcome.code);
+                self.stage = Stage::Ended(Some(reason.trim_end_matches([':', ' ']).into()));
+            }
+        }
+    }
+
+    fn start_task(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+        let batch = self.waiting.pop_front().expect("a task waits");
+        let attempts: Vec<_> = batch.iter().map(|task| task.attempt).collect();
+        let wall_time = WallTime::from(SystemTime::now());
+        if !self.programs.has_run() {
+            for attempt in attempts {
+                let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
+                self.report(agent, report);
+            }
+            return Ok(());
+        }
+        attempts.iter().for_each(|&attempt| agent.send(&FromRunner::Started(attempt)));
+        agent.flush_fully()?;
+        self.pipes.stdout.reset();
+        self.pipes.stderr.reset();
+        let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
+        let started = Instant::now();
+        match listed.and_then(|()| self.programs.start_task(&batch[0])) {
+            Ok(pid) => {
+                let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
+                let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
+                self.supervise(
+                    Job::Task(TaskRun { attempts, started: wall_time, stdout, stderr, emits }),
+                    pid,
+                    started,
+                );
+            }
+            Err(message) => {
+                let mut report = new_report(&attempts, wall_time, Outcome::of(Cause::CouldNotStart));
+                report.measured.stderr = Text(format!("scalebox: {message}\n").into());
+                report.measured.details_mut().message = Some(message);
+                self.report(agent, report);
+            }
+        }
+        Ok(())
+    }
+
+    fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
+        let mut report = new_report(&task.attempts, task.started, outcome);
+        let measured = &mut report.measured;
+        measured.duration_us = process.duration.as_micros() as u64;
+        (measured.cpu_us, measured.peak_memory_kb) = (process.cpu_us, process.peak_memory_kb);
+        measured.stderr = Text(task.stderr.finish());
+        match task.stdout.finish() {
+            Ok((text, chunks)) => (measured.stdout, report.stdout_chunks) = (Text(text), chunks),
+            Err(reason) => {
+                measured.details_mut().message = Some(reason);
+                report.outcome = Outcome::of(Cause::OutputLimit);
+            }
+        }
+        record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        self.report(agent, report);
+    }
+
+    /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.
+    fn report(&mut self, agent: &mut Agent, report: Report) {
+        let has_failed = !report.outcome.is_success();
+        agent.send(&FromRunner::Finished(Box::new(report)));
+        if has_failed {
+            self.give_back(agent, |_| true);
+        }
+    }
+}
+
+fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Report {
+    let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
+    report.measured.started = Some(started);
+    report
+}

@@ -1,0 +1,91 @@
+//! A slot's directory, which also records what a later agent must clear away if this one dies.
+
+use crate::files::remove_all;
+use crate::launch::Engine;
+use crate::machine::Machine;
+use crate::processes::{Mark, kill_marked};
+use serde::{Deserialize, Serialize};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+const RECORD: &str = "slot.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Footprint {
+    pub mark: Mark,
+    pub engine: Option<Engine>,
+    /// `tmpfs_workdir`.
+    pub works_in_memory: bool,
+    /// `reserved_on_exit`: where its `WORK_DIR` is kept.
+    pub reserve_as: Option<PathBuf>,
+}
+
+pub struct SlotDir {
+    pub path: PathBuf,
+    footprint: Footprint,
+}
+
+impl SlotDir {
+    pub fn create(machine: &Machine, name: &str, footprint: Footprint) -> io::Result<Self> {
+        let dir = Self { path: machine.own_dir("slots").join(name), footprint };
+        // The home is not made again if it has been removed.
+        fs::create_dir(&dir.path)?;
+        fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.footprint)?)?;
+        DirBuilder::new().mode(0o700).create(dir.work_dir())?;
+        Ok(dir)
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.footprint.mark
+    }
+
+    pub fn work_dir(&self) -> PathBuf {
+        match self.footprint.works_in_memory {
+            true => Path::new("/dev/shm").join(format!("scalebox-{}", self.mark())),
+            false => self.path.join("work"),
+        }
+    }
+
+    /// Call it once the slot's processes are gone. It may take long.
+    pub fn remove(self) {
+        let Footprint { mark, engine, reserve_as, .. } = &self.footprint;
+        if let Some(engine) = engine {
+            engine.remove_container(*mark, reserve_as.is_some());
+        }
+        if let Some(kept) = reserve_as {
+            let _ = kept.parent().map(fs::create_dir_all);
+            let _ = remove_all(kept).and_then(|()| fs::rename(self.work_dir(), kept));
+        }
+        self.discard();
+    }
+
+    /// Enough for a slot that never started.
+    pub fn discard(self) {
+        for path in [self.work_dir(), self.path] {
+            if let Err(error) = remove_all(&path) {
+                crate::warn(format_args!("cannot remove {}: {error}", path.display()));
+            }
+        }
+    }
+}
+
+/// Ends every process and container of this home's slots, whichever agent started them.
+pub fn clear_all_slots(machine: &Machine) {
+    let slots = fs::read_dir(machine.own_dir("slots")).into_iter().flatten().flatten();
+    let paths: Vec<_> = slots.map(|entry| entry.path()).collect();
+    if !paths.is_empty() || machine.home_is_removed() {
+        kill_marked(|mark| mark.same_agent(machine.mark));
+    }
+    std::thread::scope(|scope| {
+        for path in paths {
+            scope.spawn(|| {
+                match fs::read(path.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+                    Some(footprint) => SlotDir { path, footprint }.remove(),
+                    None => drop(remove_all(&path)),
+                }
+            });
+        }
+    });
+}

@@ -1,0 +1,124 @@
+//! What tasks find on their `PATH`: `scalebox`, `send-message` and `functions.sh`.
+
+pub mod json;
+
+use crate::files::remove_all;
+use crate::launch::{RUNNER, inside};
+use scalebox_model::Builtin;
+use std::cell::Cell;
+use std::ffi::{CStr, OsStr};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const FUNCTIONS: &str = include_str!("functions.sh");
+const SEND_MESSAGE: &str = include_str!("send-message.sh");
+
+pub struct Tools {
+    dir: PathBuf,
+    has_container_tools: Cell<bool>,
+}
+
+impl Tools {
+    pub fn install(dir: PathBuf) -> io::Result<Self> {
+        remove_all(&dir)?;
+        let tools = Self { dir, has_container_tools: Cell::new(false) };
+        write_script(&tools.functions(), FUNCTIONS)?;
+        write_script(&tools.for_host().join("send-message"), SEND_MESSAGE)?;
+        keep_copy(Path::new("/proc/self/exe"), &tools.binary())?;
+        for &builtin in Builtin::ALL {
+            let script = format!("#!/bin/sh\nexec scalebox {} {builtin} \"$@\"\n", crate::builtin::ENTRY);
+            write_script(&tools.builtin_dir(builtin).join("run.sh"), &script)?;
+        }
+        Ok(tools)
+    }
+
+    pub fn for_host(&self) -> PathBuf {
+        self.dir.join("host")
+    }
+
+    pub fn functions(&self) -> PathBuf {
+        self.for_host().join("functions.sh")
+    }
+
+    fn binary(&self) -> PathBuf {
+        self.for_host().join("scalebox")
+    }
+
+    pub fn builtin_dir(&self, builtin: Builtin) -> PathBuf {
+        self.dir.join(builtin.word())
+    }
+
+    pub fn runner_on_host(&self) -> Vec<String> {
+        vec![self.binary().to_string_lossy().into(), RUNNER.into()]
+    }
+
+    pub fn runner_in_container(&self) -> Vec<String> {
+        [binary_in_container(), vec![RUNNER.into()]].concat()
+    }
+
+    /// The binary with the host's loader and libraries, so that it runs whatever C library an image has.
+    pub fn for_containers(&self) -> io::Result<PathBuf> {
+        let dir = self.dir.join("container");
+        if !self.has_container_tools.get() {
+            remove_all(&dir)?;
+            write_script(&dir.join("share/functions.sh"), FUNCTIONS)?;
+            write_script(&dir.join("bin/send-message"), SEND_MESSAGE)?;
+            let start = format!("#!/bin/sh\nexec {} \"$@\"\n", binary_in_container().join(" "));
+            write_script(&dir.join("bin/scalebox"), &start)?;
+            fs::create_dir(dir.join("lib"))?;
+            keep_copy(&self.binary(), &dir.join("lib/scalebox"))?;
+            for library in loaded_libraries() {
+                keep_copy(&library.path, &dir.join("lib").join(library.path.file_name().unwrap_or_default()))?;
+            }
+            self.has_container_tools.set(true);
+        }
+        Ok(dir)
+    }
+}
+
+fn binary_in_container() -> Vec<String> {
+    let lib = format!("{}/lib", inside::TOOLS);
+    let loader = loaded_libraries().into_iter().find(|library| library.is_loader);
+    let loader = loader.map(|loader| format!("{lib}/{}", loader.path.file_name().unwrap_or_default().display()));
+    let through_loader = loader.map(|loader| [loader, "--library-path".into(), lib.clone()]);
+    through_loader.into_iter().flatten().chain([format!("{lib}/scalebox")]).collect()
+}
+
+fn write_script(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, text)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+/// A link where the file system allows one, since it costs nothing. Either outlives an upgrade of the original.
+fn keep_copy(original: &Path, copy: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    linkat(CWD, original, CWD, copy, AtFlags::SYMLINK_FOLLOW).or_else(|_| fs::copy(original, copy).map(drop))
+}
+
+struct Library {
+    path: PathBuf,
+    is_loader: bool,
+}
+
+fn loaded_libraries() -> Vec<Library> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the loader passes a valid record with a C string, and `found` is the vector below.
+        unsafe {
+            let path = Path::new(OsStr::from_bytes(CStr::from_ptr((*info).dlpi_name).to_bytes()));
+            // The program itself and the kernel's vDSO have no path.
+            if path.is_absolute() {
+                let is_loader = (*info).dlpi_addr == libc::getauxval(libc::AT_BASE);
+                (*found.cast::<Vec<Library>>()).push(Library { path: path.into(), is_loader });
+            }
+        }
+        0
+    }
+    let mut found = Vec::new();
+    // SAFETY: `visit` uses the pointer only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
+}

@@ -1,0 +1,114 @@
+//! The stream between an agent and one slot's runner. Both are the same binary.
+
+use crate::launch::{Mount, PathMap};
+use crate::processes::Mark;
+use scalebox_model::{AppId, AttemptId, Cause, OutputPolicy, Run, Wait};
+use scalebox_protocol::{Answer, Assignment, Call, Report, RequestId, VtaskDir};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Tells a new runner where its slot's directory is.
+pub const SLOT_DIR_VARIABLE: &str = "SCALEBOX_SLOT_DIR";
+/// In the slot's directory: where the agent waits for the runner.
+pub const AGENT_SOCKET: &str = "agent.sock";
+/// In the slot's directory: where the runner takes calls from tasks.
+pub const CALL_SOCKET: &str = "calls.sock";
+pub const OUTPUT_CHUNK_BYTES: u64 = 256 << 10;
+
+/// Where a runner leaves standard output that is too long for a report.
+pub fn spool_file(slot_dir: &Path, attempt: AttemptId) -> PathBuf {
+    slot_dir.join(format!("stdout-{attempt}"))
+}
+
+pub fn app_dir(apps_dir: &Path, app: AppId) -> PathBuf {
+    apps_dir.join(app.to_string())
+}
+
+pub fn vtask_path(apps_dir: &Path, dir: VtaskDir) -> PathBuf {
+    app_dir(apps_dir, dir.app).join(format!("{}-{}", dir.vtask, dir.restarts))
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToRunner {
+    /// Always the first message.
+    Plan(Box<Plan>),
+    Run(Vec<Assignment>),
+    Recall(Vec<AttemptId>),
+    Stop(AttemptId, Cause),
+    End,
+    Answer(RequestId, Answer),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromRunner {
+    Up,
+    HookOutput {
+        hook: String,
+        output: String,
+    },
+    CheckFailed(Wait),
+    /// Sent before the spawn, so that the agent knows what ran even if the task kills its runner.
+    Started(AttemptId),
+    Finished(Box<Report>),
+    Returned(Vec<AttemptId>),
+    Call(Option<AttemptId>, Call),
+    /// The last message, with the reason if the slot has failed.
+    Ended(Option<String>),
+}
+
+/// All that a runner needs to know. Paths are as the runner sees them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub mark: Mark,
+    pub enclosure: Enclosure,
+    pub umask: u32,
+    pub open_files: Option<u64>,
+    pub app: AppId,
+    pub module_name: String,
+    pub module_names: Vec<String>,
+    pub has_sink: bool,
+    pub run: Option<Run>,
+    /// Where hooks are looked up, in order.
+    pub hook_dirs: Vec<PathBuf>,
+    pub environment: Environment,
+    pub places: Places,
+    pub task_timeout: Option<Duration>,
+    pub grace: Duration,
+    pub output: OutputPolicy,
+    pub batch_atomic: bool,
+}
+
+/// What the runner must do before it looks at any path.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Enclosure {
+    None,
+    /// Enter a mount namespace of its own, with these mounts over the host's files.
+    Namespace(Vec<Mount>),
+    /// It was started as the container's root: add the helpers, then become the agent's user, with these groups.
+    Container {
+        groups: Vec<u32>,
+    },
+}
+
+/// The layers over the runner's own environment, weakest first. An empty value removes a variable.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Environment {
+    pub platform: Vec<(String, String)>,
+    /// `environments`, which also win over the variables of each task.
+    pub module: Vec<(String, String)>,
+    pub first_on_path: PathBuf,
+    pub last_on_path: Vec<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Places {
+    pub slot_dir: PathBuf,
+    pub work_dir: PathBuf,
+    pub start_dir: PathBuf,
+    /// Holds each app's `VTASK_DIR`s.
+    pub apps_dir: PathBuf,
+    /// Paths on the host.
+    pub scratch: Vec<PathBuf>,
+    pub to_host: PathMap,
+}
