@@ -29,7 +29,8 @@ pub trait Store {
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()>;
 
     fn task(&self, id: TaskId) -> Stored<Option<Task>>;
-    fn insert_task(&mut self, task: &Task) -> Stored<()>;
+    /// They come in id order.
+    fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()>;
     fn update_task(&mut self, task: &Task) -> Stored<()>;
     /// The first ready tasks of a lane, by sort key and then id.
     fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>>;

@@ -3,6 +3,7 @@
 //! Queries are written once, against [`sql::Connection`]. One [`Writer`] serves the engine; any number of
 //! [`Reader`]s answer lists beside it, and see only what has been committed.
 
+mod identities;
 mod reader;
 mod rows;
 mod sql;

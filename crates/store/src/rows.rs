@@ -59,10 +59,38 @@ pub(crate) fn with_task_values<T>(task: &Task, write: impl FnOnce(&[Value; 18]) 
         headers.as_deref(),
         task.app,
         task.module,
-        task.identity,
         task.created,
+        task.identity,
         task.body.0.as_slice(),
     ])
+}
+
+/// Whether `next` follows `task` and, but for its identity and body, is the same.
+pub(crate) fn differ_only_in_body(task: &Task, next: &Task) -> bool {
+    let Task {
+        id,
+        app,
+        module,
+        state,
+        lane,
+        sort_key,
+        identity: _,
+        vtask,
+        due,
+        body: _,
+        headers,
+        created,
+        attempts,
+        attempt,
+        outcome,
+        host,
+        extra,
+    } = next;
+    (id.0, app, module, state, vtask, due)
+        == (task.id.0 + 1, &task.app, &task.module, &task.state, &task.vtask, &task.due)
+        && (lane, sort_key, headers, created) == (&task.lane, &task.sort_key, &task.headers, &task.created)
+        && (attempts, attempt, outcome, host, extra)
+            == (&task.attempts, &task.attempt, &task.outcome, &task.host, &task.extra)
 }
 
 /// The usual lane is the empty text, since every waiting task has its lane in an index.

@@ -37,9 +37,29 @@ CREATE INDEX tasks_by_app ON tasks (app, id);
 -- The ready queues. Succeeded tasks leave this index, so it does not grow with history.
 CREATE INDEX tasks_by_state ON tasks (module, state, lane, sort_key, id) WHERE state <> 0;
 CREATE INDEX tasks_failed ON tasks (app, id) WHERE state = 4;
-CREATE INDEX tasks_by_identity ON tasks (module, identity) WHERE identity IS NOT NULL;
 CREATE INDEX tasks_by_vtask ON tasks (vtask, id) WHERE vtask IS NOT NULL;
 CREATE INDEX tasks_by_due ON tasks (due) WHERE due IS NOT NULL;
+
+-- Hashes of identities, in sorted runs: see identities.rs. A run is named by the last task id that it covers.
+CREATE TABLE identity_runs (
+    module INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    app INTEGER NOT NULL,
+    buckets INTEGER NOT NULL,
+    filter BLOB NOT NULL,
+    PRIMARY KEY (module, run)
+);
+CREATE TABLE identity_buckets (
+    module INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    bucket INTEGER NOT NULL,
+    app INTEGER NOT NULL,
+    entries BLOB NOT NULL,
+    PRIMARY KEY (module, run, bucket)
+);
+CREATE INDEX identity_buckets_by_app ON identity_buckets (app);
+CREATE TABLE identities_sealed (task INTEGER NOT NULL);
+INSERT INTO identities_sealed VALUES (0);
 
 -- `seq` is the order in which attempts ended.
 CREATE TABLE attempts (

@@ -1,22 +1,51 @@
 //! The engine's view of the store. A transaction begins with the batch's first write.
 
-use crate::rows::{lane_text, read_task, select_tasks, with_task_values};
+use crate::identities::Identities;
+use crate::rows::{differ_only_in_body, lane_text, read_task, select_tasks, with_task_values};
 use crate::sql::{Connection, Value, values};
 use scalebox_engine::*;
 use scalebox_model::*;
 use scalebox_protocol::{NewEvent, Reply, RequestId};
+use std::cell::{RefCell, RefMut};
+use std::sync::LazyLock;
 
 /// Sorts after every name that starts with the text that it is appended to, short of one that goes on with it.
 const LAST_CHARACTER: char = char::MAX;
 
+const INSERT_TASK: &str = "INSERT INTO tasks (id, state, lane, sort_key, vtask, due, attempts, attempt, code, cause, host, \
+                           extra, headers, app, module, created, identity, body) VALUES";
+const SHARED_TASK_VALUES: &str = "?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16";
+const TASKS_PER_INSERT: usize = 64;
+
+static INSERT_ONE_TASK: LazyLock<String> =
+    LazyLock::new(|| format!("{INSERT_TASK} (?1, {SHARED_TASK_VALUES}, ?17, ?18)"));
+
+/// For tasks of one list or fan-out, which have consecutive ids and differ only in identity and body.
+static INSERT_LIKE_TASKS: LazyLock<String> = LazyLock::new(|| {
+    let rows: Vec<_> = (0..TASKS_PER_INSERT)
+        .map(|row| format!("(?1 + {row}, {SHARED_TASK_VALUES}, ?{}, ?{})", 17 + 2 * row, 18 + 2 * row))
+        .collect();
+    format!("{INSERT_TASK} {}", rows.join(", "))
+});
+
 pub struct Writer {
     database: Box<dyn Connection>,
     in_transaction: bool,
+    /// Loaded when first needed, so that a restart does not wait for it.
+    identities: RefCell<Option<Identities>>,
 }
 
 impl Writer {
     pub(crate) fn new(database: Box<dyn Connection>) -> Self {
-        Self { database, in_transaction: false }
+        Self { database, in_transaction: false, identities: RefCell::default() }
+    }
+
+    pub(crate) fn identities(&self) -> Stored<RefMut<'_, Identities>> {
+        let mut identities = self.identities.borrow_mut();
+        if identities.is_none() {
+            *identities = Some(Identities::load(&*self.database)?);
+        }
+        Ok(RefMut::map(identities, |identities| identities.as_mut().expect("it was just loaded")))
     }
 
     fn write(&mut self, sql: &str, parameters: &[Value]) -> Stored<usize> {
@@ -51,6 +80,7 @@ impl Store for Writer {
     }
 
     fn rollback(&mut self) {
+        self.identities.take();
         if std::mem::take(&mut self.in_transaction) {
             // The error that brought us here may have ended the transaction already.
             let _ = self.database.execute("ROLLBACK", &[]);
@@ -81,11 +111,22 @@ impl Store for Writer {
         self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)
     }
 
-    fn insert_task(&mut self, task: &Task) -> Stored<()> {
-        let sql = "INSERT INTO tasks (id, state, lane, sort_key, vtask, due, attempts, attempt, code, cause, host, extra, \
-                   headers, app, module, identity, created, body) \
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)";
-        with_task_values(task, |values| self.write(sql, values).map(drop))
+    fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()> {
+        // Loading reads the newest tasks, so it must come before these are written.
+        self.identities()?;
+        for alike in tasks.chunk_by(differ_only_in_body) {
+            let (groups, rest) = alike.as_chunks::<TASKS_PER_INSERT>();
+            for group in groups {
+                with_task_values(&group[0], |shared| {
+                    let own = group.iter().flat_map(|task| [task.identity.into(), task.body.0.as_slice().into()]);
+                    self.write(&INSERT_LIKE_TASKS, &shared[..16].iter().copied().chain(own).collect::<Vec<_>>())
+                })?;
+            }
+            for task in rest {
+                with_task_values(task, |values| self.write(&INSERT_ONE_TASK, values))?;
+            }
+        }
+        self.identities()?.add(&*self.database, tasks)
     }
 
     fn update_task(&mut self, task: &Task) -> Stored<()> {
@@ -109,7 +150,8 @@ impl Store for Writer {
     }
 
     fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>> {
-        self.database.all(select_tasks!("WHERE module = ?1 AND identity = ?2"), values![module, identity], read_task)
+        let ids = self.identities()?.find(&*self.database, module, identity)?;
+        ids.into_iter().filter_map(|id| self.task(id).transpose()).collect()
     }
 
     fn delayed_tasks(&self, limit: usize) -> Stored<Vec<Task>> {
@@ -299,10 +341,12 @@ impl Store for Writer {
 
     fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool> {
         // With each table's key, and how many ordinary rows one of its rows may weigh.
-        const TABLES: [(&str, &str, usize); 9] = [
+        const TABLES: [(&str, &str, usize); 11] = [
             ("tasks", "id", 1),
             ("attempts", "seq", 2),
             ("output_chunks", "attempt, number", 64),
+            ("identity_runs", "module, run", 128),
+            ("identity_buckets", "module, run, bucket", 2),
             ("vtasks", "id", 1),
             ("semaphores", "app, vtask, name", 1),
             ("variables", "app, vtask, name", 2),
@@ -310,6 +354,7 @@ impl Store for Writer {
             ("events", "id", 1),
             ("modules", "id", 1),
         ];
+        self.identities()?.forget_app(app);
         for (table, key, weight) in TABLES {
             let limit = (limit / weight).max(1);
             let sql =

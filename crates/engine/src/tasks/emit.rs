@@ -5,7 +5,7 @@ use crate::{Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Added, Refusal, RefusalKind};
 use std::collections::{BTreeMap, BTreeSet};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// Who adds tasks: a user (neither field), a hook (a slot) or a task (both).
 #[derive(Default)]
@@ -18,7 +18,9 @@ pub(crate) struct Source {
 pub(crate) struct Plan {
     /// A task with id 0 is new. Any other replaces the stored task of that id.
     tasks: Vec<Task>,
-    by_identity: BTreeMap<(ModuleId, i64), Vec<usize>>,
+    /// Where each hash first stands in `tasks`, and where it stands again, which is rare.
+    first_of_hash: foldhash::HashMap<i64, usize>,
+    more_of_hash: BTreeMap<i64, Vec<usize>>,
     /// Bound vtasks that a planned head has taken.
     claimed_vtasks: BTreeSet<VtaskId>,
     added: Added,
@@ -36,7 +38,7 @@ impl Engine {
     }
 
     pub(crate) fn plan_tasks(&self, app: AppId, source: &Source, tasks: Vec<NewTask>) -> Handled<Plan> {
-        let mut plan = Plan::default();
+        let mut plan = Plan { tasks: Vec::with_capacity(tasks.len()), ..Plan::default() };
         for new in tasks {
             self.plan_task(&mut plan, new.app.unwrap_or(app), source, new)?;
         }
@@ -131,7 +133,8 @@ impl Engine {
         }
         let identity = self.identity_hash(&task);
         task.identity = Some(identity);
-        let planned = plan.by_identity.entry((task.module, identity)).or_default();
+        let more = plan.more_of_hash.get(&identity).into_iter().flatten();
+        let planned: Vec<_> = plan.first_of_hash.get(&identity).into_iter().chain(more).copied().collect();
         if let Some(first) = planned.iter().copied().find(|index| self.same_identity(&plan.tasks[*index], &task)) {
             let first = &mut plan.tasks[first];
             match self.judge_clash(source, first, &task, conflict)? {
@@ -158,7 +161,10 @@ impl Engine {
         } else if let Some(cleared) = stored.iter().find(revivable) {
             task.id = cleared.id;
         }
-        planned.push(plan.tasks.len());
+        match planned.is_empty() {
+            true => plan.first_of_hash.extend([(identity, plan.tasks.len())]),
+            false => plan.more_of_hash.entry(identity).or_default().push(plan.tasks.len()),
+        }
         plan.tasks.push(task);
         Ok(())
     }
@@ -167,12 +173,12 @@ impl Engine {
     fn identity_hash(&self, task: &Task) -> i64 {
         let vtask = self.identity_vtask(task);
         let target = vtask.is_none().then_some(&task.extra.target);
-        let parts = (task.header(FROM_MODULE), vtask, target, &task.body);
-        xxh3_64(&postcard::to_stdvec(&parts).expect("plain data")) as i64
+        let origin = postcard::to_stdvec(&(task.module, task.header(FROM_MODULE), vtask, target)).expect("plain data");
+        xxh3_64_with_seed(&task.body.0, xxh3_64(&origin)) as i64
     }
 
     fn same_origin(&self, a: &Task, b: &Task) -> bool {
-        a.body == b.body
+        (a.module, &a.body) == (b.module, &b.body)
             && a.header(FROM_MODULE) == b.header(FROM_MODULE)
             && self.identity_vtask(a) == self.identity_vtask(b)
     }
@@ -216,31 +222,39 @@ impl Engine {
     }
 
     pub(crate) fn apply_plan(&mut self, source: &Source, plan: Plan) -> Stored<Added> {
-        let mut added = plan.added;
-        for mut task in plan.tasks {
-            let old = (task.id.0 != 0).then(|| self.task(task.id)).transpose()?;
-            if old.is_none() {
-                task.id = self.next_id(|ids| &mut ids.task);
+        let Plan { mut tasks, added, .. } = plan;
+        let last_old = TaskId(self.meta[&()].last_ids.task);
+        let mut last = last_old;
+        for task in &mut tasks {
+            if task.id.0 == 0 {
+                last.0 += 1;
+                task.id = last;
             }
-            added.created += 1;
-            added.first.get_or_insert(task.id);
-            if self.modules[&task.module].live.spec.task_id_in_headers {
-                task.headers.insert("task_id".into(), task.id.to_string());
-            }
-            self.enrol(source, &task)?;
-            let (waiting, admitted) = self.waiting_state(&task)?;
-            task.lane = Lane { spot: task.spot().clone(), admitted };
-            if self.apps[&task.app].status == AppStatus::Cancelled {
-                task.state = TaskState::Cancelled;
-            } else if task.state == TaskState::Ready {
-                task.state = waiting;
-            }
-            match old {
-                None => self.insert_task(task)?,
-                Some(old) => self.replace_task(old, task)?,
-            }
+            self.prepare(source, task)?;
         }
-        Ok(added)
+        self.meta.edit(&()).last_ids.task = last.0;
+        let first = added.first.or(tasks.first().map(|task| task.id));
+        let added = Added { created: tasks.len() as u64, first, ..added };
+        for task in tasks.extract_if(.., |task| task.id <= last_old) {
+            self.replace_task(self.task(task.id)?, task)?;
+        }
+        self.insert_tasks(&tasks).map(|()| added)
+    }
+
+    /// Does what has to wait until the task has its id and is sure to be added.
+    fn prepare(&mut self, source: &Source, task: &mut Task) -> Stored<()> {
+        if self.modules[&task.module].live.spec.task_id_in_headers {
+            task.headers.insert("task_id".into(), task.id.to_string());
+        }
+        self.enrol(source, task)?;
+        let (waiting, admitted) = self.waiting_state(task)?;
+        task.lane = Lane { spot: task.spot().clone(), admitted };
+        if self.apps[&task.app].status == AppStatus::Cancelled {
+            task.state = TaskState::Cancelled;
+        } else if task.state == TaskState::Ready {
+            task.state = waiting;
+        }
+        Ok(())
     }
 
     fn replace_task(&mut self, mut old: Task, mut new: Task) -> Stored<()> {

@@ -58,9 +58,12 @@ impl Engine {
             .ok_or_else(|| RefusalKind::NotFound.because(format!("there is no task {id}")))?)
     }
 
-    pub(crate) fn insert_task(&mut self, task: Task) -> Stored<()> {
-        self.count_task(&task, 1)?;
-        self.store.insert_task(&task)
+    fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()> {
+        let counted_alike = |a: &Task, b: &Task| {
+            (a.module, a.state, &a.lane, a.vtask, &a.sort_key) == (b.module, b.state, &b.lane, b.vtask, &b.sort_key)
+        };
+        tasks.chunk_by(counted_alike).try_for_each(|alike| self.count_task(&alike[0], alike.len() as i64))?;
+        self.store.insert_tasks(tasks)
     }
 
     /// Gives the task a new state, and with `change` whatever else goes with it.
