@@ -110,7 +110,11 @@ impl Command {
             }
             Self::Show(app) => {
                 let app = app.to_read(context)?;
-                context.format().show(&context.app_view(app)?)
+                let mut shown = serde_json::json!(context.app_view(app)?);
+                let modules = reply!(context.client.query(Query::Modules(Some(app)))?, Modules);
+                let pinned = modules.into_iter().filter_map(|module| Some((module.name, module.commit?)));
+                shown["code_commits"] = pinned.collect();
+                context.format().show(&shown)
             }
             Self::Wait { app, timeout } => {
                 let mut watch = Watch { started: Instant::now(), app: app.to_read(context)?, timeout, outputs: None };

@@ -16,7 +16,7 @@ use std::ffi::OsString;
 #[command(disable_help_flag = true, mut_arg("header", |header| header.visible_short_alias('h')))]
 pub struct TaskAdd {
     /// The task's body; without one, task lines are read from standard input
-    #[arg(allow_negative_numbers = true, conflicts_with = "task_file")]
+    #[arg(conflicts_with = "task_file")]
     body: Option<OsString>,
     /// The module that gets the tasks [default: $SINK_MODULE, else the router or the first module]
     #[arg(long, visible_alias = "module", value_name = "MODULE")]

@@ -61,11 +61,12 @@ impl Slot {
 }
 
 impl Agent {
-    pub(super) fn start_slot(&mut self, spec: SlotSpec) {
+    pub(super) fn start_slot(&mut self, mut spec: SlotSpec) {
         let runner = spec.runner;
         if self.slots.contains_key(&runner) || self.shutdown.is_some() {
             return;
         }
+        spec.parameters.insert("scratch_dir".into(), self.machine.scratch_dir().to_string_lossy().into());
         match Recipe::new(spec) {
             Ok(recipe) => {
                 let (held, in_runner) = Default::default();

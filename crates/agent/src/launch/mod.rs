@@ -275,8 +275,8 @@ impl Recipe {
         let work_out = |limit: &SpaceLimit| {
             let text = expand(&self.spec, &limit.gb)?;
             let gb = text.trim().parse::<f64>().ok().filter(|gb| *gb >= 0.0);
-            let named = Path::new(&limit.dir);
-            let dir = places.to_host.on_host(named).unwrap_or_else(|| Path::new(base).join(named));
+            let named = PathBuf::from(expand(&self.spec, &limit.dir)?);
+            let dir = places.to_host.on_host(&named).unwrap_or_else(|| Path::new(base).join(named));
             Ok((dir, bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?)))
         };
         let all = |limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {
