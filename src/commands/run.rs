@@ -27,7 +27,7 @@ pub const EXAMPLE: &str = example!(
 #[derive(clap::Args)]
 pub struct Run {
     /// The app's directory, .yaml file or git address [default: app.yaml], then a start task's body
-    #[arg(value_name = "DIR|FILE] [BODY", allow_negative_numbers = true)]
+    #[arg(value_name = "DIR|FILE] [BODY")]
     words: Vec<OsString>,
     /// Run this for every line of input; {} is the line, which goes last if there is no {}
     #[arg(last = true, value_name = "CMD", conflicts_with_all = ["app_file", "CodeOptions"])]
@@ -235,6 +235,7 @@ impl Run {
             }
             None => {}
         }
+        tasks.extend(scalebox_appfile::schedule_tasks(spec, &tasks));
         Ok((tasks, input.filter(Input::has_more)))
     }
 }

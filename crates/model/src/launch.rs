@@ -99,6 +99,11 @@ words! {
     }
 }
 
+impl Builtin {
+    /// The headers, or in upper case the variables, that give `cron` its schedule.
+    pub const SCHEDULE_OPTIONS: [&str; 3] = ["schedule", "cron", "cron_expression"];
+}
+
 /// What a `base_image` names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageKind {

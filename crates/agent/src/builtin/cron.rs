@@ -4,7 +4,7 @@ use super::Task;
 use super::schedule::Schedule;
 use anyhow::{Context, anyhow};
 use jiff::{Timestamp, tz::TimeZone};
-use scalebox_model::{NewTask, Text, WallTime};
+use scalebox_model::{Builtin, NewTask, Text, WallTime};
 use scalebox_protocol::{Change, Request};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 pub fn run(task: &mut Task) -> anyhow::Result<()> {
-    let text = ["schedule", "cron", "cron_expression"].into_iter().find_map(|name| task.option(name));
+    let text = Builtin::SCHEDULE_OPTIONS.into_iter().find_map(|name| task.option(name));
     let text = text.unwrap_or_else(|| task.body.to_string());
     let schedule = Schedule::parse(&text).map_err(|cause| anyhow!("the schedule `{text}`: {cause}"))?;
     let count = task.option("count").map(|count| count.parse::<u64>()).transpose().context("count")?;
