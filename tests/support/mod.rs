@@ -7,10 +7,12 @@
 //! assert_eq!(sandbox.tasks(app)[0]["status"], "succeeded");
 //! ```
 
+mod apps;
 mod command;
 mod process;
 mod sandbox;
 
+pub use apps::*;
 pub use command::*;
 pub use process::*;
 pub use sandbox::*;
