@@ -1,0 +1,35 @@
+"""The other tools, each in a network namespace that has only loopback. Every figure is tasks a second."""
+
+import importlib.util
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+from measure import HERE, WORKERS, Bench, Contenders, numbered_lines, run
+
+HYPERQUEUE = "HyperQueue (hq)" if shutil.which("hq") else "HyperQueue (Python package)"
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# The namespace is set up before the clock starts.
+TIMED = ["bash", "-c", 'start=${EPOCHREALTIME/[.,]}; "$@" >&2 && echo $((${EPOCHREALTIME/[.,]} - start))', "bash"]
+
+
+def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path) -> Contenders:
+    """`shape` is `array` or `chain`."""
+    if not bench.with_peers:
+        return {}
+    if not shutil.which("hq") and not importlib.util.find_spec("hyperqueue"):
+        print("  HyperQueue is not measured: put `hq` on PATH, or `pip install hyperqueue`")
+        return {}
+    command = [*ISOLATED, sys.executable, str(HERE / "hyperqueue_job.py"), shape, str(count), str(program)]
+    return {HYPERQUEUE: lambda: count / float(run(command, cwd=bench.scratch).splitlines()[-1])}
+
+
+def shell_tools(bench: Bench, count: int, program: str | Path) -> Contenders:
+    def rate(tasks: int, *command: str) -> float:
+        return tasks * 1e6 / float(run([*ISOLATED, *TIMED, *command, program], numbered_lines(tasks)))
+
+    tools: Contenders = {"xargs": partial(rate, count, "xargs", "-n1", f"-P{WORKERS}")}
+    if shutil.which("parallel"):
+        tools["GNU parallel (a tenth of the tasks)"] = partial(rate, count // 10 + 1, "parallel", f"-j{WORKERS}")
+    return tools if bench.with_peers else {}
