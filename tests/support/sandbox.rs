@@ -131,6 +131,15 @@ impl Sandbox {
         wait_until(&format!("{count} {status} tasks"), || counts()[status].as_u64().expect("a status") >= count);
     }
 
+    /// Waits until one of the app's slots is in ERROR, and gives the reason.
+    #[track_caller]
+    pub fn slot_error(&self, app: u64) -> String {
+        wait_for("a slot in ERROR", || {
+            let slots = self.scalebox(format!("slot list --json --app-id {app}")).rows();
+            Some(slots.iter().find(|slot| slot["status"] == "ERROR")?["reason"].as_str()?.into())
+        })
+    }
+
     /// Whether a server takes connections. Unlike a command, this starts none.
     pub fn has_server(&self) -> bool {
         connect_unix(&Home(self.home()).server_socket()).is_ok()

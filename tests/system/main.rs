@@ -4,3 +4,7 @@
 
 #[path = "../support/mod.rs"]
 pub mod support;
+
+mod containers;
+mod file_copy;
+mod machine;

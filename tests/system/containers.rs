@@ -1,0 +1,257 @@
+//! Slots in Docker, Podman, Apptainer and the stock image.
+
+use crate::machine::*;
+use crate::support::*;
+use serde_json::{Value, json};
+use std::os::unix::fs::MetadataExt;
+
+const STOCK: &str = "hub.example/scalebox/agent:latest";
+const AWKWARD: &str = "-n a  'b' \"c\" $(touch x) `touch x` {}, {d} 数据";
+/// Some test machines can run neither crun nor a raised limit.
+const PODMAN: &str = "podman --runtime runc run --network host --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 \
+    {{ENVS}} {{VOLUMES}} {{IMAGE}}";
+
+const PROBE: &str = r#"#!/bin/sh
+set -e
+. functions.sh
+test -r /usr/local/bin/functions.sh -a -r /usr/local/lib/scalebox/functions.sh
+if touch /app/bin/new 2> /dev/null || touch /input/new 2> /dev/null; then exit 1; fi
+far=$(get_host_path "$FAR")
+printf '%s\n' "$0" "$WORK_DIR" "$1" "$TEXT" "$(get_header "$2" note)" "$(cat /input/data)" > "$far/seen"
+echo shared > "$(get_host_path result)"
+echo scratch > "$LOCAL_TMPDIR/mine"
+scalebox global set from "$MODULE_NAME"
+printf '%s\n' "$far/doomed" /input/data > /work/removed-files.txt
+echo after,next > /work/sink-tasks.txt
+"#;
+
+/// Runs one task that uses every part of the contract, with these keys in its module.
+fn check_contract(sandbox: &Sandbox, user: User, mut module: Value) {
+    let far = far_dir();
+    std::fs::write(far.path().join("doomed"), "").unwrap();
+    sandbox.write("a (b), c/code/run.sh", PROBE);
+    sandbox.write("a (b), c/in/data", "volume");
+    module["arguments"] = json!({"code_path": "./a (b), c/code"});
+    module["environments"] = json!({"TEXT": AWKWARD, "FAR": far.path()});
+    module["volumes"] = json!(["./a (b), c/in:/input:ro"]);
+    sandbox.app(&json!({"modules": {"boxed": module, "after": {"run": "true"}}}).to_string());
+    let line = format!("{AWKWARD},{}\n", json!({"note": AWKWARD}));
+    let app = user.scalebox(sandbox, "run --wait --timeout 60").stdin(line).app_id();
+
+    let seen = std::fs::read_to_string(far.path().join("seen")).unwrap();
+    assert_eq!(seen, format!("/app/bin/run.sh\n/work\n{AWKWARD}\n{AWKWARD}\n{AWKWARD}\nvolume\n"));
+    for file in [far.path().join("seen"), sandbox.home().join("data/result"), sandbox.home().join("scratch/tmp/mine")] {
+        assert_eq!(file.metadata().unwrap().uid(), user.id());
+    }
+    assert_eq!(column(&sandbox.tasks(app), "module"), ["boxed", "after"]);
+    assert_eq!(sandbox.scalebox("global get from").ok(), "boxed\n");
+    wait_until("the listed file to go", || !far.path().join("doomed").exists());
+    assert_eq!(sandbox.read("a (b), c/in/data"), "volume");
+}
+
+fn in_busybox(engine: &str, test: impl FnOnce(&Sandbox, &Image)) {
+    let sandbox = Sandbox::new();
+    busybox_tree(&sandbox);
+    test(&sandbox, &Image::import(&sandbox, engine));
+}
+
+fn app(sandbox: &Sandbox, module: Value) {
+    sandbox.app(&json!({"modules": {"boxed": module}}).to_string());
+}
+
+#[test]
+fn docker_keeps_the_contract_in_an_image_with_no_c_library() {
+    for user in [User::Root, User::Ordinary] {
+        in_busybox("docker", |sandbox, image| {
+            check_contract(sandbox, user, json!({"base_image": image.name}));
+            sandbox.scalebox("server stop").ok();
+            assert_eq!(image.containers(), 0);
+        });
+    }
+}
+
+#[test]
+fn the_detached_docker_command_keeps_the_contract_beside_another_c_library() {
+    let sandbox = Sandbox::new();
+    busybox_tree(&sandbox);
+    add_bash(&sandbox);
+    let image = Image::import(&sandbox, "docker");
+    let command = "docker run -d --rm --network host --tmpfs=/work -e CARD=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}}";
+    check_contract(&sandbox, User::Ordinary, json!({"base_image": image.name, "command": command}));
+}
+
+#[test]
+fn podman_keeps_the_contract() {
+    in_busybox("podman", |sandbox, image| {
+        check_contract(sandbox, User::Root, json!({"base_image": image.name, "command": PODMAN}));
+        sandbox.scalebox("server stop").ok();
+        assert_eq!(image.containers(), 0);
+    });
+}
+
+#[test]
+fn apptainer_keeps_the_contract() {
+    for command in [None, Some("singularity exec --env CARD=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}} goagent")] {
+        let sandbox = Sandbox::new();
+        check_contract(&sandbox, User::Ordinary, json!({"base_image": busybox_tree(&sandbox), "command": command}));
+    }
+}
+
+#[test]
+fn the_stock_image_keeps_the_contract_and_leaves_the_host_alone() {
+    for user in [User::Root, User::Ordinary] {
+        check_contract(&Sandbox::new(), user, json!({"base_image": STOCK}));
+        assert!(!std::path::Path::new("/cluster_data_root").exists());
+    }
+}
+
+#[test]
+fn one_container_serves_a_slot_with_the_variables_of_image_and_command() {
+    in_busybox("docker", |sandbox, image| {
+        let command = "docker run -e CARD=((@seq+7)) {{ENVS}} {{VOLUMES}} {{IMAGE}}";
+        let run = format!("echo $(hostname) $CARD $FROM_IMAGE >> {}", sandbox.path("log").display());
+        app(sandbox, json!({"base_image": image.name, "command": command, "run": run, "slots": ["h0"]}));
+        sandbox.scalebox("run --wait").stdin("a\nb\nc\n").ok();
+        let log = sandbox.read("log");
+        assert_eq!(log, format!("{} 7 yes\n", log.split(' ').next().unwrap()).repeat(3));
+    });
+}
+
+#[test]
+fn an_images_own_scripts_and_functions_are_used() {
+    let sandbox = Sandbox::new();
+    let tree = busybox_tree(&sandbox);
+    sandbox.write("tree/usr/local/bin/functions.sh", "own() { echo own; }");
+    let script = "#!/bin/sh\n. /usr/local/bin/functions.sh && own && unset -f own && . functions.sh && own";
+    sandbox.write("tree/app/share/bin/run.sh", script);
+    let image = Image::import(&sandbox, "docker");
+    for name in [image.name.as_str(), tree.to_str().unwrap()] {
+        app(&sandbox, json!({"base_image": name}));
+        let app = User::Ordinary.scalebox(&sandbox, "run --wait --timeout 60").stdin("a\n").app_id();
+        assert_eq!(sandbox.scalebox(format!("task logs {}", sandbox.tasks(app)[0]["id"])).ok(), "own\nown\n");
+    }
+}
+
+#[test]
+fn no_container_outlives_a_killed_agent() {
+    in_busybox("docker", |sandbox, image| {
+        let mut server = sandbox.start_server("");
+        let run = format!("echo > {}; sleep 600", sandbox.path("started").display());
+        app(sandbox, json!({"base_image": image.name, "run": run, "slots": ["h0"]}));
+        sandbox.scalebox("run").stdin("a\n").ok();
+        sandbox.wait_for_file("started");
+        let agent = sandbox.agent_pid("h0");
+        assert_eq!(image.containers(), 1);
+        // With no server, no new agent comes to clear up.
+        server.kill();
+        kill(agent);
+        wait_until("the container to go", || image.containers() == 0);
+    });
+}
+
+#[test]
+fn a_timeout_ends_the_tree_inside_a_container() {
+    in_busybox("docker", |sandbox, image| {
+        let run = r#"if [ $1 = hang ]; then setsid sleep 600 & sleep 600; else ! ps | grep '[0-9] sleep'; fi"#;
+        app(
+            sandbox,
+            json!({"base_image": image.name, "run": run, "slots": ["h0"], "arguments": {"task_max_seconds": 2}}),
+        );
+        let app = sandbox.scalebox("run --wait").stdin("hang\nlook\n").exits(1).app_id();
+        assert_eq!(column(&sandbox.tasks(app), "cause"), ["timeout", "exit"]);
+        assert_eq!(sandbox.tasks(app)[1]["code"], 0);
+    });
+}
+
+/// Puts a `docker` before the real one that logs pulls and answers them with `pull`. No registry is asked.
+fn docker_with_pull(sandbox: &Sandbox, pull: &str) -> Call {
+    let (real, log) = (sandbox.shell("command -v docker").ok(), sandbox.path("pulls"));
+    let script =
+        format!("docker={real}if [ $1 != pull ]; then exec $docker \"$@\"; fi\necho >> {}\n{pull}", log.display());
+    let dir = sandbox.script("shim/docker", &script).parent().unwrap().to_owned();
+    sandbox.scalebox("run").env("PATH", format!("{}:{}", dir.display(), std::env::var("PATH").unwrap()))
+}
+
+#[test]
+fn twenty_slots_make_one_pull() {
+    in_busybox("docker", |sandbox, image| {
+        let wanted = format!("{}-pulled", image.name);
+        app(sandbox, json!({"base_image": wanted, "slots": ["h0:20"], "arguments": {"always_running": "yes"}}));
+        docker_with_pull(sandbox, &format!("$docker tag {} {wanted}", image.name)).ok();
+        wait_until("all slots to be on", || {
+            column(&sandbox.scalebox("slot list --json").rows(), "status") == ["ON"; 20]
+        });
+        sandbox.scalebox("server stop").ok();
+        sandbox.shell(&format!("docker rmi {wanted}")).ok();
+        assert_eq!((sandbox.read("pulls").as_str(), image.containers()), ("\n", 0));
+    });
+}
+
+#[test]
+fn a_slot_that_cannot_start_has_the_engines_words_and_fails_no_task() {
+    in_busybox("docker", |sandbox, image| {
+        let with = |option: &str| format!("docker run {option} {{{{ENVS}}}} {{{{VOLUMES}}}} {{{{IMAGE}}}}");
+        for (module, words) in [
+            (json!({"base_image": "localhost/absent:1", "slots": ["h0:3"]}), "manifest unknown"),
+            (json!({"base_image": image.name, "command": with("--no-such-flag")}), "unknown flag: --no-such-flag"),
+            (json!({"base_image": image.name, "command": with("--device /dev/absent")}), "/dev/absent"),
+            (json!({"base_image": sandbox.path("absent.sif")}), "absent.sif"),
+        ] {
+            app(sandbox, module);
+            let app = docker_with_pull(sandbox, "echo manifest unknown >&2; exit 1").stdin("a\n").app_id();
+            assert_contains(&sandbox.slot_error(app), words);
+            assert_eq!(sandbox.tasks(app)[0]["status"], "ready");
+        }
+        assert_eq!((sandbox.read("pulls").as_str(), image.containers()), ("\n", 0));
+    });
+}
+
+#[test]
+fn slot_options_change_the_mounts_and_keep_the_container() {
+    in_busybox("docker", |sandbox, image| {
+        let options = "tmpfs_workdir,reserved_on_exit,disable_local_mapping,disable_data_mapping";
+        let run = "grep ' /work tmpfs' /proc/mounts && test ! -e /local_data_root -a ! -e /cluster_data_root";
+        app(
+            sandbox,
+            json!({"base_image": image.name, "run": run, "slots": ["h0"], "arguments": {"slot_options": options}}),
+        );
+        sandbox.scalebox("run --wait").stdin("a\n").ok();
+        sandbox.scalebox("server stop").ok();
+        assert_eq!(image.containers(), 1);
+    });
+}
+
+#[test]
+fn a_gate_on_a_path_inside_watches_the_hosts_directory() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("out/big", vec![0; 2 << 20]);
+    let arguments = json!({"dir_quota_gb": "/output~0.001"});
+    app(&sandbox, json!({"base_image": STOCK, "run": "true", "volumes": ["./out:/output"], "arguments": arguments}));
+    let app = sandbox.scalebox("run").stdin("a\n").app_id();
+    wait_until("the gate to close", || {
+        sandbox.scalebox("explain").ok().contains(sandbox.path("out").to_str().unwrap())
+    });
+    std::fs::remove_file(file).unwrap();
+    sandbox.wait_for_tasks(app, "succeeded", 1);
+}
+
+#[test]
+fn a_host_that_lacks_the_code_gets_one_copy_for_all_its_slots() {
+    let sandbox = Sandbox::new();
+    let _server = sandbox.start_server("--listen 127.0.0.1:0");
+    sandbox
+        .script("private/code/setup.sh", r#"echo "$(dirname "$0") $(cat "$(dirname "$0")/lib/data")" > slot$SLOT_SEQ"#);
+    sandbox.write("private/code/lib/data", "shipped");
+    let token = sandbox.scalebox("server join-token").ok();
+    let hiding = "exec unshare --mount sh -c 'mount -t tmpfs none private && exec scalebox agent --name n1'";
+    let _agent =
+        sandbox.shell(hiding).env("SCALEBOX_HOME", sandbox.agent_home("n1")).env("SCALEBOX_JOIN", token).spawn();
+    app(&sandbox, json!({"slots": ["n1:3"], "arguments": {"code_path": "./private/code", "always_running": "yes"}}));
+    sandbox.scalebox("run").ok();
+    let seen = ["slot0", "slot1", "slot2"].map(|file| sandbox.wait_for_file(file));
+    assert!(
+        seen[0].starts_with(sandbox.agent_home("n1").to_str().unwrap()) && seen[0].ends_with(" shipped"),
+        "{seen:?}"
+    );
+    assert!(seen.iter().all(|line| *line == seen[0]), "{seen:?}");
+}
