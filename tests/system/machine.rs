@@ -29,7 +29,7 @@ impl User {
         sandbox.program("chown").arg("-Rh").arg(NOBODY.to_string()).arg(sandbox.root()).run();
         let group = std::fs::metadata("/var/run/docker.sock").map_or(NOBODY, |socket| socket.gid());
         let call = arguments.split_whitespace().fold(sandbox.program(binary), Call::arg);
-        call.configure(|command| drop(command.uid(NOBODY).gid(group)))
+        call.configure(|command| _ = command.uid(NOBODY).gid(group))
     }
 }
 

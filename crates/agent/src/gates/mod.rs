@@ -121,6 +121,7 @@ impl Gates {
     /// The slot's task has ended or gone back.
     pub fn release(&mut self, runner: RunnerId) {
         if let Some(gate) = self.gates.get_mut(&runner) {
+            gate.asked = None;
             let reserved_bytes = std::mem::take(&mut gate.reserved_bytes);
             let meters = self.meters.iter_mut().filter(|(dir, _)| gate.limits.may_write_under(dir));
             meters.for_each(|(_, meter)| meter.task_ended(reserved_bytes));

@@ -23,7 +23,8 @@ pub struct CodeKey {
 impl CodeKey {
     pub fn of(spec: &SlotSpec) -> Option<Self> {
         let code = spec.launch.code.as_ref()?;
-        let version = code.commit.clone().unwrap_or_else(|| spec.app.to_string());
+        // An update of the app that restarts the slots brings fresh code too.
+        let version = code.commit.clone().unwrap_or_else(|| format!("{} {:?}", spec.app, spec.launch));
         Some(Self { hash: stable_hash((version, &code.path)), is_commit: code.commit.is_some() })
     }
 }
@@ -76,7 +77,9 @@ impl CodeStore {
 
     /// The directory itself if this host has it, else a copy that is here already.
     pub fn find(&self, key: CodeKey, original: &Path) -> Option<Rc<CodeCopy>> {
-        let lasting = [original.into(), self.kept_path(key)].into_iter().find_map(|path| path.canonicalize().ok());
+        // An empty one is a mount point with nothing mounted.
+        let has_files = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
+        let lasting = [original.into(), self.kept_path(key)].into_iter().filter(has_files).find_map(|path| path.canonicalize().ok());
         lasting.map(|path| Rc::new(CodeCopy { path, is_passing: false })).or_else(|| self.in_use.get(&key)?.upgrade())
     }
 

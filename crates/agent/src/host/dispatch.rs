@@ -95,6 +95,9 @@ impl Agent {
         let attempts: Vec<_> = taken.map(|task| task.attempt).collect();
         slot.held.retain(|held| !held.tasks.is_empty());
         if !attempts.is_empty() {
+            if slot.in_runner.is_empty() {
+                self.gates.release(runner);
+            }
             self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
             self.stirred.insert(runner);
         }

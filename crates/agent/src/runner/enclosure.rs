@@ -45,6 +45,11 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
             Rlimit { current: Some(limit), ..process::getrlimit(Resource::Nofile) },
         );
     }
+    let layers = &plan.environment;
+    if let Some((_, zone)) = layers.platform.iter().chain(&layers.module).rfind(|(name, _)| name == "TZ") {
+        // SAFETY: the runner has one thread. It reads times that name no zone as its tasks wrote them.
+        unsafe { std::env::set_var("TZ", zone) };
+    }
     let places = &mut plan.places;
     if std::env::set_current_dir(&places.start_dir).is_err() {
         std::env::set_current_dir(&places.work_dir).context("cannot enter WORK_DIR")?;
