@@ -90,6 +90,15 @@ fn podman_keeps_the_contract() {
 }
 
 #[test]
+fn default_runtime_picks_the_engine() {
+    in_busybox("podman", |sandbox, image| {
+        sandbox.agent_pid("h0");
+        sandbox.scalebox("host set h0 default_runtime=podman").ok();
+        check_contract(sandbox, User::Root, json!({"base_image": image.name}));
+    });
+}
+
+#[test]
 fn apptainer_keeps_the_contract() {
     for command in [None, Some("singularity exec --env CARD=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}} goagent")] {
         let sandbox = Sandbox::new();

@@ -79,7 +79,10 @@ impl CodeStore {
     pub fn find(&self, key: CodeKey, original: &Path) -> Option<Rc<CodeCopy>> {
         // An empty one is a mount point with nothing mounted.
         let has_files = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
-        let lasting = [original.into(), self.kept_path(key)].into_iter().filter(has_files).find_map(|path| path.canonicalize().ok());
+        let lasting = [original.into(), self.kept_path(key)]
+            .into_iter()
+            .filter(has_files)
+            .find_map(|path| path.canonicalize().ok());
         lasting.map(|path| Rc::new(CodeCopy { path, is_passing: false })).or_else(|| self.in_use.get(&key)?.upgrade())
     }
 

@@ -5,6 +5,7 @@ use super::template::{ENVS, IMAGE, Template, VOLUMES};
 use crate::files::find_program;
 use crate::processes::Mark;
 use anyhow::{Context, bail, ensure};
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -82,7 +83,16 @@ impl Engine {
             Dialect::Docker => &["run", "--network", "host", "--security-opt", "label=disable", ENVS, VOLUMES, IMAGE],
             Dialect::Apptainer => &["exec", "--cleanenv", ENVS, VOLUMES, IMAGE],
         };
-        Template([self.words.clone(), Template::of(words).0].concat())
+        let mut template = Template([self.words.clone(), Template::of(words).0].concat());
+        if self.words == ["podman"] {
+            // As root it would ask for higher limits, which a batch job or an outer container does not grant.
+            for (name, resource) in [("nofile", Resource::Nofile), ("nproc", Resource::Nproc)] {
+                if let Some(limit) = getrlimit(resource).maximum {
+                    template.0.insert(2, format!("--ulimit={name}={limit}:{limit}"));
+                }
+            }
+        }
+        template
     }
 
     pub fn mount_words(&self, mount: &Mount) -> [String; 2] {
