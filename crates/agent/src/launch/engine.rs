@@ -50,6 +50,15 @@ fn is_image_file(image: &str) -> bool {
     image.ends_with(".sif") || image.ends_with(".simg") || image.starts_with('/')
 }
 
+/// As root, Podman would ask for higher limits, which a batch job or an outer container does not grant.
+fn podman_limits() -> impl Iterator<Item = String> {
+    // It lowers its own limit on processes to this.
+    let most_pids = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok().and_then(|text| text.trim().parse().ok());
+    let processes = getrlimit(Resource::Nproc).maximum.into_iter().chain(most_pids).min();
+    let limits = [("nofile", getrlimit(Resource::Nofile).maximum), ("nproc", processes)];
+    limits.into_iter().filter_map(|(name, limit)| Some(format!("--ulimit={name}={0}:{0}", limit?)))
+}
+
 impl Engine {
     pub fn choose(
         image: &str,
@@ -85,12 +94,7 @@ impl Engine {
         };
         let mut template = Template([self.words.clone(), Template::of(words).0].concat());
         if self.words == ["podman"] {
-            // As root it would ask for higher limits, which a batch job or an outer container does not grant.
-            for (name, resource) in [("nofile", Resource::Nofile), ("nproc", Resource::Nproc)] {
-                if let Some(limit) = getrlimit(resource).maximum {
-                    template.0.insert(2, format!("--ulimit={name}={limit}:{limit}"));
-                }
-            }
+            template.0.splice(2..2, podman_limits());
         }
         template
     }
