@@ -6,7 +6,6 @@ pub mod support;
 mod agent_life;
 mod app_files;
 mod bad_input;
-mod bad_input;
 mod builtins;
 mod disk_gates;
 mod examples;
