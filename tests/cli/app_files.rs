@@ -144,6 +144,15 @@ fn a_schedule_starts_by_itself_and_only_once() {
 }
 
 #[test]
+fn a_hidden_module_still_runs() {
+    let sandbox = Sandbox::new();
+    let tasks = sandbox.run_app("modules: {a: {parameters: {visible: No}, sink_modules: [b]}, b: }", "x", 0);
+    let modules = sandbox.scalebox("module list --json").rows();
+    assert_eq!([&modules[0]["visible"], &modules[1]["visible"]], [false, true]);
+    assert_eq!(routes(&tasks), ["a:x", "b:x"]);
+}
+
+#[test]
 fn a_printed_app_file_is_valid() {
     let sandbox = Sandbox::new();
     sandbox.script("code/run.sh", "true");

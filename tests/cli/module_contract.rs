@@ -162,6 +162,24 @@ fn statistics_files_go_into_the_record() {
 }
 
 #[test]
+fn a_vtask_keeps_what_a_restart_would_need_until_it_succeeds() {
+    let sandbox = Sandbox::new();
+    let input = sandbox.write("input", "");
+    let yaml = r#"
+        modules:
+          head:
+            run: touch "$VTASK_DIR/own"; printf '%s\n' "$PWD/input" "$VTASK_DIR/own" >"$WORK_DIR/removed-files.txt"; scalebox task add x
+            parameters: {vtask_role: head}
+            sink_modules: [tail]
+          tail:
+            run: while [ -e "$VTASK_DIR/own" ]; do sleep 0.02; done; test -e input
+            parameters: {vtask_role: tail}
+        "#;
+    sandbox.run_app(yaml, "x", 0);
+    wait_until("the removal", || !input.exists());
+}
+
+#[test]
 fn task_exec_sets_the_code_unless_the_exit_is_not_zero() {
     let sandbox = Sandbox::new();
     let written = record(&sandbox, r#"echo '{"statusCode":7,"inputBytes":9,"userText":"note"}' >task-exec.json"#, 1);

@@ -133,6 +133,55 @@ fn expressions_are_worked_out_for_each_slot() {
 }
 
 #[test]
+fn an_idle_slot_ends_after_its_timeout_and_comes_back_for_work() {
+    let sandbox = Sandbox::new();
+    sandbox.script("code/teardown.sh", "echo ended >>out");
+    sandbox.run_app("modules: {a: {slots: [h0], arguments: {code_path: code, slot_timeout_minutes: 0.001}}}", "1", 0);
+    sandbox.wait_for_file("out");
+    sandbox.scalebox("task add --app-id 1 2").ok();
+    sandbox.wait_for_tasks(1, "succeeded", 2);
+}
+
+#[test]
+fn a_recoverable_slot_tries_its_setup_again() {
+    let sandbox = Sandbox::new();
+    sandbox.script("code/setup.sh", "test -e tried || { touch tried; exit 1; }");
+    let tasks =
+        sandbox.run_app("modules: {a: {slots: [h0], arguments: {code_path: code, slot_recoverable: yes}}}", "1", 0);
+    assert_eq!(tasks[0]["attempts"], 1);
+}
+
+#[test]
+fn among_hosts_that_share_an_address_to_ip_means_the_vtasks_own() {
+    let sandbox = Sandbox::new();
+    let _server = sandbox.start_server("--listen 127.0.0.1:0");
+    let _agents = ["n1", "n2"].map(|name| sandbox.start_agent(name, "--address 127.0.1.1"));
+    let yaml = r#"
+        parameters: {main_router: router}
+        modules:
+          router: {run: 'test "$FROM_MODULE" = tail || scalebox task add --sink-module tail --to-ip "$FROM_IP" "$1"'}
+          head: {slots: ['n[12]'], parameters: {task_dist_mode: HOST-BOUND, vtask_role: head}}
+          tail: {slots: ['n[12]'], parameters: {task_dist_mode: HOST-BOUND, vtask_role: tail}}
+        "#;
+    let tasks = sandbox.run_app(yaml, "head,n1,{\"to_host\":\"n1\"}\nhead,n2,{\"to_host\":\"n2\"}\n", 0);
+    assert_eq!(["n1", "n2"].map(|host| &task(&tasks, "tail", host)["host"]), ["n1", "n2"]);
+}
+
+#[test]
+fn an_elastic_module_grows_to_the_hosts_cpus() {
+    let sandbox = Sandbox::new();
+    let _server = sandbox.start_server("--listen 127.0.0.1:0");
+    let _agent = sandbox.start_agent("n1", "--cluster far --resource cpu=3");
+    let yaml = r#"
+        modules:
+          a: {cluster: far, run: 'touch "slot$SLOT_SEQ"; until [ -e slot0 -a -e slot1 -a -e slot2 ]; do sleep 0.02; done'}
+        "#;
+    let tasks = sandbox.run_app(yaml, "1\n2\n3\n4\n5\n6\n", 0);
+    assert_eq!(column(&tasks, "host"), ["n1"; 6]);
+    assert!(!sandbox.path("slot3").exists());
+}
+
+#[test]
 fn a_slot_starts_afresh_after_its_most_tasks() {
     let sandbox = Sandbox::new();
     sandbox.script("code/setup.sh", "printf '(' >>out");

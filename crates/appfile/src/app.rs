@@ -156,6 +156,8 @@ enum Level {
     Top,
     Modules,
     Module,
+    /// In a start task's body, where `comment` is data.
+    Body,
     Other,
 }
 
@@ -167,10 +169,14 @@ fn prepare(reader: &mut Reader, variables: &mut Variables, node: &mut Node, leve
             Some(expanded) => *text = expanded,
             None => node.value = Value::Invalid,
         },
-        Value::List(items) => items.iter_mut().for_each(|item| prepare(reader, variables, item, Level::Other)),
+        Value::List(items) => items.retain_mut(|item| {
+            prepare(reader, variables, item, if level == Level::Body { level } else { Level::Other });
+            level == Level::Body || !matches!(&item.value, Value::Map(entries) if entries.is_empty())
+        }),
         Value::Map(entries) => entries.retain_mut(|Entry { key, at, node }| {
             let is_module = level == Level::Modules && matches!(node.value, Value::Map(_));
             let inner = match (level, key.as_str()) {
+                (Level::Body, _) => Level::Body,
                 (_, "comment" | "memo") if !is_module => return false,
                 (_, "vcluster") if !is_module => {
                     reader.add(Severity::Warning, *at, "`vcluster` is ignored");
@@ -179,6 +185,7 @@ fn prepare(reader: &mut Reader, variables: &mut Variables, node: &mut Node, leve
                 (Level::Top, "specs") | (Level::Module, "run") => return true,
                 (Level::Top, "modules") => Level::Modules,
                 (Level::Modules, _) => Level::Module,
+                (_, "start_task") => Level::Body,
                 _ => Level::Other,
             };
             prepare(reader, variables, node, inner);

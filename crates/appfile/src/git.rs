@@ -18,13 +18,20 @@ pub(crate) fn hide_credentials(text: &str) -> String {
     let mut parts = text.split("://");
     let mut hidden = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let authority = part.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or_default();
-        let user = &authority[..authority.rfind('@').unwrap_or(0)];
+        let word = part.split(char::is_whitespace).next().unwrap_or_default();
+        let authority = word.split('/').next().unwrap_or_default();
+        let end = authority.rfind('@').or_else(|| word.find('@').filter(|_| has_bad_port(authority)));
+        let user = &word[..end.unwrap_or(0)];
         let is_secret = user.contains(':') || hidden.ends_with("http") || hidden.ends_with("https");
         let length = if is_secret { user.len() } else { 0 };
         hidden += &format!("://{}{}", "*".repeat(part[..length].chars().count()), &part[length..]);
     }
     hidden
+}
+
+/// It is most likely a password that a `/` or `#` has cut short.
+fn has_bad_port(host: &str) -> bool {
+    host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err())
 }
 
 pub(crate) struct GitAddress {
@@ -71,7 +78,7 @@ impl std::str::FromStr for GitAddress {
 fn split_login(origin: &str) -> Result<(String, Option<String>), String> {
     let Some((scheme, authority)) = origin.split_once("://") else { return Ok((origin.into(), None)) };
     let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-    if host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err()) {
+    if has_bad_port(host) {
         return Err("the git URL has a bad port; in a password, write `/` as %2F and `#` as %23".into());
     }
     if user.is_empty() || !(user.contains(':') || scheme.starts_with("http")) {

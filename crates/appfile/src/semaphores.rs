@@ -35,7 +35,7 @@ fn parse_line(line: &str) -> Result<(String, i64), String> {
 }
 
 fn with_value(name: String, value: &str) -> Result<(String, i64), String> {
-    match value.trim().trim_matches('"').parse() {
+    match value.trim().trim_matches('"').trim_end_matches(".0").parse() {
         Ok(value) => Ok((name, value)),
         Err(_) => Err(format!("the value of `{name}` is not a 64-bit integer")),
     }
@@ -86,7 +86,7 @@ mod tests {
         for text in [
             "\"a:b/c\":3\n\":d\":-1\n",
             "\u{feff}# note\r\n \"a:b/c\" : \"3\",\r\n\r\n:d:-1",
-            r#"{"a:b/c":3,":d":"-1"}"#,
+            r#"{"a:b/c":3.0,":d":"-1"}"#,
             "{\"semaphores\": {\n\t\"a:b/c\": 3,\n\t\":d\": -1}}\n",
         ] {
             assert_eq!(parse_semaphores(text), Ok(vec![("a:b/c".into(), 3), (":d".into(), -1)]), "{text}");

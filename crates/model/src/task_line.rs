@@ -13,6 +13,9 @@ const BOM: &[u8] = b"\xEF\xBB\xBF";
 /// The first field is a module only if `is_module` says so; other commas belong to the body.
 pub fn parse_task_line(line: &[u8], is_module: impl Fn(&str) -> bool) -> Result<Option<NewTask>, String> {
     let Some(line) = line_content(line)? else { return Ok(None) };
+    if line.contains(&b'\r') {
+        return Err("the line holds a carriage return; end lines with LF or CRLF, or use -0 for such a body".into());
+    }
     let module = line.iter().position(|&byte| byte == b',').and_then(|comma| str::from_utf8(&line[..comma]).ok());
     let module = module.filter(|name| is_module(name));
     let (body, headers) = split_headers(&line[module.map_or(0, |name| name.len() + 1)..])?;
@@ -50,7 +53,7 @@ fn too_long() -> String {
 fn line_content(line: &[u8]) -> Result<Option<&[u8]>, String> {
     let line = line.strip_prefix(BOM).unwrap_or(line);
     let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let line = &line[..line.iter().rposition(|&byte| byte != b'\r').map_or(0, |last| last + 1)];
     if line.len() > limits::TASK_LINE_BYTES {
         return Err(too_long());
     }
@@ -233,6 +236,7 @@ mod tests {
         assert!(parsed(r#"a,{"to_host":n0}"#).contains("not a JSON object"));
         assert!(parsed(r#"a,{"k":"v""#).contains("not a JSON object"));
         assert!(parsed("a\0b").contains("NUL"));
+        assert!(parsed("a\rb\r").contains("carriage return"));
         assert!(parsed(&"x".repeat(limits::BODY_BYTES + 1)).contains(&limits::BODY_BYTES.to_string()));
         assert!(parsed(&format!(r#"a,{{"k":"{}"}}"#, "x".repeat(limits::HEADERS_BYTES))).starts_with("headers of"));
         assert!(parse_headers("[1]").is_err());

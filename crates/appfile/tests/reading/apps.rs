@@ -23,7 +23,7 @@ modules:
     arguments: {code_path: ./router/, task_max_seconds: "600", text_trunc_mode: tail, slot_options: 'tmpfs_workdir,slot_on_head'}
     parameters: {retry_rules: "['91','92:3']", task_dist_mode: HOST-BOUND, pod_id: 007, visible: NO}
     environments: [LEVEL=3]
-    volumes: ["/archive:/archive:ro", ./router:/mnt, named:/named]
+    volumes: ["/archive:/archive:ro", ./router:/mnt, named:/named, comment: three]
     slots: ["n-[01][01]:4", ~, "g0:1:g"]
     sink_modules: pack
   pack:
@@ -146,13 +146,13 @@ fn anchors_and_merges_share_settings() {
 #[test]
 fn start_tasks_come_from_bodies_and_files() {
     let file = Project::new().write("list", "\u{feff}x,y\r\n\r\na,z,{\"k\":1}\r\n").file(
-        "parameters: {start_task: 007}\nmodules:\n  a: {parameters: {start_task: {n: 1, s: '2'}}}\n  \
+        "parameters: {start_task: 007}\nmodules:\n  a: {parameters: {start_task: {n: 1, memo: '2'}}}\n  \
          b: {arguments: {start_task: 'FILE:list'}}\n",
     );
     let show = |task: &NewTask| format!("{:?} {} {}", task.module, task.body, headers_json(&task.headers));
     assert_eq!(
         file.start_tasks.iter().map(show).collect::<Vec<_>>(),
-        ["None 007 {}", r#"Some("a") {"n":1,"s":"2"} {}"#, r#"Some("b") x,y {}"#, r#"Some("a") z {"k":"1"}"#]
+        ["None 007 {}", r#"Some("a") {"n":1,"memo":"2"} {}"#, r#"Some("b") x,y {}"#, r#"Some("a") z {"k":"1"}"#]
     );
 }
 

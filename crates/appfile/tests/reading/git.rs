@@ -132,6 +132,8 @@ fn credentials_are_used_but_never_kept_or_shown() {
     assert_eq!(app.source, Some(format!("git+http://{site}/.git#apps/one")));
     let seen = format!("{:?}{}", project.app(with_code("#apps/one/code")), project.refusal(with_code("@nope")));
     assert!(seen.contains("@nope") && !seen.contains("hunter"), "{seen}");
+    let unescaped = project.refusal(with_code("").replace("hunter2", "a/hunter2"));
+    assert!(unescaped.contains("%2F") && !unescaped.contains("hunter"), "{unescaped}");
     let search = Command::new("grep").args(["-rq", "hunter"]).arg(project.dir.join("cache")).status().unwrap();
     assert_eq!(search.code(), Some(1));
 }
