@@ -99,14 +99,17 @@ impl Peers {
     pub fn on_event(&mut self, token: Token) {
         let id = PeerId(token.0 as u64);
         self.readable.insert(id);
-        // A TLS handshake has bytes to send that no message caused.
-        if self.open.get(&id).is_some_and(|peer| peer.link.awaits_room() || peer.rights == Rights::Stranger) {
+        if self.open.get(&id).is_some_and(|peer| peer.link.awaits_room()) {
             self.unflushed.insert(id);
         }
     }
 
     pub fn receive(&mut self, id: PeerId) -> Option<ToServer> {
         let received = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up()).map_or(Ok(None), |peer| {
+            // Reading a TLS handshake leaves bytes to send that no message caused.
+            if peer.rights == Rights::Stranger {
+                self.unflushed.insert(id);
+            }
             let message = peer.link.receive()?;
             peer.open_calls += usize::from(matches!(message, Some(ToServer::Call(_))));
             Ok(message)
