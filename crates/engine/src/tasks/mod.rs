@@ -134,7 +134,10 @@ impl Engine {
         let add = |count: &mut u64| *count = count.checked_add_signed(delta).expect("a count stays above zero");
         let module = self.modules.edit(&task.module);
         add(&mut module.counts[task.state as usize]);
-        module.ordered |= task.sort_key != routing::UNSORTED;
+        if !module.ordered && task.sort_key != routing::UNSORTED {
+            module.ordered = true;
+            self.recall_all(task.module);
+        }
         let app = self.apps.live(&task.app);
         app.version += 1;
         if task.state.is_leased() {
