@@ -185,6 +185,8 @@ pub struct SlotSpec {
     pub module_names: Vec<String>,
     pub sink_module: Option<String>,
     pub cluster: String,
+    /// The address by which `to_ip` names the host. A cluster file may give another than the agent did.
+    pub address: String,
     pub data_root: String,
     pub launch: Launch,
     pub submitter: Submitter,

@@ -32,7 +32,7 @@ impl Recipe {
             ("SLOT_ROLE", if spec.group_prefix.is_some() { "group" } else { "" }.into()),
             ("CLUSTER", spec.cluster.clone()),
             ("HOST_NAME", machine.name.clone()),
-            ("LOCAL_IP", machine.address.clone()),
+            ("LOCAL_IP", self.spec.address.clone()),
             ("LOCAL_TMPDIR", text(&tmp_dir)),
             ("LOCAL_SHMDIR", text(&shm_dir)),
             ("CLUSTER_DATA_ROOT", spec.data_root.clone()),

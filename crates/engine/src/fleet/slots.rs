@@ -216,6 +216,7 @@ impl Engine {
             module_names: app.modules.iter().map(|module| module.name.clone()).collect(),
             sink_module: app.default_sink(spec).map(Into::into),
             cluster: spec.cluster.clone(),
+            address: self.hosts[&slot.host].address.clone().unwrap_or_default(),
             data_root: self.data_root(&spec.cluster),
             launch: spec.launch.clone(),
             submitter: app.submitter.clone(),
