@@ -3,18 +3,32 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod admission;
 mod agent_life;
 mod app_files;
+mod app_files;
 mod bad_input;
+mod bad_input;
+mod bad_slots;
 mod builtins;
 mod disk_gates;
 mod examples;
+mod examples;
+mod git_code;
 mod git_code;
 mod hooks;
+mod hosts;
 mod module_contract;
+mod module_contract;
+mod once;
 mod processes;
+mod retries;
 mod routing;
+mod security;
 mod shared_state;
 mod shell_functions;
 mod slot_rules;
+mod steering;
 mod user_text;
+mod vtask_recovery;
+mod vtasks;

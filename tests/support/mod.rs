@@ -9,11 +9,13 @@
 
 mod apps;
 mod command;
+mod fleet;
 mod process;
 mod sandbox;
 
 pub use apps::*;
 pub use command::*;
+pub use fleet::*;
 pub use process::*;
 pub use sandbox::*;
 

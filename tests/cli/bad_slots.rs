@@ -1,0 +1,98 @@
+//! Slots that go to ERROR, and places that are quarantined.
+
+use crate::support::*;
+
+#[test]
+fn a_slot_that_is_too_quick_goes_to_error_until_it_is_recovered() {
+    let fleet = Fleet::new(&[]);
+    let app =
+        fleet.run("modules: {work: {slots: [h0], run: 'true', parameters: {max_tasks_per_minutes: 3}}}", &numbers(7));
+    assert_contains(&fleet.wait_for_reason(app, "max_tasks_per_minutes"), "stalled");
+    assert_eq!(table(&fleet.list(app, "slot list"), "id status"), ["1 ERROR"]);
+    assert_eq!(fleet.list(app, "task list --status succeeded").len(), 4);
+    fleet.scalebox("slot recover 1").ok();
+    fleet.finish(app, 0);
+}
+
+#[test]
+fn two_quick_failures_in_a_row_put_a_slot_in_error() {
+    let fleet = Fleet::new(&[]);
+    let yaml = "modules: {work: {slots: [h0], run: 'test $1 = ${1#bad}', parameters: {task_min_seconds: 600}}}";
+    let app = fleet.run(yaml, "a bad1 b c bad2 bad3 d e");
+    fleet.wait_for_reason(app, "task_min_seconds");
+    assert_eq!(fleet.table(app, "code"), ["0", "1", "0", "0", "1", "1", "-1", "-1"]);
+    fleet.scalebox("host recover h0").ok();
+    fleet.finish(app, 1);
+    assert_eq!(fleet.table(app, "code")[6..], ["0", "0"]);
+}
+
+#[test]
+fn one_host_of_three_that_fails_everything_costs_no_task() {
+    for slots in [r#"slots: ["n[123]:2"],"#, r#"slots: ["n[123]"],"#, ""] {
+        let fleet = Fleet::new(&["n1", "n2", "n3"]);
+        let app = fleet
+            .run(&format!("modules: {{work: {{{slots} run: '[ $HOST_NAME != n2 ] && sleep 0.01'}}}}"), &numbers(200));
+        fleet.finish(app, 0);
+        assert!(!fleet.table(app, "host").contains(&"n2".into()));
+        assert_contains(&fleet.on(app, "event list --json"), "n2 is quarantined");
+    }
+}
+
+#[test]
+fn a_bad_declared_slot_is_quarantined_and_comes_back_after_a_probe() {
+    let fleet = Fleet::new(&[]);
+    let app = fleet.run(
+        r#"
+        modules:
+          work:
+            slots: ["h0:2"]
+            run: if [ $SLOT_SEQ = 1 ]; then test -e mended; else ./await go-$1; fi
+        "#,
+        &numbers(8),
+    );
+    fleet.wait_for_reason(app, "quarantine");
+    assert_eq!(fleet.list(app, "task list --status failed").len(), 0);
+    fleet.release("mended");
+    let running = table(&fleet.list(app, "task list --status running"), "body");
+    fleet.release(&format!("go-{}", running[0]));
+    fleet.wait_for_tasks(app, "succeeded", 5);
+    assert_eq!(table(&fleet.list(app, "slot list"), "reason"), ["null", "null"]);
+    (1..=8).for_each(|body| fleet.release(&format!("go-{body}")));
+    fleet.finish(app, 0);
+}
+
+#[test]
+fn tasks_that_fail_everywhere_fail_and_leave_no_place_paused() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    for (bad, run) in [(30, "exit 3"), (10, "[ $1 -gt 10 ] || exit 3"), (10, "[ $1 -le 20 ] || exit 3")] {
+        let app = fleet.run(&format!("modules: {{work: {{slots: ['n[12]:2'], run: '{run}'}}}}"), &numbers(30));
+        fleet.finish(app, 1);
+        let failed = fleet.list(app, "task list --status failed");
+        assert_eq!(table(&failed, "code"), vec!["3"; bad]);
+        assert!(failed.iter().all(|task| task["attempts"].as_u64() <= Some(2)), "{failed:?}");
+    }
+}
+
+#[test]
+fn with_no_other_place_nothing_pauses_and_nothing_runs_twice() {
+    let fleet = Fleet::new(&[]);
+    for slots in ["slots: [h0],", ""] {
+        let app = fleet.run(&format!("modules: {{work: {{{slots} run: 'test $1 -gt 6'}}}}"), &numbers(10));
+        fleet.finish(app, 1);
+        assert_eq!(fleet.table(app, "attempts"), ["1"; 10]);
+    }
+}
+
+#[test]
+fn bound_tasks_and_those_that_must_not_repeat_get_no_free_run() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    let bound = (1..=12).map(|body| format!(r#"{body},{{"to_host":"n{}"}}"#, 1 + body % 2)).collect::<Vec<_>>();
+    for (setting, tasks) in [("task_dist_mode: HOST-BOUND", bound.join(" ")), ("rerun: never", numbers(12))] {
+        let work = format!("{{slots: ['n[12]'], parameters: {{{setting}}}, run: '[ $HOST_NAME = n1 ] && sleep 0.05'}}");
+        let app = fleet.run(&format!("modules: {{work: {work}}}"), &tasks);
+        fleet.finish(app, 1);
+        for row in fleet.table(app, "host status attempts") {
+            assert!(["n1 succeeded 1", "n2 failed 1"].contains(&row.as_str()), "{setting}: {row}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What becomes of vtasks when their hosts are lost or drained.
+
+use crate::support::*;
+
+/// One item per host at a time. Each is held in `work`, after calls that stay in its vtask and calls that leave it.
+const APP: &str = r#"
+    modules:
+      stage:
+        slots: ["n[12]"]
+        parameters: {vtask_role: head, vtask_size: 1, task_dist_mode: HOST-BOUND, pod_id: disk}
+        run: |
+          set -e
+          test -z "$(ls $VTASK_DIR)"
+          cp input-$1 $VTASK_DIR/data
+          echo $PWD/input-$1 > $WORK_DIR/removed-files.txt
+          scalebox vtask create-semaphore parts 1
+          printf 'work,%s\nnote,%s\n' $1 $1 > $WORK_DIR/sink-tasks.txt
+      work:
+        slots: ["n[12]"]
+        parameters: {vtask_role: core, task_dist_mode: HOST-BOUND, pod_id: disk}
+        run: |
+          set -e
+          test $(scalebox vtask add-semaphore-value parts -1) = 0
+          test $(scalebox vtask get-semaphore parts) = 0
+          SEMAPHORE_AUTO_CREATE=yes scalebox semaphore increment seen
+          echo $1 $TASK_ID $HOST_NAME >> held
+          ./await go
+          echo gather,$(cat $VTASK_DIR/data) > $WORK_DIR/sink-tasks.txt
+      gather: {slots: [h0], parameters: {vtask_role: tail}, run: 'echo $1 >> gathered'}
+      note: {slots: [h0], run: 'echo $1 >> notes'}
+    "#;
+
+/// Gives the app, and the body and id of the task that is held on `n1`.
+fn hold_two_items(fleet: &Fleet, yaml: &str) -> (u64, String) {
+    for item in ["a", "b", "c"] {
+        fleet.write(format!("input-{item}"), item.to_uppercase());
+    }
+    let app = fleet.run(yaml, "a b c");
+    let held = fleet.wait_for_lines("held", 2);
+    (app, held.iter().find_map(|line| line.strip_suffix(" n1")).unwrap().into())
+}
+
+#[test]
+fn a_lost_hosts_vtask_restarts_elsewhere_and_does_nothing_twice() {
+    let mut fleet = Fleet::with_server_options("--host-timeout 3", &["n1", "n2"]);
+    let (app, on_n1) = hold_two_items(&fleet, APP);
+    fleet.agent_of("n1").kill();
+    fleet.wait_for_host("n1", "lost");
+    fleet.release("go");
+    fleet.finish(app, 0);
+
+    assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B", "C"]);
+    assert_eq!(sorted_lines(&fleet.read("notes")), ["a", "b", "c"]);
+    assert_eq!(fleet.on(app, "semaphore get seen"), "3");
+    assert!(fleet.lines("held").contains(&format!("{on_n1} n2")), "the task keeps its id");
+    assert_eq!(fleet.lines("held").len(), 4);
+    let mut restarts = table(&fleet.list(app, "vtask list"), "status restarts");
+    restarts.sort();
+    assert_eq!(restarts, ["succeeded 0", "succeeded 0", "succeeded 1"]);
+    assert_eq!(fleet.on(app, "semaphore get host_vtask_size:stage:n1"), "1");
+
+    fleet.join("n1", "");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.shell("find .. -name data -type f -o -name 'input-?'").ok(), "");
+}
+
+#[test]
+fn an_agent_that_restarts_in_time_keeps_its_vtasks() {
+    let mut fleet = Fleet::new(&["n1", "n2"]);
+    let (app, _) = hold_two_items(&fleet, APP);
+    fleet.agent_of("n1").kill();
+    fleet.join("n1", "");
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B", "C"]);
+    assert_eq!(table(&fleet.list(app, "vtask list"), "restarts"), ["0"; 3]);
+}
+
+#[test]
+fn a_vtask_with_a_started_member_that_must_not_repeat_fails_instead() {
+    let mut fleet = Fleet::new(&["n1", "n2"]);
+    let (app, _) = hold_two_items(&fleet, &APP.replace("vtask_role: core", "vtask_role: core, rerun: never"));
+    fleet.lose("n1");
+    fleet.release("go");
+    fleet.finish(app, 1);
+    assert_eq!((fleet.lines("held").len(), fleet.lines("gathered").len()), (3, 2));
+    assert_eq!(table(&fleet.list(app, "task list --status failed"), "module code"), ["work 123"]);
+
+    let failed = table(&fleet.list(app, "vtask list --status failed"), "id");
+    fleet.on(app, format!("vtask retry {}", failed[0]));
+    fleet.finish(app, 0);
+    assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B", "C"]);
+}
+
+#[test]
+fn a_drained_host_finishes_its_vtasks_and_starts_no_new_one() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    let yaml = APP.replace("gather: {slots: [h0], parameters: {", "gather: {slots: ['n[12]'], parameters: {");
+    let (app, on_n1) = hold_two_items(&fleet, &yaml);
+    fleet.shell("scalebox host drain n1 && scalebox host drain n2").ok();
+    fleet.release("go");
+    assert_contains(&fleet.wait_for_reason(app, "stalled"), "drained");
+    assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B"]);
+    fleet.scalebox("host undrain n2").ok();
+    fleet.finish(app, 0);
+    assert_eq!(table(&fleet.list(app, "task list --module work --host n1"), "body id"), [on_n1]);
+}
+
+#[test]
+fn a_group_that_loses_a_member_hands_its_vtask_to_another_group() {
+    let mut fleet = Fleet::new(&["g0-a", "g0-b", "g1-a", "g1-b"]);
+    let app = fleet.run(
+        r#"
+        modules:
+          head:
+            slots: ["h0:2"]
+            parameters: {vtask_role: head, vtask_size: 1, task_dist_mode: SLOT-BOUND}
+            run: for host in a b; do scalebox task add --sink-module part --to-host g$SLOT_SEQ-$host $host; done
+          part:
+            slots: ["^g"]
+            parameters: {vtask_role: core, task_dist_mode: HOST-BOUND}
+            run: echo $HOST_NAME $$ >> held; ./await go
+        "#,
+        r#"item,{"to_slot_index":"0"}"#,
+    );
+    let held = fleet.wait_for_lines("held", 2);
+    fleet.lose("g0-b");
+    fleet.wait_for_lines("held", 4);
+    let mut fenced = held.iter().map(|line| line[5..].parse().unwrap());
+    assert!(fenced.all(|pid| wait_for("a fenced member to end", || (!is_alive(pid)).then_some(true))));
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "host"), ["h0", "g1-a", "g1-b"]);
+}
