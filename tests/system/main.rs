@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod clock;
 mod containers;
 mod file_copy;
 mod machine;

@@ -1,0 +1,105 @@
+//! The commands on shared state: what each prints, and its exit code.
+
+use crate::support::*;
+
+/// Runs each command in a new app, and compares its exit code and output.
+fn check(steps: &[(&str, i32, &str)]) {
+    let sandbox = Sandbox::new();
+    sandbox.scalebox("run -- true").ok();
+    sandbox.write("counters.txt", "\u{feff}\"file:a\":1\r\n\r\n\"file:b\":-2\r\n");
+    for (line, code, printed) in steps {
+        let output = sandbox.shell(line).env("APP_ID", "1").exits(*code).stdout;
+        assert_eq!(output, if printed.is_empty() { String::new() } else { format!("{printed}\n") }, "{line}");
+    }
+}
+
+#[test]
+fn semaphores() {
+    check(&[
+        ("scalebox semaphore create :parts/a.1 -1", 0, ""),
+        ("scalebox semaphore increment :parts/a.1", 0, "0"),
+        ("scalebox semaphore decrement :parts/a.1 --app-id=1", 0, "-1"),
+        ("scalebox semaphore increment-n :parts/a.1 -4", 0, "-5"),
+        ("scalebox semaphore add-value -- :parts/a.1 7", 0, "2"),
+        ("scalebox semaphore create :parts/a.1 9", 1, ""),
+        ("CONFLICT_ACTION=IGNORE scalebox semaphore create :parts/a.1 9", 0, ""),
+        ("APP_ID= scalebox semaphore get :parts/a.1", 0, "2"),
+        ("scalebox semaphore create --conflict-action OVERWRITE :parts/a.1 9", 0, ""),
+        ("scalebox semaphore ls --json", 0, r#"{"name":":parts/a.1","value":9}"#),
+        ("scalebox semaphore delete :parts/a.1", 0, ""),
+        ("scalebox semaphore get :parts/a.1", 2, ""),
+        ("scalebox semaphore increment new", 2, ""),
+        ("SEMAPHORE_AUTO_CREATE=yes scalebox semaphore increment new", 0, "1"),
+        ("scalebox semaphore create --sema-file counters.txt", 0, ""),
+        (r#"scalebox semaphore create '{"semaphores":{"file:c":3}}'"#, 0, ""),
+        ("scalebox semaphore increment 'file:[ab]'", 0, r#"{"file:a":2,"file:b":-1}"#),
+        ("scalebox semaphore ls file", 0, r#"{"file:a":2,"file:b":-1,"file:c":3}"#),
+        ("scalebox semaphore get 'file:('", 1, ""),
+    ]);
+}
+
+#[test]
+fn groups() {
+    check(&[
+        (r#"scalebox semaphore create '{"load:b":1,"load:a":1,"load:c":5}'"#, 0, ""),
+        ("scalebox semagroup min load:", 0, r#""load:a":1"#),
+        ("scalebox semagroup max load:", 0, r#""load:c":5"#),
+        ("scalebox semagroup increment load:", 0, r#""load:a":2"#),
+        ("scalebox semagroup decrement load:", 0, r#""load:c":4"#),
+        ("scalebox semagroup diffmin '(load:)c'", 0, "3"),
+        ("scalebox semagroup diff-max '(load:)a'", 0, "2"),
+        ("scalebox semagroup min none:", 2, ""),
+    ]);
+}
+
+#[test]
+fn variables_and_globals() {
+    check(&[
+        ("scalebox variable set flags '-v \"中\" $(x)'", 0, ""),
+        ("scalebox variable get flags", 0, "-v \"中\" $(x)"),
+        ("scalebox global get flags", 2, ""),
+        ("scalebox global set path/a /data", 0, ""),
+        ("APP_ID= scalebox global get 'path/.+'", 0, r#"{"path/a":"/data"}"#),
+        ("scalebox global ls", 0, r#"{"path/a":"/data"}"#),
+        ("scalebox variable delete flags", 0, ""),
+        ("scalebox variable get flags", 2, ""),
+    ]);
+}
+
+#[test]
+fn queues() {
+    check(&[
+        ("scalebox queue push disks low -1.5", 0, ""),
+        ("scalebox queue push disks plain", 0, ""),
+        ("scalebox queue push disks high 2", 0, ""),
+        ("scalebox queue peek disks", 0, "high"),
+        ("for _ in 1 2 3; do scalebox queue pull disks; done", 0, "high\nplain\nlow"),
+        ("scalebox queue pull disks", 2, ""),
+    ]);
+}
+
+#[test]
+fn a_vtask_has_names_of_its_own() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {head: {arguments: {code_path: head, vtask_role: head}}}");
+    let script = r#"
+        set -e
+        scalebox vtask create-semaphore parts 3
+        scalebox vtask add-semaphore-value parts -1
+        scalebox vtask set-variable item "$1"
+        scalebox vtask get-variable item
+        scalebox vtask delete-semaphore parts
+        scalebox vtask get-semaphore parts 2> /dev/null || echo "exit $?""#;
+    sandbox.script("head/run.sh", script);
+    sandbox.scalebox("run --wait").stdin("a\nb\n").ok();
+    assert_eq!(sandbox.scalebox("app output -k").ok(), "2\na\nexit 2\n2\nb\nexit 2\n");
+}
+
+#[test]
+fn each_attempt_counts_attempts_and_a_plain_call_counts_tasks() {
+    let sandbox = Sandbox::new();
+    let script = "scalebox semaphore increment tasks; scalebox semaphore increment --each-attempt attempts";
+    sandbox.script("work", &format!("{script}; ((TASK_ATTEMPT == 3))"));
+    let run = sandbox.scalebox("run --wait --retry 1:2 -- ./work").env("SEMAPHORE_AUTO_CREATE", "yes");
+    assert_eq!(run.stdin("a\n").ok(), "1\n3\n");
+}
