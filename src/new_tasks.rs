@@ -3,7 +3,7 @@
 use crate::context::variable;
 use anyhow::{Result, anyhow};
 use scalebox_model::{ConflictAction, Headers, LineFormat, NewTask, Text, check_headers, parse_headers};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -57,6 +57,12 @@ impl TaskOptions {
         }
         check_headers(&headers).map_err(anyhow::Error::msg)?;
         Ok(Template { module: None, headers })
+    }
+
+    /// A body may be a negative number, so the parser hands `-0` over as one. This takes it back as the flag.
+    pub fn claims(&mut self, word: &OsStr) -> bool {
+        self.null |= word == "-0";
+        word == "-0"
     }
 
     pub fn line_format(&self, literal: bool) -> LineFormat {

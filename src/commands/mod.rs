@@ -211,6 +211,15 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_has_every_command() {
+        let manual = include_str!("../../docs/cli.md");
+        every_command(|command, path| {
+            let name = path.trim_start_matches("scalebox ");
+            assert!(command.has_subcommands() || manual.contains(&format!("`{name}")), "docs/cli.md lacks `{name}`");
+        });
+    }
+
+    #[test]
     fn every_help_page_has_an_example_that_parses() {
         every_command(|command, path| {
             let examples = command.get_after_help().unwrap_or_else(|| panic!("`{path}` has no example")).to_string();

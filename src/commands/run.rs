@@ -27,7 +27,7 @@ pub const EXAMPLE: &str = example!(
 #[derive(clap::Args)]
 pub struct Run {
     /// The app's directory, .yaml file or git address [default: app.yaml], then a start task's body
-    #[arg(value_name = "DIR|FILE] [BODY")]
+    #[arg(value_name = "DIR|FILE] [BODY", allow_negative_numbers = true)]
     words: Vec<OsString>,
     /// Run this for every line of input; {} is the line, which goes last if there is no {}
     #[arg(last = true, value_name = "CMD", conflicts_with_all = ["app_file", "CodeOptions"])]
@@ -104,8 +104,9 @@ struct Created {
 }
 
 impl Run {
-    pub fn execute(self, context: &mut Context) -> Result<()> {
+    pub fn execute(mut self, context: &mut Context) -> Result<()> {
         let started = Instant::now();
+        self.words.retain(|word| !self.tasks.claims(word));
         let (source, body) = self.source_and_body()?;
         if self.code.print_yaml {
             return self.print_yaml(source);

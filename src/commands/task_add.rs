@@ -16,8 +16,10 @@ use std::ffi::OsString;
 #[command(disable_help_flag = true, mut_arg("header", |header| header.visible_short_alias('h')))]
 pub struct TaskAdd {
     /// The task's body; without one, task lines are read from standard input
-    #[arg(conflicts_with = "task_file")]
+    #[arg(allow_negative_numbers = true)]
     body: Option<OsString>,
+    #[arg(last = true, hide = true, value_name = "BODY", conflicts_with = "body")]
+    body_after_dashes: Option<OsString>,
     /// The module that gets the tasks [default: $SINK_MODULE, else the router or the first module]
     #[arg(long, visible_alias = "module", value_name = "MODULE")]
     sink_module: Option<String>,
@@ -40,7 +42,9 @@ impl TaskAdd {
         let direct = self.direct.map_or_else(|| switch("DIRECT_WRITE_IN_AGENT"), Ok)? || !in_task;
         let mut template = self.options.template()?;
         template.headers.extend(vtask.map(|vtask| ("_vtask_id".into(), vtask.to_string())));
-        let single = self.body.take().map(|body| template.task(body)).transpose()?;
+        let body = self.body.take().filter(|word| !self.options.claims(word)).or(self.body_after_dashes.take());
+        ensure!(body.is_none() || self.options.task_file.is_none(), "give a BODY or --task-file, not both");
+        let single = body.map(|body| template.task(body)).transpose()?;
         let app = context.app()?;
         template.module = self.target(app, context)?;
         let (added, answer) = if let Some(mut task) = single {

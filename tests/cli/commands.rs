@@ -44,6 +44,7 @@ fn task_add_takes_every_spelling() {
         ("--app-id 1 task add -h k=v -H x=1,2=3 --header y= c", "first", "c", json!({"k": "v", "x": "1,2=3", "y": ""})),
         (r#"task add --app-id 1 --headers '{"n":1,"k":"a"}' -h k=b d"#, "first", "d", json!({"n": "1", "k": "b"})),
         ("task add --app-id 1 --sink-module '' --to-host '' -5", "first", "-5", json!({})),
+        ("task add --app-id 1 -- -0", "first", "-0", json!({})),
         ("task add --app-id 1 -- --wait", "first", "--wait", json!({})),
         (r#"task add --app-id 1 '{"a": [1, 2]}'"#, "first", r#"{"a": [1, 2]}"#, json!({})),
         ("task add --app-id 1 second,e", "first", "second,e", json!({})),

@@ -16,6 +16,7 @@ mod filter;
 mod git_code;
 mod hooks;
 mod hosts;
+mod manual;
 mod module_contract;
 mod once;
 mod processes;

@@ -172,7 +172,7 @@ fn a_newer_store_is_refused_with_both_versions_and_left_alone() {
     for command in ["status", "server start"] {
         let stderr = sandbox.scalebox(command).fails(1);
         assert_contains(&stderr, "version 99");
-        assert_contains(&stderr, &format!("version {ours}"));
+        assert_contains(&stderr, &format!("versions up to {ours}"));
     }
     assert!(std::fs::read(&store).unwrap() == bytes);
 }
