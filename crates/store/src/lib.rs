@@ -4,6 +4,7 @@
 //! [`Reader`]s answer lists beside it, and see only what has been committed.
 
 mod identities;
+mod log;
 mod reader;
 mod rows;
 mod sql;

@@ -15,6 +15,7 @@ pub(crate) enum Value<'a> {
 pub(crate) trait Connection: Send {
     /// Parameters are `?1`, `?2` and so on. Gives the number of rows changed.
     fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize>;
+    fn commit(&self) -> Stored<()>;
     /// Calls `take` for each row, until it says false.
     fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()>;
 }

@@ -1,11 +1,14 @@
 //! SQLite: opening a store, checking its format, and running the queries.
 
+use crate::log::Log;
 use crate::sql::{Columns, Connection, Row, Value};
 use crate::{Reader, Writer};
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{OpenFlags, ToSql};
+use rusqlite::{OpenFlags, ToSql, ffi};
 use scalebox_engine::{StoreError, Stored};
 use std::path::PathBuf;
+use std::sync::Once;
 
 /// A store of a newer format is refused untouched.
 pub const FORMAT_VERSION: i64 = 1;
@@ -28,33 +31,46 @@ impl SqliteFile {
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         let version = format_of(&connection)?;
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;
-                        PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY;";
+                        PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;";
         connection.execute_batch(settings).map_err(failed)?;
-        migrate(connection, version)
+        migrate(&connection, version)?;
+        // SQLite makes the log at the first read.
+        format_of(&connection)?;
+        let log = Log::open(&self.path).map_err(|error| StoreError(format!("its log cannot be opened: {error}")))?;
+        Ok(Writer::new(Box::new(Sqlite(connection, Some(log)))))
     }
 
     pub fn reader(&self) -> Stored<Reader> {
         // A read-only connection would not share the exclusive lock of its own process.
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch("PRAGMA query_only = ON").map_err(failed)?;
-        Ok(Reader::new(Box::new(Sqlite(connection))))
+        Ok(Reader::new(Box::new(Sqlite(connection, None))))
     }
 
     fn open(&self, flags: OpenFlags) -> Stored<rusqlite::Connection> {
         let vfs = if self.exclusive { "unix-excl" } else { "unix" };
-        let connection =
-            rusqlite::Connection::open_with_flags_and_vfs(&self.path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX, vfs);
-        let connection = connection.map_err(failed)?;
-        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-        Ok(connection)
+        let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        connect(|| rusqlite::Connection::open_with_flags_and_vfs(&self.path, flags, vfs))
     }
 }
 
 /// A store that lasts as long as the value, for the simulator: a rollback is its crash.
 pub fn in_memory() -> Stored<Writer> {
-    let connection = rusqlite::Connection::open_in_memory().map_err(failed)?;
+    let connection = connect(rusqlite::Connection::open_in_memory)?;
+    migrate(&connection, 0)?;
+    Ok(Writer::new(Box::new(Sqlite(connection, None))))
+}
+
+fn connect(open: impl FnOnce() -> rusqlite::Result<rusqlite::Connection>) -> Stored<rusqlite::Connection> {
+    static CONFIGURED: Once = Once::new();
+    // Counting its memory makes SQLite take a lock for every allocation.
+    // SAFETY: every connection is opened here, so no other thread is in SQLite yet. If one had been, this is refused.
+    CONFIGURED.call_once(|| _ = unsafe { ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0) });
+    let connection = open().map_err(failed)?;
+    // Without stable plans, a statement is compiled again whenever a parameter could select a partial index.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    migrate(connection, 0)
+    Ok(connection)
 }
 
 fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
@@ -66,19 +82,25 @@ fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
     }
 }
 
-fn migrate(connection: rusqlite::Connection, version: i64) -> Stored<Writer> {
+fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
     if version == 0 {
         let schema = include_str!("schema.sql");
         connection
             .execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))
             .map_err(failed)?;
     }
-    Ok(Writer::new(Box::new(Sqlite(connection))))
+    Ok(())
 }
 
-struct Sqlite(rusqlite::Connection);
+struct Sqlite(rusqlite::Connection, Option<Log>);
 
 impl Connection for Sqlite {
+    fn commit(&self) -> Stored<()> {
+        self.execute("COMMIT", &[])?;
+        self.1.iter().for_each(Log::make_room);
+        Ok(())
+    }
+
     fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize> {
         self.0
             .prepare_cached(sql)

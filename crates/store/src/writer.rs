@@ -73,7 +73,7 @@ impl Store for Writer {
 
     fn commit(&mut self) -> Stored<()> {
         if self.in_transaction {
-            self.database.execute("COMMIT", &[])?;
+            self.database.commit()?;
             self.in_transaction = false;
         }
         Ok(())
