@@ -112,7 +112,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
         "Which part of a longer text is kept: HEAD, TAIL or BOTH (the default).",
         Text(|m, text| text.parse().map(|keep| m.spec.launch.output.keep = keep)),
     ),
-    setting(&["visible"], "No marks the module as hidden, for displays.", Flag(|m, on| m.spec.hidden = !on)),
+    setting(&["visible"], "No leaves the module out of the progress display.", Flag(|m, on| m.spec.hidden = !on)),
     // Slots
     setting(
         &["slot_options"],
@@ -127,12 +127,12 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["reserved_on_exit"],
-        "Yes keeps a container that has ended, for a look at it.",
+        "Yes keeps the container and `WORK_DIR` of a slot that has ended.",
         Flag(|m, on| m.spec.launch.options.reserved_on_exit = on),
     ),
     setting(
         &["always_running"],
-        "Yes keeps the slot up while it is idle.",
+        "Yes keeps the slot up whatever `slot_timeout_minutes` says.",
         Flag(|m, on| m.spec.launch.options.always_running = on),
     ),
     setting(
