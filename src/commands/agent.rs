@@ -12,10 +12,16 @@ use std::path::PathBuf;
 const JOIN_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
-pub struct Agent {
+pub struct TokenSource {
     /// A file that holds the join token [default: the token in $SCALEBOX_JOIN]
     #[arg(long, value_name = "FILE")]
     join_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Agent {
+    #[command(flatten)]
+    token: TokenSource,
     /// The host's short name [default: this machine's]
     #[arg(long, value_parser = name)]
     name: Option<String>,
@@ -41,7 +47,7 @@ impl Agent {
     pub fn execute(self) -> Result<()> {
         scalebox_agent::run(scalebox_agent::Options {
             home: Home::from_env()?,
-            join: if self.head { None } else { Some(self.token()?) },
+            join: if self.head { None } else { Some(self.token.read()?) },
             name: if self.head { Some(HEAD_HOST.into()) } else { self.name },
             cluster: self.cluster,
             address: self.address,
@@ -50,9 +56,11 @@ impl Agent {
             restart_server: self.restarts_server.then_some(scalebox_server::start_in_background),
         })
     }
+}
 
+impl TokenSource {
     /// Its errors never quote the text, which may be a secret.
-    fn token(&self) -> Result<JoinToken> {
+    pub fn read(&self) -> Result<JoinToken> {
         let Some(path) = &self.join_file else {
             let text = variable::<String>("SCALEBOX_JOIN")?.context(
                 "no join token: put what `scalebox server join-token` prints in SCALEBOX_JOIN or --join-file",

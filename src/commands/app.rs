@@ -59,6 +59,9 @@ pub enum Command {
     /// Apply a changed app file to a live app
     #[command(after_help = example!("scalebox app update --app-id 3 -e prod.env path/to/app"))]
     Update(Update),
+    /// Let the app send tasks to an app on another server, with `task add --remote-cluster`
+    #[command(after_help = example!("scalebox app add-remote --app-id 3 --remote-cluster archive --remote-app-id 8"))]
+    AddRemote(super::remote::AddLink),
     /// Mark the app FINISHED: running tasks end normally, and no more start
     #[command(after_help = example!("scalebox app set-finished --app-id 3 'all 40 beams done'"))]
     SetFinished {
@@ -131,6 +134,7 @@ impl Command {
                 let app = app.to_change(context)?;
                 context.change(Change::DeleteApp { app }).map(drop)
             }
+            Self::AddRemote(add) => add.execute(context),
             Self::Update(update) => update.execute(context),
             Self::SetFinished { text, result } => {
                 set_status(context.app()?, AppStatus::Finished, text.or(result), context)

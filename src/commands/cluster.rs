@@ -23,6 +23,9 @@ pub enum Command {
         #[command(flatten)]
         files: FileOptions,
     },
+    /// Add another server, to which apps may send tasks; its token comes from $SCALEBOX_JOIN or --join-file
+    #[command(after_help = example!("scalebox cluster add-remote archive --join-file archive.token"))]
+    AddRemote(super::remote::AddServer),
     /// List clusters
     #[command(visible_alias = "ls", after_help = example!("scalebox cluster list"))]
     List,
@@ -43,6 +46,7 @@ impl Command {
                 ensure!(!clusters.is_empty(), "the file has no `clusters` section");
                 create(clusters, context)
             }
+            Self::AddRemote(add) => add.execute(context),
             Self::List => {
                 let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
                 context.format().list(&clusters, &["name", "head", "data_root", "hosts"])

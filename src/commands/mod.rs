@@ -12,6 +12,7 @@ mod host;
 mod interrupt;
 mod module;
 mod queue;
+mod remote;
 mod run;
 mod semaphore;
 mod server;

@@ -6,8 +6,8 @@ use crate::input::{self, Input, Syntax};
 use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
-use scalebox_model::{AppId, ModuleId, VtaskId};
-use scalebox_protocol::{Added, Change, Query};
+use scalebox_model::{AppId, LineFormat, ModuleId, VtaskId};
+use scalebox_protocol::{Added, Change, Query, REMOTE_CLUSTER, REMOTE_LINE};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -27,6 +27,9 @@ pub struct TaskAdd {
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "yes", value_name = "yes|no")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     direct: Option<bool>,
+    /// Send the tasks to the app that `app add-remote` has linked on this server [default: $REMOTE_CLUSTER]
+    #[arg(long, value_name = "CLUSTER")]
+    remote_cluster: Option<String>,
     #[command(flatten)]
     options: TaskOptions,
     /// Print help
@@ -36,21 +39,23 @@ pub struct TaskAdd {
 
 impl TaskAdd {
     pub fn execute(mut self, vtask: Option<VtaskId>, context: &mut Context) -> Result<()> {
-        let remote = variable::<String>("REMOTE_CLUSTER")?;
-        ensure!(remote.is_none(), "REMOTE_CLUSTER is set, but this scalebox cannot send tasks to another server");
+        let remote = self.remote_cluster.take().or(variable("REMOTE_CLUSTER")?).filter(|name| !name.is_empty());
         let in_task = context.client.in_task();
         let direct = self.direct.map_or_else(|| switch("DIRECT_WRITE_IN_AGENT"), Ok)? || !in_task;
         let mut template = self.options.template()?;
         template.headers.extend(vtask.map(|vtask| ("_vtask_id".into(), vtask.to_string())));
+        template.headers.extend(remote.clone().map(|name| (REMOTE_CLUSTER.into(), name)));
         let body = self.body.take().filter(|word| !self.options.claims(word)).or(self.body_after_dashes.take());
         ensure!(body.is_none() || self.options.task_file.is_none(), "give a BODY or --task-file, not both");
         let single = body.map(|body| template.task(body)).transpose()?;
         let app = context.app()?;
-        template.module = self.target(app, context)?;
+        // $SINK_MODULE and module ids are about this server's apps.
+        template.module = if remote.is_some() { self.sink_module.clone() } else { self.target(app, context)? };
         let (added, answer) = if let Some(mut task) = single {
             task.module = template.module;
             let added = reply!(context.change(Change::AddTasks { app, tasks: vec![task], direct })?, Added);
-            (added.clone(), json!({"task_id": added.first}))
+            let answer = added.first.map_or(json!({"num_tasks": added.created}), |id| json!({"task_id": id}));
+            (added, answer)
         } else {
             let added = self.add_lines(app, direct, template, context)?;
             (added.clone(), json!({"num_tasks": added.created}))
@@ -88,14 +93,21 @@ impl TaskAdd {
         Ok(sink.filter(|sink| modules.contains(sink)))
     }
 
-    fn add_lines(&self, app: AppId, direct: bool, template: Template, context: &mut Context) -> Result<Added> {
+    fn add_lines(&self, app: AppId, direct: bool, mut template: Template, context: &mut Context) -> Result<Added> {
         let in_task = context.client.in_task();
-        let (modules, literal) = if in_task {
+        let is_remote = template.headers.contains_key(REMOTE_CLUSTER);
+        let (modules, literal) = if is_remote {
+            (Vec::new(), false)
+        } else if in_task {
             (reply!(context.client.query(Query::ModuleNames(app))?, Names), false)
         } else {
             context.app_view(app).map(|view| (view.modules, view.literal_lines))?
         };
-        let syntax = Syntax { format: self.options.line_format(literal), modules, template };
+        let format = self.options.line_format(literal);
+        template
+            .headers
+            .extend((is_remote && format == LineFormat::Parsed).then(|| (REMOTE_LINE.into(), String::new())));
+        let syntax = Syntax { format, modules, template };
         let input = Input::open(self.options.task_file.as_deref(), syntax)?;
         let mut input = input.context("no task to add: give a BODY or --task-file, or pipe task lines")?;
         let tasks = input.first_batch()?;

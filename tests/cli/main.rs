@@ -20,6 +20,7 @@ mod manual;
 mod module_contract;
 mod once;
 mod processes;
+mod remote;
 mod retries;
 mod routing;
 mod security;

@@ -6,6 +6,7 @@
 
 mod control;
 mod fleet;
+mod remote;
 mod report;
 mod schedule;
 mod shared;
@@ -55,6 +56,13 @@ pub enum Input {
     /// The server admits a `Hello` as `h0` only from its own machine.
     Agent(PeerId, FromAgent),
     Gone(PeerId),
+    /// What came of an [`Effect::Deliver`] whose last task had the number `last`.
+    Delivered {
+        app: AppId,
+        server: String,
+        last: u64,
+        answer: scalebox_protocol::Answer,
+    },
     /// The engine has no randomness of its own, so the server makes a token and the engine keeps its fingerprint.
     AddToken {
         role: Role,
@@ -82,6 +90,12 @@ pub enum Effect {
     },
     /// Close the connections that this token admitted.
     Revoked(TokenId),
+    Deliver {
+        app: AppId,
+        server: String,
+        token: String,
+        delivery: scalebox_protocol::Delivery,
+    },
     Exit,
 }
 
@@ -115,6 +129,9 @@ pub struct Engine {
     clusters: Table<String, ClusterSpec>,
     cleanups: Table<CleanupId, PendingCleanup>,
     tokens: Table<TokenId, Token>,
+    /// Other servers' tokens, by the names given to them here.
+    remotes: Table<String, String>,
+    links: Table<(AppId, String), remote::Link, remote::LinkLive>,
 
     directory: Directory,
     flight: tasks::Flight,
@@ -156,6 +173,8 @@ impl Engine {
                 self.on_client_gone(peer);
             }
             Input::AddToken { role, fingerprint } => self.add_token(role, fingerprint),
+            Input::Delivered { .. } if self.is_read_only() => {}
+            Input::Delivered { app, server, last, answer } => self.on_delivered(app, server, last, answer)?,
             Input::Stop => self.on_stop(),
         }
         self.settle_vtasks()

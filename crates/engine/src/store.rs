@@ -65,6 +65,11 @@ pub trait Store {
     fn push_item(&mut self, item: &QueueItem) -> Stored<()>;
     fn remove_item(&mut self, item: &QueueItem) -> Stored<()>;
 
+    fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()>;
+    /// The first tasks of an outbox: up to `limit`, and no more once they make `bytes`.
+    fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>>;
+    fn drop_outgoing(&mut self, app: AppId, server: &str, last: u64) -> Stored<()>;
+
     fn call(&self, app: AppId, task: TaskId, key: &CallKey) -> Stored<Option<CallRecord>>;
     fn calls(&self, app: AppId, task: TaskId) -> Stored<Vec<(CallKey, CallRecord)>>;
     fn put_call(&mut self, app: AppId, task: TaskId, key: &CallKey, record: Option<&CallRecord>) -> Stored<()>;

@@ -58,6 +58,8 @@ pub enum Wait {
     InputOpen { streams: u64 },
     #[error("{why}; all goes on once it can")]
     Unwritable { why: String },
+    #[error("in the outbox for remote cluster {cluster}{}", .error.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
+    Outbox { cluster: String, error: Option<String> },
     #[error("the server is stopping")]
     ServerStopping,
 }
@@ -73,6 +75,7 @@ impl Wait {
             self,
             Self::RetryDelay { .. }
                 | Self::HostDown { status: HostStatus::Away, .. }
+                | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
                 | Self::SlotsBusy
                 | Self::NoCpu { .. }

@@ -112,6 +112,7 @@ pub enum Change {
     UnbindVtask(Option<VtaskId>),
     AddEvent(NewEvent),
     RevokeToken(TokenId),
+    Remote(crate::RemoteChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,6 +161,8 @@ pub struct NewEvent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Query {
+    /// `Done`. Any token may ask it, to learn that it is good.
+    Ping,
     Status,
     /// `AppId`: the module's app if one is given, else the newest app.
     FindApp {
@@ -294,6 +297,8 @@ pub enum RefusalKind {
     Stale,
     /// The store cannot be written, as when its disk is full. Nothing was changed.
     Unwritable,
+    /// Another server gives no answer.
+    Unreachable,
 }
 
 impl RefusalKind {

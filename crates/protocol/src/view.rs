@@ -76,6 +76,7 @@ pub struct AppView {
     pub created: ShownTime,
     pub tasks: Counts,
     pub modules: Vec<String>,
+    pub remotes: Vec<crate::LinkView>,
     pub problems: Vec<String>,
 }
 

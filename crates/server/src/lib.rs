@@ -5,6 +5,7 @@
 
 mod background;
 mod claim;
+mod couriers;
 mod head_agent;
 mod identity;
 mod peers;

@@ -3,7 +3,7 @@
 use mio::{Registry, Token};
 use scalebox_engine::PeerId;
 use scalebox_model::{HEAD_HOST, Role, TokenId};
-use scalebox_protocol::{FromAgent, FromServer, Link, Request, ToServer, WireError};
+use scalebox_protocol::{Change, FromAgent, FromServer, Link, Query, RemoteChange, Request, ToServer, WireError};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -34,8 +34,17 @@ impl Rights {
             }
             (Self::Token(_, Role::Admin), _) | (Self::Token(_, Role::Agent), ToServer::Agent(_)) => Ok(()),
             (Self::Token(_, Role::ReadOnly), ToServer::Call(call)) if reads(&call.request) => Ok(()),
+            (Self::Token(_, role), ToServer::Call(call)) if is_for_servers(&call.request, role) => Ok(()),
             _ => Err("the token's role does not allow this"),
         }
+    }
+}
+
+/// A join token serves for a link too, since an agent can add tasks anyway.
+fn is_for_servers(request: &Request, role: Role) -> bool {
+    match request {
+        Request::Change(Change::Remote(RemoteChange::Deliver(_))) => matches!(role, Role::Remote | Role::Agent),
+        request => *request == Request::Query(Query::Ping),
     }
 }
 

@@ -27,18 +27,10 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub fn new(store: SqliteFile, waker: Waker) -> Self {
+    pub fn new(store: SqliteFile, waker: Arc<Waker>) -> Self {
         let (sender, receiver) = channel();
         let jobs = (sender, Arc::new(Mutex::new(receiver)));
-        Self {
-            store,
-            waker: Arc::new(waker),
-            jobs,
-            answers: channel(),
-            readers: 0,
-            open_jobs: 0,
-            shipments: Vec::new(),
-        }
+        Self { store, waker, jobs, answers: channel(), readers: 0, open_jobs: 0, shipments: Vec::new() }
     }
 
     /// A reader is started only when all are busy, so an idle server has none.

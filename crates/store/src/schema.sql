@@ -129,6 +129,15 @@ CREATE TABLE queue_items (
 );
 CREATE INDEX queue_items_in_order ON queue_items (queue, priority DESC, seq);
 
+-- Tasks on their way to other servers.
+CREATE TABLE outbox (
+    app INTEGER NOT NULL,
+    server TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    task BLOB NOT NULL,
+    PRIMARY KEY (app, server, number)
+);
+
 -- Immediate calls of tasks that may run again.
 CREATE TABLE calls (
     app INTEGER NOT NULL,

@@ -298,6 +298,27 @@ impl Store for Writer {
         self.write("DELETE FROM queue_items WHERE seq = ?1", values![item.seq]).map(drop)
     }
 
+    fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()> {
+        self.write("INSERT INTO outbox VALUES (?1, ?2, ?3, ?4)", values![app, server, number, task]).map(drop)
+    }
+
+    fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>> {
+        let (mut tasks, mut taken) = (Vec::new(), 0);
+        let sql = "SELECT task FROM outbox WHERE app = ?1 AND server = ?2 ORDER BY number LIMIT ?3";
+        self.database.scan(sql, values![app, server, limit as u64], &mut |mut row| {
+            let task: Text = row.take()?;
+            taken += task.0.len();
+            tasks.push(task.0);
+            Ok(taken < bytes)
+        })?;
+        Ok(tasks)
+    }
+
+    fn drop_outgoing(&mut self, app: AppId, server: &str, last: u64) -> Stored<()> {
+        self.write("DELETE FROM outbox WHERE app = ?1 AND server = ?2 AND number <= ?3", values![app, server, last])
+            .map(drop)
+    }
+
     fn call(&self, app: AppId, task: TaskId, key: &CallKey) -> Stored<Option<CallRecord>> {
         let sql = "SELECT record FROM calls WHERE app = ?1 AND task = ?2 AND digest = ?3 AND occurrence = ?4";
         self.database.one(sql, values![app, task, &key.digest[..], key.occurrence], |mut row| row.take_json())
@@ -341,7 +362,7 @@ impl Store for Writer {
 
     fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool> {
         // With each table's key, and how many ordinary rows one of its rows may weigh.
-        const TABLES: [(&str, &str, usize); 11] = [
+        const TABLES: &[(&str, &str, usize)] = &[
             ("tasks", "id", 1),
             ("attempts", "seq", 2),
             ("output_chunks", "attempt, number", 64),
@@ -351,6 +372,7 @@ impl Store for Writer {
             ("semaphores", "app, vtask, name", 1),
             ("variables", "app, vtask, name", 2),
             ("calls", "app, task, digest, occurrence", 1),
+            ("outbox", "app, server, number", 1),
             ("events", "id", 1),
             ("modules", "id", 1),
         ];

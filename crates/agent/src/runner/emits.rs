@@ -39,6 +39,7 @@ impl Emits {
         task.check()?;
         match &task.module {
             _ if task.app.is_some_and(|app| app != plan.app) => {}
+            _ if task.headers.contains_key(scalebox_protocol::REMOTE_CLUSTER) => {}
             Some(name) if !plan.module_names.contains(name) => {
                 return Err(format!("the app has no module `{name}`; it has {}", plan.module_names.join(", ")));
             }

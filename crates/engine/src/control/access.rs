@@ -37,7 +37,8 @@ impl Engine {
                 Change::CreateApp { .. } | Change::UpdateApp { .. } => {
                     return Err(denied("create or update apps").into());
                 }
-                Change::Host { .. }
+                Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
+                | Change::Host { .. }
                 | Change::CreateCluster(_)
                 | Change::RevokeToken(_)
                 | Change::RecoverSlots { app: None, .. } => {
@@ -79,11 +80,13 @@ impl Engine {
                 Some(self.find_vtask(*vtask)?.app)
             }
             Change::RecoverSlots { app, .. } => *app,
+            Change::Remote(RemoteChange::Link { app, .. }) => Some(*app),
             Change::Shared(change) => self.app_of_scope(change.scope())?,
             Change::AddEvent(event) => self.app_of_event(event)?,
             Change::CreateApp { .. }
             | Change::Host { .. }
             | Change::CreateCluster(_)
+            | Change::Remote(_)
             | Change::BindVtask
             | Change::UnbindVtask(None)
             | Change::RevokeToken(_) => None,

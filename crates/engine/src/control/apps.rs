@@ -306,6 +306,7 @@ impl Engine {
         self.touched_vtasks.retain(|_, vtask| vtask.app != id);
         self.directory.inputs.retain(|(app, _), _| *app != id);
         self.directory.apps_with_chores.remove(&id);
+        self.remove_links(id);
         self.apps.remove(&id);
         self.put_spec(id, None)
     }

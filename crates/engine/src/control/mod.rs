@@ -166,6 +166,7 @@ impl Engine {
                 self.unbind_vtask(vtask.map_or_else(|| self.own_vtask(caller), Ok)?).map(done)?
             }
             Change::AddEvent(event) => self.add_event(event).map(done)?,
+            Change::Remote(change) => self.change_remote(change)?,
             Change::RevokeToken(token) => self.revoke_token(token).map(done)?,
         };
         Ok(reply.into())

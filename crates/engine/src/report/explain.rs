@@ -80,6 +80,7 @@ impl Engine {
             self.add_module_reasons(*module, &mut waiting)?;
         }
         self.name_holders(id, &mut waiting)?;
+        waiting.extend(self.outbox_reasons(id));
         if !app.open_inputs.is_empty() {
             let reason = Wait::InputOpen { streams: app.open_inputs.len() as u64 };
             waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts: Vec::new(), reason });

@@ -22,6 +22,7 @@ impl Engine {
         let modules =
             |app| apps(app).map(|apps| apps.into_iter().flat_map(|app| self.apps[&app].modules.iter().copied()));
         Ok(match query {
+            Query::Ping => Reply::Done,
             Query::Status => Reply::Status(self.status_view()),
             Query::FindApp { module } => Reply::AppId(self.app_by_default(module, own_app)?),
             Query::Apps(app) => Reply::Apps(apps(app)?.into_iter().map(|app| self.app_view(app)).collect()),
@@ -47,6 +48,7 @@ impl Engine {
     pub fn has_work(&self) -> bool {
         let is_busy = |id: &AppId| {
             self.apps[id].live.leased_tasks > 0
+                || self.has_outgoing(*id)
                 || self.apps[id].status == AppStatus::Running && self.apps[id].live.open_tasks > 0
         };
         self.has_chores() || self.apps.keys().any(is_busy)
@@ -97,6 +99,7 @@ impl Engine {
             created: ShownTime(app.created),
             tasks: app.modules.iter().map(|module| self.modules[module].shown_counts()).sum(),
             modules: self.module_names(id),
+            remotes: self.link_views(id),
             problems: self.problems(id),
         }
     }

@@ -71,7 +71,7 @@ impl Engine {
     /// An ended app's slots must have run their teardown, and any app's deletions must be done, on hosts that are up.
     fn is_settled(&self, id: AppId) -> bool {
         let app = &self.apps[&id];
-        if app.live.leased_tasks > 0 || !app.chores.is_empty() {
+        if app.live.leased_tasks > 0 || !app.chores.is_empty() || self.has_outgoing(id) {
             return false;
         }
         let is_up = |host: &HostId| self.hosts.contains_key(host) && self.host_status(*host) == HostStatus::Up;
@@ -97,7 +97,12 @@ impl Engine {
         // A vtask that failed through a member shows as that task.
         let vtasks = kept.filter(|vtask| vtask.status == VtaskStatus::Failed && vtask.unsuccessful == 0);
         let vtasks = vtasks.map(|vtask| format!("vtask {} has failed: {}", vtask.id, vtask.reason.unwrap_or_default()));
-        paused.chain(broken).chain(vtasks).chain(app.doubtful_joins.iter().cloned()).collect()
+        paused
+            .chain(broken)
+            .chain(self.remote_problems(id))
+            .chain(vtasks)
+            .chain(app.doubtful_joins.iter().cloned())
+            .collect()
     }
 
     pub(super) fn progress(&self, id: AppId) -> Handled<Progress> {

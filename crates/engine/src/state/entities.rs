@@ -56,6 +56,8 @@ pub(crate) struct App {
     /// Counters that were taken back across zero.
     pub doubtful_joins: Vec<String>,
     pub chores: VecDeque<Chore>,
+    /// How far each stream of tasks from another server has come.
+    pub inflows: BTreeMap<u64, crate::remote::Inflow>,
     /// Failed vtasks that still have their directories, oldest first.
     pub kept_vtasks: VecDeque<VtaskId>,
 }

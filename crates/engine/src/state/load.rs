@@ -30,6 +30,8 @@ impl Engine {
             clusters: table!("cluster"),
             cleanups: table!("cleanup"),
             tokens: table!("token"),
+            remotes: table!("remote"),
+            links: table!("link"),
             store,
             config,
             now: 0,
@@ -85,6 +87,7 @@ impl Engine {
             self.rebuild_app(app);
         }
         self.timers.set(Timer::RetriesDue, self.now);
+        self.timers.set(Timer::Deliver, self.now);
         Ok(())
     }
 
@@ -135,6 +138,8 @@ impl Engine {
             || self.hosts.has_unsaved()
             || self.clusters.has_unsaved()
             || self.cleanups.has_unsaved()
+            || self.remotes.has_unsaved()
+            || self.links.has_unsaved()
             || self.tokens.has_unsaved()
     }
 
@@ -152,6 +157,8 @@ impl Engine {
         self.hosts.save(store)?;
         self.clusters.save(store)?;
         self.cleanups.save(store)?;
+        self.remotes.save(store)?;
+        self.links.save(store)?;
         self.tokens.save(store)
     }
 }

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) enum Timer {
     HostSilent(HostId),
     RetriesDue,
+    /// Some outbox has tasks to send, or to send again.
+    Deliver,
     /// A slot that died or failed may start again.
     SlotRested(SlotId),
     /// `check.sh` may be asked again.
@@ -66,6 +68,7 @@ impl Engine {
         match timer {
             Timer::HostSilent(host) => self.on_host_silent(host)?,
             Timer::RetriesDue => self.release_due_retries()?,
+            Timer::Deliver => self.send_deliveries()?,
             Timer::SlotRested(slot) => self.on_slot_rested(slot)?,
             Timer::CheckAgain(slot) => self.on_check_again(slot),
             Timer::ProbeDue(module) => self.wake_module(module),

@@ -3,7 +3,7 @@
 use super::routing::{FROM_MODULE, VTASK_ID};
 use crate::{Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState};
 use scalebox_model::*;
-use scalebox_protocol::{Added, Refusal, RefusalKind};
+use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind};
 use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -23,6 +23,7 @@ pub(crate) struct Plan {
     more_of_hash: BTreeMap<i64, Vec<usize>>,
     /// Bound vtasks that a planned head has taken.
     claimed_vtasks: BTreeSet<VtaskId>,
+    outgoing: Vec<crate::remote::Outgoing>,
     added: Added,
 }
 
@@ -45,16 +46,20 @@ impl Engine {
         Ok(plan)
     }
 
-    fn plan_task(&self, plan: &mut Plan, app: AppId, source: &Source, new: NewTask) -> Handled<()> {
+    fn plan_task(&self, plan: &mut Plan, app: AppId, source: &Source, mut new: NewTask) -> Handled<()> {
         new.check().map_err(|message| RefusalKind::Invalid.because(message))?;
+        self.check_may_add(source, app)?;
+        if let Some(server) = new.headers.remove(REMOTE_CLUSTER) {
+            plan.outgoing.extend(self.plan_outgoing(app, source, server, new)?);
+            return Ok(());
+        }
         let NewTask { module, body, mut headers, .. } = new;
         let module = self.sink_of(app, source, module.as_deref())?;
-        self.check_may_add(source, app)?;
         let conflict = headers.remove("conflict_action").filter(|action| !action.is_empty());
         let conflict = conflict.map(|action| action.parse()).transpose();
         let conflict = conflict.map_err(|error| RefusalKind::Invalid.because(format!("conflict_action: {error}")))?;
         let given_headers = hash_given(&headers);
-        self.complete_headers(source, module, &mut headers);
+        self.add_origin(source, self.role(module).is_some(), &mut headers);
         check_headers(&headers)
             .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
         for (target, headers) in self.targets(source, module, &mut headers)? {
@@ -85,7 +90,7 @@ impl Engine {
             self.check_same_project(own_app, app)?;
         }
         // A running task of a finished app ends normally, so its follow-on tasks are kept, though they do not start.
-        match self.apps[&app].status {
+        match self.find_app(app)?.status {
             status if status.has_ended() && own_app.is_none() => Err(RefusalKind::Invalid.because(format!(
                 "app {app} is {status} and takes no tasks; `scalebox app resume --app-id {app}` opens it again"
             ))),
@@ -127,7 +132,7 @@ impl Engine {
             plan.tasks.push(task);
             return Ok(());
         }
-        if self.left_before_restart(source, &task)? {
+        if task.vtask.is_none() && self.left_before_restart(source, || crate::vtasks::leaving_digest(&task))? {
             plan.added.skipped += 1;
             return Ok(());
         }
@@ -222,7 +227,7 @@ impl Engine {
     }
 
     pub(crate) fn apply_plan(&mut self, source: &Source, plan: Plan) -> Stored<Added> {
-        let Plan { mut tasks, added, .. } = plan;
+        let Plan { mut tasks, outgoing, added, .. } = plan;
         let last_old = TaskId(self.meta[&()].last_ids.task);
         let mut last = last_old;
         for task in &mut tasks {
@@ -234,7 +239,8 @@ impl Engine {
         }
         self.meta.edit(&()).last_ids.task = last.0;
         let first = added.first.or(tasks.first().map(|task| task.id));
-        let added = Added { created: tasks.len() as u64, first, ..added };
+        let added = Added { created: (tasks.len() + outgoing.len()) as u64, first, ..added };
+        self.post(source, outgoing)?;
         for task in tasks.extract_if(.., |task| task.id <= last_old) {
             self.replace_task(self.task(task.id)?, task)?;
         }

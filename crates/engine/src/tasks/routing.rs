@@ -32,14 +32,12 @@ impl Engine {
     }
 
     /// Adds what the emitter passes on, and says where the task comes from.
-    pub(super) fn complete_headers(&self, source: &Source, sink: ModuleId, headers: &mut Headers) {
-        let sink = &self.modules[&sink];
-        let role = sink.live.spec.admission.vtask_role;
+    pub(crate) fn add_origin(&self, source: &Source, sink_has_role: bool, headers: &mut Headers) {
         if let Some(slot) = source.slot {
             let slot = &self.slots[&slot];
             let (from, host) = (&self.modules[&slot.module].live, &self.hosts[&slot.host]);
             let passes = |name: &str| match from.is_router {
-                true => role.is_some() && name.starts_with(VTASK_PREFIX),
+                true => sink_has_role && name.starts_with(VTASK_PREFIX),
                 false => name.starts_with('_'),
             };
             for (name, value) in source.task.iter().flat_map(|task| &task.headers).filter(|(name, _)| passes(name)) {
@@ -198,7 +196,7 @@ impl Engine {
         task.header(VTASK_ID).filter(|_| self.role(task.module) != Some(VtaskRole::Head))
     }
 
-    pub(super) fn strip_vtask_headers(headers: &mut Headers) {
+    pub(crate) fn strip_vtask_headers(headers: &mut Headers) {
         headers.retain(|name, _| !name.starts_with(VTASK_PREFIX));
     }
 }

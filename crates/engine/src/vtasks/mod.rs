@@ -70,7 +70,7 @@ impl Engine {
 
     /// Tells the vtask of a task that is being added to it, or that is leaving it.
     pub(crate) fn enrol(&mut self, source: &Source, task: &Task) -> Stored<()> {
-        let Some(id) = task.vtask else { return self.note_leaving(source, task) };
+        let Some(id) = task.vtask else { return self.note_leaving(source, || leaving_digest(task)) };
         let cluster = &self.modules[&task.module].live.spec.cluster;
         let host = if let Spot::Host(name) = task.spot() { self.host_named(cluster, name) } else { None };
         let host = host.map(|id| (id, self.hosts[&id].name.clone(), self.hosts[&id].status));
@@ -88,36 +88,26 @@ impl Engine {
         Ok(())
     }
 
-    /// The record, kept under the head, of a task that has left the emitter's vtask.
-    fn leaving_key(&self, source: &Source, task: &Task) -> Stored<Option<(Vtask, TaskId, CallKey)>> {
-        let Some(id) = source.task.as_ref().and_then(|from| from.vtask).filter(|_| task.vtask.is_none()) else {
-            return Ok(None);
-        };
-        let key = CallKey {
-            digest: crate::shared::digest(&(task.module, task.header(FROM_MODULE), &task.body)),
-            occurrence: 0,
-        };
-        Ok(self.peek_vtask(id)?.and_then(|vtask| vtask.head.map(|head| (vtask, head, key))))
+    /// The emitter's vtask, and its head, under which it records the tasks that leave it.
+    fn left_vtask(&self, source: &Source) -> Stored<Option<(Vtask, TaskId)>> {
+        let vtask = source.task.as_ref().and_then(|from| from.vtask).map(|id| self.peek_vtask(id)).transpose()?;
+        Ok(vtask.flatten().and_then(|vtask| vtask.head.map(|head| (vtask, head))))
     }
 
-    fn note_leaving(&mut self, source: &Source, task: &Task) -> Stored<()> {
-        let Some((vtask, head, key)) = self.leaving_key(source, task)? else { return Ok(()) };
-        let record = CallRecord {
-            attempt: AttemptId(0),
-            reply: Reply::Done,
-            trace: Trace::LeftVtask(vtask.restarts),
-            inside_vtask: false,
-        };
+    pub(crate) fn note_leaving(&mut self, source: &Source, digest: impl FnOnce() -> [u8; 16]) -> Stored<()> {
+        let Some((vtask, head)) = self.left_vtask(source)? else { return Ok(()) };
+        let trace = Trace::LeftVtask(vtask.restarts);
+        let record = CallRecord { attempt: AttemptId(0), reply: Reply::Done, trace, inside_vtask: false };
         self.vtask_mut(vtask.id)?.has_leftovers = true;
-        self.store.put_call(vtask.app, head, &key, Some(&record))
+        self.store.put_call(vtask.app, head, &CallKey { digest: digest(), occurrence: 0 }, Some(&record))
     }
 
     /// Whether the vtask emitted this task before it was restarted, perhaps from another host or another member.
-    pub(crate) fn left_before_restart(&self, source: &Source, task: &Task) -> Stored<bool> {
-        let Some((vtask, head, key)) = self.leaving_key(source, task)?.filter(|(vtask, ..)| vtask.restarts > 0) else {
+    pub(crate) fn left_before_restart(&self, source: &Source, digest: impl FnOnce() -> [u8; 16]) -> Stored<bool> {
+        let Some((vtask, head)) = self.left_vtask(source)?.filter(|(vtask, _)| vtask.restarts > 0) else {
             return Ok(false);
         };
-        let record = self.store.call(vtask.app, head, &key)?;
+        let record = self.store.call(vtask.app, head, &CallKey { digest: digest(), occurrence: 0 })?;
         Ok(record.is_some_and(|record| matches!(record.trace, Trace::LeftVtask(restarts) if restarts < vtask.restarts)))
     }
 
@@ -287,4 +277,8 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+pub(crate) fn leaving_digest(task: &Task) -> [u8; 16] {
+    crate::shared::digest(&(task.module, task.header(FROM_MODULE), &task.body))
 }

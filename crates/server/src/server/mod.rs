@@ -40,6 +40,7 @@ pub(crate) struct Server {
     signals: UnixStream,
     peers: Peers,
     workers: Workers,
+    couriers: crate::couriers::Couriers,
     head_agent: HeadAgent,
     batch: Batch,
     stop: Option<Stop>,
@@ -116,6 +117,9 @@ impl Server {
             self.begin_stop()?;
         }
         self.read_peers()?;
+        while let Some(answer) = self.couriers.next_answer() {
+            self.apply(answer)?;
+        }
         while let Some(peer) = self.peers.gone.pop() {
             self.apply(Input::Gone(peer))?;
         }
@@ -240,6 +244,7 @@ impl Server {
                         self.peers.refuse(peer, format!("token {token} has been revoked"));
                     }
                 }
+                Effect::Deliver { app, server, token, delivery } => self.couriers.deliver(app, server, token, delivery),
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
         }

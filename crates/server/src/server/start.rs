@@ -49,9 +49,11 @@ impl Server {
             home.0.display(),
             listen.map(|at| format!(", listening on {at}")).unwrap_or_default()
         ));
+        let waker = std::sync::Arc::new(Waker::new(poll.registry(), WAKER)?);
         Ok(Self {
             peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED),
-            workers: Workers::new(file, Waker::new(poll.registry(), WAKER)?),
+            workers: Workers::new(file, waker.clone()),
+            couriers: crate::couriers::Couriers::new(waker),
             head_agent: HeadAgent::new(options.background),
             leaves_when_idle: options.background,
             batch: Default::default(),

@@ -1,0 +1,58 @@
+//! Carrying deliveries to other servers, on a thread per server, so that a slow or cut link holds up only itself.
+
+use mio::Waker;
+use scalebox_engine::Input;
+use scalebox_model::AppId;
+use scalebox_protocol::{Answer, Change, Delivery, JoinToken, RefusalKind, RemoteChange, RemoteClient, Request};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+pub(crate) struct Couriers {
+    waker: Arc<Waker>,
+    /// By server, with the token that the thread dials with.
+    threads: BTreeMap<String, (String, Sender<(AppId, Delivery)>)>,
+    answers: (Sender<Input>, Receiver<Input>),
+}
+
+impl Couriers {
+    pub fn new(waker: Arc<Waker>) -> Self {
+        Self { waker, threads: BTreeMap::new(), answers: channel() }
+    }
+
+    pub fn deliver(&mut self, app: AppId, server: String, token: String, delivery: Delivery) {
+        if self.threads.get(&server).is_none_or(|(known, _)| *known != token) {
+            let deliveries = self.start(server.clone(), token.clone());
+            self.threads.insert(server.clone(), (token, deliveries));
+        }
+        self.threads[&server].1.send((app, delivery)).expect("a courier runs until its sender is dropped");
+    }
+
+    pub fn next_answer(&self) -> Option<Input> {
+        self.answers.1.try_recv().ok()
+    }
+
+    fn start(&self, server: String, token: String) -> Sender<(AppId, Delivery)> {
+        let (sender, deliveries) = channel::<(AppId, Delivery)>();
+        let (waker, answers) = (self.waker.clone(), self.answers.0.clone());
+        std::thread::spawn(move || {
+            let mut client = None;
+            for (app, delivery) in deliveries {
+                let last = delivery.first + delivery.tasks.len() as u64 - 1;
+                let answer = carry(&mut client, &token, delivery);
+                let _server_has_gone =
+                    (answers.send(Input::Delivered { app, server: server.clone(), last, answer }), waker.wake());
+            }
+        });
+        sender
+    }
+}
+
+fn carry(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {
+    let dial = || RemoteClient::dial(&token.parse::<JoinToken>().map_err(|error| RefusalKind::Invalid.because(error))?);
+    let mut client = kept.take().map_or_else(dial, Ok)?;
+    let answer = client.call(Request::Change(Change::Remote(RemoteChange::Deliver(delivery))));
+    let answer = answer.map_err(|error| RefusalKind::Unreachable.because(format!("the link broke: {error}")))?;
+    *kept = Some(client);
+    answer
+}
