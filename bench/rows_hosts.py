@@ -139,4 +139,23 @@ def lost_host(bench: Bench) -> None:
     bench.at_most("median", bench.compare({"scalebox": milliseconds}, "ms")["scalebox"], 1_000, "ms")
 
 
-ROWS = [remote, permit, gated, bound, quota, lost_host]
+def across(bench: Bench) -> None:
+    """100,000 tasks from one server's outbox into an app on another"""
+    tasks = bench.scaled(100_000)
+
+    def rate() -> float:
+        with Installation(bench) as near, Installation(bench) as far:
+            far.start_server(*LISTEN)
+            sink, app = far.start_app({"sink": TRUE}), near.start_app({"source": TRUE})
+            far.call("app", "pause", sink)
+            (near.dir / "token").write_text(far.call("token", "create", "--role", "remote"))
+            near.call("cluster", "add-remote", "far", "--join-file", "token")
+            near.call("app", "add-remote", "--app-id", app, "far", sink)
+            add = ["task", "add", "--app-id", app, "--remote-cluster", "far"]
+            lines = numbered_lines(tasks)
+            return tasks / seconds_of(lambda: near.call(*add, stdin=lines) + near.call("app", "wait", app))
+
+    bench.at_least("submitted and delivered", bench.compare({"scalebox": rate}, "tasks/s")["scalebox"], 10_000)
+
+
+ROWS = [remote, permit, gated, bound, quota, lost_host, across]
