@@ -155,7 +155,9 @@ def across(bench: Bench) -> None:
             lines = numbered_lines(tasks)
             return tasks / seconds_of(lambda: near.call(*add, stdin=lines) + near.call("app", "wait", app))
 
-    bench.at_least("submitted and delivered", bench.compare({"scalebox": rate}, "tasks/s")["scalebox"], 10_000)
+    bench.at_least(
+        "submitted and delivered", bench.compare({"scalebox": rate}, "tasks/s")["scalebox"], 10_000, "tasks/s"
+    )
 
 
 ROWS = [remote, permit, gated, bound, quota, lost_host, across]
