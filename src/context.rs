@@ -9,7 +9,7 @@ use scalebox_protocol::{AppView, Change, ModuleView, Query, Refusal, RefusalKind
 use std::fmt::Display;
 use std::str::FromStr;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Common options")]
 pub struct CommonOptions {
     /// The app [default: $APP_ID; commands that only read fall back on the newest app]

@@ -6,11 +6,13 @@ mod context;
 mod exit;
 mod input;
 mod listing;
+mod maths;
 mod new_tasks;
 mod output;
 mod progress;
 
 use clap::Parser;
+use commands::CommandLine;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -18,7 +20,7 @@ fn main() -> ExitCode {
     if let Some(code) = scalebox_agent::run_internal(&arguments) {
         return code;
     }
-    match commands::CommandLine::try_parse_from(arguments) {
+    match CommandLine::from_shortcut(&arguments).map_or_else(|| CommandLine::try_parse_from(arguments), Ok) {
         Ok(line) => line.execute().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS),
         Err(error) => {
             let _ = error.print();

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 const CONFLICT_HEADER: &str = "conflict_action";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct TaskOptions {
     /// A header for every task; may be repeated
     #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = key_value)]

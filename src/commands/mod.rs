@@ -16,6 +16,7 @@ mod remote;
 mod run;
 mod semaphore;
 mod server;
+mod shortcut;
 mod slot;
 mod status;
 mod task;

@@ -11,7 +11,7 @@ use scalebox_protocol::{Added, Change, Query, REMOTE_CLUSTER, REMOTE_LINE};
 use serde_json::json;
 use std::ffi::OsString;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 // Scripts write `-h NAME=VALUE` for a header, so help has only its long flag.
 #[command(disable_help_flag = true, mut_arg("header", |header| header.visible_short_alias('h')))]
 pub struct TaskAdd {
@@ -38,6 +38,10 @@ pub struct TaskAdd {
 }
 
 impl TaskAdd {
+    pub fn one(sink_module: Option<String>, body: OsString) -> Self {
+        Self { sink_module, body: Some(body), ..Self::default() }
+    }
+
     pub fn execute(mut self, vtask: Option<VtaskId>, context: &mut Context) -> Result<()> {
         let remote = self.remote_cluster.take().or(variable("REMOTE_CLUSTER")?).filter(|name| !name.is_empty());
         let in_task = context.client.in_task();
