@@ -184,7 +184,7 @@ mod tests {
     fn every_task_is_found_across_seals_rollbacks_and_collisions() {
         let mut random = fastrand::Rng::with_seed(7);
         let hashes: Vec<_> = (0..1_500).map(|_| random.i64(..)).collect();
-        let mut store = crate::in_memory().unwrap();
+        let mut store = crate::InMemory::new().unwrap().writer();
         let mut kept: Vec<Task> = Vec::new();
         for round in 0..30 {
             let ids = (1..=random.u64(1..200)).map(|offset| kept.len() as u64 + offset);

@@ -5,12 +5,14 @@
 
 mod identities;
 mod log;
+mod memory;
 mod reader;
 mod rows;
 mod sql;
 mod sqlite;
 mod writer;
 
+pub use memory::InMemory;
 pub use reader::Reader;
-pub use sqlite::{FORMAT_VERSION, SqliteFile, in_memory};
+pub use sqlite::{FORMAT_VERSION, SqliteFile};
 pub use writer::Writer;

@@ -54,11 +54,10 @@ impl SqliteFile {
     }
 }
 
-/// A store that lasts as long as the value, for the simulator: a rollback is its crash.
-pub fn in_memory() -> Stored<Writer> {
+pub(crate) fn open_in_memory() -> Stored<Box<dyn Connection>> {
     let connection = connect(rusqlite::Connection::open_in_memory)?;
     migrate(&connection, 0)?;
-    Ok(Writer::new(Box::new(Sqlite(connection, None))))
+    Ok(Box::new(Sqlite(connection, None)))
 }
 
 fn connect(open: impl FnOnce() -> rusqlite::Result<rusqlite::Connection>) -> Stored<rusqlite::Connection> {

@@ -1,0 +1,56 @@
+//! A store in memory whose disk can be made to fill, for the simulator: a rollback is its crash.
+
+use crate::sql::{Connection, Row, Value};
+use crate::{Reader, Writer, sqlite};
+use scalebox_engine::{StoreError, Stored};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Its writers and readers share one connection, so they all see a batch that is not committed yet.
+#[derive(Clone)]
+pub struct InMemory(Arc<Mutex<Disk>>);
+
+struct Disk {
+    database: Box<dyn Connection>,
+    statements_left: Option<u32>,
+}
+
+impl InMemory {
+    pub fn new() -> Stored<Self> {
+        Ok(Self(Arc::new(Mutex::new(Disk { database: sqlite::open_in_memory()?, statements_left: None }))))
+    }
+
+    pub fn writer(&self) -> Writer {
+        Writer::new(Box::new(self.clone()))
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader::new(Box::new(self.clone()))
+    }
+
+    /// Writes and commits fail once this many more have been made. None lifts the limit.
+    pub fn fill_after(&self, statements: Option<u32>) {
+        self.disk().statements_left = statements;
+    }
+
+    fn disk(&self) -> MutexGuard<'_, Disk> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Connection for InMemory {
+    fn commit(&self) -> Stored<()> {
+        self.execute("COMMIT", &[]).map(drop)
+    }
+
+    fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize> {
+        let mut disk = self.disk();
+        if let Some(left) = disk.statements_left.as_mut().filter(|_| sql != "ROLLBACK") {
+            *left = left.checked_sub(1).ok_or_else(|| StoreError("database or disk is full".into()))?;
+        }
+        disk.database.execute(sql, parameters)
+    }
+
+    fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()> {
+        self.disk().database.scan(sql, parameters, take)
+    }
+}
