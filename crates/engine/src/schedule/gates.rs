@@ -99,7 +99,7 @@ impl Engine {
 
     fn permit_gate(&self, seat: Seat, lane: &Lane) -> Stored<Gate> {
         let module = &self.modules[&seat.module];
-        if let Some(head) = self.head_behind_wait_queue(seat.module) {
+        if let Some(head) = self.head_behind_wait_queue(seat.module).filter(|_| !lane.admitted) {
             let busy = module.shown_counts().queued + module.shown_counts().running > 0;
             return Ok(match self.freest_seat(head)? {
                 None => Err(Wait::NoHeadPermit { head: self.modules[&head].live.spec.name.clone() }),

@@ -156,6 +156,9 @@ pub struct TaskExtra {
     /// Its free run elsewhere has been granted.
     #[serde(skip_serializing_if = "is_default")]
     pub on_free_run: bool,
+    /// It has called `vtask bind`, so the vtask in its headers is no part of its identity.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_bound: bool,
     /// Paths to delete once its vtask succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub held_removals: Option<(HostId, Vec<Vec<u8>>)>,

@@ -191,9 +191,9 @@ impl Engine {
         key
     }
 
-    /// The vtask that is part of a task's identity. A head starts its own, so it has none.
+    /// The vtask that is part of a task's identity. A head or a binder starts its own, so it has none.
     pub(super) fn identity_vtask<'a>(&self, task: &'a Task) -> Option<&'a str> {
-        task.header(VTASK_ID).filter(|_| self.role(task.module) != Some(VtaskRole::Head))
+        task.header(VTASK_ID).filter(|_| self.role(task.module) != Some(VtaskRole::Head) && !task.extra.has_bound)
     }
 
     pub(crate) fn strip_vtask_headers(headers: &mut Headers) {

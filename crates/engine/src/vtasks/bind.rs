@@ -42,10 +42,12 @@ impl Engine {
             Some(vtask) if vtask.status != VtaskStatus::Cancelled => {
                 return Err(invalid(&format!("this task is in vtask {} already", vtask.id)).into());
             }
-            _ => {
-                let seat = self.freest_seat(head)?.ok_or_else(|| invalid("no host or group has a free permit"))?;
-                self.bind_at(seat, task)?
-            }
+            _ => match self.freest_seat(head)? {
+                Some(seat) => self.bind_at(seat, task)?,
+                // The permit that let it start has gone since, so its head will wait for one.
+                None if self.head_behind_wait_queue(task.module).is_some() => return Ok(String::new()),
+                None => return Err(invalid("no host or group has a free permit").into()),
+            },
         };
         let vtask = self.find_vtask(id)?;
         Ok(match self.spot_of_permit(&vtask) {
@@ -64,7 +66,7 @@ impl Engine {
         vtask.hosts.extend(host.map(|name| (seat.host, name)));
         let permit = vtask.permit.clone();
         self.move_task(task, TaskState::Running, |task| {
-            task.vtask = Some(id);
+            (task.vtask, task.extra.has_bound) = (Some(id), true);
             task.headers.insert(VTASK_ID.into(), id.to_string());
             task.headers.extend(permit.map(|name| (VTASK_PERMIT.into(), name)));
         })?;
