@@ -147,14 +147,16 @@ impl Engine {
         Ok(())
     }
 
-    /// Applies a change of `vtask_size` to the semaphores, whatever permits are out.
+    /// Applies a change of `vtask_size` to the semaphores, whatever permits are out and whichever seats are left.
     pub(crate) fn resize_permits(&mut self, module: ModuleId, by: i64) -> Stored<()> {
-        let names: std::collections::BTreeSet<_> =
-            self.seats(module).filter_map(|seat| self.permit_name(seat)).collect();
-        let owner = Owner::app(self.modules[&module].app);
-        for name in names {
-            self.add_if_exists(owner, &format!(":{name}"), by)?;
-            self.add_if_exists(owner, &name, by)?;
+        let (owner, spec) = (Owner::app(self.modules[&module].app), self.modules[&module].live.spec.clone());
+        for kind in ["", "host_", "slot_", ":", ":host_", ":slot_"] {
+            let prefix = format!("{kind}vtask_size:{}", spec.name);
+            for (name, value) in self.store.semaphores(owner, &prefix)? {
+                if name == prefix || name[prefix.len()..].starts_with(':') {
+                    self.set_semaphore(owner, &name, Some(value.saturating_add(by)))?;
+                }
+            }
         }
         Ok(())
     }
