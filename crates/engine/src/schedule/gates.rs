@@ -149,10 +149,15 @@ impl Engine {
 
     /// Whether a task that wants to leave `host` has somewhere to go.
     pub(crate) fn has_other_host(&self, module: ModuleId, host: HostId) -> bool {
-        self.hosts.len() > 1 && self.seats(module).any(|seat| seat.host != host && self.is_usable(seat))
+        self.hosts.len() > 1 && self.seats(module).any(|seat| seat.host != host && self.is_way_out(seat))
     }
 
     pub(super) fn has_other_slot(&self, slot: SlotId) -> bool {
-        self.seats(self.slots[&slot].module).any(|seat| seat.slot != Some(slot) && self.is_usable(seat))
+        self.seats(self.slots[&slot].module).any(|seat| seat.slot != Some(slot) && self.is_way_out(seat))
+    }
+
+    /// A host that is too far ahead waits for the very host that the task wants to leave.
+    fn is_way_out(&self, seat: Seat) -> bool {
+        self.is_usable(seat) && self.progress_gate(seat).is_ok()
     }
 }

@@ -325,6 +325,11 @@ impl Engine {
         }
         let cleared: Vec<_> =
             self.modules.edit(&module).health.extract_if(.., |(place, health)| select(*place, health)).collect();
+        for (place, health) in &cleared {
+            if let (Place::Host(host), Verdict::Quarantined { .. }) = (place, health.verdict) {
+                self.join_progress(module, *host)?;
+            }
+        }
         for id in cleared.into_iter().flat_map(|(_, health)| health.streak) {
             let holders = self.modules[&module].health.iter().filter(|(_, health)| health.streak.contains(&id));
             let verdicts: Vec<_> = holders.map(|(_, health)| health.verdict).collect();

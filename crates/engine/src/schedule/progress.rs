@@ -25,11 +25,15 @@ impl Engine {
         Ok(())
     }
 
-    /// The other host of the group with the lowest count. A lost or drained host holds nobody back.
+    /// The other host of the group with the lowest count. A lost, drained or set-aside host holds nobody back.
     fn slowest_peer(&self, module: ModuleId, host: HostId, rule: usize) -> Option<(i64, HostId)> {
         let progress = &self.modules[&module].live.progress;
         let group = progress.get(&host)?.1[rule].as_ref()?;
-        let takes_work = |host: &HostId| self.hosts[host].status == HostStatus::Away && !self.hosts[host].drained;
+        let takes_work = |host: &HostId| {
+            self.hosts[host].status == HostStatus::Away
+                && !self.hosts[host].drained
+                && !self.is_set_aside(Seat { module, host: *host, slot: None })
+        };
         let peers =
             progress.iter().filter(|(other, (_, groups))| **other != host && groups[rule].as_ref() == Some(group));
         peers.filter(|(other, _)| takes_work(other)).map(|(other, (count, _))| (*count, *other)).min()
