@@ -61,7 +61,11 @@ impl Engine {
         } else if let Some(id) =
             id.filter(|_| self.role(task.module).is_some() || self.modules[&task.module].live.is_router)
         {
-            let is_open = |vtask: &Vtask| !matches!(vtask.status, VtaskStatus::Succeeded | VtaskStatus::Cancelled);
+            // A cancelled vtask that has its head may be retried, and needs all its members then.
+            let is_open = |vtask: &Vtask| match vtask.status {
+                VtaskStatus::Cancelled => vtask.head.is_some(),
+                status => status != VtaskStatus::Succeeded,
+            };
             task.vtask =
                 self.peek_vtask(id)?.filter(|vtask| vtask.app == task.app && is_open(vtask)).map(|vtask| vtask.id);
         }

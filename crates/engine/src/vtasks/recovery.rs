@@ -156,6 +156,7 @@ impl Engine {
             self.end_vtask(id, VtaskStatus::Cancelled)?;
             self.vtask_mut(id)?.reason = Some(format!("its head, task {}, was overwritten", head.id));
         }
+        self.vtask_mut(id)?.head = None;
         Ok(())
     }
 
