@@ -3,7 +3,7 @@
 
 use crate::schedule::Seat;
 use crate::tasks::{Source, VTASK_ID, VTASK_PERMIT};
-use crate::{Engine, Handled, Lane, Stored, Task, TaskState};
+use crate::{Engine, Handled, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 use std::collections::BTreeSet;
@@ -104,15 +104,19 @@ impl Engine {
     pub(super) fn dissolve(&mut self, id: VtaskId) -> Stored<()> {
         self.end_vtask(id, VtaskStatus::Cancelled)?;
         self.drop_directories(id)?;
-        for member in self.store.vtask_members(id)? {
-            let task = self.task(member)?;
-            let state = if task.state == TaskState::AwaitsPermit { TaskState::Ready } else { task.state };
-            self.move_task(task, state, |task| {
-                task.vtask = None;
-                task.lane = Lane { admitted: false, ..task.lane.clone() };
-                task.headers.retain(|name, _| name != VTASK_ID && name != VTASK_PERMIT);
-            })?;
+        self.store.vtask_members(id)?.into_iter().try_for_each(|member| self.discharge(member))
+    }
+
+    /// Makes a member an ordinary task.
+    pub(super) fn discharge(&mut self, member: TaskId) -> Stored<()> {
+        let mut task = self.task(member)?;
+        if task.state == TaskState::Succeeded {
+            self.close_member(&mut task)?;
         }
-        Ok(())
+        let state = if task.state == TaskState::AwaitsPermit { TaskState::Ready } else { task.state };
+        self.move_task(task, state, |task| {
+            (task.vtask, task.lane.admitted) = (None, false);
+            task.headers.retain(|name, _| name != VTASK_ID && name != VTASK_PERMIT);
+        })
     }
 }

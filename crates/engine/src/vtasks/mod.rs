@@ -160,7 +160,7 @@ impl Engine {
         headers: &mut Headers,
     ) -> Stored<Option<VtaskDir>> {
         if self.role(task.module) != Some(VtaskRole::Head) {
-            return task.vtask.map(|id| Ok(self.vtask_mut(id)?.directory())).transpose();
+            return task.vtask.map(|id| self.directory_on(id, seat.host)).transpose();
         }
         let id = task.vtask.unwrap_or_else(|| self.new_vtask(task.module, &task.body));
         if !task.lane.admitted {
@@ -170,7 +170,14 @@ impl Engine {
         vtask.head = Some(task.id);
         headers.insert(VTASK_ID.into(), id.to_string());
         headers.extend(vtask.permit.clone().map(|name| (VTASK_PERMIT.into(), name)));
-        Ok(Some(vtask.directory()))
+        self.directory_on(id, seat.host).map(Some)
+    }
+
+    /// It is noted before the start, of which the engine may never hear.
+    fn directory_on(&mut self, id: VtaskId, host: HostId) -> Stored<VtaskDir> {
+        let vtask = self.vtask_mut(id)?;
+        vtask.directories.insert(host);
+        Ok(vtask.directory())
     }
 
     pub(crate) fn note_member_start(&mut self, task: &Task, slot: SlotId) -> Stored<()> {
@@ -180,7 +187,6 @@ impl Engine {
             (module.is_router, module.spec.faults.never_rerun, self.hosts[&host].name.clone());
         let vtask = self.vtask_mut(id)?;
         vtask.unrepeatable |= never_rerun;
-        vtask.directories.insert(host);
         if !is_router {
             vtask.hosts.insert(host, name);
         }
@@ -215,7 +221,9 @@ impl Engine {
             VtaskStatus::Running | VtaskStatus::Waiting if vtask.open == 0 && vtask.unsuccessful > 0 => {
                 self.end_vtask(id, VtaskStatus::Failed)?;
             }
-            VtaskStatus::Running if is_whole && vtask.head.is_none() => self.end_vtask(id, VtaskStatus::Cancelled)?,
+            VtaskStatus::Running if is_whole && vtask.head.is_none() => self.dissolve(id)?,
+            // Its binder has bound another.
+            VtaskStatus::Cancelled if vtask.members == 0 => self.drop_directories(id)?,
             VtaskStatus::Running if is_whole && (!has_tail || vtask.tails_succeeded > 0) => self.finish_vtask(id)?,
             _ => {}
         }
@@ -240,10 +248,7 @@ impl Engine {
         }
         for member in self.store.vtask_members(id)? {
             let mut task = self.task(member)?;
-            if let Some((host, paths)) = task.extra.held_removals.take() {
-                self.clean(host, task.app, StoredCleanup::Paths(paths));
-            }
-            self.close_calls(&task)?;
+            self.close_member(&mut task)?;
             if task.state == TaskState::Held {
                 let starts_initial = self.modules[&task.module].live.spec.tasks_start_initial;
                 let state = if starts_initial { TaskState::Initial } else { TaskState::Ready };
@@ -251,6 +256,14 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Lets go of what a member has kept for a restart that can no longer come.
+    fn close_member(&mut self, task: &mut Task) -> Stored<()> {
+        if let Some((host, paths)) = task.extra.held_removals.take() {
+            self.clean(host, task.app, StoredCleanup::Paths(paths));
+        }
+        self.close_calls(task)
     }
 
     fn drop_directories(&mut self, id: VtaskId) -> Stored<()> {

@@ -52,12 +52,12 @@ impl Engine {
         let vtask = self.vtask_mut(id)?.clone();
         let mut head = None;
         for member in self.store.vtask_members(id)? {
-            let mut task = self.task(member)?;
             // What came before the head stays done.
             if vtask.head.is_some_and(|head| member < head) && vtask.binder.is_some() {
-                self.move_task(task.clone(), task.state, |task| task.vtask = None)?;
+                self.discharge(member)?;
                 continue;
             }
+            let mut task = self.task(member)?;
             self.fence(&mut task, why)?;
             self.drop_calls(&task, |record| record.inside_vtask)?;
             let is_head = vtask.head == Some(member);
