@@ -1,0 +1,269 @@
+//! A model agent: its connection, and what it keeps until the server has confirmed it.
+
+mod slots;
+
+use crate::checks::{Check, Checked, Ledger, ensure};
+use crate::faults::Storm;
+use crate::network::{Dialler, Event, HOST_TIMEOUT, Network};
+use crate::script::Files;
+use crate::workloads::App;
+use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use slots::Slot;
+use std::collections::BTreeMap;
+
+const REDIAL_PAUSE: Micros = 100 * MILLISECOND;
+
+pub struct Surroundings<'a> {
+    pub net: &'a mut Network,
+    pub apps: &'a [App],
+    pub ledger: &'a mut Ledger,
+    pub storm: &'a mut Storm,
+    pub shared_files: &'a mut Files,
+    pub server_is_up: bool,
+}
+
+#[derive(Debug)]
+pub enum Alarm {
+    Boot,
+    Dial,
+    Beat(PeerId),
+    SetupEnds(RunnerId),
+    TeardownEnds(RunnerId),
+    GateOpens(RunnerId),
+    /// The script comes to its next call, or to its end.
+    ScriptMoves(RunnerId, AttemptId),
+    ScriptDies(RunnerId, AttemptId, Cause),
+}
+
+struct Link {
+    peer: PeerId,
+    heard: Micros,
+    /// What waits for the `Welcome`.
+    held: Option<Vec<FromAgent>>,
+}
+
+/// What is gone when the agent is killed.
+#[derive(Default)]
+struct Process {
+    boot: u64,
+    link: Option<Link>,
+    slots: BTreeMap<RunnerId, Slot>,
+    results: BTreeMap<AttemptId, Report>,
+    cleanups: Vec<(CleanupId, Cleanup)>,
+    is_leaving: bool,
+}
+
+pub struct Agent {
+    number: usize,
+    pub name: String,
+    cpus: u64,
+    machine: u64,
+    pub unreachable_until: Micros,
+    pub vtask_dirs: BTreeMap<VtaskDir, Files>,
+    is_alive: bool,
+    process: Process,
+}
+
+impl Agent {
+    pub fn new(net: &mut Network, number: usize, name: String) -> Self {
+        let (cpus, machine) = (net.rng.u64(1..4), net.rng.u64(1..));
+        let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
+        Self { number, name, cpus, machine, unreachable_until, vtask_dirs, is_alive, process }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.is_alive
+    }
+
+    pub fn peer(&self) -> Option<PeerId> {
+        self.process.link.as_ref().map(|link| link.peer)
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.process.link.as_ref().is_some_and(|link| link.held.is_none())
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &SlotSpec> {
+        self.process.slots.values().map(|slot| &*slot.spec)
+    }
+
+    /// Each with whether it has started.
+    pub fn attempts(&self) -> Vec<(AttemptId, bool)> {
+        let results = self.process.results.values().flat_map(|report| report.batch.iter().chain([&report.attempt]));
+        self.process.slots.values().flat_map(Slot::attempts).chain(results.map(|attempt| (*attempt, true))).collect()
+    }
+
+    pub fn kill(&mut self, net: &mut Network) {
+        self.peer().into_iter().for_each(|peer| net.hang_up(peer));
+        (self.is_alive, self.process) = (false, Process::default());
+    }
+
+    /// Another machine, with an empty disk, takes this one's name.
+    pub fn replace(&mut self, net: &mut Network) {
+        self.kill(net);
+        self.machine = net.rng.u64(1..);
+        self.vtask_dirs.clear();
+    }
+
+    /// Stops its tasks as interrupted, ends its slots and says goodbye.
+    pub fn leave(&mut self, net: &mut Network) {
+        self.process.is_leaving = self.is_alive;
+        for runner in self.process.slots.keys().copied().collect::<Vec<_>>() {
+            self.stop_slot(net, runner);
+        }
+        self.attempts().into_iter().for_each(|(attempt, _)| self.stop_attempt(net, attempt, Cause::Interrupted));
+    }
+
+    pub fn wake(&mut self, around: &mut Surroundings, alarm: Alarm) -> Checked {
+        match alarm {
+            Alarm::Boot if !self.is_alive => {
+                (self.is_alive, self.process.boot) = (true, around.net.rng.u64(1..));
+                self.dial(around);
+            }
+            Alarm::Boot => {}
+            Alarm::Dial => self.dial(around),
+            Alarm::Beat(peer) => self.beat(around.net, peer),
+            Alarm::SetupEnds(runner) => self.end_setup(around, runner),
+            Alarm::TeardownEnds(runner) => self.end_slot(around.net, runner, SlotEnd::Stopped),
+            Alarm::GateOpens(runner) => self.open_gate(around.net, runner),
+            Alarm::ScriptMoves(runner, attempt) => self.move_script(around, runner, attempt),
+            Alarm::ScriptDies(runner, attempt, cause) => {
+                self.finish(around, runner, Report::new(attempt, Outcome::of(cause)));
+            }
+        }
+        self.proceed(around)
+    }
+
+    fn dial(&mut self, around: &mut Surroundings) {
+        let net = &mut *around.net;
+        if !self.is_alive || self.process.link.is_some() {
+            return;
+        }
+        if !around.server_is_up || net.now < self.unreachable_until {
+            return net.after(REDIAL_PAUSE, Event::Agent(self.number, Alarm::Dial));
+        }
+        let peer = net.connect(Dialler::Agent(self.number));
+        let hello = Hello {
+            name: self.name.clone(),
+            cluster: LOCAL_CLUSTER.into(),
+            address: format!("10.0.0.{}", self.number),
+            machine: self.machine,
+            boot: self.process.boot,
+            resources: [("cpu".into(), Amount::whole(self.cpus)), ("mem_gb".into(), Amount::whole(8))].into(),
+            runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
+            attempts: self.attempts(),
+            ..Hello::default()
+        };
+        if around.storm.holds_up_a_hello(net) {
+            net.stall(peer);
+        }
+        net.send_up(peer, Input::Agent(peer, FromAgent::Hello(Box::new(hello))));
+        let results = self.process.results.values().map(|report| FromAgent::Finished(Box::new(report.clone())));
+        let held = results.chain(self.process.slots.values().filter_map(Slot::open_call)).collect();
+        self.process.link = Some(Link { peer, heard: net.now, held: Some(held) });
+        net.after(HOST_TIMEOUT / 4, Event::Agent(self.number, Alarm::Beat(peer)));
+    }
+
+    fn beat(&mut self, net: &mut Network, peer: PeerId) {
+        let Some(link) = self.process.link.as_ref().filter(|link| link.peer == peer) else { return };
+        if link.heard + HOST_TIMEOUT <= net.now {
+            return self.disconnect(net);
+        }
+        if self.is_connected() {
+            self.send(net, FromAgent::Heartbeat);
+        }
+        net.after(HOST_TIMEOUT / 4, Event::Agent(self.number, Alarm::Beat(peer)));
+    }
+
+    /// A disconnected agent starts nothing new.
+    fn disconnect(&mut self, net: &mut Network) {
+        let pause = if self.is_connected() { net.a_while(REDIAL_PAUSE) } else { REDIAL_PAUSE };
+        self.process.link.take().into_iter().for_each(|link| net.hang_up(link.peer));
+        self.process.slots.values_mut().for_each(|slot| slot.waiting.clear());
+        net.after(pause, Event::Agent(self.number, Alarm::Dial));
+    }
+
+    fn send(&mut self, net: &mut Network, message: FromAgent) {
+        match &mut self.process.link {
+            Some(Link { held: Some(held), .. }) => held.push(message),
+            Some(Link { peer, .. }) => {
+                if matches!(message, FromAgent::Finished(_) | FromAgent::Call { .. }) && net.one_in(40) {
+                    net.send_up(*peer, Input::Agent(*peer, message.clone()));
+                }
+                net.send_up(*peer, Input::Agent(*peer, message));
+            }
+            None => {}
+        }
+    }
+
+    pub fn hear(&mut self, around: &mut Surroundings, peer: PeerId, message: Option<FromServer>) -> Checked {
+        let Some(link) = self.process.link.as_mut().filter(|link| link.peer == peer) else { return Ok(()) };
+        link.heard = around.net.now;
+        match message {
+            // A refused agent exits, and is started again.
+            None | Some(FromServer::Refused(_)) => self.disconnect(around.net),
+            Some(FromServer::Answer(id, answer)) => self.take_answer(around, id, answer),
+            Some(FromServer::Agent(message)) => self.obey(around.net, message)?,
+        }
+        self.proceed(around)
+    }
+
+    fn obey(&mut self, net: &mut Network, message: ToAgent) -> Checked {
+        match message {
+            ToAgent::Welcome { .. } => {
+                let held = self.process.link.as_mut().and_then(|link| link.held.take());
+                let gates: Vec<_> = self.process.slots.values().filter_map(Slot::closed_gate).collect();
+                held.into_iter().flatten().chain(gates).for_each(|message| self.send(net, message));
+            }
+            ToAgent::Heartbeat => {}
+            ToAgent::StartSlot(spec) => self.start_slot(net, spec),
+            ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
+            ToAgent::Run(runner, tasks) => self.accept(runner, tasks),
+            ToAgent::Recall(runner, attempts) => self.give_back(net, runner, |attempt| attempts.contains(&attempt)),
+            ToAgent::Stop(attempt, cause) => self.stop_attempt(net, attempt, cause),
+            ToAgent::Confirm(attempts) => self.process.results.retain(|attempt, _| !attempts.contains(attempt)),
+            ToAgent::Clean(id, cleanup) => self.process.cleanups.push((id, cleanup)),
+            ToAgent::Shutdown => {
+                ensure!(self.name == HEAD_HOST, Check::Answers, "{} was told to shut down", self.name);
+                self.leave(net);
+            }
+            other => return Err(Check::Answers.violated(format!("the agent did not ask for {other:?}"))),
+        }
+        Ok(())
+    }
+
+    /// Does whatever has become possible.
+    pub fn proceed(&mut self, around: &mut Surroundings) -> Checked {
+        self.clean(around);
+        for runner in self.process.slots.keys().copied().collect::<Vec<_>>() {
+            self.serve_slot(around, runner)?;
+        }
+        if self.process.is_leaving && self.process.slots.values().all(|slot| slot.end.is_some()) {
+            self.send(around.net, FromAgent::Goodbye);
+            self.kill(around.net);
+            around.net.within(3 * HOST_TIMEOUT, Event::Agent(self.number, Alarm::Boot));
+        }
+        Ok(())
+    }
+
+    fn clean(&mut self, around: &mut Surroundings) {
+        for (id, cleanup) in std::mem::take(&mut self.process.cleanups) {
+            let covers = |dir: &VtaskDir| match &cleanup {
+                Cleanup::VtaskDir(named) => dir == named,
+                Cleanup::App(app) => dir.app == *app,
+                Cleanup::Paths(_) => false,
+            };
+            if self.process.slots.values().filter_map(Slot::dir_in_use).any(|dir| covers(&dir)) {
+                self.process.cleanups.push((id, cleanup));
+                continue;
+            }
+            self.vtask_dirs.retain(|dir, _| !covers(dir));
+            if let Cleanup::Paths(paths) = &cleanup {
+                around.shared_files.retain(|file| !paths.contains(&file.as_str().into()));
+            }
+            self.send(around.net, FromAgent::Cleaned(id));
+        }
+    }
+}

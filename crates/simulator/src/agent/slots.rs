@@ -1,0 +1,252 @@
+//! A model agent's slots: hooks, gates on the host, and runs of the workloads' scripts.
+
+use super::{Agent, Alarm, Surroundings};
+use crate::checks::Checked;
+use crate::network::{Event, Network};
+use crate::script::{Files, Flaw, Halt, ROUTER, Run};
+use crate::workloads::app_of;
+use scalebox_engine::{MILLISECOND, Micros};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use std::collections::VecDeque;
+
+const HOOK_TIME: Micros = 20 * MILLISECOND;
+
+pub struct Slot {
+    pub spec: Box<SlotSpec>,
+    pub is_up: bool,
+    is_stopping: bool,
+    is_tearing_down: bool,
+    /// Kept until the server can be told.
+    pub end: Option<SlotEnd>,
+    disk_is_full: bool,
+    /// Each entry makes one run.
+    pub waiting: VecDeque<Vec<Assignment>>,
+    running: Option<Running>,
+    /// The attempts that ran when the runner died.
+    orphans: Vec<AttemptId>,
+}
+
+struct Running {
+    tasks: Vec<Assignment>,
+    started: Micros,
+    flaw: Option<Flaw>,
+    answers: Vec<Answer>,
+    call: Option<Call>,
+    is_signalled: bool,
+}
+
+impl Slot {
+    pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, bool)> {
+        let running = self.running.iter().flat_map(|run| &run.tasks).map(|task| task.attempt);
+        let waiting = self.waiting.iter().flatten().map(|task| (task.attempt, false));
+        running.chain(self.orphans.iter().copied()).map(|attempt| (attempt, true)).chain(waiting)
+    }
+
+    pub fn open_call(&self) -> Option<FromAgent> {
+        let run = self.running.as_ref()?;
+        Some(FromAgent::Call { runner: self.spec.runner, attempt: Some(run.tasks[0].attempt), call: run.call.clone()? })
+    }
+
+    pub fn closed_gate(&self) -> Option<FromAgent> {
+        let (free_bytes, reserved_bytes, needed_bytes, limit_bytes) = (0, 0, 0, 1 << 30);
+        let wait = || Wait::FreeSpace { dir: "/scratch".into(), free_bytes, reserved_bytes, needed_bytes, limit_bytes };
+        self.disk_is_full.then(|| FromAgent::Gate(self.spec.runner, Some(wait())))
+    }
+
+    pub fn dir_in_use(&self) -> Option<VtaskDir> {
+        self.running.as_ref()?.tasks[0].vtask_dir
+    }
+}
+
+impl Agent {
+    fn live_slot(&mut self, runner: RunnerId) -> Option<&mut Slot> {
+        self.process.slots.get_mut(&runner).filter(|slot| slot.end.is_none())
+    }
+
+    pub(super) fn start_slot(&mut self, net: &mut Network, spec: Box<SlotSpec>) {
+        if self.process.is_leaving || self.process.slots.contains_key(&spec.runner) {
+            return;
+        }
+        net.within(HOOK_TIME, Event::Agent(self.number, Alarm::SetupEnds(spec.runner)));
+        let (is_up, is_stopping, is_tearing_down, end, disk_is_full, waiting, running, orphans) = Default::default();
+        let slot = Slot { spec, is_up, is_stopping, is_tearing_down, end, disk_is_full, waiting, running, orphans };
+        self.process.slots.insert(slot.spec.runner, slot);
+    }
+
+    pub(super) fn end_setup(&mut self, around: &mut Surroundings, runner: RunnerId) {
+        let Some(slot) = self.live_slot(runner).filter(|slot| !slot.is_stopping) else { return };
+        if around.storm.fails_a_setup(around.net) {
+            return self.end_slot(around.net, runner, SlotEnd::Failed("setup.sh exited 1".into()));
+        }
+        slot.is_up = true;
+        self.send(around.net, FromAgent::SlotUp(runner));
+    }
+
+    pub(super) fn stop_slot(&mut self, net: &mut Network, runner: RunnerId) {
+        self.give_back(net, runner, |_| true);
+        self.live_slot(runner).into_iter().for_each(|slot| slot.is_stopping = true);
+    }
+
+    pub fn end_slot(&mut self, net: &mut Network, runner: RunnerId, end: SlotEnd) {
+        let Some(slot) = self.live_slot(runner) else { return };
+        net.note(format_args!("runner {runner} ends: {end:?}"));
+        slot.orphans = slot.running.take().into_iter().flat_map(|run| run.tasks).map(|task| task.attempt).collect();
+        (slot.end, slot.disk_is_full) = (Some(end), false);
+    }
+
+    pub(super) fn accept(&mut self, runner: RunnerId, tasks: Vec<Assignment>) {
+        match self.process.slots.get_mut(&runner) {
+            Some(slot) if slot.spec.launch.batch_atomic => slot.waiting.push_back(tasks),
+            Some(slot) => slot.waiting.extend(tasks.into_iter().map(|task| vec![task])),
+            None => {}
+        }
+    }
+
+    pub(super) fn give_back(&mut self, net: &mut Network, runner: RunnerId, wanted: impl Fn(AttemptId) -> bool) {
+        let Some(slot) = self.process.slots.get_mut(&runner) else { return };
+        let taken = slot.waiting.iter_mut().flat_map(|batch| batch.extract_if(.., |task| wanted(task.attempt)));
+        let attempts: Vec<_> = taken.map(|task| task.attempt).collect();
+        slot.waiting.retain(|batch| !batch.is_empty());
+        if !attempts.is_empty() {
+            net.count("attempts are given back");
+            self.send(net, FromAgent::Returned(attempts));
+        }
+    }
+
+    /// The script may still end by itself first.
+    pub(super) fn stop_attempt(&mut self, net: &mut Network, attempt: AttemptId, cause: Cause) {
+        let holds = |slot: &&mut Slot| slot.attempts().any(|(held, _)| held == attempt);
+        let Some(slot) = self.process.slots.values_mut().find(holds) else { return };
+        let runner = slot.spec.runner;
+        match slot.running.as_mut().filter(|run| run.tasks.iter().any(|task| task.attempt == attempt)) {
+            Some(run) if !run.is_signalled => {
+                run.is_signalled = true;
+                net.within(
+                    HOOK_TIME,
+                    Event::Agent(self.number, Alarm::ScriptDies(runner, run.tasks[0].attempt, cause)),
+                );
+            }
+            _ => self.give_back(net, runner, |waiting| waiting == attempt),
+        }
+    }
+
+    pub(super) fn open_gate(&mut self, net: &mut Network, runner: RunnerId) {
+        if self.live_slot(runner).is_some_and(|slot| std::mem::take(&mut slot.disk_is_full)) {
+            self.send(net, FromAgent::Gate(runner, None));
+        }
+    }
+
+    pub(super) fn serve_slot(&mut self, around: &mut Surroundings, runner: RunnerId) -> Checked {
+        let is_connected = self.is_connected();
+        let slot = self.process.slots.get_mut(&runner).expect("the caller has seen it");
+        if let Some(end) = slot.end.clone() {
+            if is_connected {
+                self.process.slots.remove(&runner);
+                self.send(around.net, FromAgent::SlotEnded(runner, end));
+            }
+        } else if slot.running.is_none() && slot.is_stopping {
+            if !std::mem::replace(&mut slot.is_tearing_down, true) {
+                around.net.within(HOOK_TIME, Event::Agent(self.number, Alarm::TeardownEnds(runner)));
+            }
+        } else if slot.running.is_none() && slot.is_up && !slot.waiting.is_empty() && self.passes_gates(around, runner)
+        {
+            return self.start_run(around, runner);
+        }
+        Ok(())
+    }
+
+    fn passes_gates(&mut self, around: &mut Surroundings, runner: RunnerId) -> bool {
+        let (number, net) = (self.number, &mut *around.net);
+        let slot = self.live_slot(runner).expect("the caller has seen it");
+        let is_gated = !slot.spec.launch.disk.free_space.is_empty();
+        if is_gated && !slot.disk_is_full && net.one_in(6) {
+            slot.disk_is_full = true;
+            net.within(300 * MILLISECOND, Event::Agent(number, Alarm::GateOpens(runner)));
+        }
+        let refusal = || FromAgent::Gate(runner, Some(Wait::Check { code: 1, output: String::new() }));
+        let Some(closed) = slot.closed_gate().or_else(|| (is_gated && net.one_in(5)).then(refusal)) else {
+            return true;
+        };
+        net.count("a gate on the host closes");
+        self.send(net, closed);
+        self.give_back(net, runner, |_| true);
+        false
+    }
+
+    fn start_run(&mut self, around: &mut Surroundings, runner: RunnerId) -> Checked {
+        let slot = self.process.slots.get_mut(&runner).expect("the caller has seen it");
+        let tasks = slot.waiting.pop_front().expect("the caller has seen it");
+        let (attempts, app): (Vec<_>, _) =
+            (tasks.iter().map(|task| task.attempt).collect(), app_of(around.apps, &slot.spec));
+        tasks.iter().try_for_each(|task| around.ledger.note_spawn(app, &slot.spec, task))?;
+        let flaw = around.storm.flaw(around.net, self.number, &slot.spec, &tasks[0]);
+        let started = around.net.now;
+        slot.running = Some(Running { tasks, started, flaw, answers: Vec::new(), call: None, is_signalled: false });
+        let longest = app.script_time * if around.net.one_in(30) { 30 } else { 1 };
+        around.net.within(longest, Event::Agent(self.number, Alarm::ScriptMoves(runner, attempts[0])));
+        around.net.count("scripts run");
+        attempts.into_iter().for_each(|attempt| self.send(around.net, FromAgent::Started(attempt)));
+        Ok(())
+    }
+
+    pub(super) fn take_answer(&mut self, around: &mut Surroundings, id: RequestId, answer: Answer) {
+        for (runner, slot) in &mut self.process.slots {
+            let Some(run) = &mut slot.running else { continue };
+            if run.call.take_if(|call| call.id == id).is_some() {
+                around.ledger.note_answer(run.tasks[0].attempt, &answer);
+                run.answers.push(answer);
+                let next = Event::Agent(self.number, Alarm::ScriptMoves(*runner, run.tasks[0].attempt));
+                return around.net.within(app_of(around.apps, &slot.spec).script_time, next);
+            }
+        }
+    }
+
+    pub(super) fn move_script(&mut self, around: &mut Surroundings, runner: RunnerId, attempt: AttemptId) {
+        let Some(Slot { spec, running: Some(running), .. }) = self.process.slots.get_mut(&runner) else { return };
+        if running.tasks[0].attempt != attempt {
+            return;
+        }
+        let (app, mut report) = (app_of(around.apps, spec), Report::new(attempt, Outcome::SUCCESS));
+        let (mut no_dir, mut in_vain) = (Files::new(), None);
+        let ended = running.tasks.iter().try_for_each(|task| {
+            let mut run = Run {
+                slot: spec,
+                host: &self.name,
+                task,
+                is_routed: app.plan.spec.router.is_some(),
+                answers: &running.answers,
+                calls_made: 0,
+                flaw: running.flaw,
+                vtask_dir: task.vtask_dir.map_or(&mut no_dir, |dir| self.vtask_dirs.entry(dir).or_default()),
+                shared_files: around.shared_files,
+                report: &mut report,
+                in_vain: &mut in_vain,
+            };
+            if spec.module_name == ROUTER { run.route(app.plan.router_way) } else { app.workload.script(&mut run) }
+        });
+        around.ledger.in_vain.extend(in_vain.map(|why| (attempt, why)));
+        match ended.and(running.flaw.map_or(Ok(()), |flaw| Err(Halt::Exits(flaw.code)))) {
+            Ok(()) => self.finish(around, runner, report),
+            Err(Halt::Exits(code)) => self.finish(around, runner, Report::new(attempt, Outcome::exit(code))),
+            Err(Halt::Calls(change)) => {
+                let id = RequestId(around.net.rng.u128(..).to_le_bytes());
+                let call = running.call.insert(Call { id, request: Request::Change(*change) }).clone();
+                self.send(around.net, FromAgent::Call { runner, attempt: Some(attempt), call });
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self, around: &mut Surroundings, runner: RunnerId, mut report: Report) {
+        let Some(slot) = self.live_slot(runner) else { return };
+        let Some(run) = slot.running.take_if(|run| run.tasks[0].attempt == report.attempt) else { return };
+        report.batch = run.tasks[1..].iter().map(|task| task.attempt).collect();
+        report.measured.duration_us = around.net.now - run.started;
+        around.ledger.note_report(&report);
+        self.send(around.net, FromAgent::Finished(Box::new(report.clone())));
+        if !report.outcome.is_success() {
+            self.give_back(around.net, runner, |_| true);
+        }
+        self.process.results.insert(report.attempt, report);
+    }
+}

@@ -1,0 +1,143 @@
+//! What must hold when nothing moves, and when all is done.
+
+use super::snapshot::query;
+use super::{Check, Checked, Snapshot, ensure};
+use crate::world::World;
+use scalebox_engine::{Store, Task, TaskState};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use std::collections::BTreeSet;
+
+impl World {
+    fn attempts_of(&self, task: TaskId) -> Checked<Vec<AttemptView>> {
+        match self.server.disk.reader().read(Read::Task(task), None) {
+            Ok(Reply::Task(_, attempts)) => Ok(attempts),
+            other => Err(Check::Answers.violated(format!("reading task {task} gave {other:?}"))),
+        }
+    }
+
+    /// No message is on its way, no script runs, and every short pause has passed.
+    pub fn check_quiet(&mut self, snapshot: &Snapshot) -> Checked {
+        let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
+        ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
+        let could_run = snapshot.waiting.iter().any(|entry| {
+            entry.reason.passes_by_itself() || matches!(entry.reason, Wait::Check { .. } | Wait::FreeSpace { .. })
+        });
+        ensure!(!could_run, Check::WorkEnds, "nothing runs, and yet: {snapshot}");
+        let hosts = query!(self, Query::Hosts, Hosts);
+        let is_lost = |name: &String| hosts.iter().any(|host| host.name == *name && host.status == HostStatus::Lost);
+        for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Ready) {
+            let vtask = snapshot.vtasks.iter().find(|vtask| Some(vtask.id) == task.vtask);
+            let has_run_there = |host: &String| {
+                snapshot.members(task.vtask.unwrap_or_default()).any(|member| {
+                    member.state == TaskState::Succeeded
+                        && member.host.as_ref() == Some(host)
+                        && snapshot.spec_of(member).admission.vtask_role.is_some()
+                })
+            };
+            let is_stranded = vtask.is_some_and(|vtask| vtask.hosts.values().any(|h| is_lost(h) && has_run_there(h)));
+            ensure!(!is_stranded, Check::WorkEnds, "the vtask of task {} waits for a lost host: {snapshot}", task.id);
+        }
+        let mut failed = snapshot.tasks.iter().filter(|task| task.state == TaskState::Failed);
+        failed.try_for_each(|task| self.check_failure(snapshot, task))
+    }
+
+    fn check_failure(&self, snapshot: &Snapshot, task: &Task) -> Checked {
+        let (faults, attempts, id) = (&snapshot.spec_of(task).faults, self.attempts_of(task.id)?, task.id);
+        let Some(Outcome { cause, code }) = task.outcome else {
+            return Err(Check::Justified.violated(format!("task {id} has failed with no outcome")));
+        };
+        if let Some(refusal) = task.attempt.and_then(|attempt| self.ledger.refused.get(&attempt)) {
+            return Err(Check::Justified.violated(format!("task {id} has failed, as a call was refused: {refusal}")));
+        }
+        let is_justified = match cause {
+            Cause::Exit => faults.retry_rules.rule_for(code).is_none_or(|rule| {
+                let is_covered = |attempt: &&AttemptView| {
+                    attempt.cause == Cause::Exit && faults.retry_rules.rule_for(attempt.code) == Some(rule)
+                };
+                snapshot.is_updated || attempts.iter().filter(is_covered).count() > rule.retries as usize
+            }),
+            Cause::Lost | Cause::Interrupted => {
+                let losses = attempts.iter().filter(|attempt| attempt.cause == Cause::Lost).count();
+                faults.never_rerun || task.vtask.is_some() || losses >= limits::LOSSES_PER_TASK as usize
+            }
+            _ => false,
+        };
+        let message = attempts.last().and_then(|attempt| attempt.message.as_deref()).unwrap_or_default();
+        ensure!(is_justified, Check::Justified, "task {id} has failed with {cause} {code} {message}");
+        Ok(())
+    }
+
+    /// The tasks and counters are those of a run with no faults.
+    pub fn check_result(&self, snapshot: &Snapshot) -> Checked {
+        let plan = &self.apps[snapshot.number].plan;
+        let mut tasks: Vec<_> =
+            snapshot.shown().map(|task| (snapshot.spec_of(task).name.clone(), task.body.to_string())).collect();
+        tasks.sort();
+        let doubled: Vec<_> = tasks.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| &pair[0]).collect();
+        let missing: Vec<_> = plan.tasks.iter().filter(|task| !tasks.contains(task)).collect();
+        ensure!(tasks == plan.tasks, Check::Once, "doubled tasks: {doubled:?}, missing: {missing:?}: {snapshot}");
+        for (name, expected) in &plan.semaphores {
+            let value = snapshot.semaphores.get(name).copied().unwrap_or(0);
+            ensure!(value == *expected, Check::Once, "semaphore {name} ends at {value}, not {expected}");
+        }
+        Ok(())
+    }
+
+    fn check_records(&mut self, snapshot: &Snapshot) -> Checked {
+        let (store, app) = (self.server.disk.writer(), &self.apps[snapshot.number]);
+        for task in snapshot.shown() {
+            let (attempts, id) = (self.attempts_of(task.id)?, task.id);
+            let successes = attempts.iter().filter(|attempt| attempt.code == 0).count();
+            let may_repeat = task.vtask.is_some() || app.is_overwritten;
+            ensure!(
+                successes == 1 || successes > 1 && may_repeat,
+                Check::Once,
+                "task {id} succeeded {successes} times"
+            );
+            // A person who retries a member of a vtask that must not restart has judged that its data will do.
+            let was_judged =
+                snapshot.vtasks.iter().any(|of| Some(of.id) == task.vtask && of.unrepeatable && of.data_lost);
+            if let Some(why) =
+                task.attempt.and_then(|attempt| self.ledger.in_vain.get(&attempt)).filter(|_| !was_judged)
+            {
+                return Err(Check::Fenced.violated(format!("the last run of task {id} counts, though {why}")));
+            }
+            ensure!(store.calls(snapshot.id, id)?.is_empty(), Check::NoLeak, "task {id} still has recorded calls");
+            attempts.iter().for_each(|attempt| self.net.count(format!("attempt ends: {}", attempt.cause)));
+        }
+        let events = Read::Events { app: Some(snapshot.id), task: None, after: 0 };
+        if let Ok(Reply::Events(events)) = self.server.disk.reader().read(events, None) {
+            events.iter().for_each(|event| self.net.count(format!("event: {} {}", event.tag, event.level)));
+        }
+        let left: Vec<_> = app.plan.inputs.intersection(&self.shared_files).collect();
+        ensure!(left.is_empty() || self.ledger.has_deleted_hosts, Check::NoLeak, "{left:?} were not removed");
+        Ok(())
+    }
+
+    pub fn check_the_end(&mut self) -> Checked {
+        let snapshots = self.snapshots()?;
+        for snapshot in &snapshots {
+            self.check_result(snapshot)?;
+            self.check_records(snapshot)?;
+        }
+        for id in self.apps.iter().filter(|app| app.is_deleted).filter_map(|app| app.id) {
+            let rows = self.server.disk.writer().scan_tasks(id, TaskId(0), 1)?;
+            ensure!(rows.is_empty(), Check::NoLeak, "deleted app {id} still has tasks in the store");
+        }
+        let slots = query!(self, Query::Slots(None), Slots).into_iter();
+        let shown_on: BTreeSet<_> = slots.filter(|slot| slot.status == SlotStatus::On).map(|slot| slot.id).collect();
+        let on_hosts: BTreeSet<_> = self.agents.iter().flat_map(|agent| agent.slots()).map(|slot| slot.slot).collect();
+        ensure!(
+            shown_on == on_hosts,
+            Check::NoLeak,
+            "slots {shown_on:?} are shown as ON, and agents have {on_hosts:?}"
+        );
+        for agent in &self.agents {
+            let (name, dirs) = (&agent.name, agent.vtask_dirs.keys());
+            ensure!(agent.attempts().is_empty(), Check::NoLeak, "{name} still holds {:?}", agent.attempts());
+            ensure!(dirs.len() == 0 || self.ledger.has_deleted_hosts, Check::NoLeak, "{name} still has {dirs:?}");
+        }
+        Ok(())
+    }
+}

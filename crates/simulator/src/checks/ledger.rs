@@ -1,0 +1,116 @@
+//! What clients and agents have sent, heard and run.
+
+use super::{Check, Checked, ensure};
+use crate::workloads::App;
+use crate::world::World;
+use scalebox_engine::Store;
+use scalebox_model::*;
+use scalebox_protocol::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A semaphore that only users increment.
+pub const TALLY: &str = "tally";
+
+#[derive(Default)]
+pub struct Ledger {
+    pub dispatched: BTreeMap<AttemptId, TaskId>,
+    pub reported: BTreeMap<AttemptId, Outcome>,
+    /// Attempts that the server has asked to stop.
+    pub signalled: BTreeSet<AttemptId>,
+    /// Attempts whose success must not count, and why.
+    pub in_vain: BTreeMap<AttemptId, String>,
+    /// Calls refused for another reason than a superseded attempt.
+    pub refused: BTreeMap<AttemptId, Refusal>,
+    pub spawns: BTreeMap<TaskId, u32>,
+    /// Tasks outside vtasks that an audit has seen succeeded.
+    pub succeeded: BTreeSet<TaskId>,
+    pub has_deleted_hosts: bool,
+    runners: BTreeSet<RunnerId>,
+}
+
+impl Ledger {
+    pub fn note_request(&mut self, app: &mut App, change: &Change) {
+        match change {
+            Change::DeleteApp { .. } => app.is_deleted = true,
+            Change::AddTasks { tasks, .. } => {
+                app.is_overwritten |= tasks.iter().any(|task| task.headers.contains_key("conflict_action"));
+            }
+            Change::RetryTasks(_) | Change::RetryVtask(_) => app.retries_asked += 1,
+            Change::CancelTasks(_)
+            | Change::FailVtask(_)
+            | Change::SetAppStatus { status: AppStatus::Cancelled, .. } => {
+                app.was_cancelled_in_part = true;
+            }
+            Change::Shared(_) => app.counts_asked += 1,
+            Change::Host { change: HostChange::Delete, .. } => self.has_deleted_hosts = true,
+            _ => {}
+        }
+    }
+
+    pub fn note_acknowledged(&mut self, app: &mut App, change: &Change, reply: &Reply) -> Checked {
+        match (change, reply) {
+            (Change::AddTasks { tasks, .. }, _) if *tasks == app.plan.starts => app.starts_acknowledged = tasks.len(),
+            (Change::Shared(_), Reply::Number(value)) => {
+                ensure!(!app.counts_answered.contains(value), Check::Durable, "two increments both gave {value}");
+                app.counts_answered.push(*value);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn note_spawn(&mut self, app: &App, slot: &SlotSpec, task: &Assignment) -> Checked {
+        let spawns = self.spawns.entry(task.task).or_default();
+        *spawns += 1;
+        let never_reruns = |module: &ModuleSpec| module.name == slot.module_name && module.faults.never_rerun;
+        // A failure that the script itself reports may earn a retry.
+        let exited = |(attempt, outcome): &(&AttemptId, &Outcome)| {
+            self.dispatched[attempt] == task.task && outcome.cause == Cause::Exit && !outcome.is_success()
+        };
+        if *spawns > 1 && !app.is_overwritten && app.plan.spec.modules.iter().any(never_reruns) {
+            let allowed = 1 + app.retries_asked + self.reported.iter().filter(exited).count() as u32;
+            ensure!(*spawns <= allowed, Check::NeverRerun, "task {} has run {spawns} times", task.task);
+        }
+        Ok(())
+    }
+
+    pub fn note_answer(&mut self, attempt: AttemptId, answer: &Answer) {
+        let refusal = answer.as_ref().err().filter(|refusal| refusal.kind != RefusalKind::Stale);
+        self.refused.extend(refusal.map(|refusal| (attempt, refusal.clone())));
+    }
+
+    pub fn note_report(&mut self, report: &Report) {
+        self.reported.extend(report.batch.iter().chain([&report.attempt]).map(|attempt| (*attempt, report.outcome)));
+    }
+}
+
+impl World {
+    /// Sees a message as it leaves the server.
+    pub fn witness(&mut self, message: &FromServer) -> Checked {
+        let ledger = &mut self.ledger;
+        match message {
+            FromServer::Agent(ToAgent::Run(_, tasks)) => {
+                for Assignment { attempt, task, .. } in tasks {
+                    let is_new = ledger.dispatched.insert(*attempt, *task).is_none();
+                    ensure!(is_new, Check::Durable, "attempt {attempt} is handed out twice");
+                }
+            }
+            FromServer::Agent(ToAgent::StartSlot(slot)) => {
+                ensure!(ledger.runners.insert(slot.runner), Check::Durable, "runner {} starts twice", slot.runner);
+            }
+            // `Lost` is for what the engine no longer knows, which may have succeeded.
+            FromServer::Agent(ToAgent::Stop(attempt, cause)) if *cause != Cause::Lost => {
+                ledger.signalled.insert(*attempt);
+            }
+            FromServer::Agent(ToAgent::Confirm(attempts)) => {
+                for attempt in attempts {
+                    let task = self.server.disk.writer().task(ledger.dispatched[attempt])?;
+                    let is_open = task.is_some_and(|task| task.state.is_leased() && task.attempt == Some(*attempt));
+                    ensure!(!is_open, Check::Durable, "attempt {attempt} is confirmed, and open in the store");
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

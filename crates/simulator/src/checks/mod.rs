@@ -1,0 +1,66 @@
+//! The checker. It knows what clients and agents have seen, and what queries and the store show, and nothing of how
+//! the engine decides.
+
+mod audit;
+mod end;
+mod ledger;
+mod snapshot;
+
+pub(crate) use ledger::{Ledger, TALLY};
+pub(crate) use snapshot::Snapshot;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// What was acknowledged is in the store, and no id is used twice.
+    Durable,
+    /// Tasks, counters and queue items are exactly those of a run with no faults.
+    Once,
+    /// Only a success that an agent reported counts, and none of a signalled attempt or of one that lacked its data.
+    Fenced,
+    /// A `rerun: never` script runs again only when a person asks.
+    NeverRerun,
+    /// A task fails only when its retries are spent, and is cancelled only when a person asks.
+    Justified,
+    /// No attempt, slot, permit, directory, file or record outlives its use.
+    NoLeak,
+    /// Stored counts match the rows.
+    Counts,
+    VtaskLimit,
+    /// Whatever waits has a reason in `explain`.
+    Explained,
+    /// Nothing that could run stays waiting, and all work ends once faults stop.
+    WorkEnds,
+    /// Every request gets an answer of the right kind.
+    Answers,
+    NoPanic,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub check: Check,
+    pub detail: String,
+}
+
+pub(crate) type Checked<T = ()> = Result<T, Violation>;
+
+impl Check {
+    pub(crate) fn violated(self, detail: impl Into<String>) -> Violation {
+        Violation { check: self, detail: detail.into() }
+    }
+}
+
+impl From<scalebox_engine::StoreError> for Violation {
+    fn from(error: scalebox_engine::StoreError) -> Self {
+        Check::NoPanic.violated(format!("the store fails: {error}"))
+    }
+}
+
+macro_rules! ensure {
+    ($holds:expr, $check:expr, $($detail:tt)+) => {
+        match $holds {
+            true => {}
+            false => return Err($check.violated(format!($($detail)+))),
+        }
+    };
+}
+pub(crate) use ensure;

@@ -1,0 +1,239 @@
+//! What goes wrong. Faults strike while something happens, until the seed's supply of them is used up.
+
+use crate::agent::Alarm;
+use crate::checks::{Checked, TALLY};
+use crate::network::{Event, HOST_TIMEOUT, Network};
+use crate::script::Flaw;
+use crate::world::World;
+use scalebox_engine::{Input, MILLISECOND, SECOND, Store};
+use scalebox_model::*;
+use scalebox_protocol::*;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    Fault(Fault),
+    User(Action),
+    ServerStarts,
+    DiskHasRoom,
+}
+
+/// Declares an enum with a list of its variants.
+macro_rules! choices {
+    ($name:ident: $($variant:ident),+ $(,)?) => {
+        #[derive(Clone, Copy, Debug)]
+        pub enum $name { $($variant),+ }
+
+        impl $name {
+            const ALL: &[Self] = &[$(Self::$variant),+];
+        }
+    };
+}
+
+choices! {
+    Fault: ServerCrash, ServerStop, FullDisk, ClockJump, BrokenConnection, LateMessages, Partition, RunnerDeath,
+    AgentDeath, AgentStop, HostDeath, HostReplaced,
+}
+
+choices! {
+    Action: Pause, Resume, Interrupt, Finish, CancelApp, Delete, Update, CancelTask, CancelModule, RetryTask,
+    RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask, Count,
+}
+
+pub struct Storm {
+    /// Each seed has a few kinds only, so that rare ones meet each other often.
+    kinds: Vec<Mishap>,
+    mishaps_left: u32,
+    events_per_mishap: u32,
+    flaws_left: u32,
+    runs_per_flaw: u32,
+    /// A host, or the slots of one number on it, where every script fails at once.
+    bad_place: Option<(usize, Option<u32>)>,
+    /// Tasks whose id divides by this fail wherever they run.
+    bad_tasks: Option<u64>,
+    setups_to_fail: u32,
+}
+
+impl Storm {
+    pub fn new(net: &mut Network) -> Self {
+        let faults = Fault::ALL.iter().map(|fault| (Mishap::Fault(*fault), 4));
+        let actions = Action::ALL.iter().map(|action| (Mishap::User(*action), if net.rng.bool() { 4 } else { 12 }));
+        let all: Vec<_> = faults.chain(actions).collect();
+        let bad_slot = net.one_in(3).then_some(0);
+        Self {
+            kinds: all.into_iter().filter(|(_, chances)| net.one_in(*chances)).map(|(kind, _)| kind).collect(),
+            mishaps_left: net.rng.u32(..14),
+            events_per_mishap: 8 << net.rng.u32(..4),
+            flaws_left: net.rng.u32(..12),
+            runs_per_flaw: 2 << net.rng.u32(..3),
+            bad_place: net.one_in(4).then(|| (net.rng.usize(..3), bad_slot)),
+            bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
+            setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
+        }
+    }
+
+    /// Bad places and bad tasks work from now on.
+    pub fn mend(&mut self) {
+        (self.bad_place, self.bad_tasks) = (None, None);
+    }
+
+    pub fn fails_a_setup(&mut self, net: &mut Network) -> bool {
+        spend(&mut self.setups_to_fail, net.one_in(4))
+    }
+
+    pub fn holds_up_a_hello(&mut self, net: &mut Network) -> bool {
+        let has_late_messages = self.kinds.iter().any(|kind| matches!(kind, Mishap::Fault(Fault::LateMessages)));
+        spend(&mut self.mishaps_left, has_late_messages && net.one_in(6))
+    }
+
+    pub fn flaw(&mut self, net: &mut Network, host: usize, slot: &SlotSpec, task: &Assignment) -> Option<Flaw> {
+        if self.bad_place.is_some_and(|(bad, seq)| bad == host && seq.is_none_or(|seq| seq == slot.seq)) {
+            return Some(Flaw { after_calls: 0, code: 127 });
+        }
+        let is_bad = self.bad_tasks.is_some_and(|divisor| task.task.0.is_multiple_of(divisor));
+        (is_bad || spend(&mut self.flaws_left, net.one_in(self.runs_per_flaw)))
+            .then(|| Flaw { after_calls: net.rng.usize(..5), code: net.rng.i32(91..94) })
+    }
+}
+
+fn spend(supply: &mut u32, wanted: bool) -> bool {
+    let spends = wanted && *supply > 0;
+    *supply -= u32::from(spends);
+    spends
+}
+
+impl World {
+    pub fn maybe_strike(&mut self) {
+        let storm = &mut self.storm;
+        if !storm.kinds.is_empty() && spend(&mut storm.mishaps_left, self.net.one_in(storm.events_per_mishap)) {
+            let mishap = storm.kinds[self.net.rng.usize(..storm.kinds.len())];
+            self.net.within(30 * MILLISECOND, Event::Mishap(mishap));
+        }
+    }
+
+    pub fn suffer(&mut self, mishap: Mishap) -> Checked {
+        match mishap {
+            Mishap::Fault(fault) => {
+                self.net.count(format!("fault: {fault:?}"));
+                self.strike(fault)
+            }
+            Mishap::User(action) => self.act(action),
+            Mishap::ServerStarts => self.load_engine(None),
+            Mishap::DiskHasRoom => {
+                self.server.disk.fill_after(None);
+                Ok(())
+            }
+        }
+    }
+
+    fn strike(&mut self, fault: Fault) -> Checked {
+        let number = self.net.rng.usize(..self.agents.len());
+        let net = &mut self.net;
+        let agent = &mut self.agents[number];
+        net.note(format_args!("{fault:?}, on {} if on a host", agent.name));
+        let comeback = Event::Agent(number, Alarm::Boot);
+        match (fault, agent.peer()) {
+            (Fault::ServerCrash, _) => self.server.steps_left = Some(net.rng.u32(..12)),
+            (Fault::ServerStop, _) => {
+                self.server.is_stopping = self.server.engine.is_some();
+                return self.serve(Input::Stop);
+            }
+            (Fault::FullDisk, _) => {
+                self.server.disk.fill_after(Some(net.rng.u32(..30)));
+                net.within(4 * HOST_TIMEOUT, Event::Mishap(Mishap::DiskHasRoom));
+            }
+            (Fault::ClockJump, _) => self.server.wall_offset += net.rng.i64(-3_600..=3_600) * SECOND as i64,
+            (Fault::BrokenConnection, Some(peer)) => net.reset(peer),
+            (Fault::LateMessages, Some(peer)) => net.stall(peer),
+            (Fault::Partition, Some(peer)) => {
+                net.cut(peer);
+                agent.unreachable_until = net.now + net.rng.u64(..3 * HOST_TIMEOUT);
+                net.after(2 * HOST_TIMEOUT, Event::Agent(number, Alarm::Dial));
+            }
+            (Fault::BrokenConnection | Fault::LateMessages | Fault::Partition, None) => {}
+            (Fault::RunnerDeath, _) => {
+                let runners: Vec<_> = agent.slots().map(|slot| slot.runner).collect();
+                if let Some(runner) = net.rng.choice(runners) {
+                    agent.end_slot(net, runner, SlotEnd::Died("the slot's runner died".into()));
+                }
+            }
+            (Fault::AgentDeath, _) => {
+                agent.kill(net);
+                net.within(2 * HOST_TIMEOUT, comeback);
+            }
+            (Fault::AgentStop, _) => agent.leave(net),
+            (Fault::HostDeath | Fault::HostReplaced, peer) => {
+                peer.into_iter().for_each(|peer| net.cut(peer));
+                if matches!(fault, Fault::HostDeath) {
+                    // It stays away until the operator has seen the rest do all that they can.
+                    agent.kill(net);
+                } else {
+                    agent.replace(net);
+                    net.within(3 * HOST_TIMEOUT, comeback);
+                }
+            }
+        }
+        self.with_agent(number, |agent, around| agent.proceed(around))
+    }
+
+    fn act(&mut self, action: Action) -> Checked {
+        let number = self.net.rng.usize(..self.apps.len());
+        let Some(app) = self.apps[number].id.filter(|_| !self.apps[number].is_deleted) else { return Ok(()) };
+        if let Some(change) = self.change_for(action, number, app)? {
+            self.net.count(format!("user: {action:?}"));
+            self.ask(number, change);
+        }
+        Ok(())
+    }
+
+    /// None where the app has nothing that the action could apply to.
+    fn change_for(&mut self, action: Action, number: usize, app: AppId) -> Checked<Option<Change>> {
+        let (store, net, plan) = (self.server.disk.writer(), &mut self.net, &self.apps[number].plan);
+        let tasks = store.scan_tasks(app, TaskId(0), usize::MAX)?;
+        let open = net.rng.choice(tasks.iter().filter(|(.., state)| state.is_open()).collect::<Vec<_>>());
+        let failed = net.rng.choice(tasks.iter().filter(|(.., state)| state.is_unsuccessful()).collect::<Vec<_>>());
+        let mut vtask = |status| store.vtasks_in_status(app, status, usize::MAX).map(|all| net.rng.choice(all));
+        let (running, ended) = (vtask(VtaskStatus::Running)?, vtask(VtaskStatus::Failed)?);
+        let status = |status| Some(Change::SetAppStatus { app, status, result: None });
+        let name = self.agents[net.rng.usize(..self.agents.len())].name.clone();
+        let host = |change| Some(Change::Host { host: name, change });
+        let module = net.rng.choice(&plan.spec.modules).map(|module| module.name.clone());
+        Ok(match action {
+            Action::Pause => status(AppStatus::Paused),
+            Action::Resume => status(AppStatus::Running),
+            Action::Finish => status(AppStatus::Finished),
+            Action::CancelApp => status(AppStatus::Cancelled),
+            Action::Interrupt => Some(Change::InterruptApp { app }),
+            Action::Delete => net.one_in(3).then_some(Change::DeleteApp { app }),
+            Action::Update => Some(Change::UpdateApp { app, spec: Box::new(self.apps[number].revise(net)) }),
+            Action::CancelTask => open.map(|(task, ..)| Change::CancelTasks(TaskSelection::One(*task))),
+            Action::CancelModule => {
+                Some(Change::CancelTasks(TaskSelection::Matching(TaskFilter { app, module, ..TaskFilter::default() })))
+            }
+            Action::RetryTask => failed.map(|(task, ..)| Change::RetryTasks(TaskSelection::One(*task))),
+            Action::RetryFailed => {
+                Some(Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, ..TaskFilter::default() })))
+            }
+            Action::Resubmit => Some(Change::AddTasks { app, tasks: plan.starts.clone(), direct: true }),
+            Action::Overwrite => net.rng.choice(&plan.starts).filter(|_| plan.may_be_overwritten).map(|task| {
+                let mut task = task.clone();
+                task.headers.insert("conflict_action".into(), ConflictAction::Overwrite.to_string());
+                Change::AddTasks { app, tasks: vec![task], direct: true }
+            }),
+            Action::Reorder => {
+                open.map(|(task, ..)| Change::SetHeader { task: *task, name: "sort_tag".into(), value: module })
+            }
+            Action::Drain => host(HostChange::Drain),
+            Action::Undrain => host(HostChange::Undrain),
+            // The slots of a host that joins anew have other numbers.
+            Action::DeleteHost if self.apps.iter().any(|app| app.plan.names_slots()) => None,
+            Action::DeleteHost => host(HostChange::Delete),
+            Action::Recover => Some(Change::RecoverSlots { app: Some(app), module: None, slot: None, host: None }),
+            Action::FailVtask => running.map(|vtask| Change::FailVtask(vtask.id)),
+            Action::RetryVtask => ended.map(|vtask| Change::RetryVtask(vtask.id)),
+            Action::Count => {
+                let (scope, name) = (Scope::App(app), TALLY.into());
+                Some(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta: 1, auto_create: true }))
+            }
+        })
+    }
+}

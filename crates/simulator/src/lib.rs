@@ -1,0 +1,48 @@
+//! Drives the real engine and store through seeded faults, and checks the guarantees from outside.
+//!
+//! A seed decides everything: the hosts, the apps, how long each message and script takes, and what goes wrong. Model
+//! agents and clients speak the real protocol. Whenever all goes quiet, an operator does what `explain` advises and
+//! retries what has failed, so every app must end with exactly the result of a run with no faults.
+//!
+//! A feature joins with a module in `workloads`: its app, its scripts, the result that it expects and its own checks.
+
+mod agent;
+mod checks;
+mod clients;
+mod faults;
+mod network;
+mod operator;
+mod script;
+mod server;
+mod workloads;
+mod world;
+
+pub use checks::{Check, Violation};
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// How often each kind of thing happened, which shows what the seeds have covered.
+pub type Tally = BTreeMap<String, u64>;
+
+#[derive(Debug)]
+pub struct Failure {
+    pub seed: u64,
+    pub violation: Violation,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "seed {} fails the check {:?}: {}", self.seed, self.violation.check, self.violation.detail)
+    }
+}
+
+/// With `trace`, every message and fault goes to standard output.
+pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
+    let simulate = || world::World::new(seed, trace)?.run();
+    let result = catch_unwind(AssertUnwindSafe(simulate)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Check::NoPanic.violated(message.unwrap_or_default()))
+    });
+    result.map_err(|violation| Failure { seed, violation })
+}

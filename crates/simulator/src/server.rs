@@ -1,0 +1,185 @@
+//! The server's loop around the real engine, with a crash possible between any two of its steps.
+
+use crate::checks::{Check, Checked};
+use crate::faults::Mishap;
+use crate::network::{Event, HOST_TIMEOUT};
+use crate::world::World;
+use scalebox_engine::{Config, Effect, Engine, Input, MILLISECOND, Micros, Now, PeerId, Stored};
+use scalebox_model::WallTime;
+use scalebox_protocol::{Call, FromServer, Query, Reply, Request, RequestId, ServerView};
+use scalebox_store::InMemory;
+
+const LINGER: Micros = 8 * MILLISECOND;
+const PROBE_PAUSE: Micros = 100 * MILLISECOND;
+/// One commit in this many is followed by an audit of the whole store.
+const COMMITS_PER_AUDIT: u32 = 24;
+
+pub struct Server {
+    pub disk: InMemory,
+    pub engine: Option<Engine>,
+    /// The crash comes after this many more steps.
+    pub steps_left: Option<u32>,
+    pub wall_offset: i64,
+    pub is_stopping: bool,
+    started: Micros,
+    batch_began: Option<Micros>,
+    next_turn: Option<Micros>,
+}
+
+impl Server {
+    pub fn new() -> Stored<Self> {
+        Ok(Self {
+            disk: InMemory::new()?,
+            engine: None,
+            steps_left: None,
+            wall_offset: 1_800_000_000_000_000,
+            is_stopping: false,
+            started: 0,
+            batch_began: None,
+            next_turn: None,
+        })
+    }
+
+    pub fn clock(&self, now: Micros) -> Now {
+        Now { monotonic: now - self.started, wall: WallTime(self.wall_offset + now as i64) }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.engine.as_ref().is_some_and(|engine| engine.config.server.unwritable.is_some())
+    }
+
+    /// Whether it is up, and the store shows only what is durable.
+    pub fn is_at_rest(&self) -> bool {
+        self.engine.as_ref().is_some_and(|engine| !engine.has_uncommitted()) && !self.is_read_only()
+    }
+
+    /// For the checker, between two batches. No scheduling pass follows, so asking wakes nothing.
+    pub fn query(&mut self, now: Micros, query: Query) -> Checked<Reply> {
+        let (now, asker) = (self.clock(now), PeerId(u64::MAX));
+        let engine = self.engine.as_mut().expect("only a server that is up is asked");
+        engine.apply(now, Input::Call(asker, Call { id: RequestId([0; 16]), request: Request::Query(query) }))?;
+        match engine.commit()?.pop() {
+            Some(Effect::Send(_, FromServer::Answer(_, Ok(reply)))) => Ok(reply),
+            other => Err(Check::Answers.violated(format!("a query gave {other:?}"))),
+        }
+    }
+}
+
+impl World {
+    /// As a new process, or after a store error or its end in the same one.
+    pub fn load_engine(&mut self, unwritable: Option<String>) -> Checked {
+        self.net.note(format_args!("the engine is loaded, unwritable: {unwritable:?}"));
+        let server = ServerView { unwritable, ..ServerView::default() };
+        let config = Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server };
+        self.server.started = self.net.now;
+        let engine = Engine::load(Box::new(self.server.disk.writer()), config, self.server.clock(self.net.now));
+        self.server.engine = Some(engine.map_err(|(_, error)| error)?);
+        self.plan_turn(self.net.now);
+        if self.server.is_at_rest() { self.audit() } else { Ok(()) }
+    }
+
+    fn drop_engine(&mut self) {
+        self.server.engine.take().into_iter().for_each(|engine| engine.into_store().rollback());
+        (self.server.batch_began, self.server.is_stopping) = (None, false);
+        self.net.close_all();
+    }
+
+    fn end_process(&mut self, how: &str) {
+        self.net.note(format_args!("{how}"));
+        self.net.count(how);
+        self.drop_engine();
+        self.net.within(3 * HOST_TIMEOUT, Event::Mishap(Mishap::ServerStarts));
+    }
+
+    fn crashes_now(&mut self) -> bool {
+        let crashes = self.server.steps_left == Some(0);
+        self.server.steps_left = self.server.steps_left.and_then(|steps| steps.checked_sub(1));
+        if crashes {
+            self.end_process("the server crashes");
+        }
+        crashes
+    }
+
+    /// None if the server is down, or the step has ended its engine.
+    fn step<T>(&mut self, step: impl FnOnce(&mut Engine, Now) -> Stored<T>) -> Checked<Option<T>> {
+        if self.server.engine.is_none() || self.crashes_now() {
+            return Ok(None);
+        }
+        let (now, was_read_only) = (self.server.clock(self.net.now), self.server.is_read_only());
+        match step(self.server.engine.as_mut().expect("it was just seen"), now) {
+            Ok(result) => Ok(Some(result)),
+            Err(error) if error.0.contains("disk is full") && !was_read_only => {
+                self.net.count("a write fails");
+                self.drop_engine();
+                self.load_engine(Some(error.0)).map(|()| None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn serve(&mut self, input: Input) -> Checked {
+        if self.step(|engine, now| engine.apply(now, input))?.is_some() {
+            let reading_time = self.net.a_while(MILLISECOND);
+            self.plan_turn(self.net.now + reading_time);
+        }
+        Ok(())
+    }
+
+    fn plan_turn(&mut self, at: Micros) {
+        let at = at.max(self.net.now);
+        if self.server.next_turn.is_none_or(|planned| at < planned) {
+            self.server.next_turn = Some(at);
+            self.net.after(at - self.net.now, Event::ServerTurn);
+        }
+    }
+
+    pub fn turn(&mut self) -> Checked {
+        if self.server.next_turn.take_if(|planned| *planned <= self.net.now).is_none() {
+            return Ok(());
+        }
+        if self.server.is_read_only() && self.step(|engine, _| Ok(engine.probe_store()))? == Some(true) {
+            self.drop_engine();
+            return self.load_engine(None);
+        }
+        let schedule = |engine: &mut Engine, now| {
+            engine.schedule(now).map(|()| engine.has_uncommitted().then(|| engine.is_awaited()))
+        };
+        if let Some(is_awaited) = self.step(schedule)?.flatten()
+            && (is_awaited || *self.server.batch_began.get_or_insert(self.net.now) + LINGER <= self.net.now)
+        {
+            self.commit()?;
+        }
+        let Some(engine) = &self.server.engine else { return Ok(()) };
+        let timer = engine.next_deadline().map(|deadline| (self.server.started + deadline).max(self.net.now + 1));
+        let probe = self.server.is_read_only().then_some(self.net.now + PROBE_PAUSE);
+        if let Some(at) =
+            [timer, probe, self.server.batch_began.map(|began| began + LINGER)].into_iter().flatten().min()
+        {
+            self.plan_turn(at);
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Checked {
+        let Some(effects) = self.step(|engine, _| engine.commit())? else { return Ok(()) };
+        self.server.batch_began = None;
+        for effect in effects {
+            if self.crashes_now() {
+                return Ok(());
+            }
+            match effect {
+                Effect::Send(peer, message) => {
+                    self.witness(&message)?;
+                    self.net.send_down(peer, message);
+                }
+                Effect::Close(peer) => self.net.close(peer),
+                Effect::Exit => {
+                    self.end_process("the server stops");
+                    return Ok(());
+                }
+                other => return Err(Check::Answers.violated(format!("nobody asked for {other:?}"))),
+            }
+        }
+        if self.net.one_in(COMMITS_PER_AUDIT) && self.server.is_at_rest() { self.audit() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,70 @@
+//! The settings that any module may have without changing its app's result.
+
+use super::{App, Plan};
+use crate::network::Network;
+use scalebox_model::*;
+
+/// How many slots a SLOT-BOUND module has at least.
+pub const NUMBERED_SLOTS: u32 = 2;
+
+impl Plan {
+    pub(super) fn add_module(&mut self, net: &mut Network, name: &str, mode: DistMode) -> &mut ModuleSpec {
+        let mut module = ModuleSpec { name: name.into(), cluster: LOCAL_CLUSTER.into(), ..ModuleSpec::default() };
+        module.settings.insert("app".into(), self.spec.name.clone());
+        module.routing.mode = mode;
+        module.faults.never_rerun = net.one_in(10);
+        module.tasks_start_initial = net.one_in(40);
+        module.slots.rules = slot_rules(net, mode, self.hosts.len());
+        if net.one_in(8) {
+            module.launch.disk.free_space.push(SpaceLimit { dir: "/scratch".into(), gb: "1".into() });
+        }
+        tune(net, &mut module);
+        self.spec.modules.push(module);
+        self.spec.modules.last_mut().expect("it was just added")
+    }
+}
+
+/// Tasks may be bound to any host, so a HOST-BOUND module has slots on all.
+fn slot_rules(net: &mut Network, mode: DistMode, hosts: usize) -> Vec<SlotRule> {
+    let rule = |pattern: &str, count| SlotRule { pattern: pattern.into(), count, group_prefix: None };
+    let count = net.rng.u32(1..3);
+    match (mode, net.rng.u32(..5)) {
+        (DistMode::SlotBound, 0..3) => vec![rule(HEAD_HOST, NUMBERED_SLOTS)],
+        (DistMode::SlotBound, _) => vec![rule(HEAD_HOST, NUMBERED_SLOTS), rule("n", 1)],
+        (_, 0..2) => Vec::new(),
+        (DistMode::Default, 2) if hosts > 1 => vec![rule("n", count)],
+        _ => vec![rule(HEAD_HOST, count), rule("n", count)],
+    }
+}
+
+fn tune(net: &mut Network, module: &mut ModuleSpec) {
+    let rules = ["", "91", "91:2,*:1", "*:3"][net.rng.usize(..4)];
+    module.faults.retry_rules = rules.parse().expect("they are valid");
+    module.faults.retry_delay_seconds = net.one_in(4).then_some(0.05);
+    module.faults.max_failures =
+        net.one_in(8).then(|| if net.rng.bool() { MaxFailures::Count(2) } else { MaxFailures::Percent(30.0) });
+    module.faults.task_min_seconds = net.one_in(16).then_some(0.005);
+    module.faults.no_quarantine = net.one_in(6);
+    module.slots.batch_size = net.one_in(4).then(|| net.rng.u32(2..5));
+    module.slots.max_tasks = net.one_in(12).then(|| net.rng.u64(1..4));
+    module.slots.idle_seconds = net.one_in(4).then_some(0.02);
+    module.slots.recoverable = net.one_in(4);
+}
+
+impl App {
+    /// The app file after an edit.
+    pub fn revise(&mut self, net: &mut Network) -> AppSpec {
+        let mut spec = self.plan.spec.clone();
+        spec.version = Some(self.versions.len().to_string());
+        for module in &mut spec.modules {
+            tune(net, module);
+            module.launch.task_max_seconds = net.one_in(2).then_some(600.0);
+            module.admission.vtask_size = module.admission.vtask_size.map(|size| size + net.rng.i64(0..2));
+            if module.routing.mode != DistMode::SlotBound && net.one_in(3) {
+                module.slots.rules = slot_rules(net, module.routing.mode, self.plan.hosts.len());
+            }
+        }
+        self.versions.push(spec.clone());
+        spec
+    }
+}
