@@ -117,7 +117,7 @@ fn initial_apps_and_tasks_wait_for_resume() {
 #[test]
 fn output_is_capped_at_the_chosen_end() {
     let sandbox = Sandbox::new();
-    for (mode, kept, cut) in [("HEAD", "first", "last"), ("TAIL", "last", "first")] {
+    for (mode, kept, cut) in [("TAIL", "first", "last"), ("HEAD", "last", "first")] {
         let yaml = format!(
             "modules: {{a: {{run: 'echo first; seq 9999; echo last', arguments: {{output_text_size: 200, text_trunc_mode: {mode}}}}}}}"
         );

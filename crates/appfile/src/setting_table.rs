@@ -109,7 +109,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["text_trunc_mode"],
-        "Which part of a longer text is kept: HEAD, TAIL or BOTH (the default).",
+        "Which part of a longer text is cut: HEAD, TAIL or MIDDLE (the default).",
         Text(|m, text| text.parse().map(|keep| m.spec.launch.output.keep = keep)),
     ),
     setting(&["visible"], "No leaves the module out of the progress display.", Flag(|m, on| m.spec.hidden = !on)),

@@ -67,11 +67,11 @@ impl Default for OutputPolicy {
 }
 
 words! {
-    /// `text_trunc_mode`: which part of too long a text is kept.
+    /// `text_trunc_mode`: which part of too long a text is kept. Its words name the part that is cut.
     pub enum Keep {
-        Head = "HEAD",
-        Tail = "TAIL",
-        Both = "BOTH",
+        Head = "TAIL",
+        Tail = "HEAD",
+        Both = "MIDDLE",
     }
 }
 

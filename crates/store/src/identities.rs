@@ -7,6 +7,7 @@
 use crate::sql::{Connection, values};
 use scalebox_engine::{Stored, Task};
 use scalebox_model::{AppId, ModuleId, TaskId, Text};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 /// How many tasks may be added before their hashes are written. It bounds memory, and the rows read after a restart.
@@ -83,13 +84,11 @@ impl Identities {
     pub fn find(&mut self, database: &(dyn Connection + 'static), module: ModuleId, hash: i64) -> Stored<Vec<TaskId>> {
         let hash = hash as u64;
         let mut found: Vec<_> = self.open.get(&module).into_iter().flat_map(|run| run.find(hash)).collect();
-        if !self.runs.contains_key(&module) {
-            let runs = database.all(
-                "SELECT run, buckets, filter FROM identity_runs WHERE module = ?1",
-                values![module],
-                |mut row| Ok(Run { id: row.take()?, buckets: row.take()?, filter: words(row.take()?).collect() }),
-            )?;
-            self.runs.insert(module, runs);
+        if let Entry::Vacant(unloaded) = self.runs.entry(module) {
+            let sql = "SELECT run, buckets, filter FROM identity_runs WHERE module = ?1";
+            unloaded.insert(database.all(sql, values![module], |mut row| {
+                Ok(Run { id: row.take()?, buckets: row.take()?, filter: words(row.take()?).collect() })
+            })?);
         }
         let bits = filter_bits(hash);
         for run in self.runs[&module]

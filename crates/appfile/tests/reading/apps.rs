@@ -20,7 +20,7 @@ modules:
     base_image: survey/reduce:2
     command: docker run -d --rm
       -e DEVICE=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}}
-    arguments: {code_path: ./router/, task_max_seconds: "600", text_trunc_mode: tail, slot_options: 'tmpfs_workdir,slot_on_head'}
+    arguments: {code_path: ./router/, task_max_seconds: "600", text_trunc_mode: head, slot_options: 'tmpfs_workdir,slot_on_head'}
     parameters: {retry_rules: "['91','92:3']", task_dist_mode: HOST-BOUND, pod_id: 007, visible: NO}
     environments: [LEVEL=3]
     volumes: ["/archive:/archive:ro", ./router:/mnt, named:/named, comment: three]
