@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 const FUNCTIONS: &str = include_str!("functions.sh");
 const SEND_MESSAGE: &str = include_str!("send-message.sh");
+const ROOM_PER_COPIED_BYTE: u64 = 32;
 
 pub struct Tools {
     dir: PathBuf,
@@ -27,7 +28,7 @@ impl Tools {
         let tools = Self { dir, has_container_tools: Cell::new(false) };
         write_script(&tools.functions(), FUNCTIONS)?;
         write_script(&tools.for_host().join("send-message"), SEND_MESSAGE)?;
-        keep_copy(Path::new("/proc/self/exe"), &tools.binary())?;
+        keep_own_binary(&tools.binary())?;
         for &builtin in Builtin::ALL {
             let script = format!("#!/bin/sh\nexec scalebox {} {builtin} \"$@\"\n", crate::builtin::ENTRY);
             write_script(&tools.builtin_dir(builtin).join("run.sh"), &script)?;
@@ -93,10 +94,24 @@ fn write_script(path: &Path, text: &str) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 
+/// On a small disk the state needs the room more, so there tasks use the installed binary itself.
+fn keep_own_binary(copy: &Path) -> io::Result<()> {
+    let original = Path::new("/proc/self/exe");
+    let disk = rustix::fs::statvfs(copy.parent().unwrap_or(copy))?;
+    if original.metadata()?.len() * ROOM_PER_COPIED_BYTE < disk.f_bavail.saturating_mul(disk.f_frsize) {
+        return keep_copy(original, copy);
+    }
+    hard_link(original, copy).or_else(|_| std::os::unix::fs::symlink(std::env::current_exe()?, copy))
+}
+
 /// A link where the file system allows one, since it costs nothing. Either outlives an upgrade of the original.
 fn keep_copy(original: &Path, copy: &Path) -> io::Result<()> {
+    hard_link(original, copy).or_else(|_| fs::copy(original, copy).map(drop))
+}
+
+fn hard_link(original: &Path, link: &Path) -> rustix::io::Result<()> {
     use rustix::fs::{AtFlags, CWD, linkat};
-    linkat(CWD, original, CWD, copy, AtFlags::SYMLINK_FOLLOW).or_else(|_| fs::copy(original, copy).map(drop))
+    linkat(CWD, original, CWD, link, AtFlags::SYMLINK_FOLLOW)
 }
 
 struct Library {
