@@ -105,6 +105,10 @@ fn a_host_can_be_set_and_deleted() {
     fleet.finish(app, 0);
     assert_eq!(column(&fleet.scalebox("host list --json").rows(), "name"), ["h0", "n2"]);
     fleet.scalebox("host drain n1").fails(2);
+
+    assert_contains(&fleet.scalebox("host delete n2").fails(1), "drain");
+    fleet.shell("scalebox host drain n2 && scalebox host delete n2").ok();
+    assert_contains(&fleet.agent_of("n2").wait().stderr, "deleted");
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use crate::schedule::Place;
 use crate::state::entities::HEAD;
-use crate::{Engine, Handled, Stored};
+use crate::{Effect, Engine, Handled, Stored};
 use scalebox_model::*;
-use scalebox_protocol::{HostChange, Refusal, RefusalKind};
+use scalebox_protocol::{FromServer, HostChange, Refusal, RefusalKind};
 use std::collections::BTreeMap;
 
 impl Engine {
@@ -108,8 +108,9 @@ impl Engine {
                 self.offer_host(id, was_drained)?;
             }
             HostChange::Set(parameters) => self.set_parameters(id, parameters)?,
-            HostChange::Delete if self.host_status(id) == HostStatus::Up || id == HEAD => {
-                let way_out = if id == HEAD { "it is the server's own" } else { "drain it and stop its agent first" };
+            HostChange::Delete if id == HEAD || self.is_at_work(id) => {
+                let way_out =
+                    if id == HEAD { "it is the server's own" } else { "drain it and let its tasks end first" };
                 return Err(RefusalKind::Invalid.because(format!("host {name} cannot be deleted: {way_out}")).into());
             }
             HostChange::Delete => self.delete_host(id)?,
@@ -124,7 +125,14 @@ impl Engine {
         self.on_host_change(id)
     }
 
+    fn is_at_work(&self, id: HostId) -> bool {
+        self.host_status(id) == HostStatus::Up && !(self.hosts[&id].drained && self.attempts_on(id).is_empty())
+    }
+
     fn delete_host(&mut self, id: HostId) -> Stored<()> {
+        if let Some(peer) = self.hosts[&id].live.peer {
+            self.emit(Effect::Send(peer, FromServer::Refused("its host has been deleted".into())));
+        }
         if self.hosts[&id].status == HostStatus::Away {
             self.lose_host(id, "it was deleted")?;
         }

@@ -138,7 +138,7 @@ impl Engine {
         Ok(())
     }
 
-    fn attempts_on(&self, host: HostId) -> Vec<AttemptId> {
+    pub(super) fn attempts_on(&self, host: HostId) -> Vec<AttemptId> {
         self.hosts[&host].live.slots.iter().flat_map(|slot| &self.slots[slot].live.queue).copied().collect()
     }
 
