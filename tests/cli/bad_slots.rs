@@ -96,3 +96,22 @@ fn bound_tasks_and_those_that_must_not_repeat_get_no_free_run() {
         }
     }
 }
+
+#[test]
+fn a_bad_host_costs_no_task_while_gates_hold_the_good_one() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    for gate in ["vtask_role: head, vtask_size: 1, task_dist_mode: HOST-BOUND", "node_progress_gap: 2"] {
+        let yaml = format!(
+            r#"
+            modules:
+              stage:
+                slots: ["n[12]"]
+                parameters: {{{gate}}}
+                run: if [ $HOST_NAME = n1 ]; then echo use,$1 > $WORK_DIR/sink-tasks.txt; else sleep 0.02; exit 1; fi
+              use: {{slots: [n1], parameters: {{vtask_role: core}}, run: sleep 0.1}}
+            "#
+        );
+        let yaml = if gate.contains("head") { yaml } else { yaml.replace("vtask_role: core", "") };
+        fleet.finish(fleet.run(&yaml, &numbers(12)), 0);
+    }
+}

@@ -36,7 +36,7 @@ pub enum Wait {
     SlotsBusy,
     #[error("no cpu is free: {used} of {total} in use")]
     NoCpu { used: u64, total: u64 },
-    #[error("vtask_size: semaphore {semaphore} is {value}, and {holders} unfinished vtasks hold its permits")]
+    #[error("vtask_size: semaphore {semaphore} is {value}{}", held_by(*.holders))]
     NoPermit { semaphore: String, value: i64, holders: u64 },
     #[error("{vtasks} vtasks hold permits with no task left to run, and wait for a task in tail module {tail}{joins}")]
     VtasksAwaitTail { vtasks: u64, tail: String, joins: String },
@@ -62,6 +62,13 @@ pub enum Wait {
     Outbox { cluster: String, error: Option<String> },
     #[error("the server is stopping")]
     ServerStopping,
+}
+
+fn held_by(vtasks: u64) -> String {
+    match vtasks {
+        0 => ", and a script or a person must raise it".into(),
+        _ => format!(", and {vtasks} unfinished vtasks hold its permits"),
+    }
 }
 
 fn gib(bytes: u64) -> f64 {

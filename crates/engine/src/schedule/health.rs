@@ -113,12 +113,25 @@ impl Engine {
         self.seats(module).filter(move |seat| !place.holds(*seat) && self.is_usable(*seat))
     }
 
-    /// Whether some other place runs a task of the module, or is about to.
-    fn works_elsewhere(&self, module: ModuleId, place: Place) -> bool {
-        self.seats_outside(module, place).any(|seat| {
+    /// Whether some other place runs a task of the module, or is about to. A gate that holds it there is taken to open
+    /// while other stages move, since they give back permits and disk space.
+    fn works_elsewhere(&self, id: ModuleId, place: Place) -> bool {
+        let mut stages = self.apps[&self.modules[&id].app].modules.iter();
+        let gates_may_open = stages.any(|stage| *stage != id && self.is_moving(*stage));
+        let has_task =
+            |seat| if gates_may_open { !self.lanes_for(seat).is_empty() } else { self.has_admissible_task(seat) };
+        self.seats_outside(id, place).any(|seat| {
             seat.slot.is_some_and(|slot| !self.slots[&slot].live.queue.is_empty())
-                || self.module_gate(module).is_ok() && self.has_admissible_task(seat)
+                || self.module_gate(id).is_ok() && has_task(seat)
         })
+    }
+
+    fn is_moving(&self, id: ModuleId) -> bool {
+        let counts = self.modules[&id].shown_counts();
+        counts.queued + counts.running > 0
+            || self.has_ready(id)
+                && self.module_gate(id).is_ok()
+                && self.seats(id).any(|seat| self.has_admissible_task(seat))
     }
 
     /// Also while another place is idle and earlier stages may still send it something.
@@ -301,6 +314,7 @@ impl Engine {
             }
         }
         self.watch_health(module);
+        self.wake_module(module);
         let text =
             format!("{} is quarantined for module {}", self.place_name(place), self.modules[&module].live.spec.name);
         self.log(Some(self.modules[&module].app), "quarantine", "warn", text)
