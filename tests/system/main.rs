@@ -5,7 +5,11 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod chaos;
 mod clock;
 mod containers;
 mod file_copy;
+mod full_disk;
 mod machine;
+mod namespace;
+mod three_hosts;

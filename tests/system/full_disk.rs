@@ -1,0 +1,51 @@
+//! The state disk fills up, and has room again.
+
+use crate::namespace::Namespace;
+use crate::support::*;
+
+#[test]
+fn writes_are_refused_reads_work_and_all_goes_on_when_space_returns() {
+    let sandbox = Sandbox::new();
+    let machine = Namespace::new(&sandbox);
+    machine.mount_tmpfs(&sandbox.home(), "8m");
+    let scalebox = |arguments: &str| machine.shell(&format!("scalebox {arguments}"));
+    sandbox.app(
+        r#"
+        modules:
+          work:
+            slots: ["h0:2"]
+            run: |
+              echo $1 >> starts; until [ -e go ]; do sleep 0.05; done; echo $1 >> released
+              scalebox task add --sink-module next $1
+              [ $1 = 1 ] || scalebox semaphore increment count
+          next: {run: 'true'}
+        "#,
+    );
+    scalebox("run").stdin(numbers(10).replace(' ', "\n")).ok();
+    scalebox("semaphore create --app-id 1 count 0").ok();
+    wait_until("two tasks to start", || sandbox.read("starts").lines().count() == 2);
+
+    assert_contains(&machine.shell("cat /dev/zero > $SCALEBOX_HOME/filler").fails(1), "No space left");
+    let large_value = "x".repeat(100_000);
+    let set = |number: usize| scalebox(&format!("global set g{number} {large_value}")).run();
+    let (accepted, refused) = (0..200).map(set).enumerate().find(|(_, ended)| ended.code != 0).unwrap();
+    assert_contains(&refused.stderr, "disk is full");
+    sandbox.write("go", "");
+    wait_until("two tasks to go on", || sandbox.read("released").lines().count() >= 2);
+
+    for has_crashed in [false, true] {
+        if has_crashed {
+            kill(scalebox("status --json").json()["server"]["pid"].as_u64().unwrap() as u32);
+        }
+        assert_contains(&scalebox(&format!("global set more {large_value}")).fails(1), "disk is full");
+        assert_eq!(scalebox("task list --json --module work").rows().len(), 10);
+        assert_eq!(scalebox("global ls --json").rows().len(), accepted);
+        assert_contains(&scalebox("explain").ok(), "disk is full");
+    }
+
+    machine.shell("rm $SCALEBOX_HOME/filler").ok();
+    scalebox("app wait --timeout 60").ok();
+    assert_eq!(table(&scalebox("task list --json").rows(), "attempts"), ["1"; 20]);
+    assert_eq!(scalebox("semaphore get count").ok(), "9\n");
+    scalebox("server stop").ok();
+}
