@@ -102,7 +102,7 @@ impl Engine {
         if let Some(head) = self.head_behind_wait_queue(seat.module).filter(|_| !lane.admitted) {
             let busy = module.shown_counts().queued + module.shown_counts().running > 0;
             return Ok(match self.freest_seat(head)? {
-                None => Err(Wait::NoHeadPermit { head: self.modules[&head].live.spec.name.clone() }),
+                None => Err(self.why_no_seat_binds(head)),
                 Some(_) if busy => Err(Wait::SlotsBusy),
                 Some(_) => Ok(()),
             });
@@ -111,6 +111,15 @@ impl Engine {
         let Some(semaphore) = self.permit_name(seat).filter(|_| !holds_one) else { return Ok(Ok(())) };
         let value = self.permits(seat.module, &semaphore)?;
         Ok(if value > 0 { Ok(()) } else { Err(Wait::NoPermit { semaphore, value, holders: 0 }) })
+    }
+
+    /// Permits are to blame only if some seat of the head is in working order.
+    fn why_no_seat_binds(&self, head: ModuleId) -> Wait {
+        let lane = Lane::default();
+        let fault = |seat| self.host_gate(seat, &lane).and_then(|()| self.slot_gate(seat, &lane)).err();
+        let faults: Option<Vec<_>> = self.seats(head).map(fault).collect();
+        let no_permit = || Wait::NoHeadPermit { head: self.modules[&head].live.spec.name.clone() };
+        faults.into_iter().flatten().next().unwrap_or_else(no_permit)
     }
 
     /// Whether a start changes what the gates say next.

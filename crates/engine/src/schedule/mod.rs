@@ -96,6 +96,7 @@ impl Engine {
     /// Idle slots come first, then new slots, and only what is left is prefetched.
     fn serve(&mut self, id: ModuleId, woken: Woken) -> Stored<()> {
         self.resume_vtasks(id)?;
+        self.wake_wait_queues(id);
         if self.module_gate(id).is_err() {
             self.agenda.cpu_waiters.remove(&id);
             return Ok(());

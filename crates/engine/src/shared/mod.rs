@@ -188,11 +188,6 @@ impl Engine {
             "vtask_size" => crate::Spot::Any,
             _ => return Ok(()),
         };
-        for queue in app.modules.clone() {
-            if self.head_behind_wait_queue(queue) == Some(module) {
-                self.wake_module(queue);
-            }
-        }
         self.apps.live(&owner.app).version += 1;
         self.wake_spot(module, &spot);
         Ok(())

@@ -17,6 +17,17 @@ impl Engine {
             .then(|| self.module_with_role(module.app, VtaskRole::Head))?
     }
 
+    /// Whatever may let a head start, a permit or a seat that works again, may let its wait queue start too.
+    pub(crate) fn wake_wait_queues(&mut self, head: ModuleId) {
+        if self.role(head) == Some(VtaskRole::Head) {
+            for queue in self.apps[&self.modules[&head].app].modules.clone() {
+                if queue != head && self.head_behind_wait_queue(queue) == Some(head) {
+                    self.wake_module(queue);
+                }
+            }
+        }
+    }
+
     /// The working seat of the head that has most free permits.
     pub(crate) fn freest_seat(&self, head: ModuleId) -> Stored<Option<Seat>> {
         let mut freest = (0, None);
