@@ -213,8 +213,10 @@ impl World {
             Action::RetryFailed => {
                 Some(Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, ..TaskFilter::default() })))
             }
-            Action::Resubmit => Some(Change::AddTasks { app, tasks: plan.starts.clone(), direct: true }),
-            Action::Overwrite => net.rng.choice(&plan.starts).filter(|_| plan.may_be_overwritten).map(|task| {
+            Action::Resubmit | Action::Overwrite if !plan.may_be_overwritten => {
+                Some(Change::AddTasks { app, tasks: plan.starts.clone(), direct: true })
+            }
+            Action::Resubmit | Action::Overwrite => net.rng.choice(&plan.starts).map(|task| {
                 let mut task = task.clone();
                 task.headers.insert("conflict_action".into(), ConflictAction::Overwrite.to_string());
                 Change::AddTasks { app, tasks: vec![task], direct: true }

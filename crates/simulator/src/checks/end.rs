@@ -55,7 +55,11 @@ impl World {
                 let is_covered = |attempt: &&AttemptView| {
                     attempt.cause == Cause::Exit && faults.retry_rules.rule_for(attempt.code) == Some(rule)
                 };
-                snapshot.is_updated || attempts.iter().filter(is_covered).count() > rule.retries as usize
+                let (runs, budget) = (attempts.iter().filter(is_covered).count(), 1 + rule.retries as usize);
+                let app = &self.apps[snapshot.number];
+                let had_free_runs =
+                    !faults.no_quarantine || task.vtask.is_some() || app.retries_asked > 0 || app.is_overwritten;
+                snapshot.is_updated || runs == budget || runs > budget && had_free_runs
             }),
             Cause::Lost | Cause::Interrupted => {
                 let losses = attempts.iter().filter(|attempt| attempt.cause == Cause::Lost).count();

@@ -147,7 +147,9 @@ impl Workload for Vtasks {
                 *held.entry(vtask.permit.as_deref().unwrap_or_default()).or_default() += 1;
             }
             let runs = snapshot.members(vtask.id).any(|task| task.state.is_leased());
-            let is_idle = matches!(vtask.status, VtaskStatus::Waiting | VtaskStatus::Succeeded);
+            // One member's failure frees the permit and does not stop the others.
+            let has_failed = vtask.unsuccessful + vtask.awaiting_permit > 0;
+            let is_idle = vtask.status == VtaskStatus::Succeeded || vtask.status == VtaskStatus::Waiting && !has_failed;
             ensure!(
                 !(runs && is_idle),
                 Check::VtaskLimit,
