@@ -258,6 +258,11 @@ impl Engine {
         if self.slots[&id].phase == Phase::Starting {
             self.set_phase(id, Phase::On);
             self.wake_slot(id);
+            // A task that counted on the starting slots may suit none of them, and need one on another host.
+            let module = self.slots[&id].module;
+            if self.modules[&module].live.slots.starting.is_empty() {
+                self.wake_module(module);
+            }
         }
         Ok(())
     }
