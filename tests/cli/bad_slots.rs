@@ -115,3 +115,15 @@ fn a_bad_host_costs_no_task_while_gates_hold_the_good_one() {
         fleet.finish(fleet.run(&yaml, &numbers(12)), 0);
     }
 }
+
+#[test]
+fn a_bad_host_costs_no_task_when_tasks_come_one_at_a_time() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    let app = fleet.run("modules: {work: {slots: ['n[12]:2'], run: '[ $HOST_NAME = n2 ]'}}", "");
+    wait_until("the slots to start", || fleet.list(app, "slot list --status ON").len() == 4);
+    for body in 1..=8 {
+        fleet.on(app, format!("task add {body}"));
+        fleet.scalebox("app wait").run();
+    }
+    fleet.finish(app, 0);
+}

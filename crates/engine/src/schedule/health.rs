@@ -253,6 +253,19 @@ impl Engine {
         self.clear_places(module, |place, _| place.holds(seat))
     }
 
+    /// An idle slot of each place that has failed a task or two while the module succeeded elsewhere. These are served
+    /// first: under a light load they would get no more work, and their failures would stand untested.
+    pub(super) fn slots_on_trial(&self, id: ModuleId) -> Vec<SlotId> {
+        let module = &self.modules[&id];
+        if module.count(TaskState::Failed) == 0 || module.live.spec.faults.never_rerun || !self.has_ready(id) {
+            return Vec::new();
+        }
+        let undecided = module.health.iter().filter(|(_, health)| health.verdict == Verdict::None && health.outdone);
+        let last_failed = || module.live.slots.idle.iter().rev().take_while(|(last_failed, ..)| *last_failed);
+        let idle_slot = |place: Place| last_failed().map(|(.., slot)| *slot).find(|slot| place.holds(self.seat(*slot)));
+        undecided.filter_map(|(place, _)| idle_slot(*place)).collect()
+    }
+
     pub(crate) fn watch_health(&mut self, module: ModuleId) {
         for (_, health) in &self.modules[&module].health {
             if health.verdict != Verdict::None {

@@ -113,6 +113,9 @@ impl Engine {
         let mut idle: Vec<_> =
             named.iter().map(|slot| self.idle_rank(*slot)).filter(|rank| slots.idle.contains(rank)).collect();
         idle.sort();
+        for slot in self.slots_on_trial(id) {
+            self.serve_idle_slot(slot)?;
+        }
         if woken.anywhere || idle.first().is_some_and(|(last_failed, ..)| *last_failed) {
             named.extend(self.serve_every_idle_slot(id)?);
         }
