@@ -1,0 +1,169 @@
+//! A CSV file as spreadsheets save it, read into a header and rows that know their place.
+
+use anyhow::{Context, Result, anyhow, bail};
+use scalebox_model::Amount;
+use std::path::Path;
+
+const FILE_BYTES: u64 = 256 << 20;
+const COLUMNS: usize = 256;
+/// The header is looked for this far down, below titles and notes.
+const TITLE_ROWS: usize = 50;
+/// What a spreadsheet takes for the start of a formula.
+pub(crate) const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+pub(crate) struct Sheet {
+    file: String,
+    /// In lower case; empty for a column with no heading, which has no values either.
+    pub columns: Vec<String>,
+    pub rows: Vec<Row>,
+    header: Row,
+    decimal_comma: bool,
+}
+
+pub(crate) struct Row {
+    pub line: usize,
+    cells: csv::StringRecord,
+}
+
+impl Row {
+    pub fn get(&self, column: usize) -> &str {
+        let text = self.cells.get(column).unwrap_or_default().trim();
+        text.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(text)
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        (0..self.cells.len()).map(|column| self.get(column))
+    }
+
+    fn is_header(&self) -> bool {
+        self.texts().any(|text| text.eq_ignore_ascii_case("name"))
+    }
+}
+
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<Row>> {
+    let reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
+    // The reader's own line numbers leave out the empty lines that it skips before a row.
+    let (mut counted, mut line) = (0, 1);
+    reader.into_records().map(move |cells| {
+        let cells = cells?;
+        let after_last = cells.position().map_or(0, |position| position.byte() as usize);
+        let start = text.len() - text[after_last..].trim_start_matches(['\r', '\n']).len();
+        let passed = &text[counted..start];
+        line += passed.matches('\n').count().max(passed.matches('\r').count());
+        counted = start;
+        Ok(Row { line, cells })
+    })
+}
+
+impl Sheet {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = path.display().to_string();
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|opened| std::io::copy(&mut std::io::Read::take(opened, FILE_BYTES + 1), &mut bytes))
+            .with_context(|| format!("cannot read {file}"))?;
+        if bytes.len() as u64 > FILE_BYTES {
+            bail!("{file} is past the limit of {} MiB", FILE_BYTES >> 20);
+        }
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if malformed || text.contains('\0') {
+            let line = text.lines().position(|line| line.contains(['\0', '\u{fffd}'])).unwrap_or(0) + 1;
+            bail!("{file}, row {line}: this is not UTF-8 text; save the file as \"CSV UTF-8\"");
+        }
+        Self::parse(file, &text)
+    }
+
+    fn parse(file: String, text: &str) -> Result<Self> {
+        let header_with = |delimiter| {
+            let (skip, header) =
+                rows(text, delimiter).take(TITLE_ROWS).flatten().enumerate().find(|(_, row)| row.is_header())?;
+            Some((delimiter, skip, header))
+        };
+        let found = b",;\t".iter().copied().filter_map(header_with).max_by_key(|(.., header)| header.cells.len());
+        let (delimiter, skip, header) =
+            found.with_context(|| format!("{file} has no header row with a `name` column"))?;
+        if header.cells.len() > COLUMNS {
+            bail!("{file}, row {}: {} columns are past the limit of {COLUMNS}", header.line, header.cells.len());
+        }
+        let mut rows = rows(text, delimiter).skip(skip + 1).collect::<Result<Vec<_>, _>>().context(file.clone())?;
+        rows.retain(|row| row.texts().any(|text| !text.is_empty()) && !row.texts().eq(header.texts()));
+        let decimal_comma = rows.iter().flat_map(Row::texts).any(|text| has_decimal_mark(text, ','));
+        let columns = header.texts().map(str::to_lowercase).collect();
+        let sheet = Self { file, columns, rows, header, decimal_comma };
+        sheet.check_outline()?;
+        Ok(sheet)
+    }
+
+    fn check_outline(&self) -> Result<()> {
+        for (at, column) in self.columns.iter().enumerate().filter(|(_, column)| !column.is_empty()) {
+            if self.columns[..at].contains(column) {
+                return Err(self.header_error(at, "the column is there twice"));
+            }
+        }
+        for row in &self.rows {
+            let unnamed = |at: usize| self.columns.get(at).is_none_or(String::is_empty);
+            if let Some(at) = (0..row.cells.len()).find(|at| unnamed(*at) && !row.get(*at).is_empty()) {
+                return Err(self.error(row, at, format!("`{}` stands in a column with no heading", row.get(at))));
+            }
+            if let Some(at) = row.texts().position(|text| text.contains(['\n', '\r'])) {
+                return Err(self.error(row, at, "the cell runs over several lines; is a closing quote missing?"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column == name)
+    }
+
+    pub fn error(&self, row: &Row, column: usize, cause: impl std::fmt::Display) -> anyhow::Error {
+        let heading = self.columns.get(column).filter(|name| !name.is_empty());
+        let heading = heading.map(|name| format!(" ({name})")).unwrap_or_default();
+        anyhow!("{}, row {}, column {}{heading}: {cause}", self.file, row.line, column + 1)
+    }
+
+    pub fn header_error(&self, column: usize, cause: &str) -> anyhow::Error {
+        self.error(&self.header, column, cause)
+    }
+
+    /// Parses a cell that is not empty.
+    pub fn parsed<T>(&self, row: &Row, column: usize, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        let text = Some(row.get(column)).filter(|text| !text.is_empty());
+        text.map(parse).transpose().map_err(|cause| self.error(row, column, cause))
+    }
+
+    /// As [`Sheet::parsed`], with a decimal comma turned into a point.
+    pub fn number<T>(&self, row: &Row, column: usize, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        self.parsed(row, column, |text| {
+            let foreign_mark = if self.decimal_comma { '.' } else { ',' };
+            if could_be_thousands(text, foreign_mark) {
+                Err(format!(
+                    "`{text}` is ambiguous: write it with no thousands separator, and one kind of decimal mark"
+                ))
+            } else if has_decimal_mark(text, ',') || could_be_thousands(text, ',') {
+                parse(&text.replace(',', "."))
+            } else {
+                parse(text)
+            }
+        })
+    }
+
+    pub fn amount(&self, row: &Row, column: usize) -> Result<Option<Amount>> {
+        self.number(row, column, str::parse)
+    }
+}
+
+fn digits_around(text: &str, mark: char) -> Option<(&str, &str)> {
+    let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    text.trim_start_matches('-').split_once(mark).filter(|(whole, fraction)| digits(whole) && digits(fraction))
+}
+
+fn could_be_thousands(text: &str, mark: char) -> bool {
+    digits_around(text, mark)
+        .is_some_and(|(whole, rest)| whole.len() <= 3 && !whole.starts_with('0') && rest.len() == 3)
+}
+
+fn has_decimal_mark(text: &str, mark: char) -> bool {
+    digits_around(text, mark).is_some() && !could_be_thousands(text, mark)
+}

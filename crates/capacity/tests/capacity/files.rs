@@ -1,0 +1,44 @@
+use crate::{Files, THREE_HOSTS};
+use scalebox_capacity::export;
+
+fn exported(files: &Files) -> (String, String) {
+    let (workload, mut hosts, mut requests) = (files.workload().unwrap(), Vec::new(), Vec::new());
+    export::write_hosts(&workload.hosts, &mut hosts).unwrap();
+    export::write_requests(&workload, &mut requests).unwrap();
+    (String::from_utf8(hosts).unwrap(), String::from_utf8(requests).unwrap())
+}
+
+#[test]
+fn a_file_from_a_spreadsheet_reads_like_a_clean_one() {
+    let saved = "\u{feff}Requests, March\r\n\r\n Name ;CPU;Mem_GB;\r\nx; 0,5 ;1,125;\r\n;;;\r\n\"y\";2;;\r\n";
+    assert_eq!(exported(&Files::new(THREE_HOSTS, saved)).1, "name,cpu,mem_gb\nx,0.5,1.125\ny,2,\n");
+}
+
+#[test]
+fn an_export_reads_back_the_same_and_holds_no_formula() {
+    let requests = "name,host,group,spread,max_per_host,avoid,priority,best_effort,arrive_s,run_s,cpu,require.zone,prefer.zone\n\
+                    '=1+1,b,g,zone,2,g,-3,yes,1.5,20,0.25,z1|z2,z1\n";
+    let files = Files::new(THREE_HOSTS, requests);
+    assert_eq!(files.workload().unwrap().items[0].name, "=1+1");
+    assert_eq!(exported(&files), (THREE_HOSTS.into(), requests.into()));
+}
+
+#[test]
+fn bad_input_is_reported_with_its_row_and_column() {
+    for (requests, message) in [
+        ("name,cpu,host\nx,1,d\n", "row 2, column 3 (host): unknown host `d`"),
+        ("name,cpu\r\nx,1\r\n\r\nx,2\r\n", "row 4, column 1 (name): the name `x` is repeated from row 2"),
+        ("name,cpu\n\n\nx,-1\n", "row 4, column 2 (cpu): `-1` is negative"),
+        ("name,cpu,fpga\nx,1,0\ny,1,2\n", "row 3, column 3 (fpga): no host has the resource `fpga`"),
+        ("name,cpu\nx,\"1,024\"\n", "row 2, column 2 (cpu): `1,024` is ambiguous"),
+        ("name,cpu\nx,1,5\n", "row 2, column 3: `5` stands in a column with no heading"),
+        ("name,cpu,CPU\n", "row 1, column 3 (cpu): the column is there twice"),
+        ("name,gpu\nx,1.5\n", "row 2, column 2 (gpu): `1.5` is not a whole number of devices"),
+        ("name,cpu\nx,1\ny,2\nTotal,3\n", "row 4, column 1 (name): this row adds up the rows above it"),
+        ("name,group,spread\nx,g,zone\ny,g,host\n", "row 3, column 3 (spread): an earlier row of group `g`"),
+        ("cpu\n1\n", "has no header row with a `name` column"),
+    ] {
+        let error = Files::new(THREE_HOSTS, requests).workload().unwrap_err().to_string();
+        assert!(error.contains("requests.csv") && error.contains(message), "{error}");
+    }
+}
