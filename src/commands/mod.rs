@@ -6,6 +6,7 @@
 mod agent;
 mod app;
 mod app_source;
+mod capacity;
 mod cluster;
 mod event;
 mod host;
@@ -64,6 +65,12 @@ enum Command {
     /// Say why work waits
     #[command(after_help = example!("scalebox explain --app-id 3 --module reduce"))]
     Explain(status::Explain),
+    /// Find the fewest hosts and moves that hold a list of requests
+    #[command(after_help = example!("scalebox plan --hosts hosts.csv --requests requests.csv --out plan.csv"))]
+    Plan(scalebox_capacity::plan::Args),
+    /// Feed a list of requests through the scheduler, and compare policies
+    #[command(after_help = example!("scalebox simulate --hosts hosts.csv --requests requests.csv --fail zone=a@600"))]
+    Simulate(scalebox_capacity::simulate::Args),
     /// List, watch, pause, change and delete apps
     #[command(after_help = example!("scalebox app wait --app-id 3"))]
     App(Family<app::Command>),
@@ -168,6 +175,8 @@ impl CommandLine {
             Command::Validate(validate) => validate.execute(),
             Command::Status => status::status(context),
             Command::Explain(explain) => explain.execute(context),
+            Command::Plan(args) => capacity::plan(&args, context),
+            Command::Simulate(args) => capacity::simulate(&args, context),
             Command::App(family) => family.command.execute(context),
             Command::Task(family) => family.command.execute(context),
             Command::Vtask(vtask) => vtask.execute(context),

@@ -111,7 +111,7 @@ impl Cell {
         };
         self.hosts.insert(id, host);
         claims.iter().for_each(|claim| self.count(*claim, 1));
-        if self.scorer.as_ref().is_some_and(|scorer| !scorer.covers(&self.kinds.all[kind])) {
+        if self.scorer.as_ref().is_some_and(|scorer| !scorer.covers(kind, &self.kinds.all[kind])) {
             self.start_epoch();
         }
         self.touch(id);

@@ -13,7 +13,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
 /// Each decision earns this many scorings. A need that would overspend settles for the best of the oldest classes.
-const SCORINGS_PER_DECISION: usize = 32;
+const SCORINGS_PER_DECISION: usize = 16;
 const MOST_SAVED_SCORINGS: usize = 1 << 20;
 /// Past this many cached scores, all are dropped.
 const MOST_CACHED_SCORES: usize = 1 << 22;

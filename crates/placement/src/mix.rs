@@ -99,9 +99,24 @@ impl Mix {
         Ladder { steps: steps.split_off(1), satisfied, wanting: self.select(|need| need.amount(resource) > 0) }
     }
 
-    /// The samples whose labels a kind of host meets.
-    pub fn admitted_by(&self, kind: &Kind) -> Samples {
-        self.select(|need| filter::labels(need, kind).is_ok())
+    /// For each kind of host, the samples whose labels it meets, and the demand on it if each sample spread evenly
+    /// over the `supply` that it may use: 0 where labels make no difference, more where they do.
+    pub fn demand_by_kind(&self, kinds: &[Kind], supply: &[f64], prices: &[f64]) -> Vec<(Samples, f64)> {
+        let mut by_kind = vec![(Samples::default(), 0.0); kinds.len()];
+        let all_supply: f64 = supply.iter().sum();
+        let all_demand: f64 = self.samples.iter().map(|need| need.price(prices)).sum();
+        let mut first = 0;
+        for alike in self.samples.chunk_by(|a, b| a.require == b.require && a.spread == b.spread) {
+            let admitting = || (0..kinds.len()).filter(|at| filter::labels(&alike[0], &kinds[*at]).is_ok());
+            let demand = alike.iter().map(|need| need.price(prices)).sum::<f64>() / all_demand;
+            let pressure = demand * (all_supply / admitting().map(|at| supply[at]).sum::<f64>() - 1.0);
+            for at in admitting() {
+                (first..first + alike.len()).for_each(|sample| by_kind[at].0.insert(sample));
+                by_kind[at].1 += if pressure.is_finite() { pressure } else { 0.0 };
+            }
+            first += alike.len();
+        }
+        by_kind
     }
 
     fn select(&self, keep: impl Fn(&Need) -> bool) -> Samples {

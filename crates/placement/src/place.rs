@@ -122,8 +122,10 @@ impl Cell {
 
     pub(crate) fn prepare_scorer(&mut self) {
         if self.scorer.is_none() {
-            let kinds = self.hosts.values().map(|host| &self.kinds.all[host.kind]);
-            self.scorer = Some(Scorer::new(self.policy, self.resources.all.len(), kinds, &self.history));
+            let mut hosts = vec![0; self.kinds.all.len()];
+            self.hosts.values().for_each(|host| hosts[host.kind] += 1);
+            self.scorer =
+                Some(Scorer::new(self.policy, self.resources.all.len(), &self.kinds.all, &hosts, &self.history));
         }
     }
 

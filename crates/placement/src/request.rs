@@ -53,6 +53,10 @@ impl Need {
         self.amounts.iter().find(|(at, _)| *at == resource).map_or(0, |(_, amount)| *amount)
     }
 
+    pub fn price(&self, prices: &[f64]) -> f64 {
+        self.amounts.iter().map(|&(resource, amount)| amount as f64 * prices[resource]).sum()
+    }
+
     /// How many devices it takes, and how much of each.
     pub fn devices(&self) -> (usize, i64) {
         let gpu = self.amount(GPU_AT);

@@ -3,9 +3,9 @@
 use crate::host::{Kind, Room, gpu_offer};
 use crate::mix::{History, Mix, Samples};
 use crate::request::Need;
-use crate::{GPU_AT, ONE};
+use crate::{Amounts, GPU_AT, ONE};
 use scalebox_model::words;
-use std::cell::RefCell;
+use smallvec::SmallVec;
 
 words! {
     #[derive(Default)]
@@ -21,9 +21,13 @@ words! {
 }
 
 /// The weight of how many mean requests a room holds, beside that of how much of it single requests could use.
-const BALANCE: f64 = 0.3;
+const BALANCE: f64 = 0.6;
 /// What an empty host is worth beyond its resources, in mean requests: it can be switched off, or take anything.
 const EMPTY_HOST: f64 = 0.05;
+/// The weight of leaving a host to the requests whose labels allow them few others.
+const CONTENTION: f64 = 0.2;
+/// How much less than a whole device the same amount in left-over shares is worth, even to requests that fit them.
+const SHARE_DISCOUNT: f64 = 0.1;
 /// Enough to send ties to the fuller host.
 const TIGHTNESS: f64 = 0.001;
 
@@ -47,45 +51,54 @@ pub(crate) struct Scorer {
     mix: Mix,
     /// By resource, scaled so that the mean request costs 1.
     prices: Vec<f64>,
-    /// By kind of host, once asked for.
-    admitted: RefCell<Vec<Option<Samples>>>,
+    /// By resource, one over `largest` and one over the mean request, or 0.
+    per_largest: Vec<f64>,
+    per_mean: Vec<f64>,
+    /// By kind of host: the samples whose labels it meets, and how much more than the average host it is in demand.
+    kinds: Vec<(Samples, f64)>,
 }
 
 impl Scorer {
-    pub fn new<'a>(policy: Policy, resources: usize, hosts: impl Iterator<Item = &'a Kind>, history: &History) -> Self {
-        let (mut largest, mut supply) = (vec![0; resources], vec![0_i128; resources]);
-        for kind in hosts {
-            for (resource, capacity) in kind.capacity.iter().enumerate() {
-                largest[resource] = largest[resource].max(*capacity);
-                supply[resource] += i128::from(*capacity);
-            }
-        }
+    /// `hosts` counts the hosts of each of `kinds`.
+    pub fn new(policy: Policy, resources: usize, kinds: &[Kind], hosts: &[usize], history: &History) -> Self {
+        let present = || kinds.iter().zip(hosts).filter(|(_, count)| **count > 0);
+        let largest = |at: usize| present().map(|(kind, _)| kind.capacity[at]).max().unwrap_or(0);
+        let largest: Vec<i64> = (0..resources).map(largest).collect();
+        let supply = |at: usize| present().map(|(kind, count)| kind.capacity[at] as f64 * *count as f64).sum();
         let mix = Mix::new(history, resources);
-        Self { policy, largest, prices: prices(&mix.mean, &supply), mix, admitted: RefCell::default() }
+        let prices = prices(&mix.mean, &(0..resources).map(supply).collect::<Vec<_>>());
+        let worth = |(kind, count): (&Kind, &usize)| priced(&kind.capacity, &prices) * *count as f64;
+        Self {
+            policy,
+            per_largest: largest.iter().map(|largest| inverse(*largest as f64)).collect(),
+            per_mean: mix.mean.iter().copied().map(inverse).collect(),
+            kinds: mix.demand_by_kind(kinds, &kinds.iter().zip(hosts).map(worth).collect::<Vec<_>>(), &prices),
+            largest,
+            mix,
+            prices,
+        }
     }
 
-    /// Whether its scales still hold with a host of this kind.
-    pub fn covers(&self, kind: &Kind) -> bool {
-        kind.capacity.iter().zip(&self.largest).all(|(capacity, largest)| capacity <= largest)
+    /// Whether it knows this kind of host, and its scales hold for it.
+    pub fn covers(&self, number: usize, kind: &Kind) -> bool {
+        number < self.kinds.len() && kind.capacity.iter().zip(&self.largest).all(|(has, largest)| has <= largest)
     }
 
     /// Scores a room that fits, and says how much is free on the devices to take. `worth` caches the room's own part.
     pub fn score(&self, need: &Need, kind: &Kind, room: &Room, worth: &mut Option<f64>) -> (Score, i64) {
-        let mut left = room.free.clone();
+        let mut left = Amounts::from_slice(&room.free);
         left[GPU_AT] = room.total_free(GPU_AT);
         need.amounts.iter().for_each(|&(resource, amount)| left[resource] -= amount);
-        let share_of = |whole: &[i64]| {
-            let shares = left.iter().zip(whole).filter(|(_, whole)| **whole > 0);
-            let (sum, count) = shares
-                .fold((0.0, 0.0), |(sum, count), (left, whole)| (sum + *left as f64 / *whole as f64, count + 1.0));
-            sum / f64::max(count, 1.0)
-        };
         let (cost, device) = match self.policy {
-            Policy::BestFit => (share_of(&self.largest), device_choices(need, room).next()),
-            Policy::Spread => (-share_of(&kind.capacity), device_choices(need, room).last()),
+            Policy::BestFit => (priced(&left, &self.per_largest), device_choices(need, room).next()),
+            Policy::Spread => {
+                let shares = left.iter().zip(&kind.capacity).filter(|(_, all)| **all > 0);
+                let sum: f64 = shares.clone().map(|(left, all)| *left as f64 / *all as f64).sum();
+                (-sum / shares.count().max(1) as f64, device_choices(need, room).last())
+            }
             Policy::Default => {
                 let (loss, device) = self.loss(need, kind, room, &left, worth);
-                (loss + TIGHTNESS * share_of(&self.largest), Some(device))
+                (loss + TIGHTNESS * priced(&left, &self.per_largest), Some(device))
             }
         };
         let unmet = need.prefer.iter().filter(|choice| !kind.meets(choice)).count();
@@ -94,7 +107,7 @@ impl Scorer {
 
     /// How much worth the room loses, with the best choice of device.
     fn loss(&self, need: &Need, kind: &Kind, room: &Room, left: &[i64], worth: &mut Option<f64>) -> (f64, i64) {
-        let admitted = self.admitted(room.kind, kind);
+        let (admitted, contention) = self.kinds[room.kind];
         let before = *worth.get_or_insert_with(|| {
             let mut free = room.free.clone();
             free[GPU_AT] = room.total_free(GPU_AT);
@@ -105,7 +118,7 @@ impl Scorer {
         let (count, each) = need.devices();
         let mut best = (f64::MIN, ONE);
         for device in device_choices(need, room) {
-            let (mut whole, mut shares) = (room.whole_devices, room.shares.clone());
+            let (mut whole, mut shares) = (room.whole_devices, SmallVec::<[i16; 8]>::from_slice(&room.shares));
             match shares.iter_mut().find(|share| i64::from(**share) == device) {
                 Some(share) => *share -= each as i16,
                 None if count > 0 && each < ONE => {
@@ -119,15 +132,8 @@ impl Scorer {
                 best = (usable, device);
             }
         }
-        (before - best.0 - self.balanced(kind, left), best.1)
-    }
-
-    fn admitted(&self, number: usize, kind: &Kind) -> Samples {
-        let mut admitted = self.admitted.borrow_mut();
-        if admitted.len() <= number {
-            admitted.resize(number + 1, None);
-        }
-        *admitted[number].get_or_insert_with(|| self.mix.admitted_by(kind))
+        let contended = CONTENTION * contention * need.price(&self.prices);
+        (before - best.0 - self.balanced(kind, left) + contended, best.1)
     }
 
     /// The samples that `free` satisfies in everything but devices.
@@ -145,7 +151,8 @@ impl Scorer {
             let users = fitting.and(ladder.wanting);
             let amount = if resource == GPU_AT {
                 let of_share = |share: &i16| f64::from(*share) * users.and(gpu.satisfied_by((*share).into())).share();
-                (whole_devices * ONE) as f64 * users.share() + shares.iter().map(of_share).sum::<f64>()
+                (whole_devices * ONE) as f64 * users.share()
+                    + (1.0 - SHARE_DISCOUNT) * shares.iter().map(of_share).sum::<f64>()
             } else {
                 free[resource] as f64 * users.share()
             };
@@ -157,7 +164,7 @@ impl Scorer {
     /// How many mean requests fit before one of the host's resources runs out and strands the others.
     fn balanced(&self, kind: &Kind, free: &[i64]) -> f64 {
         let wanted = (0..free.len()).filter(|at| kind.capacity[*at] > 0 && self.mix.mean[*at] > 0.0);
-        BALANCE * wanted.map(|at| free[at] as f64 / self.mix.mean[at]).reduce(f64::min).unwrap_or(0.0)
+        BALANCE * wanted.map(|at| free[at] as f64 * self.per_mean[at]).reduce(f64::min).unwrap_or(0.0)
     }
 }
 
@@ -170,11 +177,22 @@ fn device_choices(need: &Need, room: &Room) -> impl Iterator<Item = i64> {
         .chain((count == 0 || room.whole_devices > 0).then_some(ONE))
 }
 
-/// A resource is dear in so far as the mix will use it up before the others.
-fn prices(mean: &[f64], supply: &[i128]) -> Vec<f64> {
-    let pressure = |at: usize| if supply[at] > 0 { mean[at] / supply[at] as f64 } else { 0.0 };
+fn inverse(value: f64) -> f64 {
+    if value > 0.0 { 1.0 / value } else { 0.0 }
+}
+
+fn priced(amounts: &[i64], prices: &[f64]) -> f64 {
+    amounts.iter().zip(prices).map(|(amount, price)| *amount as f64 * price).sum()
+}
+
+/// A resource is dear in so far as the mix will use it up before the others. One that will last is free.
+fn prices(mean: &[f64], supply: &[f64]) -> Vec<f64> {
+    let pressure = |at: usize| mean[at] * inverse(supply[at]);
     let highest = (0..mean.len()).map(pressure).fold(f64::MIN_POSITIVE, f64::max);
-    let weights: Vec<f64> = (0..mean.len()).map(|at| (pressure(at) / highest).powi(8)).collect();
+    let weights: Vec<f64> = (0..mean.len())
+        .map(|at| (pressure(at) / highest).powi(16))
+        .map(|weight| if weight < 0.05 { 0.0 } else { weight })
+        .collect();
     let total: f64 = weights.iter().sum();
     weights.iter().zip(mean).map(|(weight, mean)| if *weight > 0.0 { weight / total / mean } else { 0.0 }).collect()
 }

@@ -32,9 +32,6 @@ pub struct Args {
     /// Write `name,host,gpus` for every request
     #[arg(long, value_name = "OUT.csv")]
     pub out: Option<PathBuf>,
-    /// Print the answer as JSON
-    #[arg(long)]
-    pub json: bool,
     /// What it costs, in hosts, to move one request off its present host
     #[arg(long, value_name = "P", default_value = "0", allow_negative_numbers = true)]
     pub move_penalty: Amount,
@@ -47,23 +44,23 @@ pub struct Args {
 }
 
 /// Plans the workload in the two files.
-pub fn run(args: &Args) -> Result<Answer> {
+pub fn run(args: &Args, json: bool) -> Result<Answer> {
     let started = Instant::now();
     let (hosts, requests) = (args.hosts.as_deref(), args.requests.as_deref());
     export::check_not_input(&[args.out.as_deref()], &[hosts, requests])?;
     let workload = Workload::read(hosts.context("--hosts is missing")?, requests.context("--requests is missing")?)?;
-    run_on(&workload, args, started)
+    run_on(&workload, args, json, started)
 }
 
 /// As [`run`], on a workload from elsewhere, such as a live cluster. The time limit counts from `started`.
-pub fn run_on(workload: &Workload, args: &Args, started: Instant) -> Result<Answer> {
+pub fn run_on(workload: &Workload, args: &Args, json: bool, started: Instant) -> Result<Answer> {
     let limit = Duration::from_millis(args.time_limit).mul_f64(1.0 - WRITING_SHARE);
     let plan = solve(workload, args.move_penalty, args.seed, &|| started.elapsed() >= limit);
     if let Some(path) = &args.out {
         export::write_seats(path, workload, &plan.seats)?;
     }
     let mut text = String::new();
-    if args.json {
+    if json {
         writeln!(text, "{}", to_json(&plan, workload))?;
     } else if plan.failure.is_none() {
         write_text(&plan, workload, args.out.is_none(), &mut text)?;

@@ -27,9 +27,6 @@ pub struct Args {
     /// Write `name,host,gpus` for every request, under the first policy
     #[arg(long, value_name = "OUT.csv")]
     pub out: Option<PathBuf>,
-    /// Print the results as JSON
-    #[arg(long)]
-    pub json: bool,
     /// default, best-fit or spread; repeat it or give a list to compare them
     #[arg(long, value_delimiter = ',', default_value = "default")]
     pub policy: Vec<Policy>,
@@ -50,7 +47,7 @@ pub struct Args {
     pub report: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> Result<Answer> {
+pub fn run(args: &Args, json: bool) -> Result<Answer> {
     let inputs = [Some(args.hosts.as_path()), Some(&args.requests), args.usage.as_deref()];
     export::check_not_input(&[args.out.as_deref(), args.report.as_deref()], &inputs)?;
     let mut scenario = Scenario::new(Workload::read(&args.hosts, &args.requests)?);
@@ -71,6 +68,6 @@ pub fn run(args: &Args) -> Result<Answer> {
         let page = html::page(&scenario, &outcomes);
         std::fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let text = if args.json { serde_json::json!({ "policies": outcomes }).to_string() } else { text::table(&outcomes) };
+    let text = if json { serde_json::json!({ "policies": outcomes }).to_string() } else { text::table(&outcomes) };
     Ok(Answer { text: text + "\n", failure: None })
 }

@@ -46,12 +46,12 @@ impl Files {
 
     /// Runs a command line, in which file names are those of this folder.
     fn run(&self, line: &str) -> Value {
-        let line = format!("scalebox {line} --hosts hosts.csv --requests requests.csv --out out.csv --json");
+        let line = format!("scalebox {line} --hosts hosts.csv --requests requests.csv --out out.csv");
         let is_file = |word: &str| word.ends_with(".csv") || word.ends_with(".html");
         let words = line.split_whitespace().map(|word| if is_file(word) { self.path(word) } else { word.into() });
         let answer = match Command::parse_from(words) {
-            Command::Plan(args) => scalebox_capacity::plan::run(&args),
-            Command::Simulate(args) => scalebox_capacity::simulate::run(&args),
+            Command::Plan(args) => scalebox_capacity::plan::run(&args, true),
+            Command::Simulate(args) => scalebox_capacity::simulate::run(&args, true),
         };
         let answer = answer.unwrap();
         let json: Value = serde_json::from_str(&answer.text).unwrap();
