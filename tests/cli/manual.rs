@@ -52,6 +52,8 @@ fn the_table_of_limits_has_every_limit_in_order() {
         APP_FILE_BYTES,
         MODULES_PER_APP,
         SLOTS_PER_RULE as usize,
+        REPLICAS as usize,
+        NAMES_PER_REQUEST,
         TASK_BATCH_SIZE as usize,
         REGEX_BYTES,
         REGEX_COMPILED_BYTES,

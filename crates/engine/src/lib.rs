@@ -6,6 +6,7 @@
 
 mod control;
 mod fleet;
+mod place;
 mod remote;
 mod report;
 mod schedule;
@@ -132,10 +133,13 @@ pub struct Engine {
     /// Other servers' tokens, by the names given to them here.
     remotes: Table<String, String>,
     links: Table<(AppId, String), remote::Link, remote::LinkLive>,
+    /// Limits by project.
+    quotas: Table<String, Resources>,
 
     directory: Directory,
     flight: tasks::Flight,
     agenda: schedule::Agenda,
+    books: place::Books,
     /// The vtasks that the current input has touched. They are settled and written when it ends.
     touched_vtasks: BTreeMap<VtaskId, Vtask>,
     watchers: report::Watchers,

@@ -22,6 +22,19 @@ impl Amount {
         Self((units * Self::ONE.0 as f64).round() as u64)
     }
 
+    /// As GiB.
+    pub fn from_bytes(bytes: u64) -> Self {
+        Self::from_f64(bytes as f64 / f64::from(1 << 30))
+    }
+
+    pub fn as_bytes(self) -> u64 {
+        (self.as_f64() * f64::from(1 << 30)) as u64
+    }
+
+    pub fn rounded_up(self) -> u64 {
+        self.0.div_ceil(Self::ONE.0)
+    }
+
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / Self::ONE.0 as f64
     }

@@ -15,6 +15,9 @@ pub const OUTPUT_TEXT_BYTES: usize = 16 << 20;
 pub const APP_FILE_BYTES: usize = 4 << 20;
 pub const MODULES_PER_APP: usize = 1_000;
 pub const SLOTS_PER_RULE: u32 = 4_096;
+pub const REPLICAS: u32 = 100_000;
+/// Names in one `slot_req`, `require`, `prefer`, `avoid` or quota.
+pub const NAMES_PER_REQUEST: usize = 64;
 pub const TASK_BATCH_SIZE: u32 = 10_000;
 pub const REGEX_BYTES: usize = 4 << 10;
 /// Memory that one compiled regex may take.

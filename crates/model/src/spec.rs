@@ -1,6 +1,6 @@
 //! A checked app, as the app file reader hands it to the server.
 
-use crate::{Launch, MaxFailures, RetryRules, SlotRule, words};
+use crate::{Autoscaling, Launch, MaxFailures, Needs, RetryRules, Service, SlotRule, words};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -69,6 +69,8 @@ pub struct ModuleSpec {
     pub cluster: String,
     pub launch: Launch,
     pub slots: Slots,
+    pub needs: Needs,
+    pub service: Option<Service>,
     pub routing: Routing,
     pub faults: Faults,
     pub admission: Admission,
@@ -96,6 +98,8 @@ pub struct Slots {
     pub idle_seconds: Option<f64>,
     /// `slot_recoverable`: a slot in ERROR is tried again, with back-off.
     pub recoverable: bool,
+    /// It sets the count on each host. The rules, if any, give the hosts and the first count.
+    pub autoscaling: Option<Autoscaling>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -157,17 +161,24 @@ words! {
 }
 
 impl AppSpec {
+    /// The names of the modules that are no services.
+    fn task_takers(&self) -> impl Iterator<Item = &str> {
+        self.modules.iter().filter(|module| module.service.is_none()).map(|module| module.name.as_str())
+    }
+
+    pub fn project_name(&self) -> &str {
+        self.project.as_deref().unwrap_or(crate::DEFAULT_PROJECT)
+    }
+
     /// Where start tasks go.
     pub fn entry_module(&self) -> Option<&str> {
-        self.router.as_deref().or(self.modules.first().map(|module| module.name.as_str()))
+        self.router.as_deref().or(self.task_takers().next())
     }
 
     /// Where `module`'s follow-on tasks go when they name no module.
     pub fn default_sink<'a>(&'a self, module: &'a ModuleSpec) -> Option<&'a str> {
         let by_router = || match self.router.as_deref()? {
-            router if router == module.name => {
-                self.modules.iter().map(|other| other.name.as_str()).find(|name| *name != router)
-            }
+            router if router == module.name => self.task_takers().find(|name| *name != router),
             router => Some(router),
         };
         module.routing.sink_modules.first().map(String::as_str).or_else(by_router)

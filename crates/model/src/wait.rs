@@ -1,6 +1,6 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{AppStatus, HostStatus};
+use crate::{Amount, AppStatus, HostStatus, NoFit, Shortfall};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -34,8 +34,20 @@ pub enum Wait {
     SlotError { reason: String },
     #[error("every slot that could take them is busy")]
     SlotsBusy,
-    #[error("no cpu is free: {used} of {total} in use")]
-    NoCpu { used: u64, total: u64 },
+    #[error("no fit, not now: an idle slot {0}")]
+    NoCpu(Shortfall),
+    #[error("{0}")]
+    NoFit(NoFit),
+    #[error("quota: project {project} uses {used} of its {limit} {resource}, and a slot needs {needed}")]
+    Quota { project: String, resource: String, needed: Amount, used: Amount, limit: Amount },
+    #[error("quota: what is left of project {project}'s is kept for module {module}, which has waited longer")]
+    QuotaKept { project: String, module: String },
+    #[error("room is held for it here, until the work that is in the way has ended")]
+    RoomHeld,
+    #[error("a replica has ended, and starts again in {seconds:.1} s: {reason}")]
+    Restarting { reason: String, seconds: f64 },
+    #[error("a replica has started, and its `ready` command has not passed yet")]
+    NotReady,
     #[error("vtask_size: semaphore {semaphore} is {value}{}", held_by(*.holders))]
     NoPermit { semaphore: String, value: i64, holders: u64 },
     #[error("{vtasks} vtasks hold permits with no task left to run, and wait for a task in tail module {tail}{joins}")]
@@ -85,8 +97,11 @@ impl Wait {
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
                 | Self::SlotsBusy
-                | Self::NoCpu { .. }
+                | Self::NoCpu(_)
+                | Self::NoFit(NoFit { never: false, .. })
+                | Self::QuotaKept { .. }
+                | Self::RoomHeld
                 | Self::ServerStopping
-        )
+        ) || matches!(self, Self::Quota { needed, limit, .. } if needed <= limit)
     }
 }

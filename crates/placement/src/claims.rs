@@ -89,9 +89,7 @@ impl Cell {
         if !claim.idle {
             return true;
         }
-        let (host, need) = (&self.hosts[&claim.placement.host], &claim.shape.need);
-        let used = if need.best_effort { host.reserved[CPU_AT] } else { host.claimed[CPU_AT] };
-        let fits = host.open && need.amount(CPU_AT) <= (self.kinds.all[host.kind].capacity[CPU_AT] - used).max(0);
+        let fits = self.hosts[&claim.placement.host].open && self.cpu_shortfall(id).is_none();
         if fits {
             self.change(id, |claim| claim.idle = false);
         }

@@ -15,24 +15,20 @@ mod preempt;
 mod reclaim;
 mod request;
 mod score;
+mod what_if;
 
 pub use cell::Cell;
 pub use claims::{ClaimId, Placement};
 pub use host::{Host, HostLoad, MAX_DEVICES};
 pub use preempt::Eviction;
 pub use request::{Group, LabelChoices, Request, Shape};
+pub use scalebox_model::{CPU, GPU, MEMORY};
 pub use score::Policy;
 
-/// The resource that an idle claim gives up, and whose shortage only slows best-effort work.
-pub const CPU: &str = "cpu";
-/// The resource whose shortage evicts best-effort work.
-pub const MEMORY: &str = "mem_gb";
-/// The resource that comes in devices: below 1 is a share of one, and more is rounded up to whole ones.
-pub const GPU: &str = "gpu";
 /// A label that every host has, with its name as the value.
 pub const HOST_LABEL: &str = "host";
 
-/// The numbers of the three resources above. Others follow in the order in which they are first seen.
+/// The numbers of CPU, memory and GPU. Others follow in the order in which they are first seen.
 const CPU_AT: usize = 0;
 const MEMORY_AT: usize = 1;
 const GPU_AT: usize = 2;

@@ -27,14 +27,19 @@ impl Cell {
         shape: &Shape,
         hosts: impl IntoIterator<Item = HostId>,
     ) -> Option<Placement> {
+        let host = self.choose_among(shape, hosts)?;
+        Some(self.start(id, shape, host))
+    }
+
+    /// The host that [`Cell::place_among`] would take.
+    pub fn choose_among(&mut self, shape: &Shape, hosts: impl IntoIterator<Item = HostId>) -> Option<HostId> {
         self.prepare_scorer();
         let scorer = self.scorer.as_ref()?;
         let scored = hosts.into_iter().filter_map(|id| {
             let room = self.filter(shape, self.hosts.get(&id)?).ok()?;
             Some((scorer.score(&shape.need, &self.kinds.all[room.kind], &room, &mut None).0, id))
         });
-        let (_, host) = scored.min()?;
-        Some(self.start(id, shape, host))
+        scored.min().map(|(_, host)| host)
     }
 
     /// Keeps room for a waiter on the host that is nearest to fitting it, so that smaller requests cannot starve it.
@@ -129,7 +134,7 @@ impl Cell {
         }
     }
 
-    fn best_host(&mut self, shape: &Shape) -> Option<HostId> {
+    pub(crate) fn best_host(&mut self, shape: &Shape) -> Option<HostId> {
         self.prepare_scorer();
         let Shape { need, rules } = shape;
         let view = usize::from(need.best_effort);

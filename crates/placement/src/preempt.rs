@@ -64,10 +64,21 @@ impl Cell {
         shape: &Shape,
         hosts: impl IntoIterator<Item = HostId>,
     ) -> Option<Eviction> {
+        self.preempt_sparing(id, shape, hosts, &|_| false)
+    }
+
+    /// As [`Cell::preempt_among`], and no claim that is `spared` is a victim.
+    pub fn preempt_sparing(
+        &mut self,
+        id: ClaimId,
+        shape: &Shape,
+        hosts: impl IntoIterator<Item = HostId>,
+        spared: &dyn Fn(ClaimId) -> bool,
+    ) -> Option<Eviction> {
         let lowest = self.lowest_rank_below(shape)?;
         let (mut best, mut offers): (Option<(Cost, HostId, Vec<ClaimId>)>, usize) = (None, 0);
         for host in hosts {
-            let Some((cost, victims)) = self.victims_on(shape, host) else { continue };
+            let Some((cost, victims)) = self.victims_on(shape, host, spared) else { continue };
             best = best.into_iter().chain([(cost, host, victims)]).min();
             offers += 1;
             if offers >= HOSTS_COMPARED && best.as_ref().is_some_and(|(cost, ..)| cost.highest <= lowest) {
@@ -85,7 +96,7 @@ impl Cell {
         Some(Eviction { host, victims, broken_holds })
     }
 
-    fn lowest_rank_below(&self, shape: &Shape) -> Option<Option<Rank>> {
+    pub(crate) fn lowest_rank_below(&self, shape: &Shape) -> Option<Option<Rank>> {
         self.ranks.keys().next().copied().filter(|lowest| *lowest < Some(shape.rules.rank))
     }
 
@@ -95,14 +106,14 @@ impl Cell {
         claims
     }
 
-    fn victims_on(&mut self, shape: &Shape, id: HostId) -> Option<Victims> {
+    fn victims_on(&mut self, shape: &Shape, id: HostId, spared: &dyn Fn(ClaimId) -> bool) -> Option<Victims> {
         let host = self.hosts.get(&id).filter(|host| host.open)?;
         filter::ever(&shape.need, &self.kinds.all[host.kind]).ok()?;
         let may_evict = |id: &ClaimId| {
             let claim = &self.claims[id];
             // An idle claim of the very same shape would only be swapped for its twin.
             let twin = Arc::ptr_eq(&claim.shape.need, &shape.need) && claim.shape.rules == shape.rules;
-            claim.stage != Stage::Leaving && claim.rank() < Some(shape.rules.rank) && !twin
+            claim.stage != Stage::Leaving && claim.rank() < Some(shape.rules.rank) && !twin && !spared(*id)
         };
         let candidates = host.claims.iter().copied().filter(may_evict).collect();
         self.without(&self.leaving(id), |cell| {

@@ -46,6 +46,11 @@ pub enum FromAgent {
         call: Call,
     },
     Cleaned(CleanupId),
+    /// What the whole host and each slot use. Sent every so often between `ReportUsage(true)` and `false`.
+    Usage {
+        host: Usage,
+        slots: Vec<(RunnerId, Usage)>,
+    },
     /// Asks for the slot's code directory, which this host lacks. Answered with `Code` messages.
     FetchCode(RunnerId),
     /// The agent is about to exit and all its slots have ended, so the server need not wait for the host timeout.
@@ -64,6 +69,9 @@ pub struct Hello {
     pub boot: u64,
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
+    /// The ids of its GPUs. With none, they are numbered from 0.
+    pub devices: Vec<String>,
+    pub enforcement: Enforcement,
     /// Slots that are starting (false) or up (true), and those whose `SlotEnded` follows `Welcome`.
     pub runners: Vec<(RunnerId, bool)>,
     /// Attempts that it holds: waiting (false), or running or finished but unconfirmed (true).
@@ -140,6 +148,8 @@ pub enum ToAgent {
     /// Delete, then answer `Cleaned`. Disk gates see the freed space before a later `Run` is admitted.
     Clean(CleanupId, Cleanup),
     Code(RunnerId, CodePart),
+    /// Off on each new connection.
+    ReportUsage(bool),
     /// To `h0` only: stop running tasks as interrupted, end all slots, say `Goodbye` and exit.
     Shutdown,
 }
@@ -189,6 +199,10 @@ pub struct SlotSpec {
     pub address: String,
     pub data_root: String,
     pub launch: Launch,
+    pub grant: Grant,
+    pub service: Option<Service>,
+    /// Where under the data root its tasks' `CHECKPOINT_DIR`s are. None for a slot that claims nothing.
+    pub checkpoints: Option<String>,
     pub submitter: Submitter,
     /// Those globals that the launch's slot expressions name and that exist.
     pub globals: BTreeMap<String, String>,

@@ -1,7 +1,7 @@
 //! What a client or a task may ask, and the answers.
 
 use crate::{
-    AppView, AttemptView, ClusterView, EventView, Explanation, HostView, ModuleView, OutputPage, Progress,
+    AppView, AttemptView, ClusterView, EventView, Explanation, HostView, ModuleView, OutputPage, Progress, QuotaView,
     SharedChange, SharedQuery, SlotView, StatusView, TaskView, TokenView, VtaskView,
 };
 use scalebox_model::*;
@@ -104,6 +104,11 @@ pub enum Change {
         change: HostChange,
     },
     CreateCluster(ClusterSpec),
+    /// Changes the limits that it names; None removes one. With no limits it removes them all.
+    SetQuota {
+        project: String,
+        limits: BTreeMap<String, Option<Amount>>,
+    },
     FailVtask(VtaskId),
     RetryVtask(VtaskId),
     /// `Text`: the host's short name or the group's number. Only from a task.
@@ -177,6 +182,7 @@ pub enum Query {
     Slots(Option<AppId>),
     Hosts,
     Clusters,
+    Quotas,
     Tokens,
     /// `Explanation`. With no app and no task, of every app that has waiting work.
     Explain {
@@ -260,6 +266,7 @@ pub enum Reply {
     Slots(Vec<SlotView>),
     Hosts(Vec<HostView>),
     Clusters(Vec<ClusterView>),
+    Quotas(Vec<QuotaView>),
     Tokens(Vec<TokenView>),
     Explanation(Explanation),
     Progress(Progress),

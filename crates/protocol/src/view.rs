@@ -78,6 +78,24 @@ pub struct AppView {
     pub modules: Vec<String>,
     pub remotes: Vec<crate::LinkView>,
     pub problems: Vec<String>,
+    /// For each module of which something has been measured.
+    pub requests: Vec<RequestAdvice>,
+}
+
+/// What one slot of a module asks for, the most that one has used, and what it had better ask for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestAdvice {
+    pub module: String,
+    pub request: Resources,
+    pub peak: Usage,
+    pub suggested: Usage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuotaView {
+    pub project: String,
+    pub limits: Resources,
+    pub used: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +114,7 @@ pub struct ModuleView {
     pub slots_on: u64,
     pub tasks: Counts,
     pub settings: BTreeMap<String, String>,
+    pub needs: Needs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +133,9 @@ pub struct SlotView {
     pub elastic: bool,
     pub group_prefix: Option<String>,
     pub task: Option<TaskId>,
+    /// What it has of its host while it is up.
+    pub resources: Resources,
+    pub devices: Vec<String>,
     /// The last output of `setup.sh`, `check.sh` and `teardown.sh`, by name.
     pub hook_output: BTreeMap<String, String>,
 }
@@ -131,6 +153,14 @@ pub struct HostView {
     pub slots_on: u64,
     pub tasks_running: u64,
     pub resources: Resources,
+    /// The slots' requests, less the CPU of idle elastic slots and the CPU and memory of best-effort ones.
+    pub claimed: Resources,
+    /// CPU and memory that best-effort work cannot have.
+    pub reserved: Resources,
+    /// As last measured or set, while something needs it.
+    pub used: Resources,
+    pub devices: Vec<String>,
+    pub enforcement: Enforcement,
     pub labels: BTreeMap<String, String>,
     pub parameters: BTreeMap<String, String>,
 }

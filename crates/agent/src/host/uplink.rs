@@ -70,7 +70,7 @@ impl Agent {
             ToAgent::Welcome { heartbeat_ms, host_timeout_ms } => {
                 self.welcomed(Duration::from_millis(heartbeat_ms), Duration::from_millis(host_timeout_ms));
             }
-            ToAgent::Heartbeat => {}
+            ToAgent::Heartbeat | ToAgent::ReportUsage(_) => {}
             ToAgent::StartSlot(spec) => self.start_slot(*spec),
             ToAgent::StopSlot(runner) => self.stop_slot(runner),
             ToAgent::Run(runner, tasks) => self.accept_tasks(runner, tasks),

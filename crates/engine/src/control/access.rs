@@ -40,9 +40,10 @@ impl Engine {
                 Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
                 | Change::Host { .. }
                 | Change::CreateCluster(_)
+                | Change::SetQuota { .. }
                 | Change::RevokeToken(_)
                 | Change::RecoverSlots { app: None, .. } => {
-                    return Err(denied("change hosts, clusters or tokens").into());
+                    return Err(denied("change hosts, clusters, quotas or tokens").into());
                 }
                 change => self.app_of_change(change)?,
             },
@@ -87,6 +88,7 @@ impl Engine {
             | Change::Host { .. }
             | Change::CreateCluster(_)
             | Change::Remote(_)
+            | Change::SetQuota { .. }
             | Change::BindVtask
             | Change::UnbindVtask(None)
             | Change::RevokeToken(_) => None,

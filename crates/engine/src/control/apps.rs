@@ -50,6 +50,7 @@ impl Engine {
         input: Option<InputId>,
     ) -> Handled<Reply> {
         check_spec(&spec)?;
+        self.check_quota(&spec)?;
         let (ids_before, effects_before) = (self.meta[&()].last_ids.app, self.outbox.effects.len());
         let id = self.next_id(|ids| &mut ids.app);
         let first_hosts =
@@ -95,6 +96,10 @@ impl Engine {
                         invalid(format!("module {} has tasks, so its vtask_role cannot change", before.name)).into()
                     );
                 }
+                Some(after) if counts.unfinished() > 0 && after.service.is_some() => {
+                    let why = format!("module {} has unfinished tasks, so it cannot become a service", before.name);
+                    return Err(invalid(why).into());
+                }
                 Some(after)
                     if counts.unfinished() > 0
                         && (after.routing.mode, &after.cluster) != (before.routing.mode, &before.cluster) =>
@@ -110,6 +115,10 @@ impl Engine {
         }
         spec.every_line_is_a_task = old.every_line_is_a_task;
         check_spec(&spec)?;
+        self.check_quota(&spec)?;
+        if spec.project != old.project {
+            self.move_to_project(id, old.project_name(), spec.project_name());
+        }
         warnings.extend(self.install_spec(id, spec)?);
         self.restart_changed_slots(id, &old)?;
         self.sync_app(id)?;
@@ -135,6 +144,9 @@ impl Engine {
                     .zip(module.admission.vtask_size)
                     .map(|(old, new)| (id, new - old)),
             );
+            if self.modules[&id].live.spec.needs.resources != module.needs.resources {
+                self.modules.edit(&id).grown_memory = None;
+            }
             self.store.name_module(id, app, &module.name)?;
             modules.push(id);
         }
@@ -142,9 +154,11 @@ impl Engine {
         self.apps.edit(&app).modules.clone_from(&modules);
         self.put_spec(app, Some(&spec))?;
         self.adopt_spec(app, spec);
+        self.shape_app(app);
         resized.into_iter().try_for_each(|(module, by)| self.resize_permits(module, by))?;
         modules.iter().try_for_each(|module| self.declare_slots(*module))?;
-        Ok(modules.iter().flat_map(|module| self.unmatched_patterns(*module)).collect())
+        let warnings = |module: &ModuleId| self.unmatched_patterns(*module).into_iter().chain(self.misfits(*module));
+        Ok(modules.iter().flat_map(warnings).collect())
     }
 
     fn declare_slots(&mut self, module: ModuleId) -> Stored<()> {
@@ -201,9 +215,13 @@ impl Engine {
             let Some(before) = old.modules.iter().find(|before| before.name == after.name) else { continue };
             let changed =
                 app_changed || before.launch != after.launch || old.default_sink(before) != new.default_sink(after);
+            let ready = |module: &ModuleSpec| module.service.as_ref().map(|service| service.ready.clone());
+            let changed = changed || before.needs != after.needs || ready(before) != ready(after);
             self.recall_all(id);
             for slot in self.slots_of(id) {
-                if changed {
+                if changed && before.service.is_some() && after.service.is_some() {
+                    self.outdate(slot);
+                } else if changed {
                     self.stop_slot(slot);
                 }
                 if self.slots[&slot].error.is_some() {
@@ -291,8 +309,12 @@ impl Engine {
                 self.conclude(task, TaskState::Cancelled, Outcome::of(Cause::Cancelled))?;
             }
         }
+        let checkpoints = self.checkpoint_paths(id);
         self.remove_app(id)?;
         for host in hosts {
+            if !checkpoints.is_empty() {
+                self.clean(host, id, StoredCleanup::Paths(checkpoints.clone()));
+            }
             self.clean(host, id, StoredCleanup::Other(Cleanup::App(id)));
         }
         self.meta.edit(&()).purges.push(id);

@@ -159,6 +159,7 @@ impl Engine {
             }
             Change::Host { host, change } => self.change_host(&host, change).map(done)?,
             Change::CreateCluster(spec) => self.create_cluster(spec).map(done)?,
+            Change::SetQuota { project, limits } => self.set_quota(project, limits).map(done)?,
             Change::FailVtask(vtask) => self.fail_vtask(vtask).map(done)?,
             Change::RetryVtask(vtask) => self.retry_vtask(vtask).map(done)?,
             Change::BindVtask => Reply::Text(self.bind_vtask(own_task(self))?),

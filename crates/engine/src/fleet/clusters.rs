@@ -53,7 +53,7 @@ impl Engine {
 
     pub(crate) fn runs_on(&self, id: ModuleId, host: HostId) -> bool {
         let module = &self.modules[&id].live;
-        module.slots.by_host.contains_key(&host) || self.is_elastic(id) && self.is_in(&module.spec.cluster, host)
+        module.slots.by_host.contains_key(&host) || self.is_elastic(id) && self.may_host(id, host)
     }
 
     pub(crate) fn data_root(&self, cluster: &str) -> String {
@@ -78,6 +78,7 @@ impl Engine {
         for name in spec.hosts.iter().map(|host| &host.name).chain([&spec.name]) {
             check_host_name(name).map_err(|message| RefusalKind::Invalid.because(message))?;
         }
+        spec.hosts.iter().try_for_each(|host| crate::place::check_amounts(&host.parameters))?;
         self.clusters.insert(spec.name.clone(), spec.clone());
         let mut hosts = vec![HEAD];
         for declared in spec.hosts {
@@ -88,6 +89,7 @@ impl Engine {
             host.parameters.extend(declared.parameters);
             hosts.push(id);
         }
+        hosts.iter().for_each(|host| self.book_host(*host));
         Ok(hosts
             .into_iter()
             .try_for_each(|host| self.offer_host(host, self.hosts[&host].status == HostStatus::Declared))?)
@@ -107,7 +109,10 @@ impl Engine {
                 let was_drained = std::mem::take(&mut self.hosts.edit(&id).drained);
                 self.offer_host(id, was_drained)?;
             }
-            HostChange::Set(parameters) => self.set_parameters(id, parameters)?,
+            HostChange::Set(parameters) => {
+                crate::place::check_amounts(&parameters)?;
+                self.set_parameters(id, parameters)?;
+            }
             HostChange::Delete if id == HEAD || self.is_at_work(id) => {
                 let way_out =
                     if id == HEAD { "it is the server's own" } else { "drain it and let its tasks end first" };
@@ -122,7 +127,8 @@ impl Engine {
         let host = self.hosts.edit(&id);
         host.parameters.extend(parameters);
         host.parameters.retain(|_, value| !value.is_empty());
-        self.on_host_change(id)
+        self.book_host(id);
+        self.offer_host(id, false)
     }
 
     fn is_at_work(&self, id: HostId) -> bool {
@@ -146,6 +152,7 @@ impl Engine {
         for cleanup in self.cleanups_of(id) {
             self.on_cleaned(id, cleanup);
         }
+        self.forget_host(id);
         self.hosts.remove(&id);
         self.directory.hosts.retain(|_, host| *host != id);
         self.on_host_change(id)

@@ -60,10 +60,13 @@ impl Engine {
         (host.status, host.machine, host.boot) = (HostStatus::Away, hello.machine, hello.boot);
         (host.address, host.agent_pid) = (declared_address.or(Some(hello.address)), Some(hello.pid));
         (host.resources, host.labels) = (hello.resources, hello.labels);
+        (host.devices, host.enforcement) = (hello.devices, hello.enforcement);
         self.index_host(id);
         self.hosts.live(&id).peer = Some(peer);
         self.directory.agents.insert(peer, id);
         self.tell(id, self.welcome());
+        self.book_host(id);
+        self.ask_for_usage(id);
         self.reconcile_attempts(id, hello.attempts.into_iter().collect())?;
         self.reconcile_runners(id, hello.runners.into_iter().collect())?;
         for cleanup in self.cleanups_of(id) {
@@ -160,11 +163,12 @@ impl Engine {
     /// A host's state decides its own slots, and for other hosts whether there is somewhere else to go.
     pub(super) fn on_host_change(&mut self, host: HostId) -> Stored<()> {
         self.watchers.epoch += 1;
+        self.open_host(host);
         for slot in self.hosts.get(&host).map(|host| host.live.slots.clone()).unwrap_or_default() {
             self.sync_slot(slot)?;
         }
         for module in self.modules.ids() {
-            if self.modules[&module].shown_counts().ready > 0 {
+            if self.modules[&module].shown_counts().ready > 0 || self.modules[&module].live.spec.service.is_some() {
                 self.wake_module(module);
             }
         }

@@ -56,6 +56,7 @@ impl Engine {
                 self.on_call(Caller::on_host(peer, slot, attempt), call)?;
             }
             FromAgent::Cleaned(cleanup) => self.on_cleaned(host, cleanup),
+            FromAgent::Usage { host: whole, slots } => self.on_usage(host, whole, slots)?,
             FromAgent::FetchCode(runner) => self.on_fetch_code(peer, host, runner),
             FromAgent::Goodbye => self.on_goodbye(peer, host)?,
         }
@@ -75,7 +76,7 @@ impl Engine {
         }
     }
 
-    fn slot_of_runner(&self, host: HostId, runner: RunnerId) -> Option<SlotId> {
+    pub(crate) fn slot_of_runner(&self, host: HostId, runner: RunnerId) -> Option<SlotId> {
         self.directory.runners.get(&runner).copied().filter(|slot| self.slots[slot].host == host)
     }
 

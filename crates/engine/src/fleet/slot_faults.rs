@@ -19,7 +19,13 @@ impl Engine {
             SlotEnd::Stopped => "its slot ended",
             SlotEnd::Failed(reason) | SlotEnd::Died(reason) => reason,
         };
+        let started = self.slots[&id].live.started;
         self.put_slot_down(id, why)?;
+        if let SlotEnd::Died(reason) = &end
+            && self.is_service(self.slots[&id].module)
+        {
+            return self.rest_replica(id, started, reason);
+        }
         let false_starts = self.slots[&id].live.false_starts;
         self.slots.live(&id).false_starts += u32::from(end != SlotEnd::Stopped);
         match end {
@@ -37,7 +43,7 @@ impl Engine {
     fn put_in_error(&mut self, id: SlotId, reason: String) -> Stored<()> {
         let slot = &self.slots[&id];
         let module = &self.modules[&slot.module];
-        if module.live.spec.slots.recoverable {
+        if self.recovers_by_itself(slot.module) {
             self.timers
                 .set(Timer::SlotRested(id), self.now + back_off(SECOND / 2, slot.live.false_starts, 300 * SECOND));
         }
@@ -53,10 +59,14 @@ impl Engine {
         self.log(Some(app), "slot", "error", text)
     }
 
+    pub(super) fn recovers_by_itself(&self, module: ModuleId) -> bool {
+        self.modules[&module].live.spec.slots.recoverable || self.is_service(module)
+    }
+
     pub(crate) fn on_slot_rested(&mut self, id: SlotId) -> Stored<()> {
         let Some(slot) = self.slots.get(&id) else { return Ok(()) };
         let module = slot.module;
-        if self.modules[&module].live.spec.slots.recoverable {
+        if self.recovers_by_itself(module) {
             self.slots.edit(&id).error = None;
         }
         self.wake_module(module);

@@ -22,7 +22,7 @@ impl Engine {
     }
 
     /// The group prefix of each slot that the module declares on the host.
-    fn declared_slots(&self, id: ModuleId, host: HostId) -> Vec<Option<String>> {
+    pub(crate) fn declared_slots(&self, id: ModuleId, host: HostId) -> Vec<Option<String>> {
         let module = &self.modules[&id];
         let (spec, app) = (&module.live.spec, &self.apps[&module.app]);
         let in_cluster = self.is_in(&spec.cluster, host);
@@ -42,7 +42,12 @@ impl Engine {
 
     /// Makes the module's slots on the host those that it declares.
     pub(crate) fn declare_slots_on(&mut self, module: ModuleId, host: HostId) -> Stored<()> {
-        let mut wanted = self.declared_slots(module, host).into_iter();
+        self.keep_slots_on(module, host, self.scaled_slots(module, host, self.declared_slots(module, host)))
+    }
+
+    /// Gives the module one slot on the host for each of these group prefixes, and retires any other.
+    pub(crate) fn keep_slots_on(&mut self, module: ModuleId, host: HostId, wanted: Vec<Option<String>>) -> Stored<()> {
+        let mut wanted = wanted.into_iter();
         for id in self.modules[&module].live.slots.by_host.get(&host).cloned().unwrap_or_default() {
             let slot = &self.slots[&id];
             let retired = match slot.elastic {
@@ -86,7 +91,7 @@ impl Engine {
 
     pub(crate) fn index_slot(&mut self, id: SlotId) {
         let Slot { module, host, index, runner, ref group_prefix, ref error, .. } = *self.slots[&id];
-        if error.is_some() && self.modules[&module].live.spec.slots.recoverable {
+        if error.is_some() && self.recovers_by_itself(module) {
             self.timers.set(Timer::SlotRested(id), self.now);
         }
         let slots = &mut self.modules.live(&module).slots;
@@ -142,21 +147,25 @@ impl Engine {
         let prefetching = slot.live.queue.len() > 1 && !slot.live.recalled && !module.spec.launch.batch_atomic;
         let slots = &mut module.slots;
         slots.idle.remove(&(!last_failed, seq, id));
-        keep(&mut slots.idle, (last_failed, seq, id), slot.phase == Phase::On && slot.live.queue.is_empty());
+        let is_idle = slot.phase == Phase::On && slot.live.queue.is_empty() && module.spec.service.is_none();
+        keep(&mut slots.idle, (last_failed, seq, id), is_idle);
         keep(&mut slots.prefetching, id, prefetching && slot.phase == Phase::On);
         keep(&mut slots.starting, id, slot.phase == Phase::Starting);
         keep(&mut slots.running, id, slot.phase != Phase::Down);
-        self.account_cpu(id);
+        self.account(id);
     }
 
     pub(super) fn set_phase(&mut self, id: SlotId, phase: Phase) {
         let app = self.app_of_slot(id);
+        if phase == Phase::Down {
+            self.release_claim(id);
+        }
         let slot = self.slots.edit(&id);
         slot.phase = phase;
         if phase == Phase::Down {
             slot.runner.take().map(|runner| self.directory.runners.remove(&runner));
             let live = self.slots.live(&id);
-            *live = SlotLive { holds_cpu: live.holds_cpu, false_starts: live.false_starts, ..SlotLive::default() };
+            *live = SlotLive { false_starts: live.false_starts, ..SlotLive::default() };
             self.apps.live(&app).checking.remove(&id);
         }
         self.apps.live(&app).version += 1;
@@ -179,18 +188,29 @@ impl Engine {
             self.stop_slot(id);
             return Ok(());
         }
-        let needed =
-            status == AppStatus::Running && (!module.live.asleep || module.live.spec.launch.options.always_running);
+        if self.awaits_start(id) { self.offer_start(id) } else { Ok(()) }
+    }
+
+    /// Whether it is a declared slot that should be up, and is not.
+    pub(crate) fn awaits_start(&self, id: SlotId) -> bool {
+        let slot = &self.slots[&id];
+        let module = &self.modules[&slot.module];
+        let needed = self.apps[&module.app].status == AppStatus::Running
+            && !slot.retired
+            && slot.error.is_none()
+            && (!module.live.asleep || module.live.spec.launch.options.always_running);
         let possible = self.host_status(slot.host) == HostStatus::Up
             && !self.stopping
             && !self.timers.is_set(Timer::SlotRested(id));
-        if slot.phase == Phase::Down && !slot.elastic && needed && possible { self.start_slot(id) } else { Ok(()) }
+        slot.phase == Phase::Down && !slot.elastic && needed && possible
     }
 
+    /// The slot must have its claim.
     pub(crate) fn start_slot(&mut self, id: SlotId) -> Stored<()> {
         let runner = self.next_id(|ids| &mut ids.runner);
         self.slots.edit(&id).runner = Some(runner);
         self.directory.runners.insert(runner, id);
+        self.slots.live(&id).started = self.now;
         self.set_phase(id, Phase::Starting);
         let spec = self.slot_spec(id, runner)?;
         self.tell(self.slots[&id].host, ToAgent::StartSlot(Box::new(spec)));
@@ -219,6 +239,9 @@ impl Engine {
             address: self.hosts[&slot.host].address.clone().unwrap_or_default(),
             data_root: self.data_root(&spec.cluster),
             launch: spec.launch.clone(),
+            grant: self.grant(id),
+            service: spec.service.clone(),
+            checkpoints: self.claims_resources(id).then(|| self.checkpoints_of(module.app)),
             submitter: app.submitter.clone(),
             globals: self.globals_of(&spec.launch)?,
             parameters,
@@ -303,6 +326,7 @@ impl Engine {
     pub(crate) fn on_module_idle(&mut self, id: ModuleId) -> Stored<()> {
         let Some(module) = self.modules.get(&id) else { return Ok(()) };
         if module.live.spec.launch.options.always_running
+            || module.live.spec.service.is_some()
             || self.agenda.changed_apps.contains(&module.app) && self.apps[&module.app].live.open_tasks > 0
         {
             return Ok(());

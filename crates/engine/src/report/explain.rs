@@ -90,6 +90,9 @@ impl Engine {
 
     fn add_module_reasons(&self, id: ModuleId, waiting: &mut Vec<Waiting>) -> Stored<()> {
         let module = &self.modules[&id];
+        if self.is_service(id) {
+            waiting.extend(self.entries(id, 0, gather(self.replica_reasons(id)?)));
+        }
         for state in [TaskState::Initial, TaskState::Delayed, TaskState::Doubted, TaskState::AwaitsPermit] {
             if module.count(state) > 0 {
                 waiting.extend(self.entries(id, module.count(state), self.state_reasons(id, state)?));
@@ -168,15 +171,16 @@ impl Engine {
     }
 
     fn lane_reasons(&self, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
-        let mut reasons = Reasons::new();
+        let (mut waits, mut roomless) = (Vec::new(), self.unfit_hosts(module, &lane.spot));
         for seat in self.seats_at(module, &lane.spot) {
-            let wait = self.gate(seat, lane)?.err().unwrap_or_else(|| self.open_seat_reason(seat));
-            reasons
-                .entry(wait.to_string())
-                .or_insert_with(|| (wait, BTreeSet::new()))
-                .1
-                .insert(self.hosts[&seat.host].name.clone());
+            match self.gate(seat, lane)? {
+                Err(Wait::NoCpu(_)) if self.is_elastic(module) => roomless.push(seat.host),
+                Ok(()) if self.lacks_room(seat) => roomless.push(seat.host),
+                gate => waits.push((gate.err().unwrap_or_else(|| self.open_seat_reason(seat)), seat.host)),
+            }
         }
+        let named = waits.into_iter().map(|(wait, host)| (wait, Some(self.hosts[&host].name.clone())));
+        let reasons = gather(named.chain(self.room_reasons(module, roomless)));
         Ok(if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons })
     }
 
@@ -265,4 +269,12 @@ impl Engine {
 
 fn one(wait: Wait) -> Reasons {
     Reasons::from([(wait.to_string(), (wait, BTreeSet::new()))])
+}
+
+fn gather(waits: impl IntoIterator<Item = (Wait, Option<String>)>) -> Reasons {
+    let mut reasons = Reasons::new();
+    for (wait, host) in waits {
+        reasons.entry(wait.to_string()).or_insert_with(|| (wait, BTreeSet::new())).1.extend(host);
+    }
+    reasons
 }

@@ -33,6 +33,7 @@ impl Engine {
             ),
             Query::Hosts => Reply::Hosts(self.hosts.keys().map(|host| self.host_view(*host)).collect()),
             Query::Clusters => Reply::Clusters(self.cluster_views()),
+            Query::Quotas => Reply::Quotas(self.quota_views()),
             Query::Tokens => Reply::Tokens(self.token_views()),
             Query::Explain { task: Some(task), .. } => Reply::Explanation(self.explain_task(task)?),
             Query::Explain { app, module, task: None } => {
@@ -51,7 +52,7 @@ impl Engine {
                 || self.has_outgoing(*id)
                 || self.apps[id].status == AppStatus::Running && self.apps[id].live.open_tasks > 0
         };
-        self.has_chores() || self.apps.keys().any(is_busy)
+        self.has_chores() || self.has_service() || self.apps.keys().any(is_busy)
     }
 
     fn app_by_default(&self, module: Option<ModuleId>, own: Option<AppId>) -> Result<AppId, Refusal> {
@@ -101,6 +102,7 @@ impl Engine {
             modules: self.module_names(id),
             remotes: self.link_views(id),
             problems: self.problems(id),
+            requests: app.modules.iter().filter_map(|module| self.advice(*module)).collect(),
         }
     }
 
@@ -122,6 +124,7 @@ impl Engine {
             slots_on: self.slots_on(&module.live.slots.running),
             tasks: module.shown_counts(),
             settings: spec.settings.clone(),
+            needs: spec.needs.clone(),
         }
     }
 
@@ -136,7 +139,8 @@ impl Engine {
             Phase::Down if is_over => SlotStatus::Off,
             Phase::Down => SlotStatus::Ready,
         };
-        let held = self.verdict(self.seat(id)).or(slot.live.gate.clone());
+        let held = self.verdict(self.seat(id)).or(slot.live.gate.clone()).or_else(|| self.why_down(id));
+        let Grant { resources, devices, .. } = self.grant(id);
         SlotView {
             id,
             app_id: module.app,
@@ -149,12 +153,14 @@ impl Engine {
             elastic: slot.elastic,
             group_prefix: slot.group_prefix.clone(),
             task: slot.live.queue.front().and_then(|attempt| self.flight.attempts[attempt].task),
+            resources,
+            devices,
             hook_output: slot.hook_output.clone(),
         }
     }
 
     fn host_view(&self, id: HostId) -> HostView {
-        let host = &self.hosts[&id];
+        let (host, load) = (&self.hosts[&id], self.books.cell.load(id).unwrap_or_default());
         HostView {
             id,
             name: host.name.clone(),
@@ -166,7 +172,12 @@ impl Engine {
             agent_pid: host.agent_pid,
             slots_on: self.slots_on(&host.live.slots),
             tasks_running: host.live.slots.iter().filter(|slot| !self.slots[slot].live.queue.is_empty()).count() as u64,
-            resources: host.resources.clone(),
+            resources: host.live.capacity.clone(),
+            claimed: load.claimed,
+            reserved: load.reserved,
+            used: self.used_on(id),
+            devices: host.devices.clone(),
+            enforcement: host.enforcement,
             labels: host.labels.clone(),
             parameters: host.parameters.clone(),
         }

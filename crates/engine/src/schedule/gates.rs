@@ -22,9 +22,8 @@ impl Engine {
     /// Every seat of the module.
     pub(crate) fn seats(&self, module: ModuleId) -> impl Iterator<Item = Seat> {
         let slots = self.modules[&module].live.slots.by_index.values().map(|slot| self.seat(*slot));
-        let cluster = &self.modules[&module].live.spec.cluster;
         let hosts = self.hosts.keys().take(if self.is_elastic(module) { usize::MAX } else { 0 });
-        let hosts = hosts.filter(|host| self.is_in(cluster, **host));
+        let hosts = hosts.filter(move |host| self.may_host(module, **host));
         slots.filter(|seat| seat.slot.is_some_and(|slot| !self.is_spare(slot))).chain(hosts.map(move |host| Seat {
             module,
             host: *host,
@@ -43,12 +42,16 @@ impl Engine {
     }
 
     pub(crate) fn gate(&self, seat: Seat, lane: &Lane) -> Stored<Gate> {
-        let gate = self.admission_gate(seat, lane)?;
-        Ok(gate.and_then(|()| self.health_gate(seat)).and_then(|()| self.cpu_gate(seat)))
+        Ok(self.gate_before_room(seat, lane)?.and_then(|()| self.room_gate(seat)))
+    }
+
+    /// All gates but quota and free resources.
+    pub(crate) fn gate_before_room(&self, seat: Seat, lane: &Lane) -> Stored<Gate> {
+        Ok(self.admission_gate(seat, lane)?.and_then(|()| self.health_gate(seat)))
     }
 
     /// Whether a task could start here, but for quarantine and free resources. It guides choices and decides none.
-    pub(super) fn has_admissible_task(&self, seat: Seat) -> bool {
+    pub(crate) fn has_admissible_task(&self, seat: Seat) -> bool {
         self.lanes_for(seat).iter().any(|(lane, _)| matches!(self.admission_gate(seat, lane), Ok(Ok(()))))
     }
 
@@ -123,7 +126,7 @@ impl Engine {
     }
 
     /// Whether a start changes what the gates say next.
-    pub(super) fn counts_starts(&self, module: ModuleId) -> bool {
+    pub(crate) fn counts_starts(&self, module: ModuleId) -> bool {
         let admission = &self.modules[&module].live.spec.admission;
         admission.vtask_size.is_some()
             || !admission.progress_gaps.is_empty()
@@ -154,6 +157,7 @@ impl Engine {
             && !self.hosts[&seat.host].drained
             && self.slot_gate(seat, &Lane::default()).is_ok()
             && !self.is_set_aside(seat)
+            && self.has_room_in_sight(seat)
     }
 
     /// Whether a task that wants to leave `host` has somewhere to go.

@@ -52,7 +52,7 @@ impl Engine {
         health.filter(move |(place, health)| health.verdict != Verdict::None && place.holds(seat))
     }
 
-    pub(super) fn is_set_aside(&self, seat: Seat) -> bool {
+    pub(crate) fn is_set_aside(&self, seat: Seat) -> bool {
         self.verdicts(seat).next().is_some()
     }
 
@@ -105,7 +105,8 @@ impl Engine {
         }
         let host =
             (self.hosts.len() > 1 && self.seats(seat.module).any(|other| other.host != seat.host)).then_some(seat.host);
-        let slot = seat.slot.filter(|slot| !self.slots[slot].elastic && module.slots.by_index.len() > 1);
+        let is_a_place = |slot: &SlotId| !self.slots[slot].elastic || !self.devices_of(*slot).is_empty();
+        let slot = seat.slot.filter(|slot| is_a_place(slot) && module.slots.by_index.len() > 1);
         host.map(Place::Host).into_iter().chain(slot.map(Place::Slot)).collect()
     }
 
@@ -306,7 +307,7 @@ impl Engine {
         let slots = seats.iter().filter_map(|seat| seat.slot).collect();
         self.serve(
             module,
-            super::Woken {
+            &super::Woken {
                 anywhere: false,
                 hosts: seats.iter().filter(|seat| seat.slot.is_none()).map(|seat| seat.host).collect(),
                 slots,

@@ -1,27 +1,29 @@
 //! Handing tasks to slots. A pass looks only at what has changed since the last one.
 
-mod elastic;
 mod gates;
 mod health;
 mod prefetch;
 mod progress;
 
-pub(crate) use gates::Seat;
+pub(crate) use gates::{Gate, Seat};
 pub(crate) use health::{Health, Place};
 
+use crate::place::Rank;
 use crate::state::entities::Phase;
 use crate::{Effect, Engine, Lane, Lease, Micros, Spot, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Assignment, FromServer, ToAgent};
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 
 #[derive(Default)]
 pub(crate) struct Agenda {
     woken: BTreeMap<ModuleId, Woken>,
     pub changed_apps: BTreeSet<AppId>,
-    /// Elastic modules that could use another CPU.
-    cpu_waiters: BTreeSet<ModuleId>,
+    /// The first in line after the module that is being served, and whether that module has given way to it.
+    pub rival: Option<Rank>,
+    pub gave_way: bool,
     /// Modules with a place that is paused or quarantined.
     suspicious: BTreeSet<ModuleId>,
     /// When the current generation of stored answers began.
@@ -30,10 +32,10 @@ pub(crate) struct Agenda {
 
 /// Where a module may now be able to start something.
 #[derive(Default)]
-struct Woken {
-    anywhere: bool,
-    hosts: BTreeSet<HostId>,
-    slots: BTreeSet<SlotId>,
+pub(crate) struct Woken {
+    pub anywhere: bool,
+    pub hosts: BTreeSet<HostId>,
+    pub slots: BTreeSet<SlotId>,
 }
 
 impl Engine {
@@ -57,6 +59,9 @@ impl Engine {
 
     pub(crate) fn wake_spot(&mut self, id: ModuleId, spot: &Spot) {
         let module = &self.modules[&id].live;
+        if *spot == Spot::Any && self.is_saturated(id) {
+            return;
+        }
         let host = if let Spot::Host(name) = spot { self.host_named(&module.spec.cluster, name) } else { None };
         let woken = self.agenda.woken.entry(id).or_default();
         match spot {
@@ -75,15 +80,11 @@ impl Engine {
                 self.review_health(module)?;
             }
             self.settle_vtasks()?;
-            let mut woken: Vec<_> = std::mem::take(&mut self.agenda.woken).into_iter().collect();
-            if woken.is_empty() {
+            self.switch_usage_reports();
+            if self.agenda.woken.is_empty() {
                 break;
             }
-            woken.retain(|(module, _)| self.modules.contains_key(module));
-            woken.sort_by_key(|(module, _)| self.rank(*module));
-            for (module, woken) in woken {
-                self.serve(module, woken)?;
-            }
+            self.serve_in_order()?;
         }
         for app in std::mem::take(&mut self.agenda.changed_apps) {
             if self.apps.contains_key(&app) {
@@ -93,18 +94,49 @@ impl Engine {
         Ok(())
     }
 
+    /// Serves the woken modules by rank. One whose app's share grows past the next one's goes back into the line.
+    fn serve_in_order(&mut self) -> Stored<()> {
+        self.agenda.woken.retain(|module, _| self.modules.contains_key(module));
+        let mut line: BinaryHeap<_> = self.agenda.woken.keys().map(|id| Reverse((self.rank(*id), *id))).collect();
+        while let Some(Reverse((_, id))) = line.pop() {
+            self.agenda.rival = line.peek().map(|Reverse((rank, _))| *rank);
+            self.agenda.gave_way = false;
+            if !self.gives_way(id) {
+                let woken = self.agenda.woken.remove(&id).unwrap_or_default();
+                self.serve(id, &woken)?;
+                if self.agenda.gave_way {
+                    let again = self.agenda.woken.entry(id).or_default();
+                    again.anywhere |= woken.anywhere;
+                    again.hosts.extend(woken.hosts);
+                    again.slots.extend(woken.slots);
+                }
+            }
+            if self.agenda.gave_way {
+                line.push(Reverse((self.rank(id), id)));
+            }
+        }
+        (self.agenda.rival, self.agenda.gave_way) = (None, false);
+        Ok(())
+    }
+
+    pub(crate) fn forget_module(&mut self, module: ModuleId) {
+        self.agenda.suspicious.remove(&module);
+        self.forget_demand(module);
+    }
+
     /// Idle slots come first, then new slots, and only what is left is prefetched.
-    fn serve(&mut self, id: ModuleId, woken: Woken) -> Stored<()> {
+    fn serve(&mut self, id: ModuleId, woken: &Woken) -> Stored<()> {
         self.resume_vtasks(id)?;
         self.wake_wait_queues(id);
         if self.module_gate(id).is_err() {
-            self.agenda.cpu_waiters.remove(&id);
+            self.stop_waiting(id);
             return Ok(());
         }
         if self.modules[&id].live.asleep && self.has_ready(id) {
             self.modules.live(&id).asleep = false;
             self.sync_slots(id)?;
         }
+        let lifted = self.lift_holds(id, woken);
         let slots = &self.modules[&id].live.slots;
         let on_hosts = woken.hosts.iter().filter_map(|host| slots.by_host.get(host)).flatten();
         let mut named: BTreeSet<_> = woken.slots.iter().chain(on_hosts).copied().collect();
@@ -122,13 +154,13 @@ impl Engine {
         for (_, _, slot) in idle {
             self.serve_idle_slot(slot)?;
         }
-        self.grow(id, &woken)?;
+        self.find_room(id, woken, &lifted)?;
         named.into_iter().try_for_each(|slot| self.prefetch(slot))
     }
 
     fn serve_every_idle_slot(&mut self, id: ModuleId) -> Stored<Vec<SlotId>> {
         let (mut fed, mut after) = (Vec::new(), Bound::Unbounded);
-        while self.has_ready(id) || !self.modules[&id].live.slots.prefetching.is_empty() {
+        while !self.agenda.gave_way && (self.has_ready(id) || !self.modules[&id].live.slots.prefetching.is_empty()) {
             let Some(rank) = self.modules[&id].live.slots.idle.range((after, Bound::Unbounded)).next().copied() else {
                 break;
             };
@@ -141,10 +173,11 @@ impl Engine {
     }
 
     fn serve_idle_slot(&mut self, slot: SlotId) -> Stored<bool> {
-        if !self.slots[&slot].live.queue.is_empty() {
+        let module = self.slots[&slot].module;
+        if !self.slots[&slot].live.queue.is_empty() || self.lends_cpu(slot) && self.gives_way(module) {
             return Ok(false);
         }
-        let fed = self.feed(slot, self.batch_size(self.slots[&slot].module), true)?;
+        let fed = self.feed(slot, self.batch_size(module), true)?;
         if !fed {
             self.recall_for(slot)?;
         }
@@ -231,12 +264,12 @@ impl Engine {
         lanes.take_while(move |((other, _), _)| *other == module).map(|((_, lane), count)| (lane, **count))
     }
 
-    fn has_ready(&self, module: ModuleId) -> bool {
+    pub(crate) fn has_ready(&self, module: ModuleId) -> bool {
         self.modules[&module].count(TaskState::Ready) > 0
     }
 
     /// The lanes that hold tasks which may run in this seat.
-    fn lanes_for(&self, seat: Seat) -> Vec<(&Lane, u64)> {
+    pub(crate) fn lanes_for(&self, seat: Seat) -> Vec<(&Lane, u64)> {
         let slot = seat.slot.map(|slot| &self.slots[&slot]);
         let mut lanes: Vec<_> = self.ready_lanes(seat.module).take_while(|(lane, _)| !lane.spot.is_bound()).collect();
         lanes.retain(|(lane, _)| self.suits(seat, &lane.spot));

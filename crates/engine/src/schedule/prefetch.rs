@@ -34,7 +34,7 @@ impl Engine {
         if held == 0 || unsettled || slot.phase != Phase::On || module.live.spec.launch.batch_atomic {
             return Ok(());
         }
-        let Some(mean) = module.live.mean_run.filter(|_| self.may_prefetch(seat.module) && !self.should_yield_cpu(id))
+        let Some(mean) = module.live.mean_run.filter(|_| self.may_prefetch(seat.module) && !self.should_run_dry(id))
         else {
             return Ok(());
         };

@@ -1,6 +1,7 @@
 //! The entities that stay in memory. Each has a saved part and a live part.
 
 use crate::control::Chore;
+use crate::place::{Claim, Demand, Holding};
 use crate::schedule::{Health, Place};
 use crate::{Micros, PeerId, TaskState};
 use scalebox_model::*;
@@ -75,8 +76,8 @@ pub(crate) struct AppLive {
     pub pending_cleanups: BTreeMap<HostId, u64>,
     /// Slots whose `check.sh` has said no.
     pub checking: BTreeSet<SlotId>,
-    /// For sharing CPUs between apps.
-    pub cpus_held: u64,
+    /// The claims of its slots that are not idle, for sharing between apps.
+    pub in_use: Resources,
     pub last_served: Micros,
 }
 
@@ -92,6 +93,10 @@ pub(crate) struct Module {
     /// Some task has had a sort key, so the order is checked at each start.
     pub ordered: bool,
     pub health: Vec<(Place, Health)>,
+    /// The most that one of its slots has used.
+    pub peak: Usage,
+    /// What `oom_growth` has made of its `mem_gb`.
+    pub grown_memory: Option<Amount>,
 }
 
 impl Module {
@@ -122,6 +127,9 @@ pub(crate) struct ModuleLive {
     pub is_router: bool,
     pub patterns: Patterns,
     pub slots: ModuleSlots,
+    pub demand: Demand,
+    /// When autoscaling last changed its count on each host.
+    pub scaled: BTreeMap<HostId, Micros>,
     /// Its slots are not kept up, because the app has had nothing to do.
     pub asleep: bool,
     /// A moving mean of its tasks' run time, which sizes the prefetch.
@@ -185,6 +193,8 @@ pub(crate) struct Slot {
     /// For a head's slot: a host of its group that was lost. It starts no vtask until that host is back.
     pub lost_member: Option<HostId>,
     pub hook_output: BTreeMap<String, String>,
+    /// Exactly while it has a runner.
+    pub claim: Option<Claim>,
 }
 
 #[derive(Default)]
@@ -197,7 +207,10 @@ pub(crate) struct SlotLive {
     pub may_check: bool,
     /// Its prefetched tasks were called back, so it gets no more until it finishes one.
     pub recalled: bool,
-    pub holds_cpu: bool,
+    pub holding: Holding,
+    pub started: Micros,
+    /// For a replica: why its last life ended.
+    pub last_end: String,
     pub last_failed: bool,
     pub tasks_done: u64,
     pub recent_finishes: VecDeque<Micros>,
@@ -220,6 +233,10 @@ pub(crate) struct Host {
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
     pub parameters: BTreeMap<String, String>,
+    #[serde(default)]
+    pub devices: Vec<String>,
+    #[serde(default)]
+    pub enforcement: Enforcement,
 }
 
 impl Host {
@@ -236,6 +253,8 @@ impl Host {
             resources: Resources::new(),
             labels: BTreeMap::new(),
             parameters: BTreeMap::new(),
+            devices: Vec::new(),
+            enforcement: Enforcement::default(),
         }
     }
 }
@@ -245,7 +264,10 @@ pub(crate) struct HostLive {
     pub peer: Option<PeerId>,
     pub last_heard: Micros,
     pub slots: BTreeSet<SlotId>,
-    pub cpus_held: u64,
+    /// Its agent's resources under the `total.*` parameters.
+    pub capacity: Resources,
+    /// Its agent's last report of the whole host, and when that came.
+    pub usage: Option<(Usage, Micros)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -32,6 +32,7 @@ impl Engine {
             tokens: table!("token"),
             remotes: table!("remote"),
             links: table!("link"),
+            quotas: table!("quota"),
             store,
             config,
             now: 0,
@@ -41,6 +42,7 @@ impl Engine {
             directory: Default::default(),
             flight: Default::default(),
             agenda: Default::default(),
+            books: Default::default(),
             touched_vtasks: Default::default(),
             watchers: Default::default(),
             outbox: Default::default(),
@@ -66,9 +68,13 @@ impl Engine {
 
         for host in self.hosts.ids() {
             self.index_host(host);
+            self.book_host(host);
         }
         for (app, spec) in self.store.documents(SPECS)? {
             self.adopt_spec(serde_json::from_str(&app)?, serde_json::from_str(&spec)?);
+        }
+        for module in self.modules.ids() {
+            self.shape_module(module);
         }
         for slot in self.slots.ids() {
             self.index_slot(slot);
@@ -78,6 +84,7 @@ impl Engine {
         }
         for slot in self.slots.ids() {
             self.slots.live(&slot).queue.make_contiguous().sort();
+            self.restore_claim(slot);
             self.file_slot(slot);
         }
         for cleanup in self.cleanups.ids() {
@@ -140,6 +147,7 @@ impl Engine {
             || self.cleanups.has_unsaved()
             || self.remotes.has_unsaved()
             || self.links.has_unsaved()
+            || self.quotas.has_unsaved()
             || self.tokens.has_unsaved()
     }
 
@@ -159,6 +167,7 @@ impl Engine {
         self.cleanups.save(store)?;
         self.remotes.save(store)?;
         self.links.save(store)?;
+        self.quotas.save(store)?;
         self.tokens.save(store)
     }
 }

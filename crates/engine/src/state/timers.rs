@@ -16,6 +16,7 @@ pub(crate) enum Timer {
     CheckAgain(SlotId),
     ProbeDue(ModuleId),
     ModuleIdle(ModuleId),
+    Autoscale(ModuleId),
     /// Input streams that no client has opened again since the server started are broken.
     InputsOrphaned,
     /// Only wakes the engine, for a watcher whose pause ends.
@@ -52,6 +53,10 @@ impl Timers {
         self.deadlines.contains_key(&timer)
     }
 
+    pub fn deadline(&self, timer: Timer) -> Option<Micros> {
+        self.deadlines.get(&timer).copied()
+    }
+
     pub fn next(&self) -> Option<Micros> {
         self.by_deadline.first().map(|(deadline, _)| *deadline)
     }
@@ -73,6 +78,7 @@ impl Engine {
             Timer::CheckAgain(slot) => self.on_check_again(slot),
             Timer::ProbeDue(module) => self.wake_module(module),
             Timer::ModuleIdle(module) => self.on_module_idle(module)?,
+            Timer::Autoscale(module) => self.autoscale(module)?,
             Timer::InputsOrphaned => self.break_orphaned_inputs(),
             Timer::Watchers => {}
             Timer::StopOverdue => self.emit(crate::Effect::Exit),

@@ -61,6 +61,7 @@ impl Engine {
         if outcome.is_success() {
             self.take_removals(attempts[0], host, removals)?;
         }
+        self.note_peak(slot, &measured);
         self.note_run(slot, outcome, measured.duration_us, attempts.len() as u64)?;
         let (started, duration_us) = (measured.started, measured.duration_us);
         let mut ending = Ending { outcome, measured, stdout_chunks };

@@ -26,6 +26,10 @@ impl Engine {
                 let spot = task.lane.spot.clone();
                 self.requeue(task, spot, None)
             }
+            Cause::OutOfMemory if self.grow_memory(slot)? && !never_rerun => {
+                let spot = task.lane.spot.clone();
+                self.requeue(task, spot, None)
+            }
             _ => self.on_failure(task, slot),
         }
     }

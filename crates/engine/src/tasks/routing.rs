@@ -26,9 +26,15 @@ impl Engine {
             (None, Some(from)) => spec.default_sink(&from.live.spec).ok_or_else(|| {
                 invalid(format!("module {} has no sink: name a module, or set sink_modules", from.live.spec.name))
             })?,
-            (None, None) => spec.entry_module().ok_or_else(|| invalid(format!("app {app} has no module")))?,
+            (None, None) => {
+                spec.entry_module().ok_or_else(|| invalid(format!("app {app} has no module that takes tasks")))?
+            }
         };
-        self.find_module(app, name).map_err(|refusal| invalid(refusal.message))
+        let sink = self.find_module(app, name).map_err(|refusal| invalid(refusal.message))?;
+        if self.is_service(sink) {
+            return Err(invalid(format!("module {name} is a service, and takes no tasks")));
+        }
+        Ok(sink)
     }
 
     /// Adds what the emitter passes on, and says where the task comes from.

@@ -1,0 +1,107 @@
+//! Why a module has no room, in the books' own numbers.
+
+use crate::schedule::Seat;
+use crate::state::timers::Timer;
+use crate::{Engine, Lane, SECOND, Spot, Stored};
+use scalebox_model::*;
+
+/// A reason, and the host that it is about.
+type Reason = (Wait, Option<String>);
+
+impl Engine {
+    /// Hosts that an elastic module's tasks could go to, if its slots could ever fit there.
+    pub(crate) fn unfit_hosts(&self, id: ModuleId, spot: &Spot) -> Vec<HostId> {
+        let spec = &self.modules[&id].live.spec;
+        let hosts = match spot {
+            _ if !spec.slots.rules.is_empty() => Vec::new(),
+            Spot::Host(name) => self.host_named(&spec.cluster, name).into_iter().collect(),
+            _ => self.hosts.ids(),
+        };
+        let is_present = |host: &HostId| self.is_in(&spec.cluster, *host) && self.host_status(*host) == HostStatus::Up;
+        hosts.into_iter().filter(|host| is_present(host) && !self.may_host(id, *host)).collect()
+    }
+
+    /// Why the module gets no further slot on these hosts, whose gates are open.
+    pub(crate) fn room_reasons(&self, id: ModuleId, mut hosts: Vec<HostId>) -> Vec<Reason> {
+        hosts.sort();
+        hosts.dedup();
+        let name = |host: &HostId| Some(self.hosts[host].name.clone());
+        let is_held = |host: &mut HostId| self.books.waiters.get(&id).is_some_and(|waiter| waiter.holds_room_on(*host));
+        let mut reasons: Vec<_> = hosts.extract_if(.., is_held).map(|host| (Wait::RoomHeld, name(&host))).collect();
+        // Where it fits, the slots that it has or is starting are enough.
+        let fitting = hosts.extract_if(.., |host| self.books.cell.fits(self.next_shape(id, *host), *host));
+        reasons.extend(fitting.map(|host| (Wait::SlotsBusy, name(&host))));
+        if !hosts.is_empty()
+            && let Some(mut no_fit) = self.books.cell.explain_among(self.shape(id), hosts)
+        {
+            no_fit.never &= self.hosts_of(id).into_iter().all(|host| !self.may_host(id, host))
+                || !self.is_elastic(id)
+                || self.ready_lanes(id).any(|(lane, _)| lane.spot.is_bound());
+            reasons.push((Wait::NoFit(no_fit), None));
+        }
+        reasons
+    }
+
+    /// Why a service has fewer replicas up than it wants.
+    pub(crate) fn replica_reasons(&self, id: ModuleId) -> Stored<Vec<Reason>> {
+        let (replicas, wanted) = (self.replicas(id), self.wanted_replicas(id));
+        let on_host = |wait, host: HostId| (wait, Some(self.hosts[&host].name.clone()));
+        let has_probe = self.modules[&id].live.spec.service.as_ref().is_some_and(|service| service.ready.is_some());
+        let starting = if has_probe { Wait::NotReady } else { Wait::SlotStarting };
+        let mut reasons: Vec<_> =
+            replicas.starting.iter().map(|slot| on_host(starting.clone(), self.slots[slot].host)).collect();
+        reasons.extend(
+            replicas.resting.iter().filter_map(|slot| Some(on_host(self.why_down(*slot)?, self.slots[slot].host))),
+        );
+        if replicas.count() >= wanted {
+            return Ok(reasons);
+        }
+        if let Err(wait) = self.module_gate(id) {
+            return Ok(vec![(wait, None)]);
+        }
+        let mut roomless = self.unfit_hosts(id, &Spot::Any);
+        for seat in self.seats(id).filter(|seat| seat.slot.is_none()) {
+            match self.gate(seat, &Lane::default())? {
+                Ok(()) => roomless.push(seat.host),
+                Err(wait) => reasons.push(on_host(wait, seat.host)),
+            }
+        }
+        reasons.extend(self.room_reasons(id, roomless));
+        if reasons.is_empty() {
+            reasons.push((Wait::NoHost { cluster: self.modules[&id].live.spec.cluster.clone() }, None));
+        }
+        Ok(reasons)
+    }
+
+    /// For a declared slot with no room, and for a replica that waits out its pause.
+    pub(crate) fn why_down(&self, id: SlotId) -> Option<Wait> {
+        let seat @ Seat { module, host, .. } = self.seat(id);
+        if let Some(due) = self.timers.deadline(Timer::SlotRested(id)).filter(|_| self.is_service(module)) {
+            let seconds = due.saturating_sub(self.now) as f64 / SECOND as f64;
+            return Some(Wait::Restarting { reason: self.slots[&id].live.last_end.clone(), seconds });
+        }
+        let no_fit = || self.books.cell.explain_among(self.shape(module), [host]).map(Wait::NoFit);
+        self.lacks_room(seat).then(|| self.quota_gate(module, 1).err().or_else(no_fit))?
+    }
+
+    /// Warnings for a module that has just been submitted.
+    pub(crate) fn misfits(&self, id: ModuleId) -> Vec<String> {
+        let module = &self.modules[&id].live;
+        let (name, needs) = (&module.spec.name, &module.spec.needs);
+        let is_candidate = |host: &HostId| match module.spec.slots.rules.is_empty() {
+            true => self.is_in(&module.spec.cluster, *host),
+            false => module.slots.by_host.contains_key(host),
+        };
+        let hosts: Vec<_> = self.hosts.keys().copied().filter(is_candidate).collect();
+        let is_hopeless = !hosts.is_empty() && !hosts.iter().any(|host| self.may_host(id, *host));
+        let no_fit = is_hopeless.then(|| self.books.cell.explain_among(self.shape(id), hosts)).flatten();
+        let unknown = needs.avoid.iter().filter(|avoided| self.avoided(id, avoided).is_empty());
+        let unknown =
+            unknown.map(|avoided| format!("module {name}: it avoids `{avoided}`, but no app has such a module yet"));
+        no_fit
+            .map(|no_fit| format!("module {name} will wait for a host that fits: {no_fit}"))
+            .into_iter()
+            .chain(unknown)
+            .collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! From a module's settings to the request that the books place.
+
+use super::hosts::{PINNED_CORES, cluster_label};
+use crate::Engine;
+use scalebox_model::*;
+use scalebox_placement::{Group, Request, Shape};
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub(crate) struct Demand {
+    /// What a new slot claims.
+    pub resources: Resources,
+    /// For a new slot, and for an idle one that needs only its CPU back.
+    shapes: Option<(Shape, Shape)>,
+    /// Declared slots that have found no room.
+    pub unplaced: BTreeSet<SlotId>,
+    /// Its slots that have all of their claims.
+    pub busy: u64,
+}
+
+/// What one slot claims, but for any growth of its memory.
+pub(super) fn requested(spec: &ModuleSpec) -> Resources {
+    let mut resources = spec.needs.resources.clone();
+    if spec.needs.pin || spec.slots.rules.is_empty() && spec.slots.unclaimed.is_none() {
+        resources.entry(CPU.into()).or_insert(Amount::ONE);
+    }
+    if let Some(gpus) = resources.get_mut(GPU).filter(|gpus| **gpus > Amount::ONE) {
+        *gpus = Amount::whole(gpus.rounded_up());
+    }
+    resources.retain(|_, amount| amount.0 > 0);
+    resources
+}
+
+pub(super) fn pinned_cores(needs: &Needs, resources: &Resources) -> u64 {
+    resources.get(CPU).filter(|_| needs.pin).map_or(0, |cpu| cpu.rounded_up())
+}
+
+impl Engine {
+    pub(super) fn shape(&self, module: ModuleId) -> &Shape {
+        &self.modules[&module].live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").0
+    }
+
+    pub(super) fn cpu_shape(&self, module: ModuleId) -> &Shape {
+        &self.modules[&module].live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").1
+    }
+
+    /// Call it when the app has a new spec. Other apps' modules may avoid its own.
+    pub(crate) fn shape_app(&mut self, app: AppId) {
+        let own = &self.apps[&app].live.modules;
+        let avoids_it = |needs: &Needs| needs.avoid.iter().any(|name| own.contains_key(name));
+        let affected =
+            self.modules.iter().filter(|(_, module)| module.app == app || avoids_it(&module.live.spec.needs));
+        for module in affected.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.shape_module(module);
+            for slot in self.modules[&module].live.slots.running.clone() {
+                self.rebook(slot);
+            }
+        }
+    }
+
+    pub(crate) fn shape_module(&mut self, id: ModuleId) {
+        let module = &self.modules[&id];
+        let spec = module.live.spec.clone();
+        let mut resources = requested(&spec);
+        resources.extend(module.grown_memory.map(|memory| (MEMORY.into(), memory)));
+        let whole = self.shape_with(id, &resources);
+        let cpu = self.books.cell.shape(&Request {
+            resources: resources.get_key_value(CPU).map(|(name, cpu)| (name.clone(), *cpu)).into_iter().collect(),
+            priority: spec.needs.priority,
+            best_effort: spec.needs.best_effort,
+            ..Request::default()
+        });
+        let demand = &mut self.modules.live(&id).demand;
+        (demand.resources, demand.shapes) = (resources, Some((whole, cpu)));
+        self.stop_waiting(id);
+        self.wake_module(id);
+        self.books.measured.remove(&id);
+        if spec.service.is_some() || spec.needs.best_effort || spec.slots.autoscaling.is_some() {
+            self.books.measured.insert(id);
+        }
+    }
+
+    /// The module's rules around these amounts.
+    pub(super) fn shape_with(&mut self, id: ModuleId, resources: &Resources) -> Shape {
+        let spec = &self.modules[&id].live.spec;
+        let (needs, mut resources) = (&spec.needs, resources.clone());
+        resources.insert(PINNED_CORES.into(), Amount::whole(pinned_cores(needs, &resources)));
+        let mut require = needs.require.clone();
+        if spec.slots.rules.is_empty() {
+            require.insert(cluster_label(&spec.cluster), vec![String::new()]);
+        }
+        let request = Request {
+            resources,
+            require,
+            prefer: needs.prefer.clone(),
+            group: Some(self.group(id)),
+            avoid: needs.avoid.iter().flat_map(|name| self.avoided(id, name)).map(|other| self.group(other)).collect(),
+            spread: needs.spread.clone(),
+            max_per_host: needs.max_per_host,
+            priority: needs.priority,
+            best_effort: needs.best_effort,
+        };
+        self.books.cell.shape(&request)
+    }
+
+    fn group(&self, module: ModuleId) -> Group {
+        Group { id: module.0, name: self.modules[&module].live.spec.name.clone() }
+    }
+
+    pub(super) fn avoided(&self, module: ModuleId, name: &str) -> Vec<ModuleId> {
+        match self.apps[&self.modules[&module].app].live.modules.get(name) {
+            Some(own) => vec![*own],
+            None => self.apps.values().filter_map(|app| app.live.modules.get(name).copied()).collect(),
+        }
+    }
+
+    /// Its slots must be gone.
+    pub(crate) fn forget_demand(&mut self, module: ModuleId) {
+        self.stop_waiting(module);
+        self.books.measured.remove(&module);
+    }
+}

@@ -1,0 +1,87 @@
+//! Who goes first: higher priority, then the app with the smaller dominant share, then an app's later stages.
+
+use crate::{Engine, Micros, SECOND};
+use scalebox_model::*;
+use std::cmp::Reverse;
+
+/// How long a module may be passed over for smaller requests of its own app before it goes first.
+pub(super) const PATIENCE: Micros = 2 * SECOND;
+
+/// Lower goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    class: Class,
+    share: u64,
+    last_served: Micros,
+    app: AppId,
+    /// Later stages go first, so that scratch space drains and first results come early. Services go before them.
+    stage: Reverse<usize>,
+}
+
+/// Best-effort or not, and the priority. A lower class may evict a higher one.
+pub(super) type Class = (bool, Reverse<i64>);
+
+impl Engine {
+    pub(super) fn class(&self, module: ModuleId) -> Class {
+        let needs = &self.modules[&module].live.spec.needs;
+        (needs.best_effort, Reverse(needs.priority))
+    }
+
+    pub(crate) fn rank(&self, id: ModuleId) -> Rank {
+        let module = &self.modules[&id];
+        let app = &self.apps[&module.app].live;
+        Rank {
+            class: self.class(id),
+            share: self.dominant_share(&app.in_use),
+            last_served: app.last_served,
+            app: module.app,
+            stage: Reverse(if module.live.spec.service.is_some() { usize::MAX } else { module.live.stage }),
+        }
+    }
+
+    /// The largest part of any resource of all hosts, in billionths.
+    fn dominant_share(&self, amounts: &Resources) -> u64 {
+        let share =
+            |(name, amount): (&String, &Amount)| Some(amount.0 as f64 / self.books.total.get(name)?.0.max(1) as f64);
+        (amounts.iter().filter_map(share).fold(0.0, f64::max) * 1e9) as u64
+    }
+
+    /// Whether the module that is being served must let another app take the next free resources.
+    pub(crate) fn gives_way(&mut self, id: ModuleId) -> bool {
+        if let Some(rival) = self.agenda.rival.filter(|_| !self.agenda.gave_way) {
+            let own = self.rank(id);
+            self.agenda.gave_way = (rival.class, rival.share) < (own.class, own.share);
+        }
+        self.agenda.gave_way
+    }
+
+    /// Whether a waiter should have what a slot of another module has, once that slot's task ends.
+    pub(super) fn goes_before(&self, waiter: ModuleId, holder: ModuleId) -> bool {
+        let (own, other) = (self.rank(waiter), self.rank(holder));
+        if own.class != other.class || own.app != other.app {
+            return (own.class, own.share) < (other.class, other.share);
+        }
+        own.stage < other.stage || self.is_starving(waiter) && self.asks_for_more(waiter, holder)
+    }
+
+    pub(super) fn is_starving(&self, module: ModuleId) -> bool {
+        let waited_long = self.books.waiters.get(&module).is_some_and(|waiter| self.now >= waiter.since + PATIENCE);
+        waited_long && self.modules[&module].live.demand.busy == 0
+    }
+
+    fn asks_for_more(&self, module: ModuleId, other: ModuleId) -> bool {
+        let [own, theirs] = [module, other].map(|module| &self.modules[&module].live.demand.resources);
+        own.iter().any(|(name, amount)| theirs.get(name).is_some_and(|their_amount| amount > their_amount))
+    }
+
+    /// Whether the slot should get no tasks ahead, because a module that goes before its own waits for what it has.
+    pub(crate) fn should_run_dry(&self, slot: SlotId) -> bool {
+        let (module, host) = (self.slots[&slot].module, self.slots[&slot].host);
+        let mut others = self.books.waiters.iter().filter(|(id, _)| **id != module);
+        let is_wanted = others.any(|(id, waiter)| {
+            let shares_quota = || waiter.lacks_quota && self.project_of(*id) == self.project_of(module);
+            waiter.holds_room_on(host) || (waiter.contests(host) || shares_quota()) && self.goes_before(*id, module)
+        });
+        is_wanted && self.lends_cpu(slot)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a module asks of the hosts, and what one of its slots is given.
+
+use crate::{Amount, Resources, Run, words};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The resource that an idle elastic slot gives up, and whose shortage only slows best-effort work.
+pub const CPU: &str = "cpu";
+/// The resource whose shortage evicts best-effort work.
+pub const MEMORY: &str = "mem_gb";
+/// The resource that comes in devices: below 1 is a share of one, and more is rounded up to whole ones.
+pub const GPU: &str = "gpu";
+/// The project of an app that names none.
+pub const DEFAULT_PROJECT: &str = "default";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Needs {
+    /// `slot_req`, as written.
+    pub resources: Resources,
+    /// For each label, the values of which a host needs one.
+    pub require: BTreeMap<String, Vec<String>>,
+    pub prefer: BTreeMap<String, Vec<String>>,
+    /// Modules of the same app or, where it has none of that name, of any other.
+    pub avoid: Vec<String>,
+    pub spread: Option<String>,
+    pub max_per_host: Option<u32>,
+    /// The module's own, else the app's.
+    pub priority: i64,
+    pub best_effort: bool,
+    pub pin: bool,
+    pub oom_growth: Option<f64>,
+}
+
+/// A module whose run script is started once for each replica, and takes no tasks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Service {
+    pub replicas: u32,
+    pub ready: Option<Run>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Autoscaling {
+    pub min_slots: u32,
+    pub max_slots: u32,
+    pub scale_up_threshold: f64,
+    pub scale_down_threshold: f64,
+    pub scale_up_step: u32,
+    pub scale_down_step: u32,
+    pub capacity_threshold: f64,
+    pub scale_up_cooldown_seconds: f64,
+    pub scale_down_cooldown_seconds: f64,
+    pub check_interval_seconds: f64,
+}
+
+impl Default for Autoscaling {
+    fn default() -> Self {
+        Self {
+            min_slots: 1,
+            max_slots: 10,
+            scale_up_threshold: 0.8,
+            scale_down_threshold: 0.3,
+            scale_up_step: 2,
+            scale_down_step: 1,
+            capacity_threshold: 0.8,
+            scale_up_cooldown_seconds: 5.0,
+            scale_down_cooldown_seconds: 30.0,
+            check_interval_seconds: 1.0,
+        }
+    }
+}
+
+/// What one life of a slot has of its host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Grant {
+    pub resources: Resources,
+    /// The ids by which the host's drivers know its devices.
+    pub devices: Vec<String>,
+    /// The module has named its `cpu`, so that is a limit. The one CPU of a module that names none is not.
+    pub limits_cpu: bool,
+    /// How many cores it has for itself.
+    pub pinned_cores: u32,
+    pub best_effort: bool,
+}
+
+impl Grant {
+    pub fn cpu_limit(&self) -> Option<Amount> {
+        self.resources.get(CPU).copied().filter(|_| self.limits_cpu)
+    }
+
+    pub fn memory_bytes(&self) -> Option<u64> {
+        self.resources.get(MEMORY).map(|gb| gb.as_bytes())
+    }
+}
+
+/// What a slot uses, as its agent measures it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu: Amount,
+    pub mem_gb: Amount,
+}
+
+impl Usage {
+    pub fn max(self, other: Self) -> Self {
+        Self { cpu: self.cpu.max(other.cpu), mem_gb: self.mem_gb.max(other.mem_gb) }
+    }
+
+    pub fn resources(self) -> Resources {
+        [(CPU.into(), self.cpu), (MEMORY.into(), self.mem_gb)].into()
+    }
+}
+
+words! {
+    /// How a host keeps plain processes within their requests. A container's engine keeps those of containers.
+    #[derive(Default)]
+    pub enum Enforcement {
+        CgroupV2 = "cgroup v2",
+        CgroupV1 = "cgroup v1",
+        #[default]
+        Measurement = "measurement",
+    }
+}
+
+/// Resource and label names go into `NAME=VALUE` words and CSV headings.
+pub fn check_resource_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '/');
+    if name.is_empty() || name.len() > 128 || !name.chars().all(allowed) {
+        return Err(format!("`{name:.200}` is not a valid name: use up to 128 letters, digits, `-`, `_`, `.` and `/`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Questions that book nothing, for a caller that has rules of its own to apply first.
+
+use crate::claims::Stage;
+use crate::{CPU_AT, Cell, ClaimId, Shape, filter, to_amount};
+use scalebox_model::{CPU, HostId, Shortfall};
+
+impl Cell {
+    /// The host that [`Cell::place`] would take.
+    pub fn choose(&mut self, shape: &Shape) -> Option<HostId> {
+        self.best_host(shape)
+    }
+
+    pub fn fits(&self, shape: &Shape, host: HostId) -> bool {
+        self.hosts.get(&host).is_some_and(|host| self.filter(shape, host).is_ok())
+    }
+
+    pub fn fits_without(&mut self, shape: &Shape, host: HostId, gone: &[ClaimId]) -> bool {
+        self.without(gone, |cell| cell.fits(shape, host))
+    }
+
+    /// Whether the host, open or not, could take it when empty.
+    pub fn could_ever_fit_on(&self, shape: &Shape, host: HostId) -> bool {
+        self.hosts.get(&host).is_some_and(|host| filter::ever(&shape.need, &self.kinds.all[host.kind]).is_ok())
+    }
+
+    /// Whether any claim is idle, leaving or of lower rank, so that [`Cell::preempt`] is worth a try.
+    pub fn outranks_any(&self, shape: &Shape) -> bool {
+        self.lowest_rank_below(shape).is_some()
+    }
+
+    /// What keeps an idle claim from taking its CPU again.
+    pub fn cpu_shortfall(&self, id: ClaimId) -> Option<Shortfall> {
+        let claim = self.claims.get(&id).filter(|claim| claim.idle && claim.stage == Stage::Running)?;
+        let (host, need) = (&self.hosts[&claim.placement.host], &claim.shape.need);
+        let used = if need.best_effort { host.reserved[CPU_AT] } else { host.claimed[CPU_AT] };
+        let capacity = self.kinds.all[host.kind].capacity[CPU_AT];
+        let [needed, free, capacity] = [need.amount(CPU_AT), capacity - used, capacity].map(to_amount);
+        (needed > free).then(|| Shortfall { resource: CPU.into(), needed, free, capacity })
+    }
+}
