@@ -65,7 +65,23 @@ fn names(sheet: &Sheet) -> Result<Vec<&str>> {
     Ok(sheet.rows.iter().map(|row| row.get(column)).collect())
 }
 
+/// `East` beside `east` would count as two zones, and let replicas that must be apart share one.
+fn check_label_spellings(sheet: &Sheet) -> Result<()> {
+    for at in (0..sheet.columns.len()).filter(|at| sheet.columns[*at].starts_with("label.")) {
+        let mut spellings = FxHashMap::default();
+        for row in &sheet.rows {
+            let value = row.get(at);
+            let first = *spellings.entry(value.trim_end_matches('.').to_lowercase()).or_insert(value);
+            if first != value {
+                return Err(sheet.error(row, at, format!("`{value}` is spelled `{first}` above; use one spelling")));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn read_hosts(sheet: &Sheet) -> Result<Vec<Host>> {
+    check_label_spellings(sheet)?;
     let read_host = |(row, name): (&Row, &str)| {
         let mut host = Host { name: name.into(), ..Host::default() };
         for (at, column) in sheet.columns.iter().enumerate().filter(|(at, _)| !row.get(*at).is_empty()) {

@@ -88,6 +88,7 @@ impl Sheet {
         }
         let mut rows = rows(text, delimiter).skip(skip + 1).collect::<Result<Vec<_>, _>>().context(file.clone())?;
         rows.retain(|row| row.texts().any(|text| !text.is_empty()) && !row.texts().eq(header.texts()));
+        rows.pop_if(|last| last.texts().eq(["```"]));
         let decimal_comma = rows.iter().flat_map(Row::texts).any(|text| has_decimal_mark(text, ','));
         let columns = header.texts().map(str::to_lowercase).collect();
         let sheet = Self { file, columns, rows, header, decimal_comma };

@@ -42,3 +42,9 @@ fn bad_input_is_reported_with_its_row_and_column() {
         assert!(error.contains("requests.csv") && error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn two_spellings_of_a_zone_are_not_two_zones() {
+    let error = Files::new("name,label.zone\na,east\nb,East\n", "name\n").workload().unwrap_err().to_string();
+    assert!(error.contains("row 3, column 2 (label.zone): `East` is spelled `east` above"), "{error}");
+}
