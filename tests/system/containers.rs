@@ -115,6 +115,30 @@ fn the_stock_image_keeps_the_contract_and_leaves_the_host_alone() {
 }
 
 #[test]
+fn a_kernel_that_forbids_namespaces_is_named_with_the_way_out() {
+    let sandbox = Sandbox::new();
+    app(&sandbox, json!({"base_image": STOCK, "run": "true"}));
+    // These limits belong to the new user namespace alone.
+    let inside = "echo 0 | tee /proc/sys/user/max_{user,mnt}_namespaces && echo a | scalebox run";
+    let app = sandbox.program("unshare").arg("--map-root-user").arg("bash").arg("-c").arg(inside).app_id();
+    assert_contains(&sandbox.slot_error(app), "remove base_image");
+}
+
+#[test]
+fn slots_get_the_agents_own_binary_after_an_upgrade() {
+    in_busybox("docker", |sandbox, image| {
+        sandbox.shell(&format!("cp {BINARY} old && ./old status")).ok();
+        sandbox.agent_pid("h0");
+        sandbox.shell("rm old && echo junk > old").ok();
+        for name in [STOCK, &image.name] {
+            app(sandbox, json!({"base_image": name, "run": "scalebox global set image $1"}));
+            sandbox.scalebox("run --wait").stdin(name).ok();
+            assert_eq!(sandbox.scalebox("global get image").ok().trim(), name);
+        }
+    });
+}
+
+#[test]
 fn one_container_serves_a_slot_with_the_variables_of_image_and_command() {
     in_busybox("docker", |sandbox, image| {
         let command = "docker run -e CARD=((@seq+7)) {{ENVS}} {{VOLUMES}} {{IMAGE}}";

@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const RECHECK: Duration = Duration::from_millis(500);
 /// File events are gathered for this long: a busy writer raises one for each write.
 const GATHER: Duration = Duration::from_millis(5);
+/// How long a directory stays watched after its last slot, so that elastic slots do not each wait for a scan.
+const METER_LIFE: Duration = Duration::from_secs(60);
 
 /// Directories on the host, each with a number of bytes.
 #[derive(Debug, Default)]
@@ -60,6 +62,7 @@ pub struct Gates {
     meters: HashMap<PathBuf, Meter>,
     start_scan: Box<dyn Fn(PathBuf)>,
     review_at: Option<Instant>,
+    prune_at: Option<Instant>,
     numbers_sent: Instant,
 }
 
@@ -77,6 +80,7 @@ impl Gates {
             meters: HashMap::new(),
             start_scan,
             review_at: None,
+            prune_at: None,
             numbers_sent: Instant::now(),
         }
     }
@@ -94,7 +98,7 @@ impl Gates {
     pub fn remove(&mut self, runner: RunnerId) {
         self.release(runner);
         if self.gates.remove(&runner).is_some() {
-            self.meters.retain(|dir, _| self.gates.values().any(|gate| gate.limits.dirs().any(|own| own == dir)));
+            self.prune_at = Some(Instant::now() + METER_LIFE);
         }
     }
 
@@ -151,12 +155,15 @@ impl Gates {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.review_at
+        self.review_at.into_iter().chain(self.prune_at).min()
     }
 
     /// Call it at the deadline. It gives the gates that have opened, and now and then fresh numbers of closed ones.
     pub fn review(&mut self) -> Vec<(RunnerId, Option<Wait>)> {
         self.review_at = None;
+        if self.prune_at.take_if(|time| *time <= Instant::now()).is_some() {
+            self.meters.retain(|dir, _| self.gates.values().any(|gate| gate.limits.dirs().any(|own| own == dir)));
+        }
         for meter in self.meters.values_mut() {
             meter.follow_changes();
         }

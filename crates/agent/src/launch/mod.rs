@@ -181,7 +181,7 @@ impl Recipe {
     ) -> anyhow::Result<Vec<Mount>> {
         let tools = match self.place {
             Place::Host => return Ok(Vec::new()),
-            Place::Namespace => machine.tools.for_host(),
+            Place::Namespace => machine.tools.for_stock_image()?,
             Place::Container { .. } => machine.tools.for_containers()?,
         };
         let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
@@ -197,8 +197,8 @@ impl Recipe {
             own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
         let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
         let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
-        mounts.extend([Mount::read_only(&tools, inside::TOOLS), Mount::new(&dir.path, inside::SLOT_DIR)]);
-        mounts.push(Mount::new(dir.work_dir(), inside::WORK_DIR));
+        mounts.extend(tools);
+        mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
         mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
         mounts.extend(self.builtin.map(|name| Mount::read_only(machine.tools.builtin_dir(name), inside::SHARED_CODE)));
         mounts.extend(maps_data.then(|| Mount::new(data_root, inside::DATA_ROOT)));

@@ -3,19 +3,19 @@
 pub mod json;
 
 use crate::files::remove_all;
-use crate::launch::{RUNNER, inside};
+use crate::launch::{Mount, RUNNER, inside};
 use scalebox_model::Builtin;
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 const FUNCTIONS: &str = include_str!("functions.sh");
 const SEND_MESSAGE: &str = include_str!("send-message.sh");
-const ROOM_PER_COPIED_BYTE: u64 = 32;
+const OWN_BINARY: &str = "/proc/self/exe";
 
 pub struct Tools {
     dir: PathBuf,
@@ -26,9 +26,13 @@ impl Tools {
     pub fn install(dir: PathBuf) -> io::Result<Self> {
         remove_all(&dir)?;
         let tools = Self { dir, has_container_tools: Cell::new(false) };
-        write_script(&tools.functions(), FUNCTIONS)?;
-        write_script(&tools.for_host().join("send-message"), SEND_MESSAGE)?;
-        keep_own_binary(&tools.binary())?;
+        for dir in [tools.for_host(), tools.dir.join("stock")] {
+            write_script(&dir.join("functions.sh"), FUNCTIONS)?;
+            write_script(&dir.join("send-message"), SEND_MESSAGE)?;
+        }
+        // This name costs no room, and stays good when the installed file is renamed or replaced.
+        symlink(fs::canonicalize("/proc/self")?.join("exe"), tools.for_host().join("scalebox"))?;
+        fs::write(tools.dir.join("stock/scalebox"), "")?;
         for &builtin in Builtin::ALL {
             let script = format!("#!/bin/sh\nexec scalebox {} {builtin} \"$@\"\n", crate::builtin::ENTRY);
             write_script(&tools.builtin_dir(builtin).join("run.sh"), &script)?;
@@ -44,8 +48,28 @@ impl Tools {
         self.for_host().join("functions.sh")
     }
 
-    fn binary(&self) -> PathBuf {
-        self.for_host().join("scalebox")
+    /// A file with the running binary: the installed one, or a copy once that has been replaced.
+    fn binary_file(&self) -> io::Result<PathBuf> {
+        let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        let installed = std::env::current_exe()?;
+        if identity(&installed) == identity(OWN_BINARY.as_ref()) {
+            return Ok(installed);
+        }
+        let (copy, partial) = (self.dir.join("scalebox"), self.dir.join("partial"));
+        if !copy.exists() {
+            fs::copy(OWN_BINARY, &partial).and_then(|_| fs::rename(partial, &copy))?;
+        }
+        Ok(copy)
+    }
+
+    /// The agent's entry in `/proc` is closed to other namespaces, so the binary is mounted over an empty file.
+    fn mounts(&self, dir: PathBuf, binary: &str) -> io::Result<[Mount; 2]> {
+        let binary = Mount::read_only(self.binary_file()?, Path::new(inside::TOOLS).join(binary));
+        Ok([Mount::read_only(dir, inside::TOOLS), binary])
+    }
+
+    pub fn for_stock_image(&self) -> io::Result<[Mount; 2]> {
+        self.mounts(self.dir.join("stock"), "scalebox")
     }
 
     pub fn builtin_dir(&self, builtin: Builtin) -> PathBuf {
@@ -53,7 +77,7 @@ impl Tools {
     }
 
     pub fn runner_on_host(&self) -> Vec<String> {
-        vec![self.binary().to_string_lossy().into(), RUNNER.into()]
+        vec![self.for_host().join("scalebox").to_string_lossy().into(), RUNNER.into()]
     }
 
     pub fn runner_in_container(&self) -> Vec<String> {
@@ -61,7 +85,7 @@ impl Tools {
     }
 
     /// The binary with the host's loader and libraries, so that it runs whatever C library an image has.
-    pub fn for_containers(&self) -> io::Result<PathBuf> {
+    pub fn for_containers(&self) -> io::Result<[Mount; 2]> {
         let dir = self.dir.join("container");
         if !self.has_container_tools.get() {
             remove_all(&dir)?;
@@ -70,13 +94,13 @@ impl Tools {
             let start = format!("#!/bin/sh\nexec {} \"$@\"\n", binary_in_container().join(" "));
             write_script(&dir.join("bin/scalebox"), &start)?;
             fs::create_dir(dir.join("lib"))?;
-            keep_copy(&self.binary(), &dir.join("lib/scalebox"))?;
+            fs::write(dir.join("lib/scalebox"), "")?;
             for library in loaded_libraries() {
-                keep_copy(&library.path, &dir.join("lib").join(library.path.file_name().unwrap_or_default()))?;
+                fs::copy(&library.path, dir.join("lib").join(library.path.file_name().unwrap_or_default()))?;
             }
             self.has_container_tools.set(true);
         }
-        Ok(dir)
+        self.mounts(dir, "lib/scalebox")
     }
 }
 
@@ -92,26 +116,6 @@ fn write_script(path: &Path, text: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, text)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
-}
-
-/// On a small disk the state needs the room more, so there tasks use the installed binary itself.
-fn keep_own_binary(copy: &Path) -> io::Result<()> {
-    let original = Path::new("/proc/self/exe");
-    let disk = rustix::fs::statvfs(copy.parent().unwrap_or(copy))?;
-    if original.metadata()?.len() * ROOM_PER_COPIED_BYTE < disk.f_bavail.saturating_mul(disk.f_frsize) {
-        return keep_copy(original, copy);
-    }
-    hard_link(original, copy).or_else(|_| std::os::unix::fs::symlink(std::env::current_exe()?, copy))
-}
-
-/// A link where the file system allows one, since it costs nothing. Either outlives an upgrade of the original.
-fn keep_copy(original: &Path, copy: &Path) -> io::Result<()> {
-    hard_link(original, copy).or_else(|_| fs::copy(original, copy).map(drop))
-}
-
-fn hard_link(original: &Path, link: &Path) -> rustix::io::Result<()> {
-    use rustix::fs::{AtFlags, CWD, linkat};
-    linkat(CWD, original, CWD, link, AtFlags::SYMLINK_FOLLOW)
 }
 
 struct Library {
