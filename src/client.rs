@@ -3,7 +3,7 @@
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
-use scalebox_model::{AppId, InputId};
+use scalebox_model::{AppId, InputId, TaskId};
 use scalebox_protocol::*;
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
@@ -42,6 +42,7 @@ pub struct Client {
     connection: Option<Connection>,
     has_connected: bool,
     input: Option<(AppId, InputId)>,
+    task: Option<TaskId>,
 }
 
 struct Connection {
@@ -53,7 +54,11 @@ impl Client {
     /// It connects at its first call, so a command that is refused before then starts no server.
     pub fn from_env() -> Self {
         let slot_socket = std::env::var_os(SLOT_SOCKET_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
-        Self { slot_socket, connection: None, has_connected: false, input: None }
+        Self { slot_socket, connection: None, has_connected: false, input: None, task: None }
+    }
+
+    pub fn for_task(self, task: Option<TaskId>) -> Self {
+        Self { task: task.filter(|_| self.in_task()), ..self }
     }
 
     /// A client for another thread of this command. It too leaves a stopped server alone.
@@ -88,7 +93,10 @@ impl Client {
 
     /// Fails with [`TimedOut`] at the deadline.
     pub fn call_until(&mut self, request: Request, deadline: Option<Instant>) -> Result<Reply> {
-        let call = new_call(request);
+        let call = match self.task {
+            Some(task) => ToServer::CallFor(task, Call { id: RequestId::random(), request }),
+            None => new_call(request),
+        };
         for _ in 0..MOST_SENDS {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,

@@ -18,6 +18,9 @@ pub struct CommonOptions {
     /// The module, and so its app [default: $MODULE_ID]
     #[arg(long, global = true, value_name = "ID")]
     pub module_id: Option<ModuleId>,
+    /// The task that a command is about; in a resident script, the task that makes the call
+    #[arg(long, global = true, value_name = "ID")]
+    task_id: Option<scalebox_model::TaskId>,
     /// Print lists and records as JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
@@ -33,7 +36,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(options: CommonOptions) -> Self {
-        Self { client: Client::from_env(), options }
+        Self { client: Client::from_env().for_task(options.task_id), options }
     }
 
     pub fn format(&self) -> Format {

@@ -43,6 +43,9 @@ pub enum Command {
         /// In the order of the input, not the order in which the tasks ended
         #[arg(long, short = 'k')]
         keep_order: bool,
+        /// Go on as more tasks end, until the app has nothing left to do
+        #[arg(long, short = 'f')]
+        follow: bool,
     },
     /// Start no more tasks; those that run finish
     #[command(after_help = example!("scalebox app pause 3"))]
@@ -124,8 +127,16 @@ impl Command {
                 let progress = watch.follow(&mut context.client)?;
                 watch.summarise(&progress, &mut context.client)
             }
-            Self::Output { app, keep_order } => {
-                Outputs::new(app.to_read(context)?, keep_order).print_all(&mut context.client)
+            Self::Output { app, keep_order, follow } => {
+                let app = app.to_read(context)?;
+                let mut outputs =
+                    Outputs::new(app, keep_order).as_json(matches!(context.format(), crate::listing::Format::Json));
+                if !follow {
+                    return outputs.print_all(&mut context.client);
+                }
+                Watch { started: Instant::now(), app, timeout: None, outputs: Some(outputs) }
+                    .follow(&mut context.client)
+                    .map(drop)
             }
             Self::Pause(app) => set_status(app.to_change(context)?, AppStatus::Paused, None, context),
             Self::Resume(app) => set_status(app.to_change(context)?, AppStatus::Running, None, context),

@@ -14,8 +14,7 @@ pub enum Command {
     /// List events, oldest first: all, or those of the app that is named
     #[command(visible_alias = "ls", after_help = example!("scalebox event list --app-id 3"))]
     List {
-        /// Only this task's events
-        #[arg(long, value_name = "ID")]
+        #[arg(from_global)]
         task_id: Option<TaskId>,
     },
     /// Show an event
@@ -26,8 +25,7 @@ pub enum Command {
     TaskAdd {
         #[command(flatten)]
         words: Words,
-        /// The task [default: $TASK_ID]
-        #[arg(long, value_name = "ID")]
+        #[arg(from_global)]
         task_id: Option<TaskId>,
     },
     /// Record an event about a slot

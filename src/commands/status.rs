@@ -15,8 +15,7 @@ pub struct Explain {
     /// Only this module
     #[arg(long)]
     module: Option<String>,
-    /// Only this task
-    #[arg(long, value_name = "ID")]
+    #[arg(from_global)]
     task_id: Option<TaskId>,
 }
 

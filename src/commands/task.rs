@@ -55,8 +55,7 @@ pub enum Command {
 pub struct OneTask {
     /// The task [default: $TASK_ID]
     id: Option<TaskId>,
-    /// The same, as a flag
-    #[arg(long, value_name = "ID", conflicts_with = "id")]
+    #[arg(from_global)]
     task_id: Option<TaskId>,
 }
 
@@ -81,9 +80,8 @@ pub struct Selection {
     /// The tasks
     #[arg(value_name = "ID", conflicts_with_all = ["Filter", "all"])]
     ids: Vec<TaskId>,
-    /// The same, as a flag
-    #[arg(long, value_name = "ID", conflicts_with_all = ["Filter", "all"])]
-    task_id: Vec<TaskId>,
+    #[arg(from_global)]
+    task_id: Option<TaskId>,
     #[command(flatten)]
     filter: Filter,
     /// Every task of the app to which the command applies
@@ -110,8 +108,7 @@ pub struct Logs {
 pub struct HeaderWords {
     #[arg(hide = true, allow_negative_numbers = true)]
     words: Vec<String>,
-    /// The task, if no ID is given [default: $TASK_ID]
-    #[arg(long, value_name = "ID")]
+    #[arg(from_global)]
     task_id: Option<TaskId>,
 }
 

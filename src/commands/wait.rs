@@ -17,12 +17,26 @@ const SHOWN_STDERR_LINES: usize = 20;
 pub struct Outputs {
     app: AppId,
     input_order: bool,
+    as_json: bool,
     after: u64,
+}
+
+#[derive(serde::Serialize)]
+struct Ended<'a> {
+    #[serde(flatten)]
+    task: &'a scalebox_protocol::TaskView,
+    stdout: &'a scalebox_model::Text,
+    stderr: &'a scalebox_model::Text,
 }
 
 impl Outputs {
     pub fn new(app: AppId, input_order: bool) -> Self {
-        Self { app, input_order, after: 0 }
+        Self { app, input_order, as_json: false, after: 0 }
+    }
+
+    /// A line per task, with the task's own fields and its output.
+    pub fn as_json(self, as_json: bool) -> Self {
+        Self { as_json, ..self }
     }
 
     /// Passes over the tasks that have not ended.
@@ -44,11 +58,24 @@ impl Outputs {
 
     /// False when there was nothing new.
     fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
-        let Self { app, input_order, after } = *self;
-        let page = reply!(client.read(Read::Output { app, input_order, settled, after })?, Output);
+        let Self { app, input_order, as_json, after } = *self;
+        let page = reply!(client.read(Read::Output { app, input_order, settled, with_tasks: as_json, after })?, Output);
         progress::suspend(|| {
             let mut gathered = Vec::new();
-            for task in page.outputs {
+            for mut task in page.outputs {
+                if let Some(view) = task.task {
+                    for index in 0..task.stdout_chunks {
+                        task.stdout
+                            .0
+                            .extend(reply!(client.read(Read::OutputChunk { attempt: task.attempt, index })?, Bytes).0);
+                    }
+                    serde_json::to_writer(
+                        &mut gathered,
+                        &Ended { task: &view, stdout: &task.stdout, stderr: &task.stderr },
+                    )?;
+                    gathered.push(b'\n');
+                    continue;
+                }
                 gathered.extend(task.stdout.0);
                 if task.stdout_chunks > 0 || !task.stderr.0.is_empty() {
                     output::write(&std::mem::take(&mut gathered))?;

@@ -77,6 +77,8 @@ pub struct Plan {
     pub grace: Duration,
     pub output: OutputPolicy,
     pub batch_atomic: bool,
+    /// For a resident script, how many tasks it may have unanswered.
+    pub resident: Option<usize>,
 }
 
 /// What the runner must do before it looks at any path.

@@ -50,6 +50,12 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app_cluster: &str)
     written.apply(reader, &mut draft);
     let ModuleDraft { mut spec, mut start_tasks, on_head } = draft;
 
+    if let Some(at) = written.place_of("resident").filter(|_| spec.launch.resident.is_some()) {
+        spec.launch.resident = spec.slots.batch_size.or(Some(1));
+        if spec.launch.batch_atomic {
+            reader.error(at, "a resident script answers each task, so it cannot have `batch_atomic`");
+        }
+    }
     let code_at = written.place_of("code_path");
     check_scripts(reader, &spec.launch, code_at.unwrap_or(entry.at));
     check_groups(reader, &mut spec.routing, written.place_of("group_index").unwrap_or(entry.at));

@@ -103,6 +103,11 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
         Flag(|m, on| m.spec.launch.batch_atomic = on),
     ),
     setting(
+        &["resident"],
+        "Yes starts the script once per slot, and sends it tasks as JSON lines.",
+        Flag(|m, on| m.spec.launch.resident = on.then_some(1)),
+    ),
+    setting(
         &["output_text_size"],
         "Bytes kept of each of stdout, stderr and the custom text; 65535 by default.",
         Whole(0, limits::OUTPUT_TEXT_BYTES as u64, |m, bytes| m.spec.launch.output.text_bytes = bytes as usize),
@@ -278,7 +283,6 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
             choice(text, &[("engine", false), ("script", true)]).map(|on| m.spec.admission.progress_by_script = on)
         }),
     ),
-    unsupported(&["resident"]),
     unsupported(&["autoscaling"]),
     unsupported(&["oom_growth"]),
     unsupported(&["slot_req"]),

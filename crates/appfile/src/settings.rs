@@ -120,7 +120,7 @@ impl<T> Written<T> {
     }
 }
 
-/// `resident: no` and `autoscaling.enabled: no` ask for nothing.
+/// `autoscaling.enabled: no` asks for nothing.
 fn switches_off(node: &Node) -> bool {
     let switch = crate::app::entry(node, "enabled").map_or(node, |enabled| &enabled.node);
     switch.as_text().is_some_and(|text| flag(text) == Ok(false))

@@ -11,6 +11,8 @@ words! {
         Timeout = "timeout",
         CouldNotStart = "could_not_start",
         BadFollowOn = "bad_follow_on",
+        /// A resident script answered garbage, out of order or not at all.
+        BadAnswer = "bad_answer",
         OutputLimit = "output_limit",
         OutOfMemory = "out_of_memory",
         Cancelled = "cancelled",
@@ -42,7 +44,7 @@ impl Outcome {
     /// The outcome with the code that stands for `cause`.
     pub const fn of(cause: Cause) -> Self {
         let code = match cause {
-            Cause::Exit | Cause::OutputLimit => 1,
+            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit => 1,
             Cause::BadFollowOn => 112,
             Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,
             Cause::Timeout => 124,

@@ -22,6 +22,8 @@ pub struct Launch {
     pub output: OutputPolicy,
     /// `batch_atomic`: one run handles all the tasks of one hand-over.
     pub batch_atomic: bool,
+    /// `resident`: one script serves the slot's tasks, with up to this many unanswered.
+    pub resident: Option<u32>,
     pub disk: DiskGates,
 }
 

@@ -34,6 +34,8 @@ pub enum ToServer {
     Token(String),
     Call(Call),
     Agent(FromAgent),
+    /// To a runner only: a call with `--task-id`, which tells the tasks of a resident script apart.
+    CallFor(scalebox_model::TaskId, Call),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

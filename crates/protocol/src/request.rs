@@ -217,6 +217,8 @@ pub enum Read {
         app: AppId,
         input_order: bool,
         settled: bool,
+        /// Give each task with its output, and also those that printed nothing.
+        with_tasks: bool,
         after: u64,
     },
     /// `Bytes`: one piece of an output that was too long for its record. Pieces count from 0.

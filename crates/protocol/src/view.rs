@@ -241,6 +241,7 @@ pub struct OutputPage {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskOutput {
+    pub task: Option<Box<TaskView>>,
     pub attempt: AttemptId,
     pub stdout: Text,
     pub stdout_chunks: u32,

@@ -8,6 +8,8 @@ use scalebox_protocol::*;
 use std::collections::BTreeMap;
 
 const PAGE_ROWS: usize = 5_000;
+/// Few enough to fit a frame even with the longest bodies and headers.
+const TASKS_WITH_OUTPUT: usize = 500;
 const PAGE_BYTES: usize = 4 << 20;
 
 pub struct Reader {
@@ -42,8 +44,8 @@ impl Reader {
             Read::Task(id) => {
                 self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
             }
-            Read::Output { app, input_order, settled, after } => {
-                Some((Some(app), Reply::Output(self.output(app, input_order, settled, after)?)))
+            Read::Output { app, input_order, settled, with_tasks, after } => {
+                Some((Some(app), Reply::Output(self.output(app, input_order, settled, with_tasks, after)?)))
             }
             Read::OutputChunk { attempt, index } => {
                 let sql = "SELECT app, bytes FROM output_chunks WHERE attempt = ?1 AND number = ?2";
@@ -124,15 +126,15 @@ impl Reader {
         Ok(task_view(task, &names).map(|task| (task, attempts)))
     }
 
-    fn output(&self, app: AppId, input_order: bool, settled: bool, after: u64) -> Stored<OutputPage> {
+    fn output(&self, app: AppId, input_order: bool, settled: bool, with_tasks: bool, after: u64) -> Stored<OutputPage> {
         let sql = if input_order {
-            "SELECT t.id, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr FROM tasks t \
+            "SELECT t.id, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id FROM tasks t \
              LEFT JOIN attempts a ON a.task = t.id AND a.id = t.attempt WHERE t.app = ?1 AND t.id > ?2 ORDER BY t.id"
         } else {
-            "SELECT a.seq, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr FROM attempts a \
+            "SELECT a.seq, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id FROM attempts a \
              CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
         };
-        let (mut page, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, 0);
+        let (mut page, mut tasks, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, Vec::new(), 0);
         self.database.scan(sql, values![app, after], &mut |mut row| {
             let (position, state, extra): (u64, TaskState, TaskExtra) =
                 (row.take()?, row.take()?, row.take_json_or_default()?);
@@ -147,14 +149,27 @@ impl Reader {
             if let Some(attempt) =
                 attempt.filter(|_| last == attempt && matches!(state, TaskState::Succeeded | TaskState::Failed))
             {
-                let output =
-                    TaskOutput { attempt, stdout: row.take()?, stdout_chunks: row.take()?, stderr: row.take()? };
+                let output = TaskOutput {
+                    task: None,
+                    attempt,
+                    stdout: row.take()?,
+                    stdout_chunks: row.take()?,
+                    stderr: row.take()?,
+                };
                 let size = output.stdout.0.len() + output.stderr.0.len() + output.stdout_chunks as usize;
                 bytes += size;
-                page.outputs.extend((size > 0).then_some(output));
+                if with_tasks {
+                    tasks.push(row.take::<TaskId>()?);
+                }
+                page.outputs.extend((size > 0 || with_tasks).then_some(output));
             }
-            Ok(page.outputs.len() < PAGE_ROWS && bytes < PAGE_BYTES)
+            Ok(page.outputs.len() < PAGE_ROWS && tasks.len() < TASKS_WITH_OUTPUT && bytes < PAGE_BYTES)
         })?;
+        let names = if tasks.is_empty() { BTreeMap::new() } else { self.module_names(app)? };
+        for (output, id) in page.outputs.iter_mut().zip(tasks) {
+            let task = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)?;
+            output.task = task.and_then(|task| task_view(task, &names)).map(Box::new);
+        }
         Ok(page)
     }
 

@@ -167,6 +167,7 @@ impl Recipe {
             grace: self.grace(),
             output: launch.output.clone(),
             batch_atomic: launch.batch_atomic,
+            resident: launch.resident.map(|most| most as usize),
         };
         Ok(Launch { command, plan, limits })
     }

@@ -7,6 +7,9 @@ use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
+/// A call, with the task that its `--task-id` names.
+pub type Named = (Call, Option<scalebox_model::TaskId>);
+
 pub struct Callers {
     listener: UnixListener,
     registry: Registry,
@@ -27,7 +30,7 @@ impl Callers {
     }
 
     /// Gives the calls that the new callers have sent already.
-    pub fn accept(&mut self) -> Vec<Call> {
+    pub fn accept(&mut self) -> Vec<Named> {
         let mut calls = Vec::new();
         while let Ok((stream, _)) = self.listener.accept() {
             self.last_token.0 += 1;
@@ -43,12 +46,13 @@ impl Callers {
     }
 
     /// The calls of a caller that has gone are dropped: it was killed, and they must not count for the next task.
-    pub fn read(&mut self, token: Token) -> Vec<Call> {
+    pub fn read(&mut self, token: Token) -> Vec<Named> {
         let Some(link) = self.links.get_mut(&token) else { return Vec::new() };
         let mut calls = Vec::new();
         loop {
             match link.receive() {
-                Ok(Some(ToServer::Call(call))) => calls.push(call),
+                Ok(Some(ToServer::Call(call))) => calls.push((call, None)),
+                Ok(Some(ToServer::CallFor(task, call))) => calls.push((call, Some(task))),
                 Ok(None) => break,
                 Err(WireError::Version { .. }) => {
                     // Our preamble lets the caller name both versions.
@@ -62,11 +66,11 @@ impl Callers {
         if calls.is_empty() && link.awaits_room() && link.flush(&self.registry).is_err() {
             return self.close(token);
         }
-        self.awaited.extend(calls.iter().map(|call| (call.id, token)));
+        self.awaited.extend(calls.iter().map(|(call, _)| (call.id, token)));
         calls
     }
 
-    fn close(&mut self, token: Token) -> Vec<Call> {
+    fn close(&mut self, token: Token) -> Vec<Named> {
         self.links.remove(&token);
         self.awaited.retain(|_, caller| *caller != token);
         Vec::new()

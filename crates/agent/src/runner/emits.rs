@@ -23,16 +23,20 @@ impl Emits {
     pub fn add_lines(&mut self, plan: &Plan, input: impl BufRead) -> Result<(), String> {
         let is_module = |name: &str| plan.module_names.iter().any(|module| module == name);
         let mut lines = TaskLines::new(input, LineFormat::Parsed, is_module);
-        let variables = plan.environment.platform.iter().chain(&plan.environment.module);
-        let conflict_action = variables.rev().find(|(name, _)| name == "CONFLICT_ACTION").map(|(_, action)| action);
         while let Some(task) = lines.next() {
-            let mut task = task.map_err(|error| error.to_string())?;
-            if let Some(action) = conflict_action {
-                task.headers.entry("conflict_action".into()).or_insert_with(|| action.clone());
-            }
-            self.add(plan, task).map_err(|cause| format!("line {}: {cause}", lines.line()))?;
+            let task = task.map_err(|error| error.to_string())?;
+            self.add_written(plan, task).map_err(|cause| format!("line {}: {cause}", lines.line()))?;
         }
         Ok(())
+    }
+
+    /// For a task that no `scalebox` command has seen, which would have applied `CONFLICT_ACTION`.
+    pub fn add_written(&mut self, plan: &Plan, mut task: NewTask) -> Result<(), String> {
+        let variables = plan.environment.platform.iter().chain(&plan.environment.module);
+        if let Some((_, action)) = variables.rev().find(|(name, _)| name == "CONFLICT_ACTION") {
+            task.headers.entry("conflict_action".into()).or_insert_with(|| action.clone());
+        }
+        self.add(plan, task)
     }
 
     fn add(&mut self, plan: &Plan, task: NewTask) -> Result<(), String> {

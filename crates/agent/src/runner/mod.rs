@@ -1,5 +1,6 @@
 //! The slot runner: the parent of all of a slot's processes, on the host or in its container.
 
+mod answer;
 mod calls;
 mod emits;
 mod enclosure;
@@ -8,6 +9,7 @@ mod output;
 mod process;
 mod programs;
 mod record;
+mod resident;
 mod script;
 mod signals;
 mod slot;
@@ -33,7 +35,8 @@ const AGENT: Token = Token(0);
 const SIGNALS: Token = Token(1);
 const TASK_OUTPUT: Token = Token(2);
 const HOOK_OUTPUT: Token = Token(3);
-const NEW_CALLERS: Token = Token(4);
+const RESIDENT: Token = Token(4);
+const NEW_CALLERS: Token = Token(5);
 
 /// The runner's end of its stream.
 struct Agent {
@@ -163,6 +166,7 @@ impl Runner {
         match token {
             TASK_OUTPUT => return Ok(self.slot.read_output()),
             HOOK_OUTPUT => return Ok(self.slot.read_hook_output()),
+            RESIDENT => return Ok(self.slot.read_answers(agent)),
             AGENT => {
                 while let Some(message) = agent.link.receive()? {
                     self.obey(agent, message);
@@ -170,7 +174,7 @@ impl Runner {
             }
             caller => {
                 let calls = if caller == NEW_CALLERS { self.callers.accept() } else { self.callers.read(caller) };
-                calls.into_iter().for_each(|call| self.take_call(agent, call));
+                calls.into_iter().for_each(|(call, named)| self.take_call(agent, call, named));
             }
         }
         Ok(false)
@@ -190,9 +194,9 @@ impl Runner {
         }
     }
 
-    fn take_call(&mut self, agent: &mut Agent, call: Call) {
+    fn take_call(&mut self, agent: &mut Agent, call: Call, named: Option<scalebox_model::TaskId>) {
         let id = call.id;
-        if let Some(answer) = self.slot.take_call(agent, call) {
+        if let Some(answer) = self.slot.take_call(agent, call, named) {
             self.callers.answer(id, answer);
         }
     }

@@ -13,7 +13,7 @@ const KILL_AGAIN: Duration = Duration::from_millis(20);
 /// What becomes of processes that `setup.sh` has started.
 #[derive(Clone, Copy)]
 pub enum Daemons {
-    /// This is `setup.sh`: what it leaves behind stays.
+    /// This is `setup.sh`, or a hook beside a resident script: all else stays.
     Leave,
     /// Those with this mark stay.
     Spare(Mark),
@@ -62,9 +62,8 @@ impl Process {
         self.kill_at.or(self.term_at.map(|(time, _)| time))
     }
 
-    /// Call it when a child has ended or the deadline has come. It gives the outcome once no process is left.
-    pub fn advance(&mut self, now: Instant) -> Option<Outcome> {
-        let has_children = reap(|pid, status, usage| self.count(pid, status, usage, now));
+    /// Call it once ended children are counted, or the deadline has come. It gives the outcome once no process is left.
+    pub fn conclude(&mut self, has_children: bool, now: Instant) -> Option<Outcome> {
         if let Some(exit) = self.exit {
             let leaves_daemons = matches!(self.daemons, Daemons::Leave) && self.stopped.is_none();
             if !has_children || leaves_daemons || self.only_others_are_left() {
@@ -84,7 +83,11 @@ impl Process {
         None
     }
 
-    fn count(&mut self, pid: libc::pid_t, status: libc::c_int, usage: &libc::rusage, now: Instant) {
+    pub fn has_exited(&self) -> bool {
+        self.exit.is_some()
+    }
+
+    pub fn count(&mut self, pid: libc::pid_t, status: libc::c_int, usage: &libc::rusage, now: Instant) {
         let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
         self.cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
         self.peak_memory_kb = self.peak_memory_kb.max(usage.ru_maxrss as u64);

@@ -111,6 +111,23 @@ impl Programs {
         script.start(&self.for_tasks, &self.search_path, &words, &variables)
     }
 
+    /// A resident script gets no body and no headers, and so `{}` is left as it is.
+    pub fn start_resident(
+        &mut self,
+        most: usize,
+        descriptors: [std::os::fd::BorrowedFd; 4],
+    ) -> Result<libc::pid_t, String> {
+        let (script, arguments) = self.run.as_mut().expect("only a module with a run script is resident");
+        let words: Vec<&OsStr> = match arguments {
+            Arguments::Leading(words) => words.iter().map(OsString::as_os_str).collect(),
+            Arguments::Template(words) => words[1..].iter().map(OsStr::new).collect(),
+        };
+        let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
+        let most =
+            variable("SCALEBOX_RESIDENT".as_ref(), most.to_string().as_ref()).map_err(|error| error.to_string())?;
+        script.start(&spawner, &self.search_path, &words, &[most])
+    }
+
     /// `check.sh` also learns of the task that waits.
     pub fn start_hook(&mut self, hook: Hook, task: Option<&Assignment>) -> Result<libc::pid_t, String> {
         let variables = task.map_or(Ok(Vec::new()), |task| self.task_variables(task))?;

@@ -1,5 +1,7 @@
 //! What a slot does next: its hooks and tasks, one at a time.
 
+mod serving;
+
 use super::emits::Emits;
 use super::output::{Capped, Pipes, READ_BYTES, Stdout};
 use super::process::{Daemons, Process, reap};
@@ -7,7 +9,7 @@ use super::programs::{Hook, Programs};
 use super::work_dir::WorkDir;
 use super::{Agent, record};
 use crate::wire::{FromRunner, Plan, spool_file};
-use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, Text, Wait, WallTime};
+use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, TaskId, Text, Wait, WallTime};
 use scalebox_protocol::{
     Added, Answer, Assignment, Call, Change, Query, RefusalKind, Reply, Report, Request, WireError,
 };
@@ -53,6 +55,7 @@ pub struct Slot {
     checked: Option<AttemptId>,
     last_check_output: String,
     running: Option<(Job, Process)>,
+    serving: serving::Serving,
 }
 
 impl Slot {
@@ -69,11 +72,14 @@ impl Slot {
             checked: None,
             last_check_output: String::new(),
             running: None,
+            serving: Default::default(),
         })
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.running.as_ref()?.1.deadline()
+        let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.plan));
+        let process = self.running.as_ref().and_then(|(_, process)| process.deadline());
+        [process, resident, self.serving.news_due].into_iter().flatten().min()
     }
 
     /// Once the slot has ended: why it has failed, if it has.
@@ -105,6 +111,9 @@ impl Slot {
     }
 
     pub fn stop(&mut self, agent: &mut Agent, attempt: AttemptId, cause: Cause) {
+        if self.stop_resident(attempt, cause) {
+            return;
+        }
         match &mut self.running {
             Some((Job::Task(task), process)) if task.attempts.contains(&attempt) => {
                 process.stop_at(Instant::now(), cause);
@@ -126,9 +135,13 @@ impl Slot {
     }
 
     /// Answers what the runner can answer itself, and passes the rest on.
-    pub fn take_call(&mut self, agent: &mut Agent, mut call: Call) -> Option<Answer> {
-        let task = match &mut self.running {
-            Some((Job::Task(task), _)) => Some(task),
+    pub fn take_call(&mut self, agent: &mut Agent, mut call: Call, named: Option<TaskId>) -> Option<Answer> {
+        let task = match (self.resident_caller(&call.request, named), &mut self.running, &mut self.serving.script) {
+            (Err(refusal), ..) => return Some(Err(refusal)),
+            (_, Some((Job::Task(task), _)), _) => Some((task.attempts[0], &mut task.emits)),
+            (Ok(Some(index)), _, Some(script)) => {
+                script.asked.get_mut(index).map(|asked| (asked.attempt, &mut asked.emits))
+            }
             _ => None,
         };
         match (&mut call.request, task) {
@@ -138,16 +151,16 @@ impl Slot {
             (
                 Request::Change(Change::AddTasks { app, tasks, direct: false })
                 | Request::ChangeEachAttempt(Change::AddTasks { app, tasks, direct: false }),
-                Some(task),
+                Some((_, emits)),
             ) => {
                 let other_app = Some(*app).filter(|app| *app != self.plan.app);
                 let added = Reply::Added(Added { created: tasks.len() as u64, ..Added::default() });
                 let tasks = tasks.drain(..).map(|task| NewTask { app: task.app.or(other_app), ..task }).collect();
-                let kept = task.emits.add_all(&self.plan, tasks);
+                let kept = emits.add_all(&self.plan, tasks);
                 Some(kept.map(|()| added).map_err(|cause| RefusalKind::Invalid.because(cause)))
             }
             (_, task) => {
-                agent.send(&FromRunner::Call(task.map(|task| task.attempts[0]), call));
+                agent.send(&FromRunner::Call(task.map(|(attempt, _)| attempt), call));
                 None
             }
         }
@@ -155,6 +168,10 @@ impl Slot {
 
     /// Says whether more may wait.
     pub fn read_output(&mut self) -> bool {
+        if let Some(script) = &mut self.serving.script {
+            let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| script.stdout.push(bytes));
+            return self.pipes.stderr.drain(&mut self.buffer, |bytes| script.stderr.push(bytes)) || more_stdout;
+        }
         let Some((Job::Task(task), process)) = &mut self.running else { return false };
         let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| task.stdout.push(bytes));
         let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| task.stderr.push(bytes));
@@ -175,11 +192,15 @@ impl Slot {
 
     /// Call it when a child has ended or the deadline has come.
     pub fn watch_processes(&mut self, agent: &mut Agent) {
-        let Some((job, process)) = &mut self.running else {
-            reap(|_, _, _| {});
-            return;
-        };
-        let Some(outcome) = process.advance(Instant::now()) else { return };
+        let now = Instant::now();
+        let has_children = reap(|pid, status, usage| {
+            let resident = self.serving.script.iter_mut().map(|script| &mut script.process);
+            let processes = self.running.iter_mut().map(|(_, process)| process).chain(resident);
+            processes.for_each(|process| process.count(pid, status, usage, now));
+        });
+        self.watch_resident(agent, has_children, now);
+        let Some((job, process)) = &mut self.running else { return };
+        let Some(outcome) = process.conclude(has_children, now) else { return };
         if matches!(job, Job::Task(_)) {
             self.read_output()
         } else {
@@ -197,7 +218,18 @@ impl Slot {
     pub fn proceed(&mut self, agent: &mut Agent) -> Result<(), WireError> {
         while self.running.is_none() {
             match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
+                // If it cannot start, the first task says why.
+                (Stage::Open, None) if self.is_resident() && !self.serving.is_warmed => {
+                    drop(self.start_resident(agent))
+                }
                 (Stage::Ended(_), _) | (Stage::Open, None) => break,
+                (Stage::Open, _) if !self.resident_has_room() => break,
+                (Stage::Ending, _) if let Some(script) = &mut self.serving.script => {
+                    if script.asked.is_empty() {
+                        script.dismiss(&self.plan);
+                    }
+                    break;
+                }
                 (Stage::New, _) => {
                     self.stage = Stage::Open;
                     self.plan.mark.lasting().wear();
@@ -209,15 +241,17 @@ impl Slot {
                     self.checked = next;
                     self.start_hook(agent, Hook::Check);
                 }
+                (Stage::Open, _) if self.is_resident() => self.ask_resident(agent),
                 (Stage::Open, _) => self.start_task(agent)?,
             }
         }
-        Ok(())
+        self.feed_resident(agent)
     }
 
     fn supervise(&mut self, job: Job, pid: libc::pid_t, started: Instant) {
         let (daemons, timeout) = match job {
             Job::Hook(Hook::Setup, _) => (Daemons::Leave, None),
+            Job::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.plan.task_timeout),
             Job::Hook(Hook::Teardown, _) => (Daemons::Spare(self.plan.mark.lasting()), None),
             _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
         };

@@ -24,7 +24,6 @@ fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*mut libc::c_
 }
 
 /// Starts programs in a process group of their own, with default signal handling and the given output.
-/// A runner makes two and keeps them for its life.
 pub struct Spawner {
     attributes: Box<MaybeUninit<libc::posix_spawnattr_t>>,
     actions: Box<MaybeUninit<libc::posix_spawn_file_actions_t>>,
@@ -34,6 +33,15 @@ pub struct Spawner {
 impl Spawner {
     pub fn new(environment: &BTreeMap<OsString, OsString>, stdout: BorrowedFd, stderr: BorrowedFd) -> io::Result<Self> {
         let environment = environment.iter().map(|(name, value)| variable(name, value)).collect::<io::Result<_>>()?;
+        Self::with(environment, &[(stdout, 1), (stderr, 2)])
+    }
+
+    /// The same environment, with these as descriptors 0 to 3.
+    pub fn redirected(&self, descriptors: [BorrowedFd; 4]) -> io::Result<Self> {
+        Self::with(self.environment.clone(), &descriptors.into_iter().zip(0..).collect::<Vec<_>>())
+    }
+
+    fn with(environment: Vec<CString>, descriptors: &[(BorrowedFd, libc::c_int)]) -> io::Result<Self> {
         let (mut attributes, mut actions) = (Box::new_uninit(), Box::new_uninit());
         let flags = libc::POSIX_SPAWN_SETPGROUP | libc::POSIX_SPAWN_SETSIGMASK | libc::POSIX_SPAWN_SETSIGDEF;
         let (no_signals, mut all_signals) = (MaybeUninit::zeroed(), MaybeUninit::<libc::sigset_t>::zeroed());
@@ -46,8 +54,9 @@ impl Spawner {
             check(libc::posix_spawnattr_setsigmask(attributes.as_mut_ptr(), no_signals.as_ptr()))?;
             check(libc::posix_spawnattr_setsigdefault(attributes.as_mut_ptr(), all_signals.as_ptr()))?;
             check(libc::posix_spawn_file_actions_init(actions.as_mut_ptr()))?;
-            check(libc::posix_spawn_file_actions_adddup2(actions.as_mut_ptr(), stdout.as_raw_fd(), 1))?;
-            check(libc::posix_spawn_file_actions_adddup2(actions.as_mut_ptr(), stderr.as_raw_fd(), 2))?;
+            for (descriptor, number) in descriptors {
+                check(libc::posix_spawn_file_actions_adddup2(actions.as_mut_ptr(), descriptor.as_raw_fd(), *number))?;
+            }
         }
         Ok(Self { attributes, actions, environment })
     }
@@ -62,5 +71,15 @@ impl Spawner {
             libc::posix_spawn(&mut pid, program.as_ptr(), actions, attributes, argv.as_ptr(), envp.as_ptr())
         })?;
         Ok(pid)
+    }
+}
+
+impl Drop for Spawner {
+    fn drop(&mut self) {
+        // SAFETY: both were initialised, and nothing uses them again.
+        unsafe {
+            libc::posix_spawn_file_actions_destroy(self.actions.as_mut_ptr());
+            libc::posix_spawnattr_destroy(self.attributes.as_mut_ptr());
+        }
     }
 }

@@ -23,7 +23,7 @@ modules:
       retry_rule: 1
       task_max_seconds: soon
       task_timeout_seconds: 5
-      resident: yes
+      resident: ja!
     sink_modules: [wrok]
   idle: {arguments: {code_path: ./empty}}
   work: {}

@@ -9,7 +9,7 @@ use scalebox_protocol::ToAgent;
 const WORK_AHEAD: Micros = 40 * MILLISECOND;
 /// A slot with less work than this waits for the commit.
 const WORK_RUNNING_OUT: Micros = 16 * MILLISECOND;
-const MOST_TASKS_AHEAD: u64 = 256;
+const MOST_TASKS_AHEAD: u64 = 1_024;
 /// How many slots are compared when one is chosen to give tasks back.
 const RECALL_SAMPLE: usize = 16;
 

@@ -198,7 +198,7 @@ impl Server {
                 let answer = self.create_token(role)?;
                 self.batch.answers.push((id, request, answer));
             }
-            ToServer::Call(call) => self.apply(Input::Call(id, call))?,
+            ToServer::Call(call) | ToServer::CallFor(_, call) => self.apply(Input::Call(id, call))?,
         }
         Ok(())
     }

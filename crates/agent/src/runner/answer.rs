@@ -1,0 +1,86 @@
+//! The lines that a resident script reads and writes.
+
+use super::emits::Emits;
+use crate::wire::{Plan, vtask_path};
+use scalebox_model::{Headers, NewTask, TaskId, Text, parse_headers};
+use scalebox_protocol::Assignment;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use std::path::PathBuf;
+
+/// How much of a bad answer its message shows.
+const QUOTED_BYTES: usize = 200;
+
+#[derive(Serialize)]
+struct Question<'a> {
+    id: TaskId,
+    body: &'a str,
+    headers: &'a Headers,
+    /// What a script of its own would find in `TASK_ATTEMPT` and `VTASK_DIR`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vtask_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+pub struct Answer<'a> {
+    id: TaskId,
+    pub code: u8,
+    #[serde(borrow)]
+    tasks: Option<Vec<FollowOn<'a>>>,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FollowOn<'a> {
+    module: Option<String>,
+    #[serde(borrow)]
+    body: &'a RawValue,
+    #[serde(borrow)]
+    headers: Option<&'a RawValue>,
+}
+
+pub fn write_question(task: &Assignment, plan: &Plan, line: &mut Vec<u8>) -> Result<(), String> {
+    let body = str::from_utf8(&task.body.0)
+        .map_err(|_| "the body is not UTF-8, which a resident script's JSON cannot hold")?;
+    let vtask_dir = task.vtask_dir.map(|dir| vtask_path(&plan.places.apps_dir, dir));
+    if let Some(path) = &vtask_dir {
+        std::fs::create_dir_all(path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
+    }
+    let attempt = Some(task.number).filter(|number| *number > 1);
+    let question = serde_json::to_vec(&Question { id: task.task, body, headers: &task.headers, attempt, vtask_dir });
+    line.extend(question.map_err(|error| error.to_string())?);
+    line.push(b'\n');
+    Ok(())
+}
+
+impl<'a> Answer<'a> {
+    /// The error says what is wrong with the line, for the record of the task whose answer was due.
+    pub fn read(line: &'a [u8], due: TaskId) -> Result<Self, String> {
+        match serde_json::from_slice::<Self>(line) {
+            Ok(answer) if answer.id == due => Ok(answer),
+            Ok(answer) => Err(format!(
+                "the resident script answered out of order: for task {}, when task {due} was due",
+                answer.id
+            )),
+            Err(error) => Err(format!(
+                "the resident script answered garbage, not {{\"id\":{due},\"code\":0}}: `{}` ({error})",
+                String::from_utf8_lossy(&line[..line.len().min(QUOTED_BYTES)]).trim_end()
+            )),
+        }
+    }
+
+    pub fn add_tasks(&mut self, plan: &Plan, emits: &mut Emits) -> Result<(), String> {
+        for FollowOn { module, body, headers } in self.tasks.take().unwrap_or_default() {
+            // A body that is no string, such as an object, keeps its JSON text.
+            let body = serde_json::from_str::<String>(body.get()).unwrap_or_else(|_| body.get().into());
+            let headers = headers.map_or(Ok(Headers::new()), |headers| parse_headers(headers.get()))?;
+            let module = module.filter(|name| !name.is_empty());
+            emits.add_written(plan, NewTask { module, app: None, body: Text(body.into()), headers })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,243 @@
+//! `resident: yes`: one script serves all of a slot's tasks, a JSON line each way.
+
+use super::answer::{Answer, write_question};
+use super::emits::Emits;
+use super::output::{Capped, READ_BYTES};
+use super::process::{Daemons, Process};
+use super::programs::Programs;
+use super::record;
+use super::work_dir::{WorkDir, WorkFile};
+use crate::wire::Plan;
+use mio::unix::pipe::{Receiver, Sender};
+use mio::{Interest, Registry, Token};
+use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime, limits};
+use scalebox_protocol::{Assignment, Report};
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::time::{Instant, SystemTime};
+
+/// A task that the script has been given and has not answered.
+pub struct Asked {
+    pub attempt: AttemptId,
+    pub task: TaskId,
+    /// Nothing is asked beside a task that has been tried before, so that a crash is pinned on the right one.
+    is_alone: bool,
+    pub emits: Emits,
+    /// The cause and the message that the end of the script will give this task.
+    blame: Option<(Cause, Option<String>)>,
+}
+
+pub struct Resident {
+    pub process: Process,
+    /// None once it has been told that no more will come.
+    questions: Option<Sender>,
+    answers: Receiver,
+    unsent: Vec<u8>,
+    unread: Vec<u8>,
+    pub asked: VecDeque<Asked>,
+    /// Since when the oldest task has been the oldest.
+    since: Instant,
+    /// What the script has printed since its last answer.
+    pub stdout: Capped,
+    pub stderr: Capped,
+    has_answered: bool,
+    is_stopped: bool,
+}
+
+impl Resident {
+    pub fn start(
+        plan: &Plan,
+        programs: &mut Programs,
+        pipes: &super::output::Pipes,
+        registry: &Registry,
+        token: Token,
+    ) -> Result<Self, String> {
+        let open = || {
+            let ((input, questions), (answers, output)) = (io::pipe()?, io::pipe()?);
+            let mut questions = Sender::from(std::os::fd::OwnedFd::from(questions));
+            let mut answers = Receiver::from(std::os::fd::OwnedFd::from(answers));
+            questions.set_nonblocking(true)?;
+            answers.set_nonblocking(true)?;
+            registry.register(&mut questions, token, Interest::WRITABLE)?;
+            registry.register(&mut answers, token, Interest::READABLE)?;
+            io::Result::Ok((input, questions, answers, output))
+        };
+        let (input, questions, answers, output) =
+            open().map_err(|error| format!("cannot make the script's pipes: {error}"))?;
+        let pid = programs.start_resident(
+            plan.resident.unwrap_or(1),
+            [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()],
+        )?;
+        let since = Instant::now();
+        Ok(Self {
+            process: Process::new(pid, since, plan.grace, Daemons::Spare(plan.mark.lasting())),
+            questions: Some(questions),
+            answers,
+            unsent: Vec::new(),
+            unread: Vec::new(),
+            asked: VecDeque::new(),
+            since,
+            stdout: Capped::new(&plan.output),
+            stderr: Capped::new(&plan.output),
+            has_answered: false,
+            is_stopped: false,
+        })
+    }
+
+    pub fn takes(&self, task: &Assignment, most: usize) -> bool {
+        let has_room =
+            self.asked.front().is_none_or(|oldest| !oldest.is_alone && task.number == 1 && self.asked.len() < most);
+        has_room && !self.is_stopped && !self.process.has_exited()
+    }
+
+    /// The line leaves with the next [`Self::send`].
+    pub fn ask(&mut self, task: &Assignment, plan: &Plan) -> Result<(), String> {
+        write_question(task, plan, &mut self.unsent)?;
+        if self.asked.is_empty() {
+            self.since = Instant::now();
+        }
+        let Assignment { attempt, task, number, .. } = *task;
+        self.asked.push_back(Asked { attempt, task, is_alone: number > 1, emits: Emits::default(), blame: None });
+        Ok(())
+    }
+
+    /// A script that has closed its input or ended is noticed by its exit or its silence.
+    pub fn send(&mut self) {
+        while let Some(questions) = self.questions.as_mut().filter(|_| !self.unsent.is_empty())
+            && let Ok(written) = questions.write(&self.unsent)
+        {
+            self.unsent.drain(..written);
+        }
+    }
+
+    pub fn deadline(&self, plan: &Plan) -> Option<Instant> {
+        self.timeout(plan).into_iter().chain(self.process.deadline()).min()
+    }
+
+    fn timeout(&self, plan: &Plan) -> Option<Instant> {
+        let is_timed = !self.asked.is_empty() && !self.is_stopped && !self.process.has_exited();
+        plan.task_timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
+    }
+
+    pub fn check_timeout(&mut self, plan: &Plan, now: Instant) {
+        if self.timeout(plan).is_some_and(|deadline| deadline <= now) {
+            self.stop(0, Cause::Timeout, Some("the resident script gave no answer within task_max_seconds".into()));
+        }
+    }
+
+    /// Ends the script on account of the task at `index`. Nothing that it answers from now on counts.
+    pub fn stop(&mut self, index: usize, cause: Cause, message: Option<String>) {
+        if let Some(asked) = self.asked.get_mut(index) {
+            asked.blame.get_or_insert((cause, message));
+        }
+        self.is_stopped = true;
+        self.process.stop_at(Instant::now(), cause);
+    }
+
+    /// Closes its input, and gives it the grace to end by itself.
+    pub fn dismiss(&mut self, plan: &Plan) {
+        if self.questions.take().is_some() {
+            self.is_stopped = true;
+            self.process.stop_at(Instant::now() + plan.grace, Cause::Interrupted);
+        }
+    }
+
+    /// Reads once, and says whether more may wait.
+    pub fn read(&mut self, buffer: &mut [u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) -> bool {
+        let length = self.answers.read(buffer).unwrap_or(0);
+        let Some(end) = buffer[..length].iter().rposition(|byte| *byte == b'\n').filter(|_| !self.is_stopped) else {
+            self.unread.extend(buffer[..length].iter().filter(|_| !self.is_stopped));
+            if self.unread.len() > limits::EMIT_BYTES_PER_ATTEMPT {
+                self.unread = Vec::new();
+                self.refuse(format!(
+                    "the resident script's answer is past the limit of {} bytes",
+                    limits::EMIT_BYTES_PER_ATTEMPT
+                ));
+            }
+            return length == READ_BYTES;
+        };
+        let mut lines = std::mem::replace(&mut self.unread, buffer[end + 1..length].into());
+        lines.extend(&buffer[..end]);
+        let is_batched = plan.resident.is_some_and(|most| most > 1);
+        let uses_files = is_batched
+            && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));
+        for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+            match self.asked.front().filter(|_| !self.is_stopped).map(|due| Answer::read(line, due.task)) {
+                Some(Ok(_)) if uses_files => self.refuse(BATCHED_FILES.into()),
+                Some(Ok(answer)) => reports.push(self.answered(answer, plan, (!is_batched).then_some(work_dir))),
+                Some(Err(message)) => self.refuse(message),
+                // Nothing was due, so no task is at fault, but the script has lost its place.
+                None => self.stop(usize::MAX, Cause::Interrupted, None),
+            }
+        }
+        length == READ_BYTES
+    }
+
+    fn refuse(&mut self, message: String) {
+        self.stop(0, Cause::BadAnswer, Some(message));
+    }
+
+    fn answered(&mut self, mut answer: Answer, plan: &Plan, work_dir: Option<&mut WorkDir>) -> Report {
+        self.has_answered = true;
+        let Asked { attempt, mut emits, .. } = self.asked.pop_front().expect("an answer was due");
+        self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
+        self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
+        let mut report = self.report(attempt, Outcome::exit(answer.code.into()), plan);
+        if answer.code == 0
+            && let Err(message) = answer.add_tasks(plan, &mut emits)
+        {
+            report.outcome = Outcome::of(Cause::BadFollowOn);
+            report.measured.details_mut().message = Some(format!("the answer's tasks: {message}"));
+        }
+        match work_dir {
+            Some(work_dir) => record::collect(plan, work_dir, emits, &mut report),
+            None if report.outcome.is_success() => report.emits = emits.tasks,
+            None => {}
+        }
+        report
+    }
+
+    /// The report of the oldest task, which gets what was printed while it was the oldest.
+    fn report(&mut self, attempt: AttemptId, outcome: Outcome, plan: &Plan) -> Report {
+        let now = Instant::now();
+        let duration = now - std::mem::replace(&mut self.since, now);
+        let mut report = Report::new(attempt, outcome);
+        let measured = &mut report.measured;
+        (measured.started, measured.duration_us) =
+            (Some(WallTime::from(SystemTime::now() - duration)), duration.as_micros() as u64);
+        measured.stdout = Text(std::mem::replace(&mut self.stdout, Capped::new(&plan.output)).finish());
+        measured.stderr = Text(std::mem::replace(&mut self.stderr, Capped::new(&plan.output)).finish());
+        report
+    }
+
+    /// The reports of the tasks that the script left unanswered. At most one of them pays for its end.
+    pub fn ended(mut self, exit: Outcome, plan: &Plan, work_dir: &mut WorkDir) -> Vec<Report> {
+        let left = work_dir.present();
+        work_dir.remove(&left);
+        // A script may retire after some tasks. If this task makes it leave, it does so again as the next one's first.
+        let has_retired = exit.is_success() && self.has_answered;
+        let is_at_fault = self.asked.len() == 1 && !self.is_stopped && !has_retired;
+        let mut reports = Vec::new();
+        for Asked { attempt, blame, .. } in std::mem::take(&mut self.asked) {
+            let (outcome, message) = match blame {
+                Some((cause, message)) => (Outcome::of(cause), message),
+                None if is_at_fault => {
+                    let outcome = if exit.is_success() { Outcome::of(Cause::BadAnswer) } else { exit };
+                    (outcome, Some(format!("the resident script ended with code {} and never answered", exit.code)))
+                }
+                None => (
+                    Outcome::of(Cause::Interrupted),
+                    Some("the resident script ended, perhaps for another task".into()),
+                ),
+            };
+            let mut report = self.report(attempt, outcome, plan);
+            report.measured.details_mut().message = message;
+            reports.push(report);
+        }
+        reports
+    }
+}
+
+const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-files.txt belong to no one task: give follow-on \
+                             tasks in the answer";

@@ -1,0 +1,137 @@
+//! A slot whose tasks go to a resident script.
+
+use super::{Slot, new_report};
+use crate::runner::programs::Hook;
+use crate::runner::resident::Resident;
+use crate::runner::{Agent, RESIDENT};
+use crate::wire::FromRunner;
+use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
+use scalebox_protocol::{Change, Refusal, RefusalKind, Report, Request, WireError};
+use std::time::{Duration, Instant, SystemTime};
+
+/// A task may take less time than waking the agent does, so news waits this long while more tasks are in stock.
+const HOLD: Duration = Duration::from_millis(2);
+
+#[derive(Default)]
+pub(super) struct Serving {
+    pub script: Option<Resident>,
+    /// Whether the script has been started ahead of the first task, so that it loads meanwhile.
+    pub is_warmed: bool,
+    reports: Vec<Report>,
+    /// How many of the script's unanswered tasks the agent knows to have started.
+    announced: usize,
+    pub news_due: Option<Instant>,
+}
+
+impl Slot {
+    pub(super) fn is_resident(&self) -> bool {
+        self.plan.resident.is_some() && self.programs.has_run()
+    }
+
+    pub(super) fn start_resident(&mut self, agent: &Agent) -> Result<&mut Resident, String> {
+        self.serving.is_warmed = true;
+        if self.serving.script.is_none() {
+            self.serving.script =
+                Some(Resident::start(&self.plan, &mut self.programs, &self.pipes, &agent.registry, RESIDENT)?);
+        }
+        Ok(self.serving.script.as_mut().expect("it was just started"))
+    }
+
+    /// Whether the next task may be checked and asked now. `check.sh` admits one task at a time.
+    pub(super) fn resident_has_room(&self) -> bool {
+        let most = self.plan.resident.filter(|_| !self.programs.has(Hook::Check)).unwrap_or(1);
+        let next = self.waiting.front().map(|batch| &batch[0]);
+        self.serving.script.as_ref().zip(next).is_none_or(|(script, task)| script.takes(task, most))
+    }
+
+    pub(super) fn ask_resident(&mut self, agent: &mut Agent) {
+        let task = self.waiting.pop_front().expect("a task waits").remove(0);
+        let asked = self.start_resident(agent).map(drop);
+        if let Err(message) = asked.and_then(|()| self.serving.script.as_mut().expect("it runs").ask(&task, &self.plan))
+        {
+            let mut report = new_report(&[task.attempt], SystemTime::now().into(), Outcome::of(Cause::CouldNotStart));
+            report.measured.stderr = Text(format!("scalebox: {message}\n").into());
+            report.measured.details_mut().message = Some(message);
+            self.report(agent, report);
+        }
+        self.serving.news_due.get_or_insert_with(|| Instant::now() + HOLD);
+    }
+
+    /// With nothing in stock, as for a task that must not repeat, the agent hears of a start before the script does.
+    pub(super) fn feed_resident(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+        if self.serving.news_due.is_some_and(|due| self.waiting.is_empty() || due <= Instant::now()) {
+            self.tell_news(agent);
+            agent.flush_fully()?;
+        }
+        self.serving.script.iter_mut().for_each(Resident::send);
+        Ok(())
+    }
+
+    fn tell_news(&mut self, agent: &mut Agent) {
+        let serving = &mut self.serving;
+        let asked = serving.script.iter().flat_map(|script| &script.asked);
+        let started = asked.skip(serving.announced.saturating_sub(serving.reports.len()));
+        let started: Vec<_> = started.map(|asked| asked.attempt).collect();
+        (serving.announced, serving.news_due) = (serving.script.as_ref().map_or(0, |script| script.asked.len()), None);
+        for report in std::mem::take(&mut serving.reports) {
+            self.report(agent, report);
+        }
+        started.into_iter().for_each(|attempt| agent.send(&FromRunner::Started(attempt)));
+    }
+
+    /// Says whether more may wait.
+    pub fn read_answers(&mut self, agent: &mut Agent) -> bool {
+        // What a task printed comes before its answer.
+        self.read_output();
+        let Serving { script: Some(script), reports, news_due, .. } = &mut self.serving else { return false };
+        let before = reports.len();
+        let has_more = script.read(&mut self.buffer, &self.plan, &mut self.work_dir, reports);
+        if reports[before..].iter().any(|report| !report.outcome.is_success()) {
+            self.tell_news(agent);
+        } else if reports.len() > before {
+            news_due.get_or_insert_with(|| Instant::now() + HOLD);
+        }
+        has_more
+    }
+
+    pub(super) fn watch_resident(&mut self, agent: &mut Agent, has_children: bool, now: Instant) {
+        if self.serving.script.as_ref().is_some_and(|script| script.process.has_exited()) {
+            while self.read_answers(agent) {}
+        }
+        let Some(script) = &mut self.serving.script else { return };
+        script.check_timeout(&self.plan, now);
+        let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
+        let script = self.serving.script.take().expect("it was just seen");
+        self.serving.reports.extend(script.ended(exit, &self.plan, &mut self.work_dir));
+        self.tell_news(agent);
+    }
+
+    /// Says whether the attempt was the script's.
+    pub(super) fn stop_resident(&mut self, attempt: AttemptId, cause: Cause) -> bool {
+        let Some(script) = &mut self.serving.script else { return false };
+        script
+            .asked
+            .iter()
+            .position(|asked| asked.attempt == attempt)
+            .map(|index| script.stop(index, cause, None))
+            .is_some()
+    }
+
+    /// Which of the script's tasks makes a call. A change that is recorded against a task is never a guess.
+    pub(super) fn resident_caller(&self, request: &Request, named: Option<TaskId>) -> Result<Option<usize>, Refusal> {
+        let Some(asked) = self.serving.script.as_ref().map(|script| &script.asked) else { return Ok(None) };
+        let is_recorded =
+            matches!(request, Request::Change(Change::AddTasks { .. } | Change::Shared(_) | Change::BindVtask));
+        let refuse = |message| Err(RefusalKind::Invalid.because(message));
+        match named.map(|task| (task, asked.iter().position(|asked| asked.task == task))) {
+            Some((_, Some(index))) => Ok(Some(index)),
+            Some((task, None)) if is_recorded => {
+                refuse(format!("task {task} is not one that this resident script is working on"))
+            }
+            None if is_recorded && asked.len() > 1 => {
+                refuse("this resident script has several tasks: name one with --task-id".into())
+            }
+            _ => Ok((!asked.is_empty()).then_some(0)),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+# Counts the words of text files with resident Python workers. `python3 top_words.py FILE…` drives it.
+name: words
+modules:
+  count:
+    run: [./count.py]
+    parameters:
+      resident: yes
+      task_batch_size: 16
+      task_max_seconds: 60
+      output_text_size: 16000000   # the counts are the output, so it must not be cut
