@@ -25,6 +25,16 @@ def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path) -> Con
     return {HYPERQUEUE: lambda: count / float(run(command, cwd=bench.scratch).splitlines()[-1])}
 
 
+def ray(bench: Bench, count: int) -> Contenders:
+    if not bench.with_peers:
+        return {}
+    if not importlib.util.find_spec("ray"):
+        print("  Ray is not measured: `pip install ray`")
+        return {}
+    command = [*ISOLATED, sys.executable, str(HERE / "ray_job.py"), str(count)]
+    return {"Ray": lambda: count / float(run(command, cwd=bench.scratch).splitlines()[-1])}
+
+
 def shell_tools(bench: Bench, count: int, program: str | Path) -> Contenders:
     def rate(tasks: int, *command: str) -> float:
         return tasks * 1e6 / float(run([*ISOLATED, *TIMED, *command, program], numbered_lines(tasks)))
