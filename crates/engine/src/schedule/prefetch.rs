@@ -21,6 +21,7 @@ impl Engine {
         !(self.counts_starts(id)
             || module.ordered
             || spec.faults.never_rerun
+            || spec.faults.task_min_seconds.is_some()
             || spec.faults.max_tasks_per_minute.is_some()
             || spec.slots.max_tasks.is_some())
     }
