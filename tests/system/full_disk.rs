@@ -27,9 +27,14 @@ fn writes_are_refused_reads_work_and_all_goes_on_when_space_returns() {
 
     assert_contains(&machine.shell("cat /dev/zero > $SCALEBOX_HOME/filler").fails(1), "No space left");
     let large_value = "x".repeat(100_000);
-    let set = |number: usize| scalebox(&format!("global set g{number} {large_value}")).run();
-    let (accepted, refused) = (0..200).map(set).enumerate().find(|(_, ended)| ended.code != 0).unwrap();
-    assert_contains(&refused.stderr, "disk is full");
+    // The store may have some room of its own left. This gives the number of values that it holds by then.
+    let write_until_refused = |held: usize| {
+        let set = |number| (number, scalebox(&format!("global set g{number} {large_value}")).run());
+        let (accepted, refused) = (held..200).map(set).find(|(_, ended)| ended.code != 0).unwrap();
+        assert_contains(&refused.stderr, "disk is full");
+        accepted
+    };
+    let mut accepted = write_until_refused(0);
     sandbox.write("go", "");
     wait_until("two tasks to go on", || sandbox.read("released").lines().count() >= 2);
 
@@ -37,7 +42,7 @@ fn writes_are_refused_reads_work_and_all_goes_on_when_space_returns() {
         if has_crashed {
             kill(scalebox("status --json").json()["server"]["pid"].as_u64().unwrap() as u32);
         }
-        assert_contains(&scalebox(&format!("global set more {large_value}")).fails(1), "disk is full");
+        accepted = write_until_refused(accepted);
         assert_eq!(scalebox("task list --json --module work").rows().len(), 10);
         assert_eq!(scalebox("global ls --json").rows().len(), accepted);
         assert_contains(&scalebox("explain").ok(), "disk is full");
@@ -47,5 +52,30 @@ fn writes_are_refused_reads_work_and_all_goes_on_when_space_returns() {
     scalebox("app wait --timeout 60").ok();
     assert_eq!(table(&scalebox("task list --json").rows(), "attempts"), ["1"; 20]);
     assert_eq!(scalebox("semaphore get count").ok(), "9\n");
+    scalebox("server stop").ok();
+}
+
+#[test]
+fn a_server_starts_on_a_full_disk_and_a_slot_that_found_no_room_tries_again() {
+    let sandbox = Sandbox::new();
+    let machine = Namespace::new(&sandbox);
+    machine.mount_tmpfs(&sandbox.home(), "8m");
+    let scalebox = |arguments: &str| machine.shell(&format!("scalebox {arguments}"));
+    sandbox.app("modules: {work: {slots: [h0], run: 'true'}}");
+    scalebox("run --wait a").ok();
+    scalebox("server stop").ok();
+    machine.shell("cat /dev/zero > $SCALEBOX_HOME/filler").fails(1);
+    assert_eq!(table(&scalebox("task list --json").rows(), "body status"), ["a succeeded"]);
+    machine.shell("rm $SCALEBOX_HOME/filler").ok();
+
+    wait_until("writes to work", || scalebox("task add --app-id 1 b").run().code == 0);
+    scalebox("app wait --timeout 60").ok();
+    let slots = sandbox.home().join("agent/slots");
+    machine.mount_tmpfs(&slots, "64k");
+    machine.shell("cat /dev/zero > $SCALEBOX_HOME/agent/slots/filler").fails(1);
+    scalebox("run c").ok();
+    wait_until("the slot to find no room", || scalebox("explain").ok().contains("No space left"));
+    machine.shell("rm $SCALEBOX_HOME/agent/slots/filler").ok();
+    scalebox("app wait --timeout 60").ok();
     scalebox("server stop").ok();
 }

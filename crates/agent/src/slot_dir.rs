@@ -32,8 +32,9 @@ impl SlotDir {
         let dir = Self { path: machine.own_dir("slots").join(name), footprint };
         // The home is not made again if it has been removed.
         fs::create_dir(&dir.path)?;
-        fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.footprint)?)?;
-        DirBuilder::new().mode(0o700).create(dir.work_dir())?;
+        fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.footprint)?)
+            .and_then(|()| DirBuilder::new().mode(0o700).create(dir.work_dir()))
+            .inspect_err(|_| drop(fs::remove_dir_all(&dir.path)))?;
         Ok(dir)
     }
 

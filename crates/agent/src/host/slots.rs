@@ -12,6 +12,7 @@ use anyhow::{Context, anyhow};
 use scalebox_model::{AttemptId, RunnerId};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
+use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
@@ -108,7 +109,9 @@ impl Agent {
             slot.recipe.image().map_or(Some(Ok(Image::default())), |(engine, name)| self.images.get(engine, name));
         let Some(image) = image else { return };
         if let Err(error) = image.map_err(|cause| anyhow!(cause)).and_then(|image| self.launch(runner, &image)) {
-            self.end_slot(runner, SlotEnd::Failed(format!("{error:#}")));
+            let kind = error.downcast_ref().map(std::io::Error::kind);
+            let is_full = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
+            self.end_slot(runner, if is_full { SlotEnd::DiskFull } else { SlotEnd::Failed }(format!("{error:#}")));
         }
     }
 

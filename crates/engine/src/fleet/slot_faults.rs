@@ -8,6 +8,7 @@ use scalebox_protocol::{RefusalKind, SlotEnd};
 
 /// A slot that dies this often in a row, with no task started, goes to ERROR.
 const MOST_FALSE_STARTS: u32 = 5;
+const LONGEST_ROOM_PAUSE: Micros = 10 * SECOND;
 const FIRST_CHECK_PAUSE: Micros = 50 * MILLISECOND;
 const LONGEST_CHECK_PAUSE: Micros = SECOND;
 /// Keeps a busy app's stream of changes from running `check.sh` without pause.
@@ -17,7 +18,7 @@ impl Engine {
     pub(super) fn on_slot_ended(&mut self, id: SlotId, end: SlotEnd) -> Stored<()> {
         let why = match &end {
             SlotEnd::Stopped => "its slot ended",
-            SlotEnd::Failed(reason) | SlotEnd::Died(reason) => reason,
+            SlotEnd::Failed(reason) | SlotEnd::DiskFull(reason) | SlotEnd::Died(reason) => reason,
         };
         let started = self.slots[&id].live.started;
         self.put_slot_down(id, why)?;
@@ -36,6 +37,12 @@ impl Engine {
                     .set(Timer::SlotRested(id), self.now + back_off(50 * MILLISECOND, false_starts, 10 * SECOND));
             }
             SlotEnd::Died(reason) | SlotEnd::Failed(reason) => self.put_in_error(id, reason)?,
+            SlotEnd::DiskFull(reason) => {
+                self.put_in_error(id, reason)?;
+                self.slots.edit(&id).awaits_room = true;
+                self.timers
+                    .set(Timer::SlotRested(id), self.now + back_off(SECOND / 2, false_starts, LONGEST_ROOM_PAUSE));
+            }
         }
         self.sync_slot(id)
     }
@@ -43,7 +50,7 @@ impl Engine {
     fn put_in_error(&mut self, id: SlotId, reason: String) -> Stored<()> {
         let slot = &self.slots[&id];
         let module = &self.modules[&slot.module];
-        if self.recovers_by_itself(slot.module) {
+        if self.recovers_by_itself(id) {
             self.timers
                 .set(Timer::SlotRested(id), self.now + back_off(SECOND / 2, slot.live.false_starts, 300 * SECOND));
         }
@@ -52,21 +59,23 @@ impl Engine {
             module.live.spec.name, self.hosts[&slot.host].name
         );
         let (app, module) = (module.app, slot.module);
-        self.slots.edit(&id).error = Some(reason);
+        let slot = self.slots.edit(&id);
+        (slot.error, slot.awaits_room) = (Some(reason), false);
         self.apps.live(&app).version += 1;
         self.stop_slot(id);
         self.wake_module(module);
         self.log(Some(app), "slot", "error", text)
     }
 
-    pub(super) fn recovers_by_itself(&self, module: ModuleId) -> bool {
-        self.modules[&module].live.spec.slots.recoverable || self.is_service(module)
+    pub(super) fn recovers_by_itself(&self, id: SlotId) -> bool {
+        let slot = &self.slots[&id];
+        slot.awaits_room || self.modules[&slot.module].live.spec.slots.recoverable || self.is_service(slot.module)
     }
 
     pub(crate) fn on_slot_rested(&mut self, id: SlotId) -> Stored<()> {
         let Some(slot) = self.slots.get(&id) else { return Ok(()) };
         let module = slot.module;
-        if self.recovers_by_itself(module) {
+        if self.recovers_by_itself(id) {
             self.slots.edit(&id).error = None;
         }
         self.wake_module(module);

@@ -91,7 +91,7 @@ impl Engine {
 
     pub(crate) fn index_slot(&mut self, id: SlotId) {
         let Slot { module, host, index, runner, ref group_prefix, ref error, .. } = *self.slots[&id];
-        if error.is_some() && self.recovers_by_itself(module) {
+        if error.is_some() && self.recovers_by_itself(id) {
             self.timers.set(Timer::SlotRested(id), self.now);
         }
         let slots = &mut self.modules.live(&module).slots;

@@ -14,12 +14,21 @@ use scalebox_engine::{Config, Engine};
 use scalebox_protocol::{Home, ServerView, listen_unix, private_file};
 use scalebox_store::SqliteFile;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use std::io::Read;
 use std::time::Instant;
+
+/// A file that a server gives up when it starts on a full disk. Even to read the store, it needs a little room.
+const RESERVE: &str = "reserve";
+const RESERVE_BYTES: u64 = 128 << 10;
 
 impl Server {
     pub fn start(options: &Options) -> anyhow::Result<Self> {
         let home = options.home.clone();
         home.create()?;
+        let has_room = rustix::fs::statvfs(&home.0).is_ok_and(|disk| disk.f_bavail * disk.f_frsize > 4 * RESERVE_BYTES);
+        if !has_room {
+            let _there_may_be_none = std::fs::remove_file(home.0.join(RESERVE));
+        }
         let mut claims = vec![Claim::take(home.0.join("server.lock"))?];
         let file = store_file(options, &mut claims)?;
         let unopened = |error| anyhow!("cannot open the store {}: {error}", file.path.display());
@@ -38,6 +47,9 @@ impl Server {
             .map_err(|(_, error)| unopened(error))?;
 
         set_markers(&home, options.background)?;
+        if has_room && let Err(error) = set_reserve_aside(&home) {
+            log(format!("cannot set disk space aside: {error}"));
+        }
         let signals = watch_signals(&poll)?;
         let unix = listen_unix(&home.server_socket())?;
         unix.set_nonblocking(true)?;
@@ -106,6 +118,12 @@ fn config(options: &Options, listen: Option<String>) -> Config {
 fn set_markers(home: &Home, background: bool) -> std::io::Result<()> {
     let _there_may_be_none = [home.stopped_marker(), home.foreground_marker()].map(std::fs::remove_file);
     if background { Ok(()) } else { private_file().open(home.foreground_marker()).map(drop) }
+}
+
+fn set_reserve_aside(home: &Home) -> std::io::Result<()> {
+    let mut file = private_file().append(true).open(home.0.join(RESERVE))?;
+    std::io::copy(&mut std::io::repeat(1).take(RESERVE_BYTES.saturating_sub(file.metadata()?.len())), &mut file)
+        .map(drop)
 }
 
 fn watch_signals(poll: &Poll) -> std::io::Result<UnixStream> {
