@@ -60,6 +60,10 @@ def role(name: str, **settings: object) -> Json:
 FEATURES: dict[str, tuple[Feature, int]] = {
     "plain queue": (through({"m": FORWARDS}), 100_000),
     "sorted queue": (through({"m": FORWARDS}, '{},{"sort_tag":"{}"}'), 20_000),
+    "sorted, in batches": (
+        through({"m": FORWARDS | {"parameters": {"task_batch_size": 64}}}, '{},{"sort_tag":"{}"}'),
+        100_000,
+    ),
     "grouped queue": (through({"m": FORWARDS | {"parameters": {"group_regex": r"(\d\d?)$"}}}), 20_000),
     "host-bound tasks": (
         through({"m": FORWARDS | {"parameters": {"task_dist_mode": "HOST-BOUND"}}}, '{},{"to_host":"h0"}'),

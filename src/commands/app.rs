@@ -130,7 +130,7 @@ impl Command {
             Self::Output { app, keep_order, follow } => {
                 let app = app.to_read(context)?;
                 let mut outputs =
-                    Outputs::new(app, keep_order).as_json(matches!(context.format(), crate::listing::Format::Json));
+                    Outputs::new(app, keep_order).in_json(matches!(context.format(), crate::listing::Format::Json));
                 if !follow {
                     return outputs.print_all(&mut context.client);
                 }

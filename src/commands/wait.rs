@@ -35,7 +35,7 @@ impl Outputs {
     }
 
     /// A line per task, with the task's own fields and its output.
-    pub fn as_json(self, as_json: bool) -> Self {
+    pub fn in_json(self, as_json: bool) -> Self {
         Self { as_json, ..self }
     }
 

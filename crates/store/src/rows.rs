@@ -93,11 +93,12 @@ pub(crate) fn differ_only_in_body(task: &Task, next: &Task) -> bool {
             == (&task.attempts, &task.attempt, &task.outcome, &task.host, &task.extra)
 }
 
-/// The usual lane is the empty text, since every waiting task has its lane in an index.
+/// Short, since every waiting task has its lane in an index. It is never empty: an empty text has no valid address,
+/// and comparing through one makes a vectorised `memcmp` very slow.
 pub(crate) fn lane_text(lane: &Lane) -> String {
     let admitted = if lane.admitted { "+" } else { "" };
     match &lane.spot {
-        Spot::Any => admitted.into(),
+        Spot::Any => [admitted, "*"].concat(),
         Spot::AwayFromHost(host) => format!("{admitted}H{host}"),
         Spot::AwayFromSlot(slot) => format!("{admitted}S{slot}"),
         Spot::Host(name) => format!("{admitted}h{name}"),
@@ -109,12 +110,12 @@ impl FromValue<'_> for Lane {
     fn from_value(value: Value) -> Option<Self> {
         let text = <&str>::from_value(value)?;
         let spot = match text.strip_prefix('+').unwrap_or(text).split_at_checked(1) {
-            None => Spot::Any,
+            Some(("*", "")) => Spot::Any,
             Some(("H", host)) => Spot::AwayFromHost(host.parse().ok()?),
             Some(("S", slot)) => Spot::AwayFromSlot(slot.parse().ok()?),
             Some(("h", name)) => Spot::Host(name.into()),
             Some(("s", index)) => Spot::Slot(index.parse().ok()?),
-            Some(_) => return None,
+            _ => return None,
         };
         Some(Self { spot, admitted: text.starts_with('+') })
     }

@@ -186,8 +186,12 @@ impl Engine {
 
     fn batch_size(&self, module: ModuleId) -> usize {
         let spec = &self.modules[&module].live.spec;
-        let prefetch_only = !spec.launch.batch_atomic && !self.may_prefetch(module);
-        spec.slots.batch_size.filter(|_| !prefetch_only).unwrap_or(1).max(1) as usize
+        // Asking for batches accepts that the order is checked once per batch.
+        spec.slots
+            .batch_size
+            .filter(|_| spec.launch.batch_atomic || !self.checks_each_start(module))
+            .unwrap_or(1)
+            .max(1) as usize
     }
 
     /// Hands the slot up to `most` tasks, the first in the module's order among those that its gates admit.

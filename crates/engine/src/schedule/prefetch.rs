@@ -14,16 +14,18 @@ const MOST_TASKS_AHEAD: u64 = 1_024;
 const RECALL_SAMPLE: usize = 16;
 
 impl Engine {
-    /// Not where a gate or an order must be checked at the start, nor where a start must be certain.
     pub(super) fn may_prefetch(&self, id: ModuleId) -> bool {
-        let module = &self.modules[&id];
-        let spec = &module.live.spec;
-        !(self.counts_starts(id)
-            || module.ordered
+        !self.modules[&id].ordered && !self.checks_each_start(id)
+    }
+
+    /// Whether a gate must be checked at each start, or a start must be certain.
+    pub(super) fn checks_each_start(&self, id: ModuleId) -> bool {
+        let spec = &self.modules[&id].live.spec;
+        self.counts_starts(id)
             || spec.faults.never_rerun
             || spec.faults.task_min_seconds.is_some()
             || spec.faults.max_tasks_per_minute.is_some()
-            || spec.slots.max_tasks.is_some())
+            || spec.slots.max_tasks.is_some()
     }
 
     pub(super) fn prefetch(&mut self, id: SlotId) -> Stored<()> {
