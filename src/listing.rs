@@ -72,19 +72,24 @@ pub fn json_map<T: Into<Value>>(values: Vec<(String, T)>) -> Result<()> {
 }
 
 fn table<T: Serialize>(rows: &[T], columns: &[&str], with_heading: bool) -> Result<String> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
-    if with_heading {
-        table.add_row(columns.iter().map(|column| column.to_uppercase()));
-    }
+    let mut lines = Vec::from_iter(with_heading.then(|| columns.iter().map(|column| column.to_uppercase()).collect()));
     for row in rows {
         let row = serde_json::to_value(row)?;
-        table.add_row(columns.iter().map(|column| output::excerpt(&cell(&row[column]))));
+        lines.push(columns.iter().map(|column| cell(&row[column])).collect());
+    }
+    Ok(text_table(lines))
+}
+
+pub fn text_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    for line in lines {
+        table.add_row(line.iter().map(|text| output::excerpt(text)));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    Ok(table.trim_fmt())
+    table.trim_fmt()
 }
 
 fn cell(value: &Value) -> String {

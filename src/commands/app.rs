@@ -1,6 +1,7 @@
 //! `app`.
 
 use super::app_source::{FileOptions, Server, source_at, source_here};
+use super::report::Report;
 use super::run::{self, Run};
 use super::wait::{Outputs, Watch};
 use super::{example, seconds};
@@ -47,6 +48,9 @@ pub enum Command {
         #[arg(long, short = 'f')]
         follow: bool,
     },
+    /// Say where the time went: rates, phases, outliers, failures by cause, and the bottleneck
+    #[command(after_help = example!("scalebox app report 3", "scalebox app report 3 --html report.html --trace trace.json"))]
+    Report(Report),
     /// Start no more tasks; those that run finish
     #[command(after_help = example!("scalebox app pause 3"))]
     Pause(OneApp),
@@ -138,6 +142,7 @@ impl Command {
                     .follow(&mut context.client)
                     .map(drop)
             }
+            Self::Report(report) => report.execute(context),
             Self::Pause(app) => set_status(app.to_change(context)?, AppStatus::Paused, None, context),
             Self::Resume(app) => set_status(app.to_change(context)?, AppStatus::Running, None, context),
             Self::Cancel(app) => set_status(app.to_change(context)?, AppStatus::Cancelled, None, context),
@@ -158,7 +163,7 @@ impl Command {
 }
 
 impl OneApp {
-    fn to_read(&self, context: &mut Context) -> Result<AppId> {
+    pub fn to_read(&self, context: &mut Context) -> Result<AppId> {
         self.id.map_or_else(|| context.app_or_newest(), Ok)
     }
 

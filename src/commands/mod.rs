@@ -8,12 +8,14 @@ mod app;
 mod app_source;
 mod capacity;
 mod cluster;
+mod dashboard;
 mod event;
 mod host;
 mod interrupt;
 mod module;
 mod queue;
 mod remote;
+mod report;
 mod run;
 mod semaphore;
 mod server;
@@ -22,6 +24,7 @@ mod slot;
 mod status;
 mod task;
 mod task_add;
+mod task_logs;
 mod variable;
 mod vtask;
 mod wait;
@@ -71,6 +74,9 @@ enum Command {
     /// Feed a list of requests through the scheduler, and compare policies
     #[command(after_help = example!("scalebox simulate --hosts hosts.csv --requests requests.csv --fail zone=a@600"))]
     Simulate(scalebox_capacity::simulate::Args),
+    /// Print the address of the live dashboard
+    #[command(after_help = example!("scalebox dashboard --port 8070"))]
+    Dashboard(dashboard::Dashboard),
     /// List, watch, pause, change and delete apps
     #[command(after_help = example!("scalebox app wait --app-id 3"))]
     App(Family<app::Command>),
@@ -177,6 +183,7 @@ impl CommandLine {
             Command::Explain(explain) => explain.execute(context),
             Command::Plan(args) => capacity::plan(&args, context),
             Command::Simulate(args) => capacity::simulate(&args, context),
+            Command::Dashboard(dashboard) => dashboard.execute(context),
             Command::App(family) => family.command.execute(context),
             Command::Task(family) => family.command.execute(context),
             Command::Vtask(vtask) => vtask.execute(context),

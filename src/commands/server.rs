@@ -16,7 +16,7 @@ pub enum Command {
     /// Run the server in the foreground
     #[command(after_help = example!("scalebox server start --listen 0.0.0.0:7070"))]
     Start {
-        /// Also take agents here, with TLS and tokens
+        /// Also take agents and HTTPS here, with TLS and tokens
         #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
         listen: Option<SocketAddr>,
         /// Where the state is kept [default: a SQLite file in $SCALEBOX_HOME]

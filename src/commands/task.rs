@@ -1,7 +1,9 @@
 //! `task`, but for `task add`.
 
 use super::example;
+use super::report::ExportAttempts;
 use super::task_add::TaskAdd;
+use super::task_logs::Logs;
 use crate::client::{Client, reply};
 use crate::context::{Context, variable};
 use crate::exit::not_found;
@@ -29,8 +31,11 @@ pub enum Command {
     #[command(visible_alias = "get", after_help = example!("scalebox task show 42"))]
     Show(OneTask),
     /// Print what a task wrote to standard output, then to standard error
-    #[command(visible_alias = "log", after_help = example!("scalebox task logs 42 --stderr"))]
+    #[command(visible_alias = "log", after_help = example!("scalebox task logs 42 --stderr", "scalebox task logs 42 --follow"))]
     Logs(Logs),
+    /// Print the record of every attempt of an app, as CSV or JSON lines
+    #[command(after_help = example!("scalebox task export --app-id 3 --brief > attempts.csv"))]
+    Export(ExportAttempts),
     /// Run failed or cancelled tasks again
     #[command(after_help = example!("scalebox task retry 42", "scalebox task retry --app-id 3 --failed"))]
     Retry(Selection),
@@ -90,21 +95,6 @@ pub struct Selection {
 }
 
 #[derive(clap::Args)]
-pub struct Logs {
-    #[command(flatten)]
-    task: OneTask,
-    /// Which attempt, from 1 [default: the last]
-    #[arg(long, value_name = "N")]
-    attempt: Option<u32>,
-    /// Only standard output
-    #[arg(long, conflicts_with = "stderr")]
-    stdout: bool,
-    /// Only standard error
-    #[arg(long)]
-    stderr: bool,
-}
-
-#[derive(clap::Args)]
 pub struct HeaderWords {
     #[arg(hide = true, allow_negative_numbers = true)]
     words: Vec<String>,
@@ -122,6 +112,7 @@ impl Command {
             },
             Self::Show(task) => show(task.id()?, context),
             Self::Logs(logs) => logs.print(&mut context.client),
+            Self::Export(export) => export.execute(context),
             Self::Retry(selection) => selection.apply(Change::RetryTasks, context),
             Self::Cancel(selection) => selection.apply(Change::CancelTasks, context),
             Self::GetHeader(words) => {
@@ -142,7 +133,7 @@ impl Command {
 }
 
 impl OneTask {
-    fn id(&self) -> Result<TaskId> {
+    pub fn id(&self) -> Result<TaskId> {
         or_own_task(self.id.or(self.task_id))
     }
 }
@@ -170,32 +161,6 @@ impl Selection {
             count += reply!(context.change(change(selection))?, Count);
         }
         output::json(&json!({"num_tasks": count}))
-    }
-}
-
-impl Logs {
-    fn print(self, client: &mut Client) -> Result<()> {
-        let (task, attempts) = read(self.task.id()?, client)?;
-        let wanted = |attempt: &&AttemptView| self.attempt.is_none_or(|number| attempt.attempt == number);
-        let Some(attempt) = attempts.iter().rfind(wanted) else {
-            if let Some(number) = self.attempt {
-                return Err(not_found(format!("task {} has no ended attempt {number}", task.id)));
-            }
-            output::note(format_args!("task {} is {}; its output is kept once an attempt ends", task.id, task.status));
-            return Ok(());
-        };
-        if !self.stderr {
-            output::write(&attempt.stdout.0)?;
-            print_chunks(attempt.id, attempt.stdout_chunks, client)?;
-        }
-        if !self.stdout && !attempt.stderr.0.is_empty() {
-            if !self.stderr && attempt.stdout.0.last().is_some_and(|&last| last != b'\n') {
-                output::write(b"\n")?;
-            }
-            output::write(&attempt.stderr.0)?;
-        }
-        attempt.message.iter().chain(&attempt.notes).for_each(output::note);
-        Ok(())
     }
 }
 
@@ -228,10 +193,14 @@ pub fn list(filter: TaskFilter, context: &mut Context) -> Result<()> {
     })
 }
 
-/// Prints the part of an attempt's standard output that was too long for its record.
-pub fn print_chunks(attempt: AttemptId, chunks: u32, client: &mut Client) -> Result<()> {
-    (0..chunks)
-        .try_for_each(|index| output::write(&reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0))
+/// Prints the part of an attempt's standard output that was too long for its record, less its first `skipped` bytes.
+pub fn print_chunks(attempt: AttemptId, chunks: u32, mut skipped: u64, client: &mut Client) -> Result<()> {
+    for index in 0..chunks {
+        let bytes = reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0;
+        output::write(bytes.get(skipped as usize..).unwrap_or_default())?;
+        skipped = skipped.saturating_sub(bytes.len() as u64);
+    }
+    Ok(())
 }
 
 fn show(task: TaskId, context: &mut Context) -> Result<()> {

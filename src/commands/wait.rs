@@ -79,7 +79,7 @@ impl Outputs {
                 gathered.extend(task.stdout.0);
                 if task.stdout_chunks > 0 || !task.stderr.0.is_empty() {
                     output::write(&std::mem::take(&mut gathered))?;
-                    task::print_chunks(task.attempt, task.stdout_chunks, client)?;
+                    task::print_chunks(task.attempt, task.stdout_chunks, 0, client)?;
                     output::write_error(&task.stderr.0);
                 }
             }

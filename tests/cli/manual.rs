@@ -63,6 +63,11 @@ fn the_table_of_limits_has_every_limit_in_order() {
         FRAME_BYTES,
         LOSSES_PER_TASK as usize,
         FAILED_VTASK_DIRS,
+        HTTP_BODY_BYTES,
+        HTTP_HEAD_BYTES,
+        HTTP_CONNECTIONS,
+        HTTP_PAGE_ITEMS as usize,
+        APPS_IN_METRICS,
     ];
     assert_eq!(page("crates/model/src/limits.rs").matches("pub const ").count(), in_code.len());
     let amount = |cell: &str| {

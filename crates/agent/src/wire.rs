@@ -3,7 +3,7 @@
 use crate::launch::{Mount, PathMap};
 use crate::processes::Mark;
 use scalebox_model::{AppId, AttemptId, Cause, OutputPolicy, Run, Wait};
-use scalebox_protocol::{Answer, Assignment, Call, Report, RequestId, VtaskDir};
+use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -36,6 +36,7 @@ pub enum ToRunner {
     Run(Vec<Assignment>),
     Recall(Vec<AttemptId>),
     Stop(AttemptId, Cause),
+    ShowOutput(RequestId, OutputCursor),
     End,
     Answer(RequestId, Answer),
 }
@@ -50,6 +51,7 @@ pub enum FromRunner {
     CheckFailed(Wait),
     /// Sent before the spawn, so that the agent knows what ran even if the task kills its runner.
     Started(AttemptId),
+    LiveOutput(RequestId, Option<LiveOutput>),
     Finished(Box<Report>),
     Returned(Vec<AttemptId>),
     Call(Option<AttemptId>, Call),

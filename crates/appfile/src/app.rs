@@ -64,6 +64,21 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
     Some(read)
 }
 
+/// The same for a text that is in no file. Its paths are relative to the working directory.
+pub fn read_app_from_text(text: &str, context: &Context, report: &mut Report) -> Option<AppFile> {
+    if text.len() > limits::APP_FILE_BYTES {
+        report.error(None, format!("an app of {} bytes is past the limit of {}", text.len(), limits::APP_FILE_BYTES));
+        return None;
+    }
+    let (text, dir) = (text.trim_start_matches('\u{feff}'), context.working_dir.clone());
+    let mut variables = Variables::load(context, &dir, &dir, report);
+    let (file, checkouts) = (Some(SourceFile::quoted(DEFAULT_APP_FILE, text)), Checkouts::new(context));
+    let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
+    let mut read = read_app_text(&mut reader, text, &mut variables, Inherit::Basics)?;
+    read.app.iter_mut().filter(|app| app.name.is_empty()).for_each(|app| app.name = "app".into());
+    Some(read)
+}
+
 struct Located {
     file: PathBuf,
     /// The file's name in messages.

@@ -20,7 +20,7 @@ mod text_file;
 mod variables;
 mod yaml;
 
-pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app};
+pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app, read_app_from_text};
 pub use context::Context;
 pub use git::is_git_address;
 pub use implied::{CodeApp, CommandApp};

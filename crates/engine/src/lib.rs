@@ -143,6 +143,7 @@ pub struct Engine {
     /// The vtasks that the current input has touched. They are settled and written when it ends.
     touched_vtasks: BTreeMap<VtaskId, Vtask>,
     watchers: report::Watchers,
+    followers: report::Followers,
     outbox: Outbox,
     stopping: bool,
 }

@@ -138,11 +138,16 @@ pub enum Trace {
 pub struct AttemptRecord {
     pub id: AttemptId,
     pub app: AppId,
+    pub module: ModuleId,
+    /// The module that the task came from, past any router.
+    pub source: Option<String>,
     pub task: TaskId,
     pub number: u32,
     pub host: String,
     pub slot: SlotId,
     pub outcome: Outcome,
+    /// When its task was created, or for a later attempt dispatched.
+    pub waiting_since: WallTime,
     pub dispatched: WallTime,
     pub recorded: WallTime,
     pub measured: Measured,

@@ -98,3 +98,16 @@ impl Measured {
         self.details.get_or_insert_default()
     }
 }
+
+/// The phases that a script's timestamps mark, each with its name, start and length in microseconds. A timestamp
+/// ends the phase that began at the one before it, and gives it its label.
+pub fn script_phases(
+    started: WallTime,
+    timestamps: impl IntoIterator<Item = (WallTime, String)>,
+) -> impl Iterator<Item = (String, WallTime, u64)> {
+    timestamps.into_iter().enumerate().scan(started, |previous, (index, (time, label))| {
+        let start = std::mem::replace(previous, time);
+        let name = if label.is_empty() { format!("timestamp {}", index + 1) } else { label };
+        Some((name, start, time.0.saturating_sub(start.0).max(0) as u64))
+    })
+}

@@ -50,6 +50,14 @@ macro_rules! words {
             }
         }
 
+        impl $crate::utoipa::ToSchema for $name {}
+
+        impl $crate::utoipa::PartialSchema for $name {
+            fn schema() -> $crate::utoipa::openapi::RefOr<$crate::utoipa::openapi::Schema> {
+                $crate::words_schema(&[$($word),+])
+            }
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.word())
@@ -65,6 +73,15 @@ macro_rules! words {
             }
         }
     };
+}
+
+#[doc(hidden)]
+pub use utoipa;
+
+/// How the HTTP API describes an enum of [`words!`].
+pub fn words_schema(words: &[&str]) -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+    let text = utoipa::openapi::ObjectBuilder::new().schema_type(utoipa::openapi::Type::String);
+    text.enum_values(Some(words.iter().copied())).into()
 }
 
 /// Reads yes, no, true or false in any case.

@@ -34,6 +34,13 @@ pub const FRAME_BYTES: usize = 256 << 20;
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.
 pub const FAILED_VTASK_DIRS: usize = 16;
+pub const HTTP_BODY_BYTES: usize = 16 << 20;
+/// A request's line and headers.
+pub const HTTP_HEAD_BYTES: usize = 64 << 10;
+pub const HTTP_CONNECTIONS: usize = 512;
+pub const HTTP_PAGE_ITEMS: u32 = 1_000;
+/// Apps that have series of their own in `/metrics`: those with unfinished tasks first, then the newest.
+pub const APPS_IN_METRICS: usize = 100;
 
 /// Compiles a user's regex within the limits.
 pub fn regex(pattern: &str) -> Result<regex::bytes::Regex, String> {

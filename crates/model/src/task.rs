@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 pub type Headers = BTreeMap<String, String>;
 
 /// Bytes that are usually text: a body (file names need not be UTF-8) or captured output. JSON shows them lossily.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, utoipa::ToSchema)]
+#[schema(value_type = String)]
 #[serde(transparent)]
 pub struct Text(#[serde(with = "serde_bytes")] pub Vec<u8>);
 

@@ -21,7 +21,8 @@ impl std::fmt::Display for WallTime {
 }
 
 /// A wall time in a view: text in JSON, so that users read it, and a number on the wire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, utoipa::ToSchema)]
+#[schema(value_type = String)]
 #[serde(transparent)]
 pub struct ShownTime(pub WallTime);
 

@@ -4,7 +4,7 @@
 //! it holds, and after [`ToAgent::Welcome`] it resends every unconfirmed result and unanswered call. The server
 //! resends what it still wants done. Both sides ignore a message about something that they no longer know.
 
-use crate::Call;
+use crate::{Call, LiveOutput, OutputCursor, RequestId};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -35,6 +35,8 @@ pub enum FromAgent {
         index: u32,
         bytes: Text,
     },
+    /// Answers `ShowOutput`, with None if the attempt does not run.
+    LiveOutput(RequestId, Option<LiveOutput>),
     /// All of the attempt's processes are gone. Kept until `Confirm`.
     Finished(Box<Report>),
     /// These never started and never will: after a recall, a closed gate, a failure in their slot, or a stop.
@@ -145,6 +147,8 @@ pub enum ToAgent {
     Recall(RunnerId, Vec<AttemptId>),
     /// TERM, then KILL after the grace, and report with this cause. One that has not started is returned.
     Stop(AttemptId, Cause),
+    /// Someone follows this attempt. Answered with `LiveOutput`.
+    ShowOutput(RunnerId, RequestId, OutputCursor),
     /// Their results are durable, or were refused as stale: forget them.
     Confirm(Vec<AttemptId>),
     /// Delete, then answer `Cleaned`. Disk gates see the freed space before a later `Run` is admitted.

@@ -8,6 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, Read, Write};
 
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
+const GREETING_BYTES: usize = 8 << 10;
 
 enum Transport {
     Unix(UnixStream),
@@ -40,6 +41,29 @@ impl Link {
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         self.registration = Some((token, Interest::READABLE));
         registry.register(self.transport.source(), token, Interest::READABLE)
+    }
+
+    /// Whether the other side's TLS greeting offers our protocol, or None while it is incomplete. It reads nothing.
+    pub fn offers_scalebox(&self) -> Option<bool> {
+        let Transport::Tls(stream, _) = &self.transport else { return Some(true) };
+        let mut buffer = [0; GREETING_BYTES];
+        let mut greeting = match stream.peek(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
+            Ok(length @ 1..GREETING_BYTES) => &buffer[..length],
+            Ok(GREETING_BYTES) => return Some(false),
+            // It has hung up, as the next read finds out.
+            _ => return Some(true),
+        };
+        let mut acceptor = rustls::server::Acceptor::default();
+        while acceptor.read_tls(&mut greeting).is_ok_and(|count| count > 0) {}
+        let Ok(accepted) = acceptor.accept() else { return Some(false) };
+        Some(accepted?.client_hello().alpn().into_iter().flatten().any(|offer| offer == crate::APPLICATION_PROTOCOL))
+    }
+
+    /// Gives up a network connection from which nothing has been read.
+    pub fn into_stream(self, registry: &Registry) -> Option<TcpStream> {
+        let Transport::Tls(mut stream, _) = self.transport else { return None };
+        registry.deregister(&mut stream).ok().map(|()| stream)
     }
 
     pub fn limit_frames(&mut self, bytes: usize) {

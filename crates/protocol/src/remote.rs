@@ -42,7 +42,7 @@ pub struct Delivery {
     pub tasks: Vec<NewTask>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LinkView {
     pub cluster: String,
     pub app: String,

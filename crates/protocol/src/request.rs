@@ -1,8 +1,9 @@
 //! What a client or a task may ask, and the answers.
 
 use crate::{
-    AppView, AttemptView, ClusterView, EventView, Explanation, HostView, ModuleView, OutputPage, Progress, QuotaView,
-    SharedChange, SharedQuery, SlotView, StatusView, TaskView, TokenView, VtaskView,
+    AppView, AttemptRow, AttemptView, ClusterView, EventView, Explanation, HostView, LiveOutput, ModuleView,
+    OutputCursor, OutputPage, Progress, QuotaView, SharedChange, SharedQuery, SlotView, Span, StatusView, Summary,
+    TaskPage, TaskView, TokenView, VtaskView,
 };
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,10 @@ pub enum Request {
     StopServer,
     /// Answered with `Text`: a new join token with this role.
     CreateToken { role: Role },
+    /// Answered with `Text`: the role of the token with this secret. Refused if it admits no one.
+    CheckToken { secret: String },
+    /// Answered with `Names`: the address on loopback at which the server now speaks HTTP, and a token for it.
+    OpenDashboard { port: Option<u16>, role: Role },
 }
 
 /// Answered with `Done`, unless it says otherwise.
@@ -195,6 +200,12 @@ pub enum Query {
         app: AppId,
         seen: Option<u64>,
     },
+    /// `LiveOutput`: what the task has printed since `cursor`, or None if it does not run. If its host fails at that
+    /// moment no answer comes, so ask with a deadline.
+    LiveOutput {
+        task: TaskId,
+        cursor: OutputCursor,
+    },
     /// `VtaskId`: the vtask of the calling task.
     OwnVtask,
     Shared(SharedQuery),
@@ -207,6 +218,31 @@ pub enum Read {
     Tasks {
         filter: TaskFilter,
         after: TaskId,
+        limit: u32,
+    },
+    /// `TaskPage`: the same, but it looks at a bounded number of tasks, however few of them match.
+    TaskPage {
+        filter: TaskFilter,
+        after: TaskId,
+        limit: u32,
+    },
+    /// `Attempts`, in the order in which they ended. Without `texts`, their output and custom text are left out.
+    Attempts {
+        app: AppId,
+        after: u64,
+        limit: u32,
+        texts: bool,
+    },
+    /// `Spans`: the attempts that ended last, newest first.
+    Timeline {
+        app: AppId,
+        limit: u32,
+    },
+    /// `Summary`.
+    Summary(AppId),
+    /// `Events`: the last few, newest first.
+    LatestEvents {
+        app: Option<AppId>,
         limit: u32,
     },
     /// `Task`.
@@ -274,6 +310,11 @@ pub enum Reply {
     Progress(Progress),
     Tasks(Vec<TaskView>),
     Task(Box<TaskView>, Vec<AttemptView>),
+    TaskPage(TaskPage),
+    Attempts(Vec<AttemptRow>),
+    Spans(Vec<Span>),
+    Summary(Summary),
+    LiveOutput(Option<LiveOutput>),
     Output(OutputPage),
     Vtasks(Vec<VtaskView>),
     Events(Vec<EventView>),

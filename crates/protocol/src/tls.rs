@@ -8,6 +8,8 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use std::sync::Arc;
 
 const TOKEN_PREFIX: &str = "scalebox1";
+/// Offered in the TLS handshake. It tells our own clients from browsers, which come to the same port.
+pub(crate) const APPLICATION_PROTOCOL: &[u8] = b"scalebox";
 
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
@@ -63,11 +65,12 @@ impl JoinToken {
     pub fn client_session(&self) -> Result<rustls::ClientConnection, rustls::Error> {
         let provider = crypto_provider();
         let algorithms = provider.signature_verification_algorithms;
-        let config = rustls::ClientConfig::builder_with_provider(provider)
+        let mut config = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint: self.fingerprint.clone(), algorithms }))
             .with_no_client_auth();
+        config.alpn_protocols = vec![APPLICATION_PROTOCOL.into()];
         rustls::ClientConnection::new(Arc::new(config), ServerName::try_from("scalebox").expect("a valid name"))
     }
 }

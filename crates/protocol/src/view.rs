@@ -3,8 +3,9 @@
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub initial: u64,
     pub ready: u64,
@@ -18,6 +19,18 @@ pub struct Counts {
 impl Counts {
     pub fn unfinished(&self) -> u64 {
         self.initial + self.ready + self.queued + self.running
+    }
+
+    pub fn by_status(&self) -> [(TaskStatus, u64); 7] {
+        [
+            (TaskStatus::Succeeded, self.succeeded),
+            (TaskStatus::Failed, self.failed),
+            (TaskStatus::Cancelled, self.cancelled),
+            (TaskStatus::Running, self.running),
+            (TaskStatus::Queued, self.queued),
+            (TaskStatus::Ready, self.ready),
+            (TaskStatus::Initial, self.initial),
+        ]
     }
 
     pub fn total(&self) -> u64 {
@@ -39,7 +52,7 @@ impl std::iter::Sum for Counts {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StatusView {
     pub server: ServerView,
     pub hosts_up: u64,
@@ -49,7 +62,7 @@ pub struct StatusView {
     pub tasks: Counts,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ServerView {
     pub pid: u32,
     pub version: String,
@@ -59,7 +72,7 @@ pub struct ServerView {
     pub unwritable: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AppView {
     pub id: AppId,
     pub name: String,
@@ -83,22 +96,27 @@ pub struct AppView {
 }
 
 /// What one slot of a module asks for, the most that one has used, and what it had better ask for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RequestAdvice {
     pub module: String,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub request: Resources,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub peak: Usage,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub suggested: Usage,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct QuotaView {
     pub project: String,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub limits: Resources,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub used: Resources,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ModuleView {
     pub id: ModuleId,
     pub app_id: AppId,
@@ -109,15 +127,19 @@ pub struct ModuleView {
     pub code_path: Option<String>,
     pub commit: Option<String>,
     pub sink: Option<String>,
+    /// `sink_modules` and `sink_vmodules`.
+    pub declared_sinks: Vec<String>,
+    pub router: bool,
     pub paused: bool,
     pub visible: bool,
     pub slots_on: u64,
     pub tasks: Counts,
     pub settings: BTreeMap<String, String>,
+    #[schema(value_type = Object)]
     pub needs: Needs,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SlotView {
     pub id: SlotId,
     pub app_id: AppId,
@@ -134,13 +156,16 @@ pub struct SlotView {
     pub group_prefix: Option<String>,
     pub task: Option<TaskId>,
     /// What it has of its host while it is up.
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub resources: Resources,
     pub devices: Vec<String>,
+    /// When it was given that task.
+    pub dispatched: Option<ShownTime>,
     /// The last output of `setup.sh`, `check.sh` and `teardown.sh`, by name.
     pub hook_output: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct HostView {
     pub id: HostId,
     pub name: String,
@@ -152,12 +177,16 @@ pub struct HostView {
     pub agent_pid: Option<u32>,
     pub slots_on: u64,
     pub tasks_running: u64,
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub resources: Resources,
     /// The slots' requests, less the CPU of idle elastic slots and the CPU and memory of best-effort ones.
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub claimed: Resources,
     /// CPU and memory that best-effort work cannot have.
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub reserved: Resources,
     /// As last measured or set, while something needs it.
+    #[schema(value_type = BTreeMap<String, f64>)]
     pub used: Resources,
     pub devices: Vec<String>,
     pub enforcement: Enforcement,
@@ -165,7 +194,7 @@ pub struct HostView {
     pub parameters: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ClusterView {
     pub name: String,
     pub label: Option<String>,
@@ -175,7 +204,7 @@ pub struct ClusterView {
     pub parameters: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TokenView {
     pub id: TokenId,
     pub role: Role,
@@ -183,12 +212,13 @@ pub struct TokenView {
     pub revoked: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TaskView {
     pub id: TaskId,
     pub app_id: AppId,
     pub module: String,
     pub body: Text,
+    #[schema(value_type = BTreeMap<String, String>)]
     pub headers: Headers,
     pub status: TaskStatus,
     pub code: i32,
@@ -199,7 +229,7 @@ pub struct TaskView {
     pub created: ShownTime,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AttemptView {
     pub id: AttemptId,
     pub task_id: TaskId,
@@ -221,6 +251,7 @@ pub struct AttemptView {
     pub output_bytes: u64,
     pub input_files: Vec<String>,
     pub output_files: Vec<String>,
+    #[schema(value_type = Vec<Vec<String>>)]
     pub timestamps: Vec<(ShownTime, String)>,
     pub stdout: Text,
     /// Standard output goes on in this many pieces, for `Read::OutputChunk`.
@@ -248,7 +279,7 @@ pub struct TaskOutput {
     pub stderr: Text,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct VtaskView {
     pub id: VtaskId,
     pub app_id: AppId,
@@ -264,7 +295,7 @@ pub struct VtaskView {
     pub created: ShownTime,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct EventView {
     pub id: u64,
     pub time: ShownTime,

@@ -52,7 +52,12 @@ impl Identity {
 }
 
 fn create(path: &Path) -> anyhow::Result<()> {
-    let made = rcgen::generate_simple_self_signed(["scalebox".into(), "localhost".into()])?;
+    // Agents go by the fingerprint. The names are for HTTPS clients that are told to trust this certificate.
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mut names = vec!["scalebox".into(), "localhost".into()];
+    names.extend(Some(machine).filter(|name| name.is_ascii()));
+    names.extend(if_addrs::get_if_addrs().unwrap_or_default().iter().map(|interface| interface.ip().to_string()));
+    let made = rcgen::generate_simple_self_signed(names)?;
     let draft = path.with_extension("new");
     let mut file = private_file().truncate(true).open(&draft)?;
     write!(file, "{}{}", made.cert.pem(), made.signing_key.serialize_pem())?;

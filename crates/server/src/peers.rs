@@ -53,6 +53,8 @@ pub(crate) struct Peer {
     pub rights: Rights,
     pub is_agent: bool,
     open_calls: usize,
+    /// Its first bytes have not yet told whether it speaks our protocol or HTTP.
+    may_be_browser: bool,
 }
 
 impl Peer {
@@ -71,13 +73,15 @@ pub(crate) struct Peers {
     unflushed: BTreeSet<PeerId>,
     /// Closed, and the engine has not been told yet.
     pub gone: Vec<PeerId>,
+    /// No longer peers: they are for the web side.
+    pub browsers: Vec<mio::net::TcpStream>,
 }
 
 impl Peers {
     /// Tokens up to `reserved` belong to the caller.
     pub fn new(registry: Registry, reserved: Token) -> Self {
-        let (open, strangers, readable, unflushed, gone) = Default::default();
-        Self { registry, open, last_id: reserved.0 as u64, strangers, readable, unflushed, gone }
+        let (open, strangers, readable, unflushed, gone, browsers) = Default::default();
+        Self { registry, open, last_id: reserved.0 as u64, strangers, readable, unflushed, gone, browsers }
     }
 
     pub fn add(&mut self, mut link: Link, rights: Rights) -> std::io::Result<()> {
@@ -88,7 +92,10 @@ impl Peers {
             link.limit_frames(STRANGER_FRAME_BYTES);
             self.strangers.push_back((Instant::now() + STRANGER_PATIENCE, id));
         }
-        self.open.insert(id, Peer { link, rights, is_agent: false, open_calls: 0 });
+        self.open.insert(
+            id,
+            Peer { link, rights, is_agent: false, open_calls: 0, may_be_browser: rights == Rights::Stranger },
+        );
         self.readable.insert(id);
         Ok(())
     }
@@ -113,7 +120,25 @@ impl Peers {
         }
     }
 
+    /// Says whether the peer may be read.
+    fn sort_out_browser(&mut self, id: PeerId) -> bool {
+        let Some(peer) = self.open.get_mut(&id).filter(|peer| peer.may_be_browser) else { return true };
+        let is_ours = peer.link.offers_scalebox();
+        if is_ours == Some(true) {
+            peer.may_be_browser = false;
+            return true;
+        }
+        self.readable.remove(&id);
+        if is_ours == Some(false) {
+            self.browsers.extend(self.open.remove(&id).and_then(|peer| peer.link.into_stream(&self.registry)));
+        }
+        false
+    }
+
     pub fn receive(&mut self, id: PeerId) -> Option<ToServer> {
+        if !self.sort_out_browser(id) {
+            return None;
+        }
         let received = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up()).map_or(Ok(None), |peer| {
             // Reading a TLS handshake leaves bytes to send that no message caused.
             if peer.rights == Rights::Stranger {

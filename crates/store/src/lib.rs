@@ -7,9 +7,11 @@ mod identities;
 mod log;
 mod memory;
 mod reader;
+mod records;
 mod rows;
 mod sql;
 mod sqlite;
+mod summary;
 mod writer;
 
 pub use memory::InMemory;

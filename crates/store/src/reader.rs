@@ -7,13 +7,21 @@ use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeMap;
 
-const PAGE_ROWS: usize = 5_000;
 /// Few enough to fit a frame even with the longest bodies and headers.
 const TASKS_WITH_OUTPUT: usize = 500;
-const PAGE_BYTES: usize = 4 << 20;
+pub(crate) const PAGE_ROWS: usize = 5_000;
+pub(crate) const PAGE_BYTES: usize = 4 << 20;
+/// What one `Read::TaskPage` goes through at most: task ids in the database, and whole tasks here.
+const PAGE_ID_RANGE: u64 = 100_000;
+const PAGE_CANDIDATES: usize = 10_000;
+
+/// Of `attempts a`. With its standard output and standard error after them, they are what [`read_attempt`] takes.
+pub(crate) const ATTEMPT_COLUMNS: &str = "a.details, a.started, a.duration_us, a.id, a.task, a.number, a.host, a.slot, \
+                                          a.code, a.cause, a.dispatched, a.recorded, a.cpu_us, a.peak_memory_kb, \
+                                          a.stdout_chunks";
 
 pub struct Reader {
-    database: Box<dyn Connection>,
+    pub(crate) database: Box<dyn Connection>,
 }
 
 impl Reader {
@@ -41,6 +49,17 @@ impl Reader {
             Read::Tasks { filter, after, limit } => {
                 Some((Some(filter.app), Reply::Tasks(self.tasks(&filter, after, limit)?)))
             }
+            Read::TaskPage { filter, after, limit } => {
+                Some((Some(filter.app), Reply::TaskPage(self.task_page(&filter, after, limit)?)))
+            }
+            Read::Attempts { app, after, limit, texts } => {
+                Some((Some(app), Reply::Attempts(self.attempts(app, after, limit, texts)?)))
+            }
+            Read::Timeline { app, limit } => Some((Some(app), Reply::Spans(self.timeline(app, limit)?))),
+            Read::Summary(app) => Some((Some(app), Reply::Summary(crate::summary::current(&*self.database, app)?))),
+            Read::LatestEvents { app, limit } => {
+                Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), None, 0, "DESC", limit as usize)?)))
+            }
             Read::Task(id) => {
                 self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
             }
@@ -58,20 +77,64 @@ impl Reader {
                 vtask.map(|vtask| (Some(vtask.app_id), Reply::Vtasks(vec![vtask])))
             }
             Read::Events { app, task, after } => {
-                Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), task, after)?)))
+                Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), task, after, "ASC", PAGE_ROWS)?)))
             }
         })
     }
 
-    fn module_names(&self, app: AppId) -> Stored<BTreeMap<ModuleId, String>> {
+    pub(crate) fn module_names(&self, app: AppId) -> Stored<BTreeMap<ModuleId, String>> {
         let names = self
             .database
             .all("SELECT id, name FROM modules WHERE app = ?1", values![app], |mut row| Ok((row.take()?, row.take()?)));
         names.map(BTreeMap::from_iter)
     }
 
-    fn tasks(&self, filter: &TaskFilter, after: TaskId, limit: u32) -> Stored<Vec<TaskView>> {
+    /// Empty only at the end of the list.
+    fn tasks(&self, filter: &TaskFilter, mut after: TaskId, limit: u32) -> Stored<Vec<TaskView>> {
+        loop {
+            match self.task_page(filter, after, limit)? {
+                TaskPage { tasks, next: Some(next) } if tasks.is_empty() => after = next,
+                page => return Ok(page.tasks),
+            }
+        }
+    }
+
+    fn first_task_after(&self, app: AppId, after: TaskId) -> Stored<Option<TaskId>> {
+        let sql = "SELECT id FROM tasks WHERE app = ?1 AND id > ?2 ORDER BY id LIMIT 1";
+        self.database.one(sql, values![app, after], |mut row| row.take())
+    }
+
+    fn task_page(&self, filter: &TaskFilter, after: TaskId, limit: u32) -> Stored<TaskPage> {
+        let Some(first) = self.first_task_after(filter.app, after)? else { return Ok(TaskPage::default()) };
         let names = self.module_names(filter.app)?;
+        let (condition, is_indexed) = Self::task_condition(filter, &names);
+        let mut last = TaskId(if is_indexed { u64::MAX } else { first.0 + PAGE_ID_RANGE });
+        // A task with no host may be bound to one, which only its `extra` tells.
+        let on_host = if filter.host.is_some() { "host = ?4 OR host IS NULL AND extra IS NOT NULL" } else { "?4 = ''" };
+        let sql =
+            format!("{}WHERE {condition} AND id > ?2 AND id <= ?3 AND ({on_host}) ORDER BY id", select_tasks!(""));
+        let (mut tasks, mut bytes, mut candidates) = (Vec::new(), 0, 0);
+        let host = filter.host.as_deref();
+        self.database.scan(&sql, values![filter.app, after, last, host.unwrap_or_default()], &mut |row| {
+            let task = read_task(row)?;
+            let id = task.id;
+            candidates += 1;
+            if host.is_none() || task.shown_host() == host {
+                bytes += task.body.0.len() + task.headers.values().map(String::len).sum::<usize>();
+                tasks.extend(task_view(task, &names));
+            }
+            let goes_on =
+                tasks.len() < PAGE_ROWS.min(limit as usize) && bytes < PAGE_BYTES && candidates < PAGE_CANDIDATES;
+            if !goes_on {
+                last = id;
+            }
+            Ok(goes_on)
+        })?;
+        Ok(TaskPage { tasks, next: self.first_task_after(filter.app, last)?.map(|_| last) })
+    }
+
+    /// With the app as `?1`. Also says whether an index leads straight to the tasks that match.
+    fn task_condition(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, bool) {
         let modules = names.iter().filter(|(_, name)| filter.module.as_ref().is_none_or(|wanted| wanted == *name));
         let modules: Vec<_> = modules.map(|(id, _)| id.to_string()).collect();
         let is_wanted = |state: &TaskState| {
@@ -92,28 +155,15 @@ impl Reader {
             }
             _ => "app = ?1".into(),
         };
-        let sql = format!(
-            "{}WHERE {source} AND id > ?2 AND +module IN ({modules}) AND +state IN ({states}) ORDER BY id",
-            select_tasks!("")
-        );
-        let (mut views, mut bytes) = (Vec::new(), 0);
-        self.database.scan(&sql, values![filter.app, after], &mut |row| {
-            let task = read_task(row)?;
-            if filter.host.as_deref().is_none_or(|host| task.shown_host() == Some(host)) {
-                bytes += task.body.0.len() + task.headers.values().map(String::len).sum::<usize>();
-                views.extend(task_view(task, &names));
-            }
-            Ok(views.len() < PAGE_ROWS.min(limit as usize) && bytes < PAGE_BYTES)
-        })?;
-        Ok(views)
+        (format!("{source} AND +module IN ({modules}) AND +state IN ({states})"), source != "app = ?1")
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<(TaskView, Vec<AttemptView>)>> {
         let Some(task) = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)? else {
             return Ok(None);
         };
-        let sql = "SELECT details, started, duration_us, id, task, number, host, slot, code, cause, dispatched, recorded, cpu_us, \
-                   peak_memory_kb, stdout, stdout_chunks, stderr FROM attempts WHERE task = ?1 ORDER BY seq DESC";
+        let sql =
+            &format!("SELECT {ATTEMPT_COLUMNS}, stdout, stderr FROM attempts a WHERE task = ?1 ORDER BY seq DESC");
         let (mut attempts, mut bytes) = (Vec::new(), 0);
         self.database.scan(sql, values![id], &mut |row| {
             let attempt = read_attempt(row)?;
@@ -179,11 +229,18 @@ impl Reader {
         self.database.first(PAGE_ROWS, &sql, values![app, after], read_vtask)
     }
 
-    fn events(&self, app: Option<AppId>, task: Option<TaskId>, after: u64) -> Stored<Vec<EventView>> {
+    fn events(
+        &self,
+        app: Option<AppId>,
+        task: Option<TaskId>,
+        after: u64,
+        order: &str,
+        limit: usize,
+    ) -> Stored<Vec<EventView>> {
         let of_app = app.map(|app| format!("AND app = {app}")).unwrap_or_default();
         let of_task = task.map(|task| format!("AND task = {task}")).unwrap_or_default();
         let sql = format!(
-            "SELECT id, time, app, task, slot, tag, level, code, text, json FROM events WHERE id > ?1 {of_app} {of_task} ORDER BY id"
+            "SELECT id, time, app, task, slot, tag, level, code, text, json FROM events WHERE id > ?1 {of_app} {of_task} ORDER BY id {order}"
         );
         let (mut events, mut bytes) = (Vec::new(), 0);
         self.database.scan(&sql, &[Value::from(after)], &mut |mut row| {
@@ -201,7 +258,7 @@ impl Reader {
             };
             bytes += event.text.len() + event.json.as_ref().map_or(0, String::len);
             events.push(event);
-            Ok(events.len() < PAGE_ROWS && bytes < PAGE_BYTES)
+            Ok(events.len() < PAGE_ROWS.min(limit) && bytes < PAGE_BYTES)
         })?;
         Ok(events)
     }
@@ -235,7 +292,7 @@ fn task_view(task: Task, module_names: &BTreeMap<ModuleId, String>) -> Option<Ta
     })
 }
 
-fn read_attempt(mut row: Row) -> Stored<AttemptView> {
+pub(crate) fn read_attempt(mut row: Row) -> Stored<AttemptView> {
     let (details, started, duration_us): (Details, Option<WallTime>, i64) =
         (row.take_json_or_default()?, row.take()?, row.take()?);
     Ok(AttemptView {
@@ -250,9 +307,9 @@ fn read_attempt(mut row: Row) -> Stored<AttemptView> {
         recorded: ShownTime(row.take()?),
         cpu_seconds: row.take::<i64>()? as f64 / 1e6,
         peak_memory_kb: row.take()?,
-        stdout: row.take()?,
         stdout_chunks: row.take()?,
-        stderr: row.take()?,
+        stdout: row.take::<Option<Text>>()?.unwrap_or_default(),
+        stderr: row.take::<Option<Text>>()?.unwrap_or_default(),
         started: started.map(ShownTime),
         ended: started.map(|started| ShownTime(WallTime(started.0.saturating_add(duration_us)))),
         seconds: duration_us as f64 / 1e6,

@@ -66,12 +66,15 @@ CREATE TABLE attempts (
     seq INTEGER PRIMARY KEY,
     id INTEGER NOT NULL,
     app INTEGER NOT NULL,
+    module INTEGER NOT NULL,
+    source TEXT,
     task INTEGER NOT NULL,
     number INTEGER NOT NULL,
     host TEXT NOT NULL,
     slot INTEGER NOT NULL,
     code INTEGER NOT NULL,
     cause TEXT NOT NULL,
+    waiting_since INTEGER NOT NULL,
     dispatched INTEGER NOT NULL,
     started INTEGER,
     recorded INTEGER NOT NULL,
@@ -85,6 +88,12 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_by_app ON attempts (app, seq);
 CREATE INDEX attempts_by_task ON attempts (task, seq);
+
+-- Sums over an app's attempts up to some `seq`, as JSON.
+CREATE TABLE summaries (
+    app INTEGER PRIMARY KEY,
+    record TEXT NOT NULL
+);
 
 CREATE TABLE output_chunks (
     app INTEGER NOT NULL,

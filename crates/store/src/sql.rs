@@ -18,6 +18,15 @@ pub(crate) trait Connection: Send {
     fn commit(&self) -> Stored<()>;
     /// Calls `take` for each row, until it says false.
     fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()>;
+
+    /// For a database that does not do so by itself: within a transaction, gives some of the space of deleted rows
+    /// back to the file system. Says whether that was all.
+    fn release_space(&self) -> Stored<bool> {
+        Ok(true)
+    }
+
+    /// Between transactions: lets the files shrink to what they hold, if nobody is reading them.
+    fn shrink_files(&self) {}
 }
 
 impl dyn Connection {
@@ -104,7 +113,7 @@ macro_rules! conversions {
 }
 
 macro_rules! id_conversions {
-    ($($id:ident),+) => { conversions! { $($id as Integer: |id: $id| id.0 as i64, |id| Some($id(id as u64));)+ } };
+    ($($id:ident),+) => { conversions! { $($id as Integer: |id: $id| id.0.min(i64::MAX as u64) as i64, |id| Some($id(id as u64));)+ } };
 }
 
 id_conversions!(AppId, ModuleId, TaskId, AttemptId, VtaskId, SlotId);

@@ -9,10 +9,12 @@ use rusqlite::{OpenFlags, ToSql, ffi};
 use scalebox_engine::{StoreError, Stored};
 use std::path::PathBuf;
 use std::sync::Once;
+use std::time::Duration;
 
 /// A store of a newer format is refused untouched.
 pub const FORMAT_VERSION: i64 = 1;
 const CACHED_STATEMENTS: usize = 128;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct SqliteFile {
@@ -30,6 +32,10 @@ impl SqliteFile {
     pub fn writer(&self) -> Stored<Writer> {
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         let version = format_of(&connection)?;
+        if version == 0 {
+            // It cannot be turned on later. With it, a deleted app's space goes back to the file system.
+            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL").map_err(failed)?;
+        }
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;
                         PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;";
         connection.execute_batch(settings).map_err(failed)?;
@@ -114,6 +120,20 @@ impl Connection for Sqlite {
             && take(Row::new(row))?
         {}
         Ok(())
+    }
+
+    fn release_space(&self) -> Stored<bool> {
+        let free_pages = || self.0.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0));
+        let before = free_pages().map_err(failed)?;
+        self.scan("PRAGMA incremental_vacuum(2048)", &[], &mut |_| Ok(true))?;
+        Ok([0, before].contains(&free_pages().map_err(failed)?))
+    }
+
+    fn shrink_files(&self) {
+        // It must not wait for readers. If there is one, the files shrink with a later checkpoint.
+        let _ = self.0.busy_timeout(Duration::ZERO);
+        let _ = self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let _ = self.0.busy_timeout(BUSY_TIMEOUT);
     }
 }
 

@@ -3,10 +3,12 @@
 use crate::identities::Identities;
 use crate::rows::{differ_only_in_body, lane_text, read_task, select_tasks, with_task_values};
 use crate::sql::{Connection, Value, values};
+use crate::summary::{self, SaveDue};
 use scalebox_engine::*;
 use scalebox_model::*;
 use scalebox_protocol::{NewEvent, Reply, RequestId};
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 /// Sorts after every name that starts with the text that it is appended to, short of one that goes on with it.
@@ -33,11 +35,19 @@ pub struct Writer {
     in_transaction: bool,
     /// Loaded when first needed, so that a restart does not wait for it.
     identities: RefCell<Option<Identities>>,
+    summaries_due: BTreeMap<AppId, SaveDue>,
+    shrinks_after_commit: bool,
 }
 
 impl Writer {
     pub(crate) fn new(database: Box<dyn Connection>) -> Self {
-        Self { database, in_transaction: false, identities: RefCell::default() }
+        Self {
+            database,
+            in_transaction: false,
+            identities: RefCell::default(),
+            summaries_due: BTreeMap::new(),
+            shrinks_after_commit: false,
+        }
     }
 
     pub(crate) fn identities(&self) -> Stored<RefMut<'_, Identities>> {
@@ -54,6 +64,13 @@ impl Writer {
             self.in_transaction = true;
         }
         self.database.execute(sql, parameters)
+    }
+
+    fn save_summary(&mut self, app: AppId) -> Stored<()> {
+        let record = serde_json::to_string(&summary::current(&*self.database, app)?)?;
+        self.summaries_due.insert(app, SaveDue::after_saving(record.len()));
+        let sql = "INSERT INTO summaries VALUES (?1, ?2) ON CONFLICT (app) DO UPDATE SET record = ?2";
+        self.write(sql, values![app, record.as_str()]).map(drop)
     }
 
     /// Writes `value` after the `key` columns, or with None deletes the row.
@@ -75,6 +92,9 @@ impl Store for Writer {
         if self.in_transaction {
             self.database.commit()?;
             self.in_transaction = false;
+        }
+        if std::mem::take(&mut self.shrinks_after_commit) {
+            self.database.shrink_files();
         }
         Ok(())
     }
@@ -178,8 +198,10 @@ impl Store for Writer {
             attempt.measured;
         let details = details.as_ref().map(serde_json::to_string).transpose()?;
         let sql = "INSERT INTO attempts (id, app, task, number, host, slot, code, cause, dispatched, started, recorded, \
-                   duration_us, cpu_us, peak_memory_kb, stdout_chunks, details, stdout, stderr) \
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)";
+                   duration_us, cpu_us, peak_memory_kb, stdout_chunks, details, stdout, stderr, module, source, \
+                   waiting_since) \
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, \
+                   ?19, ?20, ?21)";
         let values = values![
             id,
             app,
@@ -199,8 +221,17 @@ impl Store for Writer {
             details.as_deref(),
             stdout.0.as_slice(),
             stderr.0.as_slice(),
+            attempt.module,
+            attempt.source.as_deref(),
+            attempt.waiting_since,
         ];
-        self.write(sql, values).map(drop)
+        self.write(sql, values)?;
+        let output_bytes = if outcome.is_success() { 0 } else { stdout.0.len() + stderr.0.len() };
+        if self.summaries_due.entry(app).or_default().count_attempt(output_bytes + details.map_or(0, |text| text.len()))
+        {
+            self.save_summary(app)?;
+        }
+        Ok(())
     }
 
     fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()> {
@@ -374,17 +405,20 @@ impl Store for Writer {
             ("calls", "app, task, digest, occurrence", 1),
             ("outbox", "app, server, number", 1),
             ("events", "id", 1),
+            ("summaries", "app", 1),
             ("modules", "id", 1),
         ];
         self.identities()?.forget_app(app);
+        self.summaries_due.remove(&app);
         for (table, key, weight) in TABLES {
             let limit = (limit / weight).max(1);
             let sql =
                 format!("DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} WHERE app = ?1 LIMIT ?2)");
             if self.write(&sql, values![app, limit as u64])? == limit {
-                return Ok(false);
+                return self.database.release_space().map(|_| false);
             }
         }
-        Ok(true)
+        self.shrinks_after_commit = self.database.release_space()?;
+        Ok(self.shrinks_after_commit)
     }
 }

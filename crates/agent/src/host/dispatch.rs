@@ -6,7 +6,7 @@ use super::slots::Slot;
 use crate::gates::Verdict;
 use crate::wire::{FromRunner, ToRunner, spool_file};
 use scalebox_model::{AttemptId, Cause, Outcome, RunnerId};
-use scalebox_protocol::{Assignment, Cleanup, FromAgent, Report, SlotEnd, VtaskDir};
+use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Report, RequestId, SlotEnd, VtaskDir};
 use std::fs::File;
 
 /// Tasks that the runner has not been given yet.
@@ -118,6 +118,14 @@ impl Agent {
         }
     }
 
+    pub(super) fn show_output(&mut self, runner: RunnerId, id: RequestId, cursor: OutputCursor) {
+        if self.slots.get(&runner).is_some_and(|slot| slot.in_runner.contains_key(&cursor.attempt)) {
+            self.tell_runner(runner, &ToRunner::ShowOutput(id, cursor));
+        } else {
+            self.outbox.send(FromAgent::LiveOutput(id, None), Urgency::Now);
+        }
+    }
+
     pub(super) fn begin_cleanups(&mut self) {
         let is_in_use = |cleanup: &Cleanup| {
             let live = self.slots.values().filter(|slot| !slot.has_ended());
@@ -163,6 +171,7 @@ impl Agent {
                 slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);
                 self.outbox.send(FromAgent::Started(attempt), Urgency::Soon);
             }
+            FromRunner::LiveOutput(id, output) => self.outbox.send(FromAgent::LiveOutput(id, output), Urgency::Now),
             FromRunner::Finished(report) => self.finished(runner, report),
             FromRunner::Returned(attempts) => {
                 self.left_runner(runner, attempts.iter());

@@ -76,6 +76,7 @@ impl Agent {
             ToAgent::Run(runner, tasks) => self.accept_tasks(runner, tasks),
             ToAgent::Recall(runner, attempts) => self.recall(runner, attempts),
             ToAgent::Stop(attempt, cause) => self.stop_attempt(attempt, cause),
+            ToAgent::ShowOutput(runner, id, cursor) => self.show_output(runner, id, cursor),
             ToAgent::Confirm(attempts) => attempts.into_iter().for_each(|attempt| self.outbox.confirm(attempt)),
             ToAgent::Clean(id, cleanup) => {
                 self.cleaner.add(id, cleanup);

@@ -189,6 +189,7 @@ impl Runner {
                 self.slot.give_back(agent, |attempt| attempts.binary_search(&attempt).is_ok());
             }
             ToRunner::Stop(attempt, cause) => self.slot.stop(agent, attempt, cause),
+            ToRunner::ShowOutput(id, cursor) => agent.send(&FromRunner::LiveOutput(id, self.slot.output_since(cursor))),
             ToRunner::End => self.slot.wind_down(agent),
             ToRunner::Answer(id, answer) => self.callers.answer(id, answer),
         }

@@ -2,16 +2,20 @@
 
 use crate::wire::OUTPUT_CHUNK_BYTES;
 use rustix::fs::{OFlags, fcntl_setfl};
-use scalebox_model::{Keep, OutputPolicy, limits};
+use scalebox_model::{Keep, OutputPolicy, Text, limits};
+use scalebox_protocol::{OutputPiece, cut_mark};
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 pub const READ_BYTES: usize = 64 << 10;
 /// As much as a pipe can be made to hold, and so all that is left once its writers are gone.
 const READS_PER_TURN: usize = 16;
 const LONGEST_INLINE_STDOUT: usize = 64 << 10;
+/// How far a follower may fall behind before it misses output, and the most that it gets at a time.
+const FOLLOWED_BYTES: usize = 1 << 20;
 
 /// It serves every task of the slot in turn, since none leaves a process behind that could write to it.
 pub struct Pipe {
@@ -63,14 +67,16 @@ pub struct Capped {
     limit: usize,
     keep: Keep,
     head: Vec<u8>,
-    /// The last bytes after the head: at least `limit` of them, if so many came.
+    /// The last bytes after the head: at least `tail_room` of them, if so many came.
     tail: Vec<u8>,
+    tail_room: usize,
     total: u64,
 }
 
 impl Capped {
     pub fn new(policy: &OutputPolicy) -> Self {
-        Self { limit: policy.text_bytes, keep: policy.keep, head: Vec::new(), tail: Vec::new(), total: 0 }
+        let limit = policy.text_bytes;
+        Self { limit, keep: policy.keep, head: Vec::new(), tail: Vec::new(), tail_room: limit, total: 0 }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -78,16 +84,27 @@ impl Capped {
         let (head, tail) = bytes.split_at(bytes.len().min(self.limit - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
-        if self.tail.len() > 2 * self.limit {
-            self.tail.drain(..self.tail.len() - self.limit);
+        if self.tail.len() > 2 * self.tail_room {
+            self.tail.drain(..self.tail.len() - self.tail_room);
         }
+    }
+
+    /// What a follower gets next. From now on, more is kept for it.
+    pub fn since(&mut self, offset: u64) -> OutputPiece {
+        self.tail_room = self.limit.max(FOLLOWED_BYTES);
+        if offset < self.head.len() as u64 {
+            return piece(&self.head[offset as usize..], offset, 0);
+        }
+        let tail_start = self.total - self.tail.len() as u64;
+        let start = offset.clamp(tail_start, self.total);
+        piece(&self.tail[(start - tail_start) as usize..], start, start.saturating_sub(offset))
     }
 
     pub fn finish(self) -> Vec<u8> {
         if self.total <= self.limit as u64 {
             return self.head;
         }
-        let marker = format!("\n[... output cut: truncated from {} bytes ...]\n", self.total);
+        let marker = cut_mark(self.total);
         // A tiny limit is spent on the text, and the marker comes on top.
         let room = if self.limit >= 2 * marker.len() { self.limit - marker.len() } else { self.limit };
         let head_bytes = match self.keep {
@@ -102,6 +119,15 @@ impl Capped {
         let tail_start = (tail_start..).take(4).find(|at| !splits_character(at)).unwrap_or(tail_start);
         [&text[..head_end], marker.as_bytes(), &text[tail_start..]].concat()
     }
+}
+
+/// The first half of a character waits for the second, so that each piece can be shown as text.
+fn piece(bytes: &[u8], start: u64, skipped: u64) -> OutputPiece {
+    let bytes = &bytes[..bytes.len().min(FOLLOWED_BYTES)];
+    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let is_unfinished = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+    let whole = &bytes[..bytes.len() - if is_unfinished { last.len() } else { 0 }];
+    OutputPiece { text: Text(whole.into()), skipped, next: start + whole.len() as u64 }
 }
 
 impl Write for Capped {
@@ -161,6 +187,20 @@ impl Stdout {
         }
     }
 
+    /// What a follower gets next.
+    pub fn since(&mut self, offset: u64) -> OutputPiece {
+        match self {
+            Self::Capped(text) => text.since(offset),
+            Self::Lost(_) => piece(&[], offset, 0),
+            Self::Whole { held, file: None, .. } => piece(held.get(offset as usize..).unwrap_or_default(), offset, 0),
+            Self::Whole { path, .. } => {
+                let mut buffer = vec![0; FOLLOWED_BYTES];
+                let length = File::open(path).and_then(|file| file.read_at(&mut buffer, offset));
+                piece(&buffer[..length.unwrap_or(0)], offset, 0)
+            }
+        }
+    }
+
     /// The text for the report, and the number of chunks that the spool file makes.
     pub fn finish(self) -> Result<(Vec<u8>, u32), String> {
         match self {
@@ -199,6 +239,16 @@ mod tests {
                 assert!(kept.contains(&format!("truncated from {} bytes", text.len())), "{kept}");
             }
         }
+    }
+
+    #[test]
+    fn a_follower_learns_what_it_missed_and_gets_whole_characters() {
+        let mut capped = Capped::new(&OutputPolicy { text_bytes: 4, keep: Keep::Both, whole_stdout: false });
+        capped.push(b"head--------------tail");
+        let shown = |piece: OutputPiece| (piece.text.to_string(), piece.skipped, piece.next);
+        assert_eq!([0, 4].map(|at| shown(capped.since(at))), [("head".into(), 0, 4), ("tail".into(), 14, 22)]);
+        capped.push(&"now kept 数".as_bytes()[..10]);
+        assert_eq!(shown(capped.since(22)), ("now kept ".into(), 0, 31));
     }
 
     #[test]

@@ -11,7 +11,8 @@ use super::{Agent, record};
 use crate::wire::{FromRunner, Plan, spool_file};
 use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, TaskId, Text, Wait, WallTime};
 use scalebox_protocol::{
-    Added, Answer, Assignment, Call, Change, Query, RefusalKind, Reply, Report, Request, WireError,
+    Added, Answer, Assignment, Call, Change, LiveOutput, OutputCursor, Query, RefusalKind, Reply, Report, Request,
+    WireError,
 };
 use std::collections::VecDeque;
 use std::time::{Instant, SystemTime};
@@ -179,6 +180,16 @@ impl Slot {
             process.stop_at(Instant::now(), Cause::OutputLimit);
         }
         more_stdout || more_stderr
+    }
+
+    /// None unless the cursor's attempt runs.
+    pub fn output_since(&mut self, cursor: OutputCursor) -> Option<LiveOutput> {
+        let Some((Job::Task(task), _)) = &mut self.running else { return None };
+        task.attempts.contains(&cursor.attempt).then(|| LiveOutput {
+            attempt_id: cursor.attempt,
+            stdout: task.stdout.since(cursor.stdout),
+            stderr: task.stderr.since(cursor.stderr),
+        })
     }
 
     /// Says whether more may wait.

@@ -111,16 +111,22 @@ impl Engine {
     /// The store still has rows of a deleted app for a while, and does not know which names are mistyped.
     pub(super) fn check_read(&self, read: &Read) -> Handled<()> {
         match read {
-            Read::Tasks { filter: TaskFilter { app, module: Some(name), .. }, .. } => {
+            Read::Tasks { filter: TaskFilter { app, module: Some(name), .. }, .. }
+            | Read::TaskPage { filter: TaskFilter { app, module: Some(name), .. }, .. } => {
                 self.find_module(*app, name)?;
             }
             Read::Tasks { filter: TaskFilter { app, .. }, .. }
+            | Read::TaskPage { filter: TaskFilter { app, .. }, .. }
+            | Read::Attempts { app, .. }
+            | Read::Timeline { app, .. }
+            | Read::Summary(app)
+            | Read::LatestEvents { app: Some(app), .. }
             | Read::Output { app, .. }
             | Read::Vtasks { app, .. }
             | Read::Events { app: Some(app), .. } => drop(self.find_app(*app)?),
             Read::Task(task) => drop(self.find_task(*task)?),
             Read::Vtask(vtask) => drop(self.find_vtask(*vtask)?),
-            Read::OutputChunk { .. } | Read::Events { .. } => {}
+            Read::OutputChunk { .. } | Read::Events { .. } | Read::LatestEvents { .. } => {}
         }
         Ok(())
     }

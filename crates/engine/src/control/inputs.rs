@@ -49,6 +49,7 @@ impl Engine {
 
     pub(crate) fn on_client_gone(&mut self, peer: PeerId) {
         self.watchers.forget(peer);
+        self.followers.forget(peer);
         let streams: Vec<_> =
             self.directory.inputs.iter().filter(|(_, owner)| **owner == peer).map(|(stream, _)| *stream).collect();
         for (app, input) in streams {

@@ -80,13 +80,19 @@ impl Engine {
             Request::Change(change) => self.change_once(caller, id, change, true).map(Some),
             Request::ChangeEachAttempt(change) => self.change_once(caller, id, change, false).map(Some),
             Request::Query(Query::Watch { app, seen }) => self.watch(caller.peer, id, app, seen),
+            Request::Query(Query::LiveOutput { task, cursor }) if only_app.is_none() => {
+                self.ask_for_output(caller.peer, id, task, cursor)
+            }
             Request::Query(query) => self.query(caller, query).map(Some),
             Request::Read(read) => {
                 self.check_read(&read)?;
                 self.emit(Effect::Read { peer: caller.peer, id, read, only_app });
                 Ok(None)
             }
-            Request::StopServer | Request::CreateToken { .. } => {
+            Request::StopServer
+            | Request::CreateToken { .. }
+            | Request::CheckToken { .. }
+            | Request::OpenDashboard { .. } => {
                 Err(RefusalKind::Denied.because("only the server's owner may ask this").into())
             }
         }

@@ -43,6 +43,7 @@ impl Engine {
                     self.store.put_output_chunk(task.app, attempt, index, &bytes.0)?;
                 }
             }
+            FromAgent::LiveOutput(id, output) => self.on_live_output(host, id, output),
             FromAgent::Finished(report) => self.on_finished(host, *report)?,
             FromAgent::Returned(attempts) => {
                 for attempt in attempts {

@@ -1,8 +1,10 @@
 //! Answers to queries, from the engine's memory. Nothing here changes the state.
 
 mod explain;
+mod follow;
 mod watch;
 
+pub(crate) use follow::Followers;
 pub(crate) use watch::Watchers;
 
 use crate::control::Caller;
@@ -40,6 +42,7 @@ impl Engine {
                 Reply::Explanation(self.explain(apps(app)?, module.as_deref())?)
             }
             Query::Watch { app, .. } => Reply::Progress(self.progress(app)?),
+            Query::LiveOutput { .. } => return Err(RefusalKind::Denied.because("a task may not follow tasks").into()),
             Query::OwnVtask => Reply::VtaskId(self.own_vtask(caller)?),
             Query::Shared(query) => self.query_shared(query)?,
         })
@@ -119,6 +122,8 @@ impl Engine {
             code_path: spec.launch.code.as_ref().map(|code| code.path.clone()),
             commit: spec.launch.code.as_ref().and_then(|code| code.commit.clone()),
             sink: self.apps[&module.app].live.spec.default_sink(spec).map(Into::into),
+            declared_sinks: [&spec.routing.sink_modules[..], &spec.routing.sink_vmodules].concat(),
+            router: module.live.is_router,
             paused: module.paused,
             visible: !spec.hidden,
             slots_on: self.slots_on(&module.live.slots.running),
@@ -141,6 +146,7 @@ impl Engine {
         };
         let held = self.verdict(self.seat(id)).or(slot.live.gate.clone()).or_else(|| self.why_down(id));
         let Grant { resources, devices, .. } = self.grant(id);
+        let lease = slot.live.queue.front().and_then(|attempt| self.flight.task(*attempt)?.extra.lease.as_ref());
         SlotView {
             id,
             app_id: module.app,
@@ -155,6 +161,7 @@ impl Engine {
             task: slot.live.queue.front().and_then(|attempt| self.flight.attempts[attempt].task),
             resources,
             devices,
+            dispatched: lease.map(|lease| ShownTime(lease.dispatched)),
             hook_output: slot.hook_output.clone(),
         }
     }

@@ -45,6 +45,7 @@ impl Engine {
             books: Default::default(),
             touched_vtasks: Default::default(),
             watchers: Default::default(),
+            followers: Default::default(),
             outbox: Default::default(),
             stopping: false,
         };

@@ -2,6 +2,7 @@
 
 mod start;
 mod upkeep;
+mod web;
 
 use crate::claim::Claim;
 use crate::head_agent::HeadAgent;
@@ -21,7 +22,8 @@ const UNIX: Token = Token(0);
 const NETWORK: Token = Token(1);
 const SIGNALS: Token = Token(2);
 const WAKER: Token = Token(3);
-const LAST_RESERVED: Token = WAKER;
+const DASHBOARD: Token = Token(4);
+const LAST_RESERVED: Token = DASHBOARD;
 
 /// How long a batch that nobody waits for may grow before it is committed.
 const LINGER: Duration = Duration::from_millis(8);
@@ -37,6 +39,11 @@ pub(crate) struct Server {
     poll: Poll,
     unix: UnixListener,
     network: Option<(Identity, TcpListener)>,
+    /// Plain HTTP on loopback.
+    dashboards: Vec<TcpListener>,
+    /// They end with this process, because any user of the machine may then take over the port that gets them.
+    dashboard_tokens: std::collections::BTreeMap<Role, String>,
+    web: Option<scalebox_web::Web>,
     signals: UnixStream,
     peers: Peers,
     workers: Workers,
@@ -107,7 +114,7 @@ impl Server {
         let mut is_signalled = false;
         for event in events {
             match event.token() {
-                UNIX | NETWORK => self.accept(event.token()),
+                UNIX | NETWORK | DASHBOARD => self.accept(event.token()),
                 SIGNALS => is_signalled = self.signals.read(&mut [0; 64]).is_ok(),
                 WAKER => {}
                 peer => self.peers.on_event(peer),
@@ -120,6 +127,7 @@ impl Server {
         while let Some(answer) = self.couriers.next_answer() {
             self.apply(answer)?;
         }
+        self.pass_on_browsers();
         while let Some(peer) = self.peers.gone.pop() {
             self.apply(Input::Gone(peer))?;
         }
@@ -142,6 +150,7 @@ impl Server {
                     let session = rustls::ServerConnection::new(identity.tls.clone()).map_err(io::Error::other)?;
                     self.peers.add(Link::tls(stream, session)?, Rights::Stranger)
                 }),
+                _ if listener == DASHBOARD => self.accept_dashboard(),
                 _ => self.unix.accept().and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
             };
             match accepted {
@@ -198,6 +207,14 @@ impl Server {
                 let answer = self.create_token(role)?;
                 self.batch.answers.push((id, request, answer));
             }
+            ToServer::Call(Call { id: request, request: Request::CheckToken { secret } }) => {
+                let answer = self.check_web_token(&secret);
+                self.peers.send(id, &FromServer::Answer(request, answer));
+            }
+            ToServer::Call(Call { id: request, request: Request::OpenDashboard { port, role } }) => {
+                let answer = self.open_dashboard(port, role);
+                self.peers.send(id, &FromServer::Answer(request, answer));
+            }
             ToServer::Call(call) | ToServer::CallFor(_, call) => self.apply(Input::Call(id, call))?,
         }
         Ok(())
@@ -211,13 +228,18 @@ impl Server {
         if let Some(why) = &self.engine.config.server.unwritable {
             return Ok(Err(RefusalKind::Unwritable.because(why)));
         }
-        let Some((identity, _)) = &self.network else {
-            let advice = "stop it, and run `scalebox server start --listen ADDR:PORT`";
-            return Ok(Err(
-                RefusalKind::Invalid.because(format!("the server does not listen on the network: {advice}"))
-            ));
+        let token = match (&self.network, role) {
+            (Some((identity, _)), _) => identity.new_token(),
+            // These also serve for HTTP on loopback, which needs neither an address nor a certificate.
+            (None, Role::Admin | Role::ReadOnly) => {
+                JoinToken { addresses: Vec::new(), fingerprint: String::new(), secret: random_secret() }
+            }
+            (None, Role::Agent | Role::Remote) => {
+                let advice = "stop it, and run `scalebox server start --listen ADDR:PORT`";
+                let why = format!("the server does not listen on the network: {advice}");
+                return Ok(Err(RefusalKind::Invalid.because(why)));
+            }
         };
-        let token = identity.new_token();
         self.apply(Input::AddToken { role, fingerprint: fingerprint(token.secret.as_bytes()) })?;
         Ok(Ok(Reply::Text(token.to_string())))
     }
@@ -258,11 +280,11 @@ impl Server {
     /// for the stop can start the next server at once.
     fn leave(self) {
         log("the server has stopped");
-        let Self { home, engine, claims, unix, network, workers, peers, .. } = self;
+        let Self { home, engine, claims, unix, network, dashboards, workers, peers, .. } = self;
         if claims.iter().all(Claim::is_held) {
             let _ = std::fs::remove_file(home.server_socket());
         }
-        drop((unix, network, workers, engine, claims));
+        drop((unix, network, dashboards, workers, engine, claims));
         // The kernel closes the connections, when the process is as good as gone.
         std::mem::forget(peers);
     }

@@ -1,7 +1,7 @@
 //! What the loop does besides moving messages: surviving a store that cannot be written, keeping `h0`'s agent and
 //! the claim on the home, and leaving when there is nothing to do.
 
-use super::{Batch, NETWORK, Server, Stop, UNIX, clock};
+use super::{Batch, DASHBOARD, NETWORK, Server, Stop, UNIX, clock};
 use crate::claim::{Claim, RENEWAL};
 use crate::log;
 use anyhow::anyhow;
@@ -48,6 +48,7 @@ impl Server {
         if self.accept_again.take_if(|due| *due <= now).is_some() {
             self.accept(UNIX);
             self.accept(NETWORK);
+            self.accept(DASHBOARD);
         }
         let deadlines = [
             self.keep_head_agent(now),

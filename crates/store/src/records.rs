@@ -1,0 +1,57 @@
+//! An app's attempts in bulk, for exports and timelines.
+
+use crate::Reader;
+use crate::reader::{ATTEMPT_COLUMNS, PAGE_BYTES, PAGE_ROWS, read_attempt};
+use crate::sql::values;
+use scalebox_engine::Stored;
+use scalebox_model::*;
+use scalebox_protocol::{AttemptRow, Span};
+
+impl Reader {
+    pub(crate) fn attempts(&self, app: AppId, after: u64, limit: u32, texts: bool) -> Stored<Vec<AttemptRow>> {
+        let names = self.module_names(app)?;
+        let outputs = if texts { "a.stdout, a.stderr" } else { "NULL, NULL" };
+        let sql = format!(
+            "SELECT a.seq, a.module, t.body, t.created, {ATTEMPT_COLUMNS}, {outputs} FROM attempts a CROSS JOIN tasks t \
+             WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
+        );
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        self.database.scan(&sql, values![app, after], &mut |mut row| {
+            let mut found = AttemptRow {
+                position: row.take()?,
+                module: names.get(&row.take()?).cloned().unwrap_or_default(),
+                body: row.take()?,
+                created: ShownTime(row.take()?),
+                attempt: read_attempt(row)?,
+            };
+            let attempt = &mut found.attempt;
+            let files = attempt.input_files.iter().chain(&attempt.output_files).map(String::len).sum::<usize>();
+            bytes += found.body.0.len() + attempt.stdout.0.len() + attempt.stderr.0.len();
+            bytes += attempt.custom_text.len() + files;
+            if !texts {
+                attempt.custom_text.clear();
+            }
+            rows.push(found);
+            Ok(rows.len() < PAGE_ROWS.min(limit as usize) && bytes < PAGE_BYTES)
+        })?;
+        Ok(rows)
+    }
+
+    pub(crate) fn timeline(&self, app: AppId, limit: u32) -> Stored<Vec<Span>> {
+        let names = self.module_names(app)?;
+        let sql = "SELECT task, module, host, slot, COALESCE(started, dispatched), \
+                   CASE WHEN started IS NULL AND recorded > dispatched THEN recorded - dispatched ELSE duration_us END, \
+                   code FROM attempts WHERE app = ?1 ORDER BY seq DESC";
+        self.database.first(PAGE_ROWS.min(limit as usize), sql, values![app], |mut row| {
+            Ok(Span {
+                task_id: row.take()?,
+                module: names.get(&row.take()?).cloned().unwrap_or_default(),
+                host: row.take()?,
+                slot: row.take()?,
+                started_us: row.take()?,
+                duration_us: row.take()?,
+                succeeded: row.take::<i32>()? == 0,
+            })
+        })
+    }
+}

@@ -1,0 +1,152 @@
+// The list of apps, and one app with its tabs.
+
+const hasEnded = (app) => app.status === "FINISHED" || app.status === "CANCELLED";
+
+/** An app stays RUNNING when it has nothing to do, and also when it is stuck. */
+function appBadges(app, stalled) {
+  const isIdle = app.status === "RUNNING" && total(app.tasks) === ended(app.tasks);
+  return [badge(app.status), stalled.includes(app.id) ? badge("stalled") : isIdle && badge("idle")];
+}
+
+async function appsPage(route) {
+  const [{ items }, status, explanation] = await Promise.all([list("/apps"), get("/status"), get("/explain")]);
+  const isActive = (app) => !hasEnded(app) && total(app.tasks) > ended(app.tasks);
+  const apps = items.toSorted((a, b) => isActive(b) - isActive(a) || b.id - a.id);
+  const first = Number(route.query.after) || 0;
+  const { tasks } = status;
+  const columns = [
+    ["ID", (app) => app.id, "wide"],
+    ["Name", (app) => link(`/apps/${app.id}`, {}, excerpt(app.name, 60)), "words"],
+    ["Status", (app) => spaced(appBadges(app, explanation.stalled))],
+    ["Progress", (app) => progress(app.tasks)],
+    ["Done", (app) => [number(app.tasks.succeeded), faint(` of ${number(total(app.tasks))}`)], "number wide"],
+    ["Running", (app) => number(app.tasks.running), "number wide"],
+    ["Failed", (app) => (app.tasks.failed ? link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(app.tasks.failed))) : 0), "number"],
+    ["Created", (app) => when(app.created), "number wide"],
+  ];
+  return [
+    heading("Apps"),
+    h(
+      "div.tiles",
+      tile("Running", number(tasks.running), h("small", `on ${counted(status.slots_on, "slot")}`)),
+      tile("Waiting", number(waiting(tasks)), h("small", `in ${counted(apps.filter(isActive).length, "active app")}`)),
+      tile("Succeeded", number(tasks.succeeded), h("small", `${number(tasks.failed)} failed`)),
+      tile("Hosts up", link("/hosts", {}, `${status.hosts_up} of ${status.hosts}`), h("small", `scalebox ${status.server.version}`)),
+    ),
+    notices("Needs attention", [
+      status.server.unwritable && notice("read-only", "bad", status.server.unwritable),
+      reasons({ ...explanation, waiting: explanation.waiting.filter((reason) => explanation.stalled.includes(reason.app_id)).slice(0, 10) }, true),
+    ]),
+    card("", table(columns, apps.slice(first, first + PAGE_ROWS), prose("No apps yet. Try `seq 100 | scalebox run -- sleep 1`.")), pager(route, apps.length > first + PAGE_ROWS ? first + PAGE_ROWS : null)),
+  ];
+}
+
+function appActions(app) {
+  const path = `/apps/${app.id}`;
+  const name = `app ${app.id} (${excerpt(app.name, 60)})`;
+  const isOver = hasEnded(app) || total(app.tasks) === ended(app.tasks);
+  return [
+    app.tasks.failed > 0 && !hasEnded(app) && action("Retry failed", `${path}/tasks/retry`, { body: { status: "failed" } }),
+    app.status === "RUNNING" && !isOver && action("Pause", `${path}/pause`),
+    !hasEnded(app) && (app.status !== "RUNNING" || app.problems.length + app.tasks.initial > 0) && action("Resume", `${path}/resume`),
+    isOver
+      ? action("Delete app", path, { method: "DELETE", warning: `Delete ${name}, with all its records and output?`, then: "/" })
+      : action("Cancel app", `${path}/cancel`, { warning: `Cancel all unfinished tasks of ${name}? This cannot be undone.` }),
+  ];
+}
+
+async function appPage(route, id, tab = "") {
+  const tabs = { "": overviewTab, timeline: timelineTab, tasks: tasksTab, vtasks: vtasksTab, slots: slotsTab, events: eventsTab, report: reportTab };
+  const [app, explanation] = await Promise.all([get(`/apps/${id}`), get("/explain", { app: id })]);
+  const title = (name) => (name ? name[0].toUpperCase() + name.slice(1) : "Overview");
+  const tabLink = (name) => h("a", { href: `#/apps/${id}${name && `/${name}`}`, "aria-current": name === tab && "page" }, title(name));
+  const content = await tabs[tab](app, route, explanation);
+  return [
+    heading(excerpt(app.name), appBadges(app, explanation.stalled), appActions(app), [link("/", {}, "Apps"), `app ${id}`]),
+    h("nav", { id: "tabs", "aria-label": "Views of the app" }, Object.keys(tabs).map(tabLink)),
+    h("div", { "data-key": tab }, content),
+  ];
+}
+
+function timeTile(report) {
+  const left = report.seconds_left;
+  if (left == null) return tile("Ran for", report.seconds ? duration(report.seconds) : "–", h("small", "first start to last end"));
+  return tile("Time left", duration(Math.ceil(left)), h("small", { title: "For the tasks that exist now" }, `ends ${clock(new Date(Date.now() + left * 1000))} or later`));
+}
+
+function overviewTiles(app, report) {
+  const { tasks } = report;
+  const present = report.modules.reduce((sum, module) => sum + (module.present_per_second ?? 0), 0);
+  const attempts = report.modules.reduce((sum, module) => sum + module.attempts, 0);
+  const slowest = report.modules.find((module) => module.name === report.bottleneck);
+  const failed = link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(tasks.failed)));
+  const failedAttempts = report.modules.reduce((sum, module) => sum + module.failed_attempts, 0);
+  return h(
+    "div.tiles",
+    tile("Progress", total(tasks) ? `${Math.floor((100 * ended(tasks)) / total(tasks))}%` : "–", progress(tasks), h("small", `${number(ended(tasks))} of ${number(total(tasks))}`)),
+    timeTile(report),
+    tile(present ? "Rate" : "Mean rate", attempts && report.seconds ? rate(present || attempts / report.seconds) : "–", h("small", `${number(tasks.running)} running, ${number(waiting(tasks))} waiting`)),
+    tile("Bottleneck", slowest?.name ?? "–", slowest && h("small", { title: report.bottleneck_reason }, `${counted(slowest.slots_used, "slot")}, busy ${Math.round(100 * slowest.busy)}% of the time`)),
+    tile("Failed", tasks.failed ? failed : "0", h("small", counted(failedAttempts, "failed attempt"))),
+  );
+}
+
+function slotNotices(slots) {
+  const alike = Map.groupBy(slots.filter((slot) => slot.status === "ERROR"), (slot) => `${slot.module} ${slot.reason}`);
+  return [...alike.values()].slice(0, 10).map(([slot, ...others]) => {
+    const subject = `${counted(others.length + 1, "slot")} of ${slot.module}${others.length ? "" : ` on ${slot.host}`}`;
+    return notice("error", "bad", link(`/apps/${slot.app_id}/slots`, {}, subject), ": ", excerpt(slot.reason, 400));
+  });
+}
+
+async function overviewTab(app, route, explanation) {
+  const [report, slots] = await Promise.all([get(`/apps/${app.id}/report`), get("/slots", { app: app.id, troubled: true })]);
+  const sick = report.hosts.filter((row) => row.concern).slice(0, 10);
+  const failures = [
+    ["Attempts", (group) => h("span.toned.bad", number(group.attempts))],
+    ["Module", (group) => group.module],
+    ["Cause", (group) => outcome(group), "wide"],
+    ["Last words", (group) => group.message || faint("nothing on standard error"), "text"],
+    ["Hosts", (group) => group.hosts.join(", "), "wide"],
+    ["First tasks", (group) => spaced(group.task_ids.slice(0, 4).map(taskLink), ", ")],
+  ];
+  return [
+    overviewTiles(app, report),
+    card("Modules", graph(report)),
+    notices("What holds it back", [
+      app.problems.map((problem) => notice("problem", "bad", prose(problem))),
+      slotNotices(slots.items),
+      sick.map(({ host, module, concern }) => notice("sick host", "bad", link(`/apps/${app.id}/tasks`, { host, module }, `${host} in ${module}`), `: it ${concern}`)),
+      reasons(explanation),
+    ]),
+    report.failures.length > 0 && card("Failures by cause", table(failures, report.failures.slice(0, 20))),
+    app.result && card("Result", h("pre", app.result)),
+  ];
+}
+
+async function slotsTab(app, route) {
+  const page = await list("/slots", { app: app.id, after: route.query.after }, PAGE_ROWS);
+  const hooks = (slot) => Object.entries(slot.hook_output).filter(([, output]) => output);
+  const showHooks = (slot) => ask(h("div", hooks(slot).map(([hook, output]) => [h("h3", hook), h("pre", output)]), h("p")));
+  const columns = [
+    ["ID", (slot) => slot.id],
+    ["Module", (slot) => slot.module],
+    ["Host", (slot) => [slot.host, faint(` #${slot.seq}`)]],
+    ["Status", (slot) => badge(slot.status)],
+    ["Task", (slot) => slot.task && taskLink(slot.task)],
+    ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words"],
+    ["", (slot) => spaced([hooks(slot).length > 0 && h("button", { onclick: () => showHooks(slot) }, "Hook output"), /^quarantine/.test(slot.reason) || slot.status === "ERROR" ? action("Recover", `/slots/${slot.id}/recover`) : null]), "number"],
+  ];
+  return card("", table(columns, page.items, "The app has no slots now."), pager(route, page.next));
+}
+
+const eventsTab = async (app) => card("", eventTable(await get("/events/latest", { app: app.id })));
+
+/** The server's own page, which has escaped all text, shown as it is. */
+async function reportTab(app) {
+  const path = `/apps/${app.id}`;
+  const page = new DOMParser().parseFromString(await (await request("GET", `${path}/report.html`)).text(), "text/html");
+  const attempts = (label, format, ending) => download(label, `${path}/attempts?format=${format}`, `app-${app.id}.${ending}`);
+  const buttons = [download("Report (HTML)", `${path}/report.html`, `app-${app.id}.html`), attempts("Trace for Perfetto", "trace", "trace.json"), attempts("Attempts (CSV)", "csv", "csv"), attempts("Attempts (JSON lines)", "jsonl", "jsonl")];
+  return [card("", h("div.row", faint("Download"), buttons)), page.getElementById("report")];
+}

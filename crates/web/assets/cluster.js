@@ -1,0 +1,53 @@
+// Hosts, and the events of the whole server.
+
+const USES = [["requested", "running", "claimed"], ["reserved", "warn", "reserved"], ["used", "good", "used"]];
+
+function resourceMeters(host) {
+  const meters = Object.entries(host.resources).map(([name, capacity]) => {
+    const amounts = USES.map(([, , field]) => host[field][name] ?? (field === "claimed" ? 0 : null));
+    const bar = ([, tone], index) => h("i", { class: tone, css: { width: `${Math.min((100 * (amounts[index] ?? 0)) / (capacity || 1), 100)}%` } });
+    const figures = amounts.map((amount) => (amount == null ? "–" : rounded(amount))).join(" / ");
+    return [h("span", name), h("div.meter", USES.map(bar)), h("span", figures, faint(` of ${rounded(capacity)}`))];
+  });
+  return h("div.meters", meters);
+}
+
+function hostActions(host, troubled) {
+  const path = `/hosts/${encodeURIComponent(`${host.name}.${host.cluster}`)}`;
+  return spaced([troubled.length > 0 && action("Recover", `${path}/recover`), host.drained ? action("Undrain", `${path}/undrain`) : action("Drain", `${path}/drain`)]);
+}
+
+async function hostsPage(route) {
+  const [{ items }, slots] = await Promise.all([list("/hosts"), get("/slots", { troubled: true, limit: 1000 })]);
+  const isSick = (slot) => slot.status === "ERROR" || slot.reason.startsWith("quarantine");
+  const sickSlots = Map.groupBy(slots.items.filter(isSick), (slot) => slot.host);
+  const troubled = (host) => sickSlots.get(host.name) ?? [];
+  const needsCare = (host) => host.status === "lost" || host.status === "away" || troubled(host).length > 0;
+  const hosts = items.toSorted((a, b) => needsCare(b) - needsCare(a) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  const first = Number(route.query.after) || 0;
+  const labels = (host) => Object.entries(host.labels).map((pair) => pair.join("="));
+  const columns = [
+    ["Host", (host) => [h("strong", host.name), h("div.faint.wide", excerpt([host.cluster, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)), h("div.narrow", resourceMeters(host))]],
+    ["Status", (host) => spaced([badge(host.status), host.drained && badge("drained"), troubled(host).length > 0 && badge("sick", "bad")])],
+    ["Slots", (host) => host.slots_on, "number wide"],
+    ["Running", (host) => host.tasks_running, "number wide"],
+    [USES.map(([use, tone]) => legend(tone, use)), resourceMeters, "wide"],
+    ["", (host) => hostActions(host, troubled(host)), "number"],
+  ];
+  const count = (holds) => number(items.filter(holds).length);
+  const sum = (field) => items.reduce((all, host) => all + host[field], 0);
+  return [
+    heading("Hosts"),
+    h(
+      "div.tiles",
+      tile("Up", `${count((host) => host.status === "up")} of ${number(items.length)}`),
+      tile("Lost, away or sick", count(needsCare)),
+      tile("Drained", count((host) => host.drained)),
+      tile("Busy slots", `${number(sum("tasks_running"))} of ${number(sum("slots_on"))}`),
+    ),
+    h("div", notices("Needs attention", [...sickSlots.values()].slice(0, 10).map(([slot]) => notice("sick host", "bad", link(`/apps/${slot.app_id}/slots`, {}, `${slot.host} in ${slot.module}`), ": ", prose(excerpt(slot.reason, 400)))))),
+    card("", table(columns, hosts.slice(first, first + PAGE_ROWS), "No hosts."), pager(route, hosts.length > first + PAGE_ROWS ? first + PAGE_ROWS : null)),
+  ];
+}
+
+const eventsPage = async () => [heading("Events"), card("", eventTable(await get("/events/latest"), true))];

@@ -1,0 +1,122 @@
+// Routes, refreshing, signing in and keys.
+
+const PAUSE_MS = 2000;
+const LIVE_PAUSE_MS = 500;
+
+const SECTIONS = [["/", "Apps"], ["/hosts", "Hosts"], ["/events", "Events"]];
+const ROUTES = [
+  [/^\/$/, appsPage],
+  [/^\/apps\/(\d+)(?:\/(timeline|tasks|vtasks|slots|events|report))?$/, appPage],
+  [/^\/tasks\/(\d+)$/, taskPage],
+  [/^\/vtasks\/(\d+)$/, vtaskPage],
+  [/^\/hosts$/, hostsPage],
+  [/^\/events$/, eventsPage],
+  [/^/, () => Promise.reject(Object.assign(new Error("there is no such page"), { status: 404 }))],
+];
+
+const main = document.querySelector("main");
+const shown = { path: null, turn: 0, timer: null };
+
+function currentRoute() {
+  const [path, query] = (location.hash.slice(1) || "/").split("?");
+  return { path, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+function signInPage(why) {
+  function onsubmit(event) {
+    event.preventDefault();
+    localStorage.token = event.target.elements.token.value.replace(/[^!-~]/g, "");
+    refresh();
+  }
+  const field = h("input", { name: "token", type: "password", "aria-label": "Token", placeholder: "Token", autocomplete: "off", required: "" });
+  const advice = prose("Open the address that `scalebox dashboard` prints, or paste a token from `scalebox token create --role read-only`.");
+  return h("section.card.login", h("h1", "Sign in"), h("p", advice), why && h("p.toned.bad", why), h("form.row", { onsubmit }, field, h("button", "Sign in")));
+}
+
+function setState(text, tone = "") {
+  const state = document.getElementById("state");
+  if (state.textContent !== text) Object.assign(state, { textContent: text, className: tone });
+}
+
+/** Null keeps what is shown, as while the server is away. */
+async function build(route) {
+  if (!localStorage.token) return signInPage();
+  try {
+    session.role ??= (await get("/status")).role;
+    const [pattern, page] = ROUTES.find(([candidate]) => candidate.test(route.path));
+    const content = await page(route, ...pattern.exec(route.path).slice(1));
+    setState(session.role === "admin" ? "live" : "live, read-only");
+    return content;
+  } catch (error) {
+    if (error.status === 401 || error.status === 403) {
+      session.role = null;
+      localStorage.removeItem("token");
+      return signInPage(error.message);
+    }
+    if (error.status < 500) return [heading("Nothing here"), card("", empty(error.message, ". ", link("/", {}, "See all apps")))];
+    if (!error.status) console.warn(error);
+    setState("no answer; trying again", "toned bad");
+    return null;
+  }
+}
+
+async function refresh() {
+  clearTimeout(shown.timer);
+  const [turn, route] = [++shown.turn, currentRoute()];
+  const content = await build(route);
+  if (turn !== shown.turn) return;
+  const section = SECTIONS.findLast(([path]) => route.path.startsWith(path));
+  fill(document.getElementById("sections"), SECTIONS.map((entry) => h("a", { href: `#${entry[0]}`, "aria-current": entry === section && "page" }, entry[1])));
+  if (content) fill(main, [content]);
+  if (shown.path !== location.hash) scrollTo(0, 0);
+  shown.path = location.hash;
+  // A tab that nobody sees costs the server nothing.
+  if (localStorage.token && !document.hidden) shown.timer = setTimeout(refresh, route.isLive ? LIVE_PAUSE_MS : PAUSE_MS);
+}
+
+function switchTheme() {
+  const current = document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  localStorage.theme = document.documentElement.dataset.theme = current === "dark" ? "light" : "dark";
+}
+
+function stepThrough(items, from, step) {
+  return items[Math.min(Math.max(items.findIndex(from) + step, 0), items.length - 1)];
+}
+
+const moveToRow = (step) => stepThrough([...main.querySelectorAll(".node, tbody tr")], (row) => row.contains(document.activeElement), step);
+const focusIn = (row) => (row?.querySelector("a, button") ?? row)?.focus();
+const moveToTab = (step) => stepThrough([...document.querySelectorAll("#tabs a")], (tab) => tab.ariaCurrent, step)?.click();
+
+const KEYS = [
+  ["a", "Apps", () => (location.hash = "/")],
+  ["h", "Hosts", () => (location.hash = "/hosts")],
+  ["e", "Events", () => (location.hash = "/events")],
+  ["]", "The app's next view", () => moveToTab(1)],
+  ["[", "The app's view before", () => moveToTab(-1)],
+  ["j", "Next row; Enter opens it", () => focusIn(moveToRow(1))],
+  ["k", "The row before", () => focusIn(moveToRow(-1))],
+  ["t", "Light or dark", switchTheme],
+  ["?", "These keys", showKeys],
+];
+
+function showKeys() {
+  ask(h("div", table([["Key", ([key]) => h("kbd", key)], ["Goes to", ([, meaning]) => meaning]], KEYS), h("p")));
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, dialog")) return;
+  KEYS.find(([key]) => key === event.key)?.[2]();
+}
+
+const givenToken = new URLSearchParams(location.search).get("token");
+if (givenToken) {
+  localStorage.token = givenToken;
+  history.replaceState(null, "", `/${location.hash}`);
+}
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+document.getElementById("theme").onclick = switchTheme;
+document.getElementById("help").onclick = showKeys;
+document.addEventListener("keydown", onKey);
+document.addEventListener("visibilitychange", refresh);
+addEventListener("hashchange", refresh);
+refresh();

@@ -1,0 +1,232 @@
+//! Apps: creating them, changing them, and why they wait.
+
+use super::tasks::{AddedTasks, TaskInput, new_tasks};
+use super::{Page, Paging, done};
+use crate::error::{Handled, Problem};
+use crate::server::{Server, reply};
+use axum::Json;
+use axum::extract::{Path, Query as Params};
+use axum::http::StatusCode;
+use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app, read_app_from_text};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+/// Of the server's own variables, those that an app gets.
+const INHERITED: [&str; 3] = ["PATH", "HOME", "LANG"];
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_apps, create_app))
+        .routes(routes!(get_app, update_app, delete_app))
+        .routes(routes!(pause_app))
+        .routes(routes!(resume_app))
+        .routes(routes!(cancel_app))
+        .routes(routes!(set_app_status))
+        .routes(routes!(list_modules))
+        .routes(routes!(explain))
+}
+
+/// An app file: its text, or where it is. With both, paths in the text are relative to `path`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AppInput {
+    #[schema(example = "modules: {greet: {run: echo hello $1}}")]
+    yaml: Option<String>,
+    /// A directory or file on the server's machine, or a git address.
+    path: Option<String>,
+    /// They fill `${NAME}`.
+    #[serde(default)]
+    variables: BTreeMap<String, String>,
+    /// Start tasks, for a new app.
+    #[serde(default)]
+    tasks: Vec<TaskInput>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Accepted {
+    app_id: AppId,
+    tasks: AddedTasks,
+    warnings: Vec<String>,
+}
+
+impl AppInput {
+    /// Gives the file and its warnings.
+    pub(super) async fn read(self, server: &Server) -> Handled<(AppFile, Vec<String>)> {
+        let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
+        let read = tokio::task::spawn_blocking(move || self.read_blocking(&home, &clusters));
+        read.await.map_err(Problem::internal)?
+    }
+
+    fn read_blocking(self, home: &Home, clusters: &[ClusterView]) -> Handled<(AppFile, Vec<String>)> {
+        let data_root = |name: &str| {
+            let known = clusters.iter().find(|cluster| cluster.name == name).map(|cluster| cluster.data_root.clone());
+            Ok(known.unwrap_or_else(|| home.default_data_root().display().to_string()))
+        };
+        let mut context = Context::of_process(&home.0, Vec::new(), data_root).map_err(Problem::internal)?;
+        context.environment.retain(|name, _| INHERITED.contains(&name.as_str()));
+        context.environment.extend(self.variables);
+        context.working_dir = std::env::home_dir().unwrap_or(context.working_dir);
+        let mut report = Report::default();
+        let file = match (self.yaml, self.path) {
+            (Some(text), directory) => {
+                context.working_dir.extend(directory);
+                read_app_from_text(&text, &context, &mut report)
+            }
+            (None, Some(path)) if scalebox_appfile::is_git_address(&path) => {
+                read_app(&AppSource::Git(path), &context, &mut report)
+            }
+            (None, Some(path)) => {
+                let path = context.working_dir.join(path);
+                let source = if path.is_dir() { AppSource::Dir(path) } else { AppSource::File(path) };
+                read_app(&source, &context, &mut report)
+            }
+            (None, None) => return Err(Problem::invalid("give the field `yaml` or the field `path`")),
+        };
+        let messages = report.render(false);
+        let mut file = file.ok_or_else(|| Problem::invalid(messages.trim_end()))?;
+        file.start_tasks.extend(new_tasks(self.tasks)?);
+        Ok((file, messages.split_terminator("\n\n").map(Into::into).collect()))
+    }
+}
+
+fn spec_of(app: Option<AppSpec>) -> Handled<Box<AppSpec>> {
+    app.map(Box::new).ok_or_else(|| Problem::invalid("the file has no `modules` section"))
+}
+
+async fn accept(server: &Server, change: Change, mut all_warnings: Vec<String>) -> Handled<Json<Accepted>> {
+    let (app_id, added, warnings) =
+        reply!(server.change(change), Reply::Created { app, added, warnings } => (app, added, warnings));
+    all_warnings.extend(warnings);
+    Ok(Json(Accepted { app_id, tasks: added.into(), warnings: all_warnings }))
+}
+
+/// List apps
+#[utoipa::path(get, path = "/apps", tag = "apps", params(Paging), responses((status = OK, description = "In id order", body = Page<AppView>)))]
+async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<AppView>>> {
+    paging.page(reply!(server.query(Query::Apps(None)), Apps), |app| app.id.0)
+}
+
+/// Create an app and start it
+#[utoipa::path(post, path = "/apps", tag = "apps", responses((status = CREATED, description = "The app and its tasks are durable", body = Accepted)))]
+async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(StatusCode, Json<Accepted>)> {
+    let (file, warnings) = input.read(&server).await?;
+    let change = Change::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
+    super::cluster::declare(&server, file.clusters).await?;
+    Ok((StatusCode::CREATED, accept(&server, change, warnings).await?))
+}
+
+pub(super) async fn app_view(server: &Server, app: AppId) -> Handled<AppView> {
+    let found = reply!(server.query(Query::Apps(Some(app))), Apps).pop();
+    found.ok_or_else(|| Problem::not_found(format!("there is no app {app}")))
+}
+
+/// Show an app
+#[utoipa::path(get, path = "/apps/{app}", tag = "apps", responses((status = OK, description = "The app", body = AppView)))]
+async fn get_app(server: Server, Path(app): Path<AppId>) -> Handled<Json<AppView>> {
+    app_view(&server, app).await.map(Json)
+}
+
+/// Apply a changed app file to a live app
+#[utoipa::path(put, path = "/apps/{app}", tag = "apps", responses((status = OK, description = "It is applied", body = Accepted)))]
+async fn update_app(server: Server, Path(app): Path<AppId>, Json(input): Json<AppInput>) -> Handled<Json<Accepted>> {
+    if !input.tasks.is_empty() {
+        return Err(Problem::invalid(format!("tasks: an update adds none; post them to /api/v1/apps/{app}/tasks")));
+    }
+    let (file, warnings) = input.read(&server).await?;
+    accept(&server, Change::UpdateApp { app, spec: spec_of(file.app)? }, warnings).await
+}
+
+fn set(app: AppId, status: AppStatus) -> Change {
+    Change::SetAppStatus { app, status, result: None }
+}
+
+action! {
+    /// End an app's tasks and remove it with all its records
+    delete_app: delete "/apps/{app}" in "apps", |app: AppId| Change::DeleteApp { app }
+}
+action! {
+    /// Start no more tasks; those that run finish
+    pause_app: post "/apps/{app}/pause" in "apps", |app: AppId| set(app, AppStatus::Paused)
+}
+action! {
+    /// Go on after a pause or too many failures
+    resume_app: post "/apps/{app}/resume" in "apps", |app: AppId| set(app, AppStatus::Running)
+}
+action! {
+    /// Cancel all unfinished tasks and end the app
+    cancel_app: post "/apps/{app}/cancel" in "apps", |app: AppId| set(app, AppStatus::Cancelled)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct StatusInput {
+    status: AppStatus,
+    result: Option<String>,
+}
+
+/// Set an app's status and result
+#[utoipa::path(put, path = "/apps/{app}/status", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
+async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Json<StatusInput>) -> Handled<StatusCode> {
+    done(&server, Change::SetAppStatus { app, status: input.status, result: input.result }).await
+}
+
+/// List an app's modules
+#[utoipa::path(get, path = "/apps/{app}/modules", tag = "apps", responses((status = OK, description = "In stage order", body = Vec<ModuleView>)))]
+async fn list_modules(server: Server, Path(app): Path<AppId>) -> Handled<Json<Vec<ModuleView>>> {
+    Ok(Json(reply!(server.query(Query::Modules(Some(app))), Modules)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Subject {
+    app: Option<u64>,
+    module: Option<String>,
+    task: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Reasons {
+    /// Apps in which nothing runs and nothing can be admitted.
+    stalled: Vec<AppId>,
+    waiting: Vec<Reason>,
+    /// For a task that does not wait: what it does instead.
+    note: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Reason {
+    app_id: AppId,
+    module: Option<String>,
+    tasks: u64,
+    hosts: Vec<String>,
+    text: String,
+    passes_by_itself: bool,
+    /// The same with its numbers, as `scalebox explain --json` has it.
+    #[schema(value_type = Value)]
+    reason: Wait,
+}
+
+/// Say why work waits
+#[utoipa::path(get, path = "/explain", tag = "apps", params(Subject), responses((status = OK, description = "The reasons", body = Reasons)))]
+async fn explain(server: Server, Params(Subject { app, module, task }): Params<Subject>) -> Handled<Json<Reasons>> {
+    let query = Query::Explain { app: app.map(AppId), module, task: task.map(TaskId) };
+    let found = reply!(server.query(query), Explanation);
+    let reason = |waiting: Waiting| Reason {
+        app_id: waiting.app_id,
+        module: waiting.module,
+        tasks: waiting.tasks,
+        hosts: waiting.hosts,
+        text: waiting.reason.to_string(),
+        passes_by_itself: waiting.reason.passes_by_itself(),
+        reason: waiting.reason,
+    };
+    Ok(Json(Reasons {
+        stalled: found.stalled,
+        waiting: found.waiting.into_iter().map(reason).collect(),
+        note: found.note,
+    }))
+}

@@ -1,0 +1,146 @@
+//! `/api/v1`. A handler turns HTTP into one of the command line's requests, and its attribute describes it.
+
+/// A route that makes one change to what its path names, and answers with no content.
+macro_rules! action {
+    ($(#[doc = $summary:literal])+ $name:ident: $method:ident $path:literal in $tag:literal, |$id:ident: $kind:ty| $change:expr) => {
+        $(#[doc = $summary])+
+        #[utoipa::path($method, path = $path, tag = $tag, responses((status = NO_CONTENT, description = "Done")))]
+        async fn $name(server: Server, Path($id): Path<$kind>) -> Handled<StatusCode> {
+            done(&server, $change).await
+        }
+    };
+}
+
+mod apps;
+mod cluster;
+mod events;
+mod records;
+mod shared;
+mod tasks;
+
+use crate::error::{Handled, Problem};
+use crate::guard::IDEMPOTENCY_KEY;
+use crate::server::Server;
+use axum::http::{StatusCode, header};
+use scalebox_model::limits;
+use scalebox_protocol::Change;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+const DEFAULT_PAGE_ITEMS: u32 = 100;
+
+const REFUSALS: [(&str, &str); 9] = [
+    ("400", "The path, query or body cannot be read"),
+    ("401", "No token, or one that is unknown or revoked"),
+    ("403", "The token's role does not allow this, or another site's page asks"),
+    ("404", "What the request names does not exist"),
+    ("409", "It clashes with what exists"),
+    ("413", "The body is past the limit"),
+    ("415", "The body is not declared as JSON"),
+    ("422", "A field is missing or wrong, or the request makes no sense in the present state"),
+    ("503", "The server cannot write its state or is restarting; nothing was changed"),
+];
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "scalebox", description = "What the command line does, over HTTP."),
+    components(schemas(Problem, scalebox_model::TaskStatus, scalebox_model::VtaskStatus, crate::ExportFormat))
+)]
+struct Description;
+
+pub(crate) fn routes() -> axum::Router {
+    let families =
+        [apps::routes(), tasks::routes(), records::routes(), cluster::routes(), shared::routes(), events::routes()];
+    let all = OpenApiRouter::with_openapi(Description::openapi())
+        .nest("/api/v1", families.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge))
+        .routes(routes!(crate::metrics::metrics));
+    let (router, description) = all.split_for_parts();
+    let description = axum::body::Bytes::from(completed(json!(description)).to_string());
+    let serve = async move || ([(header::CONTENT_TYPE, "application/json")], description);
+    router.route("/api/v1/openapi.json", axum::routing::get(serve))
+}
+
+/// Adds what the guard does for every operation.
+fn completed(mut description: Value) -> Value {
+    description["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
+    description["security"] = json!([{"token": []}]);
+    let problem = json!({"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
+    let key = json!({
+        "name": IDEMPOTENCY_KEY, "in": "header", "schema": {"type": "string"},
+        "description": "A repeat of the same request with the same key gets the first answer and changes nothing."
+    });
+    let paths = description["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for (method, operation) in paths.filter_map(Value::as_object_mut).flatten() {
+        for (status, meaning) in REFUSALS {
+            operation["responses"][status] = json!({"description": meaning, "content": problem});
+        }
+        if method != "get" && operation["operationId"] != "create_token" {
+            let own = operation["parameters"].as_array().into_iter().flatten();
+            operation["parameters"] = own.chain([&key]).cloned().collect();
+        }
+    }
+    description
+}
+
+async fn done(server: &Server, change: Change) -> Handled<StatusCode> {
+    server.change(change).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Paging {
+    /// The `next` of the page before.
+    after: Option<u64>,
+    /// The most items on a page [default: 100]
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+}
+
+/// A page may be short, or even empty, and still have a next one.
+#[derive(Serialize, ToSchema)]
+struct Page<T> {
+    items: Vec<T>,
+    /// The `after` of the next page. Null on the last.
+    next: Option<u64>,
+}
+
+impl Paging {
+    fn after<Id: From<u64>>(&self) -> Id {
+        self.after.unwrap_or(0).into()
+    }
+
+    fn limit(&self) -> Handled<u32> {
+        let limit = Some(self.limit.unwrap_or(DEFAULT_PAGE_ITEMS));
+        let why = || Problem::invalid(format!("limit: it must be from 1 to {}", limits::HTTP_PAGE_ITEMS));
+        limit.filter(|limit| (1..=limits::HTTP_PAGE_ITEMS).contains(limit)).ok_or_else(why)
+    }
+
+    /// From a list that is whole.
+    fn page<T>(&self, mut items: Vec<T>, id: impl Fn(&T) -> u64) -> Handled<axum::Json<Page<T>>> {
+        let limit = self.limit()? as usize;
+        items.retain(|item| id(item) > self.after());
+        items.sort_by_key(&id);
+        let next = (items.len() > limit).then(|| id(&items[limit - 1]));
+        items.truncate(limit);
+        Ok(axum::Json(Page { items, next }))
+    }
+
+    /// From what the store has after `after`. It may have stopped early, so only an empty page is the last.
+    fn stored_page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Handled<axum::Json<Page<T>>> {
+        let mut page = self.page(items, &id)?;
+        page.next = page.items.last().map(id);
+        Ok(page)
+    }
+}
+
+/// How many tasks or slots a change has touched.
+#[derive(Serialize, ToSchema)]
+struct Touched {
+    count: u64,
+}
+
+async fn touched(server: &Server, change: Change) -> Handled<axum::Json<Touched>> {
+    Ok(axum::Json(Touched { count: crate::server::reply!(server.change(change), Count) }))
+}

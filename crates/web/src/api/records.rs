@@ -1,0 +1,130 @@
+//! What attempts have left: reports, timelines, exports and output.
+
+use super::apps::app_view;
+use crate::error::{Handled, Problem};
+use crate::server::{Server, reply};
+use crate::{AppReport, Export, ExportFormat};
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query as Params};
+use axum::http::header;
+use axum::response::{Html, IntoResponse};
+use scalebox_model::*;
+use scalebox_protocol::*;
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+const TIMELINE_SPANS: u32 = 2_000;
+const HOST_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(get_report))
+        .routes(routes!(get_report_page))
+        .routes(routes!(get_timeline))
+        .routes(routes!(export_attempts))
+        .routes(routes!(get_live_output))
+}
+
+async fn report(server: &Server, app: AppId) -> Handled<AppReport> {
+    let summary = reply!(server.read(Read::Summary(app)), Summary);
+    let modules = reply!(server.query(Query::Modules(Some(app))), Modules);
+    Ok(AppReport::new(app_view(server, app).await?, &modules, &summary, SystemTime::now().into()))
+}
+
+/// Rates, time left, the bottleneck, outliers and failures by cause
+#[utoipa::path(get, path = "/apps/{app}/report", tag = "records", responses((status = OK, description = "The report", body = AppReport)))]
+async fn get_report(server: Server, Path(app): Path<AppId>) -> Handled<Json<AppReport>> {
+    report(&server, app).await.map(Json)
+}
+
+/// The report as one self-contained page
+#[utoipa::path(get, path = "/apps/{app}/report.html", tag = "records", responses((status = OK, description = "The page", body = String, content_type = "text/html")))]
+async fn get_report_page(server: Server, Path(app): Path<AppId>) -> Handled<Html<String>> {
+    Ok(Html(report(&server, app).await?.html()))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Timeline {
+    /// The server's time, in microseconds since the Unix epoch.
+    now_us: i64,
+    /// The last 2,000 attempts to end, newest first.
+    ended: Vec<Span>,
+    /// Each from when its slot was free for it, until now.
+    running: Vec<Span>,
+}
+
+/// When and where the latest attempts ran
+#[utoipa::path(get, path = "/apps/{app}/timeline", tag = "records", responses((status = OK, description = "The timeline", body = Timeline)))]
+async fn get_timeline(server: Server, Path(app): Path<AppId>) -> Handled<Json<Timeline>> {
+    let slots = reply!(server.query(Query::Slots(Some(app))), Slots);
+    let ended = reply!(server.read(Read::Timeline { app, limit: TIMELINE_SPANS }), Spans);
+    let now_us = WallTime::from(SystemTime::now()).0;
+    let running = |slot: SlotView| {
+        let last = ended.iter().find(|span| span.slot == slot.id);
+        let free_at = last.map_or(0, |span| span.started_us.0.saturating_add_unsigned(span.duration_us));
+        let start = free_at.max(slot.dispatched?.0.0);
+        let (started_us, duration_us) = (WallTime(start), now_us.saturating_sub(start).max(0) as u64);
+        let SlotView { task, module, host, id, .. } = slot;
+        Some(Span { task_id: task?, module, host, slot: id, started_us, duration_us, succeeded: false })
+    };
+    Ok(Json(Timeline { now_us, running: slots.into_iter().filter_map(running).collect(), ended }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ExportOptions {
+    format: ExportFormat,
+    /// Leave out standard output, standard error and custom text.
+    brief: Option<bool>,
+}
+
+/// Every attempt, as CSV, as JSON lines or as a trace for Perfetto
+#[utoipa::path(get, path = "/apps/{app}/attempts", tag = "records", params(ExportOptions), responses((status = OK, description = "In the order in which they ended", content(("text/csv"), ("application/jsonl"), ("application/json")))))]
+async fn export_attempts(
+    server: Server,
+    Path(app): Path<AppId>,
+    Params(options): Params<ExportOptions>,
+) -> Handled<impl IntoResponse> {
+    async fn next_piece((server, mut export): (Server, Export)) -> Handled<Option<(Vec<u8>, (Server, Export))>> {
+        let Some(request) = export.request() else { return Ok(None) };
+        let piece = export.take(&reply!(server.read(request), Attempts));
+        Ok(Some((piece, (server, export))))
+    }
+    app_view(&server, app).await?;
+    let export = Export::new(app, options.format, options.brief != Some(true));
+    let pieces = futures_util::stream::try_unfold((server, export), async |state| {
+        next_piece(state).await.map_err(|problem| problem.error)
+    });
+    let kind = match options.format {
+        ExportFormat::Csv => "text/csv; charset=utf-8",
+        ExportFormat::JsonLines => "application/jsonl",
+        ExportFormat::Trace => "application/json",
+    };
+    Ok(([(header::CONTENT_TYPE, kind)], Body::from_stream(pieces)))
+}
+
+/// From the answer before: its `attempt_id`, and the `next` of each stream.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Cursor {
+    attempt_id: Option<u64>,
+    stdout: Option<u64>,
+    stderr: Option<u64>,
+}
+
+/// What a running task has printed
+#[utoipa::path(get, path = "/tasks/{task}/output", tag = "records", params(Cursor), responses((status = OK, description = "Null if it does not run", body = Option<LiveOutput>)))]
+async fn get_live_output(
+    server: Server,
+    Path(task): Path<TaskId>,
+    Params(cursor): Params<Cursor>,
+) -> Handled<Json<Option<LiveOutput>>> {
+    let [attempt, stdout, stderr] = [cursor.attempt_id, cursor.stdout, cursor.stderr].map(Option::unwrap_or_default);
+    let query = Query::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
+    let silent = |_| Problem::new(axum::http::StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
+    let answer = async { tokio::time::timeout(HOST_PATIENCE, server.query(query)).await.map_err(silent)? };
+    Ok(Json(reply!(answer, LiveOutput)))
+}

@@ -1,0 +1,204 @@
+//! Tasks and vtasks.
+
+use super::{Page, Paging, Touched, done, touched};
+use crate::error::{Handled, Problem};
+use crate::server::{Server, reply};
+use axum::Json;
+use axum::extract::{Path, Query as Params};
+use axum::http::StatusCode;
+use scalebox_model::*;
+use scalebox_protocol::*;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_tasks, add_tasks))
+        .routes(routes!(retry_tasks))
+        .routes(routes!(cancel_tasks))
+        .routes(routes!(get_task))
+        .routes(routes!(retry_task))
+        .routes(routes!(cancel_task))
+        .routes(routes!(set_header, remove_header))
+        .routes(routes!(list_vtasks))
+        .routes(routes!(get_vtask))
+        .routes(routes!(retry_vtask))
+        .routes(routes!(fail_vtask))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TaskInput {
+    body: String,
+    /// By default the router, else the first module.
+    module: Option<String>,
+    /// Targets such as `to_host`, and `conflict_action`, are headers too.
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+}
+
+pub(super) fn new_tasks(inputs: Vec<TaskInput>) -> Handled<Vec<NewTask>> {
+    let checked = |(index, TaskInput { body, module, headers })| {
+        let task = NewTask { module, app: None, body: Text(body.into()), headers };
+        task.check().map(|()| task).map_err(|why| Problem::invalid(format!("tasks[{index}]: {why}")))
+    };
+    inputs.into_iter().enumerate().map(checked).collect()
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct TasksInput {
+    tasks: Vec<TaskInput>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct AddedTasks {
+    created: u64,
+    /// Exact repeats, and clashes under IGNORE.
+    skipped: u64,
+    first_task_id: Option<TaskId>,
+}
+
+impl From<Added> for AddedTasks {
+    fn from(added: Added) -> Self {
+        Self { created: added.created, skipped: added.skipped, first_task_id: added.first }
+    }
+}
+
+/// Tasks that match every field that is given.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    module: Option<String>,
+    status: Option<TaskStatus>,
+    /// The short name.
+    host: Option<String>,
+    vtask: Option<u64>,
+}
+
+/// The same in a body, where a mistyped field must not widen a cancel to every task.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Selection {
+    module: Option<String>,
+    status: Option<TaskStatus>,
+    host: Option<String>,
+    vtask: Option<u64>,
+}
+
+impl Selection {
+    fn in_app(self, app: AppId) -> TaskSelection {
+        let Self { module, status, host, vtask } = self;
+        TaskSelection::Matching(TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) })
+    }
+}
+
+/// List an app's tasks
+#[utoipa::path(get, path = "/apps/{app}/tasks", tag = "tasks", params(Filter, Paging), responses((status = OK, description = "In id order", body = Page<TaskView>)))]
+async fn list_tasks(
+    server: Server,
+    Path(app): Path<AppId>,
+    Params(Filter { module, status, host, vtask }): Params<Filter>,
+    Params(paging): Params<Paging>,
+) -> Handled<Json<Page<TaskView>>> {
+    let filter = TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) };
+    let page = reply!(server.read(Read::TaskPage { filter, after: paging.after(), limit: paging.limit()? }), TaskPage);
+    Ok(Json(Page { items: page.tasks, next: page.next.map(u64::from) }))
+}
+
+/// Add tasks, all or none
+#[utoipa::path(post, path = "/apps/{app}/tasks", tag = "tasks", responses((status = OK, description = "They are durable", body = AddedTasks)))]
+async fn add_tasks(server: Server, Path(app): Path<AppId>, Json(input): Json<TasksInput>) -> Handled<Json<AddedTasks>> {
+    let change = Change::AddTasks { app, tasks: new_tasks(input.tasks)?, direct: true };
+    Ok(Json(reply!(server.change(change), Added).into()))
+}
+
+/// Run matching tasks again; with no status, the failed ones
+#[utoipa::path(post, path = "/apps/{app}/tasks/retry", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+async fn retry_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
+    touched(&server, Change::RetryTasks(which.in_app(app))).await
+}
+
+/// Cancel matching tasks
+#[utoipa::path(post, path = "/apps/{app}/tasks/cancel", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+async fn cancel_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
+    touched(&server, Change::CancelTasks(which.in_app(app))).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct TaskRecord {
+    #[serde(flatten)]
+    task: TaskView,
+    /// Of the attempts that have ended, oldest first.
+    records: Vec<AttemptView>,
+}
+
+/// Show a task and the record of each attempt
+#[utoipa::path(get, path = "/tasks/{task}", tag = "tasks", responses((status = OK, description = "The task", body = TaskRecord)))]
+async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<TaskRecord>> {
+    Ok(Json(reply!(server.read(Read::Task(task)), Reply::Task(task, records) => TaskRecord { task: *task, records })))
+}
+
+/// Run a failed or cancelled task again
+#[utoipa::path(post, path = "/tasks/{task}/retry", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+async fn retry_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
+    touched(&server, Change::RetryTasks(TaskSelection::One(task))).await
+}
+
+/// Cancel a task, and end its processes
+#[utoipa::path(post, path = "/tasks/{task}/cancel", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+async fn cancel_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
+    touched(&server, Change::CancelTasks(TaskSelection::One(task))).await
+}
+
+/// Set one header
+#[utoipa::path(put, path = "/tasks/{task}/headers/{name}", tag = "tasks", responses((status = NO_CONTENT, description = "Done")))]
+async fn set_header(
+    server: Server,
+    Path((task, name)): Path<(TaskId, String)>,
+    Json(input): Json<super::shared::TextValue>,
+) -> Handled<StatusCode> {
+    done(&server, Change::SetHeader { task, name, value: Some(input.value) }).await
+}
+
+/// Remove one header
+#[utoipa::path(delete, path = "/tasks/{task}/headers/{name}", tag = "tasks", responses((status = NO_CONTENT, description = "Done")))]
+async fn remove_header(server: Server, Path((task, name)): Path<(TaskId, String)>) -> Handled<StatusCode> {
+    done(&server, Change::SetHeader { task, name, value: None }).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct VtaskFilter {
+    status: Option<VtaskStatus>,
+}
+
+/// List an app's vtasks
+#[utoipa::path(get, path = "/apps/{app}/vtasks", tag = "vtasks", params(VtaskFilter, Paging), responses((status = OK, description = "In id order", body = Page<VtaskView>)))]
+async fn list_vtasks(
+    server: Server,
+    Path(app): Path<AppId>,
+    Params(VtaskFilter { status }): Params<VtaskFilter>,
+    Params(paging): Params<Paging>,
+) -> Handled<Json<Page<VtaskView>>> {
+    // The store's page is longer than any here, so it shows whether there is more.
+    paging.page(reply!(server.read(Read::Vtasks { app, status, after: paging.after() }), Vtasks), |vtask| vtask.id.0)
+}
+
+/// Show a vtask
+#[utoipa::path(get, path = "/vtasks/{vtask}", tag = "vtasks", responses((status = OK, description = "The vtask", body = VtaskView)))]
+async fn get_vtask(server: Server, Path(vtask): Path<VtaskId>) -> Handled<Json<VtaskView>> {
+    let found = reply!(server.read(Read::Vtask(vtask)), Vtasks).pop();
+    found.map(Json).ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
+}
+
+action! {
+    /// Run a failed vtask again
+    retry_vtask: post "/vtasks/{vtask}/retry" in "vtasks", |vtask: VtaskId| Change::RetryVtask(vtask)
+}
+action! {
+    /// Fail a vtask, which frees its permit
+    fail_vtask: post "/vtasks/{vtask}/fail" in "vtasks", |vtask: VtaskId| Change::FailVtask(vtask)
+}

@@ -1,0 +1,133 @@
+//! `/metrics`. Every figure is read when it is asked for, so that nothing is counted on the way of a task.
+
+use crate::error::{Handled, Problem};
+use crate::server::{Server, reply};
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+use scalebox_model::{SlotStatus, limits};
+use scalebox_protocol::*;
+use std::collections::BTreeMap;
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+struct Metric {
+    kind: MetricType,
+    help: &'static str,
+    samples: Vec<(Labels, f64)>,
+}
+
+#[derive(Debug, Default)]
+struct Scrape(BTreeMap<&'static str, Metric>);
+
+/// Metrics in Prometheus's text format
+#[utoipa::path(get, path = "/metrics", tag = "server", responses((status = OK, description = "The metrics", body = String, content_type = "text/plain")))]
+pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
+    let mut scrape = Scrape::default();
+    scrape.add_server(&reply!(server.query(Query::Status), Status));
+    reply!(server.query(Query::Hosts), Hosts).iter().for_each(|host| scrape.add_host(host));
+    let stalled = reply!(server.query(Query::Explain { app: None, module: None, task: None }), Explanation).stalled;
+    let (modules, slots) =
+        (reply!(server.query(Query::Modules(None)), Modules), reply!(server.query(Query::Slots(None)), Slots));
+    let mut apps = reply!(server.query(Query::Apps(None)), Apps);
+    apps.sort_by_key(|app| std::cmp::Reverse((app.tasks.unfinished() > 0 && !app.status.has_ended(), app.id)));
+    for app in apps.iter().take(limits::APPS_IN_METRICS) {
+        // It may have been deleted just now.
+        let Ok(Reply::Summary(summary)) = server.read(Read::Summary(app.id)).await else { continue };
+        scrape.add_app(app, stalled.contains(&app.id));
+        for module in modules.iter().filter(|module| module.app_id == app.id) {
+            let hosts = summary.modules.get(&module.id).into_iter().flat_map(|sums| sums.hosts.values());
+            scrape.add_module(module, &slots, hosts.copied().sum());
+        }
+    }
+    let (mut registry, mut text) = (Registry::with_prefix("scalebox"), String::new());
+    registry.register_collector(Box::new(scrape));
+    prometheus_text::encode(&mut text, &registry).map_err(Problem::internal)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
+    [labels.clone(), vec![(name, value.to_string())]].concat()
+}
+
+impl Scrape {
+    fn add(&mut self, kind: MetricType, name: &'static str, help: &'static str, labels: Labels, value: f64) {
+        self.0.entry(name).or_insert(Metric { kind, help, samples: Vec::new() }).samples.push((labels, value));
+    }
+
+    fn add_server(&mut self, status: &StatusView) {
+        self.add(Gauge, "build_info", "Always 1.", vec![("version", status.server.version.clone())], 1.0);
+        let writable = status.server.unwritable.is_none().into();
+        self.add(Gauge, "store_writable", "0 while changes are refused, as on a full disk.", Vec::new(), writable);
+        self.add(Gauge, "apps", "Apps that the server keeps.", Vec::new(), status.apps as f64);
+    }
+
+    fn add_host(&mut self, host: &HostView) {
+        let labels = vec![("cluster", host.cluster.clone()), ("host", host.name.clone())];
+        let is_up = host.status == scalebox_model::HostStatus::Up;
+        self.add(Gauge, "host_up", "1 while the host's agent is connected.", labels.clone(), is_up.into());
+        self.add(Gauge, "host_drained", "1 while the host is drained.", labels.clone(), host.drained.into());
+        self.add(Gauge, "host_tasks_running", "Busy slots on the host.", labels.clone(), host.tasks_running as f64);
+        for (kind, amounts) in [
+            ("total", &host.resources),
+            ("requested", &host.claimed),
+            ("reserved", &host.reserved),
+            ("used", &host.used),
+        ] {
+            for (resource, amount) in amounts {
+                let labels = with(&with(&labels, "resource", resource), "kind", kind);
+                self.add(Gauge, "host_resources", "A host's resources, in their own units.", labels, amount.as_f64());
+            }
+        }
+    }
+
+    fn add_app(&mut self, app: &AppView, is_stalled: bool) {
+        let labels = vec![("app", app.id.to_string())];
+        self.add(Gauge, "app_info", "Always 1.", with(&with(&labels, "name", &app.name), "status", app.status), 1.0);
+        self.add(Gauge, "app_stalled", "1 while nothing runs and nothing can be admitted.", labels, is_stalled.into());
+    }
+
+    fn add_module(&mut self, module: &ModuleView, slots: &[SlotView], totals: Totals) {
+        let labels = vec![("app", module.app_id.to_string()), ("module", module.name.clone())];
+        for (status, count) in module.tasks.by_status() {
+            self.add(Gauge, "tasks", "Tasks by status.", with(&labels, "status", status), count as f64);
+        }
+        for status in SlotStatus::ALL {
+            let is_counted =
+                |slot: &&SlotView| slot.status == *status && slot.app_id == module.app_id && slot.module == module.name;
+            let count = slots.iter().filter(is_counted).count();
+            self.add(Gauge, "slots", "Slots by status.", with(&labels, "status", status), count as f64);
+        }
+        for (name, help, value) in [
+            ("attempts", "Attempts that have ended.", totals.attempts as f64),
+            ("attempts_failed", "Attempts that have failed or were lost.", totals.failed as f64),
+            ("attempt_wait_seconds", "Time that attempts waited before their start.", totals.waited_us as f64 / 1e6),
+            ("attempt_run_seconds", "Time that attempts ran.", totals.ran_us as f64 / 1e6),
+            ("attempt_cpu_seconds", "CPU time that attempts used.", totals.cpu_us as f64 / 1e6),
+            ("input_bytes", "Bytes that scripts say they have read.", totals.input_bytes as f64),
+            ("output_bytes", "Bytes that scripts say they have written.", totals.output_bytes as f64),
+        ] {
+            self.add(Counter, name, help, labels.clone(), value);
+        }
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        for (name, metric) in &self.0 {
+            let mut family = encoder.encode_descriptor(name, metric.help, None, metric.kind)?;
+            for (labels, value) in &metric.samples {
+                let mut sample = family.encode_family(labels)?;
+                match metric.kind {
+                    Counter => sample.encode_counter::<NoLabelSet, _, u64>(value, None)?,
+                    _ => sample.encode_gauge(value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! A report as sentences and tables, the same on a terminal and in a page.
+
+use super::{AppReport, Figures};
+
+pub struct Section {
+    pub title: &'static str,
+    pub columns: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+const TIME_COLUMNS: [&str; 5] = ["attempts", "failed", "per second", "mean wait", "mean run"];
+const USE_COLUMNS: [&str; 6] = ["cpu time", "peak memory", "read", "read rate", "written", "write rate"];
+
+impl AppReport {
+    pub fn title(&self) -> String {
+        format!("{} (app {}) is {}", self.name, self.app_id, self.status)
+    }
+
+    /// What a reader should know first.
+    pub fn findings(&self) -> Vec<String> {
+        let counts = self.tasks.by_status().into_iter().filter(|(_, count)| *count > 0);
+        let counts: String = counts.map(|(status, count)| format!(", {count} {status}")).collect();
+        let mut lines =
+            vec![format!("{}{counts}, in {}.", counted(self.tasks.total(), "task"), duration(self.seconds))];
+        lines.extend(self.seconds_left.map(|left| format!("About {} left for the tasks so far.", duration(left))));
+        let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
+        lines.extend(bottleneck.map(|(module, reason)| format!("Bottleneck: {module}. Its {reason}.")));
+        for row in &self.hosts {
+            lines
+                .extend(row.concern.as_ref().map(|concern| format!("In {}, host {} {concern}.", row.module, row.host)));
+        }
+        lines
+    }
+
+    /// Those that have rows.
+    pub fn sections(&self) -> Vec<Section> {
+        let all = [
+            self.module_times(),
+            self.failure_groups(),
+            self.phases(),
+            self.host_times(),
+            self.use_of_hosts(),
+            self.slow(),
+        ];
+        all.into_iter().filter(|section| !section.rows.is_empty()).collect()
+    }
+
+    fn module_times(&self) -> Section {
+        let rows = self.modules.iter().map(|module| {
+            let runs = [module.median_run_seconds, module.p95_run_seconds, module.max_run_seconds].map(duration);
+            let slots = [module.slots_used.to_string(), percent(module.busy)];
+            [&[module.name.clone()][..], &times(&module.figures), &runs, &slots].concat()
+        });
+        let columns = [&["module"][..], &TIME_COLUMNS, &["median", "95%", "longest", "slots", "busy"]].concat();
+        Section { title: "Modules", columns, rows: rows.collect() }
+    }
+
+    fn host_times(&self) -> Section {
+        let rows =
+            self.hosts.iter().map(|row| [&[row.module.clone(), row.host.clone()][..], &times(&row.figures)].concat());
+        Section { title: "Hosts", columns: [&["module", "host"][..], &TIME_COLUMNS].concat(), rows: rows.collect() }
+    }
+
+    fn use_of_hosts(&self) -> Section {
+        let mut rows = Vec::new();
+        for module in &self.modules {
+            let hosts = self.hosts.iter().filter(|row| row.module == module.name);
+            let mut places: Vec<_> = hosts.map(|row| (row.host.as_str(), &row.figures)).collect();
+            if places.len() > 1 {
+                places.insert(0, ("(all)", &module.figures));
+            }
+            let row = |(host, figures): (&str, _)| [&[module.name.clone(), host.into()][..], &usage(figures)].concat();
+            rows.extend(places.into_iter().map(row));
+        }
+        Section { title: "CPU, memory and I/O", columns: [&["module", "host"][..], &USE_COLUMNS].concat(), rows }
+    }
+
+    fn phases(&self) -> Section {
+        let phases = self.modules.iter().flat_map(|module| module.phases.iter().map(move |phase| (module, phase)));
+        let rows = phases.map(|(module, phase)| {
+            let (name, count) = (phase.name.clone(), phase.count.to_string());
+            vec![module.name.clone(), name, count, duration(phase.mean_seconds), percent(phase.share)]
+        });
+        let columns = vec!["module", "phase", "times", "mean", "of run time"];
+        Section { title: "Phases", columns, rows: rows.collect() }
+    }
+
+    fn slow(&self) -> Section {
+        let rows = self.outliers.iter().map(|slow| {
+            let (task, factor) = (slow.task_id.to_string(), format!("{:.1}x", slow.times_median));
+            vec![slow.module.clone(), slow.host.clone(), task, duration(slow.seconds), factor]
+        });
+        let columns = vec!["module", "host", "task", "ran", "against median"];
+        Section { title: "Outliers", columns, rows: rows.collect() }
+    }
+
+    fn failure_groups(&self) -> Section {
+        let rows = self.failures.iter().map(|group| {
+            let tasks: Vec<_> = group.task_ids.iter().map(ToString::to_string).collect();
+            let (cause, attempts) = (format!("{} {}", group.cause, group.code), group.attempts.to_string());
+            vec![group.module.clone(), cause, attempts, group.hosts.join(" "), tasks.join(" "), group.message.clone()]
+        });
+        let columns = vec!["module", "cause", "attempts", "first hosts", "first tasks", "message"];
+        Section { title: "Failures", columns, rows: rows.collect() }
+    }
+}
+
+fn times(figures: &Figures) -> [String; 5] {
+    let Figures { attempts, failed_attempts, per_second, mean_wait_seconds, mean_run_seconds, .. } = *figures;
+    [
+        attempts.to_string(),
+        failed_attempts.to_string(),
+        rounded(per_second),
+        duration(mean_wait_seconds),
+        duration(mean_run_seconds),
+    ]
+}
+
+fn usage(figures: &Figures) -> [String; 6] {
+    [
+        duration(figures.cpu_seconds),
+        size(figures.peak_memory_kb as f64 * 1024.0, ""),
+        size(figures.input_bytes as f64, ""),
+        size(figures.input_bytes_per_second, "/s"),
+        size(figures.output_bytes as f64, ""),
+        size(figures.output_bytes_per_second, "/s"),
+    ]
+}
+
+fn rounded(value: f64) -> String {
+    let decimals = if value >= 100.0 { 0 } else { 1 + usize::from(value < 1.0) };
+    format!("{value:.decimals$}")
+}
+
+fn size(bytes: f64, suffix: &str) -> String {
+    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+    let power = (bytes.max(1.0).log(1024.0) as usize).min(units.len() - 1);
+    if bytes == 0.0 {
+        "-".into()
+    } else {
+        format!("{} {}{suffix}", rounded(bytes / 1024_f64.powi(power as i32)), units[power])
+    }
+}
+
+pub(super) fn duration(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{} ms", rounded(seconds * 1e3)),
+        ..120.0 => format!("{} s", rounded(seconds)),
+        ..7_200.0 => format!("{} min", rounded(seconds / 60.0)),
+        _ => format!("{} h", rounded(seconds / 3_600.0)),
+    }
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
