@@ -1,4 +1,4 @@
-//! `plan` and `simulate`, which need no server.
+//! `plan` and `simulate`, which need no server but for `plan --live`.
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -7,8 +7,13 @@ use crate::output;
 use anyhow::Result;
 use scalebox_capacity::{Answer, plan, simulate};
 
-pub fn plan(args: &plan::Args, context: &Context) -> Result<()> {
-    print(plan::run(args, matches!(context.format(), Format::Json))?)
+pub fn plan(args: &plan::Args, context: &mut Context) -> Result<()> {
+    let (json, started) = (matches!(context.format(), Format::Json), std::time::Instant::now());
+    print(if args.live {
+        plan::run_on(&super::live::workload(context)?, args, json, started)?
+    } else {
+        plan::run(args, json)?
+    })
 }
 
 pub fn simulate(args: &simulate::Args, context: &Context) -> Result<()> {

@@ -8,6 +8,7 @@ use crate::new_tasks::key_value;
 use anyhow::{Result, bail};
 use scalebox_protocol::{Change, HostChange, HostView, Query};
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -18,6 +19,9 @@ pub enum Command {
         /// Only hosts of this cluster
         #[arg(long)]
         cluster: Option<String>,
+        /// Print the hosts that take work as `plan` and `simulate` read them
+        #[arg(long)]
+        csv: bool,
     },
     /// Show a host
     #[command(after_help = example!("scalebox host show n7"))]
@@ -53,7 +57,8 @@ pub struct OneHost {
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let (OneHost { host }, change) = match self {
-            Self::List { cluster } => return list(cluster, context),
+            Self::List { cluster, csv: true } => return super::live::print_hosts(cluster.as_deref(), context),
+            Self::List { cluster, csv: false } => return list(cluster, context),
             Self::Show(OneHost { host }) => return context.format().show(&find(&host, context)?),
             Self::Recover(OneHost { host }) => {
                 let host = Some(find(&host, context).map(|_| host)?);
@@ -81,6 +86,16 @@ fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
     hosts.retain(|host| cluster.as_ref().is_none_or(|cluster| host.cluster == *cluster));
     let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources"];
     context.format().list(&hosts, &columns)
+}
+
+/// A server that has just been made does not know yet what its own host has, and so could not warn of a misfit.
+pub fn await_head(context: &mut Context) -> Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let started = Instant::now();
+    while reply!(context.client.query(Query::Status)?, Status).hosts_up == 0 && started.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
 }
 
 fn find(name: &str, context: &mut Context) -> Result<HostView> {

@@ -12,8 +12,10 @@ mod dashboard;
 mod event;
 mod host;
 mod interrupt;
+mod live;
 mod module;
 mod queue;
+mod quota;
 mod remote;
 mod report;
 mod run;
@@ -98,6 +100,9 @@ enum Command {
     /// Declare and show clusters
     #[command(after_help = example!("scalebox cluster create cluster.yaml"))]
     Cluster(Family<cluster::Command>),
+    /// Limit what a project's slots may claim
+    #[command(after_help = example!("scalebox quota set survey cpu=64 mem_gb=256"))]
+    Quota(Family<quota::Command>),
     /// Add and list events
     #[command(after_help = example!("scalebox event list --app-id 3"))]
     Event(Family<event::Command>),
@@ -191,6 +196,7 @@ impl CommandLine {
             Command::Slot(family) => family.command.execute(context),
             Command::Host(family) => family.command.execute(context),
             Command::Cluster(family) => family.command.execute(context),
+            Command::Quota(family) => family.command.execute(context),
             Command::Event(family) => family.command.execute(context),
             Command::Semaphore(scoped) => semaphore::execute(scoped.owner(), scoped.command, context),
             Command::Semagroup(scoped) => semaphore::execute_group(scoped.owner(), scoped.command, context),

@@ -242,6 +242,9 @@ impl Run {
 }
 
 fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mut Context) -> Result<Created> {
+    if spec.modules.iter().any(|module| !module.needs.resources.is_empty() || !module.needs.require.is_empty()) {
+        super::host::await_head(context)?;
+    }
     let rest = input.map(|input| (input, input::new_stream_id()));
     let change = Change::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
     let (app, added, warnings) =

@@ -20,6 +20,9 @@ pub enum Command {
         /// Only slots that are READY, STARTING, ON, OFF or in ERROR
         #[arg(long)]
         status: Option<SlotStatus>,
+        /// Print the slots that claim resources as `plan` and `simulate` read them; of all apps, unless one is named
+        #[arg(long)]
+        csv: bool,
     },
     /// Show a slot and the output of its hooks
     #[command(after_help = example!("scalebox slot show 5"))]
@@ -56,7 +59,7 @@ pub struct Filter {
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         match self {
-            Self::List { filter, status } => list(filter, status, context),
+            Self::List { filter, status, csv } => list(filter, status, csv, context),
             Self::Show(slot) => {
                 let id = slot.id.or(slot.slot_id).or(variable("SLOT_ID")?).context("which slot? Give its id")?;
                 let app = context.named_app()?;
@@ -79,14 +82,21 @@ pub fn recover(change: Change, context: &mut Context) -> Result<()> {
     output::json(&serde_json::json!({"num_slots": reply!(context.change(change)?, Count)}))
 }
 
-fn list(filter: Filter, status: Option<SlotStatus>, context: &mut Context) -> Result<()> {
-    let Some(app) = context.app_to_list()? else { return Ok(()) };
-    let module = context.module_filter(app, filter.module)?;
-    let mut slots = reply!(context.client.query(Query::Slots(Some(app)))?, Slots);
+fn list(filter: Filter, status: Option<SlotStatus>, csv: bool, context: &mut Context) -> Result<()> {
+    let app = if csv { context.named_app()? } else { context.app_to_list()? };
+    let module = match app {
+        Some(app) => context.module_filter(app, filter.module)?,
+        None if csv => filter.module,
+        None => return Ok(()),
+    };
+    let mut slots = reply!(context.client.query(Query::Slots(app))?, Slots);
     slots.retain(|slot| {
         module.as_ref().is_none_or(|module| slot.module == *module)
             && filter.host.as_ref().is_none_or(|host| slot.host == *host)
             && status.is_none_or(|status| slot.status == status)
     });
+    if csv {
+        return super::live::print_slots(&slots, context);
+    }
     context.format().list(&slots, &["id", "module", "host", "seq", "status", "task", "reason"])
 }

@@ -8,11 +8,11 @@ fn an_agent_joins_with_a_token_file_and_says_what_it_is() {
     let token = fleet.scalebox("server join-token").ok();
     assert_eq!(token.lines().count(), 1);
     fleet.write("token", format!("\u{feff}{}\r\n", token.trim()));
-    let options = "--name n1 --cluster far --address 127.0.0.7 --label rack=3 --resource cpu=5 --join-file token";
+    let options = "--name n1 --cluster far --address 127.0.0.7 --label arch=arm --resource cpu=5 --join-file token";
     let _agent = fleet.scalebox(format!("agent {options}")).env("SCALEBOX_HOME", fleet.agent_home("n1")).spawn();
     fleet.agent_pid("n1");
     let host = fleet.scalebox("host show n1.far --json").rows();
-    assert_eq!(table(&host, "cluster address labels"), [r#"far 127.0.0.7 {"rack":"3"}"#]);
+    assert_eq!(table(&host, "cluster address labels"), [r#"far 127.0.0.7 {"arch":"arm"}"#]);
 
     let run = "echo $CLUSTER $HOST_NAME $LOCAL_IP > facts; echo $WORK_DIR $LOCAL_TMPDIR > scratch";
     fleet.finish(fleet.run(&format!("{{cluster: far, modules: {{work: {{run: '{run}'}}}}}}"), "a"), 0);

@@ -10,6 +10,7 @@ mod clock;
 mod containers;
 mod file_copy;
 mod full_disk;
+mod limits;
 mod machine;
 mod namespace;
 mod three_hosts;

@@ -1,6 +1,9 @@
 //! Hosts, slots, processes, containers and local admission.
 
 mod builtin;
+mod cgroups;
+mod cores;
+mod discovery;
 mod files;
 mod gates;
 mod host;
@@ -8,6 +11,7 @@ mod launch;
 mod machine;
 mod processes;
 mod runner;
+mod sample;
 mod slot_dir;
 mod tools;
 mod wire;

@@ -1,6 +1,8 @@
 //! This host: who it is, what it has, and the directories that its agent keeps.
 
 use crate::Options;
+use crate::cgroups::Cgroups;
+use crate::discovery::{Found, discover};
 use crate::launch::stable_hash;
 use crate::processes::Mark;
 use crate::tools::Tools;
@@ -20,6 +22,7 @@ pub struct Machine {
     pub address: String,
     pub mark: Mark,
     pub tools: Tools,
+    pub cgroups: Cgroups,
     pub umask: u32,
     /// The main one first.
     pub groups: Vec<u32>,
@@ -57,6 +60,7 @@ impl Machine {
             address: options.address.clone().or_else(|| options.join.is_none().then(own_address)).unwrap_or_default(),
             mark: Mark::of_agent(stable_hash((hello.machine, home.as_os_str().as_encoded_bytes()))),
             tools: Tools::install(own_dir.join("tools")).context("cannot install the helpers of tasks")?,
+            cgroups: Cgroups::find(),
             umask: umask.as_raw_mode(),
             groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),
             open_files: open_files.current,
@@ -68,7 +72,11 @@ impl Machine {
 
     /// With no runners and attempts.
     pub fn hello(&self) -> Hello {
-        Hello { address: self.address.clone(), ..self.hello.clone() }
+        Hello { address: self.address.clone(), enforcement: self.cgroups.enforcement(), ..self.hello.clone() }
+    }
+
+    pub fn offers(&self, resource: &str) -> Amount {
+        self.hello.resources.get(resource).copied().unwrap_or_default()
     }
 
     pub fn home_is_removed(&self) -> bool {
@@ -93,10 +101,7 @@ fn introduce(options: &Options, machine: u64) -> anyhow::Result<Hello> {
     let short_name = system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned();
     let name = options.name.clone().unwrap_or(if options.join.is_none() { HEAD_HOST.into() } else { short_name });
     check_host_name(&name).map_err(|cause| anyhow!("{cause}; --name sets another"))?;
-    let mut resources = options.resources.clone();
-    // This count respects both the affinity mask and the cgroup's quota.
-    let cpus = std::thread::available_parallelism().context("cannot count the CPUs")?;
-    resources.entry("cpu".into()).or_insert(Amount::whole(cpus.get() as u64));
+    let Found { resources, labels, devices } = discover(options)?;
     Ok(Hello {
         name,
         cluster: options.cluster.clone().unwrap_or(LOCAL_CLUSTER.into()),
@@ -104,7 +109,8 @@ fn introduce(options: &Options, machine: u64) -> anyhow::Result<Hello> {
         machine,
         boot: u64::from_le_bytes(random_bytes()),
         resources,
-        labels: options.labels.clone(),
+        labels,
+        devices,
         ..Hello::default()
     })
 }

@@ -56,9 +56,21 @@ impl std::fmt::Display for Mark {
     }
 }
 
-fn all_processes() -> impl Iterator<Item = Pid> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+fn ids_in(dir: String) -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+fn all_processes() -> impl Iterator<Item = Pid> {
+    ids_in("/proc".into())
+}
+
+pub fn threads(process: Pid) -> impl Iterator<Item = Pid> {
+    ids_in(format!("/proc/{process}/task"))
+}
+
+pub fn marked_processes() -> impl Iterator<Item = (Pid, Mark)> {
+    all_processes().filter_map(|pid| Some((pid, Mark::of_process(pid)?)))
 }
 
 struct Status {

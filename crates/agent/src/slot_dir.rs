@@ -20,6 +20,8 @@ pub struct Footprint {
     pub works_in_memory: bool,
     /// `reserved_on_exit`: where its `WORK_DIR` is kept.
     pub reserve_as: Option<PathBuf>,
+    #[serde(default)]
+    pub cgroups: Vec<PathBuf>,
 }
 
 pub struct SlotDir {
@@ -64,6 +66,7 @@ impl SlotDir {
 
     /// Enough for a slot that never started.
     pub fn discard(self) {
+        self.footprint.cgroups.iter().for_each(|dir| crate::cgroups::remove(dir));
         for path in [self.work_dir(), self.path] {
             if let Err(error) = remove_all(&path) {
                 crate::warn(format_args!("cannot remove {}: {error}", path.display()));

@@ -2,7 +2,7 @@
 
 use crate::launch::{Mount, PathMap};
 use crate::processes::Mark;
-use scalebox_model::{AppId, AttemptId, Cause, OutputPolicy, Run, Wait};
+use scalebox_model::{AppId, AttemptId, Cause, OutputPolicy, Run, Service, Wait};
 use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -37,6 +37,8 @@ pub enum ToRunner {
     Recall(Vec<AttemptId>),
     Stop(AttemptId, Cause),
     ShowOutput(RequestId, OutputCursor),
+    /// Stops whichever task or service runs.
+    StopRunning(Cause),
     End,
     Answer(RequestId, Answer),
 }
@@ -55,6 +57,8 @@ pub enum FromRunner {
     Finished(Box<Report>),
     Returned(Vec<AttemptId>),
     Call(Option<AttemptId>, Call),
+    /// A service has ended by itself, and the slot follows.
+    ServiceEnded(String),
     /// The last message, with the reason if the slot has failed.
     Ended(Option<String>),
 }
@@ -81,6 +85,20 @@ pub struct Plan {
     pub batch_atomic: bool,
     /// For a resident script, how many tasks it may have unanswered.
     pub resident: Option<usize>,
+    pub service: Option<Service>,
+    pub confinement: Confinement,
+    /// Holds the tasks' `CHECKPOINT_DIR`s.
+    pub checkpoints: Option<PathBuf>,
+}
+
+/// The limits that the runner takes upon itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    pub cgroups: Vec<PathBuf>,
+    /// It ends up in a cgroup of its own with a memory limit, so a kill that is counted there is its own.
+    pub has_memory_cgroup: bool,
+    pub cores: Option<Vec<usize>>,
+    pub best_effort: bool,
 }
 
 /// What the runner must do before it looks at any path.
@@ -98,6 +116,8 @@ pub enum Enclosure {
 /// The layers over the runner's own environment, weakest first. An empty value removes a variable.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Environment {
+    /// These are weaker than the runner's own.
+    pub defaults: Vec<(String, String)>,
     pub platform: Vec<(String, String)>,
     /// `environments`, which also win over the variables of each task.
     pub module: Vec<(String, String)>,

@@ -41,6 +41,8 @@ pub struct AppFile {
 pub(crate) struct AppDraft {
     pub spec: AppSpec,
     pub start_tasks: Vec<NewTask>,
+    /// Of the modules that name none.
+    pub priority: i64,
 }
 
 /// Reads an app file or a cluster file.
@@ -142,7 +144,7 @@ pub(crate) fn read_app_text(
         let message = format!("{} modules are past the limit of {}", modules.len(), limits::MODULES_PER_APP);
         reader.error(modules[limits::MODULES_PER_APP].at, message);
     } else if !modules.is_empty() {
-        let AppDraft { spec, start_tasks } = read_modules(reader, &fields, &modules);
+        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules);
         file.app = Some(AppSpec { submitter: variables.submitter(inherit, reader.report), ..spec });
         file.start_tasks = start_tasks;
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {
@@ -228,15 +230,18 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppD
         cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(LOCAL_CLUSTER.into()),
         ..AppSpec::default()
     };
-    let mut app = AppDraft { spec, start_tasks: Vec::new() };
+    let mut app = AppDraft { spec, start_tasks: Vec::new(), priority: 0 };
     let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters")]);
     written.apply(reader, &mut app);
     for (at, message) in written.unknown {
         reader.add(Severity::Warning, at, message);
     }
     for entry in modules {
-        let (mut module, start_tasks) = read_module(reader, entry, &app.spec.cluster);
+        let (mut module, start_tasks) = read_module(reader, entry, &app);
         let is_router = app.spec.router.as_ref() == Some(&module.name);
+        if module.service.is_some() && (is_router || module.routing.mode == DistMode::SlotBound) {
+            reader.error(entry.at, "a service takes no tasks, so it cannot be the router or SLOT-BOUND");
+        }
         if module.slots.rules.is_empty() && (is_router || module.routing.mode == DistMode::SlotBound) {
             module.slots.rules.push(SlotRule::on_head());
         }

@@ -9,6 +9,7 @@ mod env_file;
 mod git;
 mod implied;
 mod module;
+mod needs;
 mod reader;
 mod report;
 mod schedules;

@@ -1,6 +1,6 @@
 //! One module of an app file.
 
-use crate::app::read_cluster_name;
+use crate::app::{AppDraft, read_cluster_name};
 use crate::reader::{Fields, Reader, is_map};
 use crate::report::{Severity, Span};
 use crate::setting_table::{MODULE_SETTINGS, SLOTS};
@@ -41,11 +41,13 @@ pub(crate) struct ModuleDraft {
 }
 
 /// The module and its start tasks.
-pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app_cluster: &str) -> (ModuleSpec, Vec<NewTask>) {
+pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) -> (ModuleSpec, Vec<NewTask>) {
     reader.check(entry.at, check_module_name(&entry.key));
     let hint = |key: &str| settings::misplaced(MODULE_SETTINGS, key, "`arguments` or `parameters`");
     let fields = reader.fields(&entry.node, MODULE_KEYS, hint);
-    let mut draft = ModuleDraft { spec: read_keys(reader, &entry.key, &fields, app_cluster), ..ModuleDraft::default() };
+    let mut draft =
+        ModuleDraft { spec: read_keys(reader, &entry.key, &fields, &app.spec.cluster), ..ModuleDraft::default() };
+    draft.spec.needs.priority = app.priority;
     let written = settings::collect(reader, MODULE_SETTINGS, &[fields.get("arguments"), fields.get("parameters")]);
     written.apply(reader, &mut draft);
     let ModuleDraft { mut spec, mut start_tasks, on_head } = draft;
@@ -77,6 +79,7 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app_cluster: &str)
     for task in &mut start_tasks {
         task.module.get_or_insert_with(|| spec.name.clone());
     }
+    crate::needs::check(reader, &spec, |name| written.place_of(name));
     spec.settings = written.texts;
     (spec, start_tasks)
 }
@@ -119,7 +122,7 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str
     }
 }
 
-fn read_run(reader: &mut Reader, node: &Node) -> Option<Run> {
+pub(crate) fn read_run(reader: &mut Reader, node: &Node) -> Option<Run> {
     let argv: Vec<String> = match &node.value {
         Value::List(items) => items.iter().filter_map(|item| read_word(reader, item)).collect(),
         _ => {

@@ -2,10 +2,11 @@
 
 use crate::app::AppDraft;
 use crate::module::ModuleDraft;
+use crate::needs;
 use crate::report::Severity;
 use crate::setting_values::{self as values, above_zero, choice};
 use crate::settings::{Kind, Kind::*, Setting};
-use scalebox_model::{AppStatus, limits};
+use scalebox_model::{AppStatus, check_resource_name, limits};
 
 /// The spellings of the module key for slots, and of the cluster parameter for the data root.
 pub(crate) const SLOTS: &[&str] = &["slots", "hosts"];
@@ -31,10 +32,6 @@ const MOST: u64 = u32::MAX as u64;
 
 const fn setting<T>(names: &'static [&'static str], doc: &'static str, kind: Kind<T>) -> Setting<T> {
     Setting { names, doc, kind }
-}
-
-const fn unsupported<T>(names: &'static [&'static str]) -> Setting<T> {
-    setting(names, "", Unsupported)
 }
 
 pub(crate) const APP_SETTINGS: &[Setting<AppDraft>] = &[
@@ -65,10 +62,14 @@ pub(crate) const APP_SETTINGS: &[Setting<AppDraft>] = &[
     ),
     setting(
         &["project"],
-        "Tasks may add tasks to other apps of the same project.",
+        "Whose quota it uses. Tasks may add tasks to other apps of the same project.",
         Custom(|reader, app, node| app.spec.project = reader.string(node)),
     ),
-    unsupported(&["priority"]),
+    setting(
+        &["priority"],
+        "The `priority` of the modules that name none; 0 by default.",
+        Text(|app, text| needs::priority(text).map(|priority| app.priority = priority)),
+    ),
 ];
 
 pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
@@ -283,19 +284,64 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
             choice(text, &[("engine", false), ("script", true)]).map(|on| m.spec.admission.progress_by_script = on)
         }),
     ),
-    unsupported(&["autoscaling"]),
-    unsupported(&["oom_growth"]),
-    unsupported(&["slot_req"]),
-    unsupported(&["replicas"]),
-    unsupported(&["ready"]),
-    unsupported(&["spread"]),
-    unsupported(&["priority"]),
-    unsupported(&["require"]),
-    unsupported(&["prefer"]),
-    unsupported(&["avoid"]),
-    unsupported(&["max_per_host"]),
-    unsupported(&["best_effort"]),
-    unsupported(&["pin"]),
+    // Placement
+    setting(
+        &["slot_req"],
+        "What one slot needs: a map of `cpu`, `mem_gb`, `gpu` and any other resource.",
+        Custom(|reader, m, node| m.spec.needs.resources = needs::resources(reader, node)),
+    ),
+    setting(
+        &["require"],
+        "A map from label to the value, or the values, of which a host needs one.",
+        Custom(|reader, m, node| m.spec.needs.require = needs::label_choices(reader, node)),
+    ),
+    setting(
+        &["prefer"],
+        "The same form; a host that meets more of these is chosen first.",
+        Custom(|reader, m, node| m.spec.needs.prefer = needs::label_choices(reader, node)),
+    ),
+    setting(
+        &["avoid"],
+        "Modules with which it never shares a host.",
+        Custom(|reader, m, node| m.spec.needs.avoid = needs::avoided(reader, node)),
+    ),
+    setting(
+        &["spread"],
+        "A label, or `host`: no two of its slots have the same value of it.",
+        Text(|m, text| check_resource_name(text).map(|()| m.spec.needs.spread = Some(text.into()))),
+    ),
+    setting(
+        &["max_per_host"],
+        "The most slots that it may have on one host.",
+        Whole(1, MOST, |m, slots| m.spec.needs.max_per_host = Some(slots as u32)),
+    ),
+    setting(
+        &["priority"],
+        "A whole number; a higher one may evict a lower one. The app's by default.",
+        Text(|m, text| needs::priority(text).map(|priority| m.spec.needs.priority = priority)),
+    ),
+    setting(
+        &["best_effort"],
+        "Yes uses CPU and memory that others claim and leave unused, and yields to all other work.",
+        Flag(|m, on| m.spec.needs.best_effort = on),
+    ),
+    setting(&["pin"], "Yes gives each slot cores of its own.", Flag(|m, on| m.spec.needs.pin = on)),
+    setting(
+        &["oom_growth"],
+        "A task that runs out of memory runs again with `mem_gb` times this.",
+        Text(|m, text| needs::growth(text).map(|factor| m.spec.needs.oom_growth = Some(factor))),
+    ),
+    setting(
+        &["replicas"],
+        "Makes the module a service, with this many long-lived copies.",
+        Whole(0, limits::REPLICAS as u64, |m, count| m.spec.service.get_or_insert_default().replicas = count as u32),
+    ),
+    setting(&["ready"], "A command, in the form of `run`, that exits 0 once a replica is up.", Custom(needs::ready)),
+    setting(
+        &["autoscaling"],
+        "A map of `enabled` and the settings that then set its count of slots on each host.",
+        Custom(|reader, m, node| m.spec.slots.autoscaling = needs::autoscaling(reader, node)),
+    ),
 ];
 
 /// The flags that `slot_options` may list.
@@ -322,11 +368,8 @@ mod tests {
     fn assert_documented<T>(table: &[Setting<T>]) {
         for setting in table {
             let names = format!("`{}`", setting.names.join("`, `"));
-            let (text, expected) = match setting.kind {
-                Unsupported => (section("Not supported"), names),
-                _ => (PAGE, format!("| {names} | {} |", setting.doc)),
-            };
-            assert!(text.contains(&expected), "docs/app-file.md lacks: {expected}");
+            let expected = format!("| {names} | {} |", setting.doc);
+            assert!(PAGE.contains(&expected), "docs/app-file.md lacks: {expected}");
         }
     }
 

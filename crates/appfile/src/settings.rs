@@ -26,7 +26,6 @@ pub(crate) enum Kind<T> {
     Text(fn(&mut T, &str) -> Result<(), String>),
     /// A list, a map or a path.
     Custom(fn(&mut Reader, &mut T, &Node)),
-    Unsupported,
 }
 
 /// The settings of one app or module as they were written.
@@ -101,7 +100,7 @@ impl<T> Written<T> {
     }
 
     pub fn apply(&self, reader: &mut Reader, target: &mut T) {
-        for (setting, Entry { key, at, node }) in &self.known {
+        for (setting, Entry { key, node, .. }) in &self.known {
             let mut scalar = |set: &mut dyn FnMut(&str) -> Result<(), String>| {
                 reader.parse(node, |text| {
                     set(text.trim()).map_err(|cause| format!("bad `{key}`: {cause}\n{}", setting.doc))
@@ -113,15 +112,7 @@ impl<T> Written<T> {
                 Kind::Number(set) => scalar(&mut |text| number(text).map(|value| set(target, value))),
                 Kind::Text(set) => scalar(&mut |text| set(target, text)),
                 Kind::Custom(read) => read(reader, target, node),
-                Kind::Unsupported if switches_off(node) => {}
-                Kind::Unsupported => reader.error(*at, unsupported(key)),
             }
         }
     }
-}
-
-/// `autoscaling.enabled: no` asks for nothing.
-fn switches_off(node: &Node) -> bool {
-    let switch = crate::app::entry(node, "enabled").map_or(node, |enabled| &enabled.node);
-    switch.as_text().is_some_and(|text| flag(text) == Ok(false))
 }

@@ -89,6 +89,11 @@ impl Grant {
         self.resources.get(CPU).copied().filter(|_| self.limits_cpu)
     }
 
+    /// How much it has of each of its devices.
+    pub fn device_share(&self) -> Amount {
+        self.resources.get(GPU).map_or(Amount(0), |gpu| Amount::ONE.min(*gpu))
+    }
+
     pub fn memory_bytes(&self) -> Option<u64> {
         self.resources.get(MEMORY).map(|gb| gb.as_bytes())
     }

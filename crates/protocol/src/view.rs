@@ -144,7 +144,9 @@ pub struct SlotView {
     pub id: SlotId,
     pub app_id: AppId,
     pub module: String,
+    pub module_id: ModuleId,
     pub host: String,
+    pub host_id: HostId,
     /// Its number on its host.
     pub seq: u32,
     /// Its number within the module.
@@ -161,6 +163,8 @@ pub struct SlotView {
     pub devices: Vec<String>,
     /// When it was given that task.
     pub dispatched: Option<ShownTime>,
+    /// It is idle, and has given up its CPU.
+    pub warm: bool,
     /// The last output of `setup.sh`, `check.sh` and `teardown.sh`, by name.
     pub hook_output: BTreeMap<String, String>,
 }

@@ -4,6 +4,7 @@ use crate::checks::{Check, Checked, ensure};
 use crate::network::{Dialler, Event, HOST_TIMEOUT};
 use crate::world::World;
 use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
+use scalebox_model::CPU;
 use scalebox_protocol::*;
 
 const REDIAL_PAUSE: Micros = 100 * MILLISECOND;
@@ -27,6 +28,16 @@ impl World {
 
     /// Creates the app with some of its start tasks. The rest follow when it exists.
     pub fn submit(&mut self, app: usize) {
+        let plan = &self.apps[app].plan;
+        match plan.cpu_quota.zip(plan.spec.project.clone()) {
+            Some((cpu, project)) => {
+                self.ask(app, Change::SetQuota { project, limits: [(CPU.into(), Some(cpu))].into() })
+            }
+            None => self.create(app),
+        }
+    }
+
+    fn create(&mut self, app: usize) {
         let plan = &self.apps[app].plan;
         let tasks = plan.starts[..self.net.rng.usize(..=plan.starts.len())].to_vec();
         self.ask(app, Change::CreateApp { spec: Box::new(plan.spec.clone()), tasks, input: None });
@@ -78,6 +89,7 @@ impl World {
                 (self.apps[app].id, self.apps[app].starts_acknowledged) = (Some(id), tasks.len());
                 self.add_all_starts(app);
             }
+            (Change::SetQuota { .. }, Ok(_)) => self.create(app),
             (change, Ok(reply)) => self.ledger.note_acknowledged(&mut self.apps[app], change, &reply)?,
             // In full flight, much of what users ask comes too late.
             (_, Err(refusal)) => ensure!(refusal.kind != RefusalKind::Clash, Check::Once, "{refusal}"),

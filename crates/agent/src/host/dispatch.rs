@@ -178,7 +178,10 @@ impl Agent {
                 self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
             }
             FromRunner::Call(attempt, call) => self.outbox.call(runner, attempt, call),
-            FromRunner::Ended(failure) => slot.end = Some(failure.map_or(SlotEnd::Stopped, SlotEnd::Failed)),
+            FromRunner::ServiceEnded(reason) => slot.end = Some(SlotEnd::Died(reason)),
+            FromRunner::Ended(failure) => {
+                slot.end = failure.map(SlotEnd::Failed).or(slot.end.take()).or(Some(SlotEnd::Stopped));
+            }
         }
     }
 

@@ -18,6 +18,7 @@ pub enum Done {
     ImageFetched((Engine, String), Result<Image, String>),
     Scanned(Box<Scan>),
     Cleaned(CleanupId),
+    Sampled(Box<crate::sample::Sample>),
     /// Nothing of the slot is left. With its launcher's status, if that ended by itself.
     Swept(RunnerId, Option<ExitStatus>),
 }

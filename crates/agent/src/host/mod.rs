@@ -11,8 +11,10 @@ mod outbox;
 mod shutdown;
 mod slots;
 mod uplink;
+mod usage;
 
 use crate::Options;
+use crate::cores::Cores;
 use crate::gates::{Gates, Scan};
 use crate::machine::Machine;
 use crate::slot_dir::clear_all_slots;
@@ -52,6 +54,8 @@ struct Agent {
     launches: u64,
     code_was_abandoned: bool,
     gates: Gates,
+    meter: usage::Meter,
+    cores: Cores,
     cleaner: cleaner::Cleaner,
     code: code::CodeStore,
     images: images::Images,
@@ -105,6 +109,8 @@ impl Agent {
             cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir()),
             code: code::CodeStore::new(machine.own_dir("code"), jobs.clone()),
             images: images::Images::new(machine.own_dir("images"), jobs.clone()),
+            meter: usage::Meter::default(),
+            cores: Cores::find(),
             shutdown: None,
             machine,
             jobs,
@@ -142,11 +148,15 @@ impl Agent {
         let has_work = (!self.stirred.is_empty() || self.code_was_abandoned).then(Instant::now);
         let launchers = self.silent_launchers.values().map(|(time, _)| *time).min();
         let shutdown = self.shutdown.as_ref().and_then(shutdown::Shutdown::deadline);
-        [has_work, self.uplink_deadline(), self.gates.deadline(), launchers, shutdown].into_iter().flatten().min()
+        [has_work, self.uplink_deadline(), self.gates.deadline(), self.meter.deadline(), launchers, shutdown]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn do_what_is_due(&mut self, now: Instant) -> anyhow::Result<()> {
         self.expire_launchers(now);
+        self.measure_if_due(now);
         if std::mem::take(&mut self.code_was_abandoned) {
             self.prepare_all();
         }
@@ -189,6 +199,7 @@ impl Agent {
                 self.gates.space_may_be_free();
                 self.stir_held();
             }
+            Done::Sampled(sample) => self.sampled(*sample),
             Done::Swept(runner, status) => self.swept(runner, status),
         }
         Ok(())

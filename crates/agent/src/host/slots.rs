@@ -6,10 +6,11 @@ use super::dispatch::{Held, InRunner};
 use super::launcher::{Launcher, LauncherOutput, Source};
 use super::outbox::Urgency;
 use crate::launch::{Image, Launch, Recipe};
+use crate::processes::Mark;
 use crate::slot_dir::{Footprint, SlotDir};
 use crate::wire::ToRunner;
 use anyhow::{Context, anyhow};
-use scalebox_model::{AttemptId, RunnerId};
+use scalebox_model::{Amount, AttemptId, RunnerId};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
@@ -38,6 +39,8 @@ pub struct Slot {
     pub recipe: Recipe,
     code: Option<Rc<CodeCopy>>,
     phase: Phase,
+    /// From its launch until its processes are gone.
+    pub mark: Option<Mark>,
     pub is_up: bool,
     pub is_stopping: bool,
     /// As soon as it is known.
@@ -53,6 +56,10 @@ impl Slot {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.in_runner.is_empty() || self.recipe.spec.service.is_some()
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = AttemptId> {
@@ -74,7 +81,17 @@ impl Agent {
                 let phase = Phase::Preparing;
                 self.slots.insert(
                     runner,
-                    Slot { recipe, code: None, phase, is_up: false, is_stopping: false, end: None, held, in_runner },
+                    Slot {
+                        recipe,
+                        code: None,
+                        phase,
+                        mark: None,
+                        is_up: false,
+                        is_stopping: false,
+                        end: None,
+                        held,
+                        in_runner,
+                    },
                 );
                 self.prepare(runner);
             }
@@ -88,11 +105,22 @@ impl Agent {
         self.slots.keys().copied().collect::<Vec<_>>().into_iter().for_each(|runner| self.prepare(runner));
     }
 
+    /// The server hands out the devices of a deleted app's slots at once, though those may still be in their grace.
+    fn awaits_devices(&self, runner: RunnerId) -> bool {
+        let Some(grant) = self.slots.get(&runner).map(|slot| &slot.recipe.spec.grant) else { return false };
+        grant.devices.iter().any(|device| {
+            let has_it = |slot: &&Slot| slot.mark.is_some() && slot.recipe.spec.grant.devices.contains(device);
+            let taken: u64 =
+                self.slots.values().filter(has_it).map(|slot| slot.recipe.spec.grant.device_share().0).sum();
+            taken + grant.device_share().0 > Amount::ONE.0
+        })
+    }
+
     /// Launches the slot if all that it needs is here, and else asks for what is missing.
     pub(super) fn prepare(&mut self, runner: RunnerId) {
-        let is_connected = self.is_connected();
+        let may_launch = self.is_connected() && !self.awaits_devices(runner);
         let Some(slot) = self.slots.get_mut(&runner) else { return };
-        if !matches!(slot.phase, Phase::Preparing) || !is_connected {
+        if !matches!(slot.phase, Phase::Preparing) || !may_launch {
             return;
         }
         let spec = &slot.recipe.spec;
@@ -131,8 +159,10 @@ impl Agent {
         self.launches += 1;
         let slot = self.slots.get_mut(&runner).expect("it was just prepared");
         let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
+        let mark = self.machine.mark.for_slot(self.launches);
         let footprint = Footprint {
-            mark: self.machine.mark.for_slot(self.launches),
+            mark,
+            cgroups: recipe.cgroup_dirs(&self.machine, mark),
             engine: recipe.image().map(|(engine, _)| engine.clone()),
             works_in_memory: spec.launch.options.tmpfs_workdir,
             reserve_as: spec
@@ -144,14 +174,18 @@ impl Agent {
         let dir = SlotDir::create(&self.machine, &self.launches.to_string(), footprint)
             .context("cannot make the slot's directory")?;
         let code = slot.code.as_ref().map(|code| code.path.as_path());
-        let Launch { command, plan, limits } = match recipe.launch(&self.machine, &dir, code, image) {
+        let Launch { command, mut plan, limits } = match recipe.launch(&self.machine, &dir, code, image) {
             Ok(launch) => launch,
             Err(error) => {
                 dir.discard();
                 return Err(error);
             }
         };
-        slot.phase = Phase::Launched(Box::new(Launcher::start(runner, command, plan, dir, &self.registry)?));
+        plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores);
+        let launcher =
+            Launcher::start(runner, command, plan, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
+        (slot.phase, slot.mark) = (Phase::Launched(Box::new(launcher)), Some(mark));
+        self.start_measuring();
         self.gates.add(runner, limits);
         Ok(())
     }
@@ -228,6 +262,7 @@ impl Agent {
     pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>) {
         let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
+        slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
         if slot.end.is_none() {
             let description = output.describe_end(status);
             let was_killed =
@@ -244,8 +279,12 @@ impl Agent {
         }
         self.gates.remove(runner);
         self.outbox.forget_calls_of(runner);
+        let had_devices = !self.slots[&runner].recipe.spec.grant.devices.is_empty();
         self.report_end(runner);
         self.begin_cleanups();
+        if had_devices {
+            self.prepare_all();
+        }
     }
 
     /// While the server is away an ended slot stays, so that the next `Hello` lists what it had started.

@@ -70,7 +70,11 @@ impl Agent {
             ToAgent::Welcome { heartbeat_ms, host_timeout_ms } => {
                 self.welcomed(Duration::from_millis(heartbeat_ms), Duration::from_millis(host_timeout_ms));
             }
-            ToAgent::Heartbeat | ToAgent::ReportUsage(_) => {}
+            ToAgent::Heartbeat => {}
+            ToAgent::ReportUsage(on) => {
+                self.meter.reports = on;
+                self.start_measuring();
+            }
             ToAgent::StartSlot(spec) => self.start_slot(*spec),
             ToAgent::StopSlot(runner) => self.stop_slot(runner),
             ToAgent::Run(runner, tasks) => self.accept_tasks(runner, tasks),
@@ -115,6 +119,7 @@ impl Agent {
         }
         self.dialer.try_again();
         self.outbox.close();
+        self.meter.reports = false;
         self.code.abandon(|_| true);
         for runner in self.slots.keys().copied().collect::<Vec<_>>() {
             let waiting = self.slots[&runner].waiting().collect();

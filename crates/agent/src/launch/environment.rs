@@ -43,7 +43,18 @@ impl Recipe {
             (SLOT_SOCKET_VARIABLE, text(&places.slot_dir.join(CALL_SOCKET))),
             (IN_CONTAINER_VARIABLE, if self.is_plain() { "" } else { "yes" }.into()),
         ];
-        let platform = submitted.iter().cloned().chain(platform.map(|(name, value)| (name.into(), value))).collect();
-        Environment { platform, module: self.environments.clone(), first_on_path, last_on_path }
+        let platform = submitted
+            .iter()
+            .cloned()
+            .chain(platform.map(|(name, value)| (name.into(), value)))
+            .chain(self.device_variables())
+            .collect();
+        Environment {
+            defaults: self.thread_variables(),
+            platform,
+            module: self.environments.clone(),
+            first_on_path,
+            last_on_path,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod engine;
 mod environment;
+mod grant;
 mod mounts;
 mod template;
 
@@ -55,7 +56,8 @@ pub struct Launch {
 }
 
 fn expand(spec: &SlotSpec, text: &str) -> anyhow::Result<String> {
-    let values = SlotValues { seq: spec.seq, globals: &spec.globals, parameters: &spec.parameters, gpu: "" };
+    let gpu = &spec.grant.devices.join(",");
+    let values = SlotValues { seq: spec.seq, globals: &spec.globals, parameters: &spec.parameters, gpu };
     expand_expressions(text, &values).map_err(|cause| anyhow!(cause))
 }
 
@@ -137,6 +139,8 @@ impl Recipe {
         for path in [&tmp_dir, &shm_dir, Path::new(&self.spec.data_root), &machine.apps_dir()] {
             let _ = std::fs::create_dir_all(path);
         }
+        let confinement = self.confinement(machine, dir.mark());
+        machine.cgroups.make(&confinement.cgroups, &self.spec.grant).context("cannot set the slot's limits")?;
         let mounts = self.mounts(machine, dir, code, image)?;
         let command = self.command(machine, dir, &mounts, image).context("command")?;
         let places = self.places(machine, dir, &mounts);
@@ -168,6 +172,9 @@ impl Recipe {
             output: launch.output.clone(),
             batch_atomic: launch.batch_atomic,
             resident: launch.resident.map(|most| most as usize),
+            service: spec.service.clone(),
+            confinement,
+            checkpoints: self.checkpoints_dir(machine),
         };
         Ok(Launch { command, plan, limits })
     }
@@ -242,7 +249,11 @@ impl Recipe {
             // All other variables reach the runner through its socket, which keeps secrets out of argv.
             envs: vec!["--env".into(), format!("{SLOT_DIR_VARIABLE}={}", inside::SLOT_DIR)],
             volumes: mounts.iter().flat_map(|mount| engine.mount_words(mount)).collect(),
-            options: engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
+            options: [
+                engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
+                self.grant_options(engine.dialect),
+            ]
+            .concat(),
             image: image.name.clone(),
             runner: machine.tools.runner_in_container(),
             has_entry_point: engine.dialect == Dialect::Docker,

@@ -2,12 +2,15 @@
 
 mod answer;
 mod calls;
+mod checkpoints;
+mod confinement;
 mod emits;
 mod enclosure;
 mod namespace;
 mod output;
 mod process;
 mod programs;
+mod readiness;
 mod record;
 mod resident;
 mod script;
@@ -111,6 +114,7 @@ pub fn run() -> anyhow::Result<()> {
 
 impl Runner {
     fn new(poll: Poll, mut plan: Plan) -> anyhow::Result<Self> {
+        confinement::enter(&plan.confinement)?;
         enclosure::enter(&mut plan)?;
         let signals = Signals::take()?;
         let callers = Callers::listen(&plan.places.slot_dir.join(CALL_SOCKET), poll.registry(), NEW_CALLERS)
@@ -190,6 +194,7 @@ impl Runner {
             }
             ToRunner::Stop(attempt, cause) => self.slot.stop(agent, attempt, cause),
             ToRunner::ShowOutput(id, cursor) => agent.send(&FromRunner::LiveOutput(id, self.slot.output_since(cursor))),
+            ToRunner::StopRunning(cause) => self.slot.stop_running(cause),
             ToRunner::End => self.slot.wind_down(agent),
             ToRunner::Answer(id, answer) => self.callers.answer(id, answer),
         }

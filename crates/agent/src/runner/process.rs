@@ -32,6 +32,9 @@ pub struct Process {
     pub duration: Duration,
     pub cpu_us: u64,
     pub peak_memory_kb: u64,
+    /// A service's `ready` command while it runs, and then how it ended.
+    pub probe: Option<libc::pid_t>,
+    pub probe_passed: Option<bool>,
 }
 
 impl Process {
@@ -48,6 +51,8 @@ impl Process {
             duration: Duration::ZERO,
             cpu_us: 0,
             peak_memory_kb: 0,
+            probe: None,
+            probe_passed: None,
         }
     }
 
@@ -56,6 +61,10 @@ impl Process {
         if self.exit.is_none() && self.stopped.is_none() && self.term_at.is_none_or(|(planned, _)| time < planned) {
             self.term_at = Some((time, cause));
         }
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.exit.is_some() || self.stopped.is_some()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -72,7 +81,9 @@ impl Process {
             self.kill_at.get_or_insert(now + LINGER);
         }
         if let Some((_, cause)) = self.term_at.take_if(|(time, _)| *time <= now) {
-            (self.stopped, self.kill_at) = (Some(cause), Some(now + self.grace));
+            // With a grace it would go on growing.
+            let grace = if cause == Cause::OutOfMemory { Duration::ZERO } else { self.grace };
+            (self.stopped, self.kill_at) = (Some(cause), Some(now + grace));
             // A stopped process acts on TERM only once it goes on.
             self.signal_tree(&[Signal::TERM, Signal::CONT]);
         }
@@ -91,6 +102,9 @@ impl Process {
         let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
         self.cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
         self.peak_memory_kb = self.peak_memory_kb.max(usage.ru_maxrss as u64);
+        if self.probe.take_if(|probe| *probe == pid).is_some() {
+            self.probe_passed = Some(status == 0);
+        }
         if pid == self.pid && self.exit.is_none() {
             let signal = libc::WIFSIGNALED(status).then(|| Outcome::signal(libc::WTERMSIG(status)));
             self.exit = Some(signal.unwrap_or(Outcome::exit(libc::WEXITSTATUS(status))));

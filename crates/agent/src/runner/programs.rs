@@ -1,5 +1,6 @@
 //! A module's run script and hooks: where they are, and the arguments and variables that they get.
 
+use super::checkpoints::Checkpoints;
 use super::output::Pipes;
 use super::script::{Script, shell};
 use super::spawn::{Spawner, variable};
@@ -14,7 +15,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const TASK_VARIABLES: [&str; 5] = ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR"];
+const TASK_VARIABLES: [&str; 6] = ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR", "CHECKPOINT_DIR"];
 
 words! {
     pub enum Hook {
@@ -43,6 +44,8 @@ enum Arguments {
 
 pub struct Programs {
     run: Option<(Script, Arguments)>,
+    ready: Option<(Script, Arguments)>,
+    pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
     for_tasks: Spawner,
     for_hooks: Spawner,
@@ -64,16 +67,24 @@ impl Programs {
             }
             .map(Script::new)
         };
-        let run = match &plan.run {
-            Some(Run::Shell(line)) => {
+        let command = |run: &Run, find: &dyn Fn(&str) -> PathBuf| match run {
+            Run::Shell(line) => {
                 let words = ["-c", line, &plan.module_name].map(OsString::from);
                 Some((Script::new(shell(&search_path)), Arguments::Leading(words.into())))
             }
-            Some(Run::Argv(words)) => words.first().map(|name| (Script::new(name), Arguments::Template(words.clone()))),
+            Run::Argv(words) => words.first().map(|name| (Script::new(find(name)), Arguments::Template(words.clone()))),
+        };
+        let run = match &plan.run {
+            Some(run) => command(run, &|name| name.into()),
             None => look_up("ACTION_RUN", "run.sh").map(|script| (script, Arguments::Leading(Vec::new()))),
+        };
+        let beside_hooks = |name: &str| {
+            plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
         };
         Ok(Self {
             run,
+            ready: plan.service.as_ref().and_then(|service| command(service.ready.as_ref()?, &beside_hooks)),
+            checkpoints: plan.checkpoints.clone().map(Checkpoints),
             hooks: Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect(),
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
@@ -96,6 +107,7 @@ impl Programs {
         if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
             std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
         }
+        self.checkpoints.iter().try_for_each(|checkpoints| checkpoints.open(task.task))?;
         let (script, arguments) = self.run.as_mut().expect("only a module with a run script starts tasks");
         let words = match arguments {
             Arguments::Leading(words) => words.iter().cloned().chain(body_and_headers(task)).collect::<Vec<_>>(),
@@ -117,15 +129,21 @@ impl Programs {
         most: usize,
         descriptors: [std::os::fd::BorrowedFd; 4],
     ) -> Result<libc::pid_t, String> {
-        let (script, arguments) = self.run.as_mut().expect("only a module with a run script is resident");
-        let words: Vec<&OsStr> = match arguments {
-            Arguments::Leading(words) => words.iter().map(OsString::as_os_str).collect(),
-            Arguments::Template(words) => words[1..].iter().map(OsStr::new).collect(),
-        };
+        let program = self.run.as_mut().expect("only a module with a run script is resident");
         let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
         let most =
             variable("SCALEBOX_RESIDENT".as_ref(), most.to_string().as_ref()).map_err(|error| error.to_string())?;
-        script.start(&spawner, &self.search_path, &words, &[most])
+        start_with_no_task(program, &spawner, &self.search_path, &[most])
+    }
+
+    pub fn start_service(&mut self) -> Result<libc::pid_t, String> {
+        let program = self.run.as_mut().ok_or("the module has no `run` and no run.sh")?;
+        start_with_no_task(program, &self.for_hooks, &self.search_path, &[])
+    }
+
+    pub fn start_probe(&mut self) -> Result<libc::pid_t, String> {
+        let program = self.ready.as_mut().ok_or("`ready` names no program")?;
+        start_with_no_task(program, &self.for_hooks, &self.search_path, &[])
     }
 
     /// `check.sh` also learns of the task that waits.
@@ -145,11 +163,25 @@ impl Programs {
             header("from_module"),
             header("from_ip"),
             task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)).unwrap_or_default().into(),
+            self.checkpoints.as_ref().map(|checkpoints| checkpoints.path(task.task)).unwrap_or_default().into(),
         ];
         let wanted = (0..values.len()).filter(|&index| !values[index].is_empty() && !self.set_by_module[index]);
         let variables = wanted.map(|index| variable(TASK_VARIABLES[index].as_ref(), &values[index]));
         variables.collect::<io::Result<_>>().map_err(|error| error.to_string())
     }
+}
+
+fn start_with_no_task(
+    (script, arguments): &mut (Script, Arguments),
+    spawner: &Spawner,
+    search_path: &OsStr,
+    variables: &[CString],
+) -> Result<libc::pid_t, String> {
+    let words: Vec<&OsStr> = match arguments {
+        Arguments::Leading(words) => words.iter().map(OsString::as_os_str).collect(),
+        Arguments::Template(words) => words[1..].iter().map(OsStr::new).collect(),
+    };
+    script.start(spawner, search_path, &words, variables)
 }
 
 fn body_and_headers(task: &Assignment) -> [OsString; 2] {
@@ -163,7 +195,8 @@ fn with_body(word: &str, body: &[u8]) -> OsString {
 /// The runner's own variables are those of the image and the launch command.
 fn layered(layers: &Environment) -> BTreeMap<OsString, OsString> {
     let pair = |(name, value): &(String, String)| (OsString::from(name), OsString::from(value));
-    let mut environment: BTreeMap<_, _> = std::env::vars_os().chain(layers.platform.iter().map(pair)).collect();
+    let mut environment: BTreeMap<_, _> =
+        layers.defaults.iter().map(pair).chain(std::env::vars_os()).chain(layers.platform.iter().map(pair)).collect();
     for name in TASK_VARIABLES.into_iter().chain([SLOT_DIR_VARIABLE]) {
         environment.remove(OsStr::new(name));
     }

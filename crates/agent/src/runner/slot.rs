@@ -1,13 +1,16 @@
 //! What a slot does next: its hooks and tasks, one at a time.
 
+mod service;
 mod serving;
 
 use super::emits::Emits;
 use super::output::{Capped, Pipes, READ_BYTES, Stdout};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
+use super::readiness::Readiness;
 use super::work_dir::WorkDir;
 use super::{Agent, record};
+use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, Plan, spool_file};
 use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, TaskId, Text, Wait, WallTime};
 use scalebox_protocol::{
@@ -19,10 +22,13 @@ use std::time::{Instant, SystemTime};
 
 /// How much of a hook's output goes into a one-line reason.
 const REASON_CHARS: usize = 500;
+const OUT_OF_MEMORY: &str = "it ran out of memory: it needs more than its slot_req.mem_gb";
 
 struct TaskRun {
     /// More than one only with `batch_atomic`.
     attempts: Vec<AttemptId>,
+    /// The first, whose `CHECKPOINT_DIR` the run has.
+    id: TaskId,
     started: WallTime,
     stdout: Stdout,
     stderr: Capped,
@@ -32,6 +38,8 @@ struct TaskRun {
 enum Job {
     Hook(Hook, Capped),
     Task(TaskRun),
+    /// With its probe, until that has passed.
+    Service(Capped, Option<Readiness>),
 }
 
 #[derive(PartialEq)]
@@ -57,6 +65,7 @@ pub struct Slot {
     last_check_output: String,
     running: Option<(Job, Process)>,
     serving: serving::Serving,
+    oom_kills: Option<OomKills>,
 }
 
 impl Slot {
@@ -65,6 +74,7 @@ impl Slot {
         Ok(Self {
             programs: Programs::find(&plan, &pipes)?,
             work_dir: WorkDir::open(&plan.places.work_dir)?,
+            oom_kills: plan.confinement.has_memory_cgroup.then(OomKills::watch).flatten(),
             plan,
             pipes,
             buffer: vec![0; READ_BYTES],
@@ -79,7 +89,10 @@ impl Slot {
 
     pub fn deadline(&self) -> Option<Instant> {
         let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.plan));
-        let process = self.running.as_ref().and_then(|(_, process)| process.deadline());
+        let process = self.running.as_ref().and_then(|(job, process)| match job {
+            Job::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
+            _ => process.deadline(),
+        });
         [process, resident, self.serving.news_due].into_iter().flatten().min()
     }
 
@@ -123,8 +136,20 @@ impl Slot {
         }
     }
 
+    pub fn stop_running(&mut self, cause: Cause) {
+        if let Some(script) = self.serving.script.as_mut().filter(|script| !script.asked.is_empty()) {
+            script.stop(0, cause, None);
+        }
+        if let Some((Job::Task(_) | Job::Service(..), process)) = &mut self.running {
+            process.stop_at(Instant::now(), cause);
+        }
+    }
+
     pub fn wind_down(&mut self, agent: &mut Agent) {
         self.give_back(agent, |_| true);
+        if self.plan.service.is_some() {
+            self.stop_running(Cause::Interrupted);
+        }
         if let Some((Job::Hook(Hook::Setup, _), process)) = &mut self.running {
             process.stop_at(Instant::now() + self.plan.grace, Cause::Interrupted);
         }
@@ -195,7 +220,7 @@ impl Slot {
     /// Says whether more may wait.
     pub fn read_hook_output(&mut self) -> bool {
         self.pipes.hooks.drain(&mut self.buffer, |bytes| {
-            if let Some((Job::Hook(_, output), _)) = &mut self.running {
+            if let Some((Job::Hook(_, output) | Job::Service(output, _), _)) = &mut self.running {
                 output.push(bytes);
             }
         })
@@ -211,7 +236,7 @@ impl Slot {
         });
         self.watch_resident(agent, has_children, now);
         let Some((job, process)) = &mut self.running else { return };
-        let Some(outcome) = process.conclude(has_children, now) else { return };
+        let Some(outcome) = process.conclude(has_children, now) else { return self.probe_service(agent) };
         if matches!(job, Job::Task(_)) {
             self.read_output()
         } else {
@@ -219,6 +244,9 @@ impl Slot {
         };
         match self.running.take().expect("it was just seen") {
             (Job::Task(task), process) => self.task_ended(agent, task, &process, outcome),
+            (Job::Service(output, _), _) => {
+                self.service_ended(agent, outcome, String::from_utf8_lossy(&output.finish()).into());
+            }
             (Job::Hook(hook, output), _) => {
                 self.hook_ended(agent, hook, outcome, String::from_utf8_lossy(&output.finish()).into());
             }
@@ -229,6 +257,7 @@ impl Slot {
     pub fn proceed(&mut self, agent: &mut Agent) -> Result<(), WireError> {
         while self.running.is_none() {
             match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
+                (Stage::Open, _) if self.plan.service.is_some() => self.start_service(agent),
                 // If it cannot start, the first task says why.
                 (Stage::Open, None) if self.is_resident() && !self.serving.is_warmed => {
                     drop(self.start_resident(agent))
@@ -263,7 +292,7 @@ impl Slot {
         let (daemons, timeout) = match job {
             Job::Hook(Hook::Setup, _) => (Daemons::Leave, None),
             Job::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.plan.task_timeout),
-            Job::Hook(Hook::Teardown, _) => (Daemons::Spare(self.plan.mark.lasting()), None),
+            Job::Hook(Hook::Teardown, _) | Job::Service(..) => (Daemons::Spare(self.plan.mark.lasting()), None),
             _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
         };
         let mut process = Process::new(pid, started, self.plan.grace, daemons);
@@ -288,8 +317,7 @@ impl Slot {
     }
 
     fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
-        let skipped = output.trim().chars().count().saturating_sub(REASON_CHARS);
-        let words: String = output.trim().chars().skip(skipped).collect();
+        let words = last_words(&output);
         let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
         if self.programs.has(hook) && !is_repeat {
             agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
@@ -297,6 +325,7 @@ impl Slot {
         let left_by_hook = self.work_dir.present();
         self.work_dir.remove(&left_by_hook);
         match hook {
+            Hook::Setup if outcome.is_success() && self.plan.service.is_some() => {}
             Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
             Hook::Check if outcome.is_success() => {}
             Hook::Check if outcome.cause == Cause::Interrupted => self.checked = None,
@@ -335,7 +364,7 @@ impl Slot {
                 let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
                 let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
                 self.supervise(
-                    Job::Task(TaskRun { attempts, started: wall_time, stdout, stderr, emits }),
+                    Job::Task(TaskRun { attempts, id: batch[0].task, started: wall_time, stdout, stderr, emits }),
                     pid,
                     started,
                 );
@@ -351,6 +380,7 @@ impl Slot {
     }
 
     fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
+        let outcome = self.with_oom_kill(outcome);
         let mut report = new_report(&task.attempts, task.started, outcome);
         let measured = &mut report.measured;
         measured.duration_us = process.duration.as_micros() as u64;
@@ -363,8 +393,22 @@ impl Slot {
                 report.outcome = Outcome::of(Cause::OutputLimit);
             }
         }
+        if outcome.cause == Cause::OutOfMemory {
+            report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
+        }
         record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
         self.report(agent, report);
+    }
+
+    /// The kernel may have killed any of the run's processes, and a script may exit 0 even so.
+    fn with_oom_kill(&mut self, outcome: Outcome) -> Outcome {
+        let was_killed = self.oom_kills.as_mut().is_some_and(OomKills::have_grown);
+        if was_killed && matches!(outcome.cause, Cause::Exit | Cause::Signal) {
+            Outcome::of(Cause::OutOfMemory)
+        } else {
+            outcome
+        }
     }
 
     /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.
@@ -375,6 +419,11 @@ impl Slot {
             self.give_back(agent, |_| true);
         }
     }
+}
+
+fn last_words(output: &str) -> String {
+    let skipped = output.trim().chars().count().saturating_sub(REASON_CHARS);
+    output.trim().chars().skip(skipped).collect()
 }
 
 fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Report {

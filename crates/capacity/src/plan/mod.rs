@@ -24,11 +24,14 @@ const WRITING_SHARE: f64 = 0.03;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The hosts: `name`, `label.X` and resource columns
-    #[arg(long, value_name = "HOSTS.csv", required = true)]
+    #[arg(long, value_name = "HOSTS.csv", required_unless_present = "live")]
     pub hosts: Option<PathBuf>,
     /// The requests: `name`, constraint and resource columns, and `host` for where each is now
-    #[arg(long, value_name = "REQUESTS.csv", required = true)]
+    #[arg(long, value_name = "REQUESTS.csv", required_unless_present = "live")]
     pub requests: Option<PathBuf>,
+    /// Advise on the running cluster's hosts and slots instead. Nothing is moved
+    #[arg(long, conflicts_with_all = ["hosts", "requests"])]
+    pub live: bool,
     /// Write `name,host,gpus` for every request
     #[arg(long, value_name = "OUT.csv")]
     pub out: Option<PathBuf>,

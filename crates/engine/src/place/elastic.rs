@@ -2,7 +2,7 @@
 
 use super::room::Wants;
 use crate::schedule::{Seat, Woken};
-use crate::{Engine, Spot, Stored, TaskState};
+use crate::{Engine, Lane, Spot, Stored, TaskState};
 use scalebox_model::*;
 
 /// Up to this many hosts are compared one by one. Among more, the books' index finds the best.
@@ -40,10 +40,24 @@ impl Engine {
             let ready = self.backlog(Seat { module: id, host, slot: None })?.ready;
             wants.on_hosts.extend((ready > 0).then_some((host, ready)));
         }
+        if self.modules[&id].live.spec.needs.spread.is_some() && self.has_ready(id) {
+            self.stop_useless_slots(id);
+        }
         let is_plain = !self.counts_starts(id) && self.role(id).is_none();
         let has_one_lane = self.ready_lanes(id).all(|(lane, _)| lane.spot == Spot::Any);
         wants.is_saturated = wants.slots > 0 && is_plain && has_one_lane && (woken.anywhere || self.is_saturated(id));
         Ok(wants)
+    }
+
+    /// An idle slot that can take none of the waiting tasks would keep a new one out of its zone.
+    fn stop_useless_slots(&mut self, id: ModuleId) {
+        for (.., slot) in self.modules[&id].live.slots.idle.clone() {
+            let seat = self.seat(slot);
+            let is_open = |(lane, _): &(&Lane, u64)| matches!(self.gate_before_room(seat, lane), Ok(Ok(())));
+            if !self.lanes_for(seat).iter().any(is_open) {
+                self.stop_slot(slot);
+            }
+        }
     }
 
     /// Whether it has tasks for which no slot may be starting, and is allowed another slot.

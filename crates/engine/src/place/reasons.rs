@@ -1,5 +1,6 @@
 //! Why a module has no room, in the books' own numbers.
 
+use super::room::Waiter;
 use crate::schedule::Seat;
 use crate::state::timers::Timer;
 use crate::{Engine, Lane, SECOND, Spot, Stored};
@@ -10,7 +11,7 @@ type Reason = (Wait, Option<String>);
 
 impl Engine {
     /// Hosts that an elastic module's tasks could go to, if its slots could ever fit there.
-    pub(crate) fn unfit_hosts(&self, id: ModuleId, spot: &Spot) -> Vec<HostId> {
+    fn unfit_hosts(&self, id: ModuleId, spot: &Spot) -> Vec<HostId> {
         let spec = &self.modules[&id].live.spec;
         let hosts = match spot {
             _ if !spec.slots.rules.is_empty() => Vec::new(),
@@ -22,7 +23,13 @@ impl Engine {
     }
 
     /// Why the module gets no further slot on these hosts, whose gates are open.
-    pub(crate) fn room_reasons(&self, id: ModuleId, mut hosts: Vec<HostId>) -> Vec<Reason> {
+    pub(crate) fn room_reasons(
+        &self,
+        id: ModuleId,
+        spot: &Spot,
+        mut hosts: Vec<HostId>,
+        has_other_reasons: bool,
+    ) -> Vec<Reason> {
         hosts.sort();
         hosts.dedup();
         let name = |host: &HostId| Some(self.hosts[host].name.clone());
@@ -31,15 +38,20 @@ impl Engine {
         // Where it fits, the slots that it has or is starting are enough.
         let fitting = hosts.extract_if(.., |host| self.books.cell.fits(self.next_shape(id, *host), *host));
         reasons.extend(fitting.map(|host| (Wait::SlotsBusy, name(&host))));
-        if !hosts.is_empty()
-            && let Some(mut no_fit) = self.books.cell.explain_among(self.shape(id), hosts)
-        {
-            no_fit.never &= self.hosts_of(id).into_iter().all(|host| !self.may_host(id, host))
-                || !self.is_elastic(id)
-                || self.ready_lanes(id).any(|(lane, _)| lane.spot.is_bound());
-            reasons.push((Wait::NoFit(no_fit), None));
+        // Hosts where it could never fit explain nothing while it waits for one where it could.
+        if !hosts.is_empty() || reasons.is_empty() && !has_other_reasons {
+            hosts.extend(self.unfit_hosts(id, spot));
+            hosts.sort();
+            hosts.dedup();
         }
+        let no_fit = self.books.cell.explain_among(self.shape(id), hosts).filter(|all| !all.rejections.is_empty());
+        reasons.extend(no_fit.map(|no_fit| (Wait::NoFit(no_fit), None)));
         reasons
+    }
+
+    /// Whether slots that will end by themselves are all that is in the way of one of the app's modules.
+    pub(crate) fn expects_room(&self, app: AppId) -> bool {
+        self.apps[&app].modules.iter().filter_map(|id| self.books.waiters.get(id)).any(Waiter::contests_any)
     }
 
     /// Why a service has fewer replicas up than it wants.
@@ -59,14 +71,14 @@ impl Engine {
         if let Err(wait) = self.module_gate(id) {
             return Ok(vec![(wait, None)]);
         }
-        let mut roomless = self.unfit_hosts(id, &Spot::Any);
+        let mut roomless = Vec::new();
         for seat in self.seats(id).filter(|seat| seat.slot.is_none()) {
             match self.gate(seat, &Lane::default())? {
                 Ok(()) => roomless.push(seat.host),
                 Err(wait) => reasons.push(on_host(wait, seat.host)),
             }
         }
-        reasons.extend(self.room_reasons(id, roomless));
+        reasons.extend(self.room_reasons(id, &Spot::Any, roomless, false));
         if reasons.is_empty() {
             reasons.push((Wait::NoHost { cluster: self.modules[&id].live.spec.cluster.clone() }, None));
         }

@@ -31,6 +31,10 @@ impl Waiter {
         self.contested.contains(&host)
     }
 
+    pub fn contests_any(&self) -> bool {
+        !self.contested.is_empty()
+    }
+
     pub fn holds_room_on(&self, host: HostId) -> bool {
         self.holds.contains_key(&host)
     }

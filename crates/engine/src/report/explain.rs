@@ -54,7 +54,9 @@ impl Engine {
     /// once more does not count as running.
     pub(super) fn is_stalled(&self, id: AppId, waiting: &[Waiting]) -> bool {
         let mut reasons = waiting.iter().filter(|entry| entry.tasks > 0).peekable();
-        self.nothing_runs(id) && reasons.peek().is_some() && !reasons.any(|entry| entry.reason.passes_by_itself())
+        let passes =
+            |wait: &Wait| wait.passes_by_itself() && (!matches!(wait, Wait::NoFit(_)) || self.expects_room(id));
+        self.nothing_runs(id) && reasons.peek().is_some() && !reasons.any(|entry| passes(&entry.reason))
     }
 
     pub(super) fn nothing_runs(&self, id: AppId) -> bool {
@@ -171,7 +173,7 @@ impl Engine {
     }
 
     fn lane_reasons(&self, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
-        let (mut waits, mut roomless) = (Vec::new(), self.unfit_hosts(module, &lane.spot));
+        let (mut waits, mut roomless) = (Vec::new(), Vec::new());
         for seat in self.seats_at(module, &lane.spot) {
             match self.gate(seat, lane)? {
                 Err(Wait::NoCpu(_)) if self.is_elastic(module) => roomless.push(seat.host),
@@ -179,8 +181,9 @@ impl Engine {
                 gate => waits.push((gate.err().unwrap_or_else(|| self.open_seat_reason(seat)), seat.host)),
             }
         }
+        let of_room = self.room_reasons(module, &lane.spot, roomless, !waits.is_empty());
         let named = waits.into_iter().map(|(wait, host)| (wait, Some(self.hosts[&host].name.clone())));
-        let reasons = gather(named.chain(self.room_reasons(module, roomless)));
+        let reasons = gather(named.chain(of_room));
         Ok(if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons })
     }
 

@@ -8,6 +8,7 @@ pub(crate) use follow::Followers;
 pub(crate) use watch::Watchers;
 
 use crate::control::Caller;
+use crate::place::Holding;
 use crate::state::entities::Phase;
 use crate::{Engine, Handled};
 use scalebox_model::*;
@@ -162,6 +163,9 @@ impl Engine {
             resources,
             devices,
             dispatched: lease.map(|lease| ShownTime(lease.dispatched)),
+            warm: slot.live.holding == Holding::Warm,
+            module_id: slot.module,
+            host_id: slot.host,
             hook_output: slot.hook_output.clone(),
         }
     }

@@ -53,6 +53,7 @@ struct Process {
     results: BTreeMap<AttemptId, Report>,
     cleanups: Vec<(CleanupId, Cleanup)>,
     is_leaving: bool,
+    reports_usage: bool,
 }
 
 pub struct Agent {
@@ -71,6 +72,28 @@ impl Agent {
         let (cpus, machine) = (net.rng.u64(1..4), net.rng.u64(1..));
         let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
         Self { number, name, cpus, machine, unreachable_until, vtask_dirs, is_alive, process }
+    }
+
+    /// What it says of its host, whatever it holds.
+    pub fn introduction(&self) -> Hello {
+        let amounts = [(CPU, self.cpus), (MEMORY, 8), (GPU, 2), ("licence", 1)];
+        Hello {
+            name: self.name.clone(),
+            cluster: LOCAL_CLUSTER.into(),
+            address: format!("10.0.0.{}", self.number),
+            resources: amounts.into_iter().map(|(name, amount)| (name.into(), Amount::whole(amount))).collect(),
+            labels: [("zone".into(), ["a", "b"][self.number % 2].into())].into(),
+            devices: vec!["2".into(), "GPU-7".into()],
+            ..Hello::default()
+        }
+    }
+
+    pub fn slot_of(&self, attempt: AttemptId) -> Option<&SlotSpec> {
+        self.process
+            .slots
+            .values()
+            .find(|slot| slot.attempts().any(|(held, _)| held == attempt))
+            .map(|slot| &*slot.spec)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -146,15 +169,11 @@ impl Agent {
         }
         let peer = net.connect(Dialler::Agent(self.number));
         let hello = Hello {
-            name: self.name.clone(),
-            cluster: LOCAL_CLUSTER.into(),
-            address: format!("10.0.0.{}", self.number),
             machine: self.machine,
             boot: self.process.boot,
-            resources: [("cpu".into(), Amount::whole(self.cpus)), ("mem_gb".into(), Amount::whole(8))].into(),
             runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: self.attempts(),
-            ..Hello::default()
+            ..self.introduction()
         };
         if around.storm.holds_up_a_hello(net) {
             net.stall(peer);
@@ -181,7 +200,8 @@ impl Agent {
     fn disconnect(&mut self, net: &mut Network) {
         let pause = if self.is_connected() { net.a_while(REDIAL_PAUSE) } else { REDIAL_PAUSE };
         self.process.link.take().into_iter().for_each(|link| net.hang_up(link.peer));
-        self.process.slots.values_mut().for_each(|slot| slot.waiting.clear());
+        self.process.slots.values_mut().for_each(Slot::disconnect);
+        self.process.reports_usage = false;
         net.after(pause, Event::Agent(self.number, Alarm::Dial));
     }
 
@@ -218,6 +238,7 @@ impl Agent {
                 held.into_iter().flatten().chain(gates).for_each(|message| self.send(net, message));
             }
             ToAgent::Heartbeat => {}
+            ToAgent::ReportUsage(on) => self.process.reports_usage = on,
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),
             ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
             ToAgent::Run(runner, tasks) => self.accept(runner, tasks),

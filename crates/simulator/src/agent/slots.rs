@@ -1,10 +1,10 @@
 //! A model agent's slots: hooks, gates on the host, and runs of the workloads' scripts.
 
 use super::{Agent, Alarm, Surroundings};
-use crate::checks::Checked;
+use crate::checks::{Checked, check_host};
 use crate::network::{Event, Network};
 use crate::script::{Files, Flaw, Halt, ROUTER, Run};
-use crate::workloads::app_of;
+use crate::workloads::{NEEDS_GB, app_of};
 use scalebox_engine::{MILLISECOND, Micros};
 use scalebox_model::*;
 use scalebox_protocol::*;
@@ -25,6 +25,8 @@ pub struct Slot {
     running: Option<Running>,
     /// The attempts that ran when the runner died.
     orphans: Vec<AttemptId>,
+    /// The server may have given it up for lost, and its claim with it.
+    was_cut_off: bool,
 }
 
 struct Running {
@@ -41,6 +43,11 @@ impl Slot {
         let running = self.running.iter().flat_map(|run| &run.tasks).map(|task| task.attempt);
         let waiting = self.waiting.iter().flatten().map(|task| (task.attempt, false));
         running.chain(self.orphans.iter().copied()).map(|attempt| (attempt, true)).chain(waiting)
+    }
+
+    pub fn disconnect(&mut self) {
+        self.waiting.clear();
+        self.was_cut_off = true;
     }
 
     pub fn open_call(&self) -> Option<FromAgent> {
@@ -70,7 +77,18 @@ impl Agent {
         }
         net.within(HOOK_TIME, Event::Agent(self.number, Alarm::SetupEnds(spec.runner)));
         let (is_up, is_stopping, is_tearing_down, end, disk_is_full, waiting, running, orphans) = Default::default();
-        let slot = Slot { spec, is_up, is_stopping, is_tearing_down, end, disk_is_full, waiting, running, orphans };
+        let slot = Slot {
+            spec,
+            is_up,
+            is_stopping,
+            is_tearing_down,
+            end,
+            disk_is_full,
+            waiting,
+            running,
+            orphans,
+            was_cut_off: false,
+        };
         self.process.slots.insert(slot.spec.runner, slot);
     }
 
@@ -187,7 +205,31 @@ impl Agent {
         around.net.within(longest, Event::Agent(self.number, Alarm::ScriptMoves(runner, attempts[0])));
         around.net.count("scripts run");
         attempts.into_iter().for_each(|attempt| self.send(around.net, FromAgent::Started(attempt)));
-        Ok(())
+        self.report_usage(around.net);
+        self.check_claims(around)
+    }
+
+    /// Each slot uses some part of its request.
+    fn report_usage(&mut self, net: &mut Network) {
+        if self.process.reports_usage {
+            let mut part =
+                |slot: &SlotSpec, name| Amount(net.rng.u64(..=slot.grant.resources.get(name).map_or(0, |all| all.0)));
+            let slots = self
+                .slots()
+                .map(|slot| (slot.runner, Usage { cpu: part(slot, CPU), mem_gb: part(slot, MEMORY) }))
+                .collect();
+            self.send(net, FromAgent::Usage { host: Usage::default(), slots });
+        }
+    }
+
+    /// The server does not wait for the end of slots that it has forgotten.
+    fn check_claims(&self, around: &Surroundings) -> Checked {
+        let is_forgotten =
+            |slot: &Slot| slot.is_stopping && (slot.was_cut_off || app_of(around.apps, &slot.spec).is_deleted);
+        let claiming = self.process.slots.values().filter(|slot| slot.end.is_none() && !is_forgotten(slot));
+        let slots: Vec<_> =
+            claiming.map(|slot| (&*slot.spec, slot.running.is_some() || slot.spec.service.is_some())).collect();
+        check_host(around.apps, &self.introduction(), &slots)
     }
 
     pub(super) fn take_answer(&mut self, around: &mut Surroundings, id: RequestId, answer: Answer) {
@@ -206,6 +248,9 @@ impl Agent {
         let Some(Slot { spec, running: Some(running), .. }) = self.process.slots.get_mut(&runner) else { return };
         if running.tasks[0].attempt != attempt {
             return;
+        }
+        if spec.parameters.get(NEEDS_GB).is_some_and(|gb| gb.parse().ok() > spec.grant.resources.get(MEMORY).copied()) {
+            return self.finish(around, runner, Report::new(attempt, Outcome::of(Cause::OutOfMemory)));
         }
         let (app, mut report) = (app_of(around.apps, spec), Report::new(attempt, Outcome::SUCCESS));
         let (mut no_dir, mut in_vain) = (Files::new(), None);

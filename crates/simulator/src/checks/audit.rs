@@ -8,6 +8,7 @@ use scalebox_protocol::Counts;
 
 impl World {
     pub fn audit(&mut self) -> Checked {
+        self.audit_placement()?;
         self.snapshots()?.iter().try_for_each(|snapshot| self.audit_app(snapshot))
     }
 

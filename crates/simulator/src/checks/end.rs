@@ -20,10 +20,11 @@ impl World {
     pub fn check_quiet(&mut self, snapshot: &Snapshot) -> Checked {
         let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
         ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
-        let could_run = snapshot.waiting.iter().any(|entry| {
+        let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| {
             entry.reason.passes_by_itself() || matches!(entry.reason, Wait::Check { .. } | Wait::FreeSpace { .. })
         });
         ensure!(!could_run, Check::WorkEnds, "nothing runs, and yet: {snapshot}");
+        self.check_replicas(snapshot)?;
         let hosts = query!(self, Query::Hosts, Hosts);
         let is_lost = |name: &String| hosts.iter().any(|host| host.name == *name && host.status == HostStatus::Lost);
         for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Ready) {

@@ -101,6 +101,9 @@ impl World {
             // `Lost` is for what the engine no longer knows, which may have succeeded.
             FromServer::Agent(ToAgent::Stop(attempt, cause)) if *cause != Cause::Lost => {
                 ledger.signalled.insert(*attempt);
+                if *cause == Cause::Preempted {
+                    self.check_eviction(*attempt)?;
+                }
             }
             FromServer::Agent(ToAgent::Confirm(attempts)) => {
                 for attempt in attempts {

@@ -4,9 +4,11 @@
 mod audit;
 mod end;
 mod ledger;
+mod placement;
 mod snapshot;
 
 pub(crate) use ledger::{Ledger, TALLY};
+pub(crate) use placement::check_host;
 pub(crate) use snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub enum Check {
     /// Stored counts match the rows.
     Counts,
     VtaskLimit,
+    /// No host, device or quota is overdrawn, no constraint is broken, and services have their replicas.
+    Placed,
     /// Whatever waits has a reason in `explain`.
     Explained,
     /// Nothing that could run stays waiting, and all work ends once faults stop.

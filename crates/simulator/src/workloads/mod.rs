@@ -3,8 +3,11 @@
 mod join;
 mod modules;
 mod pipeline;
+mod placement;
 mod queue;
 mod vtasks;
+
+pub use placement::NEEDS_GB;
 
 use crate::checks::{Checked, Snapshot};
 use crate::network::Network;
@@ -27,7 +30,8 @@ pub trait Workload {
 type Generator = fn(&mut Network, &mut Plan) -> Box<dyn Workload>;
 
 /// Each with its weight.
-const KINDS: [(&str, usize, Generator); 4] = [
+const KINDS: [(&str, usize, Generator); 5] = [
+    ("placement", 3, placement::generate),
     ("pipeline", 3, pipeline::generate),
     ("join", 1, join::generate),
     ("queue", 1, queue::generate),
@@ -48,6 +52,8 @@ pub struct Plan {
     pub semaphores: BTreeMap<String, i64>,
     /// Whether running a start task anew gives the same tasks.
     pub may_be_overwritten: bool,
+    /// Of its project. It is set before the app is submitted.
+    pub cpu_quota: Option<Amount>,
 }
 
 impl Plan {
@@ -102,6 +108,7 @@ pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
         tasks: Vec::new(),
         semaphores: BTreeMap::new(),
         may_be_overwritten: false,
+        cpu_quota: None,
     };
     if net.one_in(4) {
         plan.spec.router = Some(ROUTER.into());

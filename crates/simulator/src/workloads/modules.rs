@@ -60,7 +60,8 @@ impl App {
             tune(net, module);
             module.launch.task_max_seconds = net.one_in(2).then_some(600.0);
             module.admission.vtask_size = module.admission.vtask_size.map(|size| size + net.rng.i64(0..2));
-            if module.routing.mode != DistMode::SlotBound && net.one_in(3) {
+            // Declared slots keep their claims, and could leave no room for the other stages.
+            if module.routing.mode != DistMode::SlotBound && module.needs.resources.is_empty() && net.one_in(3) {
                 module.slots.rules = slot_rules(net, module.routing.mode, self.plan.hosts.len());
             }
         }

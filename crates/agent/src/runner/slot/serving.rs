@@ -102,6 +102,7 @@ impl Slot {
         script.check_timeout(&self.plan, now);
         let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
         let script = self.serving.script.take().expect("it was just seen");
+        let exit = self.with_oom_kill(exit);
         self.serving.reports.extend(script.ended(exit, &self.plan, &mut self.work_dir));
         self.tell_news(agent);
     }

@@ -1,0 +1,48 @@
+//! What this host has, within the cpuset, the memory limit and the visible devices that its agent was given.
+
+mod gpus;
+
+use crate::Options;
+use crate::cgroups;
+use anyhow::{Context, anyhow, ensure};
+use scalebox_model::{Amount, CPU, GPU, MEMORY, Resources, check_resource_name};
+use std::collections::BTreeMap;
+
+pub struct Found {
+    pub resources: Resources,
+    pub labels: BTreeMap<String, String>,
+    pub devices: Vec<String>,
+}
+
+/// A line of `/proc/meminfo` or of a file like it, in bytes.
+pub fn memory_field(text: &str, name: &str) -> Option<u64> {
+    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+/// What the options name is added, or replaces what is found.
+pub fn discover(options: &Options) -> anyhow::Result<Found> {
+    for name in options.resources.keys().chain(options.labels.keys()) {
+        check_resource_name(name).map_err(|cause| anyhow!(cause))?;
+    }
+    // This count respects both the affinity mask and the cgroup's quota.
+    let cpus = std::thread::available_parallelism().context("cannot count the CPUs")?;
+    let installed = memory_field(&std::fs::read_to_string("/proc/meminfo")?, "MemTotal");
+    let memory = installed.into_iter().chain(cgroups::memory_limit()).min().context("cannot measure the memory")?;
+    let gpus = gpus::visible();
+
+    let mut resources =
+        Resources::from([(CPU.into(), Amount::whole(cpus.get() as u64)), (MEMORY.into(), Amount::from_bytes(memory))]);
+    resources.extend((!gpus.is_empty()).then(|| (GPU.into(), Amount::whole(gpus.len() as u64))));
+    resources.extend(options.resources.clone());
+    let offered = resources.get(GPU).copied().unwrap_or_default();
+    ensure!(
+        gpus.is_empty() || offered <= Amount::whole(gpus.len() as u64),
+        "--resource gpu={offered} is more than the {} devices that are visible",
+        gpus.len()
+    );
+    let mut labels = BTreeMap::from([("arch".into(), rustix::system::uname().machine().to_string_lossy().into())]);
+    labels.extend(gpus::model(&gpus).map(|model| ("gpu_model".into(), model)));
+    labels.extend(options.labels.clone());
+    Ok(Found { resources, labels, devices: gpus.into_iter().map(|gpu| gpu.id).collect() })
+}

@@ -1,0 +1,149 @@
+//! Measuring slots: for the server while it asks, for limits that no cgroup keeps, and to evict best-effort work
+//! before the host runs out of memory. With none of those, nothing is measured.
+
+use super::Agent;
+use super::jobs::Done;
+use super::outbox::Urgency;
+use super::slots::Slot;
+use crate::processes::Mark;
+use crate::sample::Sample;
+use crate::wire::ToRunner;
+use scalebox_model::{Amount, CPU, Cause, MEMORY, RunnerId, Usage};
+use scalebox_protocol::FromAgent;
+use std::time::{Duration, Instant};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
+/// CPU time comes in ticks, so it is averaged over this long.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// Best-effort work leaves once less than this part of the memory is free.
+const LEAST_FREE: f64 = 0.05;
+/// A slot is taken to be past its CPU limit at this much of it.
+const CPU_TOLERANCE: f64 = 1.25;
+const LOWEST_PRIORITY: i32 = 19;
+
+#[derive(Default)]
+pub struct Meter {
+    pub reports: bool,
+    is_sampling: bool,
+    next: Option<Instant>,
+    /// The start of the present interval.
+    base: Option<Sample>,
+}
+
+impl Meter {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next
+    }
+}
+
+impl Agent {
+    /// Call it when a slot has been launched, or the server has asked for reports.
+    pub(super) fn start_measuring(&mut self) {
+        if !self.meter.is_sampling {
+            self.meter.next.get_or_insert_with(Instant::now);
+        }
+    }
+
+    /// Whether only measurement keeps the slot within its request.
+    fn is_policed(&self, slot: &Slot) -> bool {
+        let grant = &slot.recipe.spec.grant;
+        (grant.memory_bytes().is_some() || grant.cpu_limit().is_some()) && !slot.recipe.is_limited(&self.machine)
+    }
+
+    fn is_watched(&self, slot: &Slot) -> bool {
+        slot.recipe.spec.grant.best_effort || self.is_policed(slot)
+    }
+
+    fn launched(&self) -> impl Iterator<Item = (RunnerId, Mark, &Slot)> {
+        self.slots.iter().filter_map(|(runner, slot)| Some((*runner, slot.mark?, slot)))
+    }
+
+    pub(super) fn measure_if_due(&mut self, now: Instant) {
+        if self.meter.next.take_if(|due| *due <= now).is_none() {
+            return;
+        }
+        if !self.meter.reports && !self.slots.values().any(|slot| self.is_watched(slot)) {
+            self.meter.base = None;
+            return;
+        }
+        let limit = |(_, mark, slot): (_, Mark, &Slot)| Some((mark, slot.recipe.spec.grant.memory_bytes()?));
+        let limits: Vec<_> = self.launched().filter_map(limit).collect();
+        let (agent, cores) = (self.machine.mark, self.cores.all());
+        self.meter.is_sampling = true;
+        self.jobs.start(move || Done::Sampled(Box::new(Sample::take(agent, &cores, &limits))));
+    }
+
+    pub(super) fn sampled(&mut self, sample: Sample) {
+        let is_watching = self.slots.values().any(|slot| self.is_watched(slot) && slot.is_busy());
+        let is_idle = !self.slots.values().any(|slot| self.is_watched(slot));
+        let pause = if is_idle { REPORT_INTERVAL } else { SAMPLE_INTERVAL };
+        (self.meter.is_sampling, self.meter.next) = (false, Some(Instant::now() + pause));
+        let stops = if is_watching { self.to_be_stopped(&sample) } else { Vec::new() };
+        match self.meter.base.take() {
+            // The server hears of the shortage first, so that it does not fill the gap again.
+            Some(base) if sample.at - base.at >= REPORT_INTERVAL || !stops.is_empty() => {
+                self.close_interval(&base, &sample);
+                self.meter.base = Some(sample);
+            }
+            base => self.meter.base = base.or(Some(sample)),
+        }
+        for (runner, cause) in stops {
+            self.tell_runner(runner, &ToRunner::StopRunning(cause));
+        }
+    }
+
+    fn to_be_stopped(&self, sample: &Sample) -> Vec<(RunnerId, Cause)> {
+        let busy = || self.launched().filter(|(.., slot)| slot.is_busy());
+        let is_over = |(_, mark, slot): &(RunnerId, Mark, &Slot)| {
+            self.is_policed(slot)
+                && slot.recipe.spec.grant.memory_bytes().is_some_and(|most| sample.memory_of(*mark) > most)
+        };
+        let mut stops: Vec<_> = busy().filter(is_over).map(|(runner, ..)| (runner, Cause::OutOfMemory)).collect();
+        let offered = self.machine.offers(MEMORY).as_bytes();
+        let in_slots: u64 = self.launched().map(|(_, mark, _)| sample.memory_of(mark)).sum();
+        let free = offered.saturating_sub(in_slots).min(sample.available_bytes);
+        if stops.is_empty() && (free as f64) < offered.min(sample.memory_bytes) as f64 * LEAST_FREE {
+            let best_effort = busy().filter(|(.., slot)| slot.recipe.spec.grant.best_effort);
+            let largest = best_effort.max_by_key(|(_, mark, _)| sample.memory_of(*mark));
+            stops.extend(largest.map(|(runner, ..)| (runner, Cause::Preempted)));
+        }
+        stops
+    }
+
+    fn close_interval(&mut self, base: &Sample, sample: &Sample) {
+        let cpus = |before: Duration, after: Duration| {
+            Amount::from_f64(after.saturating_sub(before).div_duration_f64((sample.at - base.at).max(SAMPLE_INTERVAL)))
+        };
+        let mut slots = Vec::new();
+        for (runner, mark, slot) in self.launched() {
+            let cpu = cpus(base.cpu_of(mark), sample.cpu_of(mark));
+            let limit = slot.recipe.spec.grant.cpu_limit().filter(|_| self.is_policed(slot));
+            if limit.is_some_and(|limit| cpu.as_f64() > limit.as_f64() * CPU_TOLERANCE) {
+                slow_down(sample, mark);
+            }
+            slots.push((runner, Usage { cpu, mem_gb: Amount::from_bytes(sample.memory_of(mark)) }));
+        }
+        // An agent that has only a part of its machine answers only for its slots.
+        let in_slots = |of: fn(&Usage) -> Amount| Amount(slots.iter().map(|(_, usage)| of(usage).0).sum());
+        let has_all_cores = self.machine.offers(CPU) >= Amount::whole(self.cores.all().len() as u64);
+        let has_all_memory = self.machine.offers(MEMORY) >= Amount::from_bytes(sample.memory_bytes);
+        let taken = Amount::from_bytes(sample.memory_bytes.saturating_sub(sample.available_bytes));
+        let host = Usage {
+            cpu: if has_all_cores { cpus(base.busy, sample.busy) } else { in_slots(|usage| usage.cpu) },
+            mem_gb: if has_all_memory { taken } else { in_slots(|usage| usage.mem_gb) },
+        };
+        if self.meter.reports && self.is_connected() {
+            self.outbox.send(FromAgent::Usage { host, slots }, Urgency::Now);
+        }
+    }
+}
+
+/// Lets all other work go first. The runner keeps its priority, and so the next task starts with it.
+fn slow_down(sample: &Sample, slot: Mark) {
+    let is_in_slot = |pid| sample.processes_of(slot).any(|process| Some(process.pid) == pid);
+    for process in sample.processes_of(slot).filter(|process| is_in_slot(process.parent)) {
+        // A thread may have ended since.
+        crate::processes::threads(process.pid)
+            .for_each(|thread| _ = rustix::process::setpriority_process(Some(thread), LOWEST_PRIORITY));
+    }
+}

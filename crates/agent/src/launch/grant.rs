@@ -1,0 +1,97 @@
+//! How what a slot was granted reaches its processes: variables, limits, devices and checkpoints.
+
+use super::engine::Dialect;
+use super::{Place, Recipe};
+use crate::cgroups::Cgroups;
+use crate::machine::Machine;
+use crate::processes::Mark;
+use crate::wire::{Confinement, app_dir};
+use scalebox_model::CPU;
+use std::path::{Path, PathBuf};
+
+const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
+/// Docker refuses less.
+const LEAST_CONTAINER_BYTES: u64 = 6 << 20;
+const LEAST_CONTAINER_CPU: f64 = 0.01;
+
+impl Recipe {
+    /// Its processes are children of the engine's daemon, not of the agent.
+    fn is_limited_by_engine(&self) -> bool {
+        self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker)
+    }
+
+    /// Whether the kernel is sure to keep the slot within its request. A container's engine may lack the cgroups.
+    pub fn is_limited(&self, machine: &Machine) -> bool {
+        self.image().is_none() && !matches!(machine.cgroups, Cgroups::None)
+    }
+
+    pub fn cgroup_dirs(&self, machine: &Machine, mark: Mark) -> Vec<PathBuf> {
+        match self.place {
+            Place::Container { .. } => Vec::new(),
+            _ => machine.cgroups.dirs(&format!("scalebox-{mark}"), &self.spec.grant),
+        }
+    }
+
+    pub(super) fn confinement(&self, machine: &Machine, mark: Mark) -> Confinement {
+        let (grant, cgroups) = (&self.spec.grant, self.cgroup_dirs(machine, mark));
+        Confinement {
+            has_memory_cgroup: grant.memory_bytes().is_some() && (self.is_limited_by_engine() || !cgroups.is_empty()),
+            cgroups,
+            cores: None,
+            best_effort: grant.best_effort,
+        }
+    }
+
+    /// Weaker than any variable that is set.
+    pub(super) fn thread_variables(&self) -> Vec<(String, String)> {
+        let threads = self.spec.grant.resources.get(CPU).map(|cpu| (cpu.as_f64() as u64).max(1).to_string());
+        THREAD_VARIABLES.iter().filter_map(|name| Some((name.to_string(), threads.clone()?))).collect()
+    }
+
+    pub(super) fn device_variables(&self) -> Vec<(String, String)> {
+        let devices = &self.spec.grant.devices;
+        // HIP would apply CUDA's list to what ROCR's has left. Its own goes first, and keeps all of those.
+        let positions: Vec<_> = (0..devices.len()).map(|position| position.to_string()).collect();
+        let lists = [("CUDA", devices), ("ROCR", devices), ("HIP", &positions)];
+        let set = lists.into_iter().filter(|_| !devices.is_empty());
+        set.map(|(runtime, ids)| (format!("{runtime}_VISIBLE_DEVICES"), ids.join(","))).collect()
+    }
+
+    /// The engine's options for the limits and the devices, but for those that the launch command sets itself.
+    pub(super) fn grant_options(&self, dialect: Dialect) -> Vec<String> {
+        let grant = &self.spec.grant;
+        let has_driver = |device: &str| !grant.devices.is_empty() && Path::new(device).exists();
+        let (nvidia, amd) = (has_driver("/dev/nvidiactl"), has_driver("/dev/kfd"));
+        let memory = grant.memory_bytes().map(|bytes| bytes.max(LEAST_CONTAINER_BYTES));
+        let cores = std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64);
+        let cpus = grant.cpu_limit().map(|cpu| cpu.as_f64().clamp(LEAST_CONTAINER_CPU, cores));
+        let options: Vec<(&[&str], _)> = match dialect {
+            Dialect::Apptainer => {
+                vec![(&["--nv"], nvidia.then(|| "--nv".into())), (&["--rocm"], amd.then(|| "--rocm".into()))]
+            }
+            Dialect::Docker => vec![
+                (&["-m", "--memory"], memory.map(|bytes| format!("--memory={bytes}"))),
+                (&["-m", "--memory"], memory.map(|bytes| format!("--memory-swap={bytes}"))),
+                (&["--cpus", "--cpu-quota"], cpus.map(|cpus| format!("--cpus={cpus}"))),
+                (&["-c", "--cpu-shares"], grant.best_effort.then(|| "--cpu-shares=2".into())),
+                // With all devices in it, their ids are the host's.
+                (&["--gpus", "--runtime", "--device"], nvidia.then(|| "--gpus=all".into())),
+                (&["--device"], amd.then(|| "--device=/dev/kfd".into())),
+                (&["--device"], amd.then(|| "--device=/dev/dri".into())),
+            ],
+        };
+        let is_set =
+            |names: &[&str]| self.template.0.iter().any(|word| names.contains(&word.split('=').next().unwrap_or(word)));
+        options.into_iter().filter_map(|(names, option)| option.filter(|_| !is_set(names))).collect()
+    }
+
+    /// Under the data root, so that the next attempt finds them on any host, or else in this host's scratch.
+    pub(super) fn checkpoints_dir(&self, machine: &Machine) -> Option<PathBuf> {
+        let (spec, data_root) = (&self.spec, Path::new(&self.spec.data_root));
+        let is_seen = self.is_plain() || !spec.launch.options.disable_data_mapping && data_root.parent().is_some();
+        let is_usable =
+            is_seen && data_root.is_absolute() && rustix::fs::access(data_root, rustix::fs::Access::WRITE_OK).is_ok();
+        let parent = if is_usable { data_root.into() } else { app_dir(&machine.apps_dir(), spec.app) };
+        Some(parent.join(spec.checkpoints.as_ref()?))
+    }
+}

@@ -1,0 +1,25 @@
+//! Puts the runner, and so all that it starts, within its slot's limits.
+
+use crate::cgroups;
+use crate::cores::cpu_set;
+use crate::wire::Confinement;
+use anyhow::Context;
+
+const LOWEST_PRIORITY: i32 = 19;
+
+pub fn enter(confinement: &Confinement) -> anyhow::Result<()> {
+    for dir in &confinement.cgroups {
+        cgroups::join(dir).with_context(|| format!("cannot join the cgroup {}", dir.display()))?;
+    }
+    if let Some(cores) = &confinement.cores {
+        // A launch command may have given it other cores, and then those hold.
+        let _ = rustix::thread::sched_setaffinity(None, &cpu_set(cores));
+    }
+    if confinement.best_effort {
+        rustix::process::setpriority_process(None, LOWEST_PRIORITY)?;
+        // Where the kernel shares CPU by session, only the session's priority counts. Some kernels lack these files.
+        let _ = std::fs::write("/proc/self/autogroup", LOWEST_PRIORITY.to_string());
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! A replica: the run script is the slot's whole life between `setup.sh` and `teardown.sh`.
+
+use super::{Job, OUT_OF_MEMORY, Slot, Stage, last_words};
+use crate::runner::Agent;
+use crate::runner::output::Capped;
+use crate::runner::readiness::Readiness;
+use crate::wire::FromRunner;
+use scalebox_model::{Cause, Outcome, OutputPolicy};
+use std::time::Instant;
+
+/// The name of the service's output in `slot show`.
+const OUTPUT: &str = "service";
+
+impl Slot {
+    pub(super) fn start_service(&mut self, agent: &mut Agent) {
+        self.pipes.hooks.reset();
+        let readiness = self.plan.service.as_ref().and_then(|service| service.ready.as_ref()).map(|_| Readiness::new());
+        match self.programs.start_service() {
+            Ok(pid) => {
+                if readiness.is_none() {
+                    agent.send(&FromRunner::Up);
+                }
+                self.supervise(Job::Service(Capped::new(&OutputPolicy::default()), readiness), pid, Instant::now());
+            }
+            Err(message) => self.stage = Stage::Ended(Some(message)),
+        }
+    }
+
+    pub(super) fn probe_service(&mut self, agent: &mut Agent) {
+        let Some((Job::Service(_, readiness), process)) = &mut self.running else { return };
+        readiness.take_if(|_| process.is_ending());
+        match readiness.as_mut().map(|readiness| readiness.has_passed(process, &mut self.programs)) {
+            None | Some(Ok(false)) => {}
+            Some(Ok(true)) => {
+                *readiness = None;
+                agent.send(&FromRunner::Up);
+            }
+            Some(Err(message)) => self.stage = Stage::Ended(Some(format!("ready: {message}"))),
+        }
+    }
+
+    pub(super) fn service_ended(&mut self, agent: &mut Agent, outcome: Outcome, output: String) {
+        let reason = match self.with_oom_kill(outcome) {
+            Outcome { cause: Cause::OutOfMemory, .. } => OUT_OF_MEMORY.into(),
+            Outcome { cause: Cause::Preempted, .. } => "it is best-effort, and its host ran short of memory".into(),
+            Outcome { code, .. } => format!("it exited with code {code}: {}", last_words(&output)),
+        };
+        agent.send(&FromRunner::HookOutput { hook: OUTPUT.into(), output });
+        if std::mem::replace(&mut self.stage, Stage::Ending) == Stage::Open {
+            agent.send(&FromRunner::ServiceEnded(reason.trim_end_matches([':', ' ']).into()));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! One measurement of the host and of its agent's slots, from `/proc`.
+
+use crate::discovery::memory_field;
+use crate::processes::{Mark, marked_processes};
+use rustix::process::Pid;
+use std::fs;
+use std::time::{Duration, Instant};
+
+pub struct Sample {
+    pub at: Instant,
+    /// CPU time spent on the agent's cores since the machine started, by anyone.
+    pub busy: Duration,
+    pub memory_bytes: u64,
+    pub available_bytes: u64,
+    processes: Vec<Process>,
+}
+
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Option<Pid>,
+    mark: Mark,
+    /// With that of the children that it has collected, so a slot's sum never falls.
+    pub cpu: Duration,
+    /// What it has written to, not the files that it maps: those the kernel can drop.
+    pub memory_bytes: u64,
+}
+
+fn ticks(count: u64) -> Duration {
+    Duration::from_secs_f64(count as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+impl Process {
+    fn read(pid: Pid, mark: Mark) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The program's name comes first, in brackets, and may hold any byte.
+        let fields: Vec<_> =
+            str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+        let cpu = ticks(fields.get(11..15)?.iter().filter_map(|field| field.parse::<u64>().ok()).sum());
+        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+        let memory_bytes = ["RssAnon", "RssShmem"].iter().filter_map(|name| memory_field(&status, name)).sum();
+        Some(Self { pid, parent: Pid::from_raw(fields[1].parse().ok()?), mark, cpu, memory_bytes })
+    }
+
+    /// Slower to find, but pages that forked processes share count once.
+    fn own_share_bytes(&self) -> u64 {
+        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid)).unwrap_or_default();
+        let parts = ["Pss_Anon", "Pss_Shmem"].iter().map(|name| memory_field(&rollup, name)).sum::<Option<u64>>();
+        parts.unwrap_or(self.memory_bytes)
+    }
+}
+
+impl Sample {
+    /// A slot that seems to be past its memory limit is measured again, exactly.
+    pub fn take(agent: Mark, cores: &[usize], memory_limits: &[(Mark, u64)]) -> Self {
+        let own = marked_processes().filter(|(_, mark)| mark.same_agent(agent));
+        let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let mut sample = Self {
+            processes: own.filter_map(|(pid, mark)| Process::read(pid, mark)).collect(),
+            at: Instant::now(),
+            busy: busy_time(cores),
+            memory_bytes: memory_field(&memory, "MemTotal").unwrap_or(0),
+            available_bytes: memory_field(&memory, "MemAvailable").unwrap_or(u64::MAX),
+        };
+        for (slot, limit) in memory_limits {
+            if sample.memory_of(*slot) > *limit {
+                let processes = sample.processes.iter_mut().filter(|process| process.mark.same_slot(*slot));
+                processes.for_each(|process| process.memory_bytes = process.own_share_bytes());
+            }
+        }
+        sample
+    }
+
+    pub fn processes_of(&self, slot: Mark) -> impl Iterator<Item = &Process> {
+        self.processes.iter().filter(move |process| process.mark.same_slot(slot))
+    }
+
+    pub fn memory_of(&self, slot: Mark) -> u64 {
+        self.processes_of(slot).map(|process| process.memory_bytes).sum()
+    }
+
+    pub fn cpu_of(&self, slot: Mark) -> Duration {
+        self.processes_of(slot).map(|process| process.cpu).sum()
+    }
+}
+
+fn busy_time(cores: &[usize]) -> Duration {
+    /// User, nice, system, irq and softirq.
+    const BUSY_COLUMNS: [usize; 5] = [0, 1, 2, 5, 6];
+    let busy = |line: &str| {
+        let (core, columns) = line.strip_prefix("cpu")?.split_once(' ')?;
+        let columns: Vec<u64> = columns.split(' ').filter_map(|count| count.parse().ok()).collect();
+        cores.contains(&core.parse().ok()?).then(|| BUSY_COLUMNS.iter().filter_map(|at| columns.get(*at)).sum::<u64>())
+    };
+    ticks(fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(busy).sum())
+}

@@ -1,0 +1,192 @@
+//! Who gets the hosts: constraints, fairness, quota, preemption, and the reasons for waiting.
+
+use crate::support::*;
+
+/// Only these hosts take work, each with its agent's options.
+pub fn fleet_of(hosts: &[(&str, &str)]) -> Fleet {
+    let mut fleet = Fleet::new(&[]);
+    fleet.scalebox("host drain h0").ok();
+    hosts.iter().for_each(|(name, options)| fleet.join(name, options));
+    fleet
+}
+
+/// An app of one module, `m`.
+pub fn module(run: &str, parameters: &str) -> String {
+    format!("modules:\n  m:\n    run: {}\n    parameters: {{{parameters}}}", serde_json::json!(run))
+}
+
+const HOLDS: &str = "echo $HOST_NAME >> held; ./await go";
+
+#[test]
+fn labels_decide_where_slots_go() {
+    let fleet = fleet_of(&[
+        ("n1", "--resource cpu=4 --label disk=hdd"),
+        ("n2", "--resource cpu=4 --label disk=ssd"),
+        ("n3", "--resource cpu=4 --label disk=nvme --label dataset=survey"),
+    ]);
+    let needs = "require: {disk: [ssd, nvme]}, prefer: {dataset: survey}, max_per_host: 1";
+    let app = fleet.run(&module(HOLDS, needs), "a");
+    assert_eq!(fleet.wait_for_lines("held", 1), ["n3"]);
+    fleet.on(app, "task add b");
+    fleet.on(app, "task add c");
+    assert_eq!(fleet.wait_for_lines("held", 2), ["n3", "n2"]);
+    let said = fleet.wait_for_reason(app, "max_per_host: it has 1 of m, and the limit is 1");
+    assert_contains(&said, "n1: require: disk must be ssd or nvme, and is hdd");
+    fleet.release("go");
+    fleet.finish(app, 0);
+}
+
+#[test]
+fn a_request_that_no_host_could_meet_is_reported_at_once_and_waits_for_one() {
+    let mut fleet = fleet_of(&[("n1", "--resource licence=1")]);
+    fleet.app(&module("true", "slot_req: {licence: 2}"));
+    let submitted = fleet.scalebox("run a").exits(0);
+    assert_contains(&submitted.stderr, "never on the present hosts");
+    assert_contains(&submitted.stderr, "nearest miss n1: needs 2 licence, has 1 in all");
+    assert_contains(&fleet.wait_for_reason(submitted.app_id(), "never"), "stalled");
+    fleet.join("n2", "--resource licence=2");
+    fleet.finish(submitted.app_id(), 0);
+}
+
+#[test]
+fn free_cpu_on_one_host_and_free_memory_on_another_is_fragmentation() {
+    let size = "--resource cpu=4 --resource mem_gb=8";
+    let fleet = fleet_of(&[("n1", size), ("n2", size)]);
+    let memory = fleet.run(&module(HOLDS, "slot_req: {cpu: 0, mem_gb: 8}, require: {host: n1}"), "a");
+    fleet.run(&module(HOLDS, "slot_req: {cpu: 4}, require: {host: n2}"), "a");
+    fleet.wait_for_lines("held", 2);
+    let app = fleet.run(&module("true", "slot_req: {cpu: 2, mem_gb: 4}"), "a");
+    let said = fleet.wait_for_reason(app, "fragmentation");
+    for part in ["not now", "n1: needs 4 mem_gb, has 0 free of 8", "n2: needs 2 cpu, has 0 free of 4"] {
+        assert_contains(&said, part);
+    }
+    fleet.on(memory, "app cancel");
+    fleet.finish(app, 0);
+}
+
+#[test]
+fn a_large_request_starts_in_an_endless_stream_of_small_ones() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=4")]);
+    let stream = fleet.run(&module("sleep 0.0$((RANDOM % 9))", ""), &numbers(20_000));
+    fleet.wait_for_tasks(stream, "succeeded", 8);
+    fleet.finish(fleet.run(&module("true", "slot_req: {cpu: 4}"), "a b"), 0);
+    fleet.on(stream, "app cancel");
+
+    let yaml = "modules:
+      large: {run: 'echo done > large', parameters: {slot_req: {cpu: 4}}}
+      small: {run: 'sleep 0.0$((RANDOM % 9))'}";
+    let app = fleet.run(yaml, &numbers(20_000).split(' ').map(|n| format!("small,{n} ")).collect::<String>());
+    fleet.wait_for_tasks(app, "succeeded", 8);
+    fleet.on(app, "task add large,a");
+    fleet.wait_for_file("large");
+    assert!(fleet.list(app, "app show")[0]["tasks"]["ready"].as_u64() > Some(0));
+}
+
+#[test]
+fn what_cannot_start_hides_nothing_that_can() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=4 --resource gpu=1")]);
+    let gpu_work = fleet.run(&module(HOLDS, "slot_req: {gpu: 1}"), &numbers(10_000));
+    fleet.wait_for_lines("held", 1);
+    let large = fleet.run(&module("true", "slot_req: {cpu: 4}"), "a");
+    fleet.wait_for_reason(large, "needs 4 cpu, has 3 free of 4");
+    fleet.finish(fleet.run(&module("true", ""), &numbers(20)), 0);
+    fleet.on(gpu_work, "app cancel");
+    fleet.finish(large, 0);
+}
+
+#[test]
+fn apps_share_by_their_dominant_resources() {
+    let mut fleet = fleet_of(&[]);
+    let apps = ["{cpu: 1, mem_gb: 4}", "{cpu: 3, mem_gb: 1}"]
+        .map(|request| fleet.run(&module(HOLDS, &format!("slot_req: {request}, require: {{host: n1}}")), &numbers(9)));
+    fleet.scalebox("host set h0 total.cpu=0 total.mem_gb=0").ok();
+    fleet.join("n1", "--resource cpu=9 --resource mem_gb=18");
+    fleet.wait_for_lines("held", 5);
+    assert_eq!(apps.map(|app| fleet.list(app, "slot list").len()), [3, 2]);
+}
+
+#[test]
+fn stages_that_need_the_same_device_take_turns_without_restarting_for_each_task() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2 --resource gpu=1")]);
+    fleet.script("stage/setup.sh", "echo $MODULE_NAME >> starts");
+    let stage = "arguments: {code_path: stage, slot_req.gpu: 1}";
+    let app = fleet.run(&format!("modules: {{a: {{{stage}, sink_modules: b}}, b: {{{stage}}}}}"), &numbers(200));
+    fleet.finish(app, 0);
+    assert!(fleet.lines("starts").len() < 100, "{:?}", fleet.lines("starts"));
+}
+
+#[test]
+fn a_quota_refuses_what_is_above_it_and_holds_what_does_not_fit() {
+    let mut fleet = fleet_of(&[("n1", "--resource cpu=8")]);
+    fleet.scalebox("quota set survey cpu=2").ok();
+    assert_contains(&fleet.scalebox("quota set survey cpu=-1").fails(1), "negative");
+    let in_project = |request| format!("parameters: {{project: survey}}\n{}", module(HOLDS, request));
+    fleet.app(&in_project("slot_req.cpu: 3"));
+    assert_contains(&fleet.scalebox("run a").fails(1), "3 cpu a slot, which is above the quota of project survey: 2");
+
+    let app = fleet.run(&in_project(""), "a b c");
+    fleet.wait_for_lines("held", 2);
+    fleet.restart_server();
+    fleet.wait_for_reason(app, "quota: project survey uses 2 of its 2 cpu, and a slot needs 1");
+    assert_eq!(fleet.scalebox("quota show survey --json").json()["used"]["cpu"], 2);
+    assert_eq!(fleet.lines("held").len(), 2);
+    fleet.scalebox("quota delete survey").ok();
+    fleet.wait_for_lines("held", 3);
+}
+
+#[test]
+fn a_higher_priority_evicts_a_task_which_then_resumes_from_its_checkpoint() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1")]);
+    let script = r#"
+        if [ -e "$CHECKPOINT_DIR/step" ]; then echo "resumed at $(cat "$CHECKPOINT_DIR/step")" >> log; exit; fi
+        trap 'sleep 0.2; echo 7 > "$CHECKPOINT_DIR/step"; echo saved >> log; exit 0' TERM
+        echo "$CHECKPOINT_DIR" > dir; ./await never & wait"#;
+    let low = fleet.run(&module(script, "grace_seconds: 60"), "a");
+    let dir = std::path::PathBuf::from(fleet.wait_for_file("dir"));
+    assert!(dir.starts_with(fleet.home().join("data")), "{dir:?}");
+    fleet.finish(fleet.run(&module("echo urgent >> log", "priority: 100"), "a"), 0);
+    fleet.finish(low, 0);
+    assert_eq!(fleet.lines("log"), ["saved", "urgent", "resumed at 7"]);
+    assert_eq!(fleet.table(low, "status attempts"), ["succeeded 2"]);
+    assert_contains(&fleet.on(low, "event list"), "preempted for module m");
+    assert!(!dir.exists());
+}
+
+#[test]
+fn nothing_is_evicted_in_vain_nor_what_must_not_repeat() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2")]);
+    let apps = ["rerun: never", ""].map(|setting| fleet.run(&module(HOLDS, setting), "a"));
+    fleet.wait_for_lines("held", 2);
+    let urgent = fleet.run(&module("true", "priority: 100, slot_req.cpu: 2"), "a");
+    fleet.wait_for_reason(urgent, "needs 2 cpu, has 0 free of 2");
+    fleet.release("go");
+    fleet.finish(urgent, 0);
+    assert_eq!(apps.map(|app| fleet.table(app, "status attempts").remove(0)), ["succeeded 1"; 2]);
+}
+
+#[test]
+fn a_declared_slot_claims_only_what_it_names() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2")]);
+    let declared = |settings| format!("{}\n    slots: ['n1:3']", module(HOLDS, settings));
+    fleet.run(&declared(""), "a b c");
+    fleet.wait_for_lines("held", 3);
+    let app = fleet.run(&declared("slot_req.cpu: 1"), "a b c");
+    fleet.wait_for_lines("held", 5);
+    fleet.wait_for_reason(app, "needs 1 cpu, has 0 free of 2");
+    assert_eq!(column(&fleet.list(app, "slot list"), "status"), ["ON", "ON", "READY"]);
+}
+
+#[test]
+fn the_running_cluster_can_be_exported_and_planned() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=4 --label zone=a"), ("n2", "--resource cpu=4 --label zone=b")]);
+    fleet.run(&module(HOLDS, "replicas: 2, spread: zone"), "");
+    fleet.run(&module(HOLDS, "slot_req.cpu: 2"), "a");
+    fleet.wait_for_lines("held", 3);
+    fleet.write("hosts.csv", fleet.scalebox("host list --csv").ok());
+    fleet.write("slots.csv", fleet.scalebox("slot list --csv").ok());
+    assert_eq!((fleet.lines("hosts.csv").len(), fleet.lines("slots.csv").len()), (3, 4));
+    for source in ["--live", "--hosts hosts.csv --requests slots.csv"] {
+        let plan = fleet.scalebox(format!("plan {source} --move-penalty 0.1 --json")).rows();
+        assert_eq!(table(&plan, "hosts_used moves optimal"), ["2 0 true"]);
+    }
+}
