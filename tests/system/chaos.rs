@@ -2,9 +2,9 @@
 
 use crate::support::*;
 
-const GROUPS: u64 = 40;
-const PARTS: u64 = 50;
-const KILLS: u64 = 60;
+/// There is one kill for each group.
+const GROUPS: u64 = 60;
+const PARTS: u64 = 35;
 
 /// Scripts fail before their calls and after them. Even groups emit at once, and odd ones with their result.
 const APP: &str = r#"
@@ -45,10 +45,11 @@ fn every_join_fires_once_on_sqlite() {
 pub fn every_join_fires_once(server_options: &str) {
     let mut fleet = Fleet::with_server_options(server_options, &["n1"]);
     fleet.write("scalebox.env", format!("PARTS={PARTS}\n"));
-    let app = fleet.run(APP, &numbers(GROUPS as usize));
-    // Paced by progress, so that every kill falls in mid-run however quick the machine is.
-    for round in 0..KILLS {
-        fleet.wait_for_tasks(app, "succeeded", (round + 1) * 25);
+    let app = fleet.run(APP, "");
+    // Each kill waits for its own group to be under way, so that it falls in mid-run however quick the machine is.
+    for round in 0..GROUPS {
+        fleet.on(app, format!("task add {}", round + 1));
+        fleet.wait_for_tasks(app, "succeeded", round * (PARTS + 2) + 1 + round % (PARTS / 2));
         let host = ["h0", "n1"][round as usize / 3 % 2];
         match round % 3 {
             0 => fleet.restart_server(),
