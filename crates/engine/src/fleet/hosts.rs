@@ -214,6 +214,9 @@ impl Engine {
 
     pub(super) fn lose_host(&mut self, id: HostId, why: &str) -> Stored<()> {
         self.disconnect(id);
+        if self.stopping && id == HEAD {
+            self.emit(Effect::Exit);
+        }
         self.hosts.edit(&id).status = HostStatus::Lost;
         let text = format!("host {} is lost: {why}", self.hosts[&id].name);
         self.lose_processes(id, &text)?;
