@@ -186,7 +186,8 @@ impl Engine {
         let (is_router, never_rerun, name) =
             (module.is_router, module.spec.faults.never_rerun, self.hosts[&host].name.clone());
         let vtask = self.vtask_mut(id)?;
-        vtask.unrepeatable |= never_rerun;
+        // A restart does not repeat what came before the head.
+        vtask.unrepeatable |= never_rerun && vtask.head.is_some();
         if !is_router {
             vtask.hosts.insert(host, name);
         }

@@ -89,10 +89,11 @@ impl Engine {
 
     /// A member of a failed vtask has been retried.
     pub(super) fn await_permit(&mut self, id: VtaskId) -> Stored<()> {
-        let vtask = self.vtask_mut(id)?;
-        if vtask.data_lost && !vtask.unrepeatable && vtask.head.is_some() {
+        let vtask = self.vtask_mut(id)?.clone();
+        if vtask.data_lost && vtask.head.is_some() && self.may_restart_unasked(&vtask)? {
             return self.restart_vtask(id, "its local data was gone when it was retried");
         }
+        let vtask = self.vtask_mut(id)?;
         if vtask.status == VtaskStatus::Running {
             return self.release_members(id);
         }

@@ -47,6 +47,19 @@ impl Engine {
         }
     }
 
+    /// Whether every `rerun: never` member that has started is one that a person has just retried.
+    pub(super) fn may_restart_unasked(&self, vtask: &crate::Vtask) -> Stored<bool> {
+        let members = if vtask.unrepeatable { self.store.vtask_members(vtask.id)? } else { Vec::new() };
+        for member in members {
+            let task = self.task(member)?;
+            let must_not_repeat = task.attempts > 0 && self.modules[&task.module].live.spec.faults.never_rerun;
+            if must_not_repeat && task.state != TaskState::AwaitsPermit {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Fences every member, then clears all but the head, which waits for a permit as a new one does.
     pub(super) fn restart_vtask(&mut self, id: VtaskId, why: &str) -> Stored<()> {
         let vtask = self.vtask_mut(id)?.clone();
