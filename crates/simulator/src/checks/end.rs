@@ -3,7 +3,7 @@
 use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
 use crate::world::World;
-use scalebox_engine::{Store, Task, TaskState};
+use scalebox_engine::{Store, Task, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeSet;
@@ -28,7 +28,7 @@ impl World {
         let hosts = query!(self, Query::Hosts, Hosts);
         let is_lost = |name: &String| hosts.iter().any(|host| host.name == *name && host.status == HostStatus::Lost);
         for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Ready) {
-            let vtask = snapshot.vtasks.iter().find(|vtask| Some(vtask.id) == task.vtask);
+            let vtask = snapshot.vtask_of(task).filter(|vtask| !was_judged(vtask));
             let has_run_there = |host: &String| {
                 snapshot.members(task.vtask.unwrap_or_default()).any(|member| {
                     member.state == TaskState::Succeeded
@@ -100,11 +100,10 @@ impl World {
                 Check::Once,
                 "task {id} succeeded {successes} times"
             );
-            // A person who retries a member of a vtask that must not restart has judged that its data will do.
-            let was_judged =
-                snapshot.vtasks.iter().any(|of| Some(of.id) == task.vtask && of.unrepeatable && of.data_lost);
-            if let Some(why) =
-                task.attempt.and_then(|attempt| self.ledger.in_vain.get(&attempt)).filter(|_| !was_judged)
+            if let Some(why) = task
+                .attempt
+                .and_then(|attempt| self.ledger.in_vain.get(&attempt))
+                .filter(|_| !snapshot.vtask_of(task).is_some_and(was_judged))
             {
                 return Err(Check::Fenced.violated(format!("the last run of task {id} counts, though {why}")));
             }
@@ -145,4 +144,9 @@ impl World {
         }
         Ok(())
     }
+}
+
+/// A person who retries a member of a vtask that must not restart has judged that what is left of its data will do.
+fn was_judged(vtask: &Vtask) -> bool {
+    vtask.unrepeatable && vtask.data_lost
 }

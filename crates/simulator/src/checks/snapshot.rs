@@ -92,6 +92,10 @@ impl Snapshot {
         self.tasks.iter().filter(|task| task.state.status().is_some())
     }
 
+    pub fn vtask_of(&self, task: &Task) -> Option<&Vtask> {
+        self.vtasks.iter().find(|vtask| Some(vtask.id) == task.vtask)
+    }
+
     pub fn members(&self, vtask: VtaskId) -> impl Iterator<Item = &Task> {
         self.shown().filter(move |task| task.vtask == Some(vtask))
     }
