@@ -104,6 +104,7 @@ impl Engine {
             if !self.gives_way(id) {
                 let woken = self.agenda.woken.remove(&id).unwrap_or_default();
                 self.serve(id, &woken)?;
+                self.wake_wait_queues(id);
                 if self.agenda.gave_way {
                     let again = self.agenda.woken.entry(id).or_default();
                     again.anywhere |= woken.anywhere;
@@ -127,7 +128,6 @@ impl Engine {
     /// Idle slots come first, then new slots, and only what is left is prefetched.
     fn serve(&mut self, id: ModuleId, woken: &Woken) -> Stored<()> {
         self.resume_vtasks(id)?;
-        self.wake_wait_queues(id);
         if self.module_gate(id).is_err() {
             self.stop_waiting(id);
             return Ok(());
