@@ -20,7 +20,13 @@ mod world;
 pub use checks::{Check, Violation};
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// Thousands of times what a seed needs. An engine that never returns from a step cannot be caught in simulated time.
+const LONGEST_SEED: Duration = Duration::from_secs(60);
 
 /// How often each kind of thing happened, which shows what the seeds have covered.
 pub type Tally = BTreeMap<String, u64>;
@@ -37,8 +43,22 @@ impl std::fmt::Display for Failure {
     }
 }
 
-/// With `trace`, every message and fault goes to standard output.
-pub fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
+/// Ends after a seed that hangs. With `trace`, every message and fault goes to standard output.
+pub fn run_each(seeds: Range<u64>, trace: bool) -> impl Iterator<Item = Result<Tally, Failure>> {
+    let (sender, results) = mpsc::channel();
+    let mut to_run = seeds.clone();
+    std::thread::spawn(move || to_run.try_for_each(|seed| sender.send(run(seed, trace))));
+    seeds.scan(false, move |hangs, seed| {
+        (!*hangs).then(|| {
+            results.recv_timeout(LONGEST_SEED).unwrap_or_else(|_| {
+                *hangs = true;
+                Err(Failure { seed, violation: Check::WorkEnds.violated("a step of the engine does not return") })
+            })
+        })
+    })
+}
+
+fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
     let simulate = || world::World::new(seed, trace)?.run();
     let result = catch_unwind(AssertUnwindSafe(simulate)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

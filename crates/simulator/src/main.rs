@@ -1,6 +1,6 @@
 //! `scalebox-simulator FIRST..END` runs a range of seeds. `scalebox-simulator SEED` replays one, with a trace.
 
-use scalebox_simulator::{Tally, run};
+use scalebox_simulator::{Tally, run_each};
 use std::ops::Range;
 use std::process::ExitCode;
 
@@ -18,8 +18,8 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let (mut total, mut passed, mut failed) = (Tally::new(), 0, 0);
-    for seed in seeds {
-        match run(seed, trace) {
+    for result in run_each(seeds, trace) {
+        match result {
             Ok(tally) => {
                 passed += 1;
                 tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
