@@ -60,8 +60,8 @@ impl Vtasks {
         plan.add_module(net, "core", member_mode).admission.vtask_role = Some(VtaskRole::Core);
         if self.has_tail {
             plan.add_module(net, "tail", member_mode).admission.vtask_role = Some(VtaskRole::Tail);
-            plan.add_module(net, "after", DistMode::Default);
         }
+        plan.add_module(net, "after", DistMode::Default);
         if self.side_way.is_some() {
             plan.add_module(net, "side", DistMode::Default);
         }
@@ -78,8 +78,8 @@ impl Vtasks {
         }
         if self.has_tail {
             plan.expect("tail", item);
-            plan.expect_counted("after", item);
         }
+        plan.expect_counted("after", item);
     }
 
     fn input(&self, item: &str) -> String {
@@ -109,9 +109,10 @@ impl Vtasks {
         if let Some(way) = self.side_way {
             run.send(way, "side", &run.body(), Headers::new())?;
         }
-        if run.add(Self::own_scope(run), JOIN, -1)? == 0 && self.has_tail {
+        if run.add(Self::own_scope(run), JOIN, -1)? == 0 {
             let to = if self.mode == DistMode::SlotBound { header("to_host", run.host) } else { Headers::new() };
-            run.send(self.way, "tail", item, to)?;
+            // After a restart another core may be the last, and what leaves the vtask must not double.
+            run.send(self.way, if self.has_tail { "tail" } else { "after" }, item, to)?;
         }
         Ok(())
     }
