@@ -45,11 +45,12 @@ impl std::fmt::Display for Failure {
 
 /// Ends after a seed that hangs. With `trace`, every message and fault goes to standard output.
 pub fn run_each(seeds: Range<u64>, trace: bool) -> impl Iterator<Item = Result<Tally, Failure>> {
-    let (sender, results) = mpsc::channel();
-    let mut to_run = seeds.clone();
-    std::thread::spawn(move || to_run.try_for_each(|seed| sender.send(run(seed, trace))));
     seeds.scan(false, move |hangs, seed| {
         (!*hangs).then(|| {
+            let (sender, results) = mpsc::channel();
+            // Where a panic aborts the process, its message names the thread, and so the seed.
+            let thread = std::thread::Builder::new().name(format!("seed {seed}"));
+            thread.spawn(move || sender.send(run(seed, trace))).expect("a thread can be started");
             results.recv_timeout(LONGEST_SEED).unwrap_or_else(|_| {
                 *hangs = true;
                 Err(Failure { seed, violation: Check::WorkEnds.violated("a step of the engine does not return") })
