@@ -14,3 +14,4 @@ mod limits;
 mod machine;
 mod namespace;
 mod three_hosts;
+mod web;

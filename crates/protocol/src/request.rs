@@ -186,6 +186,8 @@ pub enum Query {
     Modules(Option<AppId>),
     Slots(Option<AppId>),
     Hosts,
+    /// `Hosts`. For a while afterwards agents measure their hosts, so that later answers have `used`.
+    MeasuredHosts,
     Clusters,
     Quotas,
     Tokens,

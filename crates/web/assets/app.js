@@ -1,6 +1,8 @@
 // The list of apps, and one app with its tabs.
 
 const hasEnded = (app) => app.status === "FINISHED" || app.status === "CANCELLED";
+const isActive = (app) => !hasEnded(app) && total(app.tasks) > ended(app.tasks);
+const needsRecovery = (slot) => slot.status === "ERROR" || /^quarantine/.test(slot.reason);
 
 /** An app stays RUNNING when it has nothing to do, and also when it is stuck. */
 function appBadges(app, stalled) {
@@ -10,7 +12,6 @@ function appBadges(app, stalled) {
 
 async function appsPage(route) {
   const [{ items }, status, explanation] = await Promise.all([list("/apps"), get("/status"), get("/explain")]);
-  const isActive = (app) => !hasEnded(app) && total(app.tasks) > ended(app.tasks);
   const apps = items.toSorted((a, b) => isActive(b) - isActive(a) || b.id - a.id);
   const first = Number(route.query.after) || 0;
   const { tasks } = status;
@@ -44,7 +45,7 @@ async function appsPage(route) {
 function appActions(app) {
   const path = `/apps/${app.id}`;
   const name = `app ${app.id} (${excerpt(app.name, 60)})`;
-  const isOver = hasEnded(app) || total(app.tasks) === ended(app.tasks);
+  const isOver = !isActive(app);
   return [
     app.tasks.failed > 0 && !hasEnded(app) && action("Retry failed", `${path}/tasks/retry`, { body: { status: "failed" } }),
     app.status === "RUNNING" && !isOver && action("Pause", `${path}/pause`),
@@ -86,7 +87,7 @@ function overviewTiles(app, report) {
     tile("Progress", total(tasks) ? `${Math.floor((100 * ended(tasks)) / total(tasks))}%` : "–", progress(tasks), h("small", `${number(ended(tasks))} of ${number(total(tasks))}`)),
     timeTile(report),
     tile(present ? "Rate" : "Mean rate", attempts && report.seconds ? rate(present || attempts / report.seconds) : "–", h("small", `${number(tasks.running)} running, ${number(waiting(tasks))} waiting`)),
-    tile("Bottleneck", slowest?.name ?? "–", slowest && h("small", { title: report.bottleneck_reason }, `${counted(slowest.slots_used, "slot")}, busy ${Math.round(100 * slowest.busy)}% of the time`)),
+    tile("Bottleneck", slowest?.name ?? "–", slowest && h("small", { title: report.bottleneck_reason }, `${counted(slowest.slots_used, "slot")}, ${Math.round(100 * slowest.busy)}% busy`)),
     tile("Failed", tasks.failed ? failed : "0", h("small", counted(failedAttempts, "failed attempt"))),
   );
 }
@@ -135,7 +136,7 @@ async function slotsTab(app, route) {
     ["Status", (slot) => badge(slot.status)],
     ["Task", (slot) => slot.task && taskLink(slot.task)],
     ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words"],
-    ["", (slot) => spaced([hooks(slot).length > 0 && h("button", { onclick: () => showHooks(slot) }, "Hook output"), /^quarantine/.test(slot.reason) || slot.status === "ERROR" ? action("Recover", `/slots/${slot.id}/recover`) : null]), "number"],
+    ["", (slot) => spaced([hooks(slot).length > 0 && h("button", { onclick: () => showHooks(slot) }, "Hook output"), needsRecovery(slot) && action("Recover", `/slots/${slot.id}/recover`)]), "number"],
   ];
   return card("", table(columns, page.items, "The app has no slots now."), pager(route, page.next));
 }

@@ -1,5 +1,6 @@
 // Hosts, and the events of the whole server.
 
+const COMPARED_APPS = 5;
 const USES = [["requested", "running", "claimed"], ["reserved", "warn", "reserved"], ["used", "good", "used"]];
 
 function resourceMeters(host) {
@@ -14,14 +15,20 @@ function resourceMeters(host) {
 
 function hostActions(host, troubled) {
   const path = `/hosts/${encodeURIComponent(`${host.name}.${host.cluster}`)}`;
-  return spaced([troubled.length > 0 && action("Recover", `${path}/recover`), host.drained ? action("Undrain", `${path}/undrain`) : action("Drain", `${path}/drain`)]);
+  return spaced([troubled.some(needsRecovery) && action("Recover", `${path}/recover`), host.drained ? action("Undrain", `${path}/undrain`) : action("Drain", `${path}/drain`)]);
+}
+
+/** By host: its slots that need recovering, and how it does worse than other hosts in the newest active apps. */
+async function hostTroubles() {
+  const [slots, apps] = await Promise.all([get("/slots", { troubled: true, limit: 1000 }), list("/apps")]);
+  const reports = await Promise.all(apps.items.filter(isActive).slice(-COMPARED_APPS).map((app) => get(`/apps/${app.id}/report`)));
+  const concerns = reports.flatMap(({ app_id, hosts }) => hosts.filter((row) => row.concern).map((row) => ({ ...row, app_id, reason: `it ${row.concern}` })));
+  return Map.groupBy([...slots.items.filter(needsRecovery), ...concerns], (trouble) => trouble.host);
 }
 
 async function hostsPage(route) {
-  const [{ items }, slots] = await Promise.all([list("/hosts"), get("/slots", { troubled: true, limit: 1000 })]);
-  const isSick = (slot) => slot.status === "ERROR" || slot.reason.startsWith("quarantine");
-  const sickSlots = Map.groupBy(slots.items.filter(isSick), (slot) => slot.host);
-  const troubled = (host) => sickSlots.get(host.name) ?? [];
+  const [{ items }, troubles] = await Promise.all([list("/hosts"), hostTroubles()]);
+  const troubled = (host) => troubles.get(host.name) ?? [];
   const needsCare = (host) => host.status === "lost" || host.status === "away" || troubled(host).length > 0;
   const hosts = items.toSorted((a, b) => needsCare(b) - needsCare(a) || a.name.localeCompare(b.name, "en", { numeric: true }));
   const first = Number(route.query.after) || 0;
@@ -45,7 +52,7 @@ async function hostsPage(route) {
       tile("Drained", count((host) => host.drained)),
       tile("Busy slots", `${number(sum("tasks_running"))} of ${number(sum("slots_on"))}`),
     ),
-    h("div", notices("Needs attention", [...sickSlots.values()].slice(0, 10).map(([slot]) => notice("sick host", "bad", link(`/apps/${slot.app_id}/slots`, {}, `${slot.host} in ${slot.module}`), ": ", prose(excerpt(slot.reason, 400)))))),
+    h("div", notices("Needs attention", [...troubles.values()].slice(0, 10).map(([{ app_id, host, module, reason }]) => notice("sick host", "bad", link(`/apps/${app_id}`, {}, `${host} in ${module} of app ${app_id}`), ": ", prose(excerpt(reason, 400)))))),
     card("", table(columns, hosts.slice(first, first + PAGE_ROWS), "No hosts."), pager(route, hosts.length > first + PAGE_ROWS ? first + PAGE_ROWS : null)),
   ];
 }

@@ -39,10 +39,8 @@ function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
-  const followsEnd = old.nodeName === "PRE" && old.scrollTop + old.clientHeight >= old.scrollHeight - 4;
   fill(old, [...fresh.childNodes]);
-  if (old.nodeName === "SELECT" && old !== document.activeElement) old.value = old.querySelector("[selected]")?.value;
-  if (followsEnd && old.classList.contains("live")) old.scrollTop = old.scrollHeight;
+  if (old.nodeName === "SELECT" && !old.matches(":focus")) old.value = old.querySelector("[selected]")?.value;
 }
 
 function fill(parent, children) {

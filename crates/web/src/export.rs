@@ -82,15 +82,21 @@ impl Export {
         let attempt = &row.attempt;
         let (mut events, next, slot) = (Vec::new(), self.hosts.len() + 1, attempt.slot);
         let host = *self.hosts.entry(attempt.host.clone()).or_insert(next);
-        let naming =
-            |what: &str, name: &str| json!({"ph": "M", "name": what, "pid": host, "tid": slot, "args": {"name": name}});
+        let naming = |what: &str, name: &str| -> Value {
+            json!({"ph": "M", "name": what, "pid": host, "tid": slot, "args": {"name": name}})
+        };
         events.extend((host == next).then(|| naming("process_name", &attempt.host)));
         events.extend(self.slots.insert(slot).then(|| naming("thread_name", &format!("{} slot {slot}", row.module))));
-        let slice = |name: &str, category: &str, start: i64, length: i64| json!({"ph": "X", "name": name, "cat": category, "pid": host, "tid": slot, "ts": start, "dur": length});
+        let slice = |name: &str, category: &str, start: i64, length: i64| -> Value {
+            json!({"ph": "X", "name": name, "cat": category, "pid": host, "tid": slot, "ts": start, "dur": length})
+        };
         let start = attempt.started.unwrap_or(attempt.dispatched).0;
         let end = attempt.ended.unwrap_or(attempt.recorded).0.max(start);
         let mut whole = slice(&row.module, if attempt.code == 0 { "task" } else { "failed" }, start.0, end.0 - start.0);
-        whole["args"] = json!({"task_id": attempt.task_id, "attempt": attempt.attempt, "body": row.body, "code": attempt.code, "cause": attempt.cause});
+        whole["args"] = json!({
+            "task_id": attempt.task_id, "attempt": attempt.attempt, "body": row.body,
+            "code": attempt.code, "cause": attempt.cause,
+        });
         events.push(whole);
         // Slices must nest, and a script may write any time.
         let mut times: Vec<_> =

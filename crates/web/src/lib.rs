@@ -30,8 +30,7 @@ use tokio::time::timeout;
 /// For a TLS handshake, and for the head of each request.
 const PATIENCE: Duration = Duration::from_secs(10);
 const TLS_HANDSHAKE: u8 = 0x16;
-const USE_HTTPS: &[u8] =
-    b"HTTP/1.1 400 Bad Request\r\ncontent-length: 35\r\nconnection: close\r\n\r\nThis port speaks TLS: use https://\n";
+const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks TLS: use https://\n";
 
 type Tls = Option<Arc<rustls::ServerConfig>>;
 

@@ -25,11 +25,14 @@ struct Metric {
 struct Scrape(BTreeMap<&'static str, Metric>);
 
 /// Metrics in Prometheus's text format
-#[utoipa::path(get, path = "/metrics", tag = "server", responses((status = OK, description = "The metrics", body = String, content_type = "text/plain")))]
+#[utoipa::path(
+    get, path = "/metrics", tag = "server",
+    responses((status = OK, description = "The metrics", body = String, content_type = "text/plain"))
+)]
 pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     let mut scrape = Scrape::default();
     scrape.add_server(&reply!(server.query(Query::Status), Status));
-    reply!(server.query(Query::Hosts), Hosts).iter().for_each(|host| scrape.add_host(host));
+    reply!(server.query(Query::MeasuredHosts), Hosts).iter().for_each(|host| scrape.add_host(host));
     let stalled = reply!(server.query(Query::Explain { app: None, module: None, task: None }), Explanation).stalled;
     let (modules, slots) =
         (reply!(server.query(Query::Modules(None)), Modules), reply!(server.query(Query::Slots(None)), Slots));

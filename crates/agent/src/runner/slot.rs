@@ -209,12 +209,17 @@ impl Slot {
 
     /// None unless the cursor's attempt runs.
     pub fn output_since(&mut self, cursor: OutputCursor) -> Option<LiveOutput> {
-        let Some((Job::Task(task), _)) = &mut self.running else { return None };
-        task.attempts.contains(&cursor.attempt).then(|| LiveOutput {
-            attempt_id: cursor.attempt,
-            stdout: task.stdout.since(cursor.stdout),
-            stderr: task.stderr.since(cursor.stderr),
-        })
+        let OutputCursor { attempt, stdout, stderr } = cursor;
+        let (stdout, stderr) = match (&mut self.running, &mut self.serving.script) {
+            (Some((Job::Task(task), _)), _) if task.attempts.contains(&attempt) => {
+                (task.stdout.since(stdout), task.stderr.since(stderr))
+            }
+            (_, Some(script)) if script.asked.front()?.attempt == attempt => {
+                (script.stdout.since(stdout), script.stderr.since(stderr))
+            }
+            _ => return None,
+        };
+        Some(LiveOutput { attempt_id: attempt, stdout, stderr })
     }
 
     /// Says whether more may wait.

@@ -83,7 +83,12 @@ impl Engine {
             Request::Query(Query::LiveOutput { task, cursor }) if only_app.is_none() => {
                 self.ask_for_output(caller.peer, id, task, cursor)
             }
-            Request::Query(query) => self.query(caller, query).map(Some),
+            Request::Query(query) => {
+                if query == Query::MeasuredHosts {
+                    self.watch_usage();
+                }
+                self.query(caller, query).map(Some)
+            }
             Request::Read(read) => {
                 self.check_read(&read)?;
                 self.emit(Effect::Read { peer: caller.peer, id, read, only_app });

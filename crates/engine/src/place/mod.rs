@@ -41,6 +41,8 @@ pub(crate) struct Books {
     /// Services, best-effort and autoscaled modules, for which agents may have to report usage.
     measured: BTreeSet<ModuleId>,
     reports_usage: bool,
+    /// They also report while someone looks at the hosts.
+    usage_watched_until: crate::Micros,
 }
 
 impl Default for Books {
@@ -54,6 +56,7 @@ impl Default for Books {
             projects: BTreeMap::new(),
             measured: BTreeSet::new(),
             reports_usage: false,
+            usage_watched_until: 0,
         }
     }
 }

@@ -9,16 +9,22 @@ use scalebox_protocol::{RequestAdvice, ToAgent};
 const HEADROOM: f64 = 1.2;
 const CPU_STEP: Amount = Amount(1_000);
 const MEMORY_STEP: Amount = Amount(100);
+/// Longer than the usual pause between two scrapes of the metrics.
+const WATCHING_TIME: crate::Micros = 90 * crate::SECOND;
 
 impl Engine {
-    /// Agents measure only while a service, best-effort work or autoscaling needs it.
+    pub(crate) fn watch_usage(&mut self) {
+        self.books.usage_watched_until = self.now + WATCHING_TIME;
+    }
+
+    /// Agents measure only while a service, best-effort work, autoscaling or an onlooker needs it.
     pub(crate) fn switch_usage_reports(&mut self) {
         let needs_them = |id: &ModuleId| {
             let module = &self.modules[id];
             self.wanted_replicas(*id) > 0
                 || !self.is_service(*id) && !module.live.asleep && !self.apps[&module.app].status.has_ended()
         };
-        let wanted = self.books.measured.iter().any(needs_them);
+        let wanted = self.now < self.books.usage_watched_until || self.books.measured.iter().any(needs_them);
         if wanted == std::mem::replace(&mut self.books.reports_usage, wanted) {
             return;
         }

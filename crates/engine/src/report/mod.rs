@@ -34,7 +34,9 @@ impl Engine {
             Query::Slots(app) => Reply::Slots(
                 modules(app)?.flat_map(|module| self.slots_of(module)).map(|slot| self.slot_view(slot)).collect(),
             ),
-            Query::Hosts => Reply::Hosts(self.hosts.keys().map(|host| self.host_view(*host)).collect()),
+            Query::Hosts | Query::MeasuredHosts => {
+                Reply::Hosts(self.hosts.keys().map(|host| self.host_view(*host)).collect())
+            }
             Query::Clusters => Reply::Clusters(self.cluster_views()),
             Query::Quotas => Reply::Quotas(self.quota_views()),
             Query::Tokens => Reply::Tokens(self.token_views()),

@@ -105,13 +105,19 @@ async fn accept(server: &Server, change: Change, mut all_warnings: Vec<String>) 
 }
 
 /// List apps
-#[utoipa::path(get, path = "/apps", tag = "apps", params(Paging), responses((status = OK, description = "In id order", body = Page<AppView>)))]
+#[utoipa::path(
+    get, path = "/apps", tag = "apps", params(Paging),
+    responses((status = OK, description = "In id order", body = Page<AppView>))
+)]
 async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<AppView>>> {
     paging.page(reply!(server.query(Query::Apps(None)), Apps), |app| app.id.0)
 }
 
 /// Create an app and start it
-#[utoipa::path(post, path = "/apps", tag = "apps", responses((status = CREATED, description = "The app and its tasks are durable", body = Accepted)))]
+#[utoipa::path(
+    post, path = "/apps", tag = "apps",
+    responses((status = CREATED, description = "The app and its tasks are durable", body = Accepted))
+)]
 async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(StatusCode, Json<Accepted>)> {
     let (file, warnings) = input.read(&server).await?;
     let change = Change::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
@@ -125,13 +131,19 @@ pub(super) async fn app_view(server: &Server, app: AppId) -> Handled<AppView> {
 }
 
 /// Show an app
-#[utoipa::path(get, path = "/apps/{app}", tag = "apps", responses((status = OK, description = "The app", body = AppView)))]
+#[utoipa::path(
+    get, path = "/apps/{app}", tag = "apps",
+    responses((status = OK, description = "The app", body = AppView))
+)]
 async fn get_app(server: Server, Path(app): Path<AppId>) -> Handled<Json<AppView>> {
     app_view(&server, app).await.map(Json)
 }
 
 /// Apply a changed app file to a live app
-#[utoipa::path(put, path = "/apps/{app}", tag = "apps", responses((status = OK, description = "It is applied", body = Accepted)))]
+#[utoipa::path(
+    put, path = "/apps/{app}", tag = "apps",
+    responses((status = OK, description = "It is applied", body = Accepted))
+)]
 async fn update_app(server: Server, Path(app): Path<AppId>, Json(input): Json<AppInput>) -> Handled<Json<Accepted>> {
     if !input.tasks.is_empty() {
         return Err(Problem::invalid(format!("tasks: an update adds none; post them to /api/v1/apps/{app}/tasks")));
@@ -175,7 +187,10 @@ async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Jso
 }
 
 /// List an app's modules
-#[utoipa::path(get, path = "/apps/{app}/modules", tag = "apps", responses((status = OK, description = "In stage order", body = Vec<ModuleView>)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/modules", tag = "apps",
+    responses((status = OK, description = "In stage order", body = Vec<ModuleView>))
+)]
 async fn list_modules(server: Server, Path(app): Path<AppId>) -> Handled<Json<Vec<ModuleView>>> {
     Ok(Json(reply!(server.query(Query::Modules(Some(app))), Modules)))
 }
@@ -211,7 +226,10 @@ struct Reason {
 }
 
 /// Say why work waits
-#[utoipa::path(get, path = "/explain", tag = "apps", params(Subject), responses((status = OK, description = "The reasons", body = Reasons)))]
+#[utoipa::path(
+    get, path = "/explain", tag = "apps", params(Subject),
+    responses((status = OK, description = "The reasons", body = Reasons))
+)]
 async fn explain(server: Server, Params(Subject { app, module, task }): Params<Subject>) -> Handled<Json<Reasons>> {
     let query = Query::Explain { app: app.map(AppId), module, task: task.map(TaskId) };
     let found = reply!(server.query(query), Explanation);

@@ -23,6 +23,8 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(undrain_host))
         .routes(routes!(recover_host))
         .routes(routes!(list_clusters, create_clusters))
+        .routes(routes!(list_quotas))
+        .routes(routes!(set_quota))
         .routes(routes!(list_slots))
         .routes(routes!(recover_slot))
         .routes(routes!(list_tokens, create_token))
@@ -38,15 +40,23 @@ struct Status {
 }
 
 /// Show the server, its hosts and its tasks
-#[utoipa::path(get, path = "/status", tag = "server", responses((status = OK, description = "The counts", body = Status)))]
+#[utoipa::path(
+    get, path = "/status", tag = "server",
+    responses((status = OK, description = "The counts", body = Status))
+)]
 async fn get_status(server: Server, Extension(role): Extension<Role>) -> Handled<Json<Status>> {
     Ok(Json(Status { status: reply!(server.query(Query::Status), Status), role }))
 }
 
 /// List hosts
-#[utoipa::path(get, path = "/hosts", tag = "hosts", params(Paging), responses((status = OK, description = "In id order", body = Page<HostView>)))]
+///
+/// Agents measure `used` only while someone asks, so the first answer may lack it.
+#[utoipa::path(
+    get, path = "/hosts", tag = "hosts", params(Paging),
+    responses((status = OK, description = "In id order", body = Page<HostView>))
+)]
 async fn list_hosts(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<HostView>>> {
-    paging.page(reply!(server.query(Query::Hosts), Hosts), |host| host.id.0)
+    paging.page(reply!(server.query(Query::MeasuredHosts), Hosts), |host| host.id.0)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -76,17 +86,24 @@ action! {
 }
 action! {
     /// Give a drained host work again
-    undrain_host: post "/hosts/{host}/undrain" in "hosts", |host: String| Change::Host { host, change: HostChange::Undrain }
+    undrain_host: post "/hosts/{host}/undrain" in "hosts",
+    |host: String| Change::Host { host, change: HostChange::Undrain }
 }
 
 /// Put back a host's slots that are in ERROR or quarantine
-#[utoipa::path(post, path = "/hosts/{host}/recover", tag = "hosts", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/hosts/{host}/recover", tag = "hosts",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn recover_host(server: Server, Path(host): Path<String>) -> Handled<Json<Touched>> {
     touched(&server, Change::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }).await
 }
 
 /// List clusters
-#[utoipa::path(get, path = "/clusters", tag = "hosts", responses((status = OK, description = "In name order", body = Vec<ClusterView>)))]
+#[utoipa::path(
+    get, path = "/clusters", tag = "hosts",
+    responses((status = OK, description = "In name order", body = Vec<ClusterView>))
+)]
 async fn list_clusters(server: Server) -> Handled<Json<Vec<ClusterView>>> {
     Ok(Json(reply!(server.query(Query::Clusters), Clusters)))
 }
@@ -109,6 +126,33 @@ async fn create_clusters(server: Server, Json(input): Json<AppInput>) -> Handled
     declare(&server, file.clusters).await.map(|()| StatusCode::NO_CONTENT)
 }
 
+/// List the quotas of projects
+#[utoipa::path(
+    get, path = "/quotas", tag = "hosts",
+    responses((status = OK, description = "In name order", body = Vec<QuotaView>))
+)]
+async fn list_quotas(server: Server) -> Handled<Json<Vec<QuotaView>>> {
+    Ok(Json(reply!(server.query(Query::Quotas), Quotas)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct QuotaInput {
+    /// By resource. Null removes one limit, and an empty map all.
+    limits: BTreeMap<String, Option<f64>>,
+}
+
+/// Change a project's quota
+#[utoipa::path(put, path = "/quotas/{project}", tag = "hosts", responses((status = NO_CONTENT, description = "Done")))]
+async fn set_quota(server: Server, Path(project): Path<String>, Json(input): Json<QuotaInput>) -> Handled<StatusCode> {
+    let checked = |(name, units): (String, Option<f64>)| {
+        let amount = check_resource_name(&name).and_then(|()| units.map(|units| units.to_string().parse()).transpose());
+        Ok((name.clone(), amount.map_err(|why| Problem::invalid(format!("limits.{name}: {why}")))?))
+    };
+    let limits = input.limits.into_iter().map(checked).collect::<Handled<_>>()?;
+    done(&server, Change::SetQuota { project, limits }).await
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct SlotFilter {
@@ -118,7 +162,10 @@ struct SlotFilter {
 }
 
 /// List slots
-#[utoipa::path(get, path = "/slots", tag = "hosts", params(SlotFilter, Paging), responses((status = OK, description = "In id order", body = Page<SlotView>)))]
+#[utoipa::path(
+    get, path = "/slots", tag = "hosts", params(SlotFilter, Paging),
+    responses((status = OK, description = "In id order", body = Page<SlotView>))
+)]
 async fn list_slots(
     server: Server,
     Params(filter): Params<SlotFilter>,
@@ -130,13 +177,19 @@ async fn list_slots(
 }
 
 /// Put back a slot that is in ERROR or quarantine
-#[utoipa::path(post, path = "/slots/{slot}/recover", tag = "hosts", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/slots/{slot}/recover", tag = "hosts",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn recover_slot(server: Server, Path(slot): Path<SlotId>) -> Handled<Json<Touched>> {
     touched(&server, Change::RecoverSlots { app: None, module: None, slot: Some(slot), host: None }).await
 }
 
 /// List tokens, without their secrets
-#[utoipa::path(get, path = "/tokens", tag = "server", params(Paging), responses((status = OK, description = "In id order", body = Page<TokenView>)))]
+#[utoipa::path(
+    get, path = "/tokens", tag = "server", params(Paging),
+    responses((status = OK, description = "In id order", body = Page<TokenView>))
+)]
 async fn list_tokens(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<TokenView>>> {
     paging.page(reply!(server.query(Query::Tokens), Tokens), |token| token.id.0)
 }
@@ -153,7 +206,10 @@ struct NewToken {
 }
 
 /// Create a token
-#[utoipa::path(post, path = "/tokens", tag = "server", responses((status = CREATED, description = "It is shown only this once", body = NewToken)))]
+#[utoipa::path(
+    post, path = "/tokens", tag = "server",
+    responses((status = CREATED, description = "It is shown only this once", body = NewToken))
+)]
 async fn create_token(
     server: Server,
     Json(TokenInput { role }): Json<TokenInput>,

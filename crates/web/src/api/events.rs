@@ -35,7 +35,10 @@ struct Filter {
 }
 
 /// List events
-#[utoipa::path(get, path = "/events", tag = "events", params(Filter, Paging), responses((status = OK, description = "Oldest first", body = Page<EventView>)))]
+#[utoipa::path(
+    get, path = "/events", tag = "events", params(Filter, Paging),
+    responses((status = OK, description = "Oldest first", body = Page<EventView>))
+)]
 async fn list_events(
     server: Server,
     Params(filter): Params<Filter>,
@@ -52,7 +55,10 @@ struct OfApp {
 }
 
 /// The last 200 events
-#[utoipa::path(get, path = "/events/latest", tag = "events", params(OfApp), responses((status = OK, description = "Newest first", body = Vec<EventView>)))]
+#[utoipa::path(
+    get, path = "/events/latest", tag = "events", params(OfApp),
+    responses((status = OK, description = "Newest first", body = Vec<EventView>))
+)]
 async fn latest_events(server: Server, Params(of): Params<OfApp>) -> Handled<Json<Vec<EventView>>> {
     Ok(Json(reply!(server.read(Read::LatestEvents { app: of.app.map(AppId), limit: 200 }), Events)))
 }
@@ -83,7 +89,13 @@ async fn add_event(server: Server, Json(input): Json<EventInput>) -> Handled<Sta
 ///
 /// `app` has an app as it is now: at the start, and whenever it has changed. `deleted` has the id of an app that is
 /// gone. `event` has a stored event; with `Last-Event-ID` the stream goes on after that one.
-#[utoipa::path(get, path = "/stream", tag = "events", params(OfApp, ("Last-Event-ID" = Option<u64>, Header)), responses((status = OK, description = "It ends when its token is revoked or its app deleted", content_type = "text/event-stream")))]
+#[utoipa::path(
+    get, path = "/stream", tag = "events", params(OfApp, ("Last-Event-ID" = Option<u64>, Header)),
+    responses((
+        status = OK, description = "It ends when its token is revoked or its app deleted",
+        content_type = "text/event-stream"
+    ))
+)]
 async fn stream(server: Server, Params(of): Params<OfApp>, headers: HeaderMap) -> Handled<impl IntoResponse> {
     let app = of.app.map(AppId);
     let last_event = match headers.get("last-event-id") {

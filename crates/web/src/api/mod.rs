@@ -2,7 +2,10 @@
 
 /// A route that makes one change to what its path names, and answers with no content.
 macro_rules! action {
-    ($(#[doc = $summary:literal])+ $name:ident: $method:ident $path:literal in $tag:literal, |$id:ident: $kind:ty| $change:expr) => {
+    (
+        $(#[doc = $summary:literal])+
+        $name:ident: $method:ident $path:literal in $tag:literal, |$id:ident: $kind:ty| $change:expr
+    ) => {
         $(#[doc = $summary])+
         #[utoipa::path($method, path = $path, tag = $tag, responses((status = NO_CONTENT, description = "Done")))]
         async fn $name(server: Server, Path($id): Path<$kind>) -> Handled<StatusCode> {
@@ -71,17 +74,24 @@ fn completed(mut description: Value) -> Value {
         "name": IDEMPOTENCY_KEY, "in": "header", "schema": {"type": "string"},
         "description": "A repeat of the same request with the same key gets the first answer and changes nothing."
     });
-    let paths = description["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-    for (method, operation) in paths.filter_map(Value::as_object_mut).flatten() {
-        for (status, meaning) in REFUSALS {
-            operation["responses"][status] = json!({"description": meaning, "content": problem});
-        }
-        if method != "get" && operation["operationId"] != "create_token" {
-            let own = operation["parameters"].as_array().into_iter().flatten();
-            operation["parameters"] = own.chain([&key]).cloned().collect();
+    for (path, operations) in description["paths"].as_object_mut().into_iter().flatten() {
+        for (method, operation) in operations.as_object_mut().into_iter().flatten() {
+            for (status, meaning) in REFUSALS {
+                operation["responses"][status] = json!({"description": meaning, "content": problem});
+            }
+            let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+            parameters.extend(id_parameter(path, &parameters));
+            parameters.extend((method != "get" && operation["operationId"] != "create_token").then(|| key.clone()));
+            operation["parameters"] = parameters.into();
         }
     }
     description
+}
+
+/// utoipa finds a path's parameters in its handler's signature, but for a lone one that has an id's type.
+fn id_parameter(path: &str, found: &[Value]) -> Option<Value> {
+    let name = path.split(['{', '}']).nth(1).filter(|name| found.iter().all(|parameter| parameter["name"] != *name))?;
+    Some(json!({"name": name, "in": "path", "required": true, "schema": {"type": "integer", "minimum": 0}}))
 }
 
 async fn done(server: &Server, change: Change) -> Handled<StatusCode> {

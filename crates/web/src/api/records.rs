@@ -35,13 +35,19 @@ async fn report(server: &Server, app: AppId) -> Handled<AppReport> {
 }
 
 /// Rates, time left, the bottleneck, outliers and failures by cause
-#[utoipa::path(get, path = "/apps/{app}/report", tag = "records", responses((status = OK, description = "The report", body = AppReport)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/report", tag = "records",
+    responses((status = OK, description = "The report", body = AppReport))
+)]
 async fn get_report(server: Server, Path(app): Path<AppId>) -> Handled<Json<AppReport>> {
     report(&server, app).await.map(Json)
 }
 
 /// The report as one self-contained page
-#[utoipa::path(get, path = "/apps/{app}/report.html", tag = "records", responses((status = OK, description = "The page", body = String, content_type = "text/html")))]
+#[utoipa::path(
+    get, path = "/apps/{app}/report.html", tag = "records",
+    responses((status = OK, description = "The page", body = String, content_type = "text/html"))
+)]
 async fn get_report_page(server: Server, Path(app): Path<AppId>) -> Handled<Html<String>> {
     Ok(Html(report(&server, app).await?.html()))
 }
@@ -57,7 +63,10 @@ struct Timeline {
 }
 
 /// When and where the latest attempts ran
-#[utoipa::path(get, path = "/apps/{app}/timeline", tag = "records", responses((status = OK, description = "The timeline", body = Timeline)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/timeline", tag = "records",
+    responses((status = OK, description = "The timeline", body = Timeline))
+)]
 async fn get_timeline(server: Server, Path(app): Path<AppId>) -> Handled<Json<Timeline>> {
     let slots = reply!(server.query(Query::Slots(Some(app))), Slots);
     let ended = reply!(server.read(Read::Timeline { app, limit: TIMELINE_SPANS }), Spans);
@@ -82,7 +91,13 @@ struct ExportOptions {
 }
 
 /// Every attempt, as CSV, as JSON lines or as a trace for Perfetto
-#[utoipa::path(get, path = "/apps/{app}/attempts", tag = "records", params(ExportOptions), responses((status = OK, description = "In the order in which they ended", content(("text/csv"), ("application/jsonl"), ("application/json")))))]
+#[utoipa::path(
+    get, path = "/apps/{app}/attempts", tag = "records", params(ExportOptions),
+    responses((
+        status = OK, description = "In the order in which they ended",
+        content(("text/csv"), ("application/jsonl"), ("application/json"))
+    ))
+)]
 async fn export_attempts(
     server: Server,
     Path(app): Path<AppId>,
@@ -116,7 +131,10 @@ struct Cursor {
 }
 
 /// What a running task has printed
-#[utoipa::path(get, path = "/tasks/{task}/output", tag = "records", params(Cursor), responses((status = OK, description = "Null if it does not run", body = Option<LiveOutput>)))]
+#[utoipa::path(
+    get, path = "/tasks/{task}/output", tag = "records", params(Cursor),
+    responses((status = OK, description = "Null if it does not run", body = Option<LiveOutput>))
+)]
 async fn get_live_output(
     server: Server,
     Path(task): Path<TaskId>,

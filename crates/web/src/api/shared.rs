@@ -56,14 +56,20 @@ struct QueueItem {
 }
 
 /// List an app's semaphores
-#[utoipa::path(get, path = "/apps/{app}/semaphores", tag = "shared", params(Names), responses((status = OK, description = "By name", body = BTreeMap<String, i64>)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/semaphores", tag = "shared", params(Names),
+    responses((status = OK, description = "By name", body = BTreeMap<String, i64>))
+)]
 async fn list_semaphores(server: Server, Path(app): Path<AppId>, Params(names): Params<Names>) -> Values<i64> {
     let query = SharedQuery::Semaphores { scope: Scope::App(app), pattern: names.pattern.unwrap_or_default() };
     Ok(Json(reply!(server.query(Query::Shared(query)), Numbers).into_iter().collect()))
 }
 
 /// Create a semaphore, or overwrite it
-#[utoipa::path(put, path = "/apps/{app}/semaphores/{name}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    put, path = "/apps/{app}/semaphores/{name}", tag = "shared",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn set_semaphore(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
@@ -74,7 +80,10 @@ async fn set_semaphore(
 }
 
 /// Add to a semaphore
-#[utoipa::path(post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared", responses((status = OK, description = "The new values, by name", body = BTreeMap<String, i64>)))]
+#[utoipa::path(
+    post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared",
+    responses((status = OK, description = "The new values, by name", body = BTreeMap<String, i64>))
+)]
 async fn add_to_semaphore(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
@@ -90,7 +99,10 @@ async fn add_to_semaphore(
 }
 
 /// Delete a semaphore
-#[utoipa::path(delete, path = "/apps/{app}/semaphores/{name}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    delete, path = "/apps/{app}/semaphores/{name}", tag = "shared",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn delete_semaphore(server: Server, Path((app, name)): Path<(AppId, String)>) -> Handled<StatusCode> {
     done(&server, Change::Shared(SharedChange::DeleteSemaphore { scope: Scope::App(app), name })).await
 }
@@ -101,13 +113,19 @@ async fn variables(server: &Server, scope: Scope, names: Names) -> Values<String
 }
 
 /// List an app's variables
-#[utoipa::path(get, path = "/apps/{app}/variables", tag = "shared", params(Names), responses((status = OK, description = "By name", body = BTreeMap<String, String>)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/variables", tag = "shared", params(Names),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
 async fn list_variables(server: Server, Path(app): Path<AppId>, Params(names): Params<Names>) -> Values<String> {
     variables(&server, Scope::App(app), names).await
 }
 
 /// Set a variable
-#[utoipa::path(put, path = "/apps/{app}/variables/{name}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    put, path = "/apps/{app}/variables/{name}", tag = "shared",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn set_variable(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
@@ -117,13 +135,19 @@ async fn set_variable(
 }
 
 /// Delete a variable
-#[utoipa::path(delete, path = "/apps/{app}/variables/{name}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    delete, path = "/apps/{app}/variables/{name}", tag = "shared",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn delete_variable(server: Server, Path((app, name)): Path<(AppId, String)>) -> Handled<StatusCode> {
     done(&server, Change::Shared(SharedChange::DeleteVariable { scope: Scope::App(app), name })).await
 }
 
 /// List globals
-#[utoipa::path(get, path = "/globals", tag = "shared", params(Names), responses((status = OK, description = "By name", body = BTreeMap<String, String>)))]
+#[utoipa::path(
+    get, path = "/globals", tag = "shared", params(Names),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
 async fn list_globals(server: Server, Params(names): Params<Names>) -> Values<String> {
     variables(&server, Scope::Server, names).await
 }
@@ -140,11 +164,15 @@ async fn set_global(
 
 action! {
     /// Delete a global
-    delete_global: delete "/globals/{name}" in "shared", |name: String| Change::Shared(SharedChange::DeleteVariable { scope: Scope::Server, name })
+    delete_global: delete "/globals/{name}" in "shared",
+    |name: String| Change::Shared(SharedChange::DeleteVariable { scope: Scope::Server, name })
 }
 
 /// Show the value of highest priority in a queue
-#[utoipa::path(get, path = "/queues/{queue}", tag = "shared", responses((status = OK, description = "It stays in the queue", body = TextValue)))]
+#[utoipa::path(
+    get, path = "/queues/{queue}", tag = "shared",
+    responses((status = OK, description = "It stays in the queue", body = TextValue))
+)]
 async fn peek_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<TextValue>> {
     Ok(Json(TextValue { value: reply!(server.query(Query::Shared(SharedQuery::Peek { queue })), Text) }))
 }
@@ -160,7 +188,10 @@ async fn push_to_queue(
 }
 
 /// Take the value of highest priority from a queue
-#[utoipa::path(post, path = "/queues/{queue}/pull", tag = "shared", responses((status = OK, description = "It has left the queue", body = TextValue)))]
+#[utoipa::path(
+    post, path = "/queues/{queue}/pull", tag = "shared",
+    responses((status = OK, description = "It has left the queue", body = TextValue))
+)]
 async fn pull_from_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<TextValue>> {
     Ok(Json(TextValue { value: reply!(server.change(Change::Shared(SharedChange::Pull { queue })), Text) }))
 }

@@ -96,7 +96,10 @@ impl Selection {
 }
 
 /// List an app's tasks
-#[utoipa::path(get, path = "/apps/{app}/tasks", tag = "tasks", params(Filter, Paging), responses((status = OK, description = "In id order", body = Page<TaskView>)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/tasks", tag = "tasks", params(Filter, Paging),
+    responses((status = OK, description = "In id order", body = Page<TaskView>))
+)]
 async fn list_tasks(
     server: Server,
     Path(app): Path<AppId>,
@@ -109,20 +112,29 @@ async fn list_tasks(
 }
 
 /// Add tasks, all or none
-#[utoipa::path(post, path = "/apps/{app}/tasks", tag = "tasks", responses((status = OK, description = "They are durable", body = AddedTasks)))]
+#[utoipa::path(
+    post, path = "/apps/{app}/tasks", tag = "tasks",
+    responses((status = OK, description = "They are durable", body = AddedTasks))
+)]
 async fn add_tasks(server: Server, Path(app): Path<AppId>, Json(input): Json<TasksInput>) -> Handled<Json<AddedTasks>> {
     let change = Change::AddTasks { app, tasks: new_tasks(input.tasks)?, direct: true };
     Ok(Json(reply!(server.change(change), Added).into()))
 }
 
 /// Run matching tasks again; with no status, the failed ones
-#[utoipa::path(post, path = "/apps/{app}/tasks/retry", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/apps/{app}/tasks/retry", tag = "tasks",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn retry_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
     touched(&server, Change::RetryTasks(which.in_app(app))).await
 }
 
 /// Cancel matching tasks
-#[utoipa::path(post, path = "/apps/{app}/tasks/cancel", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/apps/{app}/tasks/cancel", tag = "tasks",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn cancel_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
     touched(&server, Change::CancelTasks(which.in_app(app))).await
 }
@@ -136,25 +148,37 @@ struct TaskRecord {
 }
 
 /// Show a task and the record of each attempt
-#[utoipa::path(get, path = "/tasks/{task}", tag = "tasks", responses((status = OK, description = "The task", body = TaskRecord)))]
+#[utoipa::path(
+    get, path = "/tasks/{task}", tag = "tasks",
+    responses((status = OK, description = "The task", body = TaskRecord))
+)]
 async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<TaskRecord>> {
     Ok(Json(reply!(server.read(Read::Task(task)), Reply::Task(task, records) => TaskRecord { task: *task, records })))
 }
 
 /// Run a failed or cancelled task again
-#[utoipa::path(post, path = "/tasks/{task}/retry", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/tasks/{task}/retry", tag = "tasks",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn retry_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
     touched(&server, Change::RetryTasks(TaskSelection::One(task))).await
 }
 
 /// Cancel a task, and end its processes
-#[utoipa::path(post, path = "/tasks/{task}/cancel", tag = "tasks", responses((status = OK, description = "How many", body = Touched)))]
+#[utoipa::path(
+    post, path = "/tasks/{task}/cancel", tag = "tasks",
+    responses((status = OK, description = "How many", body = Touched))
+)]
 async fn cancel_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
     touched(&server, Change::CancelTasks(TaskSelection::One(task))).await
 }
 
 /// Set one header
-#[utoipa::path(put, path = "/tasks/{task}/headers/{name}", tag = "tasks", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    put, path = "/tasks/{task}/headers/{name}", tag = "tasks",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn set_header(
     server: Server,
     Path((task, name)): Path<(TaskId, String)>,
@@ -164,7 +188,10 @@ async fn set_header(
 }
 
 /// Remove one header
-#[utoipa::path(delete, path = "/tasks/{task}/headers/{name}", tag = "tasks", responses((status = NO_CONTENT, description = "Done")))]
+#[utoipa::path(
+    delete, path = "/tasks/{task}/headers/{name}", tag = "tasks",
+    responses((status = NO_CONTENT, description = "Done"))
+)]
 async fn remove_header(server: Server, Path((task, name)): Path<(TaskId, String)>) -> Handled<StatusCode> {
     done(&server, Change::SetHeader { task, name, value: None }).await
 }
@@ -176,7 +203,10 @@ struct VtaskFilter {
 }
 
 /// List an app's vtasks
-#[utoipa::path(get, path = "/apps/{app}/vtasks", tag = "vtasks", params(VtaskFilter, Paging), responses((status = OK, description = "In id order", body = Page<VtaskView>)))]
+#[utoipa::path(
+    get, path = "/apps/{app}/vtasks", tag = "vtasks", params(VtaskFilter, Paging),
+    responses((status = OK, description = "In id order", body = Page<VtaskView>))
+)]
 async fn list_vtasks(
     server: Server,
     Path(app): Path<AppId>,
@@ -188,7 +218,10 @@ async fn list_vtasks(
 }
 
 /// Show a vtask
-#[utoipa::path(get, path = "/vtasks/{vtask}", tag = "vtasks", responses((status = OK, description = "The vtask", body = VtaskView)))]
+#[utoipa::path(
+    get, path = "/vtasks/{vtask}", tag = "vtasks",
+    responses((status = OK, description = "The vtask", body = VtaskView))
+)]
 async fn get_vtask(server: Server, Path(vtask): Path<VtaskId>) -> Handled<Json<VtaskView>> {
     let found = reply!(server.read(Read::Vtask(vtask)), Vtasks).pop();
     found.map(Json).ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
