@@ -1,5 +1,6 @@
 //! The connection to the server, or inside a task to the slot's runner. It outlasts restarts of the server.
 
+use crate::leader::{Leader, SILENCE, Stream};
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -15,6 +16,8 @@ use std::time::{Duration, Instant};
 const RESTART_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a new command gives a crashed server's supervisor, before it concludes that there is none.
 const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a new command waits for another server to take over, where its own has gone.
+const TAKE_OVER_PATIENCE: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(25);
 /// A request that the server dies on must not restart it for ever.
 const MOST_SENDS: u32 = 50;
@@ -46,7 +49,9 @@ pub struct Client {
 }
 
 struct Connection {
-    channel: Channel<UnixStream>,
+    channel: Channel<Stream>,
+    /// Set where another server may take this one's place.
+    leader: Option<Leader>,
     holds_input: bool,
 }
 
@@ -72,7 +77,7 @@ impl Client {
 
     /// Whether a call would be answered without a server being started for it.
     pub fn finds_server(&self) -> Result<bool> {
-        Ok(self.in_task() || dial(&Home::from_env()?)?.is_some())
+        Ok(self.in_task() || Home::from_env()?.leader_token().is_some() || dial(&Home::from_env()?)?.is_some())
     }
 
     pub fn change(&mut self, change: Change) -> Result<Reply> {
@@ -100,7 +105,7 @@ impl Client {
         for _ in 0..MOST_SENDS {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => Connection::new(self.connect(deadline)?),
+                None => self.connect_to_leader(deadline)?,
             };
             match connection.hold(self.input).and_then(|()| connection.exchange(&call, deadline)) {
                 Ok(answer) => {
@@ -168,6 +173,26 @@ impl Client {
         self.query(Query::FindApp { module: None }).map(drop)
     }
 
+    fn connect_to_leader(&mut self, deadline: Option<Instant>) -> Result<Connection> {
+        if !self.in_task() {
+            let home = Home::from_env()?;
+            let patience = match () {
+                () if self.has_connected => RESTART_PATIENCE,
+                () if home.stopped_marker().exists() => SUPERVISOR_PATIENCE,
+                () => TAKE_OVER_PATIENCE,
+            };
+            let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let found = Leader::wait_for(&home, patience.min(left));
+            if let Some((channel, leader)) =
+                found.map_err(|error| if left < patience { TimedOut.into() } else { error })?
+            {
+                self.has_connected = true;
+                return Ok(Connection { channel, leader: Some(leader), holds_input: false });
+            }
+        }
+        self.connect(deadline).map(Connection::new)
+    }
+
     fn connect(&mut self, deadline: Option<Instant>) -> Result<UnixStream> {
         if let Some(socket) = &self.slot_socket {
             return connect_unix(socket)
@@ -200,7 +225,7 @@ impl Client {
 
 impl Connection {
     fn new(stream: UnixStream) -> Self {
-        Self { channel: Channel::new(stream), holds_input: false }
+        Self { channel: Channel::new(Stream::Unix(stream)), leader: None, holds_input: false }
     }
 
     /// A refusal needs no handling here: whatever caused it refuses the tasks that follow too.
@@ -212,18 +237,31 @@ impl Connection {
         Ok(())
     }
 
+    /// A leader that has frozen closes no connection, so its successor counts as that.
+    fn receive(&mut self, deadline: Option<Instant>) -> Result<FromServer, WireError> {
+        loop {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let Some(time) = left.into_iter().chain(self.leader.as_ref().map(|_| SILENCE)).min() else {
+                return self.channel.receive();
+            };
+            self.channel.stream().set_read_timeout(Some(time.max(Duration::from_millis(1))))?;
+            let received = self.channel.receive();
+            self.channel.stream().set_read_timeout(None)?;
+            if left == Some(time)
+                || !matches!(&received, Err(WireError::Io(error)) if error.kind() == ErrorKind::WouldBlock)
+            {
+                return received;
+            }
+            if self.leader.as_ref().is_some_and(Leader::is_replaced) {
+                return Err(WireError::Closed);
+            }
+        }
+    }
+
     fn exchange(&mut self, call: &ToServer, deadline: Option<Instant>) -> Result<Answer, WireError> {
         // A peer that refuses us may close first, and what it said then is still there to be read.
         let _ = self.channel.send(call);
-        if let Some(deadline) = deadline {
-            let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-            self.channel.stream().set_read_timeout(Some(left))?;
-        }
-        let message = self.channel.receive()?;
-        if deadline.is_some() {
-            self.channel.stream().set_read_timeout(None)?;
-        }
-        Ok(match message {
+        Ok(match self.receive(deadline)? {
             FromServer::Answer(_, answer) => answer,
             FromServer::Refused(reason) => Err(RefusalKind::Denied.because(reason)),
             FromServer::Agent(_) => Err(RefusalKind::Invalid.because("the server took this command for an agent")),

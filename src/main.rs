@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod exit;
 mod input;
+mod leader;
 mod listing;
 mod maths;
 mod new_tasks;

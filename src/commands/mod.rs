@@ -6,6 +6,7 @@
 mod agent;
 mod app;
 mod app_source;
+mod backup;
 mod capacity;
 mod cluster;
 mod dashboard;

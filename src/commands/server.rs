@@ -1,6 +1,6 @@
 //! `server` and `token`.
 
-use super::{example, seconds};
+use super::{backup, example, seconds};
 use crate::client::reply;
 use crate::context::Context;
 use crate::output;
@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use scalebox_model::{Role, TokenId};
 use scalebox_protocol::{Change, Home, Query, Request};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(clap::Subcommand)]
@@ -19,7 +20,7 @@ pub enum Command {
         /// Also take agents and HTTPS here, with TLS and tokens
         #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
         listen: Option<SocketAddr>,
-        /// Where the state is kept [default: a SQLite file in $SCALEBOX_HOME]
+        /// Where the state is kept: a postgres:// URL or a SQLite file [default: a SQLite file in $SCALEBOX_HOME]
         #[arg(long, value_name = "URL")]
         store: Option<String>,
         /// A host that is silent for this long is lost
@@ -34,6 +35,12 @@ pub enum Command {
     /// Print a token with which agents join this server
     #[command(after_help = example!("scalebox server join-token > token.txt"))]
     JoinToken,
+    /// Copy the whole state to a file, while the server goes on
+    #[command(after_help = example!("scalebox server backup state.backup"))]
+    Backup { file: PathBuf },
+    /// Replace the whole state with a backup, from either kind of store
+    #[command(after_help = example!("scalebox server restore state.backup"))]
+    Restore { file: PathBuf },
 }
 
 #[derive(clap::Subcommand)]
@@ -68,6 +75,8 @@ impl Command {
                 }
                 Ok(())
             }
+            Self::Backup { file } => backup::back_up(&mut context.client, &file),
+            Self::Restore { file } => backup::restore(&mut context.client, &file),
             Self::JoinToken => TokenCommand::Create { role: Role::Agent }.execute(context),
         }
     }

@@ -27,6 +27,7 @@ pub fn status(context: &mut Context) -> Result<()> {
     let server = &status.server;
     let mut lines = vec![format!("server  pid {}, version {}, in {}", server.pid, server.version, server.home)];
     lines.extend(server.listen.iter().map(|address| format!("listen  {address}")));
+    lines.push(format!("store   {}", server.store));
     lines.extend(server.unwritable.iter().map(|reason| format!("store   refuses changes: {reason}")));
     lines.push(format!("hosts   {} up of {}", status.hosts_up, status.hosts));
     lines.push(format!("slots   {} on", status.slots_on));

@@ -7,6 +7,7 @@ mod admission;
 mod agent_life;
 mod app_files;
 mod autoscaling;
+mod backup;
 mod bad_input;
 mod bad_slots;
 mod builtins;

@@ -58,6 +58,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         REGEX_BYTES,
         REGEX_COMPILED_BYTES,
         NAME_BYTES,
+        SORT_KEY_BYTES,
         VALUE_BYTES,
         CODE_BYTES as usize,
         FRAME_BYTES,

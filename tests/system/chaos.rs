@@ -1,5 +1,6 @@
 //! A fan-out and join with failing scripts, while the server, agents and runners are killed again and again.
 
+use crate::database::Database;
 use crate::support::*;
 
 /// There is one kill for each group.
@@ -41,8 +42,14 @@ fn every_join_fires_once_on_sqlite() {
     every_join_fires_once("");
 }
 
+#[test]
+fn every_join_fires_once_on_postgresql() {
+    let database = Database::start();
+    every_join_fires_once(&database.store());
+}
+
 /// `server_options` choose the store.
-pub fn every_join_fires_once(server_options: &str) {
+fn every_join_fires_once(server_options: &str) {
     let mut fleet = Fleet::with_server_options(server_options, &["n1"]);
     fleet.write("scalebox.env", format!("PARTS={PARTS}\n"));
     let app = fleet.run(APP, "");

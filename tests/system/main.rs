@@ -5,13 +5,18 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod backup;
 mod chaos;
 mod clock;
 mod containers;
+mod database;
+mod database_login;
+mod fail_over;
 mod file_copy;
 mod full_disk;
 mod limits;
 mod machine;
 mod namespace;
+mod stores;
 mod three_hosts;
 mod web;

@@ -24,6 +24,8 @@ pub const REGEX_BYTES: usize = 4 << 10;
 pub const REGEX_COMPILED_BYTES: usize = 4 << 20;
 /// A semaphore, variable, global or queue name.
 pub const NAME_BYTES: usize = 1 << 10;
+/// How much of a task's `sort_tag` and group decides its order. With a name, it fits an entry of PostgreSQL's indexes.
+pub const SORT_KEY_BYTES: usize = 1_500;
 /// A variable, global or queue value, or an event's text.
 pub const VALUE_BYTES: usize = 1 << 20;
 /// A code directory as shipped to a host that lacks it.

@@ -158,6 +158,8 @@ pub enum ToAgent {
     ReportUsage(bool),
     /// To `h0` only: stop running tasks as interrupted, end all slots, say `Goodbye` and exit.
     Shutdown,
+    /// Where the servers on this one's database listen. Any of them may become the leader.
+    Servers(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -42,6 +42,25 @@ impl Home {
         self.0.join("foreground")
     }
 
+    /// Names the store of the last server that was given a `--store`.
+    pub fn store_file(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    pub fn last_store(&self) -> Option<String> {
+        std::fs::read_to_string(self.store_file()).ok()
+    }
+
+    /// Exists while the last server to start was one of those on a PostgreSQL database.
+    pub fn leader_file(&self) -> PathBuf {
+        self.0.join("leader.token")
+    }
+
+    /// Leads to whichever of those servers is the leader, with the rights of its owner.
+    pub fn leader_token(&self) -> Option<crate::JoinToken> {
+        std::fs::read_to_string(self.leader_file()).ok()?.parse().ok()
+    }
+
     /// Where the background server and `h0`'s agent write their messages.
     pub fn open_log(&self) -> io::Result<File> {
         private_file().append(true).open(self.log())

@@ -4,6 +4,7 @@
 //! change to a message's shape needs a new [`VERSION`].
 
 mod agent;
+mod dial;
 mod frame;
 mod home;
 mod link;
@@ -15,6 +16,7 @@ mod tls;
 mod view;
 
 pub use agent::*;
+pub use dial::*;
 pub use frame::*;
 pub use home::*;
 pub use link::*;

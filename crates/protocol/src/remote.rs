@@ -1,10 +1,11 @@
 //! Tasks that cross from one server to another.
 
-use crate::{Answer, Call, Channel, FromServer, JoinToken, RefusalKind, Request, RequestId, ToServer, WireError};
+use crate::{
+    Answer, Call, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, RequestId, TlsStream, ToServer,
+    WireError,
+};
 use scalebox_model::{AppId, NewTask};
 use serde::{Deserialize, Serialize};
-use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 /// The header that sends a task to another server.
@@ -12,7 +13,6 @@ pub const REMOTE_CLUSTER: &str = "remote_cluster";
 /// Marks a body that came from a task line, whose first field may name a module that only the receiver knows.
 pub const REMOTE_LINE: &str = "remote_line";
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A link that was cut gives no error, only silence.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -54,34 +54,27 @@ pub struct LinkView {
 }
 
 /// A blocking connection to another server.
-pub struct RemoteClient(Channel<rustls::StreamOwned<rustls::ClientConnection, TcpStream>>);
+pub struct RemoteClient(Channel<TlsStream>);
 
 impl RemoteClient {
-    /// Tries the token's addresses in order, and gives a client only once the server has taken the token.
+    /// Gives a client only once the server has taken the token.
     pub fn dial(token: &JoinToken) -> Result<Self, crate::Refusal> {
-        let mut failure = RefusalKind::Unreachable.because("the token holds no address");
-        for address in &token.addresses {
-            match Self::greet(token, address) {
-                Ok((client, answer)) => return answer.map(|_| client),
-                Err(error) if crate::is_other_server(&error) => {
-                    failure = RefusalKind::Denied
-                        .because(format!("the server at {address} is not the one that made the token"));
-                }
-                Err(_) if failure.kind == RefusalKind::Denied => {}
-                Err(error) => failure = RefusalKind::Unreachable.because(format!("cannot reach {address}: {error}")),
+        let unreachable = |error: String| RefusalKind::Unreachable.because(format!("cannot reach {error}"));
+        let stream = token.dial().map_err(|error| match error {
+            DialError::OtherServer(address) => {
+                RefusalKind::Denied.because(format!("the server at {address} is not the one that made the token"))
             }
-        }
-        Err(failure)
+            DialError::Unreachable(why) => unreachable(why),
+        })?;
+        let (client, answer) =
+            Self::greet(token, stream).map_err(|error| unreachable(format!("the server: {error}")))?;
+        answer.map(|_| client)
     }
 
-    fn greet(token: &JoinToken, address: &str) -> Result<(Self, Answer), WireError> {
-        let address = address.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("it has no address"))?;
-        let stream = TcpStream::connect_timeout(&address, DIAL_TIMEOUT)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        stream.set_write_timeout(Some(ANSWER_TIMEOUT))?;
-        let session = token.client_session().map_err(io::Error::other)?;
-        let mut client = Self(Channel::new(rustls::StreamOwned::new(session, stream)));
+    fn greet(token: &JoinToken, stream: TlsStream) -> Result<(Self, Answer), WireError> {
+        stream.sock.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        stream.sock.set_write_timeout(Some(ANSWER_TIMEOUT))?;
+        let mut client = Self(Channel::new(stream));
         client.0.send(&ToServer::Token(token.secret.clone()))?;
         let answer = client.call(Request::Query(crate::Query::Ping))?;
         Ok((client, answer))

@@ -43,6 +43,24 @@ pub enum Request {
     CheckToken { secret: String },
     /// Answered with `Names`: the address on loopback at which the server now speaks HTTP, and a token for it.
     OpenDashboard { port: Option<u16>, role: Role },
+    /// For backups and restores.
+    Transfer(Transfer),
+}
+
+/// The size of every piece of a backup but the last.
+pub const TRANSFER_BYTES: usize = 4 << 20;
+
+/// A backup's way out of the server or into it. The server keeps one file for each connection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Transfer {
+    /// Answered once the file holds a backup.
+    BackUp,
+    /// `Bytes`.
+    Download { offset: u64 },
+    /// Offset 0 begins a new file.
+    Upload { offset: u64, bytes: Text },
+    /// `Text`: where the state that the file replaced is kept. `Done` if that never had an app.
+    Restore,
 }
 
 /// Answered with `Done`, unless it says otherwise.

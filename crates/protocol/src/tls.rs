@@ -76,7 +76,7 @@ impl JoinToken {
 }
 
 /// Whether a connection failed because the server is not the one that the token names.
-pub fn is_other_server(error: &crate::WireError) -> bool {
+pub(crate) fn is_other_server(error: &crate::WireError) -> bool {
     let crate::WireError::Io(error) = error else { return false };
     matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
 }

@@ -68,6 +68,8 @@ pub struct ServerView {
     pub version: String,
     pub home: String,
     pub listen: Option<String>,
+    /// A file, or a URL with no password.
+    pub store: String,
     /// Why changes are refused, while they are.
     pub unwritable: Option<String>,
 }

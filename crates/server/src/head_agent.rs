@@ -47,7 +47,10 @@ impl HeadAgent {
 
     fn spawn(&self, home: &Home) -> std::io::Result<()> {
         let mut command = crate::own_binary(home, &["agent", "--head"])?;
-        command.args(self.restarts_server.then_some("--restarts-server")).env_remove("SCALEBOX_JOIN");
+        command
+            .args(self.restarts_server.then_some("--restarts-server"))
+            .env_remove("SCALEBOX_JOIN")
+            .env_remove("PGPASSWORD");
         let files = self.files;
         // SAFETY: setrlimit is a plain system call.
         let mut child = unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, files)?)) }.spawn()?;

@@ -6,10 +6,14 @@
 mod background;
 mod claim;
 mod couriers;
+mod election;
 mod head_agent;
 mod identity;
 mod peers;
+mod seat;
+mod secrets;
 mod server;
+mod standby;
 mod workers;
 
 pub use background::start_in_background;
@@ -22,7 +26,7 @@ use std::time::Duration;
 pub struct Options {
     pub home: Home,
     pub listen: Option<SocketAddr>,
-    /// The path of a SQLite file. None is `state.db` in the home.
+    /// A `postgres://` URL, or the path of a SQLite file. None is `state.db` in the home.
     pub store: Option<String>,
     pub host_timeout: Duration,
     /// Started by [`start_in_background`]: it reports to its starter, and leaves when it has been idle for long.
@@ -34,12 +38,38 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     if options.background {
         background::detach();
     }
-    let started = server::Server::start(&options)
-        .with_context(|| format!("cannot start a server in {}", options.home.0.display()));
-    if options.background {
+    let (background, unstarted) =
+        (options.background, format!("cannot start a server in {}", options.home.0.display()));
+    let started = seat::Seat::take(options).and_then(server::Server::start).context(unstarted);
+    if background {
         background::report(&started);
     }
-    started?.serve()
+    let mut next = started?;
+    while let Some(server) = next {
+        next = server.serve()?.map(server::Server::start).transpose()?.flatten();
+    }
+    Ok(())
+}
+
+/// Where backups lie on their way in and out.
+fn transfers_dir(home: &Home) -> std::path::PathBuf {
+    home.0.join("transfers")
+}
+
+/// A reader finds the old text or the new.
+fn replace_file(path: &std::path::Path, text: &str) -> anyhow::Result<()> {
+    use std::io::Write;
+    if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let draft = path.with_extension("new");
+    let write = || {
+        let mut file = scalebox_protocol::private_file().truncate(true).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        std::fs::rename(&draft, path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes a line of the server's own log. A full disk or a closed terminal must not stop the server.

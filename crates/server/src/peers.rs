@@ -52,6 +52,8 @@ pub(crate) struct Peer {
     pub link: Link,
     pub rights: Rights,
     pub is_agent: bool,
+    /// A backup on its way in or out.
+    pub transfer: Option<std::sync::Arc<tempfile::NamedTempFile>>,
     open_calls: usize,
     /// Its first bytes have not yet told whether it speaks our protocol or HTTP.
     may_be_browser: bool,
@@ -94,7 +96,14 @@ impl Peers {
         }
         self.open.insert(
             id,
-            Peer { link, rights, is_agent: false, open_calls: 0, may_be_browser: rights == Rights::Stranger },
+            Peer {
+                link,
+                rights,
+                is_agent: false,
+                transfer: None,
+                open_calls: 0,
+                may_be_browser: rights == Rights::Stranger,
+            },
         );
         self.readable.insert(id);
         Ok(())
@@ -106,6 +115,11 @@ impl Peers {
 
     pub fn matching(&self, select: impl Fn(&Peer) -> bool) -> Vec<PeerId> {
         self.open.iter().filter(|(_, peer)| select(peer)).map(|(id, _)| *id).collect()
+    }
+
+    /// For a process that is ending: the kernel closes the connections, when it is as good as gone.
+    pub fn leave_open(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.open));
     }
 
     pub fn count(&self) -> usize {

@@ -4,8 +4,8 @@ use crate::peers::Peers;
 use mio::Waker;
 use scalebox_engine::PeerId;
 use scalebox_model::{AppId, RunnerId, Text, limits};
-use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, RequestId, ToAgent};
-use scalebox_store::SqliteFile;
+use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
+use scalebox_store::{Location, Reader};
 use std::io::{self, BufWriter, Write};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ type Job = (PeerId, RequestId, Read, Option<AppId>);
 type Done = (PeerId, RequestId, Answer);
 
 pub(crate) struct Workers {
-    store: SqliteFile,
+    store: Location,
     waker: Arc<Waker>,
     jobs: (Sender<Job>, Arc<Mutex<Receiver<Job>>>),
     answers: (Sender<Done>, Receiver<Done>),
@@ -27,7 +27,7 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub fn new(store: SqliteFile, waker: Arc<Waker>) -> Self {
+    pub fn new(store: Location, waker: Arc<Waker>) -> Self {
         let (sender, receiver) = channel();
         let jobs = (sender, Arc::new(Mutex::new(receiver)));
         Self { store, waker, jobs, answers: channel(), readers: 0, open_jobs: 0, shipments: Vec::new() }
@@ -49,13 +49,23 @@ impl Workers {
         std::thread::spawn(move || {
             let mut reader = store.reader();
             while let Some((peer, id, read, only_app)) = jobs.lock().ok().and_then(|jobs| jobs.recv().ok()) {
-                reader = reader.or_else(|_| store.reader());
+                reader = reader.ok().filter(Reader::is_connected).map_or_else(|| store.reader(), Ok);
                 let reader = reader
                     .as_ref()
                     .map_err(|error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}")));
                 let answer = reader.and_then(|reader| reader.read(read, only_app));
                 let _server_has_gone = (answers.send((peer, id, answer)), waker.wake());
             }
+        });
+    }
+
+    pub fn back_up(&mut self, peer: PeerId, id: RequestId, file: Arc<tempfile::NamedTempFile>) {
+        let (store, waker, answers) = (self.store.clone(), self.waker.clone(), self.answers.0.clone());
+        self.open_jobs += 1;
+        std::thread::spawn(move || {
+            let made = store.reader().and_then(|reader| reader.back_up(file.path()));
+            let answer = made.map_err(|error| RefusalKind::Invalid.because(format!("cannot make a backup: {error}")));
+            let _server_has_gone = (answers.send((peer, id, answer.map(|()| Reply::Done))), waker.wake());
         });
     }
 

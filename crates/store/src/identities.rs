@@ -133,7 +133,7 @@ impl Identities {
                 let bytes: Vec<_> =
                     bucket.iter().flat_map(|(hash, task)| [*hash, task.0]).flat_map(u64::to_le_bytes).collect();
                 let values = values![module, last, share(bucket[0].0, buckets), app, bytes.as_slice()];
-                database.execute("INSERT INTO identity_buckets VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
+                database.write_row("INSERT INTO identity_buckets VALUES (?1, ?2, ?3, ?4, ?5)", 0, values)?;
             }
             let mut filter = vec![0; entries.len().div_ceil(ENTRIES_PER_WORD)];
             for (hash, _) in entries {

@@ -29,6 +29,11 @@ impl Reader {
         Self { database }
     }
 
+    /// A database may end a session that has been idle.
+    pub fn is_connected(&self) -> bool {
+        self.database.one("SELECT 1", &[], |_| Ok(())).is_ok()
+    }
+
     /// With `only_app`, as for a task, anything of another app is refused.
     pub fn read(&self, read: Read, only_app: Option<AppId>) -> Answer {
         let unreadable = |error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}"));
@@ -100,7 +105,7 @@ impl Reader {
     }
 
     fn first_task_after(&self, app: AppId, after: TaskId) -> Stored<Option<TaskId>> {
-        let sql = "SELECT id FROM tasks WHERE app = ?1 AND id > ?2 ORDER BY id LIMIT 1";
+        let sql = "SELECT id FROM tasks WHERE app = ?1 AND id > ?2 ORDER BY id";
         self.database.one(sql, values![app, after], |mut row| row.take())
     }
 

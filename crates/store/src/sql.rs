@@ -15,7 +15,43 @@ pub(crate) enum Value<'a> {
 pub(crate) trait Connection: Send {
     /// Parameters are `?1`, `?2` and so on. Gives the number of rows changed.
     fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize>;
+    /// An `INSERT`, `UPDATE` or `DELETE` of one row, which may be gathered with others until a read or the commit
+    /// needs it. Its first `key_columns` parameters name the row, alike in all such statements on the table; a row
+    /// that none of them changes later needs no key. An upsert takes its new values from `excluded`.
+    fn write_row(&self, sql: &str, _key_columns: usize, parameters: &[Value]) -> Stored<()> {
+        self.execute(sql, parameters).map(drop)
+    }
+
+    fn gathers_rows(&self) -> bool {
+        false
+    }
+
+    fn begin(&self) -> Stored<()> {
+        self.execute("BEGIN", &[]).map(drop)
+    }
+
     fn commit(&self) -> Stored<()>;
+
+    fn rollback(&self) -> Stored<()> {
+        self.execute("ROLLBACK", &[]).map(drop)
+    }
+
+    /// For a table whose `key` the database numbers, after rows were inserted with numbers of their own.
+    fn resume_numbering(&self, _table: &str, _key: &str) -> Stored<()> {
+        Ok(())
+    }
+
+    /// A scan that wants all rows up to `most`, so that they can be fetched in one piece. The query has no `LIMIT`.
+    fn fetch(
+        &self,
+        _most: usize,
+        sql: &str,
+        parameters: &[Value],
+        take: &mut dyn FnMut(Row) -> Stored<bool>,
+    ) -> Stored<()> {
+        self.scan(sql, parameters, take)
+    }
+
     /// Calls `take` for each row, until it says false.
     fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()>;
 
@@ -43,7 +79,7 @@ impl dyn Connection {
         read: impl Fn(Row) -> Stored<T>,
     ) -> Stored<Vec<T>> {
         let mut items = Vec::new();
-        self.scan(sql, parameters, &mut |row| {
+        self.fetch(most, sql, parameters, &mut |row| {
             items.push(read(row)?);
             Ok(items.len() < most)
         })?;
@@ -56,6 +92,7 @@ impl dyn Connection {
 }
 
 pub(crate) trait Columns {
+    fn count(&self) -> usize;
     fn column(&self, index: usize) -> Stored<Value<'_>>;
 }
 
@@ -75,6 +112,10 @@ impl<'a> Row<'a> {
         let value = self.columns.column(self.next - 1)?;
         T::from_value(value)
             .ok_or_else(|| StoreError(format!("column {} of a stored row has the wrong type", self.next)))
+    }
+
+    pub fn values(&self) -> Stored<Vec<Value<'a>>> {
+        (0..self.columns.count()).map(|index| self.columns.column(index)).collect()
     }
 
     pub fn take_json<T: serde::de::DeserializeOwned>(&mut self) -> Stored<T> {

@@ -1,6 +1,7 @@
 //! SQLite: opening a store, checking its format, and running the queries.
 
 use crate::log::Log;
+use crate::schema::{self, FORMAT_VERSION};
 use crate::sql::{Columns, Connection, Row, Value};
 use crate::{Reader, Writer};
 use rusqlite::config::DbConfig;
@@ -11,8 +12,6 @@ use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 
-/// A store of a newer format is refused untouched.
-pub const FORMAT_VERSION: i64 = 1;
 const CACHED_STATEMENTS: usize = 128;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -53,6 +52,24 @@ impl SqliteFile {
         Ok(Reader::new(Box::new(Sqlite(connection, None))))
     }
 
+    /// For a file that nothing else has open, with no log beside it.
+    pub(crate) fn backup(&self) -> Stored<Box<dyn Connection>> {
+        let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        migrate(&connection, format_of(&connection)?)?;
+        Ok(Box::new(Sqlite(connection, None)))
+    }
+
+    pub(crate) fn checked_backup(&self) -> Stored<Box<dyn Connection>> {
+        let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        if format_of(&connection)? == 0 {
+            return Err(StoreError("it holds no state of a scalebox server".into()));
+        }
+        match connection.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0)).map_err(failed)? {
+            verdict if verdict == "ok" => Ok(Box::new(Sqlite(connection, None))),
+            verdict => Err(StoreError(format!("it is damaged: {verdict}"))),
+        }
+    }
+
     fn open(&self, flags: OpenFlags) -> Stored<rusqlite::Connection> {
         let vfs = if self.exclusive { "unix-excl" } else { "unix" };
         let flags = flags | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -79,17 +96,12 @@ fn connect(open: impl FnOnce() -> rusqlite::Result<rusqlite::Connection>) -> Sto
 }
 
 fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)? {
-        version @ 0..=FORMAT_VERSION => Ok(version),
-        version => Err(StoreError(format!(
-            "it has format version {version}, and this scalebox knows versions up to {FORMAT_VERSION}: use a newer scalebox"
-        ))),
-    }
+    schema::check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?)
 }
 
 fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
     if version == 0 {
-        let schema = include_str!("schema.sql");
+        let schema = schema::for_sqlite();
         connection
             .execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))
             .map_err(failed)?;
@@ -150,6 +162,10 @@ impl ToSql for Value<'_> {
 }
 
 impl Columns for rusqlite::Row<'_> {
+    fn count(&self) -> usize {
+        self.as_ref().column_count()
+    }
+
     fn column(&self, index: usize) -> Stored<Value<'_>> {
         Ok(match self.get_ref(index).map_err(failed)? {
             ValueRef::Null => Value::Null,

@@ -30,6 +30,8 @@ static INSERT_LIKE_TASKS: LazyLock<String> = LazyLock::new(|| {
     format!("{INSERT_TASK} {}", rows.join(", "))
 });
 
+type Fronts = BTreeMap<Lane, (Vec<u8>, TaskId)>;
+
 pub struct Writer {
     database: Box<dyn Connection>,
     in_transaction: bool,
@@ -37,6 +39,9 @@ pub struct Writer {
     identities: RefCell<Option<Identities>>,
     summaries_due: BTreeMap<AppId, SaveDue>,
     shrinks_after_commit: bool,
+    /// No ready task of a lane sorts before these. PostgreSQL's index keeps those that have left until a vacuum, and
+    /// a search that starts here need not pass them.
+    fronts: RefCell<BTreeMap<ModuleId, Fronts>>,
 }
 
 impl Writer {
@@ -45,6 +50,7 @@ impl Writer {
             database,
             in_transaction: false,
             identities: RefCell::default(),
+            fronts: RefCell::default(),
             summaries_due: BTreeMap::new(),
             shrinks_after_commit: false,
         }
@@ -58,28 +64,44 @@ impl Writer {
         Ok(RefMut::map(identities, |identities| identities.as_mut().expect("it was just loaded")))
     }
 
-    fn write(&mut self, sql: &str, parameters: &[Value]) -> Stored<usize> {
+    pub(crate) fn transaction(&mut self) -> Stored<&(dyn Connection + 'static)> {
         if !self.in_transaction {
-            self.database.execute("BEGIN", &[])?;
+            self.database.begin()?;
             self.in_transaction = true;
         }
-        self.database.execute(sql, parameters)
+        Ok(&*self.database)
+    }
+
+    fn write(&mut self, sql: &str, parameters: &[Value]) -> Stored<usize> {
+        self.transaction()?.execute(sql, parameters)
+    }
+
+    fn write_row(&mut self, sql: &str, key_columns: usize, parameters: &[Value]) -> Stored<()> {
+        self.transaction()?.write_row(sql, key_columns, parameters)
+    }
+
+    fn note_if_ready(&mut self, task: &Task) {
+        if task.state == TaskState::Ready
+            && let Some(fronts) = self.fronts.get_mut().get_mut(&task.module)
+            && fronts.get(&task.lane).is_some_and(|(sort_key, id)| (&task.sort_key, task.id) < (sort_key, *id))
+        {
+            fronts.remove(&task.lane);
+        }
     }
 
     fn save_summary(&mut self, app: AppId) -> Stored<()> {
         let record = serde_json::to_string(&summary::current(&*self.database, app)?)?;
         self.summaries_due.insert(app, SaveDue::after_saving(record.len()));
-        let sql = "INSERT INTO summaries VALUES (?1, ?2) ON CONFLICT (app) DO UPDATE SET record = ?2";
-        self.write(sql, values![app, record.as_str()]).map(drop)
+        let sql = "INSERT INTO summaries VALUES (?1, ?2) ON CONFLICT (app) DO UPDATE SET record = excluded.record";
+        self.write_row(sql, 1, values![app, record.as_str()])
     }
 
     /// Writes `value` after the `key` columns, or with None deletes the row.
     fn put(&mut self, upsert: &str, delete: &str, key: &[Value], value: Option<Value>) -> Stored<()> {
         match value {
-            Some(value) => self.write(upsert, &[key, &[value]].concat()),
-            None => self.write(delete, key),
+            Some(value) => self.write_row(upsert, key.len(), &[key, &[value]].concat()),
+            None => self.write_row(delete, key.len(), key),
         }
-        .map(drop)
     }
 }
 
@@ -101,9 +123,10 @@ impl Store for Writer {
 
     fn rollback(&mut self) {
         self.identities.take();
+        self.fronts.take();
         if std::mem::take(&mut self.in_transaction) {
             // The error that brought us here may have ended the transaction already.
-            let _ = self.database.execute("ROLLBACK", &[]);
+            let _ = self.database.rollback();
         }
     }
 
@@ -115,7 +138,7 @@ impl Store for Writer {
 
     fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()> {
         self.put(
-            "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = ?3",
+            "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value",
             "DELETE FROM documents WHERE kind = ?1 AND key = ?2",
             values![kind, key],
             value.map(Into::into),
@@ -123,8 +146,7 @@ impl Store for Writer {
     }
 
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()> {
-        self.write("INSERT INTO modules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", values![module, app, name])
-            .map(drop)
+        self.write_row("INSERT INTO modules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", 0, values![module, app, name])
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<Task>> {
@@ -135,7 +157,9 @@ impl Store for Writer {
         // Loading reads the newest tasks, so it must come before these are written.
         self.identities()?;
         for alike in tasks.chunk_by(differ_only_in_body) {
-            let (groups, rest) = alike.as_chunks::<TASKS_PER_INSERT>();
+            self.note_if_ready(&alike[0]);
+            let (groups, rest) =
+                if self.database.gathers_rows() { (&[][..], alike) } else { alike.as_chunks::<TASKS_PER_INSERT>() };
             for group in groups {
                 with_task_values(&group[0], |shared| {
                     let own = group.iter().flat_map(|task| [task.identity.into(), task.body.0.as_slice().into()]);
@@ -143,7 +167,7 @@ impl Store for Writer {
                 })?;
             }
             for task in rest {
-                with_task_values(task, |values| self.write(&INSERT_ONE_TASK, values))?;
+                with_task_values(task, |values| self.write_row(&INSERT_ONE_TASK, 1, values))?;
             }
         }
         self.identities()?.add(&*self.database, tasks)
@@ -152,13 +176,25 @@ impl Store for Writer {
     fn update_task(&mut self, task: &Task) -> Stored<()> {
         let sql = "UPDATE tasks SET state = ?2, lane = ?3, sort_key = ?4, vtask = ?5, due = ?6, attempts = ?7, \
                    attempt = ?8, code = ?9, cause = ?10, host = ?11, extra = ?12, headers = ?13 WHERE id = ?1";
-        with_task_values(task, |values| self.write(sql, &values[..13]).map(drop))
+        self.note_if_ready(task);
+        with_task_values(task, |values| self.write_row(sql, 1, &values[..13]))
     }
 
     // `state <> 0` lets a query use the partial index.
     fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>> {
-        let sql = select_tasks!("WHERE state <> 0 AND module = ?1 AND state = 1 AND lane = ?2 ORDER BY sort_key, id");
-        self.database.first(limit, sql, values![module, lane_text(lane).as_str()], read_task)
+        let sql = select_tasks!(
+            "WHERE state <> 0 AND module = ?1 AND state = 1 AND lane = ?2 \
+             AND (sort_key, id) >= (?3, ?4) ORDER BY sort_key, id"
+        );
+        let mut fronts = self.fronts.borrow_mut();
+        let front = fronts.entry(module).or_default().entry(lane.clone()).or_default();
+        let lane = lane_text(lane);
+        let tasks =
+            self.database.first(limit, sql, values![module, lane.as_str(), front.0.as_slice(), front.1], read_task)?;
+        if let Some(first) = tasks.first() {
+            *front = (first.sort_key.clone(), first.id);
+        }
+        Ok(tasks)
     }
 
     fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>> {
@@ -225,7 +261,7 @@ impl Store for Writer {
             attempt.source.as_deref(),
             attempt.waiting_since,
         ];
-        self.write(sql, values)?;
+        self.write_row(sql, 0, values)?;
         let output_bytes = if outcome.is_success() { 0 } else { stdout.0.len() + stderr.0.len() };
         if self.summaries_due.entry(app).or_default().count_attempt(output_bytes + details.map_or(0, |text| text.len()))
         {
@@ -236,18 +272,18 @@ impl Store for Writer {
 
     fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()> {
         let sql = "INSERT INTO output_chunks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        self.write(sql, values![app, attempt, index, bytes]).map(drop)
+        self.write_row(sql, 0, values![app, attempt, index, bytes])
     }
 
     fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()> {
         let NewEvent { app, task, slot, code, ref tag, ref level, ref text, ref json } = *event;
         let sql = "INSERT INTO events (time, app, task, slot, tag, level, code, text, json) \
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
-        self.write(
+        self.write_row(
             sql,
+            0,
             values![time, app, task, slot, tag.as_str(), level.as_str(), code, text.as_str(), json.as_deref()],
         )
-        .map(drop)
     }
 
     fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>> {
@@ -255,8 +291,9 @@ impl Store for Writer {
     }
 
     fn put_vtask(&mut self, vtask: &Vtask) -> Stored<()> {
-        let sql = "INSERT INTO vtasks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET status = ?3, record = ?4";
-        self.write(sql, values![vtask.id, vtask.app, vtask.status, serde_json::to_string(vtask)?.as_str()]).map(drop)
+        let sql = "INSERT INTO vtasks VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) \
+                   DO UPDATE SET status = excluded.status, record = excluded.record";
+        self.write_row(sql, 1, values![vtask.id, vtask.app, vtask.status, serde_json::to_string(vtask)?.as_str()])
     }
 
     fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>> {
@@ -271,7 +308,8 @@ impl Store for Writer {
 
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
         self.put(
-            "INSERT INTO semaphores VALUES (?1, ?2, ?3, ?4) ON CONFLICT (app, vtask, name) DO UPDATE SET value = ?4",
+            "INSERT INTO semaphores VALUES (?1, ?2, ?3, ?4) \
+             ON CONFLICT (app, vtask, name) DO UPDATE SET value = excluded.value",
             "DELETE FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3",
             values![owner.app, owner.vtask, name],
             value.map(Into::into),
@@ -293,7 +331,8 @@ impl Store for Writer {
 
     fn put_variable(&mut self, owner: Owner, name: &str, value: Option<&str>) -> Stored<()> {
         self.put(
-            "INSERT INTO variables VALUES (?1, ?2, ?3, ?4) ON CONFLICT (app, vtask, name) DO UPDATE SET value = ?4",
+            "INSERT INTO variables VALUES (?1, ?2, ?3, ?4) \
+             ON CONFLICT (app, vtask, name) DO UPDATE SET value = excluded.value",
             "DELETE FROM variables WHERE app = ?1 AND vtask = ?2 AND name = ?3",
             values![owner.app, owner.vtask, name],
             value.map(Into::into),
@@ -322,15 +361,15 @@ impl Store for Writer {
 
     fn push_item(&mut self, item: &QueueItem) -> Stored<()> {
         let values = values![item.seq, item.queue.as_str(), item.priority, item.value.as_str()];
-        self.write("INSERT INTO queue_items VALUES (?1, ?2, ?3, ?4)", values).map(drop)
+        self.write_row("INSERT INTO queue_items VALUES (?1, ?2, ?3, ?4)", 1, values)
     }
 
     fn remove_item(&mut self, item: &QueueItem) -> Stored<()> {
-        self.write("DELETE FROM queue_items WHERE seq = ?1", values![item.seq]).map(drop)
+        self.write_row("DELETE FROM queue_items WHERE seq = ?1", 1, values![item.seq])
     }
 
     fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()> {
-        self.write("INSERT INTO outbox VALUES (?1, ?2, ?3, ?4)", values![app, server, number, task]).map(drop)
+        self.write_row("INSERT INTO outbox VALUES (?1, ?2, ?3, ?4)", 0, values![app, server, number, task])
     }
 
     fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>> {
@@ -368,7 +407,8 @@ impl Store for Writer {
 
     fn put_call(&mut self, app: AppId, task: TaskId, key: &CallKey, record: Option<&CallRecord>) -> Stored<()> {
         self.put(
-            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (app, task, digest, occurrence) DO UPDATE SET record = ?5",
+            "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5) \
+             ON CONFLICT (app, task, digest, occurrence) DO UPDATE SET record = excluded.record",
             "DELETE FROM calls WHERE app = ?1 AND task = ?2 AND digest = ?3 AND occurrence = ?4",
             values![app, task, &key.digest[..], key.occurrence],
             record.map(serde_json::to_string).transpose()?.as_deref().map(Into::into),
@@ -383,7 +423,7 @@ impl Store for Writer {
 
     fn put_answer(&mut self, generation: u64, id: RequestId, reply: &Reply) -> Stored<()> {
         let reply = serde_json::to_string(reply)?;
-        self.write("INSERT INTO answers VALUES (?1, ?2, ?3)", values![generation, &id.0[..], reply.as_str()]).map(drop)
+        self.write_row("INSERT INTO answers VALUES (?1, ?2, ?3)", 0, values![generation, &id.0[..], reply.as_str()])
     }
 
     fn forget_answers(&mut self, before_generation: u64, limit: usize) -> Stored<bool> {
@@ -410,6 +450,7 @@ impl Store for Writer {
         ];
         self.identities()?.forget_app(app);
         self.summaries_due.remove(&app);
+        self.fronts.take();
         for (table, key, weight) in TABLES {
             let limit = (limit / weight).max(1);
             let sql =

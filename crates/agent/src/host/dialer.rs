@@ -3,15 +3,13 @@
 use super::jobs::{Done, Jobs};
 use crate::{Options, RestartServer};
 use anyhow::bail;
-use scalebox_protocol::{Home, JoinToken, Link, ToServer, connect_unix};
-use std::io;
-use std::net::{IpAddr, TcpStream, ToSocketAddrs};
+use scalebox_protocol::{DialError, Home, JoinToken, Link, TlsStream, ToServer, connect_unix};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_LOCAL_PAUSE: Duration = Duration::from_millis(50);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RESTART_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
 
 pub struct Dialer {
@@ -25,10 +23,8 @@ pub struct Dialer {
     next_restart: Option<Instant>,
     pub away_since: Instant,
     has_complained: bool,
-    /// The position in the token of the address in use.
-    address: usize,
-    /// The last address at which some other server answered. Only those after it are left to try.
-    impostor: Option<usize>,
+    /// Whether the server has named others that may take its place.
+    pub has_standbys: bool,
 }
 
 impl Dialer {
@@ -43,8 +39,7 @@ impl Dialer {
             next_restart: Some(now),
             away_since: now,
             has_complained: false,
-            address: 0,
-            impostor: None,
+            has_standbys: false,
         }
     }
 
@@ -63,50 +58,61 @@ impl Dialer {
     /// Call it at the deadline. A remote server's answer comes later, for [`Dialer::dialled`].
     pub fn dial(&mut self) -> Option<Link> {
         self.next_dial = None;
-        if let Some(token) = &self.join {
-            let (addresses, first) = (token.addresses.clone(), self.impostor.map_or(0, |position| position + 1));
-            self.jobs.start(move || Done::Dialled(connect(&addresses, first)));
-            return None;
+        let local = self.is_local().then(|| self.dial_home()).flatten();
+        if local.is_some() {
+            return local;
         }
-        let stream = connect_unix(&self.home.server_socket());
-        let stream = stream.and_then(|stream| stream.set_nonblocking(true).map(|()| stream));
-        if stream.is_err() {
-            self.restart_server_if_due();
-            self.try_again();
+        // `h0`'s agent dials the other servers only to learn whether one of them has taken over.
+        match self.join.clone().or_else(|| self.home.leader_token()) {
+            Some(token) => self.jobs.start(move || Done::Dialled(token.dial().map(Box::new))),
+            None => {
+                self.restart_server_if_due();
+                self.try_again();
+            }
         }
-        stream.ok().map(|stream| Link::unix(mio::net::UnixStream::from_std(stream)))
+        None
+    }
+
+    fn dial_home(&self) -> Option<Link> {
+        let stream = connect_unix(&self.home.server_socket()).ok()?;
+        stream.set_nonblocking(true).ok()?;
+        Some(Link::unix(mio::net::UnixStream::from_std(stream)))
     }
 
     /// Gives the link and this end's address.
-    pub fn dialled(&mut self, result: io::Result<(TcpStream, usize)>) -> anyhow::Result<Option<(Link, IpAddr)>> {
-        let token = self.join.as_ref().expect("only an agent that joins dials over TCP");
-        match (result, self.impostor) {
-            (Ok((stream, position)), _) => {
-                self.address = position;
-                let own_address = stream.local_addr()?.ip();
-                stream.set_nonblocking(true)?;
-                let mut link = Link::tls(mio::net::TcpStream::from_std(stream), token.client_session()?)?;
+    pub fn dialled(&mut self, result: Result<Box<TlsStream>, DialError>) -> anyhow::Result<Option<(Link, IpAddr)>> {
+        match (result, &self.join) {
+            (Ok(stream), Some(token)) => {
+                let own_address = stream.sock.local_addr()?.ip();
+                stream.sock.set_nonblocking(true)?;
+                let mut link = Link::tls(mio::net::TcpStream::from_std(stream.sock), stream.conn)?;
                 link.send(&ToServer::Token(token.secret.clone()));
-                Ok(Some((link, own_address)))
+                return Ok(Some((link, own_address)));
             }
-            (Err(_), Some(position)) => bail!(
-                "the server at {} is not the one that the join token names: its certificate has another fingerprint",
-                token.addresses[position]
+            (Ok(_), None) if self.dial_home().is_none() => {
+                bail!("another server has taken over, and its machine is h0 now")
+            }
+            (Err(DialError::OtherServer(address)), Some(_)) => bail!(
+                "the server at {address} is not the one that the join token names: its certificate has another fingerprint"
             ),
-            (Err(error), None) => {
-                self.complain(format_args!("cannot reach the server: {error}"));
-                self.try_again();
-                Ok(None)
-            }
+            (Err(error), Some(_)) => self.complain(format_args!("cannot reach the server: {error}")),
+            (_, None) => {}
+        }
+        self.try_again();
+        Ok(None)
+    }
+
+    /// The token's own addresses stay first, since they may be the only ones that work from here.
+    pub fn learn_of(&mut self, mut addresses: Vec<String>) {
+        if let Some(token) = &mut self.join {
+            addresses.retain(|address| !token.addresses.contains(address));
+            token.addresses.extend(addresses);
+            self.has_standbys = true;
         }
     }
 
-    pub fn met_other_server(&mut self) {
-        self.impostor = Some(self.address);
-    }
-
     pub fn welcomed(&mut self) {
-        (self.has_complained, self.impostor) = (false, None);
+        self.has_complained = false;
         self.next_restart = self.next_restart.map(|_| Instant::now());
     }
 
@@ -138,21 +144,4 @@ impl Dialer {
         }
         self.next_restart = Some(Instant::now() + self.away_since.elapsed().clamp(RESTART_PAUSES.0, RESTART_PAUSES.1));
     }
-}
-
-fn connect(addresses: &[String], first: usize) -> io::Result<(TcpStream, usize)> {
-    let mut failures = Vec::new();
-    for (position, address) in addresses.iter().enumerate().skip(first) {
-        let tries =
-            address.to_socket_addrs().map(|found| found.map(|to| TcpStream::connect_timeout(&to, CONNECT_TIMEOUT)));
-        let mut last = io::Error::other("the name has no address");
-        for result in tries.map_err(|error| last = error).into_iter().flatten() {
-            match result {
-                Ok(stream) => return Ok((stream, position)),
-                Err(error) => last = error,
-            }
-        }
-        failures.push(format!("{address}: {last}"));
-    }
-    Err(io::Error::other(failures.join(", ")))
 }

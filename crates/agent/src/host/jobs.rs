@@ -5,14 +5,14 @@ use crate::gates::Scan;
 use crate::launch::{Engine, Image};
 use mio::{Registry, Token, Waker};
 use scalebox_model::{CleanupId, RunnerId};
+use scalebox_protocol::{DialError, TlsStream};
 use std::io;
-use std::net::TcpStream;
 use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
 
 pub enum Done {
     /// With the position of the address that answered.
-    Dialled(io::Result<(TcpStream, usize)>),
+    Dialled(Result<Box<TlsStream>, DialError>),
     ServerRestarted(anyhow::Result<()>),
     Unpacked(CodeKey, Result<CodeCopy, String>),
     ImageFetched((Engine, String), Result<Image, String>),

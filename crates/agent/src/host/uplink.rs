@@ -4,11 +4,12 @@ use super::outbox::Urgency;
 use super::{Agent, SERVER};
 use crate::wire::ToRunner;
 use anyhow::bail;
-use scalebox_protocol::{FromAgent, FromServer, Link, ToAgent, ToServer, WireError, is_other_server};
+use scalebox_protocol::{FromAgent, FromServer, Link, ToAgent, ToServer, WireError};
 use std::time::{Duration, Instant};
 
 /// How long a server may take to answer `Hello`.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const LEADER_SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Connection {
     link: Link,
@@ -21,6 +22,15 @@ pub struct Connection {
 impl Connection {
     pub fn is_welcomed(&self) -> bool {
         self.heartbeat.is_some()
+    }
+
+    /// A frozen leader must be left well before its successor takes this host for lost.
+    fn watch_closely(&mut self) {
+        if let Some((interval, next)) = &mut self.heartbeat {
+            *interval = (*interval).min(LEADER_SILENCE / 5);
+            *next = (*next).min(Instant::now() + *interval);
+            self.timeout = self.timeout.min(LEADER_SILENCE);
+        }
     }
 }
 
@@ -87,6 +97,12 @@ impl Agent {
                 self.begin_cleanups();
             }
             ToAgent::Code(runner, part) => self.code.receive(runner, part),
+            ToAgent::Servers(addresses) => {
+                self.dialer.learn_of(addresses);
+                if let Some(connection) = self.connection.as_mut().filter(|_| self.dialer.has_standbys) {
+                    connection.watch_closely();
+                }
+            }
             ToAgent::Shutdown => self.begin_shutdown(),
         }
     }
@@ -112,9 +128,7 @@ impl Agent {
         if self.connection.take().is_some_and(|connection| connection.is_welcomed()) {
             self.dialer.away_since = Instant::now();
         }
-        if is_other_server(&error) {
-            self.dialer.met_other_server();
-        } else if self.shutdown.is_none() {
+        if self.shutdown.is_none() {
             self.dialer.complain(format_args!("lost the server: {error}"));
         }
         self.dialer.try_again();
@@ -147,7 +161,7 @@ impl Agent {
         }
         let Some(connection) = &mut self.connection else { return Ok(()) };
         if connection.heard + connection.timeout <= now {
-            return self.disconnect(std::io::Error::other("it has been silent for the host timeout").into());
+            return self.disconnect(std::io::Error::other("it has been silent for too long").into());
         }
         if let Some((interval, next)) = connection.heartbeat.as_mut().filter(|(_, next)| *next <= now) {
             *next = now + *interval;

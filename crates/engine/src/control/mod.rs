@@ -96,6 +96,7 @@ impl Engine {
             }
             Request::StopServer
             | Request::CreateToken { .. }
+            | Request::Transfer(_)
             | Request::CheckToken { .. }
             | Request::OpenDashboard { .. } => {
                 Err(RefusalKind::Denied.because("only the server's owner may ask this").into())

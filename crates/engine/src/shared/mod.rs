@@ -14,7 +14,7 @@ fn not_found(kind: &str, name: &str) -> Refusal {
     RefusalKind::NotFound.because(format!("there is no {kind} `{name}`"))
 }
 
-fn check_size(what: &str, text: &str, limit: usize) -> Result<(), Refusal> {
+pub(crate) fn check_size(what: &str, text: &str, limit: usize) -> Result<(), Refusal> {
     match text.len() {
         size if size > limit => {
             Err(RefusalKind::Invalid.because(format!("a {what} of {size} bytes is past the limit of {limit}")))

@@ -99,6 +99,25 @@ impl Engine {
         Ok(())
     }
 
+    pub fn has_had_apps(&self) -> bool {
+        self.meta[&()].last_ids.app > 0
+    }
+
+    /// For a restored state. Hosts may still hold attempts, runners and directories under the ids that `replaced` gave.
+    pub fn number_after(&mut self, replaced: &Self) {
+        let (ids, given) = (&mut self.meta.edit(&()).last_ids, &replaced.meta[&()].last_ids);
+        for (last, given) in [
+            (&mut ids.app, given.app),
+            (&mut ids.attempt, given.attempt),
+            (&mut ids.vtask, given.vtask),
+            (&mut ids.slot, given.slot),
+            (&mut ids.runner, given.runner),
+            (&mut ids.cleanup, given.cleanup),
+        ] {
+            *last = given.max(*last);
+        }
+    }
+
     fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
         let module = &self.modules[&id];
         let (app, counts) = (module.app, module.shown_counts());

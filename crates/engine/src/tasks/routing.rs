@@ -118,6 +118,7 @@ impl Engine {
     fn target_host(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Option<String>> {
         let spec = &self.modules[&sink].live.spec;
         if let Some(name) = headers.get("to_host").filter(|name| !name.is_empty()) {
+            crate::shared::check_size("to_host header", name, limits::NAME_BYTES)?;
             return Ok(Some(self.short_name(&spec.cluster, name)));
         }
         let is_head = spec.admission.vtask_role == Some(VtaskRole::Head);
@@ -194,6 +195,7 @@ impl Engine {
                 key.push(0);
             }
         }
+        key.truncate(limits::SORT_KEY_BYTES);
         key
     }
 

@@ -1,26 +1,26 @@
 //! One turn of the loop after another.
 
+mod fellows;
 mod start;
+mod transfer;
 mod upkeep;
 mod web;
 
-use crate::claim::Claim;
-use crate::head_agent::HeadAgent;
+use crate::election::Term;
 use crate::identity::Identity;
 use crate::log;
 use crate::peers::{Peers, Rights};
+use crate::seat::{Doors, NETWORK, SIGNALS, Seat, UNIX};
 use crate::workers::Workers;
-use mio::net::{TcpListener, UnixListener, UnixStream};
+use mio::net::TcpListener;
 use mio::{Events, Poll, Token};
 use scalebox_engine::{Effect, Engine, Input, Now, PeerId, Stored};
 use scalebox_model::{Role, limits};
 use scalebox_protocol::*;
 use std::io::{self, Read as _};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant, SystemTime};
 
-const UNIX: Token = Token(0);
-const NETWORK: Token = Token(1);
-const SIGNALS: Token = Token(2);
 const WAKER: Token = Token(3);
 const DASHBOARD: Token = Token(4);
 const LAST_RESERVED: Token = DASHBOARD;
@@ -34,24 +34,25 @@ const MESSAGES_PER_VISIT: usize = 256;
 pub(crate) struct Server {
     home: Home,
     engine: Engine,
-    claims: Vec<Claim>,
+    seat: Seat,
+    /// On PostgreSQL.
+    term: Option<Term>,
     epoch: Instant,
     poll: Poll,
-    unix: UnixListener,
-    network: Option<(Identity, TcpListener)>,
+    doors: Doors,
+    identity: Option<Identity>,
     /// Plain HTTP on loopback.
     dashboards: Vec<TcpListener>,
     /// They end with this process, because any user of the machine may then take over the port that gets them.
     dashboard_tokens: std::collections::BTreeMap<Role, String>,
     web: Option<scalebox_web::Web>,
-    signals: UnixStream,
     peers: Peers,
     workers: Workers,
     couriers: crate::couriers::Couriers,
-    head_agent: HeadAgent,
     batch: Batch,
     stop: Option<Stop>,
-    leaves_when_idle: bool,
+    /// Asked for in this turn.
+    restore: Option<transfer::Restore>,
     idle_since: Option<Instant>,
     last_renewal: Instant,
     /// Set while the store cannot be written.
@@ -78,13 +79,23 @@ fn clock(epoch: Instant) -> Now {
 }
 
 impl Server {
-    pub fn serve(mut self) -> anyhow::Result<()> {
+    /// Gives the seat back if a server should start on it again: after a restore, or once the lead has been lost.
+    pub fn serve(mut self) -> anyhow::Result<Option<Seat>> {
         let mut events = Events::with_capacity(1_024);
         while self.stop != Some(Stop::Done) {
-            if let Err(error) = self.turn(&events) {
-                self = self.reload(Some(error))?;
-            } else if self.store_has_room_again() {
-                self = self.reload(None)?;
+            if let Err(error) = self.follow_election() {
+                return Ok(self.step_down(error));
+            }
+            let failure = self.turn(&events).err();
+            if let Some(restore) = self.restore.take().filter(|_| failure.is_none()) {
+                self.restore(restore);
+                return Ok(Some(self.seat));
+            }
+            if failure.is_some() || self.store_has_room_again() {
+                match self.reload(failure)? {
+                    ControlFlow::Continue(reloaded) => self = reloaded,
+                    ControlFlow::Break(seat) => return Ok(seat),
+                }
             }
             self.peers.flush();
             let is_shipping = self.workers.deliver(&mut self.peers);
@@ -107,7 +118,7 @@ impl Server {
             }
         }
         self.leave();
-        Ok(())
+        Ok(None)
     }
 
     fn turn(&mut self, events: &Events) -> Stored<()> {
@@ -115,7 +126,7 @@ impl Server {
         for event in events {
             match event.token() {
                 UNIX | NETWORK | DASHBOARD => self.accept(event.token()),
-                SIGNALS => is_signalled = self.signals.read(&mut [0; 64]).is_ok(),
+                SIGNALS => is_signalled = self.doors.signals.read(&mut [0; 64]).is_ok(),
                 WAKER => {}
                 peer => self.peers.on_event(peer),
             }
@@ -145,13 +156,13 @@ impl Server {
 
     fn accept(&mut self, listener: Token) {
         loop {
-            let accepted = match &self.network {
+            let accepted = match self.identity.as_ref().zip(self.doors.network.as_ref()) {
                 Some((identity, network)) if listener == NETWORK => network.accept().and_then(|(stream, _)| {
                     let session = rustls::ServerConnection::new(identity.tls.clone()).map_err(io::Error::other)?;
                     self.peers.add(Link::tls(stream, session)?, Rights::Stranger)
                 }),
                 _ if listener == DASHBOARD => self.accept_dashboard(),
-                _ => self.unix.accept().and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
+                _ => self.doors.unix.accept().and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
             };
             match accepted {
                 Ok(()) => {}
@@ -182,12 +193,17 @@ impl Server {
     }
 
     fn on_message(&mut self, id: PeerId, message: ToServer) -> Stored<()> {
+        let is_servers_secret = matches!(&message, ToServer::Token(secret) if self.is_servers_secret(secret));
         let Some(peer) = self.peers.get(id) else { return Ok(()) };
         if let Err(why) = peer.rights.check(&message) {
             self.peers.refuse(id, why.into());
             return Ok(());
         }
         match message {
+            ToServer::Token(_) if is_servers_secret => {
+                peer.rights = Rights::Owner;
+                peer.link.limit_frames(limits::FRAME_BYTES);
+            }
             ToServer::Token(secret) => match self.engine.token(&fingerprint(secret.as_bytes())) {
                 Ok((token, role)) => {
                     peer.rights = Rights::Token(token, role);
@@ -215,6 +231,9 @@ impl Server {
                 let answer = self.open_dashboard(port, role);
                 self.peers.send(id, &FromServer::Answer(request, answer));
             }
+            ToServer::Call(Call { id: request, request: Request::Transfer(step) }) => {
+                self.on_transfer(id, request, step)
+            }
             ToServer::Call(call) | ToServer::CallFor(_, call) => self.apply(Input::Call(id, call))?,
         }
         Ok(())
@@ -228,8 +247,12 @@ impl Server {
         if let Some(why) = &self.engine.config.server.unwritable {
             return Ok(Err(RefusalKind::Unwritable.because(why)));
         }
-        let token = match (&self.network, role) {
-            (Some((identity, _)), _) => identity.new_token(),
+        let token = match (&self.identity, role) {
+            (Some(identity), _) => JoinToken {
+                addresses: self.all_addresses(),
+                fingerprint: identity.fingerprint.clone(),
+                secret: random_secret(),
+            },
             // These also serve for HTTP on loopback, which needs neither an address nor a certificate.
             (None, Role::Admin | Role::ReadOnly) => {
                 JoinToken { addresses: Vec::new(), fingerprint: String::new(), secret: random_secret() }
@@ -246,15 +269,17 @@ impl Server {
 
     fn begin_stop(&mut self) -> Stored<()> {
         self.stop = Some(Stop::Ending);
-        if let Err(error) = private_file().open(self.home.stopped_marker()) {
-            log(format!("cannot mark the stop as deliberate: {error}"));
-        }
+        self.seat.mark_stop();
         self.apply(Input::Stop)
     }
 
     fn commit(&mut self) -> Stored<()> {
         for effect in self.engine.commit()? {
             match effect {
+                Effect::Send(peer, welcome @ FromServer::Agent(ToAgent::Welcome { .. })) => {
+                    self.peers.send(peer, &welcome);
+                    self.name_servers(peer);
+                }
                 Effect::Send(peer, message) => self.peers.send(peer, &message),
                 Effect::Close(peer) => self.peers.close(peer),
                 Effect::Read { peer, id, read, only_app } => self.workers.read((peer, id, read, only_app)),
@@ -278,14 +303,18 @@ impl Server {
 
     /// The store is closed and the claim given up before any client sees its connection end, so that whoever waited
     /// for the stop can start the next server at once.
-    fn leave(self) {
-        log("the server has stopped");
-        let Self { home, engine, claims, unix, network, dashboards, workers, peers, .. } = self;
-        if claims.iter().all(Claim::is_held) {
-            let _ = std::fs::remove_file(home.server_socket());
-        }
-        drop((unix, network, dashboards, workers, engine, claims));
-        // The kernel closes the connections, when the process is as good as gone.
-        std::mem::forget(peers);
+    fn leave(mut self) {
+        self.peers.leave_open();
+        self.into_seat().leave();
+    }
+
+    /// All else is closed by the time that this returns.
+    fn into_seat(self) -> Seat {
+        self.seat
+    }
+
+    fn step_down(self, why: impl std::fmt::Display) -> Option<Seat> {
+        let is_stopping = self.stop.is_some();
+        upkeep::step_down(self.into_seat(), is_stopping, why)
     }
 }

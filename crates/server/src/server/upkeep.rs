@@ -4,26 +4,42 @@
 use super::{Batch, DASHBOARD, NETWORK, Server, Stop, UNIX, clock};
 use crate::claim::{Claim, RENEWAL};
 use crate::log;
-use anyhow::anyhow;
+use crate::seat::Seat;
+use anyhow::bail;
 use scalebox_engine::{Engine, Input, StoreError};
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
+pub(super) fn step_down(seat: Seat, is_stopping: bool, why: impl std::fmt::Display) -> Option<Seat> {
+    log(format!("this server no longer leads: {why}"));
+    if !is_stopping {
+        return Some(seat);
+    }
+    seat.leave();
+    None
+}
+
 impl Server {
     /// Drops the batch and every connection, as a crash would, and goes on from what is stored. Peers dial again and
     /// resend. After an `error` they find a server that reads but does not write, until a probe gets through.
-    pub(super) fn reload(mut self, error: Option<StoreError>) -> anyhow::Result<Self> {
+    ///
+    /// A database that cannot even be read has ended this server's session, and with it the lead.
+    pub(super) fn reload(mut self, error: Option<StoreError>) -> anyhow::Result<ControlFlow<Option<Seat>, Self>> {
         let mut config = self.engine.config.clone();
-        config.server.unwritable =
-            error.map(|error| format!("the state in {} cannot be written: {error}", self.home.0.display()));
+        let place = if self.term.is_some() { config.server.store.clone() } else { self.home.0.display().to_string() };
+        config.server.unwritable = error.map(|error| format!("the state in {place} cannot be written: {error}"));
         log(config.server.unwritable.as_deref().unwrap_or("the state can be written again"));
         self.next_probe = config.server.unwritable.as_ref().map(|_| Instant::now() + PROBE_PAUSE);
         let mut store = self.engine.into_store();
         store.rollback();
-        self.engine = Engine::load(store, config, clock(self.epoch))
-            .map_err(|(_, error)| anyhow!("cannot read the store again: {error}"))?;
+        self.engine = match Engine::load(store, config, clock(self.epoch)) {
+            Ok(engine) => engine,
+            Err((_, error)) if self.term.is_none() => bail!("cannot read the store again: {error}"),
+            Err((_, error)) => return Ok(ControlFlow::Break(step_down(self.seat, self.stop.is_some(), error))),
+        };
         self.batch = Batch::default();
         for peer in self.peers.matching(|_| true) {
             self.peers.close(peer);
@@ -31,7 +47,7 @@ impl Server {
         if self.stop.is_some() {
             self.apply(Input::Stop)?;
         }
-        Ok(self)
+        Ok(ControlFlow::Continue(self))
     }
 
     pub(super) fn store_has_room_again(&mut self) -> bool {
@@ -61,26 +77,26 @@ impl Server {
 
     fn keep_head_agent(&mut self, now: Instant) -> Option<Instant> {
         if self.engine.is_head_up() || self.stop.is_some() {
-            self.head_agent.note_up();
+            self.seat.head_agent.note_up();
             return None;
         }
-        if self.head_agent.next_try() <= now && self.check_claims() {
-            self.head_agent.start(&self.home);
+        if self.seat.head_agent.next_try() <= now && self.check_claims() {
+            self.seat.head_agent.start(&self.home);
         }
-        Some(self.head_agent.next_try())
+        Some(self.seat.head_agent.next_try())
     }
 
     fn keep_claims(&mut self, now: Instant) -> Option<Instant> {
-        self.claims.iter().find(|claim| claim.is_on_network)?;
+        self.seat.claims.iter().find(|claim| claim.is_on_network)?;
         if self.last_renewal + RENEWAL <= now && self.check_claims() {
             self.last_renewal = now;
-            self.claims.iter().for_each(Claim::renew);
+            self.seat.claims.iter().for_each(Claim::renew);
         }
         Some(self.last_renewal + RENEWAL)
     }
 
     fn check_claims(&mut self) -> bool {
-        let are_held = self.claims.iter().all(Claim::is_held);
+        let are_held = self.seat.claims.iter().all(Claim::is_held);
         if !are_held {
             log(format!("{} has been removed or taken over", self.home.0.display()));
             self.stop = Some(Stop::Done);
@@ -89,7 +105,7 @@ impl Server {
     }
 
     fn leave_if_idle(&mut self, now: Instant) -> Option<Instant> {
-        if !self.leaves_when_idle || self.stop.is_some() {
+        if !self.seat.options.background || self.stop.is_some() {
             return None;
         }
         // The one peer that is always there is `h0`.

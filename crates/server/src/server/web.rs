@@ -55,7 +55,7 @@ impl Server {
     /// Passes on those at the `--listen` port that have turned out to be no agents.
     pub(super) fn pass_on_browsers(&mut self) {
         while let Some(stream) = self.peers.browsers.pop() {
-            self.hand_to_web(stream, self.network.as_ref().map(|(identity, _)| identity.tls.clone()));
+            self.hand_to_web(stream, self.identity.as_ref().map(|identity| identity.tls.clone()));
         }
     }
 

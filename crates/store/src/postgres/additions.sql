@@ -1,0 +1,31 @@
+-- What only PostgreSQL needs. A backup holds none of it.
+CREATE TABLE format (version BIGINT NOT NULL);
+
+-- One row. Servers, and commands on their machines, show `secret` to the leader.
+CREATE TABLE leader (epoch BIGINT NOT NULL, server BIGINT NOT NULL, secret TEXT NOT NULL);
+INSERT INTO leader VALUES (0, 0, '');
+
+CREATE TABLE servers (id BIGINT PRIMARY KEY, addresses TEXT NOT NULL, beats BIGINT NOT NULL, seen TIMESTAMPTZ NOT NULL);
+
+-- Opens every transaction that writes. Its lock keeps the epoch as it is until that transaction ends.
+CREATE FUNCTION check_epoch(own BIGINT) RETURNS BIGINT LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM leader WHERE epoch = own FOR SHARE;
+    IF NOT FOUND THEN
+        RAISE 'another server has become the leader';
+    END IF;
+    RETURN own;
+END $$;
+
+CREATE FUNCTION as_time(microseconds BIGINT) RETURNS TIMESTAMPTZ LANGUAGE sql STABLE
+    AS $$ SELECT TIMESTAMPTZ 'epoch' + microseconds * INTERVAL '1 microsecond' $$;
+
+CREATE FUNCTION as_json(document TEXT) RETURNS JSON LANGUAGE sql IMMUTABLE AS $$ SELECT document::json $$;
+
+CREATE FUNCTION as_text(bytes BYTEA) RETURNS TEXT LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN convert_from(bytes, 'UTF8');
+EXCEPTION WHEN character_not_in_repertoire THEN
+    RETURN encode(bytes, 'escape');
+END $$;
+

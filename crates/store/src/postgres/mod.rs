@@ -1,0 +1,31 @@
+//! PostgreSQL: the same queries as on SQLite, and the election of the one server that may write.
+
+mod connection;
+mod election;
+mod gathered;
+mod password;
+mod session;
+mod tls;
+mod url;
+mod values;
+
+pub use election::{Election, Leadership, Observed};
+pub use url::Postgres;
+
+use crate::{Reader, Writer};
+use connection::Database;
+use scalebox_engine::Stored;
+use session::Session;
+
+impl Postgres {
+    pub fn reader(&self) -> Stored<Reader> {
+        Ok(Reader::new(Box::new(Database::new(Session::open(self, None)?, None))))
+    }
+
+    /// Its commits fail once there is a later leadership.
+    pub fn writer(&self, leadership: Leadership) -> Stored<Writer> {
+        let session = Session::open(self, None)?;
+        election::mark_session(&session, leadership.server)?;
+        Ok(Writer::new(Box::new(Database::new(session, Some(leadership.epoch)))))
+    }
+}

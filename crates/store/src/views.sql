@@ -1,0 +1,41 @@
+-- For users' own queries: docs/postgresql.md describes them. The `as_…` functions stand for each store's conversions.
+CREATE VIEW task_records AS
+SELECT
+    t.id AS task_id,
+    t.app AS app_id,
+    m.name AS module,
+    CASE t.state
+        WHEN 0 THEN 'succeeded' WHEN 2 THEN 'queued' WHEN 3 THEN 'running' WHEN 4 THEN 'failed'
+        WHEN 5 THEN 'cancelled' WHEN 6 THEN 'initial' ELSE 'ready'
+    END AS status,
+    CASE WHEN t.state IN (0, 4, 5) THEN t.code END AS code,
+    CASE WHEN t.state IN (0, 4, 5) THEN t.cause END AS cause,
+    t.attempts,
+    t.host,
+    t.vtask AS vtask_id,
+    as_time(t.created) AS created,
+    as_text(t.body) AS body,
+    as_json(COALESCE(t.headers, '{}')) AS headers
+FROM tasks t JOIN modules m ON m.id = t.module
+WHERE t.state < 10;
+
+CREATE VIEW attempt_records AS
+SELECT
+    a.id AS attempt_id,
+    a.task AS task_id,
+    a.app AS app_id,
+    m.name AS module,
+    a.number AS attempt,
+    a.host,
+    a.slot,
+    a.code,
+    a.cause,
+    as_time(a.dispatched) AS dispatched,
+    as_time(a.started) AS started,
+    as_time(a.started + a.duration_us) AS ended,
+    a.duration_us / CAST(1e6 AS DOUBLE PRECISION) AS seconds,
+    a.cpu_us / CAST(1e6 AS DOUBLE PRECISION) AS cpu_seconds,
+    a.peak_memory_kb,
+    as_text(a.stdout) AS stdout,
+    as_text(a.stderr) AS stderr
+FROM attempts a JOIN modules m ON m.id = a.module;

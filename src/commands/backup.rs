@@ -1,0 +1,57 @@
+//! `server backup` and `server restore`.
+
+use crate::client::{Client, reply};
+use crate::output;
+use anyhow::{Context, Result, ensure};
+use scalebox_model::Text;
+use scalebox_protocol::{Reply, Request, TRANSFER_BYTES, Transfer};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+
+/// The file gets its name only once it is whole and on the disk.
+pub fn back_up(client: &mut Client, path: &Path) -> Result<()> {
+    let unwritable = || format!("cannot write {}", path.display());
+    ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", unwritable());
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    ensure!(!Path::new(&log).exists(), "{}: it is a database in use", unwritable());
+    let directory = std::path::absolute(path)?.with_file_name("");
+    let mut draft = tempfile::NamedTempFile::new_in(&directory).with_context(unwritable)?;
+    client.call(Request::Transfer(Transfer::BackUp))?;
+    for offset in (0..).step_by(TRANSFER_BYTES) {
+        let bytes = reply!(client.call(Request::Transfer(Transfer::Download { offset }))?, Bytes).0;
+        draft.write_all(&bytes).with_context(unwritable)?;
+        if bytes.len() < TRANSFER_BYTES {
+            break;
+        }
+    }
+    draft.as_file().sync_all().with_context(unwritable)?;
+    draft.persist(path).with_context(unwritable)?;
+    File::open(directory).and_then(|directory| directory.sync_all()).with_context(unwritable)
+}
+
+pub fn restore(client: &mut Client, path: &Path) -> Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let file = File::open(path).with_context(unreadable)?;
+    for offset in (0..).step_by(TRANSFER_BYTES) {
+        let mut bytes = Vec::new();
+        let count = (&file).take(TRANSFER_BYTES as u64).read_to_end(&mut bytes).with_context(unreadable)?;
+        ensure!(
+            offset > 0 || bytes.starts_with(SQLITE_MAGIC),
+            "{} is not a backup: `scalebox server backup FILE` makes one",
+            path.display()
+        );
+        client.call(Request::Transfer(Transfer::Upload { offset, bytes: Text(bytes) }))?;
+        if count < TRANSFER_BYTES {
+            break;
+        }
+    }
+    let restored = client.call(Request::Transfer(Transfer::Restore));
+    if let Reply::Text(kept) = restored.with_context(|| format!("cannot restore {}", path.display()))? {
+        output::note(format_args!("the state that it replaced is kept as a backup in {kept}"));
+    }
+    Ok(())
+}
