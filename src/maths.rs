@@ -1,13 +1,15 @@
-//! The two functions that SQLite and the progress bars want from the C maths library.
+//! The few functions that the binary wants from the C maths library.
 //!
-//! With them defined here, the binary does not load that library, and every call from a task starts sooner.
+//! With them defined here it does not load that library, and every call from a task starts sooner. Code that needs
+//! another still works: the linker then adds the library again.
 
-#[unsafe(no_mangle)]
-extern "C" fn pow(base: f64, exponent: f64) -> f64 {
-    libm::pow(base, exponent)
+macro_rules! from_libm {
+    ($($name:ident($($argument:ident),+)),+) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: f64),+) -> f64 {
+            libm::$name($($argument),+)
+        }
+    )+};
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn log(number: f64) -> f64 {
-    libm::log(number)
-}
+from_libm!(exp(x), exp2(x), log(x), log2(x), log10(x), pow(x, y));
