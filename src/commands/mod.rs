@@ -11,7 +11,9 @@ mod capacity;
 mod cluster;
 mod dashboard;
 mod event;
+mod generate;
 mod host;
+mod init;
 mod interrupt;
 mod live;
 mod module;
@@ -62,6 +64,9 @@ enum Command {
     /// Start an app, or run a command once for every line of input
     #[command(after_help = run::EXAMPLE)]
     Run(Box<run::Run>),
+    /// Write a small app to start from
+    #[command(after_help = example!("scalebox init hello"))]
+    Init(init::Init),
     /// Report every error and warning in an app or cluster file
     #[command(after_help = example!("scalebox validate -e prod.env path/to/app"))]
     Validate(app_source::Validate),
@@ -131,6 +136,9 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(after_help = example!("scalebox token create --role agent"))]
     Token(Family<server::TokenCommand>),
+    /// Make shell completions, manual pages or the JSON Schema of app files
+    #[command(after_help = example!("scalebox generate completions zsh"))]
+    Generate(Family<generate::Command>),
 }
 
 #[derive(clap::Args)]
@@ -184,6 +192,8 @@ impl CommandLine {
         let context = &mut Context::new(self.options);
         match self.command {
             Command::Run(run) => run.execute(context),
+            Command::Init(init) => init.execute(),
+            Command::Generate(family) => family.command.execute(),
             Command::Validate(validate) => validate.execute(),
             Command::Status => status::status(context),
             Command::Explain(explain) => explain.execute(context),
