@@ -11,12 +11,11 @@ fn page(path: &str) -> String {
 }
 
 /// A `yaml` block becomes `app.yaml`. In a `console` block, each `$` line must print the lines below it.
-#[test]
-fn the_readmes_examples_work() {
+fn follow(path: &str) {
     let sandbox = Sandbox::new();
     sandbox.program("cp").arg("-r").arg(Path::new(REPOSITORY).join("examples")).arg(".").ok();
     let mut commands = 0;
-    for block in page("README.md").split("```").skip(1).step_by(2) {
+    for block in page(path).split("```").skip(1).step_by(2) {
         if let Some(yaml) = block.strip_prefix("yaml\n") {
             sandbox.app(yaml);
         }
@@ -30,12 +29,42 @@ fn the_readmes_examples_work() {
 }
 
 #[test]
-fn the_readmes_links_lead_somewhere() {
-    let readme = page("README.md");
-    let links: Vec<_> = readme.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()).collect();
-    assert!(!links.is_empty());
-    for link in links.iter().filter(|link| !link.contains("://")) {
-        assert!(Path::new(REPOSITORY).join(link).exists(), "{link}");
+fn the_readmes_examples_work() {
+    follow("README.md");
+}
+
+#[test]
+fn the_tutorial_works() {
+    follow("docs/tutorial.md");
+}
+
+#[test]
+fn every_whole_app_in_the_manual_is_valid() {
+    let sandbox = Sandbox::new();
+    let is_whole = |yaml: &&str| yaml.contains("modules:\n") && !yaml.contains("code_path") && !yaml.contains("${");
+    for path in pages() {
+        for yaml in page(&path).split("```").filter_map(|block| block.strip_prefix("yaml\n")).filter(is_whole) {
+            sandbox.app(yaml);
+            let checked = sandbox.scalebox("validate").run();
+            assert_eq!(checked.code, 0, "{path}: {}", checked.stderr);
+        }
+    }
+}
+
+fn pages() -> Vec<String> {
+    let names = std::fs::read_dir(Path::new(REPOSITORY).join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
+    names.map(|name| format!("docs/{}", name.display())).filter(|path| path.ends_with(".md")).collect()
+}
+
+#[test]
+fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
+    pages().iter().for_each(|path| assert_contains(&page("README.md"), &format!("]({path})")));
+    for path in pages().into_iter().chain(["README.md".into(), "CONTRIBUTING.md".into()]) {
+        let (text, file) = (page(&path), Path::new(REPOSITORY).join(&path));
+        let prose: String = text.split('`').step_by(2).collect();
+        for link in prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
+            assert!(link.contains("://") || file.with_file_name(link).exists(), "{path}: {link}");
+        }
     }
 }
 
