@@ -153,6 +153,21 @@ fn a_higher_priority_evicts_a_task_which_then_resumes_from_its_checkpoint() {
 }
 
 #[test]
+fn each_further_urgent_task_evicts_for_itself() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "--resource cpu=1")]);
+    let slow_to_go = "trap 'echo told >> told; ./await go' TERM; echo up >> held; ./await go & wait";
+    fleet.run(&module(slow_to_go, "grace_seconds: 600"), "a b");
+    fleet.wait_for_lines("held", 2);
+    let urgent = fleet.run(&module("true", "priority: 1"), "a");
+    fleet.wait_for_reason(urgent, "room is held");
+    assert_eq!(fleet.wait_for_lines("told", 1).len(), 1);
+    fleet.on(urgent, "task add b");
+    fleet.wait_for_lines("told", 2);
+    fleet.release("go");
+    fleet.finish(urgent, 0);
+}
+
+#[test]
 fn nothing_is_evicted_in_vain_nor_what_must_not_repeat() {
     let fleet = fleet_of(&[("n1", "--resource cpu=2")]);
     let apps = ["rerun: never", ""].map(|setting| fleet.run(&module(HOLDS, setting), "a"));

@@ -1,27 +1,40 @@
 //! `CHECKPOINT_DIR`: a task's own directory, which is there again for its next attempt.
 
+use crate::processes::Mark;
 use scalebox_model::TaskId;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub struct Checkpoints(pub PathBuf);
+pub struct Checkpoints {
+    parent: PathBuf,
+    /// Most tasks leave theirs empty. Renaming it for the next one costs a quarter of making another.
+    spare: PathBuf,
+}
 
 impl Checkpoints {
+    pub fn new(parent: &Path, slot: Mark) -> Self {
+        Self { parent: parent.into(), spare: parent.join(format!("spare-{slot}")) }
+    }
+
     pub fn path(&self, task: TaskId) -> PathBuf {
-        self.0.join(task.to_string())
+        self.parent.join(task.to_string())
     }
 
     pub fn open(&self, task: TaskId) -> Result<(), String> {
         let path = self.path(task);
-        // A slot that ends takes the parent away if it is empty, and may do so between the two steps.
-        let made = fs::create_dir_all(&path).or_else(|_| fs::create_dir_all(&path));
+        // The rename fails where an earlier attempt has left files. A slot that ends takes the parent away if it is
+        // empty, and may do so between the steps of making both.
+        let make = |_| fs::create_dir_all(&path);
+        let made = fs::rename(&self.spare, &path).or_else(make).or_else(make);
         made.map_err(|error| format!("cannot make CHECKPOINT_DIR {}: {error}", path.display()))
     }
 
     /// Only what an unfinished task has written stays.
     pub fn close(&self, task: TaskId, has_succeeded: bool) {
         let path = self.path(task);
-        if fs::remove_dir(&path).is_err() && has_succeeded {
+        if fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
+            let _ = fs::rename(&path, &self.spare);
+        } else if has_succeeded {
             let _ = crate::files::remove_all(&path);
         }
     }
@@ -29,6 +42,8 @@ impl Checkpoints {
 
 impl Drop for Checkpoints {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        for dir in [&self.spare, &self.parent] {
+            let _ = fs::remove_dir(dir);
+        }
     }
 }

@@ -84,7 +84,7 @@ impl Programs {
         Ok(Self {
             run,
             ready: plan.service.as_ref().and_then(|service| command(service.ready.as_ref()?, &beside_hooks)),
-            checkpoints: plan.checkpoints.clone().map(Checkpoints),
+            checkpoints: plan.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, plan.mark)),
             hooks: Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect(),
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,

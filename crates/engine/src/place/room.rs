@@ -186,6 +186,8 @@ impl Engine {
                 held += 1;
             }
         }
+        // If room is being made for all of its tasks, one more task is a reason to look again.
+        self.waiter(id).is_saturated &= held < slots;
         if slots == 0 || self.quota_gate(id, 1).is_err() {
             return Ok(());
         }

@@ -97,6 +97,8 @@ impl World {
         }
         for (view, spec) in snapshot.modules.values() {
             let Some(service) = &spec.service else { continue };
+            let stays = self.server.engine.as_ref().is_some_and(|engine| engine.has_work());
+            ensure!(stays, Check::Placed, "a server with a service would leave as idle");
             let hosts = query!(self, Query::Hosts, Hosts);
             let open = hosts.iter().filter(|host| host.status == HostStatus::Up && !host.drained).count() as u64;
             let (up, wanted) = (view.slots_on, u64::from(service.replicas));
