@@ -301,6 +301,8 @@ impl Engine {
         for module in self.forget_holds(eviction.host, |_, hold| eviction.broken_holds.contains(&hold)) {
             self.release_holds(module, eviction.host);
             self.wake_module(module);
+            // With no victim to end, nothing else would say that the room is there.
+            self.wake_on_host(id, eviction.host);
         }
         let module = &self.modules[&id];
         let (name, priority) = (&module.live.spec.name, module.live.spec.needs.priority);

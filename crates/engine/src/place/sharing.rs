@@ -7,13 +7,16 @@ use std::cmp::Reverse;
 /// How long a module may be passed over for smaller requests of its own app before it goes first.
 pub(super) const PATIENCE: Micros = 2 * SECOND;
 
+/// In one pass, apps take turns by this much of the cluster, so that filling a large one takes few turns.
+const SHARE_STEP: u64 = 1_000_000_000 / 256;
+
 /// Lower goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     class: Class,
     share: u64,
     last_served: Micros,
-    app: AppId,
+    pub app: AppId,
     /// Later stages go first, so that scratch space drains and first results come early. Services go before them.
     stage: Reverse<usize>,
 }
@@ -50,7 +53,7 @@ impl Engine {
     pub(crate) fn gives_way(&mut self, id: ModuleId) -> bool {
         if let Some(rival) = self.agenda.rival.filter(|_| !self.agenda.gave_way) {
             let own = self.rank(id);
-            self.agenda.gave_way = (rival.class, rival.share) < (own.class, own.share);
+            self.agenda.gave_way = (rival.class, rival.share / SHARE_STEP) < (own.class, own.share / SHARE_STEP);
         }
         self.agenda.gave_way
     }

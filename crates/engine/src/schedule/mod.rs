@@ -21,7 +21,7 @@ use std::ops::Bound;
 pub(crate) struct Agenda {
     woken: BTreeMap<ModuleId, Woken>,
     pub changed_apps: BTreeSet<AppId>,
-    /// The first in line after the module that is being served, and whether that module has given way to it.
+    /// The first of another app in line after the module that is being served, and whether that module has given way to it.
     pub rival: Option<Rank>,
     pub gave_way: bool,
     /// Modules with a place that is paused or quarantined.
@@ -98,8 +98,10 @@ impl Engine {
     fn serve_in_order(&mut self) -> Stored<()> {
         self.agenda.woken.retain(|module, _| self.modules.contains_key(module));
         let mut line: BinaryHeap<_> = self.agenda.woken.keys().map(|id| Reverse((self.rank(*id), *id))).collect();
-        while let Some(Reverse((_, id))) = line.pop() {
-            self.agenda.rival = line.peek().map(|Reverse((rank, _))| *rank);
+        while let Some(Reverse((own, id))) = line.pop() {
+            let others = line.iter().map(|Reverse((rank, _))| *rank).filter(|rank| rank.app != own.app);
+            let next = line.peek().map(|Reverse((rank, _))| *rank);
+            self.agenda.rival = next.filter(|rank| rank.app != own.app).or_else(|| others.min());
             self.agenda.gave_way = false;
             if !self.gives_way(id) {
                 let woken = self.agenda.woken.remove(&id).unwrap_or_default();
