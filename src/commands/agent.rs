@@ -37,6 +37,11 @@ pub struct Agent {
     /// An amount that replaces the discovered one, such as cpu=8; may be repeated
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = resource)]
     resource: Vec<(String, Amount)>,
+    /// Drain and exit within this time, and take no task whose task_max_seconds exceeds what is left
+    #[arg(long, value_name = "SECONDS", value_parser = super::seconds)]
+    time_limit: Option<std::time::Duration>,
+    #[arg(long, hide = true)]
+    leaves_when_forgotten: bool,
     #[arg(long, hide = true, conflicts_with_all = ["join_file", "name"])]
     head: bool,
     #[arg(long, hide = true, requires = "head")]
@@ -45,6 +50,10 @@ pub struct Agent {
 
 impl Agent {
     pub fn execute(self) -> Result<()> {
+        anyhow::ensure!(
+            self.time_limit.is_none_or(|limit| !limit.is_zero()),
+            "--time-limit must be more than 0 seconds"
+        );
         scalebox_agent::run(scalebox_agent::Options {
             home: Home::from_env()?,
             join: if self.head { None } else { Some(self.token.read()?) },
@@ -53,6 +62,8 @@ impl Agent {
             address: self.address,
             labels: self.label.into_iter().collect(),
             resources: self.resource.into_iter().collect(),
+            time_limit: self.time_limit,
+            leaves_when_forgotten: self.head || self.leaves_when_forgotten,
             restart_server: self.restarts_server.then_some(scalebox_server::start_in_background),
         })
     }

@@ -2,9 +2,9 @@
 
 use super::app_source::{FileOptions, Server};
 use super::example;
+use super::provision::{self, OneCluster};
 use crate::client::reply;
 use crate::context::Context;
-use crate::exit::not_found;
 use crate::output::{self, counted};
 use anyhow::{Context as _, Result, ensure};
 use scalebox_model::{ClusterSpec, LOCAL_CLUSTER};
@@ -22,6 +22,30 @@ pub enum Command {
         file: Option<PathBuf>,
         #[command(flatten)]
         files: FileOptions,
+    },
+    /// Start agents on the declared hosts over SSH, and keep them running
+    #[command(after_help = example!("scalebox cluster up lab"))]
+    Up(OneCluster),
+    /// End the agents that `cluster up` started, and remove their files
+    #[command(after_help = example!("scalebox cluster down lab"))]
+    Down(OneCluster),
+    /// Ask Slurm for nodes, which are kept even while they are idle
+    #[command(after_help = example!("scalebox cluster allocate hpc --nodes 4"))]
+    Allocate {
+        #[command(flatten)]
+        cluster: OneCluster,
+        /// How many more
+        #[arg(long, short = 'N', value_name = "COUNT", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+        nodes: u32,
+    },
+    /// Give nodes back to Slurm; their tasks run again elsewhere
+    #[command(after_help = example!("scalebox cluster release hpc n2"))]
+    Release {
+        #[command(flatten)]
+        cluster: OneCluster,
+        /// Job ids or host names [default: all]
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
     },
     /// Add another server, to which apps may send tasks; its token comes from $SCALEBOX_JOIN or --join-file
     #[command(after_help = example!("scalebox cluster add-remote archive --join-file archive.token"))]
@@ -46,16 +70,16 @@ impl Command {
                 ensure!(!clusters.is_empty(), "the file has no `clusters` section");
                 create(clusters, context)
             }
+            Self::Up(cluster) => cluster.up(context),
+            Self::Down(cluster) => cluster.down(context),
+            Self::Allocate { cluster, nodes } => cluster.allocate(nodes, context),
+            Self::Release { cluster, jobs } => cluster.release(jobs, context),
             Self::AddRemote(add) => add.execute(context),
             Self::List => {
                 let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
                 context.format().list(&clusters, &["name", "head", "data_root", "hosts"])
             }
-            Self::Show { name } => {
-                let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
-                let cluster = clusters.iter().find(|cluster| cluster.name == name);
-                context.format().show(cluster.ok_or_else(|| not_found(format!("there is no cluster `{name}`")))?)
-            }
+            Self::Show { name } => context.format().show(&provision::find(context, &name)?),
         }
     }
 }

@@ -17,6 +17,7 @@ mod init;
 mod interrupt;
 mod live;
 mod module;
+mod provision;
 mod queue;
 mod quota;
 mod remote;

@@ -15,6 +15,7 @@ mod commands;
 mod disk_gates;
 mod examples;
 mod filter;
+mod getting_hosts;
 mod getting_started;
 mod git_code;
 mod hooks;

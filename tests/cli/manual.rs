@@ -93,6 +93,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         FRAME_BYTES,
         LOSSES_PER_TASK as usize,
         FAILED_VTASK_DIRS,
+        SLURM_NODES as usize,
         HTTP_BODY_BYTES,
         HTTP_HEAD_BYTES,
         HTTP_CONNECTIONS,

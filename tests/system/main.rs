@@ -17,6 +17,8 @@ mod full_disk;
 mod limits;
 mod machine;
 mod namespace;
+mod slurm;
+mod ssh;
 mod stores;
 mod three_hosts;
 mod web;

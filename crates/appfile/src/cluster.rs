@@ -3,7 +3,7 @@
 use crate::app::entry;
 use crate::reader::Reader;
 use crate::setting_table::DATA_ROOT;
-use crate::settings::{flatten, unsupported};
+use crate::settings::flatten;
 use crate::yaml::{Entry, Node};
 use scalebox_model::{ClusterSpec, HostSpec, check_host_name};
 use std::collections::BTreeMap;
@@ -26,9 +26,7 @@ fn read_cluster(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> C
     let fields = reader.fields(node, CLUSTER_KEYS, |key| {
         (DATA_ROOT.contains(&key) || ["uname", "port"].contains(&key)).then(|| "; it belongs under `parameters`".into())
     });
-    if let Some(backend) = entry(node, "backend").filter(|backend| !backend.node.is_unset()) {
-        reader.error(backend.at, unsupported("backend"));
-    }
+    let backend = crate::backend::read_backend(reader, fields.get("backend"));
     let mut hosts = Vec::<HostSpec>::new();
     for entry in reader.map(fields.get("hosts")) {
         let host = read_host(reader, &entry);
@@ -41,7 +39,7 @@ fn read_cluster(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> C
     }
     let entries = reader.map(fields.get("parameters"));
     let parameters = read_parameters(reader, entries);
-    ClusterSpec { name: name.clone(), label: reader.string(fields.get("label")), parameters, hosts }
+    ClusterSpec { name: name.clone(), label: reader.string(fields.get("label")), parameters, hosts, backend }
 }
 
 fn read_host(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> HostSpec {
@@ -69,7 +67,7 @@ fn read_parameters(reader: &mut Reader, entries: Vec<Entry>) -> BTreeMap<String,
         } else if key == "port" && node.as_text().is_some() && !value.parse::<u16>().is_ok_and(|port| port > 0) {
             reader.error(node.at, format!("`{value}` is not a port, from 1 to 65535"));
         } else if key.split('.').next() == Some("backend") {
-            reader.error(at, unsupported(&key));
+            reader.error(at, "`backend` belongs beside `parameters`, not under it");
         }
         if parameters.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value) {
             reader.error(at, format!("`{key}` is set twice, to different values"));

@@ -3,6 +3,7 @@
 //! Each entry point adds its errors and warnings to a [`Report`], and gives None if there was an error.
 
 mod app;
+mod backend;
 mod cluster;
 mod context;
 mod env_file;

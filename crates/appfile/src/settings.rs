@@ -46,10 +46,6 @@ pub(crate) fn misplaced<T>(table: &'static [Setting<T>], key: &str, under: &str)
     find(table, key).map(|_| format!("; it is a setting, and belongs under {under}"))
 }
 
-pub(crate) fn unsupported(name: &str) -> String {
-    format!("`{name}` is not supported by this version")
-}
-
 /// `a: {b: 1}` as `a.b: 1`, without the values that are unset.
 pub(crate) fn flatten(entry: Entry) -> Vec<Entry> {
     let Value::Map(children) = entry.node.value else {

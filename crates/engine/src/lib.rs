@@ -7,6 +7,7 @@
 mod control;
 mod fleet;
 mod place;
+mod provision;
 mod remote;
 mod report;
 mod schedule;
@@ -16,6 +17,7 @@ mod store;
 mod tasks;
 mod vtasks;
 
+pub use provision::{Errand, Finding, JOB_LABEL, Listed, Login, NODE_LABEL, Queue, Ticket};
 pub use state::task::*;
 pub use state::vtask::*;
 pub use store::*;
@@ -64,6 +66,8 @@ pub enum Input {
         last: u64,
         answer: scalebox_protocol::Answer,
     },
+    /// What came of an [`Effect::Errand`]. An error is in the tool's own words.
+    ErrandDone(Ticket, Result<Finding, String>),
     /// The engine has no randomness of its own, so the server makes a token and the engine keeps its fingerprint.
     AddToken {
         role: Role,
@@ -97,6 +101,7 @@ pub enum Effect {
         token: String,
         delivery: scalebox_protocol::Delivery,
     },
+    Errand(Ticket, Box<Errand>),
     Exit,
 }
 
@@ -133,6 +138,10 @@ pub struct Engine {
     /// Other servers' tokens, by the names given to them here.
     remotes: Table<String, String>,
     links: Table<(AppId, String), remote::Link, remote::LinkLive>,
+    /// By cluster and short name.
+    kept_agents: Table<(String, String), provision::KeptAgent, provision::KeptAgentLive>,
+    /// The Slurm jobs of each cluster that has had a backend.
+    pools: Table<String, provision::Pool, provision::PoolLive>,
     /// Limits by project.
     quotas: Table<String, Resources>,
 
@@ -178,7 +187,8 @@ impl Engine {
                 self.on_client_gone(peer);
             }
             Input::AddToken { role, fingerprint } => self.add_token(role, fingerprint),
-            Input::Delivered { .. } if self.is_read_only() => {}
+            Input::Delivered { .. } | Input::ErrandDone(..) if self.is_read_only() => {}
+            Input::ErrandDone(ticket, result) => self.on_errand_done(ticket, result)?,
             Input::Delivered { app, server, last, answer } => self.on_delivered(app, server, last, answer)?,
             Input::Stop => self.on_stop(),
         }

@@ -4,7 +4,7 @@ use crate::words;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterSpec {
     pub name: String,
@@ -12,6 +12,7 @@ pub struct ClusterSpec {
     /// Flattened, under their main spellings: `data_root`, `uname`, `port` and any other.
     pub parameters: BTreeMap<String, String>,
     pub hosts: Vec<HostSpec>,
+    pub backend: Option<crate::SlurmSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,6 +36,8 @@ pub const FRAME_BYTES: usize = 256 << 20;
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.
 pub const FAILED_VTASK_DIRS: usize = 16;
+/// A Slurm backend's `max_nodes`.
+pub const SLURM_NODES: u32 = 10_000;
 pub const HTTP_BODY_BYTES: usize = 16 << 20;
 /// A request's line and headers.
 pub const HTTP_HEAD_BYTES: usize = 64 << 10;

@@ -26,6 +26,16 @@ pub enum Wait {
     HostDown { host: String, status: HostStatus },
     #[error("host {host} is drained; `scalebox host undrain {host}` opens it")]
     HostDrained { host: String },
+    #[error("host {host} has {seconds} s left, and task_max_seconds is {needed}")]
+    TimeLeft { host: String, seconds: u64, needed: f64 },
+    #[error("host {host} has {seconds} s left, and drains")]
+    HostEnding { host: String, seconds: u64 },
+    #[error("host {host} is down: {}", .problem.as_deref().unwrap_or("its agent is being started over SSH"))]
+    AgentStarting { host: String, problem: Option<String> },
+    #[error("Slurm, for cluster {cluster}: {state}")]
+    NodeComing { cluster: String, state: String },
+    #[error("Slurm, for cluster {cluster}: {why}")]
+    NoNode { cluster: String, why: String },
     #[error("bound to {target}, where the module has no slot")]
     NoSlot { target: String },
     #[error("a slot is starting")]
@@ -96,6 +106,8 @@ impl Wait {
                 | Self::HostDown { status: HostStatus::Away, .. }
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
+                | Self::AgentStarting { problem: None, .. }
+                | Self::NodeComing { .. }
                 | Self::SlotsBusy
                 | Self::NoCpu(_)
                 | Self::NoFit(NoFit { never: false, .. })

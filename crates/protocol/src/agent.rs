@@ -74,10 +74,18 @@ pub struct Hello {
     /// The ids of its GPUs. With none, they are numbered from 0.
     pub devices: Vec<String>,
     pub enforcement: Enforcement,
+    pub time_left: Option<TimeLeft>,
     /// Slots that are starting (false) or up (true), and those whose `SlotEnded` follows `Welcome`.
     pub runners: Vec<(RunnerId, bool)>,
     /// Attempts that it holds: waiting (false), or running or finished but unconfirmed (true).
     pub attempts: Vec<(AttemptId, bool)>,
+}
+
+/// Until the agent stops whatever still runs, and how long that was when it started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TimeLeft {
+    pub seconds: f64,
+    pub of_seconds: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

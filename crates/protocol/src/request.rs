@@ -127,6 +127,11 @@ pub enum Change {
         change: HostChange,
     },
     CreateCluster(ClusterSpec),
+    /// Answered at once. `Query::Clusters` shows how it goes.
+    Cluster {
+        cluster: String,
+        change: ClusterChange,
+    },
     /// Changes the limits that it names; None removes one. With no limits it removes them all.
     SetQuota {
         project: String,
@@ -157,6 +162,24 @@ pub enum HostChange {
     Delete,
     /// Parameters; an empty value removes one.
     Set(BTreeMap<String, String>),
+}
+
+/// `environment` holds variables for `ssh`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ClusterChange {
+    Up {
+        environment: BTreeMap<String, String>,
+    },
+    Down {
+        environment: BTreeMap<String, String>,
+    },
+    Allocate {
+        nodes: u32,
+    },
+    /// Jobs by their ids or their hosts' names. With none, all.
+    Release {
+        names: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -181,6 +181,8 @@ pub struct HostView {
     pub head: bool,
     pub address: Option<String>,
     pub agent_pid: Option<u32>,
+    /// For an agent with a time limit.
+    pub seconds_left: Option<u64>,
     pub slots_on: u64,
     pub tasks_running: u64,
     #[schema(value_type = BTreeMap<String, f64>)]
@@ -207,7 +209,33 @@ pub struct ClusterView {
     pub head: String,
     pub data_root: String,
     pub hosts: Vec<String>,
+    /// How many its file names, apart from `h0`.
+    pub declared_hosts: u64,
     pub parameters: BTreeMap<String, String>,
+    /// Those that `cluster up` keeps running.
+    pub agents: Vec<KeptAgentView>,
+    pub backend: Option<SlurmSpec>,
+    pub jobs: Vec<JobView>,
+    /// What last went wrong with Slurm, until a job's agent joins.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct KeptAgentView {
+    pub host: String,
+    pub up: bool,
+    pub ending: bool,
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobView {
+    pub id: Option<String>,
+    pub host: String,
+    /// `wanted`, `submitted`, Slurm's own state and reason, `joined` or `leaving`.
+    pub state: String,
+    pub by_hand: bool,
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

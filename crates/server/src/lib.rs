@@ -7,6 +7,7 @@ mod background;
 mod claim;
 mod couriers;
 mod election;
+mod errands;
 mod head_agent;
 mod identity;
 mod peers;

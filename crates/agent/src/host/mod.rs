@@ -60,6 +60,8 @@ struct Agent {
     code: code::CodeStore,
     images: images::Images,
     shutdown: Option<shutdown::Shutdown>,
+    lifetime: Option<shutdown::Lifetime>,
+    leaves_when_forgotten: bool,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
@@ -112,6 +114,8 @@ impl Agent {
             meter: usage::Meter::default(),
             cores: Cores::find(),
             shutdown: None,
+            lifetime: options.time_limit.map(shutdown::Lifetime::new),
+            leaves_when_forgotten: options.leaves_when_forgotten,
             machine,
             jobs,
         }
@@ -147,7 +151,7 @@ impl Agent {
     fn deadline(&self) -> Option<Instant> {
         let has_work = (!self.stirred.is_empty() || self.code_was_abandoned).then(Instant::now);
         let launchers = self.silent_launchers.values().map(|(time, _)| *time).min();
-        let shutdown = self.shutdown.as_ref().and_then(shutdown::Shutdown::deadline);
+        let shutdown = self.shutdown_deadline();
         [has_work, self.uplink_deadline(), self.gates.deadline(), self.meter.deadline(), launchers, shutdown]
             .into_iter()
             .flatten()

@@ -4,8 +4,8 @@ use super::Agent;
 use super::outbox::Urgency;
 use super::slots::Slot;
 use crate::wire::ToRunner;
-use scalebox_model::Cause;
-use scalebox_protocol::{FromAgent, SlotEnd};
+use scalebox_model::{Cause, working_seconds};
+use scalebox_protocol::{FromAgent, SlotEnd, TimeLeft};
 use std::time::{Duration, Instant};
 
 /// What `teardown.sh` has, on top of its task's grace, when the whole agent stops.
@@ -20,12 +20,24 @@ pub enum Shutdown {
     SaidGoodbye(Instant),
 }
 
-impl Shutdown {
-    pub fn deadline(&self) -> Option<Instant> {
-        match *self {
-            Self::EndingSlots(time) => time,
-            Self::SaidGoodbye(time) => Some(time),
-        }
+/// An agent's `--time-limit`.
+#[derive(Clone, Copy)]
+pub struct Lifetime {
+    began: Instant,
+    stops_tasks: Instant,
+    /// Early enough to say goodbye within the limit.
+    kills_tasks: Instant,
+}
+
+impl Lifetime {
+    pub fn new(limit: Duration) -> Self {
+        let (began, working) = (Instant::now(), Duration::from_secs_f64(working_seconds(limit.as_secs_f64())));
+        Self { began, stops_tasks: began + working, kills_tasks: began + (working + limit * 3) / 4 }
+    }
+
+    pub fn time_left(self) -> TimeLeft {
+        let until = |from| self.stops_tasks.saturating_duration_since(from).as_secs_f64();
+        TimeLeft { seconds: until(Instant::now()), of_seconds: until(self.began) }
     }
 }
 
@@ -35,12 +47,20 @@ impl Shutdown {
 pub struct Unneeded;
 
 impl Agent {
-    /// `h0`'s agent was started by a program, so nobody else would end it.
+    pub(super) fn shutdown_deadline(&self) -> Option<Instant> {
+        match self.shutdown {
+            None => self.lifetime.map(|lifetime| lifetime.stops_tasks),
+            Some(Shutdown::EndingSlots(time)) => time,
+            Some(Shutdown::SaidGoodbye(time)) => Some(time),
+        }
+    }
+
+    /// Nobody else would end an agent that a program has started.
     pub(super) fn check_purpose(&self) -> Result<(), Unneeded> {
         let has_work = || self.slots.values().any(|slot| !slot.has_ended() && !slot.in_runner.is_empty());
         let is_forgotten = !self.is_connected() && self.dialer.away_since.elapsed() > LONGEST_WAIT_FOR_SERVER;
         let is_needed = || !self.machine.home_is_removed() && (!is_forgotten || has_work());
-        if !self.dialer.is_local() || is_needed() { Ok(()) } else { Err(Unneeded) }
+        if !self.leaves_when_forgotten || is_needed() { Ok(()) } else { Err(Unneeded) }
     }
 
     /// A second signal does not wait for tasks and hooks.
@@ -57,7 +77,9 @@ impl Agent {
             return;
         }
         let grace = self.slots.values().map(|slot| slot.recipe.grace()).max().unwrap_or_default();
-        self.shutdown = Some(Shutdown::EndingSlots(Some(Instant::now() + grace + TEARDOWN_TIME)));
+        let kill_at = Instant::now() + grace + TEARDOWN_TIME;
+        let kill_at = self.lifetime.map_or(kill_at, |lifetime| lifetime.kills_tasks.min(kill_at));
+        self.shutdown = Some(Shutdown::EndingSlots(Some(kill_at)));
         self.dialer.never_restart_server();
         for runner in self.slots.keys().copied().collect::<Vec<_>>() {
             let attempts: Vec<_> = self.slots[&runner].in_runner.keys().copied().collect();
@@ -69,6 +91,9 @@ impl Agent {
     }
 
     pub(super) fn advance_shutdown(&mut self, now: Instant) {
+        if self.lifetime.is_some_and(|lifetime| lifetime.stops_tasks <= now) {
+            self.begin_shutdown();
+        }
         let Some(Shutdown::EndingSlots(kill_at)) = &mut self.shutdown else { return };
         if kill_at.take_if(|time| *time <= now).is_some() {
             for runner in self.slots.keys().copied().collect::<Vec<_>>() {

@@ -37,6 +37,7 @@ impl Connection {
 impl Agent {
     pub(super) fn greet(&mut self, mut link: Link) -> anyhow::Result<()> {
         let mut hello = self.machine.hello();
+        hello.time_left = self.lifetime.map(super::shutdown::Lifetime::time_left);
         for (&runner, slot) in &self.slots {
             hello.runners.push((runner, slot.is_up));
             hello.attempts.extend(slot.in_runner.iter().map(|(&attempt, state)| (attempt, state.has_started)));

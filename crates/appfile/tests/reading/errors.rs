@@ -94,7 +94,11 @@ fn a_file_that_is_no_app_says_why() {
         (b"name: x\nlabel: caf\xe9", "app.yaml:2: this is not UTF-8"),
         (b"modules: {'a,b': }", "not a valid module name"),
         (b"modules: {a: {arguments: {start_task: 'FILE:list'}}}", "list:2"),
-        (b"clusters: {c: {backend: {type: slurm}}}", "`backend` is not supported"),
+        (b"clusters: {c: {backend: {type: pbs}}}", "the only type is slurm"),
+        (b"clusters: {c: {backend: {partition: p}}}", "needs `type: slurm`"),
+        (b"clusters: {c: {backend: {type: slurm, time_limit: soon}}}", "`soon` is not a time_limit"),
+        (b"clusters: {c: {backend: {type: slurm, max_nodes: 0}}}", "from 1 to 10000"),
+        (b"clusters: {c: {backend: {type: slurm, sbatch_args: [--time=5]}}}", "use `time_limit`"),
         (b"clusters: {c: {hosts: {a: {role: head}, b: {role: head}}}}", "one head"),
         (b"clusters: {c: {hosts: {a: {ip_adr: x}}}}", "did you mean `ip_addr`"),
     ] {

@@ -40,6 +40,7 @@ impl Engine {
                 Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
                 | Change::Host { .. }
                 | Change::CreateCluster(_)
+                | Change::Cluster { .. }
                 | Change::SetQuota { .. }
                 | Change::RevokeToken(_)
                 | Change::RecoverSlots { app: None, .. } => {
@@ -87,6 +88,7 @@ impl Engine {
             Change::CreateApp { .. }
             | Change::Host { .. }
             | Change::CreateCluster(_)
+            | Change::Cluster { .. }
             | Change::Remote(_)
             | Change::SetQuota { .. }
             | Change::BindVtask

@@ -193,6 +193,9 @@ impl Engine {
         let (name, cluster) = (&module.spec.name, &module.spec.cluster);
         let hosts: Vec<_> =
             self.hosts.iter().filter(|(id, _)| self.is_in(cluster, **id)).map(|(_, host)| &host.name).collect();
+        if self.has_backend(cluster) {
+            return Vec::new();
+        }
         if self.is_elastic(id) && hosts.is_empty() {
             return vec![format!("module {name}: cluster {cluster} has no host yet, so its tasks will wait for one")];
         }

@@ -171,6 +171,7 @@ impl Engine {
             }
             Change::Host { host, change } => self.change_host(&host, change).map(done)?,
             Change::CreateCluster(spec) => self.create_cluster(spec).map(done)?,
+            Change::Cluster { cluster, change } => self.change_cluster(&cluster, change).map(done)?,
             Change::SetQuota { project, limits } => self.set_quota(project, limits).map(done)?,
             Change::FailVtask(vtask) => self.fail_vtask(vtask).map(done)?,
             Change::RetryVtask(vtask) => self.retry_vtask(vtask).map(done)?,

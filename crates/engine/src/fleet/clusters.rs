@@ -80,6 +80,7 @@ impl Engine {
         }
         spec.hosts.iter().try_for_each(|host| crate::place::check_amounts(&host.parameters))?;
         self.clusters.insert(spec.name.clone(), spec.clone());
+        self.declare_pool(&spec.name);
         let mut hosts = vec![HEAD];
         for declared in spec.hosts {
             let known = self.host_named(&spec.name, &declared.name);
@@ -152,6 +153,7 @@ impl Engine {
         for cleanup in self.cleanups_of(id) {
             self.on_cleaned(id, cleanup);
         }
+        self.end_agent_of(id);
         self.forget_host(id);
         self.hosts.remove(&id);
         self.directory.hosts.retain(|_, host| *host != id);

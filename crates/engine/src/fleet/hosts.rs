@@ -64,6 +64,8 @@ impl Engine {
         self.index_host(id);
         self.hosts.live(&id).peer = Some(peer);
         self.directory.agents.insert(peer, id);
+        self.set_lifetime(id, hello.time_left);
+        self.note_reached(id);
         self.tell(id, self.welcome());
         self.book_host(id);
         self.ask_for_usage(id);
@@ -164,6 +166,7 @@ impl Engine {
     pub(super) fn on_host_change(&mut self, host: HostId) -> Stored<()> {
         self.watchers.epoch += 1;
         self.open_host(host);
+        self.review_soon();
         for slot in self.hosts.get(&host).map(|host| host.live.slots.clone()).unwrap_or_default() {
             self.sync_slot(slot)?;
         }
@@ -179,7 +182,7 @@ impl Engine {
         let Some(host) = self.directory.agents.remove(&peer) else { return Ok(()) };
         self.hosts.live(&host).peer = None;
         if self.stopping && host == HEAD {
-            self.emit(Effect::Exit);
+            self.exit_after_jobs();
         }
         self.on_host_change(host)
     }
@@ -212,7 +215,7 @@ impl Engine {
         self.lose_host(id, &format!("it was silent for {} s", self.config.host_timeout as f64 / SECOND as f64))
     }
 
-    pub(super) fn lose_host(&mut self, id: HostId, why: &str) -> Stored<()> {
+    pub(crate) fn lose_host(&mut self, id: HostId, why: &str) -> Stored<()> {
         self.disconnect(id);
         if self.stopping && id == HEAD {
             self.emit(Effect::Exit);
@@ -245,6 +248,7 @@ impl Engine {
 
     pub(crate) fn on_stop(&mut self) {
         self.stopping = true;
+        self.review_soon();
         if !self.is_head_up() {
             // An agent that is redialling still has tasks to end, and gets here within moments.
             let has_slots = self.hosts[&HEAD].live.slots.iter().any(|slot| self.slots[slot].runner.is_some());

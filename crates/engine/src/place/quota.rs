@@ -72,7 +72,7 @@ impl Engine {
     }
 
     /// Whether the unused quota covers this many more busy slots of the module.
-    pub(super) fn quota_gate(&self, id: ModuleId, slots: u64) -> Gate {
+    pub(crate) fn quota_gate(&self, id: ModuleId, slots: u64) -> Gate {
         if self.quotas.is_empty() {
             return Ok(());
         }

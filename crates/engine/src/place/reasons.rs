@@ -79,6 +79,7 @@ impl Engine {
             }
         }
         reasons.extend(self.room_reasons(id, &Spot::Any, roomless, false));
+        reasons.extend(self.pool_reason(id)?.map(|wait| (wait, None)));
         if reasons.is_empty() {
             reasons.push((Wait::NoHost { cluster: self.modules[&id].live.spec.cluster.clone() }, None));
         }

@@ -46,6 +46,10 @@ impl Engine {
         service.map_or(0, |service| service.replicas as usize)
     }
 
+    pub(crate) fn replicas_lacking(&self, id: ModuleId) -> usize {
+        self.wanted_replicas(id).saturating_sub(self.replicas(id).count())
+    }
+
     pub(crate) fn outdate(&mut self, id: SlotId) {
         if let Some(claim) = &mut self.slots.edit(&id).claim {
             claim.outdated = true;

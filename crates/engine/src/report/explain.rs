@@ -176,6 +176,9 @@ impl Engine {
         let (mut waits, mut roomless) = (Vec::new(), Vec::new());
         for seat in self.seats_at(module, &lane.spot) {
             match self.gate(seat, lane)? {
+                Err(down @ Wait::HostDown { .. }) if self.host_status(seat.host) != HostStatus::Up => {
+                    waits.push((self.login_reason(seat.host).unwrap_or(down), seat.host))
+                }
                 Err(Wait::NoCpu(_)) if self.is_elastic(module) => roomless.push(seat.host),
                 Ok(()) if self.lacks_room(seat) => roomless.push(seat.host),
                 gate => waits.push((gate.err().unwrap_or_else(|| self.open_seat_reason(seat)), seat.host)),
@@ -184,7 +187,10 @@ impl Engine {
         let of_room = self.room_reasons(module, &lane.spot, roomless, !waits.is_empty());
         let named = waits.into_iter().map(|(wait, host)| (wait, Some(self.hosts[&host].name.clone())));
         let reasons = gather(named.chain(of_room));
-        Ok(if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons })
+        let mut reasons = if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons };
+        let needs_node = self.head_behind_wait_queue(module).unwrap_or(module);
+        reasons.extend(self.pool_reason(needs_node)?.into_iter().flat_map(one));
+        Ok(reasons)
     }
 
     /// Every gate is open there, so the task waits only for the slot.

@@ -183,6 +183,7 @@ impl Engine {
             head: self.head_of(&host.cluster) == id,
             address: host.address.clone(),
             agent_pid: host.agent_pid,
+            seconds_left: self.seconds_left(id).filter(|_| self.host_status(id) == HostStatus::Up),
             slots_on: self.slots_on(&host.live.slots),
             tasks_running: host.live.slots.iter().filter(|slot| !self.slots[slot].live.queue.is_empty()).count() as u64,
             resources: host.live.capacity.clone(),
@@ -210,6 +211,13 @@ impl Engine {
                 .map(|(_, host)| host.name.clone())
                 .collect(),
             parameters: self.cluster_spec(name).map(|spec| spec.parameters.clone()).unwrap_or_default(),
+            declared_hosts: self
+                .cluster_spec(name)
+                .map_or(0, |spec| spec.hosts.iter().filter(|host| host.name != HEAD_HOST).count() as u64),
+            agents: self.kept_agent_views(name),
+            backend: self.cluster_spec(name).and_then(|spec| spec.backend.clone()),
+            jobs: self.job_views(name),
+            problem: self.pool_problem(name),
         };
         names.into_iter().map(view).collect()
     }

@@ -68,6 +68,7 @@ impl Engine {
         if status != HostStatus::Up {
             return Err(Wait::HostDown { host: host.name.clone(), status });
         }
+        self.time_gate(seat, lane)?;
         // A vtask that has started may finish on a drained host, if it cannot go elsewhere.
         let may_finish = || lane.admitted && (lane.spot.is_bound() || !self.has_other_host(seat.module, seat.host));
         if host.drained && !may_finish() { Err(Wait::HostDrained { host: host.name.clone() }) } else { Ok(()) }
@@ -155,6 +156,7 @@ impl Engine {
     pub(crate) fn is_usable(&self, seat: Seat) -> bool {
         self.host_status(seat.host) == HostStatus::Up
             && !self.hosts[&seat.host].drained
+            && self.time_gate(seat, &Lane::default()).is_ok()
             && self.slot_gate(seat, &Lane::default()).is_ok()
             && !self.is_set_aside(seat)
             && self.has_room_in_sight(seat)

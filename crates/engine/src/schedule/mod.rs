@@ -84,6 +84,7 @@ impl Engine {
             if self.agenda.woken.is_empty() {
                 break;
             }
+            self.review_soon();
             self.serve_in_order()?;
         }
         for app in std::mem::take(&mut self.agenda.changed_apps) {
@@ -198,7 +199,7 @@ impl Engine {
 
     /// Hands the slot up to `most` tasks, the first in the module's order among those that its gates admit.
     fn feed(&mut self, id: SlotId, most: usize, awaited: bool) -> Stored<bool> {
-        let seat = self.seat(id);
+        let (seat, most) = (self.seat(id), most.min(self.tasks_in_time(id)));
         let mut tasks = Vec::new();
         for lane in self.open_lanes(seat)? {
             tasks.extend(self.store.ready_tasks(seat.module, &lane, most)?);

@@ -265,6 +265,7 @@ impl Host {
 pub(crate) struct HostLive {
     pub peer: Option<PeerId>,
     pub last_heard: Micros,
+    pub lifetime: Option<crate::provision::Lifetime>,
     pub slots: BTreeSet<SlotId>,
     /// Its agent's resources under the `total.*` parameters.
     pub capacity: Resources,

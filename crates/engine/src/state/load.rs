@@ -33,6 +33,8 @@ impl Engine {
             remotes: table!("remote"),
             links: table!("link"),
             quotas: table!("quota"),
+            kept_agents: table!("kept_agent"),
+            pools: table!("pool"),
             store,
             config,
             now: 0,
@@ -96,6 +98,7 @@ impl Engine {
         }
         self.timers.set(Timer::RetriesDue, self.now);
         self.timers.set(Timer::Deliver, self.now);
+        self.review_soon();
         Ok(())
     }
 
@@ -168,6 +171,8 @@ impl Engine {
             || self.remotes.has_unsaved()
             || self.links.has_unsaved()
             || self.quotas.has_unsaved()
+            || self.kept_agents.has_unsaved()
+            || self.pools.has_unsaved()
             || self.tokens.has_unsaved()
     }
 
@@ -188,6 +193,8 @@ impl Engine {
         self.remotes.save(store)?;
         self.links.save(store)?;
         self.quotas.save(store)?;
+        self.kept_agents.save(store)?;
+        self.pools.save(store)?;
         self.tokens.save(store)
     }
 }

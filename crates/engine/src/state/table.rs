@@ -70,6 +70,11 @@ where
         &mut self.entry(key).saved
     }
 
+    /// For fields of the saved part that are skipped when it is written.
+    pub fn unsaved(&mut self, key: &K) -> &mut S {
+        &mut self.entry(key).saved
+    }
+
     pub fn live(&mut self, key: &K) -> &mut L {
         &mut self.entry(key).live
     }

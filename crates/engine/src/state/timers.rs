@@ -22,6 +22,10 @@ pub(crate) enum Timer {
     /// Only wakes the engine, for a watcher whose pause ends.
     Watchers,
     StopOverdue,
+    /// Hosts may have to be started or let go.
+    Provision,
+    /// A stopping server waits no longer for its Slurm jobs to end.
+    JobsOverdue,
 }
 
 #[derive(Default)]
@@ -81,7 +85,9 @@ impl Engine {
             Timer::Autoscale(module) => self.autoscale(module)?,
             Timer::InputsOrphaned => self.break_orphaned_inputs(),
             Timer::Watchers => {}
-            Timer::StopOverdue => self.emit(crate::Effect::Exit),
+            Timer::StopOverdue => self.exit_after_jobs(),
+            Timer::Provision => self.review_provision()?,
+            Timer::JobsOverdue => self.emit(crate::Effect::Exit),
         }
         Ok(())
     }

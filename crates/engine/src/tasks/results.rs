@@ -37,6 +37,10 @@ impl Engine {
         for attempt in &attempts {
             self.on_started(*attempt)?;
         }
+        if self.is_lost_with_its_host(host, outcome, measured.duration_us) {
+            outcome = Outcome::of(Cause::Lost);
+            measured.details_mut().message = Some("it was ended with its host's job".into());
+        }
         // One run serves a whole batch, so stopping or fencing one of its tasks interrupts the others.
         if attempts.iter().any(|attempt| self.flight.task(*attempt).is_none_or(|task| stopping(task).is_some())) {
             outcome = Outcome::of(Cause::Interrupted);

@@ -14,7 +14,7 @@ use crate::seat::{Doors, NETWORK, SIGNALS, Seat, UNIX};
 use crate::workers::Workers;
 use mio::net::TcpListener;
 use mio::{Events, Poll, Token};
-use scalebox_engine::{Effect, Engine, Input, Now, PeerId, Stored};
+use scalebox_engine::{Effect, Engine, Errand, Input, Now, PeerId, Stored, Ticket};
 use scalebox_model::{Role, limits};
 use scalebox_protocol::*;
 use std::io::{self, Read as _};
@@ -49,6 +49,7 @@ pub(crate) struct Server {
     peers: Peers,
     workers: Workers,
     couriers: crate::couriers::Couriers,
+    errands: crate::errands::Errands,
     batch: Batch,
     stop: Option<Stop>,
     /// Asked for in this turn.
@@ -135,7 +136,7 @@ impl Server {
             self.begin_stop()?;
         }
         self.read_peers()?;
-        while let Some(answer) = self.couriers.next_answer() {
+        while let Some(answer) = self.couriers.next_answer().or_else(|| self.errands.next_answer()) {
             self.apply(answer)?;
         }
         self.pass_on_browsers();
@@ -267,6 +268,20 @@ impl Server {
         Ok(Ok(Reply::Text(token.to_string())))
     }
 
+    /// The agents that a server starts share one token. If that is revoked, later ones get another.
+    fn start_errand(&mut self, ticket: Ticket, errand: Errand) -> Stored<()> {
+        let is_good = |token: &JoinToken| self.engine.token(&fingerprint(token.secret.as_bytes())).is_ok();
+        let starts_agent = matches!(errand, Errand::StartAgent(_) | Errand::Submit { .. });
+        if starts_agent
+            && !self.errands.token.as_ref().is_some_and(is_good)
+            && let Ok(Reply::Text(token)) = self.create_token(Role::Agent)?
+        {
+            self.errands.token = token.parse().ok();
+        }
+        self.errands.start(ticket, errand);
+        Ok(())
+    }
+
     fn begin_stop(&mut self) -> Stored<()> {
         self.stop = Some(Stop::Ending);
         self.seat.mark_stop();
@@ -292,6 +307,7 @@ impl Server {
                     }
                 }
                 Effect::Deliver { app, server, token, delivery } => self.couriers.deliver(app, server, token, delivery),
+                Effect::Errand(ticket, errand) => self.start_errand(ticket, *errand)?,
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
         }

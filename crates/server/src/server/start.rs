@@ -52,6 +52,7 @@ impl Server {
         Ok(Self {
             peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED),
             workers: Workers::new(seat.location.clone(), waker.clone()),
+            errands: crate::errands::Errands::new(waker.clone()),
             couriers: crate::couriers::Couriers::new(waker),
             dashboards: Vec::new(),
             dashboard_tokens: Default::default(),

@@ -1,0 +1,73 @@
+//! A cluster's Slurm backend, and the times that go with jobs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default)]
+pub struct SlurmSpec {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    pub time_limit_seconds: u64,
+    pub max_nodes: u32,
+    pub sbatch_args: Vec<String>,
+    /// How long a node with nothing to do is kept.
+    pub idle_seconds: f64,
+}
+
+impl Default for SlurmSpec {
+    fn default() -> Self {
+        Self {
+            partition: None,
+            account: None,
+            time_limit_seconds: 3_600,
+            max_nodes: 1,
+            sbatch_args: Vec::new(),
+            idle_seconds: 20.0,
+        }
+    }
+}
+
+/// Whether an argument gives this option of `sbatch`, as `--time`, `--time=5` or `-t5`.
+pub fn is_sbatch_option(argument: &str, option: &str) -> bool {
+    let is_short = !option.starts_with("--");
+    argument.strip_prefix(option).is_some_and(|rest| is_short || rest.is_empty() || rest.starts_with('='))
+}
+
+/// Seconds, from Slurm's own forms (`M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`) or `90s`, `30m`, `4h`, `2d`.
+pub fn parse_slurm_time(text: &str) -> Option<u64> {
+    const UNITS: [(char, u64); 4] = [('d', 86_400), ('h', 3_600), ('m', 60), ('s', 1)];
+    let number = |text: &str| text.parse::<u32>().ok().map(u64::from);
+    if let Some((count, unit)) = UNITS.iter().find_map(|(letter, unit)| Some((text.strip_suffix(*letter)?, unit))) {
+        return Some(number(count.trim_end())? * unit);
+    }
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let parts: Vec<_> = days.into_iter().chain(clock.split(':')).map(number).collect::<Option<_>>()?;
+    let first = match (days, parts.len()) {
+        (Some(_), ..=4) => 0,
+        (None, 3) => 1,
+        (None, ..=2) => 2,
+        _ => return None,
+    };
+    Some(parts.iter().zip(&UNITS[first..]).map(|(count, (_, unit))| count * unit).sum())
+}
+
+/// How much of its time limit an agent gives to tasks. In the rest it stops them and says goodbye.
+pub fn working_seconds(limit: f64) -> f64 {
+    limit - (limit / 20.0).min(60.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_as_sbatch_reads_them() {
+        let good = [("5", 300), ("5:07", 307), ("2:05:07", 7_507), ("1-2", 93_600), ("1-2:05", 93_900)];
+        for (text, seconds) in good.into_iter().chain([("1-2:05:07", 93_907), ("90s", 90), ("4h", 14_400)]) {
+            assert_eq!(parse_slurm_time(text), Some(seconds), "{text}");
+        }
+        for text in ["", "UNLIMITED", "-5", "1:2:3:4", "1-2:3:4:5", "1.5", "h", "99999999999"] {
+            assert_eq!(parse_slurm_time(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! `sinfo`, `sbatch`, `squeue` and `scancel`.
+
+use super::{script_with, tool};
+use anyhow::Context;
+use scalebox_engine::{Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
+use scalebox_model::*;
+use std::collections::BTreeMap;
+use std::io::{self, Cursor};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+const SCRIPT: &str = include_str!("slurm_job.sh");
+const PATIENCE: Duration = Duration::from_secs(60);
+const TOKEN_VARIABLE: &str = "SCALEBOX_JOIN";
+/// With one of these, the user says how much of a node a job takes.
+const CPU_OPTIONS: &[&str] =
+    &["--cpus-per-task", "-c", "--ntasks", "-n", "--ntasks-per-node", "--mincpus", "--oversubscribe", "-s"];
+const GPU_OPTIONS: &[&str] = &["--gres", "--gpus", "-G", "--gpus-per-node", "--gpus-per-task"];
+const MEMORY_OPTIONS: &[&str] = &["--mem", "--mem-per-cpu", "--mem-per-gpu"];
+
+/// Without the user's standing filters, which would hide jobs and nodes.
+fn command(name: &str) -> Command {
+    let mut command = Command::new(name);
+    for (variable, _) in std::env::vars_os() {
+        if ["SQUEUE_", "SCANCEL_", "SINFO_"].iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(variable);
+        }
+    }
+    command
+}
+
+pub fn survey(queue: &Queue) -> anyhow::Result<Vec<Resources>> {
+    let mut sinfo = command("sinfo");
+    sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
+    sinfo.args(queue.spec.partition.iter().map(|partition| format!("--partition={partition}")));
+    let output = tool::run(&mut sinfo, io::empty(), PATIENCE)?;
+    let is_default = queue.spec.partition.is_none() && !gives(queue, &["--partition", "-p"]);
+    let lines = output.lines().filter_map(|line| line.split_once('|'));
+    let lines = lines.filter(|(partition, _)| !is_default || partition.ends_with('*'));
+    let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
+    sizes.sort();
+    sizes.dedup();
+    Ok(sizes)
+}
+
+/// From `64|257000|gpu:a100:4(S:0-1),gpu:t4:1`.
+fn node_size(line: &str) -> Option<Resources> {
+    let [cpus, megabytes, gres] = line.split('|').collect::<Vec<_>>()[..] else { return None };
+    let gpus =
+        gres.split(',').filter_map(|entry| entry.split('(').next()).filter(|it| it.split(':').next() == Some(GPU));
+    let gpus = gpus.map(|entry| entry.rsplit(':').next().and_then(|count| count.parse().ok()).unwrap_or(1)).sum();
+    let mut size =
+        Resources::from([(CPU.into(), Amount::whole(cpus.parse().ok()?)), (GPU.into(), Amount::whole(gpus))]);
+    // A site that does not count memory leaves it at 1.
+    let megabytes = megabytes.parse::<u64>().ok().filter(|megabytes| *megabytes > 1);
+    size.extend(megabytes.map(|megabytes| (MEMORY.into(), Amount::from_bytes(megabytes << 20))));
+    Some(size)
+}
+
+fn gives(queue: &Queue, options: &[&str]) -> bool {
+    queue.spec.sbatch_args.iter().any(|argument| options.iter().any(|option| is_sbatch_option(argument, option)))
+}
+
+/// Gives the job's id.
+pub fn submit(queue: &Queue, host: &str, needs: &Resources, token: &str) -> anyhow::Result<String> {
+    std::fs::create_dir_all(&queue.log_dir).with_context(|| format!("cannot make {}", queue.log_dir))?;
+    // A binary that has been replaced is found under its old name.
+    let binary = std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+    let seconds = queue.spec.time_limit_seconds.to_string();
+    let variables = [
+        ("binary", binary.as_str()),
+        ("host", host),
+        ("cluster", &queue.cluster),
+        ("seconds", &seconds),
+        ("log_dir", &queue.log_dir),
+        ("job_label", JOB_LABEL),
+        ("node_label", NODE_LABEL),
+    ];
+    let script = Cursor::new(script_with(&variables, SCRIPT)?);
+    let mut sbatch = command("sbatch");
+    let output = tool::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, PATIENCE)?;
+    let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
+    let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
+    id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", tool::one_line(&output)))
+}
+
+/// Of two settings of one option the later wins, so the user's stand between our defaults and what we rely on.
+fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
+    let spec = &queue.spec;
+    let mut arguments = vec!["--chdir=/".to_owned(), "--output=/dev/null".into()];
+    arguments.extend(spec.partition.iter().map(|partition| format!("--partition={partition}")));
+    arguments.extend(spec.account.iter().map(|account| format!("--account={account}")));
+    let whole = |resource| needs.get(resource).map(|amount| amount.rounded_up());
+    if !gives(queue, CPU_OPTIONS) && !gives(queue, GPU_OPTIONS) {
+        arguments.push("--exclusive".into());
+        arguments.extend((!gives(queue, MEMORY_OPTIONS)).then(|| "--mem=0".into()));
+    }
+    arguments.extend(whole(CPU).filter(|_| !gives(queue, CPU_OPTIONS)).map(|cpus| format!("--mincpus={cpus}")));
+    arguments.extend(whole(GPU).filter(|_| !gives(queue, GPU_OPTIONS)).map(|gpus| format!("--gres=gpu:{gpus}")));
+    arguments.extend(spec.sbatch_args.iter().cloned());
+    let export = match spec.sbatch_args.iter().rev().find_map(|argument| argument.strip_prefix("--export=")) {
+        None | Some("ALL") => "ALL".into(),
+        Some("NONE" | "NIL") => TOKEN_VARIABLE.into(),
+        Some(names) => format!("{names},{TOKEN_VARIABLE}"),
+    };
+    arguments.extend(["--parsable", "--nodes=1", "--no-requeue"].map(Into::into));
+    let minutes = spec.time_limit_seconds.div_ceil(60);
+    arguments.extend([
+        format!("--export={export}"),
+        format!("--time={minutes}"),
+        format!("--job-name={}", queue.job_name),
+    ]);
+    arguments
+}
+
+/// By name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
+pub fn list(queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
+    let mut squeue = command("squeue");
+    squeue.args(["--noheader", "--all", "--format=%i|%T|%L|%r"]).arg(format!("--name={}", queue.job_name));
+    squeue.arg(format!("--user={}", rustix::process::getuid().as_raw()));
+    let listed: BTreeMap<_, _> = tool::run(&mut squeue, io::empty(), PATIENCE)?.lines().filter_map(job_line).collect();
+    let gone = known.into_iter().filter(|id| !listed.contains_key(id));
+    let gone = gone.map(|id| (take_log(Path::new(&queue.log_dir), &id).unwrap_or_default(), id));
+    Ok(Finding::Jobs { gone: gone.map(|(words, id)| (id, words)).collect(), listed })
+}
+
+fn job_line(line: &str) -> Option<(String, Listed)> {
+    let [id, state, left, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
+    Some((id.into(), Listed { state: state.into(), reason: reason.into(), seconds_left: parse_slurm_time(left) }))
+}
+
+fn take_log(directory: &Path, id: &str) -> io::Result<String> {
+    let path = directory.join(format!("{id}.log"));
+    let words = tool::last_words(&mut std::fs::File::open(&path)?)?;
+    std::fs::remove_file(path).map(|()| words)
+}
+
+/// With `--quiet`, a job that has ended already is no error.
+pub fn cancel(jobs: &[String]) -> anyhow::Result<()> {
+    tool::run(command("scancel").arg("--quiet").args(jobs), io::empty(), PATIENCE).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nodes_size_counts_gpus_of_every_type() {
+        let size = node_size("64|2048|gpu:a100:4(S:0,1),mps:100,gpu:t4:1").unwrap();
+        assert_eq!([size[CPU], size[MEMORY], size[GPU]], [64, 2, 5].map(Amount::whole));
+        let size = node_size("2|1|(null)").unwrap();
+        assert_eq!((size.get(MEMORY), size[GPU]), (None, Amount(0)));
+    }
+
+    #[test]
+    fn a_job_takes_a_whole_node_unless_the_user_sizes_it() {
+        let arguments = |own: &[&str]| {
+            let spec =
+                SlurmSpec { sbatch_args: own.iter().map(|word| word.to_string()).collect(), ..Default::default() };
+            let queue = Queue { cluster: "c".into(), job_name: "j".into(), log_dir: "/l".into(), spec };
+            sbatch_arguments(&queue, &[(GPU.into(), Amount::from_f64(0.5))].into()).join(" ")
+        };
+        assert!(arguments(&[]).contains("--exclusive --mem=0 --gres=gpu:1 "));
+        let sized = arguments(&["-c4", "--export=NONE"]);
+        assert!(!sized.contains("--exclusive") && sized.contains("--export=SCALEBOX_JOIN --time=60"), "{sized}");
+    }
+}

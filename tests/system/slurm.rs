@@ -1,0 +1,225 @@
+//! Nodes from a real Slurm: a controller and two node daemons of the test's own, on loopback.
+
+use crate::support::*;
+use serde_json::Value;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+/// The server is stopped first, while Slurm can still hear it.
+struct Site {
+    server: Process,
+    _daemons: Vec<Process>,
+    sandbox: Sandbox,
+}
+
+impl std::ops::Deref for Site {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+fn slurm(sandbox: &Sandbox, line: &str) -> Call {
+    sandbox.shell(&format!("PATH=$PATH:/usr/sbin; exec {line}")).env("SLURM_CONF", sandbox.path("slurm.conf"))
+}
+
+fn configuration(dir: &str) -> String {
+    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [controller, first, second] = listeners.map(|listener| listener.local_addr().unwrap().port());
+    let machine = rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap().to_owned();
+    format!(
+        "ClusterName=test
+        SlurmctldHost={machine}(127.0.0.1)
+        SlurmctldPort={controller}
+        SlurmUser=root
+        AuthInfo=socket={dir}/munge.socket
+        StateSaveLocation={dir}/state
+        SlurmdSpoolDir={dir}/spool-%n
+        SlurmctldPidFile={dir}/controller.pid
+        SlurmdPidFile={dir}/%n.pid
+        ProctrackType=proctrack/linuxproc
+        TaskPlugin=task/none
+        MpiDefault=none
+        MailProg=/bin/true
+        SlurmdParameters=config_overrides
+        SchedulerParameters=batch_sched_delay=0,sched_interval=1
+        NodeName=a NodeHostname={machine} NodeAddr=127.0.0.1 Port={first} CPUs=2
+        NodeName=b NodeHostname={machine} NodeAddr=127.0.0.1 Port={second} CPUs=2
+        PartitionName=main Nodes=a,b Default=YES MaxTime=60 State=UP\n"
+    )
+}
+
+impl Site {
+    fn new() -> Self {
+        let sandbox = Sandbox::new();
+        let dir = sandbox.dir().display().to_string();
+        sandbox.write("slurm.conf", configuration(&dir));
+        let key = sandbox.write("munge.key", scalebox_protocol::random_secret().repeat(2));
+        std::fs::set_permissions(key, std::fs::Permissions::from_mode(0o600)).unwrap();
+        sandbox.shell("mkdir state spool-a spool-b tmp").ok();
+        let files = ["key-file=munge.key", "socket=munge.socket", "pid-file=munge.pid", "seed-file=munge.seed"];
+        let files = files.map(|option| format!("--{}", option.replace('=', &format!("={dir}/")))).join(" ");
+        let mut daemons = vec![slurm(&sandbox, &format!("munged --foreground --force {files}")).spawn()];
+        wait_until("munge to start", || sandbox.path("munge.socket").exists());
+        for line in ["slurmctld -D", "slurmd -D -N a", "slurmd -D -N b"] {
+            daemons.insert(0, slurm(&sandbox, line).spawn());
+        }
+        wait_until("two idle nodes", || {
+            daemons.iter_mut().for_each(|daemon| assert!(daemon.is_running(), "{}", daemon.stderr()));
+            slurm(&sandbox, "sinfo --noheader --format=%t:%D").run().stdout == "idle:2\n"
+        });
+        Self { server: Self::serve(&sandbox, "127.0.0.1:0"), _daemons: daemons, sandbox }
+    }
+
+    fn serve(sandbox: &Sandbox, address: &str) -> Process {
+        let start = slurm(sandbox, &format!("scalebox server start --listen {address} --host-timeout 10"));
+        let server = start.env("TMPDIR", sandbox.path("tmp")).spawn();
+        wait_until("the server to start", || sandbox.has_server());
+        server
+    }
+
+    fn declare(&self, backend: &str) {
+        self.write("cluster.yaml", format!("clusters: {{hpc: {{backend: {{type: slurm, {backend}}}}}}}"));
+        self.scalebox("cluster create cluster.yaml").ok();
+    }
+
+    fn run(&self, modules: &str, tasks: usize) -> u64 {
+        self.app(&format!("cluster: hpc\nmodules: {{{modules}}}"));
+        self.scalebox("run").stdin(numbers(tasks).replace(' ', "\n")).app_id()
+    }
+
+    fn finish(&self, app: u64) {
+        let ended = self.scalebox(format!("app wait --timeout 85 --app-id {app}")).run();
+        assert_eq!(ended.code, 0, "{}{}{}", ended.stderr, self.explain(), self.events());
+    }
+
+    fn explain(&self) -> String {
+        self.scalebox("explain").ok()
+    }
+
+    fn events(&self) -> String {
+        self.scalebox("event list --json").ok()
+    }
+
+    fn queue(&self) -> Vec<String> {
+        slurm(self, "squeue --noheader --format=%i").ok().lines().map(String::from).collect()
+    }
+
+    fn jobs_ever(&self) -> usize {
+        slurm(self, "squeue --noheader --states=all").ok().lines().count()
+    }
+
+    fn joined(&self, count: usize) -> Vec<Value> {
+        wait_for("jobs to join", || {
+            let jobs = self.scalebox("cluster show hpc --json").json()["jobs"].as_array().unwrap().clone();
+            Some(jobs).filter(|jobs| jobs.iter().filter(|job| job["state"] == "joined").count() == count)
+        })
+    }
+}
+
+#[test]
+fn an_app_outlives_allocations_that_time_out_or_are_cancelled() {
+    let site = Site::new();
+    site.declare("time_limit: 12s, max_nodes: 1, idle_seconds: 1");
+    let run = "echo $1 >> started; until [ -e go ]; do sleep 0.1; done; sleep 2; echo $1 >> done";
+    let app = site.run(&format!("work: {{run: '{run}', arguments: {{max_per_host: 1}}}}"), 7);
+    site.wait_for_file("started");
+    slurm(&site, &format!("scancel {}", site.queue()[0])).ok();
+    wait_until("the loss to be reported", || site.events().contains("has left the queue before its time"));
+    site.write("go", "");
+    site.finish(app);
+    let done = site.read("done");
+    assert!((1..=7).all(|task| done.contains(&format!("{task}\n"))), "{done}");
+    assert!(site.jobs_ever() >= 3);
+    wait_until("the queue to be empty", || site.queue().is_empty());
+    assert_eq!(site.shell("ls tmp").ok(), "");
+}
+
+#[test]
+fn a_chain_asks_for_one_node_and_a_request_that_none_could_meet_for_none() {
+    let site = Site::new();
+    site.declare("time_limit: 5, max_nodes: 2, idle_seconds: 3");
+    for (setting, reason) in [
+        ("slot_req: {cpu: 64}", "a slot needs cpu=64, and nodes have cpu=2"),
+        ("slot_req: {gpu: 1}", "gpu=1, and nodes have cpu=2 gpu=0"),
+        ("require: {zone: north}", "no node has the label zone"),
+        ("task_max_seconds: 600", "task_max_seconds is 600"),
+    ] {
+        site.run(&format!("big: {{run: 'true', arguments: {{{setting}}}}}"), 3);
+        wait_until(reason, || site.explain().contains(reason));
+    }
+    let step = |n| format!("s{n}: {{run: 'sleep 0.2; scalebox task add --sink-module s{} $1'}}, ", n + 1);
+    site.finish(site.run(&((0..9).map(step).collect::<String>() + "s9: {run: 'echo $1 > end'}"), 1));
+    assert_eq!((site.read("end").as_str(), site.jobs_ever()), ("1\n", 1));
+    wait_until("the idle node to be let go", || site.queue().is_empty());
+}
+
+#[test]
+fn jobs_survive_a_crash_of_the_server_and_end_when_it_stops() {
+    let mut site = Site::new();
+    site.declare("time_limit: 5, max_nodes: 3");
+    site.run("work: {run: 'sleep 600', arguments: {max_per_host: 1}}", 9);
+    site.joined(2);
+    wait_until("a third job to be pending", || site.explain().contains("(n3) is pending"));
+    let (address, queue) = (site.server_address(), site.queue());
+    site.server.kill();
+    site.server = Site::serve(&site, &address);
+    site.scalebox("cluster release hpc n1").ok();
+    assert_eq!(site.queue().iter().filter(|job| queue.contains(job)).count(), 2);
+    site.scalebox("server stop").ok();
+    assert_eq!(site.queue(), [""; 0]);
+}
+
+#[test]
+fn a_job_holds_the_users_text_as_text_and_no_secret() {
+    let site = Site::new();
+    let text = "a b $(touch x) `touch y` 'q' {中,文}";
+    let root = site.path(format!("{text} %j"));
+    let backend = serde_json::json!({"type": "slurm", "sbatch_args": [format!("--comment={text}"), "--export=NONE"]});
+    let cluster = serde_json::json!({"clusters": {"hpc": {"backend": backend, "parameters": {"data_root": root}}}});
+    site.write("cluster.yaml", cluster.to_string());
+    site.scalebox("cluster create cluster.yaml").ok();
+    assert_contains(&site.scalebox("cluster allocate --nodes 2").fails(1), "max_nodes");
+    let job = site.scalebox("cluster allocate --json").json()["id"].as_str().unwrap().to_owned();
+    site.joined(1);
+    assert_eq!(slurm(&site, "squeue --noheader --format=%k").ok().trim_end(), text);
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", site.agent_pid("n1"))).unwrap();
+    let token = environment.split('\0').find_map(|variable| variable.strip_prefix("SCALEBOX_JOIN=")).unwrap();
+    let secret = token.parse::<scalebox_protocol::JoinToken>().unwrap().secret;
+    let script = slurm(&site, &format!("scontrol write batch_script {job} -")).ok();
+    assert_contains(&script, "--time-limit");
+    for shown in [script, site.shell("ps -eww -o args").ok(), site.events(), site.server.stderr()] {
+        assert!(!shown.contains(&secret) && !shown.contains(token));
+    }
+    site.scalebox("cluster release").ok();
+    assert!(site.queue().is_empty());
+    assert_eq!(site.shell("find . -name x -o -name y").ok(), "");
+}
+
+#[test]
+fn a_wrong_partition_and_a_job_that_cannot_start_are_reported() {
+    let site = Site::new();
+    site.declare("partition: nowhere");
+    assert_contains(&site.scalebox("cluster allocate").fails(1), "invalid partition specified: nowhere");
+    let app = site.run("work: {run: 'true'}", 50);
+    wait_until("a second try to fail", || site.explain().contains("again in 9 s"));
+    assert_contains(&site.explain(), "invalid partition");
+    assert_eq!(site.events().matches("invalid partition specified").count(), 1);
+
+    site.declare("time_limit: 2h");
+    wait_until("the reason", || site.events().contains("(PartitionTimeLimit), and will not start by itself"));
+    site.declare("time_limit: 5");
+    site.finish(app);
+}
+
+#[test]
+fn a_job_whose_agent_hangs_is_cancelled() {
+    let site = Site::new();
+    site.declare("time_limit: 5");
+    site.scalebox("cluster allocate").ok();
+    site.joined(1);
+    send_signal(site.agent_pid("n1"), Signal::STOP);
+    wait_until("the job to be cancelled", || site.queue().is_empty());
+    assert_contains(&site.events(), "is cancelled: it runs, but its agent is lost");
+}

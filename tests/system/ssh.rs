@@ -1,0 +1,111 @@
+//! `cluster up` and `down` through a real sshd on loopback, with its own configuration and keys.
+
+use crate::support::*;
+use std::net::{TcpListener, TcpStream};
+
+/// The hosts' home directory, whose name a shell would misread.
+const REMOTE_HOME: &str = "remote (a) $(touch x)";
+
+struct Lab {
+    fleet: Fleet,
+    sshd: Process,
+    port: u16,
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+impl Lab {
+    fn new() -> Self {
+        let (fleet, port) = (Fleet::new(&[]), free_port());
+        let dir = fleet.dir().display().to_string();
+        fleet
+            .shell("mkdir -p /run/sshd; for key in host user other; do ssh-keygen -q -t ed25519 -N '' -f $key; done")
+            .ok();
+        std::fs::create_dir(fleet.path(REMOTE_HOME)).unwrap();
+        let server = format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {dir}/host\nAuthorizedKeysFile {dir}/user.pub\nPidFile none
+            StrictModes no\nUsePAM yes\nPasswordAuthentication no\nKbdInteractiveAuthentication no
+            SetEnv \"HOME={dir}/{REMOTE_HOME}\"\n"
+        );
+        let sshd = fleet.program("/usr/sbin/sshd").arg("-Def").arg(fleet.write("sshd_config", server)).spawn();
+        wait_until("sshd to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        let client = format!(
+            "HostName 127.0.0.1\nIdentityFile {dir}/user\nUserKnownHostsFile {dir}/known_hosts\nStrictHostKeyChecking yes\n"
+        );
+        fleet.write("ssh_config", client);
+        // ssh looks for its configuration in the account's home, whatever HOME says.
+        fleet.script("bin/ssh", &format!("echo \"$*\" >> {dir}/logins; exec /usr/bin/ssh -F {dir}/ssh_config \"$@\""));
+        let lab = Self { fleet, sshd, port };
+        lab.trust("host.pub");
+        lab
+    }
+
+    fn trust(&self, key: &str) {
+        self.fleet.write("known_hosts", format!("[127.0.0.1]:{} {}", self.port, self.fleet.read(key)));
+    }
+
+    fn declare(&self, hosts: &str) {
+        let parameters = format!("{{uname: root, port: {}}}", self.port);
+        self.fleet.write("lab.yaml", format!("clusters: {{lab: {{parameters: {parameters}, hosts: {{{hosts}}}}}}}"));
+        self.fleet.scalebox("cluster create lab.yaml").ok();
+    }
+
+    fn cluster(&self, command: &str) -> Call {
+        self.fleet.shell(&format!("PATH=$PWD/bin:$PATH scalebox cluster {command}"))
+    }
+
+    fn remote_files(&self) -> usize {
+        std::fs::read_dir(self.fleet.path(REMOTE_HOME)).unwrap().count()
+    }
+}
+
+#[test]
+fn agents_are_installed_restarted_and_removed() {
+    let mut lab = Lab::new();
+    lab.declare("n1: {ip_addr: 127.0.0.1}, n2: {label: known to ssh by its name}");
+    lab.cluster("up lab").ok();
+    lab.cluster("up").ok();
+    assert_eq!((lab.remote_files(), lab.fleet.lines("logins").len()), (2, 2));
+    let app = lab.fleet.run("cluster: lab\nmodules: {work: {run: 'true', slots: ['n1:1']}}", "a b");
+    lab.fleet.finish(app, 0);
+
+    let first = lab.fleet.agent_pid("n1");
+    let environment = std::fs::read_to_string(format!("/proc/{first}/environ")).unwrap();
+    let token = environment.split('\0').find_map(|variable| variable.strip_prefix("SCALEBOX_JOIN=")).unwrap();
+    for shown in [lab.fleet.read("logins"), lab.fleet.shell("ps -eww -o args").ok(), lab.sshd.stderr()] {
+        assert!(!shown.contains(token));
+    }
+    lab.fleet.restart_server();
+    kill(first);
+    let second = wait_for("another agent", || Some(lab.fleet.agent_pid("n1")).filter(|pid| *pid != first));
+    lab.fleet.scalebox(format!("task add --app-id {app} --sink-module work c")).ok();
+    lab.fleet.finish(app, 0);
+
+    let other = lab.fleet.agent_pid("n2");
+    lab.cluster("down lab").ok();
+    assert!(!is_alive(second) && !is_alive(other));
+    assert_eq!(lab.remote_files(), 0);
+    assert!(!lab.fleet.path("x").exists());
+}
+
+#[test]
+fn an_unreachable_host_and_a_changed_key_are_reported_once_in_sshs_words() {
+    let lab = Lab::new();
+    lab.trust("other.pub");
+    lab.declare(&format!("n1: {{ip_addr: 127.0.0.1}}, n2: {{port: {}}}", free_port()));
+    let said = lab.cluster("up").fails(1);
+    assert_eq!(said.matches("REMOTE HOST IDENTIFICATION HAS CHANGED").count(), 1, "{said}");
+    assert_contains(&said, "host n2: ssh: connect to host 127.0.0.1");
+    let app = lab.fleet.run("cluster: lab\nmodules: {work: {run: 'true'}}", "a");
+    lab.fleet.wait_for_reason(app, "Connection refused");
+    assert_eq!(lab.remote_files(), 0);
+
+    lab.trust("host.pub");
+    lab.fleet.finish(app, 0);
+    assert!(lab.fleet.lines("logins").len() <= 6);
+    assert_eq!(lab.fleet.scalebox("event list --json").ok().matches("Connection refused").count(), 1);
+    lab.cluster("down").ok();
+    assert_eq!(lab.remote_files(), 0);
+}
