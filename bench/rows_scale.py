@@ -4,13 +4,15 @@ import random
 import re
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import count as count_up
 from pathlib import Path
 
 import peers
 from installation import Installation, Json
-from measure import HERE, WORKERS, Bench, Contenders, numbered_lines, seconds_of
+from measure import HERE, WORKERS, Bench, Contenders, numbered_lines, seconds_of, wait_until
+from rows_placement import HOST_CPUS, HOSTS, swarm
 
 EMPTY_WORKER = "import scalebox; scalebox.resident(lambda task: None).serve()"
 
@@ -53,12 +55,12 @@ def server_megabytes(scalebox: Installation) -> float:
     return int(found[1]) / 1024 if found else 0
 
 
-def restart_seconds(scalebox: Installation) -> float:
+def restart_seconds(scalebox: Installation, *options: str) -> float:
     """From a server's start after a kill -9 to its first answer."""
     server = scalebox.children.pop()
     server.send_signal(signal.SIGKILL)
     server.wait()
-    return seconds_of(lambda: (scalebox.start_server(), scalebox.call("status")))
+    return seconds_of(lambda: (scalebox.start_server(*options), scalebox.call("status")))
 
 
 def backlog(bench: Bench) -> None:
@@ -100,4 +102,26 @@ def history(bench: Bench) -> None:
         bench.figure("slowest status while its rows go", [max(answers)], "ms")
 
 
-ROWS = [resident, backlog, history]
+def thousand(bench: Bench) -> None:
+    """1,000 agents with 16,000 slots: tasks, `status` meanwhile, and a restart of the server"""
+    hosts, tasks = bench.scaled(HOSTS), bench.scaled(1_000_000)
+    with Installation(bench) as scalebox, swarm(bench, scalebox):
+        app = scalebox.start_app({"instant": {"run": ["/bin/true"], "slots": [f"^n:{HOST_CPUS}"]}})
+        wait_until("the slots", lambda: scalebox.rows("status")[0]["slots_on"] == hosts * HOST_CPUS)
+        lines, answers = numbered_lines(tasks), []
+        with ThreadPoolExecutor() as pool:
+            add = partial(scalebox.call, "task", "add", "--app-id", app, stdin=lines)
+            seconds = pool.submit(seconds_of, lambda: add() + scalebox.call("app", "wait", app))
+            while not wait([seconds], timeout=0.1).done:
+                answers.append(seconds_of(lambda: scalebox.call("status")) * 1e3)
+        bench.at_least("from submitting to the end", tasks / seconds.result(), 20_000, "tasks/s")
+        bench.at_most("status meanwhile, median", bench.figure("status", answers or [0], "ms"), 50, "ms")
+        bench.figure("server memory", [server_megabytes(scalebox)], "MB")
+        restart = restart_seconds(scalebox, "--listen", scalebox.rows("status")[0]["server"]["listen"])
+        all_up = partial(wait_until, "the hosts", lambda: scalebox.rows("status")[0]["hosts_up"] == hosts + 1)
+        bench.figure("restart until all are back", [restart + seconds_of(all_up)], "s")
+        lost = [event for event in scalebox.rows("event", "list") if "is lost" in event["text"]]
+        bench.at_most("hosts lost", len(lost), 0, "hosts")
+
+
+ROWS = [resident, backlog, history, thousand]
