@@ -1,11 +1,14 @@
 //! Who goes first: higher priority, then the app with the smaller dominant share, then an app's later stages.
 
-use crate::{Engine, Micros, SECOND};
+use crate::{Engine, MILLISECOND, Micros, SECOND, TaskState};
 use scalebox_model::*;
 use std::cmp::Reverse;
 
 /// How long a module may be passed over for smaller requests of its own app before it goes first.
 pub(super) const PATIENCE: Micros = 2 * SECOND;
+
+const WORTH_A_HANDOVER: Micros = 80 * MILLISECOND;
+const LONGEST_GATHERING: Micros = 100 * MILLISECOND;
 
 /// In one pass, apps take turns by this much of the cluster, so that filling a large one takes few turns.
 const SHARE_STEP: u64 = 1_000_000_000 / 256;
@@ -77,13 +80,24 @@ impl Engine {
         own.iter().any(|(name, amount)| theirs.get(name).is_some_and(|their_amount| amount > their_amount))
     }
 
+    /// Whether another stage's few short tasks should wait a moment for more. Handing a CPU over costs a commit, so a
+    /// pipeline that did so for each task would spend its time on that.
+    fn gathers_work(&self, waiter: ModuleId, holder: ModuleId) -> bool {
+        let module = &self.modules[&waiter];
+        let is_little = |mean: Micros| mean.saturating_mul(module.count(TaskState::Ready)) < WORTH_A_HANDOVER;
+        let is_served = module.live.demand.busy > 0 || self.now < self.books.waiters[&waiter].since + LONGEST_GATHERING;
+        let is_equal = module.app == self.modules[&holder].app && self.class(waiter) == self.class(holder);
+        is_equal && is_served && module.live.mean_run.is_some_and(is_little)
+    }
+
     /// Whether the slot should get no tasks ahead, because a module that goes before its own waits for what it has.
     pub(crate) fn should_run_dry(&self, slot: SlotId) -> bool {
         let (module, host) = (self.slots[&slot].module, self.slots[&slot].host);
         let mut others = self.books.waiters.iter().filter(|(id, _)| **id != module);
         let is_wanted = others.any(|(id, waiter)| {
             let shares_quota = || waiter.lacks_quota && self.project_of(*id) == self.project_of(module);
-            waiter.holds_room_on(host) || (waiter.contests(host) || shares_quota()) && self.goes_before(*id, module)
+            let competes = || (waiter.contests(host) || shares_quota()) && self.goes_before(*id, module);
+            waiter.holds_room_on(host) || competes() && !self.gathers_work(*id, module)
         });
         is_wanted && self.lends_cpu(slot)
     }
