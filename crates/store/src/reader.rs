@@ -14,6 +14,8 @@ pub(crate) const PAGE_BYTES: usize = 4 << 20;
 /// What one `Read::TaskPage` goes through at most: task ids in the database, and whole tasks here.
 const PAGE_ID_RANGE: u64 = 100_000;
 const PAGE_CANDIDATES: usize = 10_000;
+/// Entries of an index that are read, at most, to find where the next page begins.
+const PROBED_TASKS: u64 = 300_000;
 
 /// Of `attempts a`. With its standard output and standard error after them, they are what [`read_attempt`] takes.
 pub(crate) const ATTEMPT_COLUMNS: &str = "a.details, a.started, a.duration_us, a.id, a.task, a.number, a.host, a.slot, \
@@ -135,11 +137,34 @@ impl Reader {
             }
             Ok(goes_on)
         })?;
-        Ok(TaskPage { tasks, next: self.first_task_after(filter.app, last)?.map(|_| last) })
+        let next = self.first_task_after(filter.app, last)?.map(|_| last);
+        if next.is_some() && candidates == 0 && filter.status.is_some_and(|status| status != TaskStatus::Succeeded) {
+            return Ok(TaskPage { tasks, next: self.skip_history(filter, &names, last)? });
+        }
+        Ok(TaskPage { tasks, next })
     }
 
-    /// With the app as `?1`. Also says whether an index leads straight to the tasks that match.
-    fn task_condition(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, bool) {
+    /// Open tasks lie behind any number of succeeded ones. Their own index is not in id order, but is quick to read.
+    fn skip_history(
+        &self,
+        filter: &TaskFilter,
+        names: &BTreeMap<ModuleId, String>,
+        after: TaskId,
+    ) -> Stored<Option<TaskId>> {
+        let (modules, states) = Self::modules_and_states(filter, names);
+        let sql = format!(
+            "SELECT count(*), min(CASE WHEN id > ?1 THEN id END) FROM (SELECT id FROM tasks \
+             WHERE state <> 0 AND module IN ({modules}) AND state IN ({states}) LIMIT {PROBED_TASKS}) AS probed"
+        );
+        let found = self.database.one(&sql, values![after], |mut row| Ok((row.take()?, row.take::<Option<u64>>()?)))?;
+        Ok(match found {
+            Some((0..PROBED_TASKS, first)) => first.map(|first| TaskId(first - 1)),
+            _ => Some(after),
+        })
+    }
+
+    /// As lists for `IN`.
+    fn modules_and_states(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, String) {
         let modules = names.iter().filter(|(_, name)| filter.module.as_ref().is_none_or(|wanted| wanted == *name));
         let modules: Vec<_> = modules.map(|(id, _)| id.to_string()).collect();
         let is_wanted = |state: &TaskState| {
@@ -147,8 +172,12 @@ impl Reader {
         };
         let states: Vec<_> =
             TaskState::ALL.into_iter().filter(is_wanted).map(|state| (state as u8).to_string()).collect();
-        let (modules, states) =
-            (format!("0{}", modules.iter().map(|id| format!(", {id}")).collect::<String>()), states.join(", "));
+        (format!("0{}", modules.iter().map(|id| format!(", {id}")).collect::<String>()), states.join(", "))
+    }
+
+    /// With the app as `?1`. Also says whether an index leads straight to the tasks that match.
+    fn task_condition(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, bool) {
+        let (modules, states) = Self::modules_and_states(filter, names);
         // The unary plus keeps the planner on the index that gives id order.
         let source = match (filter.vtask, filter.status) {
             (Some(vtask), _) => format!("vtask = {vtask} AND +app = ?1"),

@@ -55,3 +55,36 @@ impl Reader {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::sql::values;
+    use scalebox_engine::TaskState::{Ready, Succeeded};
+    use scalebox_model::*;
+    use scalebox_protocol::{Read, Reply, TaskFilter};
+
+    #[test]
+    fn a_page_of_tasks_is_bounded_and_the_next_skips_to_what_matches() {
+        let reader = crate::InMemory::new().unwrap().reader();
+        reader.database.execute("INSERT INTO modules VALUES (1, 1, 'work')", &[]).unwrap();
+        for (id, state) in [(1_u64, Succeeded), (300_000, Succeeded), (900_000, Ready), (2_000_000, Succeeded)] {
+            let sql = "INSERT INTO tasks (id, app, module, created, state, lane, sort_key, attempts, body) \
+                       VALUES (?1, 1, 1, 0, ?2, '', x'', 0, x'')";
+            reader.database.execute(sql, values![id, state]).unwrap();
+        }
+        let pages = |status| {
+            let filter = TaskFilter { app: AppId(1), status: Some(status), ..TaskFilter::default() };
+            let (mut pages, mut next) = (Vec::new(), Some(TaskId(0)));
+            while let Some(after) = next {
+                let read = Read::TaskPage { filter: filter.clone(), after, limit: 10 };
+                let Ok(Reply::TaskPage(page)) = reader.read(read, None) else { panic!("no page") };
+                pages.push(page.tasks.iter().map(|task| task.id.0).collect::<Vec<_>>());
+                next = page.next;
+            }
+            pages
+        };
+        assert_eq!(pages(TaskStatus::Ready), [vec![], vec![900_000], vec![]]);
+        assert_eq!(pages(TaskStatus::Succeeded), [vec![1], vec![300_000], vec![], vec![2_000_000]]);
+        assert_eq!(pages(TaskStatus::Cancelled), [[0; 0]]);
+    }
+}

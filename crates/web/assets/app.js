@@ -22,7 +22,15 @@ async function appsPage(route) {
     ["Progress", (app) => progress(app.tasks)],
     ["Done", (app) => [number(app.tasks.succeeded), faint(` of ${number(total(app.tasks))}`)], "number wide"],
     ["Running", (app) => number(app.tasks.running), "number wide"],
-    ["Failed", (app) => (app.tasks.failed ? link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(app.tasks.failed))) : 0), "number"],
+    [
+      "Failed",
+      (
+        app,
+      ) => (app.tasks.failed
+        ? link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(app.tasks.failed)))
+        : 0),
+      "number",
+    ],
     ["Created", (app) => when(app.created), "number wide"],
   ];
   return [
@@ -32,13 +40,28 @@ async function appsPage(route) {
       tile("Running", number(tasks.running), h("small", `on ${counted(status.slots_on, "slot")}`)),
       tile("Waiting", number(waiting(tasks)), h("small", `in ${counted(apps.filter(isActive).length, "active app")}`)),
       tile("Succeeded", number(tasks.succeeded), h("small", `${number(tasks.failed)} failed`)),
-      tile("Hosts up", link("/hosts", {}, `${status.hosts_up} of ${status.hosts}`), h("small", `scalebox ${status.server.version}`)),
+      tile(
+        "Hosts up",
+        link("/hosts", {}, `${status.hosts_up} of ${status.hosts}`),
+        h("small", `scalebox ${status.server.version}`),
+      ),
     ),
     notices("Needs attention", [
       status.server.unwritable && notice("read-only", "bad", status.server.unwritable),
-      reasons({ ...explanation, waiting: explanation.waiting.filter((reason) => explanation.stalled.includes(reason.app_id)).slice(0, 10) }, true),
+      reasons({
+        ...explanation,
+        waiting: explanation.waiting.filter((reason) => explanation.stalled.includes(reason.app_id)).slice(0, 10),
+      }, true),
     ]),
-    card("", table(columns, apps.slice(first, first + PAGE_ROWS), prose("No apps yet. Try `seq 100 | scalebox run -- sleep 1`.")), pager(route, apps.length > first + PAGE_ROWS ? first + PAGE_ROWS : null)),
+    card(
+      "",
+      table(
+        columns,
+        apps.slice(first, first + PAGE_ROWS),
+        prose("No apps yet. Try `seq 100 | scalebox run -- sleep 1`."),
+      ),
+      pager(route, apps.length > first + PAGE_ROWS ? first + PAGE_ROWS : null),
+    ),
   ];
 }
 
@@ -47,23 +70,43 @@ function appActions(app) {
   const name = `app ${app.id} (${excerpt(app.name, 60)})`;
   const isOver = !isActive(app);
   return [
-    app.tasks.failed > 0 && !hasEnded(app) && action("Retry failed", `${path}/tasks/retry`, { body: { status: "failed" } }),
+    app.tasks.failed > 0 && !hasEnded(app) &&
+    action("Retry failed", `${path}/tasks/retry`, { body: { status: "failed" } }),
     app.status === "RUNNING" && !isOver && action("Pause", `${path}/pause`),
-    !hasEnded(app) && (app.status !== "RUNNING" || app.problems.length + app.tasks.initial > 0) && action("Resume", `${path}/resume`),
+    !hasEnded(app) && (app.status !== "RUNNING" || app.problems.length + app.tasks.initial > 0) &&
+    action("Resume", `${path}/resume`),
     isOver
-      ? action("Delete app", path, { method: "DELETE", warning: `Delete ${name}, with all its records and output?`, then: "/" })
-      : action("Cancel app", `${path}/cancel`, { warning: `Cancel all unfinished tasks of ${name}? This cannot be undone.` }),
+      ? action("Delete app", path, {
+        method: "DELETE",
+        warning: `Delete ${name}, with all its records and output?`,
+        then: "/",
+      })
+      : action("Cancel app", `${path}/cancel`, {
+        warning: `Cancel all unfinished tasks of ${name}? This cannot be undone.`,
+      }),
   ];
 }
 
 async function appPage(route, id, tab = "") {
-  const tabs = { "": overviewTab, timeline: timelineTab, tasks: tasksTab, vtasks: vtasksTab, slots: slotsTab, events: eventsTab, report: reportTab };
+  const tabs = {
+    "": overviewTab,
+    timeline: timelineTab,
+    tasks: tasksTab,
+    vtasks: vtasksTab,
+    slots: slotsTab,
+    events: eventsTab,
+    report: reportTab,
+  };
   const [app, explanation] = await Promise.all([get(`/apps/${id}`), get("/explain", { app: id })]);
   const title = (name) => (name ? name[0].toUpperCase() + name.slice(1) : "Overview");
-  const tabLink = (name) => h("a", { href: `#/apps/${id}${name && `/${name}`}`, "aria-current": name === tab && "page" }, title(name));
+  const tabLink = (name) =>
+    h("a", { href: `#/apps/${id}${name && `/${name}`}`, "aria-current": name === tab && "page" }, title(name));
   const content = await tabs[tab](app, route, explanation);
   return [
-    heading(excerpt(app.name), appBadges(app, explanation.stalled), appActions(app), [link("/", {}, "Apps"), `app ${id}`]),
+    heading(excerpt(app.name), appBadges(app, explanation.stalled), appActions(app), [
+      link("/", {}, "Apps"),
+      `app ${id}`,
+    ]),
     h("nav", { id: "tabs", "aria-label": "Views of the app" }, Object.keys(tabs).map(tabLink)),
     h("div", { "data-key": tab }, content),
   ];
@@ -71,8 +114,14 @@ async function appPage(route, id, tab = "") {
 
 function timeTile(report) {
   const left = report.seconds_left;
-  if (left == null) return tile("Ran for", report.seconds ? duration(report.seconds) : "–", h("small", "first start to last end"));
-  return tile("Time left", duration(Math.ceil(left)), h("small", { title: "For the tasks that exist now" }, `ends ${clock(new Date(Date.now() + left * 1000))} or later`));
+  if (left == null) {
+    return tile("Ran for", report.seconds ? duration(report.seconds) : "–", h("small", "first start to last end"));
+  }
+  return tile(
+    "Time left",
+    duration(Math.ceil(left)),
+    h("small", { title: "For the tasks that exist now" }, `ends ${clock(new Date(Date.now() + left * 1000))} or later`),
+  );
 }
 
 function overviewTiles(app, report) {
@@ -84,10 +133,28 @@ function overviewTiles(app, report) {
   const failedAttempts = report.modules.reduce((sum, module) => sum + module.failed_attempts, 0);
   return h(
     "div.tiles",
-    tile("Progress", total(tasks) ? `${Math.floor((100 * ended(tasks)) / total(tasks))}%` : "–", progress(tasks), h("small", `${number(ended(tasks))} of ${number(total(tasks))}`)),
+    tile(
+      "Progress",
+      total(tasks) ? `${Math.floor((100 * ended(tasks)) / total(tasks))}%` : "–",
+      progress(tasks),
+      h("small", `${number(ended(tasks))} of ${number(total(tasks))}`),
+    ),
     timeTile(report),
-    tile(present ? "Rate" : "Mean rate", attempts && report.seconds ? rate(present || attempts / report.seconds) : "–", h("small", `${number(tasks.running)} running, ${number(waiting(tasks))} waiting`)),
-    tile("Bottleneck", slowest?.name ?? "–", slowest && h("small", { title: report.bottleneck_reason }, `${counted(slowest.slots_used, "slot")}, ${Math.round(100 * slowest.busy)}% busy`)),
+    tile(
+      present ? "Rate" : "Mean rate",
+      attempts && report.seconds ? rate(present || attempts / report.seconds) : "–",
+      h("small", `${number(tasks.running)} running, ${number(waiting(tasks))} waiting`),
+    ),
+    tile(
+      "Bottleneck",
+      slowest?.name ?? "–",
+      slowest &&
+        h(
+          "small",
+          { title: report.bottleneck_reason },
+          `${counted(slowest.slots_used, "slot")}, ${Math.round(100 * slowest.busy)}% busy`,
+        ),
+    ),
     tile("Failed", tasks.failed ? failed : "0", h("small", counted(failedAttempts, "failed attempt"))),
   );
 }
@@ -101,7 +168,10 @@ function slotNotices(slots) {
 }
 
 async function overviewTab(app, route, explanation) {
-  const [report, slots] = await Promise.all([get(`/apps/${app.id}/report`), get("/slots", { app: app.id, troubled: true })]);
+  const [report, slots] = await Promise.all([
+    get(`/apps/${app.id}/report`),
+    get("/slots", { app: app.id, troubled: true }),
+  ]);
   const sick = report.hosts.filter((row) => row.concern).slice(0, 10);
   const failures = [
     ["Attempts", (group) => h("span.toned.bad", number(group.attempts))],
@@ -117,7 +187,14 @@ async function overviewTab(app, route, explanation) {
     notices("What holds it back", [
       app.problems.map((problem) => notice("problem", "bad", prose(problem))),
       slotNotices(slots.items),
-      sick.map(({ host, module, concern }) => notice("sick host", "bad", link(`/apps/${app.id}/tasks`, { host, module }, `${host} in ${module}`), `: it ${concern}`)),
+      sick.map(({ host, module, concern }) =>
+        notice(
+          "sick host",
+          "bad",
+          link(`/apps/${app.id}/tasks`, { host, module }, `${host} in ${module}`),
+          `: it ${concern}`,
+        )
+      ),
       reasons(explanation),
     ]),
     report.failures.length > 0 && card("Failures by cause", table(failures, report.failures.slice(0, 20))),
@@ -128,7 +205,8 @@ async function overviewTab(app, route, explanation) {
 async function slotsTab(app, route) {
   const page = await list("/slots", { app: app.id, after: route.query.after }, PAGE_ROWS);
   const hooks = (slot) => Object.entries(slot.hook_output).filter(([, output]) => output);
-  const showHooks = (slot) => ask(h("div", hooks(slot).map(([hook, output]) => [h("h3", hook), h("pre", output)]), h("p")));
+  const showHooks = (slot) =>
+    ask(h("div", hooks(slot).map(([hook, output]) => [h("h3", hook), h("pre", output)]), h("p")));
   const columns = [
     ["ID", (slot) => slot.id],
     ["Module", (slot) => slot.module],
@@ -136,7 +214,15 @@ async function slotsTab(app, route) {
     ["Status", (slot) => badge(slot.status)],
     ["Task", (slot) => slot.task && taskLink(slot.task)],
     ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words"],
-    ["", (slot) => spaced([hooks(slot).length > 0 && h("button", { onclick: () => showHooks(slot) }, "Hook output"), needsRecovery(slot) && action("Recover", `/slots/${slot.id}/recover`)]), "number"],
+    [
+      "",
+      (slot) =>
+        spaced([
+          hooks(slot).length > 0 && h("button", { onclick: () => showHooks(slot) }, "Hook output"),
+          needsRecovery(slot) && action("Recover", `/slots/${slot.id}/recover`),
+        ]),
+      "number",
+    ],
   ];
   return card("", table(columns, page.items, "The app has no slots now."), pager(route, page.next));
 }
@@ -147,7 +233,13 @@ const eventsTab = async (app) => card("", eventTable(await get("/events/latest",
 async function reportTab(app) {
   const path = `/apps/${app.id}`;
   const page = new DOMParser().parseFromString(await (await request("GET", `${path}/report.html`)).text(), "text/html");
-  const attempts = (label, format, ending) => download(label, `${path}/attempts?format=${format}`, `app-${app.id}.${ending}`);
-  const buttons = [download("Report (HTML)", `${path}/report.html`, `app-${app.id}.html`), attempts("Trace for Perfetto", "trace", "trace.json"), attempts("Attempts (CSV)", "csv", "csv"), attempts("Attempts (JSON lines)", "jsonl", "jsonl")];
+  const attempts = (label, format, ending) =>
+    download(label, `${path}/attempts?format=${format}`, `app-${app.id}.${ending}`);
+  const buttons = [
+    download("Report (HTML)", `${path}/report.html`, `app-${app.id}.html`),
+    attempts("Trace for Perfetto", "trace", "trace.json"),
+    attempts("Attempts (CSV)", "csv", "csv"),
+    attempts("Attempts (JSON lines)", "jsonl", "jsonl"),
+  ];
   return [card("", h("div.row", faint("Download"), buttons)), page.getElementById("report")];
 }

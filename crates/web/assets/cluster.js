@@ -6,7 +6,8 @@ const USES = [["requested", "running", "claimed"], ["reserved", "warn", "reserve
 function resourceMeters(host) {
   const meters = Object.entries(host.resources).map(([name, capacity]) => {
     const amounts = USES.map(([, , field]) => host[field][name] ?? (field === "claimed" ? 0 : null));
-    const bar = ([, tone], index) => h("i", { class: tone, css: { width: `${Math.min((100 * (amounts[index] ?? 0)) / (capacity || 1), 100)}%` } });
+    const bar = ([, tone], index) =>
+      h("i", { class: tone, css: { width: `${Math.min((100 * (amounts[index] ?? 0)) / (capacity || 1), 100)}%` } });
     const figures = amounts.map((amount) => (amount == null ? "–" : rounded(amount))).join(" / ");
     return [h("span", name), h("div.meter", USES.map(bar)), h("span", figures, faint(` of ${rounded(capacity)}`))];
   });
@@ -15,14 +16,21 @@ function resourceMeters(host) {
 
 function hostActions(host, troubled) {
   const path = `/hosts/${encodeURIComponent(`${host.name}.${host.cluster}`)}`;
-  return spaced([troubled.some(needsRecovery) && action("Recover", `${path}/recover`), host.drained ? action("Undrain", `${path}/undrain`) : action("Drain", `${path}/drain`)]);
+  return spaced([
+    troubled.some(needsRecovery) && action("Recover", `${path}/recover`),
+    host.drained ? action("Undrain", `${path}/undrain`) : action("Drain", `${path}/drain`),
+  ]);
 }
 
 /** By host: its slots that need recovering, and how it does worse than other hosts in the newest active apps. */
 async function hostTroubles() {
   const [slots, apps] = await Promise.all([get("/slots", { troubled: true, limit: 1000 }), list("/apps")]);
-  const reports = await Promise.all(apps.items.filter(isActive).slice(-COMPARED_APPS).map((app) => get(`/apps/${app.id}/report`)));
-  const concerns = reports.flatMap(({ app_id, hosts }) => hosts.filter((row) => row.concern).map((row) => ({ ...row, app_id, reason: `it ${row.concern}` })));
+  const reports = await Promise.all(
+    apps.items.filter(isActive).slice(-COMPARED_APPS).map((app) => get(`/apps/${app.id}/report`)),
+  );
+  const concerns = reports.flatMap(({ app_id, hosts }) =>
+    hosts.filter((row) => row.concern).map((row) => ({ ...row, app_id, reason: `it ${row.concern}` }))
+  );
   return Map.groupBy([...slots.items.filter(needsRecovery), ...concerns], (trouble) => trouble.host);
 }
 
@@ -30,12 +38,31 @@ async function hostsPage(route) {
   const [{ items }, troubles] = await Promise.all([list("/hosts"), hostTroubles()]);
   const troubled = (host) => troubles.get(host.name) ?? [];
   const needsCare = (host) => host.status === "lost" || host.status === "away" || troubled(host).length > 0;
-  const hosts = items.toSorted((a, b) => needsCare(b) - needsCare(a) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  const hosts = items.toSorted((a, b) =>
+    needsCare(b) - needsCare(a) || a.name.localeCompare(b.name, "en", { numeric: true })
+  );
   const first = Number(route.query.after) || 0;
   const labels = (host) => Object.entries(host.labels).map((pair) => pair.join("="));
   const columns = [
-    ["Host", (host) => [h("strong", host.name), h("div.faint.wide", excerpt([host.cluster, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)), h("div.narrow", resourceMeters(host))]],
-    ["Status", (host) => spaced([badge(host.status), host.drained && badge("drained"), troubled(host).length > 0 && badge("sick", "bad")])],
+    [
+      "Host",
+      (
+        host,
+      ) => [
+        h("strong", host.name),
+        h("div.faint.wide", excerpt([host.cluster, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)),
+        h("div.narrow", resourceMeters(host)),
+      ],
+    ],
+    [
+      "Status",
+      (host) =>
+        spaced([
+          badge(host.status),
+          host.drained && badge("drained"),
+          troubled(host).length > 0 && badge("sick", "bad"),
+        ]),
+    ],
     ["Slots", (host) => host.slots_on, "number wide"],
     ["Running", (host) => host.tasks_running, "number wide"],
     [USES.map(([use, tone]) => legend(tone, use)), resourceMeters, "wide"],
@@ -52,8 +79,26 @@ async function hostsPage(route) {
       tile("Drained", count((host) => host.drained)),
       tile("Busy slots", `${number(sum("tasks_running"))} of ${number(sum("slots_on"))}`),
     ),
-    h("div", notices("Needs attention", [...troubles.values()].slice(0, 10).map(([{ app_id, host, module, reason }]) => notice("sick host", "bad", link(`/apps/${app_id}`, {}, `${host} in ${module} of app ${app_id}`), ": ", prose(excerpt(reason, 400)))))),
-    card("", table(columns, hosts.slice(first, first + PAGE_ROWS), "No hosts."), pager(route, hosts.length > first + PAGE_ROWS ? first + PAGE_ROWS : null)),
+    h(
+      "div",
+      notices(
+        "Needs attention",
+        [...troubles.values()].slice(0, 10).map(([{ app_id, host, module, reason }]) =>
+          notice(
+            "sick host",
+            "bad",
+            link(`/apps/${app_id}`, {}, `${host} in ${module} of app ${app_id}`),
+            ": ",
+            prose(excerpt(reason, 400)),
+          )
+        ),
+      ),
+    ),
+    card(
+      "",
+      table(columns, hosts.slice(first, first + PAGE_ROWS), "No hosts."),
+      pager(route, hosts.length > first + PAGE_ROWS ? first + PAGE_ROWS : null),
+    ),
   ];
 }
 

@@ -76,8 +76,13 @@ async function list(path, parameters = {}, wanted = Infinity) {
 }
 
 const number = (value) => value.toLocaleString("en-US");
-const rounded = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 1 ? 1 : 2 });
-const brief = (value) => (value < 10_000 ? number(value) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+const rounded = (value) =>
+  value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 1 ? 1 : 2 });
+const brief = (
+  value,
+) => (value < 10_000
+  ? number(value)
+  : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const excerpt = (text, most = 200) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const timeOf = (shown) => new Date(shown.replace(/(\d\d)$/, ":$1"));

@@ -28,9 +28,24 @@ function signInPage(why) {
     localStorage.token = event.target.elements.token.value.replace(/[^!-~]/g, "");
     refresh();
   }
-  const field = h("input", { name: "token", type: "password", "aria-label": "Token", placeholder: "Token", autocomplete: "off", required: "" });
-  const advice = prose("Open the address that `scalebox dashboard` prints, or paste a token from `scalebox token create --role read-only`.");
-  return h("section.card.login", h("h1", "Sign in"), h("p", advice), why && h("p.toned.bad", why), h("form.row", { onsubmit }, field, h("button", "Sign in")));
+  const field = h("input", {
+    name: "token",
+    type: "password",
+    "aria-label": "Token",
+    placeholder: "Token",
+    autocomplete: "off",
+    required: "",
+  });
+  const advice = prose(
+    "Open the address that `scalebox dashboard` prints, or paste a token from `scalebox token create --role read-only`.",
+  );
+  return h(
+    "section.card.login",
+    h("h1", "Sign in"),
+    h("p", advice),
+    why && h("p.toned.bad", why),
+    h("form.row", { onsubmit }, field, h("button", "Sign in")),
+  );
 }
 
 function setState(text, tone = "") {
@@ -53,7 +68,9 @@ async function build(route) {
       localStorage.removeItem("token");
       return signInPage(error.message);
     }
-    if (error.status < 500) return [heading("Nothing here"), card("", empty(error.message, ". ", link("/", {}, "See all apps")))];
+    if (error.status < 500) {
+      return [heading("Nothing here"), card("", empty(error.message, ". ", link("/", {}, "See all apps")))];
+    }
     if (!error.status) console.warn(error);
     setState("no answer; trying again", "toned bad");
     return null;
@@ -66,16 +83,22 @@ async function refresh() {
   const content = await build(route);
   if (turn !== shown.turn) return;
   const section = SECTIONS.findLast(([path]) => route.path.startsWith(path));
-  fill(document.getElementById("sections"), SECTIONS.map((entry) => h("a", { href: `#${entry[0]}`, "aria-current": entry === section && "page" }, entry[1])));
+  fill(
+    document.getElementById("sections"),
+    SECTIONS.map((entry) => h("a", { href: `#${entry[0]}`, "aria-current": entry === section && "page" }, entry[1])),
+  );
   if (content) fill(main, [content]);
   if (shown.path !== location.hash) scrollTo(0, 0);
   shown.path = location.hash;
   // A tab that nobody sees costs the server nothing.
-  if (localStorage.token && !document.hidden) shown.timer = setTimeout(refresh, route.isLive ? LIVE_PAUSE_MS : PAUSE_MS);
+  if (localStorage.token && !document.hidden) {
+    shown.timer = setTimeout(refresh, route.isLive ? LIVE_PAUSE_MS : PAUSE_MS);
+  }
 }
 
 function switchTheme() {
-  const current = document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  const current = document.documentElement.dataset.theme ??
+    (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   localStorage.theme = document.documentElement.dataset.theme = current === "dark" ? "light" : "dark";
 }
 
@@ -83,9 +106,11 @@ function stepThrough(items, from, step) {
   return items[Math.min(Math.max(items.findIndex(from) + step, 0), items.length - 1)];
 }
 
-const moveToRow = (step) => stepThrough([...main.querySelectorAll(".node, tbody tr")], (row) => row.contains(document.activeElement), step);
+const moveToRow = (step) =>
+  stepThrough([...main.querySelectorAll(".node, tbody tr")], (row) => row.contains(document.activeElement), step);
 const focusIn = (row) => (row?.querySelector("a, button") ?? row)?.focus();
-const moveToTab = (step) => stepThrough([...document.querySelectorAll("#tabs a")], (tab) => tab.ariaCurrent, step)?.click();
+const moveToTab = (step) =>
+  stepThrough([...document.querySelectorAll("#tabs a")], (tab) => tab.ariaCurrent, step)?.click();
 
 const KEYS = [
   ["a", "Apps", () => (location.hash = "/")],

@@ -28,7 +28,11 @@ const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("cod
 
 function heading(title, marks, actions, crumbs) {
   document.title = `${title} · scalebox`;
-  return h("div", crumbs && h("div.crumbs", spaced(crumbs, " / ")), h("div.row", h("h1", title), marks, h("div.row.end", actions)));
+  return h(
+    "div",
+    crumbs && h("div.crumbs", spaced(crumbs, " / ")),
+    h("div.row", h("h1", title), marks, h("div.row.end", actions)),
+  );
 }
 
 /** Each column is its title, a function that gives a row's cell, and perhaps classes. */
@@ -36,7 +40,10 @@ function table(columns, rows, otherwise) {
   if (!rows.length) return empty(otherwise);
   const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
   const head = columns.map(([title, , kind]) => h("th", { class: kind?.replace("text", ""), scope: "col" }, title));
-  return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", { "data-key": row.id }, cells(row))))));
+  return h(
+    "div.scroll",
+    h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", { "data-key": row.id }, cells(row))))),
+  );
 }
 
 function facts(pairs) {
@@ -46,7 +53,9 @@ function facts(pairs) {
 
 function progress(counts) {
   const parts = ["succeeded", "failed", "cancelled", "running"].filter((status) => counts[status]);
-  const label = parts.map((status) => `${number(counts[status])} ${status}`).concat(`${number(waiting(counts))} waiting`).join(", ");
+  const label = parts.map((status) => `${number(counts[status])} ${status}`).concat(
+    `${number(waiting(counts))} waiting`,
+  ).join(", ");
   const part = (status) => h("i", { class: status, css: { width: `${(100 * counts[status]) / total(counts)}%` } });
   return h("div.progress", { role: "img", title: label, "aria-label": label }, parts.map(part));
 }
@@ -63,7 +72,10 @@ function ask(content, accept) {
   const dialog = document.querySelector("dialog");
   const button = (kind, label, answer) => h(kind, { onclick: () => dialog.close(answer) }, label);
   dialog.returnValue = "";
-  dialog.replaceChildren(content, h("div.row", button("button.end", accept ? "Go back" : "Close", ""), accept && button("button.bad", accept, "yes")));
+  dialog.replaceChildren(
+    content,
+    h("div.row", button("button.end", accept ? "Go back" : "Close", ""), accept && button("button.bad", accept, "yes")),
+  );
   dialog.showModal();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
@@ -82,7 +94,8 @@ function action(label, path, { body, warning, method = "POST", then } = {}) {
     }
     refresh();
   }
-  return session.role === "admin" && h("button", { type: "button", class: warning && "bad", "data-key": path, onclick }, label);
+  return session.role === "admin" &&
+    h("button", { type: "button", class: warning && "bad", "data-key": path, onclick }, label);
 }
 
 function download(label, path, name) {
@@ -106,32 +119,63 @@ function go(route, changes) {
 /** A filter that lives in the address. An option is a value, or a value and its text. */
 function choice(route, name, anything, options) {
   const pairs = [["", anything], ...options.map((option) => (Array.isArray(option) ? option : [option, option]))];
-  const option = ([value, text]) => h("option", { value, selected: `${value}` === (route.query[name] ?? "") && "" }, text);
-  return h("select", { "aria-label": name, onchange: (event) => go(route, { [name]: event.target.value }) }, pairs.map(option));
+  const option = ([value, text]) =>
+    h("option", { value, selected: `${value}` === (route.query[name] ?? "") && "" }, text);
+  return h(
+    "select",
+    { "aria-label": name, onchange: (event) => go(route, { [name]: event.target.value }) },
+    pairs.map(option),
+  );
 }
 
 function pager(route, next) {
   const first = route.query.after && link(route.path, { ...route.query, after: null }, "« First page");
-  return h("div.row", first, next != null && h("span.end", link(route.path, { ...route.query, after: next }, "Next page »")));
+  return h(
+    "div.row",
+    first,
+    next != null && h("span.end", link(route.path, { ...route.query, after: next }, "Next page »")),
+  );
 }
 
 const notice = (word, tone, ...text) => h("li", badge(word, tone), h("span", text));
 const notices = (title, items) => present(items).length > 0 && card(title, h("ul.notices", items));
 
 function reasons(explanation, withApp) {
-  return explanation.waiting.toSorted((a, b) => a.passes_by_itself - b.passes_by_itself || b.tasks - a.tasks).map(({ app_id, module, tasks, hosts, text, passes_by_itself }) => {
-    const [word, tone] = explanation.stalled.includes(app_id) ? ["stalled", "bad"] : passes_by_itself ? ["waiting", "plain"] : ["held", "warn"];
-    const subject = [tasks > 0 && counted(tasks, "task"), module && `of ${module}`, withApp && `in app ${app_id}`].filter(Boolean).join(" ");
-    const places = hosts.length > 0 && faint(` (${hosts.slice(0, 8).join(", ")}${hosts.length > 8 ? ` and ${hosts.length - 8} more` : ""})`);
-    return notice(word, tone, subject && [link(`/apps/${app_id}${withApp ? "" : "/tasks"}`, withApp ? {} : { module, status: "ready" }, subject), ": "], prose(text), places);
-  });
+  return explanation.waiting.toSorted((a, b) => a.passes_by_itself - b.passes_by_itself || b.tasks - a.tasks).map(
+    ({ app_id, module, tasks, hosts, text, passes_by_itself }) => {
+      const [word, tone] = explanation.stalled.includes(app_id)
+        ? ["stalled", "bad"]
+        : passes_by_itself
+        ? ["waiting", "plain"]
+        : ["held", "warn"];
+      const subject = [tasks > 0 && counted(tasks, "task"), module && `of ${module}`, withApp && `in app ${app_id}`]
+        .filter(Boolean).join(" ");
+      const places = hosts.length > 0 &&
+        faint(` (${hosts.slice(0, 8).join(", ")}${hosts.length > 8 ? ` and ${hosts.length - 8} more` : ""})`);
+      return notice(
+        word,
+        tone,
+        subject &&
+          [
+            link(`/apps/${app_id}${withApp ? "" : "/tasks"}`, withApp ? {} : { module, status: "ready" }, subject),
+            ": ",
+          ],
+        prose(text),
+        places,
+      );
+    },
+  );
 }
 
 function eventTable(events, withApp) {
   return table(
     [
       ["Time", (event) => when(event.time)],
-      ["Level", (event) => badge(excerpt(event.level, 20), /^(error|fatal|warn|warning)$/i.test(event.level) ? event.level : "plain")],
+      [
+        "Level",
+        (event) =>
+          badge(excerpt(event.level, 20), /^(error|fatal|warn|warning)$/i.test(event.level) ? event.level : "plain"),
+      ],
       ["Tag", (event) => excerpt(event.tag, 40)],
       ...(withApp ? [["App", (event) => event.app_id && link(`/apps/${event.app_id}`, {}, event.app_id)]] : []),
       ["Task", (event) => event.task_id && taskLink(event.task_id), "wide"],

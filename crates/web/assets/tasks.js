@@ -8,7 +8,11 @@ const outcome = ({ cause, code }) => (cause === "exit" ? `exit ${code}` : `${cau
 
 function taskAction(task, noun = "") {
   const path = `/tasks/${task.id}`;
-  if (isOpen(task)) return action(`Cancel${noun || " task"}`, `${path}/cancel`, { warning: `Cancel task ${task.id}, and end its processes?` });
+  if (isOpen(task)) {
+    return action(`Cancel${noun || " task"}`, `${path}/cancel`, {
+      warning: `Cancel task ${task.id}, and end its processes?`,
+    });
+  }
   return task.status !== "succeeded" && action(`Retry${noun}`, `${path}/retry`);
 }
 
@@ -32,7 +36,18 @@ function openById() {
     event.preventDefault();
     location.hash = `/tasks/${event.target.elements.task.value}`;
   }
-  return h("form.end", { onsubmit }, h("input", { name: "task", placeholder: "Task ID", "aria-label": "Open the task with this ID", inputmode: "numeric", pattern: "\\d+", required: "" }));
+  return h(
+    "form.end",
+    { onsubmit },
+    h("input", {
+      name: "task",
+      placeholder: "Task ID",
+      "aria-label": "Open the task with this ID",
+      inputmode: "numeric",
+      pattern: "\\d+",
+      required: "",
+    }),
+  );
 }
 
 async function tasksTab(app, route, explanation) {
@@ -45,20 +60,39 @@ async function tasksTab(app, route, explanation) {
   const body = { module, status, host };
   const controls = [
     choice(route, "module", "All modules", app.modules),
-    choice(route, "status", `Any status (${number(total(counts))})`, TASK_STATUSES.map((word) => [word, `${word} (${number(counts[word])})`])),
+    choice(
+      route,
+      "status",
+      `Any status (${number(total(counts))})`,
+      TASK_STATUSES.map((word) => [word, `${word} (${number(counts[word])})`]),
+    ),
     choice(route, "host", "All hosts", [...new Set(hosts.flatMap((cluster) => cluster.hosts).concat(host ?? []))]),
-    found.length > 0 && status && !isOpen({ status }) && status !== "succeeded" && action("Retry these", `/apps/${app.id}/tasks/retry`, { body }),
-    found.length > 0 && status && isOpen({ status }) && action("Cancel these", `/apps/${app.id}/tasks/cancel`, { body, warning: "Cancel every task that matches the filters, on all pages?" }),
+    found.length > 0 && status && !isOpen({ status }) && status !== "succeeded" &&
+    action("Retry these", `/apps/${app.id}/tasks/retry`, { body }),
+    found.length > 0 && status && isOpen({ status }) &&
+    action("Cancel these", `/apps/${app.id}/tasks/cancel`, {
+      body,
+      warning: "Cancel every task that matches the filters, on all pages?",
+    }),
     openById(),
   ];
-  const why = { ...explanation, waiting: explanation.waiting.filter((reason) => !module || !reason.module || reason.module === module) };
+  const why = {
+    ...explanation,
+    waiting: explanation.waiting.filter((reason) => !module || !reason.module || reason.module === module),
+  };
   return [
     h("div", ["ready", "initial"].includes(status) && notices("Why they wait", reasons(why))),
-    card("", h("div.row.controls", controls), taskTable(found.slice(0, PAGE_ROWS)), pager(route, found[PAGE_ROWS] && found[PAGE_ROWS - 1].id)),
+    card(
+      "",
+      h("div.row.controls", controls),
+      taskTable(found.slice(0, PAGE_ROWS)),
+      pager(route, found[PAGE_ROWS] && found[PAGE_ROWS - 1].id),
+    ),
   ];
 }
 
-const output = (title, text, kind) => text !== "" && text != null && [h("h3", title), h("pre", { tabindex: 0, class: kind }, text)];
+const output = (title, text, kind) =>
+  text !== "" && text != null && [h("h3", title), h("pre", { tabindex: 0, class: kind }, text)];
 
 function attemptCard(record) {
   const { started, timestamps } = record;
@@ -80,8 +114,15 @@ function attemptCard(record) {
     ]),
     output("Standard error", record.stderr),
     output("Standard output", record.stdout),
-    record.stdout_chunks > 0 && h("p.faint", prose(`Standard output is too long to show here: \`scalebox task logs ${record.task_id}\` prints it.`)),
-    output("The script's timestamps", timestamps.map(([time, label]) => `${`+${offset(time)}`.padEnd(11)} ${label}`).join("\n")),
+    record.stdout_chunks > 0 &&
+      h(
+        "p.faint",
+        prose(`Standard output is too long to show here: \`scalebox task logs ${record.task_id}\` prints it.`),
+      ),
+    output(
+      "The script's timestamps",
+      timestamps.map(([time, label]) => `${`+${offset(time)}`.padEnd(11)} ${label}`).join("\n"),
+    ),
     output("Custom text", record.custom_text),
     output("Attributes", record.extra_attrs),
     output("Notes", record.notes.join("\n")),
@@ -94,16 +135,27 @@ let live = {};
 async function liveCard(task) {
   const piece = await get(`/tasks/${task.id}/output`, live.cursor).catch(() => null);
   if (piece) {
-    if (piece.attempt_id !== live.cursor?.attempt_id) live = { task: task.id, cursor: { attempt_id: piece.attempt_id, stdout: 0, stderr: 0 }, stdout: "", stderr: "" };
+    if (piece.attempt_id !== live.cursor?.attempt_id) {
+      live = { task: task.id, cursor: { attempt_id: piece.attempt_id, stdout: 0, stderr: 0 }, stdout: "", stderr: "" };
+    }
     for (const stream of ["stdout", "stderr"].filter((name) => piece[name].next > live.cursor[name])) {
       const { text, skipped, next } = piece[stream];
-      live[stream] = (live[stream] + (skipped ? `\n[... ${size(skipped)} cut ...]\n` : "") + text).slice(-LIVE_CHARACTERS);
+      live[stream] = (live[stream] + (skipped ? `\n[... ${size(skipped)} cut ...]\n` : "") + text).slice(
+        -LIVE_CHARACTERS,
+      );
       live.cursor[stream] = next;
     }
   }
   const { stdout = "", stderr = "" } = live.task === task.id ? live : {};
-  const streams = stdout || stderr ? [output("Standard output", stdout, "live"), output("Standard error", stderr, "live")] : empty("It has printed nothing yet.");
-  return h("section.card", { "data-key": "live" }, h("h2", `Attempt ${task.attempts} `, badge("live", "running")), streams);
+  const streams = stdout || stderr
+    ? [output("Standard output", stdout, "live"), output("Standard error", stderr, "live")]
+    : empty("It has printed nothing yet.");
+  return h(
+    "section.card",
+    { "data-key": "live" },
+    h("h2", `Attempt ${task.attempts} `, badge("live", "running")),
+    streams,
+  );
 }
 
 async function taskPage(route, id) {
@@ -118,7 +170,11 @@ async function taskPage(route, id) {
   route.isLive = isRunning;
   const tasks = `/apps/${app.id}/tasks`;
   return [
-    heading(`Task ${id}`, badge(task.status), taskAction(task, " task"), [link("/", {}, "Apps"), link(`/apps/${app.id}`, {}, excerpt(app.name, 60)), link(tasks, {}, "Tasks")]),
+    heading(`Task ${id}`, badge(task.status), taskAction(task, " task"), [
+      link("/", {}, "Apps"),
+      link(`/apps/${app.id}`, {}, excerpt(app.name, 60)),
+      link(tasks, {}, "Tasks"),
+    ]),
     card(
       "",
       facts([
@@ -131,7 +187,11 @@ async function taskPage(route, id) {
       output("Body", task.body),
       output("Headers", Object.entries(task.headers).map((pair) => pair.join(": ")).join("\n")),
     ),
-    explanation && notices("Why it waits", [reasons(explanation), explanation.note && notice("note", "plain", prose(explanation.note))]),
+    explanation &&
+    notices("Why it waits", [
+      reasons(explanation),
+      explanation.note && notice("note", "plain", prose(explanation.note)),
+    ]),
     running,
     task.records.toReversed().slice(0, 20).map(attemptCard),
     events.items.length > 0 && card("Events", eventTable(events.items)),
@@ -140,7 +200,8 @@ async function taskPage(route, id) {
 
 function vtaskAction({ id, status }) {
   if (status === "failed") return action("Retry", `/vtasks/${id}/retry`);
-  return ["running", "waiting"].includes(status) && action("Fail", `/vtasks/${id}/fail`, { warning: `Fail vtask ${id}, and stop its tasks?` });
+  return ["running", "waiting"].includes(status) &&
+    action("Fail", `/vtasks/${id}/fail`, { warning: `Fail vtask ${id}, and stop its tasks?` });
 }
 
 async function vtasksTab(app, route, explanation) {
@@ -156,7 +217,9 @@ async function vtasksTab(app, route, explanation) {
     ["", vtaskAction, "number"],
   ];
   const statuses = choice(route, "status", "Any status", ["running", "waiting", "failed", "succeeded", "cancelled"]);
-  const none = route.query.status ? "No vtask matches." : prose("No vtasks. A task of a module with `vtask_role: head` starts one.");
+  const none = route.query.status
+    ? "No vtask matches."
+    : prose("No vtasks. A task of a module with `vtask_role: head` starts one.");
   const permits = explanation.waiting.filter((reason) => reason.text.includes("vtask"));
   return [
     h("div", notices("Why more do not start", reasons({ ...explanation, waiting: permits }))),
@@ -167,12 +230,25 @@ async function vtasksTab(app, route, explanation) {
 async function vtaskPage(route, id) {
   const vtask = await get(`/vtasks/${id}`);
   const path = `/apps/${vtask.app_id}`;
-  const [app, page] = await Promise.all([get(path), list(`${path}/tasks`, { vtask: id, after: route.query.after }, PAGE_ROWS)]);
+  const [app, page] = await Promise.all([
+    get(path),
+    list(`${path}/tasks`, { vtask: id, after: route.query.after }, PAGE_ROWS),
+  ]);
   return [
-    heading(`Vtask ${id}`, badge(vtask.status), vtaskAction(vtask), [link("/", {}, "Apps"), link(path, {}, excerpt(app.name, 60)), link(`${path}/vtasks`, {}, "Vtasks")]),
+    heading(`Vtask ${id}`, badge(vtask.status), vtaskAction(vtask), [
+      link("/", {}, "Apps"),
+      link(path, {}, excerpt(app.name, 60)),
+      link(`${path}/vtasks`, {}, "Vtasks"),
+    ]),
     card(
       "",
-      facts([["Created", when(vtask.created)], ["Hosts", vtask.host ?? (vtask.hosts.join(", ") || null)], ["Permit", vtask.semaphore], ["Restarts", vtask.restarts], ["Reason", vtask.reason]]),
+      facts([
+        ["Created", when(vtask.created)],
+        ["Hosts", vtask.host ?? (vtask.hosts.join(", ") || null)],
+        ["Permit", vtask.semaphore],
+        ["Restarts", vtask.restarts],
+        ["Reason", vtask.reason],
+      ]),
       output("Body", vtask.body),
     ),
     card("Tasks", taskTable(page.items), pager(route, page.next)),

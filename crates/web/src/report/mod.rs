@@ -307,15 +307,16 @@ fn concern(host: &Totals, all: &Totals) -> Option<String> {
     }
     let (failing, failing_elsewhere) = (host.failed as f64 / attempts, (all.failed - host.failed) as f64 / others);
     let (mean, mean_elsewhere) = (seconds(host.ran_us) / attempts, seconds(all.ran_us - host.ran_us) / others);
+    let mut concerns = Vec::new();
     if host.failed >= LEAST_TO_COMPARE && failing > (3.0 * failing_elsewhere).max(0.1) {
         let (here, elsewhere) = (sections::percent(failing), sections::percent(failing_elsewhere));
-        Some(format!("fails {here} of its attempts, against {elsewhere} elsewhere"))
-    } else if mean > (2.0 * mean_elsewhere).max(mean_elsewhere + NOTABLE_SECONDS) {
-        let (here, elsewhere) = (sections::duration(mean), sections::duration(mean_elsewhere));
-        Some(format!("takes {here} a task, against {elsewhere} elsewhere"))
-    } else {
-        None
+        concerns.push(format!("fails {here} of its attempts, against {elsewhere} elsewhere"));
     }
+    if mean > (2.0 * mean_elsewhere).max(mean_elsewhere + NOTABLE_SECONDS) {
+        let (here, elsewhere) = (sections::duration(mean), sections::duration(mean_elsewhere));
+        concerns.push(format!("takes {here} a task, against {elsewhere} elsewhere"));
+    }
+    (!concerns.is_empty()).then(|| concerns.join(", and "))
 }
 
 #[cfg(test)]
