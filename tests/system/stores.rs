@@ -270,6 +270,20 @@ fn the_views_show_the_same_on_both_stores() {
 }
 
 #[test]
+fn a_table_that_fills_after_it_was_analysed_empty_is_still_searched_by_key() {
+    let database = Database::start();
+    let (_election, store) = lead(&Postgres::from_url(&database.url()).unwrap(), 1);
+    let mut trial = Trial { random: Rng::with_seed(9), store, last_id: 0 };
+    trial.add_tasks().and_then(|()| trial.store.commit()).unwrap();
+    database.sql("DELETE FROM scalebox.tasks; ANALYZE scalebox.tasks");
+    while trial.last_id < 3_000 {
+        trial.add_tasks().and_then(|()| trial.store.commit()).unwrap();
+    }
+    let plan = database.sql("SET enable_seqscan = off; EXPLAIN SELECT * FROM scalebox.tasks WHERE id = 2000");
+    assert_contains(&plan, "using tasks_pkey");
+}
+
+#[test]
 fn long_keys_fit_the_indexes() {
     let (sandbox, database) = (Sandbox::new(), Database::start());
     let _server = sandbox.start_server(&database.store());

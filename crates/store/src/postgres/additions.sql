@@ -17,6 +17,17 @@ BEGIN
     RETURN own;
 END $$;
 
+-- Statistics taken while a table was empty, as after its apps were deleted, make every plan look free: the planner then
+-- goes through a whole index for one row. Autovacuum mends that only a minute later.
+CREATE FUNCTION refresh_statistics(written TEXT) RETURNS BIGINT LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM pg_class WHERE oid = written::regclass AND reltuples < 1000 AND pg_relation_size(oid) > 65536;
+    IF FOUND THEN
+        EXECUTE format('ANALYZE (SKIP_LOCKED) %I', written);
+    END IF;
+    RETURN 0;
+END $$;
+
 CREATE FUNCTION as_time(microseconds BIGINT) RETURNS TIMESTAMPTZ LANGUAGE sql STABLE
     AS $$ SELECT TIMESTAMPTZ 'epoch' + microseconds * INTERVAL '1 microsecond' $$;
 

@@ -6,8 +6,10 @@ use super::values;
 use crate::sql::{Connection, Row, Value, values};
 use scalebox_engine::Stored;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 const MOST_GATHERED_BYTES: usize = 4 << 20;
+const ROWS_PER_LOOK_AT_STATISTICS: usize = 1_000;
 /// A scan that may stop early fetches few rows at first, and then more while they are small.
 const FIRST_FETCH_ROWS: usize = 16;
 const MOST_FETCH_ROWS: usize = 4_096;
@@ -19,6 +21,8 @@ pub(super) struct Database {
     epoch: Option<i64>,
     transaction: Cell<Transaction>,
     gathered: RefCell<Gathered>,
+    /// By table, since its statistics were last looked at.
+    rows_written: RefCell<BTreeMap<String, usize>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +35,13 @@ enum Transaction {
 
 impl Database {
     pub fn new(session: Session, epoch: Option<i64>) -> Self {
-        Self { session, epoch, transaction: Cell::new(Transaction::None), gathered: RefCell::default() }
+        Self {
+            session,
+            epoch,
+            transaction: Cell::new(Transaction::None),
+            gathered: RefCell::default(),
+            rows_written: RefCell::default(),
+        }
     }
 
     /// Sends all that waits and then `last`, in one round trip.
@@ -47,6 +57,16 @@ impl Database {
             let over_arrays = || Ok(group.over_arrays(&self.session.parameter_types(&group.sql)?));
             let statement = self.session.statement(&format!("many: {}", group.sql), over_arrays)?;
             steps.push(Step { statement, parameters: columns.iter().map(|column| column as _).collect() });
+            let mut rows_written = self.rows_written.borrow_mut();
+            let rows = rows_written.entry(group.table.clone()).or_default();
+            *rows += columns[0].len();
+            if *rows >= ROWS_PER_LOOK_AT_STATISTICS {
+                *rows = 0;
+                steps.push(Step {
+                    parameters: vec![&group.table],
+                    ..self.session.step("SELECT refresh_statistics(?1)", &[])?
+                });
+            }
         }
         self.session.run(steps.into_iter().chain(last).collect())
     }

@@ -17,7 +17,7 @@ pub(super) struct Gathered {
 /// The runs of one statement, each on another row.
 pub(super) struct Group {
     pub sql: String,
-    table: String,
+    pub table: String,
     rows: Vec<Vec<Cell<'static>>>,
 }
 

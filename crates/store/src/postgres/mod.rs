@@ -19,7 +19,10 @@ use session::Session;
 
 impl Postgres {
     pub fn reader(&self) -> Stored<Reader> {
-        Ok(Reader::new(Box::new(Database::new(Session::open(self, None)?, None))))
+        let session = Session::open(self, None)?;
+        // The few tasks that are running are found by their state, and then put in order.
+        session.run_script("SET enable_sort = on")?;
+        Ok(Reader::new(Box::new(Database::new(session, None))))
     }
 
     /// Its commits fail once there is a later leadership.

@@ -17,7 +17,7 @@ use tokio_postgres::{Client, Error, Row, Statement};
 const CACHED_STATEMENTS: usize = 256;
 
 /// Every query has an index that gives its rows in their order. Tables grow a thousandfold between two `ANALYZE`s, so
-/// the planner is left no other way, whatever its statistics say.
+/// the planner is kept from the plans that suit only small ones.
 const SETTINGS: &str = "
     SET search_path = scalebox; SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET enable_hashjoin = off;
