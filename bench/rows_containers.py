@@ -35,8 +35,13 @@ def container(bench: Bench) -> None:
     tasks, one_offs = bench.scaled(10_000), bench.scaled(20)
     module = TRUE | {"run": [busybox, "true"]}
     with busybox_image(bench, busybox) as image, Installation(bench) as scalebox, ThreadPoolExecutor(WORKERS) as pool:
+        # The engine's storage driver decides what a program in the image costs to start, so both run one mounted file.
+        mounted = module | {"base_image": image, "volumes": [f"{busybox}:{busybox}:ro"]}
         contenders = {
-            "in containers": steady_rate(scalebox, scalebox.start_app({"work": module | {"base_image": image}}), tasks),
+            "in containers": steady_rate(scalebox, scalebox.start_app({"work": mounted}), tasks),
+            "from the image's own layer": steady_rate(
+                scalebox, scalebox.start_app({"work": module | {"base_image": image}}), tasks
+            ),
             "plain processes": steady_rate(scalebox, scalebox.start_app({"work": module}), tasks),
         }
         if bench.with_peers:

@@ -113,6 +113,10 @@ impl Peers {
         self.open.get_mut(&id)
     }
 
+    pub fn is_agent(&self, id: PeerId) -> bool {
+        self.open.get(&id).is_some_and(|peer| peer.is_agent)
+    }
+
     pub fn matching(&self, select: impl Fn(&Peer) -> bool) -> Vec<PeerId> {
         self.open.iter().filter(|(_, peer)| select(peer)).map(|(id, _)| *id).collect()
     }

@@ -29,6 +29,7 @@ const LAST_RESERVED: Token = DASHBOARD;
 const LINGER: Duration = Duration::from_millis(8);
 /// How long one turn reads before it schedules and commits, so that a flood from one peer holds no other up.
 const READING_TIME: Duration = Duration::from_millis(5);
+const HELD_UP: Duration = Duration::from_millis(250);
 const MESSAGES_PER_VISIT: usize = 256;
 
 pub(crate) struct Server {
@@ -55,6 +56,9 @@ pub(crate) struct Server {
     /// Asked for in this turn.
     restore: Option<transfer::Restore>,
     idle_since: Option<Instant>,
+    last_reading: Instant,
+    /// Where the rotation of agents has come to.
+    last_agent: PeerId,
     last_renewal: Instant,
     /// Set while the store cannot be written.
     next_probe: Option<Instant>,
@@ -177,17 +181,33 @@ impl Server {
         }
     }
 
-    /// Every peer with something to say is heard at least once before any timer is looked at, so that a slow turn
-    /// loses no host.
+    /// Clients are heard in every turn, and agents in rotation for as long as a turn may take, so that a busy cluster
+    /// does not keep a command waiting. After a long pause all are heard before any timer is looked at, so that a
+    /// server which was held up loses no host.
     fn read_peers(&mut self) -> Stored<()> {
+        let was_held_up = std::mem::replace(&mut self.last_reading, Instant::now()).elapsed() > HELD_UP;
+        let (mut agents, clients): (Vec<_>, Vec<_>) =
+            self.peers.readable.iter().partition(|peer| self.peers.is_agent(**peer));
+        let heard = agents.partition_point(|agent| *agent <= self.last_agent);
+        agents.rotate_left(heard);
+        clients.into_iter().try_for_each(|client| self.visit(client, Instant::now()))?;
         let began = Instant::now();
-        for peer in self.peers.readable.clone() {
-            for _ in 0..MESSAGES_PER_VISIT {
-                let Some(message) = self.peers.receive(peer) else { break };
-                self.on_message(peer, message)?;
-                if began.elapsed() > READING_TIME && self.engine.is_awaited() {
-                    break;
-                }
+        for agent in agents {
+            self.visit(agent, began)?;
+            self.last_agent = agent;
+            if began.elapsed() > READING_TIME && !was_held_up {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, peer: PeerId, began: Instant) -> Stored<()> {
+        for _ in 0..MESSAGES_PER_VISIT {
+            let Some(message) = self.peers.receive(peer) else { break };
+            self.on_message(peer, message)?;
+            if self.engine.is_awaited() && began.elapsed() > READING_TIME {
+                break;
             }
         }
         Ok(())

@@ -61,6 +61,8 @@ impl Server {
             stop: None,
             restore: None,
             idle_since: None,
+            last_reading: Instant::now(),
+            last_agent: scalebox_engine::PeerId(0),
             last_renewal: epoch,
             next_probe: None,
             accept_again: None,
