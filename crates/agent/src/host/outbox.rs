@@ -20,7 +20,7 @@ pub enum Urgency {
 }
 
 enum Item {
-    Message(FromAgent),
+    Message(Box<FromAgent>),
     Result { attempt: AttemptId, next_chunk: u32 },
 }
 
@@ -49,7 +49,7 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn send(&mut self, message: FromAgent, urgency: Urgency) {
-        self.push(Item::Message(message), urgency);
+        self.push(Item::Message(Box::new(message)), urgency);
     }
 
     fn push(&mut self, item: Item, urgency: Urgency) {
@@ -101,7 +101,7 @@ impl Outbox {
     pub fn open(&mut self) {
         let results = self.results.keys().map(|&attempt| Item::Result { attempt, next_chunk: 0 });
         let calls = self.calls.iter().map(|OpenCall { runner, attempt, call }| {
-            Item::Message(FromAgent::Call { runner: *runner, attempt: *attempt, call: call.clone() })
+            Item::Message(Box::new(FromAgent::Call { runner: *runner, attempt: *attempt, call: call.clone() }))
         });
         self.queue = results.chain(calls).collect();
         (self.is_open, self.due) = (true, Some(Instant::now()));
@@ -128,8 +128,9 @@ impl Outbox {
                     self.due = None;
                     break;
                 }
-                Some(Item::Message(FromAgent::Started(attempt))) if self.is_finished_at_once(attempt) => {}
-                Some(Item::Message(message)) => link.send(&ToServer::Agent(message)),
+                Some(Item::Message(message)) if matches!(*message, FromAgent::Started(attempt) if self.is_finished_at_once(attempt)) =>
+                    {}
+                Some(Item::Message(message)) => link.send(&ToServer::Agent(*message)),
                 Some(Item::Result { attempt, next_chunk: index }) => match self.results.get(&attempt) {
                     Some(Unconfirmed { spool: Some((file, chunks)), .. }) if index < *chunks => {
                         link.send(&ToServer::Agent(FromAgent::OutputChunk {
