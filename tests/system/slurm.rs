@@ -223,3 +223,15 @@ fn a_job_whose_agent_hangs_is_cancelled() {
     wait_until("the job to be cancelled", || site.queue().is_empty());
     assert_contains(&site.events(), "is cancelled: it runs, but its agent is lost");
 }
+
+#[test]
+fn a_node_whose_slot_fails_is_replaced_after_a_pause() {
+    let site = Site::new();
+    site.declare("time_limit: 5, idle_seconds: 1");
+    site.script("code/setup.sh", &format!("[ -e {}/mended ]", site.dir().display()));
+    site.script("code/run.sh", "true");
+    let app = site.run("work: {arguments: {code_path: ./code}, slots: ['n1:1']}", 3);
+    wait_until("the reason", || site.explain().contains("has ended with a slot in ERROR"));
+    site.write("mended", "");
+    site.finish(app);
+}

@@ -3,6 +3,7 @@
 use super::jobs::Job;
 use super::{JOB_LABEL, NODE_LABEL};
 use crate::schedule::Seat;
+use crate::state::entities::Slot;
 use crate::{Engine, Lane, Micros, SECOND, Spot, Stored, TaskState};
 use scalebox_model::*;
 use scalebox_placement::HOST_LABEL;
@@ -91,7 +92,8 @@ impl Engine {
     fn would_fare_no_better(&self, id: ModuleId) -> bool {
         let slots = || self.modules[&id].live.slots.by_index.values().map(|slot| &self.slots[slot]);
         slots().any(|slot| matches!(slot.live.gate, Some(Wait::Check { .. })))
-            || slots().any(|slot| slot.error.is_some()) && self.busy_slots(id) == 0
+            || slots().any(|slot| slot.error.is_some() && self.host_status(slot.host) == HostStatus::Up)
+                && self.busy_slots(id) == 0
     }
 
     /// The job name that tasks in this spot are bound to, if no agent is at work under it.
@@ -208,7 +210,13 @@ impl Engine {
     /// Whether tasks run on the host, or it may hold data for tasks that are still to run.
     pub(super) fn is_in_use(&self, host: HostId) -> Stored<bool> {
         let slots = &self.hosts[&host].live.slots;
-        if slots.iter().any(|slot| self.is_busy(*slot)) {
+        // `check.sh` can only ever say yes where it has a slot.
+        let is_checking = |slot: &Slot, gate: &Option<Wait>| {
+            matches!(gate, Some(Wait::Check { .. }))
+                && self.has_ready(slot.module)
+                && self.module_gate(slot.module).is_ok()
+        };
+        if slots.iter().any(|id| self.is_busy(*id) || is_checking(&self.slots[id], &self.slots[id].live.gate)) {
             return Ok(true);
         }
         let apps: BTreeSet<_> = slots.iter().map(|slot| self.app_of_slot(*slot)).collect();

@@ -264,6 +264,10 @@ impl Engine {
                 _ => {}
             }
         }
+        let mut slots = host.iter().flat_map(|host| &self.hosts[host].live.slots);
+        if let Some(error) = slots.find_map(|slot| self.slots[slot].error.clone()) {
+            return self.fail_pool(cluster, format!("{} has ended with a slot in ERROR: {error}", job.name()));
+        }
         let lifetime = host.and_then(|host| self.hosts[&host].live.lifetime);
         let is_on_time = lifetime.is_some_and(|lifetime| lifetime.end <= self.now + CLOCK_SLACK);
         if is_on_time {
