@@ -87,7 +87,7 @@ impl Command {
 pub fn create(clusters: Vec<ClusterSpec>, context: &mut Context) -> Result<()> {
     for cluster in clusters {
         let done = format!("declared cluster {} with {}", cluster.name, counted(cluster.hosts.len() as u64, "host"));
-        context.change(Change::CreateCluster(cluster))?;
+        context.change(Change::CreateCluster(cluster.into()))?;
         output::note(done);
     }
     Ok(())

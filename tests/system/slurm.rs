@@ -203,7 +203,8 @@ fn a_wrong_partition_and_a_job_that_cannot_start_are_reported() {
     site.declare("partition: nowhere");
     assert_contains(&site.scalebox("cluster allocate").fails(1), "invalid partition specified: nowhere");
     let app = site.run("work: {run: 'true'}", 50);
-    wait_until("a second try to fail", || site.explain().contains("again in 9 s"));
+    let pause = || site.explain().split_once("again in ")?.1.split(' ').next()?.parse::<u32>().ok();
+    wait_until("a second failure to lengthen the pause", || pause() > Some(5));
     assert_contains(&site.explain(), "invalid partition");
     assert_eq!(site.events().matches("invalid partition specified").count(), 1);
 

@@ -126,7 +126,7 @@ pub enum Change {
         host: String,
         change: HostChange,
     },
-    CreateCluster(ClusterSpec),
+    CreateCluster(Box<ClusterSpec>),
     /// Answered at once. `Query::Clusters` shows how it goes.
     Cluster {
         cluster: String,

@@ -170,7 +170,7 @@ impl Engine {
                 Reply::Count(self.recover_slots(app, module.as_deref(), slot, host.as_deref())?)
             }
             Change::Host { host, change } => self.change_host(&host, change).map(done)?,
-            Change::CreateCluster(spec) => self.create_cluster(spec).map(done)?,
+            Change::CreateCluster(spec) => self.create_cluster(*spec).map(done)?,
             Change::Cluster { cluster, change } => self.change_cluster(&cluster, change).map(done)?,
             Change::SetQuota { project, limits } => self.set_quota(project, limits).map(done)?,
             Change::FailVtask(vtask) => self.fail_vtask(vtask).map(done)?,

@@ -111,7 +111,7 @@ async fn list_clusters(server: Server) -> Handled<Json<Vec<ClusterView>>> {
 /// To declare a cluster twice changes nothing, so the idempotency key is left for the request's main change.
 pub(super) async fn declare(server: &Server, clusters: Vec<ClusterSpec>) -> Handled<()> {
     for cluster in clusters {
-        server.call(Request::Change(Change::CreateCluster(cluster))).await?;
+        server.call(Request::Change(Change::CreateCluster(cluster.into()))).await?;
     }
     Ok(())
 }
