@@ -10,17 +10,13 @@ use std::path::PathBuf;
 #[derive(Parser)]
 enum Benchmark {
     /// GPU allocated on the Alibaba trace, by the paper's best fit and FGD and by the default policy
-    Trace {
-        /// Holds openb_node_list_gpu_node.csv and openb_pod_list_*.csv
-        directory: PathBuf,
-        #[arg(long, default_value_t = 10)]
-        seeds: u64,
-        /// Leave out the paper's policies, which are slow
-        #[arg(long)]
-        no_references: bool,
-    },
+    Trace(trace::Options),
     /// Decisions per second, on copies of the trace's hosts
-    Speed { directory: PathBuf },
+    Speed {
+        directory: PathBuf,
+        #[arg(long, value_delimiter = ',', default_value = "1000,10000,100000")]
+        hosts: Vec<usize>,
+    },
     /// The gap between `plan` and the known optimum on the Vectorpack instances
     Vectorpack {
         /// Holds SET-known.tsv, and SET/*.vbp from the unpacked archives
@@ -42,8 +38,8 @@ enum Benchmark {
 
 fn main() -> anyhow::Result<()> {
     match Benchmark::parse() {
-        Benchmark::Trace { directory, seeds, no_references } => trace::compare(&directory, seeds, !no_references),
-        Benchmark::Speed { directory } => trace::speed(&directory),
+        Benchmark::Trace(options) => trace::compare(&options),
+        Benchmark::Speed { directory, hosts } => trace::speed(&directory, &hosts),
         Benchmark::Vectorpack { directory, seconds, every, only, misses } => {
             vectorpack::compare(&directory, &vectorpack::Options { seconds, every, only, misses })
         }

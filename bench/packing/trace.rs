@@ -9,11 +9,34 @@ use scalebox_model::{Amount, Resources};
 use scalebox_placement::{CPU, GPU, Host, MEMORY, Policy, Request};
 use serde::Deserialize;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const NODE_LIST: &str = "openb_node_list_gpu_node.csv";
 const DEMAND_PERCENT: i64 = 130;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Holds openb_node_list_gpu_node.csv and openb_pod_list_LIST.csv
+    directory: PathBuf,
+    /// A+B is the pods of both lists together
+    #[arg(long, value_delimiter = ',', default_value = "default,cpu250,gpushare100,gpuspec33,multigpu40")]
+    lists: Vec<String>,
+    #[arg(long, value_delimiter = ',', default_value = "best-fit,fgd,default")]
+    policies: Vec<Contender>,
+    #[arg(long, default_value_t = 10)]
+    seeds: u64,
+    /// Change the sizes and frequencies of the list's shapes at random, differently for each seed
+    #[arg(long)]
+    perturb: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Contender {
+    BestFit,
+    Fgd,
+    Default,
+}
 
 #[derive(Clone, Deserialize)]
 pub struct Node {
@@ -101,36 +124,59 @@ fn allocated(pods: &[&Pod], placed: &[bool], capacity: i64) -> [f64; 2] {
     totals.map(|total| total as f64 * 100.0 / capacity as f64)
 }
 
-pub fn compare(directory: &Path, seeds: u64, with_references: bool) -> Result<()> {
+/// The list with each shape a quarter to four times as frequent, and its CPU, memory and share up to a quarter off.
+fn perturbed(pods: &[Pod], seed: u64) -> Vec<Pod> {
+    let mut rng = Rng::with_seed(seed);
+    let mut sorted = pods.to_vec();
+    sorted.sort();
+    let copies = |equal: &[Pod]| {
+        let mut pod = equal[0].clone();
+        pod.cpu_milli = pod.cpu_milli * rng.i64(75..=125) / 100;
+        pod.memory_mib = pod.memory_mib * rng.i64(75..=125) / 100;
+        if pod.gpu_milli < 1000 {
+            pod.gpu_milli = (pod.gpu_milli * rng.i64(75..=125) / 100).min(1000);
+        }
+        vec![pod; (equal.len() as f64 * 4_f64.powf(rng.f64() * 2.0 - 1.0)).ceil() as usize]
+    };
+    sorted.chunk_by(|a, b| a == b).flat_map(copies).collect()
+}
+
+pub fn compare(options: &Options) -> Result<()> {
+    let Options { directory, seeds, .. } = options;
     let nodes: Vec<Node> = read(&directory.join(NODE_LIST))?;
     let capacity = gpu_capacity(&nodes);
-    let mut files: Vec<String> =
-        directory.read_dir()?.flatten().map(|entry| entry.file_name().display().to_string()).collect();
-    files.sort();
-    for file in files {
-        let Some(list) = file.strip_prefix("openb_pod_list_") else { continue };
-        let pods: Vec<Pod> = read(&directory.join(&file))?;
-        let mean = |schedule: &dyn Fn(&[&Pod]) -> Vec<bool>| {
-            let runs = (1..=seeds)
-                .map(|seed| arrivals(&pods, capacity, seed))
-                .map(|pods| allocated(&pods, &schedule(&pods), capacity));
-            let sums = runs.fold([0.0; 2], |sums, run| [sums[0] + run[0], sums[1] + run[1]]);
-            format!("{:.2} / {:.2}", sums[0] / seeds as f64, sums[1] / seeds as f64)
-        };
-        print!("{list:18} default {}", mean(&|arrivals| simulated(&nodes, arrivals)));
-        if with_references {
-            print!("   best fit {}", mean(&|arrivals| references::best_fit(&nodes, arrivals)));
-            print!("   FGD {}", mean(&|arrivals| references::fgd(&nodes, arrivals, &pods)));
+    for list in &options.lists {
+        let mut pods: Vec<Pod> = Vec::new();
+        for part in list.split('+') {
+            pods.extend(read(&directory.join(format!("openb_pod_list_{part}.csv")))?);
+        }
+        print!("{list:20}");
+        for contender in &options.policies {
+            let run = |seed| {
+                let mix = if options.perturb { perturbed(&pods, seed) } else { pods.clone() };
+                let pods = arrivals(&mix, capacity, seed);
+                // The paper sends ties to the first node in a random order.
+                let mut shuffled = nodes.clone();
+                Rng::with_seed(seed).shuffle(&mut shuffled);
+                let placed = match contender {
+                    Contender::Default => simulated(&nodes, &pods),
+                    Contender::BestFit => references::best_fit(&shuffled, &pods),
+                    Contender::Fgd => references::fgd(&shuffled, &pods, &mix),
+                };
+                allocated(&pods, &placed, capacity)
+            };
+            let sums = (1..=*seeds).map(run).fold([0.0; 2], |sums, run| [sums[0] + run[0], sums[1] + run[1]]);
+            print!("  {contender:?} {:.2} / {:.2}", sums[0] / *seeds as f64, sums[1] / *seeds as f64);
         }
         println!();
     }
     Ok(())
 }
 
-pub fn speed(directory: &Path) -> Result<()> {
+pub fn speed(directory: &Path, sizes: &[usize]) -> Result<()> {
     let nodes: Vec<Node> = read(&directory.join(NODE_LIST))?;
     let pods: Vec<Pod> = read(&directory.join("openb_pod_list_default.csv"))?;
-    for hosts in [1_000, 10_000, 100_000] {
+    for &hosts in sizes {
         let nodes: Vec<Node> = nodes.iter().cycle().take(hosts).cloned().collect();
         let capacity = gpu_capacity(&nodes);
         let pods = arrivals(&pods, capacity, 1);

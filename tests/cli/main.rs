@@ -11,6 +11,7 @@ mod backup;
 mod bad_input;
 mod bad_slots;
 mod builtins;
+mod capacity;
 mod commands;
 mod disk_gates;
 mod examples;

@@ -65,9 +65,9 @@ fn names(sheet: &Sheet) -> Result<Vec<&str>> {
     Ok(sheet.rows.iter().map(|row| row.get(column)).collect())
 }
 
-/// `East` beside `east` would count as two zones, and let replicas that must be apart share one.
-fn check_label_spellings(sheet: &Sheet) -> Result<()> {
-    for at in (0..sheet.columns.len()).filter(|at| sheet.columns[*at].starts_with("label.")) {
+/// `East` beside `east` would count as two zones or groups, and let replicas that must be apart meet.
+fn check_spellings(sheet: &Sheet, is_checked: impl Fn(&str) -> bool) -> Result<()> {
+    for at in (0..sheet.columns.len()).filter(|at| is_checked(&sheet.columns[*at])) {
         let mut spellings = FxHashMap::default();
         for row in &sheet.rows {
             let value = row.get(at);
@@ -81,7 +81,7 @@ fn check_label_spellings(sheet: &Sheet) -> Result<()> {
 }
 
 fn read_hosts(sheet: &Sheet) -> Result<Vec<Host>> {
-    check_label_spellings(sheet)?;
+    check_spellings(sheet, |column| column.starts_with("label."))?;
     let read_host = |(row, name): (&Row, &str)| {
         let mut host = Host { name: name.into(), ..Host::default() };
         for (at, column) in sheet.columns.iter().enumerate().filter(|(at, _)| !row.get(*at).is_empty()) {
@@ -141,6 +141,7 @@ impl<'a> RequestReader<'a> {
 
     fn read(mut self) -> Result<Vec<Item>> {
         let names = names(self.sheet)?;
+        check_spellings(self.sheet, |column| column == "group")?;
         self.read_groups()?;
         let mut distinct: FxHashSet<Arc<Request>> = FxHashSet::default();
         let read_item = |(row, name): (&Row, &str)| {

@@ -15,6 +15,7 @@ mod preempt;
 mod reclaim;
 mod request;
 mod score;
+mod shares;
 mod what_if;
 
 pub use cell::Cell;

@@ -67,6 +67,11 @@ impl Ladder {
     pub fn satisfied_by(&self, free: i64) -> Samples {
         self.satisfied[self.steps.partition_point(|step| *step <= free)]
     }
+
+    /// Each amount that is asked for, rising, with its share of the mix.
+    pub fn frequencies(&self) -> impl Iterator<Item = (i64, f64)> {
+        self.steps.iter().copied().zip(self.satisfied.windows(2).map(|pair| pair[1].share() - pair[0].share()))
+    }
 }
 
 /// An even sample of the history. Which samples a room could take is then a few look-ups and bitwise ands.

@@ -5,6 +5,7 @@ use crate::host::{HostState, Room};
 use crate::index::Class;
 use crate::request::Need;
 use crate::score::Scorer;
+use crate::shares::Gaps;
 use crate::{Cell, ClaimId, Placement, Shape, filter};
 use scalebox_model::HostId;
 use std::cmp::Reverse;
@@ -129,8 +130,10 @@ impl Cell {
         if self.scorer.is_none() {
             let mut hosts = vec![0; self.kinds.all.len()];
             self.hosts.values().for_each(|host| hosts[host.kind] += 1);
+            let devices = self.hosts.values().flat_map(|host| host.free_by_device(&self.kinds.all[host.kind]));
+            let gaps = Gaps::new(devices, self.claims.len());
             self.scorer =
-                Some(Scorer::new(self.policy, self.resources.all.len(), &self.kinds.all, &hosts, &self.history));
+                Some(Scorer::new(self.policy, self.resources.all.len(), &self.kinds.all, &hosts, &self.history, &gaps));
         }
     }
 

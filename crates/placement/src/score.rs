@@ -3,6 +3,7 @@
 use crate::host::{Kind, Room, gpu_offer};
 use crate::mix::{History, Mix, Samples};
 use crate::request::Need;
+use crate::shares::{Gaps, ShareValues};
 use crate::{Amounts, GPU_AT, ONE};
 use scalebox_model::words;
 use smallvec::SmallVec;
@@ -21,15 +22,13 @@ words! {
 }
 
 /// The weight of how many mean requests a room holds, beside that of how much of it single requests could use.
-const BALANCE: f64 = 0.6;
+const BALANCE: f64 = 0.4;
 /// What an empty host is worth beyond its resources, in mean requests: it can be switched off, or take anything.
 const EMPTY_HOST: f64 = 0.05;
 /// The weight of leaving a host to the requests whose labels allow them few others.
-const CONTENTION: f64 = 0.2;
-/// How much less than a whole device the same amount in left-over shares is worth, even to requests that fit them.
-const SHARE_DISCOUNT: f64 = 0.1;
-/// Enough to send ties to the fuller host.
-const TIGHTNESS: f64 = 0.001;
+const CONTENTION: f64 = 0.4;
+/// The weight of taking the fuller host, which keeps room for large requests on the others.
+const TIGHTNESS: f64 = 0.05;
 
 /// Lower is better: unmet preferences first, then the policy's cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +48,7 @@ pub(crate) struct Scorer {
     /// By resource, the most that one host has.
     largest: Vec<i64>,
     mix: Mix,
+    share_values: ShareValues,
     /// By resource, scaled so that the mean request costs 1.
     prices: Vec<f64>,
     /// By resource, one over `largest` and one over the mean request, or 0.
@@ -60,7 +60,14 @@ pub(crate) struct Scorer {
 
 impl Scorer {
     /// `hosts` counts the hosts of each of `kinds`.
-    pub fn new(policy: Policy, resources: usize, kinds: &[Kind], hosts: &[usize], history: &History) -> Self {
+    pub fn new(
+        policy: Policy,
+        resources: usize,
+        kinds: &[Kind],
+        hosts: &[usize],
+        history: &History,
+        gaps: &Gaps,
+    ) -> Self {
         let present = || kinds.iter().zip(hosts).filter(|(_, count)| **count > 0);
         let largest = |at: usize| present().map(|(kind, _)| kind.capacity[at]).max().unwrap_or(0);
         let largest: Vec<i64> = (0..resources).map(largest).collect();
@@ -73,6 +80,7 @@ impl Scorer {
             per_largest: largest.iter().map(|largest| inverse(*largest as f64)).collect(),
             per_mean: mix.mean.iter().copied().map(inverse).collect(),
             kinds: mix.demand_by_kind(kinds, &kinds.iter().zip(hosts).map(worth).collect::<Vec<_>>(), &prices),
+            share_values: ShareValues::new(&mix.ladders[GPU_AT], gaps),
             largest,
             mix,
             prices,
@@ -150,9 +158,8 @@ impl Scorer {
         for (resource, ladder) in self.mix.ladders.iter().enumerate().filter(|(at, _)| self.prices[*at] > 0.0) {
             let users = fitting.and(ladder.wanting);
             let amount = if resource == GPU_AT {
-                let of_share = |share: &i16| f64::from(*share) * users.and(gpu.satisfied_by((*share).into())).share();
-                (whole_devices * ONE) as f64 * users.share()
-                    + (1.0 - SHARE_DISCOUNT) * shares.iter().map(of_share).sum::<f64>()
+                let of_share = |share: &i16| self.share_values.of(*share, users);
+                (whole_devices * ONE) as f64 * users.share() + shares.iter().map(of_share).sum::<f64>()
             } else {
                 free[resource] as f64 * users.share()
             };

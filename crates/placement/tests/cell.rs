@@ -42,6 +42,24 @@ fn free_cpu_here_and_free_memory_there_is_fragmentation() {
 }
 
 #[test]
+fn a_share_passes_over_the_tightest_gap_when_the_mix_fills_that_exactly() {
+    let mut cell = cell_of(&[&[(GPU, 1.0)], &[(GPU, 1.0)]]);
+    for (id, share) in (0..).zip([0.2, 0.3].repeat(8)) {
+        let share = shape(&mut cell, &[(GPU, share)], 0);
+        cell.place(ClaimId(id), &share).unwrap();
+        cell.release(ClaimId(id));
+    }
+    for (id, taken) in [(0, 0.7), (1, 0.6)] {
+        let taken = shape(&mut cell, &[(GPU, taken)], 0);
+        cell.place_among(ClaimId(id), &taken, [HostId(id)]).unwrap();
+    }
+    for (id, share, host) in [(2, 0.2, 1), (3, 0.3, 0), (4, 0.2, 1)] {
+        let share = shape(&mut cell, &[(GPU, share)], 0);
+        assert_eq!(cell.place(ClaimId(id), &share).unwrap().host, HostId(host));
+    }
+}
+
+#[test]
 fn a_hold_lets_a_large_request_past_a_stream_of_small_ones() {
     let mut cell = cell_of(&[&[(CPU, 4.0)]]);
     let (small, large) = (shape(&mut cell, &[(CPU, 1.0)], 0), shape(&mut cell, &[(CPU, 4.0)], 0));
