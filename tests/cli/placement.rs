@@ -170,11 +170,15 @@ fn each_further_urgent_task_evicts_for_itself() {
 #[test]
 fn nothing_is_evicted_in_vain_nor_what_must_not_repeat() {
     let fleet = fleet_of(&[("n1", "--resource cpu=2")]);
-    let apps = ["rerun: never", ""].map(|setting| fleet.run(&module(HOLDS, setting), "a"));
+    let never = fleet.run(&module("echo >> held; ./await last", "rerun: never"), "a");
+    let apps = [never, fleet.run(&module(HOLDS, ""), "a")];
     fleet.wait_for_lines("held", 2);
     let urgent = fleet.run(&module("true", "priority: 100, slot_req.cpu: 2"), "a");
     fleet.wait_for_reason(urgent, "needs 2 cpu, has 0 free of 2");
+    // The other way round, evicting the task that is left would make room.
     fleet.release("go");
+    fleet.finish(apps[1], 0);
+    fleet.release("last");
     fleet.finish(urgent, 0);
     assert_eq!(apps.map(|app| fleet.table(app, "status attempts").remove(0)), ["succeeded 1"; 2]);
 }

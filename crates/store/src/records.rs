@@ -69,7 +69,7 @@ mod tests {
         reader.database.execute("INSERT INTO modules VALUES (1, 1, 'work')", &[]).unwrap();
         for (id, state) in [(1_u64, Succeeded), (300_000, Succeeded), (900_000, Ready), (2_000_000, Succeeded)] {
             let sql = "INSERT INTO tasks (id, app, module, created, state, lane, sort_key, attempts, body) \
-                       VALUES (?1, 1, 1, 0, ?2, '', x'', 0, x'')";
+                       VALUES (?1, 1, 1, 0, ?2, '*', x'', 0, x'')";
             reader.database.execute(sql, values![id, state]).unwrap();
         }
         let pages = |status| {
