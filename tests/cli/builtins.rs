@@ -56,3 +56,18 @@ fn wait_queue_starts_one_vtask_for_each_task_within_the_permits() {
     assert_eq!(sandbox.read("log"), "+a kept\n-a\n+b \n-b\n+c \n-c\n");
     assert_eq!(column(&sandbox.scalebox("vtask list --json").rows(), "status"), ["succeeded"; 3]);
 }
+
+#[test]
+fn cron_needs_no_start_task_and_no_cpu_and_stops_with_its_app() {
+    let sandbox = Sandbox::new();
+    sandbox.agent_pid("h0");
+    sandbox.scalebox("host set h0 total.cpu=1").ok();
+    sandbox.app(
+        "modules:
+           clock: {base_image: 'builtin:cron', environments: [SCHEDULE=@every 100ms], sink_modules: [tick]}
+           tick: {run: scalebox app set-finished enough}",
+    );
+    let app = sandbox.scalebox("run --wait --timeout 60").app_id();
+    let tasks = sandbox.tasks(app);
+    assert_eq!(column(&tasks[..2], "status"), ["ready", "succeeded"]);
+}

@@ -27,6 +27,12 @@ pub struct Launch {
     pub disk: DiskGates,
 }
 
+impl Launch {
+    pub fn is_builtin(&self, builtin: Builtin) -> bool {
+        self.image.as_deref().map(ImageKind::of) == Some(ImageKind::Builtin(builtin))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Run {
     /// A shell line, given the body and headers as `$1` and `$2`.
@@ -104,6 +110,8 @@ words! {
 impl Builtin {
     /// The headers, or in upper case the variables, that give `cron` its schedule.
     pub const SCHEDULE_OPTIONS: [&str; 3] = ["schedule", "cron", "cron_expression"];
+    /// Where a volume gives `cron` its schedules, as `SCHEDULE[,MODULE]` lines.
+    pub const SCHEDULE_FILE: &str = "/cron.txt";
 }
 
 /// What a `base_image` names.

@@ -268,6 +268,9 @@ impl Engine {
             self.begin_chore(Chore::new(Action::Cancel, all))?;
         } else if status == AppStatus::Running {
             self.begin_chore(Chore::new(Action::Retry, TaskFilter { status: Some(TaskStatus::Initial), ..all }))?;
+        } else {
+            // A schedule never ends by itself. Its task waits for the app to run again.
+            self.stop_tasks_of(id, Cause::Interrupted, |spec| spec.launch.is_builtin(Builtin::Cron))?;
         }
         Ok(self.sync_app(id)?)
     }
@@ -295,8 +298,12 @@ impl Engine {
     }
 
     fn stop_tasks(&mut self, app: AppId, cause: Cause) -> Stored<()> {
-        let tasks: Vec<_> =
-            self.attempts_of(app).into_iter().filter_map(|attempt| self.flight.task(attempt).cloned()).collect();
+        self.stop_tasks_of(app, cause, |_| true)
+    }
+
+    fn stop_tasks_of(&mut self, app: AppId, cause: Cause, select: impl Fn(&ModuleSpec) -> bool) -> Stored<()> {
+        let tasks = self.attempts_of(app).into_iter().filter_map(|attempt| self.flight.task(attempt));
+        let tasks: Vec<_> = tasks.filter(|task| select(&self.modules[&task.module].live.spec)).cloned().collect();
         tasks.into_iter().try_for_each(|task| self.stop_task(task, cause))
     }
 

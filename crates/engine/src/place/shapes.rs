@@ -21,7 +21,9 @@ pub(crate) struct Demand {
 /// What one slot claims, but for any growth of its memory.
 pub(super) fn requested(spec: &ModuleSpec) -> Resources {
     let mut resources = spec.needs.resources.clone();
-    if spec.needs.pin || spec.slots.rules.is_empty() && spec.slots.unclaimed.is_none() {
+    // A schedule sleeps for the app's whole life, and must not keep a CPU from the tasks that it emits.
+    let works = !spec.launch.is_builtin(Builtin::Cron);
+    if spec.needs.pin || works && spec.slots.rules.is_empty() && spec.slots.unclaimed.is_none() {
         resources.entry(CPU.into()).or_insert(Amount::ONE);
     }
     if let Some(gpus) = resources.get_mut(GPU).filter(|gpus| **gpus > Amount::ONE) {

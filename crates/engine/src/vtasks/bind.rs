@@ -12,8 +12,11 @@ impl Engine {
     /// For a `wait-queue` module, the head whose permits it waits for.
     pub(crate) fn head_behind_wait_queue(&self, id: ModuleId) -> Option<ModuleId> {
         let module = &self.modules[&id];
-        let image = module.live.spec.launch.image.as_deref()?;
-        (ImageKind::of(image) == ImageKind::Builtin(Builtin::WaitQueue))
+        module
+            .live
+            .spec
+            .launch
+            .is_builtin(Builtin::WaitQueue)
             .then(|| self.module_with_role(module.app, VtaskRole::Head))?
     }
 
