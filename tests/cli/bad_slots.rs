@@ -127,3 +127,16 @@ fn a_bad_host_costs_no_task_when_tasks_come_one_at_a_time() {
     }
     fleet.finish(app, 0);
 }
+
+#[test]
+fn an_elastic_module_does_not_keep_feeding_its_only_slot_on_a_bad_host() {
+    let fleet = Fleet::new(&["n1"]);
+    // Whichever host gets the first task is the bad one.
+    let run = "test -e bad || echo $HOST_NAME > bad; [ $HOST_NAME != $(cat bad) ]";
+    let app = fleet.run(&format!("modules: {{work: {{run: '{run}'}}}}"), "");
+    for body in 1..=8 {
+        fleet.on(app, format!("task add {body}"));
+        fleet.scalebox("app wait").run();
+    }
+    fleet.finish(app, 0);
+}

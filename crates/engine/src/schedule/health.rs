@@ -6,7 +6,7 @@
 use super::Seat;
 use super::gates::Gate;
 use crate::state::timers::Timer;
-use crate::{Engine, Micros, SECOND, Stored, Task, TaskState, back_off};
+use crate::{Engine, Micros, SECOND, Spot, Stored, Task, TaskState, back_off};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 
@@ -265,6 +265,19 @@ impl Engine {
         let last_failed = || module.live.slots.idle.iter().rev().take_while(|(last_failed, ..)| *last_failed);
         let idle_slot = |place: Place| last_failed().map(|(.., slot)| *slot).find(|slot| place.holds(self.seat(*slot)));
         undecided.filter_map(|(place, _)| idle_slot(*place)).collect()
+    }
+
+    /// Where a new task of an idle elastic module should go. Its one slot would take every task that comes alone, so
+    /// a host that has just failed one would never be compared with another.
+    pub(crate) fn spot_for_comparison(&self, id: ModuleId) -> Option<Spot> {
+        let module = &self.modules[&id];
+        let untested = module.health.iter().filter(|(_, health)| health.verdict == Verdict::None && !health.outdone);
+        let (Place::Host(host), _) = untested.max_by_key(|(_, health)| health.streak.last())? else { return None };
+        let is_idle =
+            [TaskState::Ready, TaskState::Queued, TaskState::Running].map(|state| module.count(state)) == [0; 3];
+        let may_gain = !module.live.spec.faults.never_rerun && self.role(id).is_none();
+        (is_idle && may_gain && self.is_elastic(id) && self.has_other_host(id, *host))
+            .then_some(Spot::AwayFromHost(*host))
     }
 
     pub(crate) fn watch_health(&mut self, module: ModuleId) {

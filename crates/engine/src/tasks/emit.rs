@@ -237,6 +237,11 @@ impl Engine {
             }
             self.prepare(source, task)?;
         }
+        if let Some(task) = tasks.first_mut().filter(|task| task.lane.spot == Spot::Any)
+            && let Some(spot) = self.spot_for_comparison(task.module)
+        {
+            task.lane.spot = spot;
+        }
         self.meta.edit(&()).last_ids.task = last.0;
         let first = added.first.or(tasks.first().map(|task| task.id));
         let added = Added { created: (tasks.len() + outgoing.len()) as u64, first, ..added };
