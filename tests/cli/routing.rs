@@ -180,3 +180,16 @@ fn tasks_start_by_tag_then_by_group_then_by_creation() {
     sandbox.run_app(yaml, "a-2\nb-1y\nb-1x\na-1\nz-9,{\"sort_tag\":\"9\"}\ny-9,{\"sort_tag\":\"10\"}\n", 0);
     assert_eq!(sandbox.read("out"), "y-9 z-9 a-1 b-1y b-1x a-2 ");
 }
+
+#[test]
+fn a_forward_follows_its_modules_conflict_action() {
+    let yaml = "modules:
+                  each:
+                    slots: ['h0:2']
+                    parameters: {task_dist_mode: SLOT-BOUND}
+                    environments: [CONFLICT_ACTION=IGNORE]
+                    sink_modules: [once]
+                  once: {run: 'true'}";
+    let tasks = Sandbox::new().run_app(yaml, r#"a,{"slot_broadcast":"yes"}"#, 0);
+    assert_eq!(column(&tasks, "module"), ["each", "each", "once"]);
+}

@@ -26,6 +26,14 @@ impl Engine {
         self.flight.attempts.get(&attempt).is_some_and(|holding| self.slots[&holding.slot].host == host)
     }
 
+    /// What a module with no script emits. No `scalebox` command has seen it to apply `CONFLICT_ACTION`.
+    fn forwarded(&self, task: &Task) -> NewTask {
+        let variables = &self.modules[&task.module].live.spec.launch.environments;
+        let action = variables.iter().rfind(|(name, _)| name == "CONFLICT_ACTION");
+        let headers = action.map(|(_, action)| ("conflict_action".into(), action.clone())).into_iter().collect();
+        NewTask { body: task.body.clone(), headers, ..NewTask::default() }
+    }
+
     pub(crate) fn on_finished(&mut self, host: HostId, report: Report) -> Stored<()> {
         let Report { attempt, batch, mut outcome, mut measured, stdout_chunks, mut emits, forward, removals } = report;
         let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
@@ -49,9 +57,8 @@ impl Engine {
         if outcome.is_success() && (forward || !emits.is_empty()) {
             let source = Source { slot: Some(slot), task: self.flight.task(attempts[0]).cloned() };
             if forward && self.has_sink(slot) {
-                let bodies =
-                    attempts.iter().filter_map(|attempt| self.flight.task(*attempt)).map(|task| task.body.clone());
-                emits.extend(bodies.map(|body| NewTask { body, ..NewTask::default() }));
+                let tasks = attempts.iter().filter_map(|attempt| self.flight.task(*attempt));
+                emits.extend(tasks.map(|task| self.forwarded(task)));
             }
             match self.plan_tasks(self.app_of_slot(slot), &source, emits) {
                 Ok(plan) => follow_on = Some((source, plan)),
