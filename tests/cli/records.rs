@@ -151,3 +151,13 @@ fn deleting_an_app_gives_its_disk_space_back() {
     wait_until("the store to shrink", || stored() < 2_000_000);
     assert_eq!(sandbox.scalebox("app output 2").ok(), "kept\n");
 }
+
+#[test]
+fn only_the_ends_of_a_huge_text_file_are_read() {
+    let sandbox = Sandbox::new();
+    let run = "cd $WORK_DIR; echo first > auxout.txt; truncate -s 500G auxout.txt; echo last >> auxout.txt";
+    let tasks = sandbox.run_app(&format!("modules: {{work: {{run: '{run}'}}}}"), "a", 0);
+    let shown = sandbox.scalebox(format!("task show --json {}", tasks[0]["id"])).json();
+    let text = shown["records"][0]["custom_text"].as_str().unwrap();
+    assert!(text.starts_with("first\n") && text.ends_with("last\n") && text.len() <= 65_535);
+}

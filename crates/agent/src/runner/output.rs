@@ -89,6 +89,15 @@ impl Capped {
         }
     }
 
+    /// Reads only what may be kept, so that a huge file takes no longer than a small one.
+    pub fn push_file(&mut self, file: &mut (impl io::Read + io::Seek)) -> io::Result<()> {
+        io::copy(&mut io::Read::take(&mut *file, self.limit as u64), self)?;
+        let (middle, end) = (file.stream_position()?, file.seek(io::SeekFrom::End(0))?);
+        let last_part = file.seek(io::SeekFrom::Start(end.saturating_sub(self.tail_room as u64).max(middle)))?;
+        self.total += last_part - middle;
+        io::copy(&mut io::Read::take(file, self.tail_room as u64), self).map(drop)
+    }
+
     /// What a follower gets next. From now on, more is kept for it.
     pub fn since(&mut self, offset: u64) -> OutputPiece {
         self.tail_room = self.limit.max(FOLLOWED_BYTES);

@@ -85,7 +85,7 @@ impl Record<'_> {
                 self.each_line(file, input, |record, line| record.add_file(file == WorkFile::InputFiles, line))
             }
             WorkFile::AuxOut | WorkFile::CustomOut => {
-                io::copy(&mut input, &mut self.custom_text).map(drop).map_err(|error| error.to_string())
+                self.custom_text.push_file(&mut input).map_err(|error| error.to_string())
             }
             WorkFile::ExecJson | WorkFile::ExecYaml => {
                 self.add_execution(file, &read_map(input, file)?);
