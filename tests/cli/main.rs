@@ -24,6 +24,7 @@ mod hosts;
 mod http;
 mod manual;
 mod module_contract;
+mod mutations;
 mod once;
 mod placement;
 mod processes;
