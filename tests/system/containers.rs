@@ -81,6 +81,62 @@ fn the_detached_docker_command_keeps_the_contract_beside_another_c_library() {
 }
 
 #[test]
+fn a_debian_image_keeps_the_contract_and_runs_bash_modules() {
+    let sandbox = Sandbox::new();
+    let image = Image::import_tree(&sandbox, "docker", DEBIAN_TREE);
+    let script = r#"#!/bin/bash
+        source functions.sh
+        parse_json "$2" headers
+        test -e /etc/debian_version && echo "${headers[note]} $(scalebox::task_header "$2" note)""#;
+    for user in [User::Root, User::Ordinary] {
+        let sandbox = Sandbox::new();
+        check_contract(&sandbox, user, json!({"base_image": image.name}));
+        sandbox.write("code/run.sh", script);
+        app(&sandbox, json!({"base_image": image.name, "arguments": {"code_path": "./code"}}));
+        let app = user.scalebox(&sandbox, "run --wait --timeout 60 -H note=数据 a").app_id();
+        assert_eq!(sandbox.scalebox(format!("task logs {}", sandbox.tasks(app)[0]["id"])).ok(), "数据 数据\n");
+    }
+}
+
+#[test]
+fn a_resident_script_serves_from_a_container_and_is_started_again_after_a_crash() {
+    let script = r#"#!/bin/sh
+        . functions.sh
+        echo >> /work/starts
+        while read -r line; do
+            id=$(get_json_value "$line" id) body=$(get_json_value "$line" body)
+            [ "$body" = crash ] && exit 7
+            scalebox task add --task-id "$id" "$body-$(wc -l < /work/starts)"
+            echo "{\"id\":$id,\"code\":0}" >&3
+        done"#;
+    in_busybox("docker", |sandbox, image| {
+        sandbox.write("code/run.sh", script);
+        for name in [&image.name, STOCK] {
+            let arguments = json!({"code_path": "./code", "resident": "yes"});
+            let boxed = json!({"base_image": name, "slots": ["h0"], "arguments": arguments, "sink_modules": ["after"]});
+            sandbox.app(&json!({"modules": {"boxed": boxed, "after": {"run": "true"}}}).to_string());
+            let app = User::Ordinary.scalebox(sandbox, "run --wait --timeout 60").stdin("a\nb\ncrash\nc\n");
+            let tasks = table(&sandbox.tasks(app.exits(1).app_id()), "body code");
+            assert_eq!(tasks, ["a 0", "b 0", "crash 7", "c 0", "a-1 0", "b-1 0", "c-2 0"]);
+        }
+    });
+}
+
+#[test]
+fn cron_sends_each_line_of_its_file_to_its_module() {
+    let sandbox = Sandbox::new();
+    sandbox.write("cron.txt", "# two sinks\r\n@every 100ms,often\r\n@every 150ms,seldom\r\n");
+    sandbox.app(
+        "modules:
+           cron: {base_image: hub.example/scalebox/cron, volumes: ['./cron.txt:/cron.txt:ro'], environments: [COUNT=2]}
+           often: {run: 'true'}
+           seldom: {run: 'true'}",
+    );
+    let app = User::Ordinary.scalebox(&sandbox, "run --wait --timeout 60").app_id();
+    assert_eq!(column(&sandbox.tasks(app), "module"), ["cron", "often", "seldom"]);
+}
+
+#[test]
 fn podman_keeps_the_contract() {
     in_busybox("podman", |sandbox, image| {
         check_contract(sandbox, User::Root, json!({"base_image": image.name, "command": PODMAN}));

@@ -6,6 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
 const NOBODY: u32 = 65_534;
+/// The least Debian system, which `.ci/run` makes.
+pub const DEBIAN_TREE: &str = "/opt/scalebox-ci/debian";
 
 /// Who runs scalebox. The tests themselves run as root.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,11 +56,16 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    /// From the sandbox's `tree`. Its entry point does not exist, as one that a slot must replace.
+    /// From the sandbox's `tree`.
     pub fn import(sandbox: &'a Sandbox, engine: &str) -> Self {
+        Self::import_tree(sandbox, engine, "tree")
+    }
+
+    /// Its entry point does not exist, as one that a slot must replace.
+    pub fn import_tree(sandbox: &'a Sandbox, engine: &str, tree: &str) -> Self {
         let name = format!("localhost/{}:1", sandbox.root().file_name().unwrap().to_string_lossy().to_lowercase());
         let changes = r#"-c 'ENTRYPOINT ["/absent"]' -c 'ENV FROM_IMAGE=yes'"#;
-        sandbox.shell(&format!("tar -C tree -c . | {engine} import {changes} - {name}")).ok();
+        sandbox.shell(&format!("set -o pipefail; tar -C {tree} -c . | {engine} import {changes} - {name}")).ok();
         Self { sandbox, engine: engine.into(), name }
     }
 
