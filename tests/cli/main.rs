@@ -45,6 +45,7 @@ mod slot_rules;
 mod steering;
 mod streaming;
 mod terminal;
+mod upgrades;
 mod user_text;
 mod vtask_recovery;
 mod vtasks;

@@ -8,6 +8,7 @@ use scalebox_model::{Amount, Resources, parse_bool};
 use scalebox_placement::{GPU, Group, HOST_LABEL, Host, MAX_DEVICES, Request};
 use std::path::Path;
 use std::sync::Arc;
+use unicode_normalization::UnicodeNormalization;
 
 /// About 300 years, which leaves room for times since the Unix epoch.
 const MOST_SECONDS: f64 = 1e10;
@@ -71,7 +72,9 @@ fn check_spellings(sheet: &Sheet, is_checked: impl Fn(&str) -> bool) -> Result<(
         let mut spellings = FxHashMap::default();
         for row in &sheet.rows {
             let value = row.get(at);
-            let first = *spellings.entry(value.trim_end_matches('.').to_lowercase()).or_insert(value);
+            let first = *spellings
+                .entry(value.trim_end_matches('.').nfkc().collect::<String>().to_lowercase())
+                .or_insert(value);
             if first != value {
                 return Err(sheet.error(row, at, format!("`{value}` is spelled `{first}` above; use one spelling")));
             }
