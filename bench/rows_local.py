@@ -17,7 +17,8 @@ def spawners(bench: Bench, scalebox: Installation, count: int, program: str) -> 
     scalebox.filter_rate(WORKERS, program)
     return {
         "scalebox": lambda: scalebox.filter_rate(count, program),
-        LIMIT: lambda: count / float(run([bench.spawn_loop, str(WORKERS), str(count), program])),
+        # A task passes its body, and GNU's `true` loads its locale when it has one argument, so the loop passes one too.
+        LIMIT: lambda: count / float(run([bench.spawn_loop, str(WORKERS), str(count), program, "1"])),
         **peers.hyperqueue(bench, "array", count, program),
         **peers.shell_tools(bench, count, program),
     }
@@ -30,6 +31,22 @@ def spawn(bench: Bench) -> None:
     bench.at_least("against the limit", rates["scalebox"] / rates[LIMIT], 0.75)
     if peers.HYPERQUEUE in rates:
         bench.at_least("against HyperQueue", rates["scalebox"] / rates[peers.HYPERQUEUE], 2.5)
+
+
+def bare(bench: Bench) -> None:
+    """the same from an app file, with no argument for /bin/true on either side"""
+    count = bench.scaled(10_000)
+    with Installation(bench) as scalebox:
+        scalebox.pids()
+        modules = {"true": {"run": ["/bin/true"], "slots": [f"h0:{WORKERS}"]}}
+        contenders: Contenders = {
+            "scalebox": lambda: (
+                count / seconds_of(lambda: scalebox.start_app(modules, numbered_lines(count), wait=True))
+            ),
+            LIMIT: lambda: count / float(run([bench.spawn_loop, str(WORKERS), str(count), "/bin/true"])),
+        }
+        rates = bench.compare(contenders, "tasks/s")
+    bench.at_least("against the limit", rates["scalebox"] / rates[LIMIT], 0.75)
 
 
 def script(bench: Bench) -> None:
@@ -143,4 +160,4 @@ def restart(bench: Bench) -> None:
         bench.at_most("median", bench.compare({"scalebox": milliseconds}, "ms")["scalebox"], 1_000, "ms")
 
 
-ROWS = [spawn, script, chain, call, first, idle, retry, restart]
+ROWS = [spawn, bare, script, chain, call, first, idle, retry, restart]

@@ -37,6 +37,7 @@ fn bad_input_is_reported_with_its_row_and_column() {
         ("name,cpu\nx,1\ny,2\nTotal,3\n", "row 4, column 1 (name): this row adds up the rows above it"),
         ("name,group,spread\nx,g,zone\ny,g,host\n", "row 3, column 3 (spread): an earlier row of group `g`"),
         ("name,group\nx,web\ny,Web\n", "row 3, column 2 (group): `Web` is spelled `web` above"),
+        ("name,group\nx,web\ny,ｗｅｂ\n", "row 3, column 2 (group): `ｗｅｂ` is spelled `web` above"),
         ("cpu\n1\n", "has no header row with a `name` column"),
     ] {
         let error = Files::new(THREE_HOSTS, requests).workload().unwrap_err().to_string();
