@@ -25,7 +25,8 @@ pub struct Operator {
 
 impl World {
     pub fn look(&mut self) -> Checked {
-        self.net.after(LOOK_PAUSE, Event::Look);
+        // The pause drifts, or every look could fall while the answer to some heartbeat lingers.
+        self.net.after(LOOK_PAUSE + self.net.now / 7 % 3_000, Event::Look);
         let is_steady = self.agents.iter().all(|agent| agent.is_connected() || !agent.is_alive());
         let silence = self.net.now - self.net.last_activity;
         ensure!(silence < LONGEST_SILENCE, Check::WorkEnds, "nothing has happened for {} s", silence / SECOND);
