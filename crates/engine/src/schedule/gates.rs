@@ -56,9 +56,12 @@ impl Engine {
     }
 
     fn admission_gate(&self, seat: Seat, lane: &Lane) -> Stored<Gate> {
-        let gate = self.host_gate(seat, lane).and_then(|()| self.slot_gate(seat, lane));
-        match gate.and_then(|()| self.progress_gate(seat)) {
-            Ok(()) => self.permit_gate(seat, lane),
+        let on_host = self.host_gate(seat, lane).and_then(|()| self.slot_gate(seat, lane));
+        // `check.sh` comes last: while another gate is closed it is not asked again, so its last answer says little.
+        let (first, last) =
+            if matches!(on_host, Err(Wait::Check { .. })) { (Ok(()), on_host) } else { (on_host, Ok(())) };
+        match first.and_then(|()| self.progress_gate(seat)) {
+            Ok(()) => Ok(self.permit_gate(seat, lane)?.and(last)),
             closed => Ok(closed),
         }
     }
@@ -167,8 +170,11 @@ impl Engine {
         self.hosts.len() > 1 && self.seats(module).any(|seat| seat.host != host && self.is_way_out(seat))
     }
 
+    /// A host on which this slot stands idle is given no second one.
     pub(super) fn has_other_slot(&self, slot: SlotId) -> bool {
-        self.seats(self.slots[&slot].module).any(|seat| seat.slot != Some(slot) && self.is_way_out(seat))
+        let own = self.seat(slot);
+        let is_other = |seat: &Seat| seat.slot.map_or(seat.host != own.host, |other| other != slot);
+        self.seats(own.module).filter(is_other).any(|seat| self.is_way_out(seat))
     }
 
     /// A host that is too far ahead waits for the very host that the task wants to leave.

@@ -5,6 +5,7 @@
 
 use super::Seat;
 use super::gates::Gate;
+use crate::state::entities::Phase;
 use crate::state::timers::Timer;
 use crate::{Engine, Micros, SECOND, Spot, Stored, Task, TaskState, back_off};
 use scalebox_model::*;
@@ -297,6 +298,9 @@ impl Engine {
     pub(super) fn review_health(&mut self, module: ModuleId) -> Stored<()> {
         for (place, health) in self.modules[&module].health.clone() {
             match health.verdict {
+                Verdict::Suspected | Verdict::Quarantined { .. } if self.waits_in_vain(module, place) => {
+                    self.clear_places(module, |other, _| other == place)?;
+                }
                 Verdict::Suspected if self.may_hear_from_elsewhere(module, place) => {}
                 Verdict::Suspected if health.outdone && self.seats_outside(module, place).next().is_some() => {
                     self.quarantine(module, place)?;
@@ -309,6 +313,16 @@ impl Engine {
         self.agenda.suspicious.remove(&module);
         self.watch_health(module);
         Ok(())
+    }
+
+    /// Whether another place seems about to run a task although the whole cluster stands still, as when the place that
+    /// is set aside holds the resources for it.
+    fn waits_in_vain(&self, module: ModuleId, place: Place) -> bool {
+        let is_changing = |slot: &SlotId| matches!(self.slots[slot].phase, Phase::Starting | Phase::Stopping);
+        self.flight.attempts.is_empty()
+            && self.agenda.woken.is_empty()
+            && self.works_elsewhere(module, place)
+            && !self.directory.runners.values().any(is_changing)
     }
 
     /// Tasks that are bound to a quarantined place run once nothing else does, and no event there says so.

@@ -299,6 +299,8 @@ impl Engine {
         match spot {
             Spot::Any => true,
             Spot::AwayFromHost(host) => *host != seat.host || !self.has_other_host(seat.module, *host),
+            // An elastic slot that has started afresh is a new one, though it has the record of the old.
+            Spot::AwayFromSlot(_) if slot.is_some_and(|slot| slot.elastic && slot.live.tasks_done == 0) => true,
             Spot::AwayFromSlot(other) => seat.slot != Some(*other) || !self.has_other_slot(*other),
             Spot::Host(name) => {
                 let prefix = slot.and_then(|slot| slot.group_prefix.as_ref());

@@ -260,7 +260,8 @@ impl Engine {
         self.enrol(source, task)?;
         let (waiting, admitted) = self.waiting_state(task)?;
         task.lane = Lane { spot: task.spot().clone(), admitted };
-        if self.apps[&task.app].status == AppStatus::Cancelled {
+        // A tail's follow-on task stays held: cancelled and then retried, it would run as a member of the vtask.
+        if self.apps[&task.app].status == AppStatus::Cancelled && task.state != TaskState::Held {
             task.state = TaskState::Cancelled;
         } else if task.state == TaskState::Ready {
             task.state = waiting;
