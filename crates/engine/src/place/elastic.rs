@@ -54,8 +54,11 @@ impl Engine {
         for (.., slot) in self.modules[&id].live.slots.idle.clone() {
             let seat = self.seat(slot);
             let is_open = |(lane, _): &(&Lane, u64)| matches!(self.gate_before_room(seat, lane), Ok(Ok(())));
-            // A new slot would learn of a gate on the host only by starting.
-            if self.slots[&slot].live.gate.is_none() && !self.lanes_for(seat).iter().any(is_open) {
+            // A new slot would learn of a gate on the host only by starting, and would take over a quarantine.
+            if self.slots[&slot].live.gate.is_none()
+                && !self.is_set_aside(seat)
+                && !self.lanes_for(seat).iter().any(is_open)
+            {
                 self.stop_slot(slot);
             }
         }
