@@ -34,6 +34,8 @@ impl Engine {
         for slot in unplaced {
             if !self.awaits_start(slot) {
                 self.modules.live(&id).demand.unplaced.remove(&slot);
+            } else if self.health_gate(self.seat(slot)).is_err() {
+                // It could take no task, and would only push out a slot that can.
             } else if self.gives_way(id) || self.quota_gate(id, 1).is_err() || !self.claim_and_start(slot)? {
                 *lacking.entry(self.slots[&slot].host).or_default() += 1;
             }

@@ -57,7 +57,7 @@ impl Engine {
         self.verdicts(seat).next().is_some()
     }
 
-    pub(super) fn health_gate(&self, seat: Seat) -> Gate {
+    pub(crate) fn health_gate(&self, seat: Seat) -> Gate {
         let module = &self.modules[&seat.module].live;
         let is_busy = |place: Place| {
             module
