@@ -55,10 +55,8 @@ impl Engine {
             let seat = self.seat(slot);
             let is_open = |(lane, _): &(&Lane, u64)| matches!(self.gate_before_room(seat, lane), Ok(Ok(())));
             // A new slot would learn of a gate on the host only by starting, and would take over a quarantine.
-            if self.slots[&slot].live.gate.is_none()
-                && !self.is_set_aside(seat)
-                && !self.lanes_for(seat).iter().any(is_open)
-            {
+            let is_held = self.slots[&slot].live.gate.is_some() || self.is_set_aside(seat);
+            if (!is_held || self.hosts[&seat.host].drained) && !self.lanes_for(seat).iter().any(is_open) {
                 self.stop_slot(slot);
             }
         }
