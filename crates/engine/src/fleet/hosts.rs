@@ -69,8 +69,9 @@ impl Engine {
         self.tell(id, self.welcome());
         self.book_host(id);
         self.ask_for_usage(id);
-        self.reconcile_attempts(id, hello.attempts.into_iter().collect())?;
-        self.reconcile_runners(id, hello.runners.into_iter().collect())?;
+        let runners = hello.runners.into_iter().collect();
+        self.reconcile_attempts(id, hello.attempts.into_iter().collect(), &runners)?;
+        self.reconcile_runners(id, runners)?;
         for cleanup in self.cleanups_of(id) {
             self.send_cleanup(cleanup);
         }
@@ -103,9 +104,19 @@ impl Engine {
     }
 
     /// What the agent does not list never reached it, or was given back. What it lists in vain is stale.
-    fn reconcile_attempts(&mut self, host: HostId, listed: BTreeMap<AttemptId, bool>) -> Stored<()> {
+    fn reconcile_attempts(
+        &mut self,
+        host: HostId,
+        listed: BTreeMap<AttemptId, bool>,
+        runners: &BTreeMap<RunnerId, bool>,
+    ) -> Stored<()> {
         for attempt in self.attempts_on(host) {
+            let slot = &self.slots[&self.flight.attempts[&attempt].slot];
+            // With its slot gone, news of its start may have been lost with the connection.
+            let must_not_repeat = self.modules[&slot.module].live.spec.faults.never_rerun
+                && slot.runner.is_none_or(|runner| !runners.contains_key(&runner));
             match listed.get(&attempt) {
+                None if must_not_repeat => self.on_lost(attempt, "its slot ended while the server was out of reach")?,
                 None => self.on_returned(attempt)?,
                 Some(true) => self.on_started(attempt)?,
                 Some(false) => {}

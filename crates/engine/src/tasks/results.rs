@@ -173,6 +173,11 @@ impl Engine {
         queue.remove(queue.iter().position(|held| *held == attempt).expect("a held attempt is in its slot's queue"));
         self.file_slot(holding.slot);
         self.wake_slot(holding.slot);
+        // A wait queue runs one task at a time, so its other slots were held too.
+        let module = self.slots[&holding.slot].module;
+        if self.head_behind_wait_queue(module).is_some() {
+            self.wake_module(module);
+        }
         holding.task.map(|task| self.task(task)).transpose()
     }
 
