@@ -269,7 +269,7 @@ impl Engine {
         let has_work = self.has_ready(module)
             && self.module_gate(module).is_ok()
             && self.room_gate(seat).is_ok()
-            && !self.is_set_aside(seat)
+            && self.health_gate(seat).is_ok()
             && self.has_admissible_task(seat);
         has_work && !(self.turn_is_over(id, waiter) && self.rank(waiter) < self.rank(module))
     }
