@@ -213,8 +213,7 @@ impl Engine {
             {
                 break;
             }
-            bytes +=
-                task.body.0.len() + task.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+            bytes += task.text_bytes();
             assignments.push(self.lease(id, task)?);
         }
         if assignments.is_empty() {

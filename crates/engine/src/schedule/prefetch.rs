@@ -1,7 +1,7 @@
 //! A little work ahead for each slot, so that none waits for the disk, and taking it back when another slot is idle.
 
 use crate::state::entities::Phase;
-use crate::{Engine, MILLISECOND, Micros, Stored, TaskState};
+use crate::{Engine, MILLISECOND, Micros, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
 
@@ -10,6 +10,10 @@ const WORK_AHEAD: Micros = 40 * MILLISECOND;
 /// A slot with less work than this waits for the commit.
 const WORK_RUNNING_OUT: Micros = 16 * MILLISECOND;
 const MOST_TASKS_AHEAD: u64 = 1_024;
+/// What a module's slots hold ahead between them. Of small tasks that is more than the server can end in a commit.
+const MOST_BYTES_AHEAD: usize = 32 << 20;
+/// What a held task takes of memory, beyond its body and headers.
+const TASK_OVERHEAD_BYTES: usize = 1 << 10;
 /// How many slots are compared when one is chosen to give tasks back.
 const RECALL_SAMPLE: usize = 16;
 
@@ -41,7 +45,8 @@ impl Engine {
         else {
             return Ok(());
         };
-        let depth = (1 + (WORK_AHEAD / mean.max(1)).min(MOST_TASKS_AHEAD)).max(self.batch_size(seat.module) as u64);
+        let ahead = (WORK_AHEAD / mean.max(1)).min(self.most_ahead(id));
+        let depth = (1 + ahead).max(self.batch_size(seat.module) as u64);
         let share = module.count(TaskState::Ready).div_ceil(module.live.slots.running.len() as u64);
         let room = depth.saturating_sub(held).min(share);
         // Small top-ups cost as much as large ones.
@@ -49,6 +54,15 @@ impl Engine {
             self.feed(id, room as usize, held * mean < WORK_RUNNING_OUT)?;
         }
         Ok(())
+    }
+
+    /// The slot's newest task stands for the size of those to come.
+    fn most_ahead(&self, id: SlotId) -> u64 {
+        let slot = &self.slots[&id];
+        let newest = slot.live.queue.back().and_then(|attempt| self.flight.task(*attempt));
+        let task_bytes = TASK_OVERHEAD_BYTES + newest.map_or(0, Task::text_bytes);
+        let slots = self.modules[&slot.module].live.slots.running.len();
+        ((MOST_BYTES_AHEAD / slots / task_bytes) as u64).clamp(1, MOST_TASKS_AHEAD)
     }
 
     /// Calls back tasks that this idle slot could run. They move only once their agent has returned them.

@@ -191,6 +191,11 @@ impl Task {
         self.host.as_deref().or(if let Spot::Host(name) = self.spot() { Some(name) } else { None })
     }
 
+    /// The size of its body and headers.
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.body.0.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(String::as_str)
     }
