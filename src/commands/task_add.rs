@@ -100,14 +100,15 @@ impl TaskAdd {
     fn add_lines(&self, app: AppId, direct: bool, mut template: Template, context: &mut Context) -> Result<Added> {
         let in_task = context.client.in_task();
         let is_remote = template.headers.contains_key(REMOTE_CLUSTER);
-        let (modules, literal) = if is_remote {
-            (Vec::new(), false)
-        } else if in_task {
-            (reply!(context.client.query(Query::ModuleNames(app))?, Names), false)
-        } else {
-            context.app_view(app).map(|view| (view.modules, view.literal_lines))?
+        let view = (!is_remote && !in_task).then(|| context.app_view(app)).transpose()?;
+        let format = self.options.line_format(view.as_ref().is_some_and(|view| view.literal_lines));
+        // Only a stream makes a broken one good, so then even a short list travels as one.
+        let may_mend = view.as_ref().is_some_and(|view| !view.problems.is_empty());
+        let modules = match view {
+            Some(view) => view.modules,
+            None if is_remote => Vec::new(),
+            None => reply!(context.client.query(Query::ModuleNames(app))?, Names),
         };
-        let format = self.options.line_format(literal);
         template
             .headers
             .extend((is_remote && format == LineFormat::Parsed).then(|| (REMOTE_LINE.into(), String::new())));
@@ -115,7 +116,7 @@ impl TaskAdd {
         let input = Input::open(self.options.task_file.as_deref(), syntax)?;
         let mut input = input.context("no task to add: give a BODY or --task-file, or pipe task lines")?;
         let tasks = input.first_batch()?;
-        if input.has_more() && !in_task {
+        if input.has_more() && !in_task || may_mend && !tasks.is_empty() {
             context.client.hold_input(app, input::new_stream_id())?;
         }
         let as_request = context.change_request();

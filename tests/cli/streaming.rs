@@ -64,6 +64,26 @@ fn a_submitter_that_dies_makes_the_wait_fail() {
 }
 
 #[test]
+fn only_a_list_that_begins_after_a_break_makes_it_good() {
+    let sandbox = Sandbox::new();
+    sandbox.app(APP);
+    let app = sandbox.scalebox("run").app_id();
+    let [mut healthy, mut dying] = ["a\n", "b\n"].map(|line| {
+        let mut add = sandbox.scalebox("task add --app-id 1").spawn();
+        add.send(line);
+        add
+    });
+    sandbox.wait_for_tasks(app, "succeeded", 2);
+    dying.kill();
+    wait_until("the break", || sandbox.scalebox("app show").ok().contains("input stream broke"));
+    healthy.close_stdin();
+    assert_eq!(healthy.wait().code, 0);
+    assert_contains(&sandbox.scalebox("app wait").fails(1), "input stream broke");
+    sandbox.scalebox("task add --app-id 1").stdin("b\nc\n").ok();
+    assert_contains(&sandbox.scalebox("app wait").exits(0).stderr, "3 succeeded");
+}
+
+#[test]
 fn a_quiet_stream_outlasts_a_crash_of_the_server() {
     let sandbox = Sandbox::new();
     let mut run = sandbox.scalebox("run --wait -k -- echo").spawn();

@@ -22,7 +22,9 @@ impl Engine {
             // Submitting a list again is how a broken stream is made good.
             InputState::Closed => {
                 let app = self.apps.edit(&id);
-                app.broken_inputs.clear();
+                if !app.inputs_beside_break.remove(&input) {
+                    app.broken_inputs.clear();
+                }
                 app.open_inputs.remove(&input);
                 self.directory.inputs.remove(&(id, input));
             }
@@ -45,6 +47,7 @@ impl Engine {
         let app = self.apps.edit(&id);
         app.open_inputs.remove(&input);
         app.broken_inputs.insert(input, why);
+        app.inputs_beside_break = app.open_inputs.clone();
     }
 
     pub(crate) fn on_client_gone(&mut self, peer: PeerId) {

@@ -54,6 +54,8 @@ pub(crate) struct App {
     pub first_hosts: BTreeSet<HostId>,
     pub open_inputs: BTreeSet<InputId>,
     pub broken_inputs: BTreeMap<InputId, String>,
+    /// The streams that were open at the last break, and so are not the broken one's list given again.
+    pub inputs_beside_break: BTreeSet<InputId>,
     /// Counters that were taken back across zero.
     pub doubtful_joins: Vec<String>,
     pub chores: VecDeque<Chore>,
