@@ -10,7 +10,9 @@ use crate::text_file::read_text;
 use crate::variables::{Inherit, Variables};
 use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, settings};
-use scalebox_model::{AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, SlotRule, check_host_name, limits};
+use scalebox_model::{
+    AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, SlotRule, VtaskRole, check_host_name, limits,
+};
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT_APP_FILE: &str = "app.yaml";
@@ -247,6 +249,12 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppD
         }
         app.spec.modules.push(module);
         app.start_tasks.extend(start_tasks);
+    }
+    let roles = || app.spec.modules.iter().map(|module| module.admission.vtask_role);
+    if let Some(member) = roles().position(|role| role.is_some())
+        && !roles().any(|role| role == Some(VtaskRole::Head))
+    {
+        reader.add(Severity::Warning, modules[member].at, "`vtask_role` does nothing while no module is the `head`");
     }
     app
 }

@@ -80,6 +80,11 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
         task.module.get_or_insert_with(|| spec.name.clone());
     }
     crate::needs::check(reader, &spec, |name| written.place_of(name));
+    warn_of_idle_settings(reader, &spec, |name| written.place_of(name));
+    if spec.launch.image.is_none() && !spec.launch.volumes.is_empty() {
+        let message = "`volumes` does nothing without `base_image`: a plain process sees the host's own paths";
+        reader.add(Severity::Warning, fields.get("volumes").at, message);
+    }
     spec.settings = written.texts;
     (spec, start_tasks)
 }
@@ -218,6 +223,7 @@ fn read_volume(reader: &mut Reader, node: &Node) -> Option<String> {
     let (source, rest) = volume.split_at(volume.find(':').unwrap_or(volume.len()));
     if source.is_empty() || !(rest.starts_with(":/") || rest.is_empty() && source.starts_with('/')) {
         reader.error(node.at, format!("`{volume}` is not a volume, SOURCE:/TARGET[:OPTIONS]"));
+        return None;
     }
     let is_path = source.contains('/') || reader.path(source).exists();
     Some(if is_path { reader.path_text(source) + rest } else { volume.into() })
@@ -254,6 +260,33 @@ fn check_scripts(reader: &mut Reader, launch: &Launch, at: Span) {
     let severity = if has_own_image && has_other_scripts() { Severity::Warning } else { Severity::Error };
     let hooks = HOOKS.map(|(file, _)| file).join(", ");
     reader.add(severity, at, format!("`code_path` {} has no script: none of {hooks}", code.path));
+}
+
+/// Each of these looks like a guard, so its author should know that it is none.
+fn warn_of_idle_settings(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&str) -> Option<Span>) {
+    let (disk, faults) = (&spec.launch.disk, &spec.faults);
+    let idle = [
+        (
+            "task_disk_gb",
+            disk.task_disk_gb > 0.0 && disk.dir_quota.is_empty() && disk.free_space.is_empty(),
+            "without `dir_quota_gb` or `free_space_gb` to reserve against",
+        ),
+        (
+            "vtask_size",
+            matches!(spec.admission.vtask_role, Some(VtaskRole::Core | VtaskRole::Tail)),
+            "on a `core` or `tail` module: the head's limits the whole vtask",
+        ),
+        (
+            "retry_delay_seconds",
+            faults.retry_delay_seconds.is_some() && faults.retry_rules.0.is_empty(),
+            "without `retry_rules`",
+        ),
+    ];
+    for (name, _, why) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
+        place_of(name)
+            .into_iter()
+            .for_each(|at| reader.add(Severity::Warning, at, format!("`{name}` does nothing {why}")));
+    }
 }
 
 fn check_groups(reader: &mut Reader, routing: &mut Routing, at: Span) {

@@ -120,6 +120,20 @@ fn an_unknown_setting_is_an_error_only_where_it_could_skip_the_work() {
 }
 
 #[test]
+fn a_setting_that_would_do_nothing_is_a_warning() {
+    for (keys, why) in [
+        ("arguments: {task_disk_gb: 2}", "`task_disk_gb` does nothing without `dir_quota_gb`"),
+        ("arguments: {vtask_role: core, vtask_size: 2}", "`vtask_size` does nothing on a `core`"),
+        ("arguments: {vtask_role: tail}", "no module is the `head`"),
+        ("arguments: {retry_delay_seconds: 2}", "without `retry_rules`"),
+        ("volumes: ['/a:/b:ro']", "without `base_image`"),
+    ] {
+        let (file, messages) = Project::new().read(one_module(keys));
+        assert!(file.is_some() && messages.contains(why), "{keys}\n{messages}");
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused_by_name() {
     let project = Project::new();
     let laughs: String = (1..30).map(|n| format!("  a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
