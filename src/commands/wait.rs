@@ -6,7 +6,7 @@ use crate::exit::Exit;
 use crate::output::{self, counted};
 use crate::progress::{self, Display, describe_counts};
 use anyhow::Result;
-use scalebox_model::{AppId, TaskId, TaskStatus};
+use scalebox_model::{AppId, TaskId, TaskStatus, Wait};
 use scalebox_protocol::{Counts, Progress, Query, Read, Request, TaskFilter, TaskView};
 use std::time::{Duration, Instant};
 
@@ -143,12 +143,24 @@ impl Watch {
             ));
             return Err(Exit::TIMED_OUT.into());
         }
+        if !progress.status.has_ended() {
+            warn_of_open_vtasks(app, client)?;
+        }
         if total.failed + total.cancelled > 0 || !progress.problems.is_empty() {
             Err(Exit::FAILED.into())
         } else {
             Ok(())
         }
     }
+}
+
+/// No task waits, and more input may yet complete their join, so they fail nothing.
+fn warn_of_open_vtasks(app: AppId, client: &mut Client) -> Result<()> {
+    let waiting =
+        reply!(client.query(Query::Explain { app: Some(app), module: None, task: None })?, Explanation).waiting;
+    let open = waiting.iter().filter(|waiting| matches!(waiting.reason, Wait::VtasksAwaitTail { .. }));
+    output::warn(&open.map(|waiting| waiting.reason.to_string()).collect::<Vec<_>>());
+    Ok(())
 }
 
 fn describe_failures(app: AppId, failed: u64, client: &mut Client) -> Result<()> {
@@ -171,8 +183,10 @@ fn describe_failure(task: &TaskView, client: &mut Client) -> Result<()> {
     text.extend(task.host.iter().map(|host| format!(" on {host}")));
     text += &format!(": {}", output::excerpt(&task.body.to_string()));
     if let Some(attempt) = last {
-        text.extend(attempt.message.map(|message| format!("\n  {message}")));
         let stderr = attempt.stderr.to_string();
+        text.extend(
+            attempt.message.filter(|message| !stderr.contains(message)).map(|message| format!("\n  {message}")),
+        );
         let lines: Vec<_> = stderr.lines().collect();
         let last_lines = &lines[lines.len().saturating_sub(SHOWN_STDERR_LINES)..];
         text.extend(last_lines.iter().map(|line| format!("\n  | {}", output::excerpt(line))));

@@ -109,6 +109,15 @@ fn a_stall_prints_its_reason_and_the_wait_goes_on() {
 }
 
 #[test]
+fn the_summary_names_vtasks_that_never_reached_their_tail() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .app("modules: {first: {run: 'true', parameters: {vtask_role: head}}, last: {parameters: {vtask_role: tail}}}");
+    let summary = sandbox.scalebox("run --wait").stdin("a\nb\n").exits(0).stderr;
+    assert_contains(&summary, "warning: 2 vtasks hold permits with no task left to run");
+}
+
+#[test]
 fn the_timeout_leaves_the_app_running() {
     let sandbox = Sandbox::new();
     sandbox.scalebox("run --wait --timeout 0.3 -- sleep").stdin("600\n").exits(124);
