@@ -3,7 +3,7 @@
 use crate::client::{Client, reply};
 use crate::exit::Exit;
 use crate::output::{self, counted};
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app};
 use scalebox_protocol::{Home, Query};
 use std::ffi::OsStr;
@@ -53,7 +53,9 @@ impl FileOptions {
     ) -> Result<T> {
         let home = Home::from_env()?;
         let data_root = |cluster: &str| data_root(cluster, &home, server).map_err(|error| format!("{error:#}"));
-        let context = scalebox_appfile::Context::of_process(&home.0, self.env_file.clone(), data_root)?;
+        let context = scalebox_appfile::Context::of_process(&home.0, self.env_file.clone(), data_root);
+        let mut context = context.context("cannot find the working directory")?;
+        context.umask = Some(own_umask());
         let mut report = Report::default();
         let built = build(&context, &mut report);
         output::write_error(report.render(false).as_bytes());
@@ -96,6 +98,13 @@ pub fn names_an_app(word: &OsStr) -> bool {
     let path = Path::new(word);
     let is_yaml = |ending: &OsStr| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml");
     path.extension().is_some_and(is_yaml) || !matches!(source_at(path), AppSource::File(_))
+}
+
+/// It can only be read by setting it, which is safe while the command has one thread.
+fn own_umask() -> u32 {
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    umask.as_raw_mode()
 }
 
 fn data_root(cluster: &str, home: &Home, server: Server) -> Result<String> {

@@ -180,6 +180,13 @@ fn a_filters_endless_output_fails_at_the_limit() {
 }
 
 #[test]
+fn the_umask_is_the_submitters_whoever_started_the_server() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("umask 022; scalebox status").ok();
+    assert_eq!(sandbox.shell("umask 077; echo 1 | scalebox run --wait -- sh -c umask").ok(), "0077\n");
+}
+
+#[test]
 fn a_task_inherits_the_umask_and_nothing_stray() {
     let sandbox = Sandbox::new();
     sandbox.write("tasks", "grep -E '^(Umask|SigBlk|SigIgn)' /proc/self/status\nls /proc/self/fd\n");

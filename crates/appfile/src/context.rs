@@ -10,6 +10,8 @@ pub struct Context<'a> {
     /// Absolute. Paths on the command line are relative to it.
     pub working_dir: PathBuf,
     pub environment: BTreeMap<String, String>,
+    /// Tasks get it, so that their files are as private or as shared as the submitter's own.
+    pub umask: Option<u32>,
     /// `-e FILE`. A later one is stronger.
     pub env_files: Vec<PathBuf>,
     /// The user's and the machine's env files, weakest first. They need not exist.
@@ -35,6 +37,7 @@ impl<'a> Context<'a> {
         Ok(Self {
             working_dir: std::env::current_dir()?,
             environment: as_text.flatten().collect(),
+            umask: None,
             env_files,
             site_env_files,
             git_cache: home.join("git"),

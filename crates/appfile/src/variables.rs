@@ -211,6 +211,7 @@ impl<'a> Variables<'a> {
             environment: environment.into_iter().collect(),
             local_tmpdir: self.file_value("LOCAL_TMPDIR", Severity::Error, report),
             local_shmdir: self.file_value("LOCAL_SHMDIR", Severity::Error, report),
+            umask: self.context.umask,
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Submitter {
     /// From env files. They replace the platform's.
     pub local_tmpdir: Option<String>,
     pub local_shmdir: Option<String>,
+    /// None leaves each agent's own.
+    pub umask: Option<u32>,
 }
 
 words! {

@@ -154,7 +154,7 @@ impl Recipe {
                 Place::Namespace => Enclosure::Namespace(mounts),
                 Place::Container { .. } => Enclosure::Container { groups: machine.groups.clone() },
             },
-            umask: machine.umask,
+            umask: spec.submitter.umask.unwrap_or(machine.umask),
             open_files: machine.open_files.filter(|_| self.image().is_none()),
             app: spec.app,
             module_name: spec.module_name.clone(),

@@ -45,6 +45,7 @@ impl Project {
         Context {
             working_dir: self.dir.clone(),
             environment: self.environment.clone(),
+            umask: None,
             env_files: self.env_files.clone(),
             site_env_files: vec![self.dir.join("machine.env"), self.dir.join("user.env")],
             git_cache: self.dir.join("cache"),
