@@ -49,3 +49,17 @@ fn a_missing_ref_or_subdirectory_creates_nothing() {
     assert_contains(&sandbox.scalebox("run git+./repo#nope").fails(1), "'nope' does not exist");
     assert_eq!(sandbox.scalebox("app list --json").ok(), "");
 }
+
+#[test]
+fn the_users_git_settings_do_not_change_the_files() {
+    let sandbox = Sandbox::new();
+    sandbox.write("repo/.gitattributes", "* text export-ignore");
+    sandbox.shell("mkdir -p repo/app/code && ln -s run.sh repo/app/code/setup.sh").ok();
+    commit(&sandbox, "ran");
+    let hooks = sandbox.script("hooks/post-checkout", "exit 1").with_file_name("");
+    let settings = format!("[core]\nsymlinks = false\neol = crlf\nhooksPath = {}", hooks.display());
+    let run = sandbox.scalebox("run --wait git+./repo#app").env("GIT_CONFIG_GLOBAL", sandbox.write("config", settings));
+    run.env("GIT_NAMESPACE", "other").env("GIT_INDEX_FILE", "/absent/index").stdin("a\n").ok();
+    assert_eq!(sandbox.read("out"), "ran\nran\n");
+    assert_eq!(sandbox.shell("grep -rl $'\\r' $SCALEBOX_HOME/git/*/tree").fails(1), "");
+}

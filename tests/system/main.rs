@@ -14,6 +14,7 @@ mod database_login;
 mod fail_over;
 mod file_copy;
 mod full_disk;
+mod git_lfs;
 mod limits;
 mod machine;
 mod namespace;

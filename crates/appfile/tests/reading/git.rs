@@ -8,11 +8,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn git(project: &Project, arguments: &str) -> String {
+    git_in(project, "repo", arguments)
+}
+
+fn git_in(project: &Project, repository: &str, arguments: &str) -> String {
     let output = Command::new("git")
         .args(["-c", "user.name=t", "-c", "user.email=t@example.invalid"])
         .args(arguments.split(' '))
         .envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")])
-        .current_dir(project.dir.join("repo"))
+        .current_dir(project.dir.join(repository))
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
@@ -60,6 +64,57 @@ fn code_path_may_be_a_git_address() {
     let commit = commit(&project, "text");
     let app = project.app(one_module("arguments: {code_path: 'git+./repo@main#apps/one/code'}"));
     assert_eq!((script(&app), app.modules[0].launch.code.clone().unwrap().commit), ("text".into(), Some(commit)));
+}
+
+#[test]
+fn a_commit_on_no_branch_and_a_repository_of_sha256_are_fetched() {
+    let project = Project::new();
+    project.write("repo/file", "");
+    git(&project, "init -q -b main --object-format=sha256");
+    commit(&project, "merged");
+    let proposed = commit(&project, "proposed");
+    git(&project, "update-ref refs/pull/1/head HEAD");
+    git(&project, "reset -q --hard HEAD~");
+    for (reference, content) in [("main", "merged"), (&proposed, "proposed")] {
+        assert_eq!(script(&read(&project, &format!("git+./repo@{reference}#apps/one")).unwrap()), content);
+    }
+}
+
+#[test]
+fn submodules_come_at_their_pinned_commits_or_nothing_does() {
+    let project = Project::new();
+    commit(&project, "text");
+    for (name, parent, place) in [("inner", "outer", "inner"), ("outer", "repo", "apps/one/code/outer")] {
+        project.write(&format!("{name}/file"), "pinned").write(&format!("{parent}/file"), "");
+        for arguments in ["init -q", "add -A", "commit -qm one"] {
+            git_in(&project, name, arguments);
+        }
+        git_in(&project, parent, "init -q");
+        git_in(&project, parent, &format!("-c protocol.file.allow=always submodule -q add ../{name} {place}"));
+        project.write(&format!("{name}/file"), "later");
+        git_in(&project, name, "commit -qam two");
+    }
+    commit(&project, "text");
+    let app = read(&project, "git+./repo#apps/one").unwrap();
+    let outer = PathBuf::from(&app.modules[0].launch.code.as_ref().unwrap().path).join("outer");
+    for file in ["file", "inner/file"] {
+        assert_eq!(std::fs::read_to_string(outer.join(file)).unwrap(), "pinned");
+    }
+    assert!(!outer.join(".git").exists());
+
+    commit(&project, "newer");
+    std::fs::remove_dir_all(project.dir.join("inner")).unwrap();
+    let messages = read(&project, "git+./repo#apps/one").unwrap_err();
+    assert!(messages.contains("inner' does not exist"), "{messages}");
+}
+
+#[test]
+fn a_fetch_removes_what_a_killed_one_has_left() {
+    let project = Project::new();
+    project.write("cache/.fetchAbc/git/HEAD", "");
+    commit(&project, "text");
+    read(&project, "git+./repo#apps/one").unwrap();
+    assert_eq!(project.dir.join("cache").read_dir().unwrap().count(), 1);
 }
 
 #[test]
