@@ -32,7 +32,8 @@ impl Lab {
         let sshd = fleet.program("/usr/sbin/sshd").arg("-Def").arg(fleet.write("sshd_config", server)).spawn();
         wait_until("sshd to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         let client = format!(
-            "HostName 127.0.0.1\nIdentityFile {dir}/user\nUserKnownHostsFile {dir}/known_hosts\nStrictHostKeyChecking yes\n"
+            "HostName 127.0.0.1\nIdentityFile {dir}/user\nUserKnownHostsFile {dir}/known_hosts\nStrictHostKeyChecking yes
+            RequestTTY force\nRemoteCommand tmux\nSessionType none\nStdinNull yes\nForkAfterAuthentication yes\n"
         );
         fleet.write("ssh_config", client);
         // ssh looks for its configuration in the account's home, whatever HOME says.
@@ -64,10 +65,11 @@ impl Lab {
 #[test]
 fn agents_are_installed_restarted_and_removed() {
     let mut lab = Lab::new();
-    lab.declare("n1: {ip_addr: 127.0.0.1}, n2: {label: known to ssh by its name}");
+    lab.declare("n1: {ip_addr: 127.0.0.1}, n2: {label: known to ssh by its name, parameters: {agent_dir: ~/}}");
     lab.cluster("up lab").ok();
     lab.cluster("up").ok();
     assert_eq!((lab.remote_files(), lab.fleet.lines("logins").len()), (2, 2));
+    assert!(!lab.fleet.path(REMOTE_HOME).join("~").exists());
     let app = lab.fleet.run("cluster: lab\nmodules: {work: {run: 'true', slots: ['n1:1']}}", "a b");
     lab.fleet.finish(app, 0);
 

@@ -39,7 +39,9 @@ fn log_in(login: &Login, variables: &[(&str, &str)], rest: impl Read + Send + 's
     let script = script_with(&[&place, variables].concat(), SCRIPT)?;
     let mut ssh = Command::new("ssh");
     ssh.envs(&login.environment).args(["-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=15"]);
-    ssh.args(["-oClearAllForwardings=yes", "-oRemoteCommand=none"]);
+    // What the user's configuration may say for interactive use. An older ssh lacks some of these options.
+    ssh.args(["-oClearAllForwardings=yes", "-oIgnoreUnknown=*", "-oRemoteCommand=none", "-oSessionType=default"]);
+    ssh.args(["-oStdinNull=no", "-oForkAfterAuthentication=no"]);
     ssh.args(login.user.iter().flat_map(|user| ["-l", user])).args(login.port.iter().flat_map(|port| ["-p", port]));
     ssh.args(["--", &login.destination]);
     ssh.arg(format!("sh -c 'eval \"$(dd bs=1 count={} 2>/dev/null)\"'", script.len()));

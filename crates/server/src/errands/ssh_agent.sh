@@ -1,7 +1,10 @@
 #!/bin/sh
 # Starts or removes one host's agent. The server sets the variables, and sends its binary on standard input.
 # shellcheck disable=SC2154
-dir=${parent:-$HOME}/$directory
+case $parent in
+/*) dir=$parent/$directory ;;
+*) dir=$HOME/${parent#\~}/$directory ;;
+esac
 
 is_alive() {
     pid=$(cat "$dir/pid" 2>/dev/null) && grep -qsF "$directory/scalebox" "/proc/$pid/cmdline"
