@@ -25,8 +25,8 @@ fn slurm(sandbox: &Sandbox, line: &str) -> Call {
 }
 
 fn configuration(dir: &str) -> String {
-    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let [controller, first, second] = listeners.map(|listener| listener.local_addr().unwrap().port());
+    let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [controller, first, second, absent] = listeners.map(|listener| listener.local_addr().unwrap().port());
     let machine = rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap().to_owned();
     format!(
         "ClusterName=test
@@ -44,14 +44,24 @@ fn configuration(dir: &str) -> String {
         MailProg=/bin/true
         SlurmdParameters=config_overrides
         SchedulerParameters=batch_sched_delay=0,sched_interval=1
+        SelectType=select/cons_tres
+        SelectTypeParameters=CR_CPU_Memory
+        NodeName=DEFAULT RealMemory=2048
         NodeName=a NodeHostname={machine} NodeAddr=127.0.0.1 Port={first} CPUs=2
         NodeName=b NodeHostname={machine} NodeAddr=127.0.0.1 Port={second} CPUs=2
-        PartitionName=main Nodes=a,b Default=YES MaxTime=60 State=UP\n"
+        NodeName=c NodeHostname={machine} NodeAddr=127.0.0.1 Port={absent} CPUs=64 State=DOWN
+        PartitionName=main Nodes=a,b Default=YES MaxTime=60 State=UP
+        PartitionName=big Nodes=c Hidden=YES State=UP\n"
     )
 }
 
 impl Site {
     fn new() -> Self {
+        Self::with_variables("")
+    }
+
+    /// The server gets these `NAME=VALUE` words.
+    fn with_variables(variables: &str) -> Self {
         let sandbox = Sandbox::new();
         let dir = sandbox.dir().display().to_string();
         sandbox.write("slurm.conf", configuration(&dir));
@@ -67,13 +77,14 @@ impl Site {
         }
         wait_until("two idle nodes", || {
             daemons.iter_mut().for_each(|daemon| assert!(daemon.is_running(), "{}", daemon.stderr()));
-            slurm(&sandbox, "sinfo --noheader --format=%t:%D").run().stdout == "idle:2\n"
+            slurm(&sandbox, "sinfo --partition=main --noheader --format=%t:%D").run().stdout == "idle:2\n"
         });
-        Self { server: Self::serve(&sandbox, "127.0.0.1:0"), _daemons: daemons, sandbox }
+        Self { server: Self::serve(&sandbox, "127.0.0.1:0", variables), _daemons: daemons, sandbox }
     }
 
-    fn serve(sandbox: &Sandbox, address: &str) -> Process {
-        let start = slurm(sandbox, &format!("scalebox server start --listen {address} --host-timeout 10"));
+    fn serve(sandbox: &Sandbox, address: &str, variables: &str) -> Process {
+        let start =
+            slurm(sandbox, &format!("env {variables} scalebox server start --listen {address} --host-timeout 10"));
         let server = start.env("TMPDIR", sandbox.path("tmp")).spawn();
         wait_until("the server to start", || sandbox.has_server());
         server
@@ -126,7 +137,9 @@ fn an_app_outlives_allocations_that_time_out_or_are_cancelled() {
     let app = site.run(&format!("work: {{run: '{run}', arguments: {{max_per_host: 1}}}}"), 7);
     site.wait_for_file("started");
     slurm(&site, &format!("scancel {}", site.queue()[0])).ok();
-    wait_until("the loss to be reported", || site.events().contains("has left the queue before its time"));
+    wait_until("the loss to be reported", || {
+        site.events().contains("has left the queue before its time, as CANCELLED")
+    });
     site.write("go", "");
     site.finish(app);
     let done = site.read("done");
@@ -164,7 +177,7 @@ fn jobs_survive_a_crash_of_the_server_and_end_when_it_stops() {
     wait_until("a third job to be pending", || site.explain().contains("(n3) is pending"));
     let (address, queue) = (site.server_address(), site.queue());
     site.server.kill();
-    site.server = Site::serve(&site, &address);
+    site.server = Site::serve(&site, &address, "");
     site.scalebox("cluster release hpc n1").ok();
     assert_eq!(site.queue().iter().filter(|job| queue.contains(job)).count(), 2);
     site.scalebox("server stop").ok();
@@ -212,6 +225,45 @@ fn a_wrong_partition_and_a_job_that_cannot_start_are_reported() {
     wait_until("the reason", || site.events().contains("(PartitionTimeLimit), and will not start by itself"));
     site.declare("time_limit: 5");
     site.finish(app);
+}
+
+#[test]
+fn an_agent_offers_what_its_job_was_granted_whatever_the_servers_variables_say() {
+    let site = Site::with_variables(
+        "SBATCH_ARRAY_INX=1-2 SBATCH_WAIT=1 SQUEUE_PARTITION=big SLURM_MEM_PER_NODE=7 CUDA_VISIBLE_DEVICES=3 PGPASSWORD=p",
+    );
+    site.declare("sbatch_args: -c 1 --mem-per-cpu 512");
+    site.scalebox("cluster allocate").ok();
+    site.joined(1);
+    let host = site.scalebox("host show n1 --json").json();
+    assert_eq!(host["resources"], serde_json::json!({"cpu": 1, "mem_gb": 0.5}), "{host}");
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", site.agent_pid("n1"))).unwrap();
+    assert!(!environment.contains("PGPASSWORD") && !environment.contains("VISIBLE_DEVICES"));
+    assert_eq!(site.jobs_ever(), 1);
+}
+
+#[test]
+fn nodes_are_sized_in_the_partition_that_sbatch_will_use() {
+    for (variables, backend) in [("SBATCH_PARTITION=big", ""), ("", "partition: main, sbatch_args: [-p, big]")] {
+        let site = Site::with_variables(variables);
+        site.declare(backend);
+        site.run("big: {run: 'true', arguments: {slot_req: {cpu: 65}}}", 1);
+        wait_until("the sizes", || site.explain().contains("a slot needs cpu=65, and nodes have cpu=64"));
+    }
+}
+
+#[test]
+fn a_suspended_job_is_named_and_kept() {
+    let site = Site::new();
+    site.declare("time_limit: 5");
+    site.scalebox("cluster allocate").ok();
+    site.joined(1);
+    slurm(&site, "scontrol suspend 1").ok();
+    let app = site.run("work: {run: 'true'}", 1);
+    wait_until("the reason", || site.explain().contains("job 1 (n1) is suspended"));
+    slurm(&site, "scontrol resume 1").ok();
+    site.finish(app);
+    assert_eq!(site.jobs_ever(), 1);
 }
 
 #[test]

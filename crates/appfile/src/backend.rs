@@ -3,7 +3,7 @@
 use crate::reader::Reader;
 use crate::report::Severity;
 use crate::yaml::{Node, Value};
-use scalebox_model::{SlurmSpec, is_sbatch_option, limits, parse_slurm_time};
+use scalebox_model::{SlurmSpec, limits, parse_slurm_time, sbatch_option};
 
 const BACKEND_KEYS: &[&[&str]] =
     &[&["type"], &["partition"], &["account"], &["time_limit"], &["max_nodes"], &["sbatch_args"], &["idle_seconds"]];
@@ -13,6 +13,8 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["--time", "-t"], "use `time_limit`, so that agents know it"),
     (&["--array", "-a", "--nodes", "-N"], "each job is one node, and `max_nodes` says how many there may be"),
     (&["--wrap", "--wait", "-W", "--test-only"], "the server submits its own script, and follows it"),
+    (&["--quiet", "-Q"], "the server needs the job's id"),
+    (&["--export-file"], "the agent's token travels in the job's environment; use --export"),
     (&["--clusters", "-M"], "set SLURM_CLUSTERS for the server, so that squeue and scancel use it too"),
 ];
 
@@ -63,7 +65,7 @@ fn read_arguments(reader: &mut Reader, node: &Node) -> Vec<String> {
         words.extend(reader.parse(node, split).into_iter().flatten().map(|word| (node.at, word)));
     }
     for (position, (at, word)) in words.iter().enumerate() {
-        let gives = |options: &[&str]| options.iter().any(|option| is_sbatch_option(word, option));
+        let gives = |options: &[&str]| options.iter().any(|option| sbatch_option(word, option).is_some());
         if position == 0 && !word.starts_with('-') {
             reader.error(*at, format!("`{word}` is not an option of sbatch"));
         } else if let Some((_, why)) = REFUSED.iter().find(|(options, _)| gives(options)) {

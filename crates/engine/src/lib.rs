@@ -17,7 +17,7 @@ mod store;
 mod tasks;
 mod vtasks;
 
-pub use provision::{Errand, Finding, JOB_LABEL, Listed, Login, NODE_LABEL, Queue, Ticket};
+pub use provision::{Departed, Errand, Finding, JOB_LABEL, Listed, Login, NODE_LABEL, Queue, Ticket};
 pub use state::task::*;
 pub use state::vtask::*;
 pub use store::*;

@@ -27,10 +27,24 @@ impl Default for SlurmSpec {
     }
 }
 
-/// Whether an argument gives this option of `sbatch`, as `--time`, `--time=5` or `-t5`.
-pub fn is_sbatch_option(argument: &str, option: &str) -> bool {
-    let is_short = !option.starts_with("--");
-    argument.strip_prefix(option).is_some_and(|rest| is_short || rest.is_empty() || rest.starts_with('='))
+impl SlurmSpec {
+    /// If `sbatch_args` give one of these options: the last one's value, which may be the next word.
+    pub fn given(&self, options: &[&str]) -> Option<&str> {
+        self.sbatch_args.iter().enumerate().rev().find_map(|(at, argument)| {
+            let attached = options.iter().find_map(|option| sbatch_option(argument, option))?;
+            Some(self.sbatch_args.get(at + 1).filter(|_| attached.is_empty()).map_or(attached, String::as_str))
+        })
+    }
+}
+
+/// If the argument gives this option of `sbatch`, as `--time`, `--time=5`, `--tim=5` or `-t5`: what follows its name.
+pub fn sbatch_option<'a>(argument: &'a str, option: &str) -> Option<&'a str> {
+    if !option.starts_with("--") {
+        return argument.strip_prefix(option);
+    }
+    let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
+    // `--export` is an option of its own, and no short form of `--export-file`.
+    option.strip_prefix(name).is_some_and(|rest| name.len() > 2 && !rest.starts_with('-')).then_some(value)
 }
 
 /// Seconds, from Slurm's own forms (`M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`) or `90s`, `30m`, `4h`, `2d`.
@@ -59,6 +73,18 @@ pub fn working_seconds(limit: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_option_is_found_in_each_form_that_sbatch_reads() {
+        let given = |arguments: &str| {
+            let spec = SlurmSpec { sbatch_args: arguments.split(' ').map(Into::into).collect(), ..Default::default() };
+            spec.given(&["--partition", "-p", "--export-file"]).map(String::from)
+        };
+        for arguments in ["--partition=big", "--partition big", "--part=big", "-pbig", "-p small -c2 -p big"] {
+            assert_eq!(given(arguments).as_deref(), Some("big"), "{arguments}");
+        }
+        assert_eq!(given("--export=ALL --prefer=big --"), None);
+    }
 
     #[test]
     fn times_are_read_as_sbatch_reads_them() {

@@ -309,7 +309,7 @@ impl Engine {
             return Ok(Some(no_node(format!("no node is asked for: {why}"))));
         }
         let pool = &self.pools[cluster];
-        let queued: Vec<_> = pool.jobs.values().filter(|job| !job.has_joined).map(Job::describe).collect();
+        let queued: Vec<_> = pool.jobs.values().filter(|job| job.is_awaited()).map(Job::describe).collect();
         let state = match pool.live.paused_until.saturating_sub(self.now) {
             _ if !queued.is_empty() => queued.join(", "),
             _ if self.free_names(cluster).is_empty() => format!("it has all of its max_nodes, {}", pool.spec.max_nodes),

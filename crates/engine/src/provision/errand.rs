@@ -70,10 +70,10 @@ pub enum Finding {
     /// Each size of node in the partition. A resource that is left out is not known.
     Nodes(Vec<Resources>),
     Submitted(String),
-    /// By id: what is in the queue, and the last words of the known jobs that are not.
+    /// By id: what is in the queue, and the known jobs that are not.
     Jobs {
         listed: BTreeMap<String, Listed>,
-        gone: BTreeMap<String, String>,
+        gone: BTreeMap<String, Departed>,
     },
 }
 
@@ -83,4 +83,12 @@ pub struct Listed {
     pub state: String,
     pub reason: String,
     pub seconds_left: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Departed {
+    /// None once Slurm has forgotten the job.
+    pub state: Option<String>,
+    /// The end of its log.
+    pub last_words: String,
 }

@@ -1,6 +1,6 @@
 //! One Slurm job: from its submission, through its agent's life, until it has left the queue.
 
-use super::{JOB_LABEL, Listed, SETTLING_TIME, with_last_words};
+use super::{Departed, JOB_LABEL, Listed, SETTLING_TIME, with_last_words};
 use crate::{Engine, Fault, Micros, SECOND, Stored, seconds};
 use scalebox_model::*;
 use scalebox_protocol::{JobView, ToAgent};
@@ -12,8 +12,22 @@ const LEAVING_TIME: Micros = 15 * SECOND;
 const CANCEL_AGAIN: Micros = 30 * SECOND;
 /// The agent's clock and Slurm's are this far from the engine's at most.
 const CLOCK_SLACK: Micros = 3 * SECOND;
-/// Parts of the reasons for which a job stays pending until a person acts.
-const LASTING_REASONS: [&str; 7] = ["partition", "held", "invalid", "notallowed", "perjob", "never", "badconstraints"];
+/// Parts of the codes of the reasons for which a job stays pending until a person acts.
+const LASTING_REASONS: [&str; 11] = [
+    "Partition",
+    "JobHeld",
+    "Invalid",
+    "NotAllowed",
+    "PerJob",
+    "PerNode",
+    "QOSMin",
+    "MaxMemPerLimit",
+    "NeverSatisfied",
+    "BadConstraints",
+    "ReservationDeleted",
+];
+/// A job with no agent gets twice the time after each failure, this often at most: a site's prolog may be slow.
+const MOST_DOUBLINGS: u32 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Job {
@@ -39,6 +53,15 @@ struct Seen {
     cancelled: Option<Micros>,
 }
 
+impl Listed {
+    /// A reason is a code, which node names may follow, or a sentence, such as "launch failed requeued held".
+    fn is_stuck(&self) -> bool {
+        let code = self.reason.split([' ', ',']).next().unwrap_or_default();
+        self.state == "PENDING"
+            && (self.reason.ends_with(" held") || LASTING_REASONS.iter().any(|part| code.contains(part)))
+    }
+}
+
 impl Job {
     pub fn is_called(&self, name: &str) -> bool {
         self.host == name || self.id.as_deref() == Some(name)
@@ -48,14 +71,21 @@ impl Job {
         self.id.as_ref().map_or(format!("the job for {}", self.host), |id| format!("job {id} ({})", self.host))
     }
 
-    fn is_in_state(&self, state: &str) -> bool {
-        self.seen.listed.as_ref().is_some_and(|listed| listed.state == state)
+    /// Slurm calls a job running while the node's prolog keeps it from starting.
+    fn is_running(&self) -> bool {
+        self.seen.listed.as_ref().is_some_and(|listed| listed.state == "RUNNING" && listed.reason != "Prolog")
+    }
+
+    /// Its agent is yet to join, or Slurm has frozen it.
+    pub fn is_awaited(&self) -> bool {
+        let is_frozen = |listed: &Listed| listed.state == "SUSPENDED" || listed.state == "STOPPED";
+        !self.has_joined || self.seen.listed.as_ref().is_some_and(is_frozen)
     }
 
     fn state(&self) -> String {
         match &self.seen.listed {
             _ if self.is_leaving => "leaving".into(),
-            _ if self.has_joined => "joined".into(),
+            _ if !self.is_awaited() => "joined".into(),
             None => if self.id.is_some() { "submitted" } else { "wanted" }.into(),
             Some(listed) if listed.reason == "None" => listed.state.to_lowercase(),
             Some(listed) => format!("{} ({})", listed.state.to_lowercase(), listed.reason),
@@ -144,9 +174,10 @@ impl Engine {
     }
 
     fn is_hung(&mut self, cluster: &String, name: &str, host: Option<HostId>) -> bool {
-        let (now, patience) = (self.now, 2 * self.joining_time());
+        let doublings = self.pools[cluster].live.failures.min(MOST_DOUBLINGS);
+        let (now, patience) = (self.now, (2 * self.joining_time()) << doublings);
         let has_agent = host.is_some_and(|host| self.host_status(host) != HostStatus::Lost);
-        let is_running = self.pools[cluster].jobs[name].is_in_state("RUNNING");
+        let is_running = self.pools[cluster].jobs[name].is_running();
         let seen = self.seen(cluster, name);
         if has_agent || !is_running {
             seen.silent_since = None;
@@ -213,23 +244,19 @@ impl Engine {
         &mut self,
         cluster: &String,
         mut listed: BTreeMap<String, Listed>,
-        gone: &BTreeMap<String, String>,
+        gone: &BTreeMap<String, Departed>,
     ) -> Stored<()> {
         let jobs = self.pools[cluster].jobs.values();
         for (name, id) in jobs.filter_map(|job| Some((job.host.clone(), job.id.clone()?))).collect::<Vec<_>>() {
             if let Some(line) = listed.remove(&id) {
                 self.on_job_listed(cluster, &name, line)?;
-            } else if let Some(words) = gone.get(&id) {
-                self.on_job_gone(cluster, &name, words)?;
+            } else if let Some(departed) = gone.get(&id) {
+                self.on_job_gone(cluster, &name, departed)?;
             }
         }
         for (id, _) in listed.into_iter().filter(|(_, line)| line.state != "COMPLETING") {
-            self.log(
-                None,
-                "slurm",
-                "warn",
-                format!("cluster {cluster}: job {id} was not on record, and is cancelled"),
-            )?;
+            let text = format!("cluster {cluster}: job {id} was not on record, and is cancelled");
+            self.log(None, "slurm", "warn", text)?;
             self.pools.live(cluster).unwanted.insert(id);
         }
         Ok(())
@@ -243,17 +270,16 @@ impl Engine {
         {
             lifetime.end = lifetime.end.min(self.now + seconds(left as f64));
         }
-        let reason = line.reason.to_lowercase();
-        let is_stuck = line.state == "PENDING" && LASTING_REASONS.iter().any(|part| reason.contains(part));
         let earlier = self.seen(cluster, name).listed.replace(line.clone());
-        if is_stuck && earlier.is_none_or(|earlier| earlier.reason != line.reason) {
+        if line.is_stuck() && earlier.is_none_or(|earlier| earlier.reason != line.reason) {
             let job = self.pools[cluster].jobs[name].describe();
             self.report_problem(cluster, format!("{job}, and will not start by itself"))?;
         }
         Ok(())
     }
 
-    fn on_job_gone(&mut self, cluster: &String, name: &str, words: &str) -> Stored<()> {
+    fn on_job_gone(&mut self, cluster: &String, name: &str, departed: &Departed) -> Stored<()> {
+        let Departed { state, last_words } = departed;
         let job = self.pools.edit(cluster).jobs.remove(name).expect("a job of the pool");
         let host = self.host_of_job(cluster, &job);
         if let Some(host) = host {
@@ -273,11 +299,12 @@ impl Engine {
         if is_on_time {
             self.pools.live(cluster).failures = 0;
         }
-        if is_on_time || job.is_leaving && (host.is_some() || words.is_empty()) {
+        if is_on_time || job.is_leaving && (host.is_some() || last_words.is_empty()) {
             return self.log(None, "slurm", "info", format!("cluster {cluster}: {} has ended", job.name()));
         }
         let when = if host.is_some() { "before its time" } else { "before its agent joined" };
-        let problem = with_last_words(format!("{} has left the queue {when}", job.name()), words);
+        let how = state.as_ref().map(|state| format!(", as {state}")).unwrap_or_default();
+        let problem = with_last_words(format!("{} has left the queue {when}{how}", job.name()), last_words);
         if job.is_leaving { self.report_problem(cluster, problem) } else { self.fail_pool(cluster, problem) }
     }
 
@@ -290,5 +317,33 @@ impl Engine {
             seconds_left: self.host_of_job(cluster, job).and_then(|host| self.seconds_left(host)),
         };
         self.pools.get(cluster).into_iter().flat_map(|pool| pool.jobs.values()).map(view).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_reason_that_will_not_pass_makes_a_job_stuck() {
+        let is_stuck = |reason: &&str| {
+            Listed { state: "PENDING".into(), reason: reason.to_string(), seconds_left: None }.is_stuck()
+        };
+        let lasting = [
+            "PartitionTimeLimit",
+            "JobHeldAdmin",
+            "launch failed requeued held",
+            "AssocMaxWallDurationPerJobLimit",
+            "QOSMaxGRESPerNode",
+            "QOSMinGRES",
+            "MaxMemPerLimit",
+        ];
+        let passing = [
+            "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
+            "ReqNodeNotAvail, UnavailableNodes:Partition1-[1-4]",
+            "QOSMaxJobsPerUserLimit",
+            "Priority",
+        ];
+        assert_eq!(lasting.into_iter().chain(passing).filter(is_stuck).collect::<Vec<_>>(), lasting);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{script_with, tool};
 use anyhow::Context;
-use scalebox_engine::{Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
+use scalebox_engine::{Departed, Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
 use scalebox_model::*;
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
@@ -18,26 +18,49 @@ const CPU_OPTIONS: &[&str] =
     &["--cpus-per-task", "-c", "--ntasks", "-n", "--ntasks-per-node", "--mincpus", "--oversubscribe", "-s"];
 const GPU_OPTIONS: &[&str] = &["--gres", "--gpus", "-G", "--gpus-per-node", "--gpus-per-task"];
 const MEMORY_OPTIONS: &[&str] = &["--mem", "--mem-per-cpu", "--mem-per-gpu"];
+/// Beginnings of the names of the server's variables that Slurm's commands do not get.
+const WITHHELD_VARIABLES: &[&str] = &[
+    // Standing filters, which would hide jobs and nodes.
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    // With these, a job would not be one agent that the server can follow.
+    "SBATCH_ARRAY_INX",
+    "SBATCH_WAIT",
+    "SBATCH_SIGNAL",
+    // What this machine has, or a job around the server, and not the node.
+    "SLURM_MEM_PER_",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    // Slurm stores a job's environment.
+    "PGPASSWORD",
+];
+/// Slurm lists a job for some minutes after it has ended in one of these.
+const FINAL_STATES: [&str; 9] =
+    ["BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"];
 
-/// Without the user's standing filters, which would hide jobs and nodes.
 fn command(name: &str) -> Command {
     let mut command = Command::new(name);
     for (variable, _) in std::env::vars_os() {
-        if ["SQUEUE_", "SCANCEL_", "SINFO_"].iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
+        if WITHHELD_VARIABLES.iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
             command.env_remove(variable);
         }
     }
+    // The other commands must look where `sbatch` submits.
+    command.envs(std::env::var_os("SBATCH_CLUSTERS").map(|clusters| ("SLURM_CLUSTERS", clusters)));
     command
 }
 
 pub fn survey(queue: &Queue) -> anyhow::Result<Vec<Resources>> {
+    let usual = std::env::var("SBATCH_PARTITION").ok();
+    let partition = queue.spec.given(&["--partition", "-p"]).or(queue.spec.partition.as_deref()).or(usual.as_deref());
     let mut sinfo = command("sinfo");
     sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
-    sinfo.args(queue.spec.partition.iter().map(|partition| format!("--partition={partition}")));
+    sinfo.args(partition.map(|partition| format!("--partition={partition}")));
     let output = tool::run(&mut sinfo, io::empty(), PATIENCE)?;
-    let is_default = queue.spec.partition.is_none() && !gives(queue, &["--partition", "-p"]);
     let lines = output.lines().filter_map(|line| line.split_once('|'));
-    let lines = lines.filter(|(partition, _)| !is_default || partition.ends_with('*'));
+    let lines = lines.filter(|(name, _)| partition.is_some() || name.ends_with('*'));
     let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
     sizes.sort();
     sizes.dedup();
@@ -56,10 +79,6 @@ fn node_size(line: &str) -> Option<Resources> {
     let megabytes = megabytes.parse::<u64>().ok().filter(|megabytes| *megabytes > 1);
     size.extend(megabytes.map(|megabytes| (MEMORY.into(), Amount::from_bytes(megabytes << 20))));
     Some(size)
-}
-
-fn gives(queue: &Queue, options: &[&str]) -> bool {
-    queue.spec.sbatch_args.iter().any(|argument| options.iter().any(|option| is_sbatch_option(argument, option)))
 }
 
 /// Gives the job's id.
@@ -91,15 +110,16 @@ fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
     let mut arguments = vec!["--chdir=/".to_owned(), "--output=/dev/null".into()];
     arguments.extend(spec.partition.iter().map(|partition| format!("--partition={partition}")));
     arguments.extend(spec.account.iter().map(|account| format!("--account={account}")));
+    let gives = |options| spec.given(options).is_some();
     let whole = |resource| needs.get(resource).map(|amount| amount.rounded_up());
-    if !gives(queue, CPU_OPTIONS) && !gives(queue, GPU_OPTIONS) {
+    if !gives(CPU_OPTIONS) && !gives(GPU_OPTIONS) {
         arguments.push("--exclusive".into());
-        arguments.extend((!gives(queue, MEMORY_OPTIONS)).then(|| "--mem=0".into()));
+        arguments.extend((!gives(MEMORY_OPTIONS)).then(|| "--mem=0".into()));
     }
-    arguments.extend(whole(CPU).filter(|_| !gives(queue, CPU_OPTIONS)).map(|cpus| format!("--mincpus={cpus}")));
-    arguments.extend(whole(GPU).filter(|_| !gives(queue, GPU_OPTIONS)).map(|gpus| format!("--gres=gpu:{gpus}")));
+    arguments.extend(whole(CPU).filter(|_| !gives(CPU_OPTIONS)).map(|cpus| format!("--mincpus={cpus}")));
+    arguments.extend(whole(GPU).filter(|_| !gives(GPU_OPTIONS)).map(|gpus| format!("--gres=gpu:{gpus}")));
     arguments.extend(spec.sbatch_args.iter().cloned());
-    let export = match spec.sbatch_args.iter().rev().find_map(|argument| argument.strip_prefix("--export=")) {
+    let export = match spec.given(&["--export"]).or(std::env::var("SBATCH_EXPORT").ok().as_deref()) {
         None | Some("ALL") => "ALL".into(),
         Some("NONE" | "NIL") => TOKEN_VARIABLE.into(),
         Some(names) => format!("{names},{TOKEN_VARIABLE}"),
@@ -117,12 +137,17 @@ fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
 /// By name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
 pub fn list(queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
     let mut squeue = command("squeue");
-    squeue.args(["--noheader", "--all", "--format=%i|%T|%L|%r"]).arg(format!("--name={}", queue.job_name));
-    squeue.arg(format!("--user={}", rustix::process::getuid().as_raw()));
-    let listed: BTreeMap<_, _> = tool::run(&mut squeue, io::empty(), PATIENCE)?.lines().filter_map(job_line).collect();
-    let gone = known.into_iter().filter(|id| !listed.contains_key(id));
-    let gone = gone.map(|id| (take_log(Path::new(&queue.log_dir), &id).unwrap_or_default(), id));
-    Ok(Finding::Jobs { gone: gone.map(|(words, id)| (id, words)).collect(), listed })
+    squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
+    squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
+    let output = tool::run(&mut squeue, io::empty(), PATIENCE)?;
+    let (mut ended, listed): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        output.lines().filter_map(job_line).partition(|(_, line)| FINAL_STATES.contains(&line.state.as_str()));
+    let gone = known.into_iter().filter(|id| !listed.contains_key(id)).map(|id| {
+        let last_words = take_log(Path::new(&queue.log_dir), &id).unwrap_or_default();
+        let state = ended.remove(&id).map(|line| line.state);
+        (id, Departed { state, last_words })
+    });
+    Ok(Finding::Jobs { gone: gone.collect(), listed })
 }
 
 fn job_line(line: &str) -> Option<(String, Listed)> {
@@ -162,7 +187,7 @@ mod tests {
             sbatch_arguments(&queue, &[(GPU.into(), Amount::from_f64(0.5))].into()).join(" ")
         };
         assert!(arguments(&[]).contains("--exclusive --mem=0 --gres=gpu:1 "));
-        let sized = arguments(&["-c4", "--export=NONE"]);
+        let sized = arguments(&["-c4", "--export", "NONE"]);
         assert!(!sized.contains("--exclusive") && sized.contains("--export=SCALEBOX_JOIN --time=60"), "{sized}");
     }
 }
