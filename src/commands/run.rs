@@ -236,7 +236,6 @@ impl Run {
             }
             None => {}
         }
-        tasks.extend(scalebox_appfile::schedule_tasks(spec, &tasks));
         Ok((tasks, input.filter(Input::has_more)))
     }
 }

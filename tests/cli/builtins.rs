@@ -71,3 +71,24 @@ fn cron_needs_no_start_task_and_no_cpu_and_stops_with_its_app() {
     let tasks = sandbox.tasks(app);
     assert_eq!(column(&tasks[..2], "status"), ["ready", "succeeded"]);
 }
+
+#[test]
+fn cron_says_that_it_has_no_schedule_and_follows_each_update() {
+    let sandbox = Sandbox::new();
+    let write = |variables: &str| {
+        sandbox.app(&format!(
+            "modules:
+               tick: {{run: 'echo $1 >> ticks'}}
+               clock: {{base_image: 'builtin:cron', environments: [{variables}], sink_modules: [tick]}}"
+        ))
+    };
+    write("");
+    assert_contains(&sandbox.scalebox("run").exits(0).stderr, "module clock has no schedule");
+    write("SCHEDULE=@every 24h");
+    sandbox.scalebox("app update --app-id 1").ok();
+    sandbox.wait_for_tasks(1, "running", 1);
+    write("SCHEDULE=@every 50ms, COUNT=2");
+    sandbox.scalebox("app update --app-id 1").ok();
+    sandbox.scalebox("app wait --timeout 60 1").ok();
+    assert_eq!(column(&sandbox.tasks(1), "module"), ["clock", "tick", "tick"]);
+}

@@ -58,7 +58,7 @@ impl Engine {
         // Start tasks are routed to slots, so those must exist. None starts until the app leaves INITIAL.
         self.apps.insert(id, App { status: AppStatus::Initial, created: self.wall, first_hosts, ..App::default() });
         let status = spec.initial_status;
-        let warnings = self.install_spec(id, spec)?;
+        let mut warnings = self.install_spec(id, spec)?;
         let added = match self.add_tasks(id, &Source::default(), tasks) {
             Err(Fault::Refused(refusal)) => {
                 self.remove_app(id)?;
@@ -69,6 +69,7 @@ impl Engine {
             }
             added => added?,
         };
+        warnings.extend(self.start_schedules(id)?);
         self.apps.edit(&id).status = status;
         self.sync_app(id)?;
         if let Some(input) = input {
@@ -121,6 +122,7 @@ impl Engine {
         }
         warnings.extend(self.install_spec(id, spec)?);
         self.restart_changed_slots(id, &old)?;
+        warnings.extend(self.start_schedules(id)?);
         self.sync_app(id)?;
         Ok(Reply::Created { app: id, added: Default::default(), warnings })
     }
@@ -230,6 +232,10 @@ impl Engine {
                 if self.slots[&slot].error.is_some() {
                     self.recover_slot(slot)?;
                 }
+            }
+            // A slot changes between tasks, and a schedule's task never ends by itself.
+            if changed && before.launch.is_builtin(Builtin::Cron) {
+                self.stop_tasks_of(app, Cause::Interrupted, |spec| spec.name == after.name)?;
             }
         }
         Ok(())

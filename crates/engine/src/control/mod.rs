@@ -4,6 +4,7 @@ mod access;
 mod apps;
 mod chores;
 mod inputs;
+mod schedules;
 mod tasks;
 
 pub(crate) use chores::Chore;

@@ -1,0 +1,39 @@
+//! The built-in `cron` runs inside a task, so it needs one to begin.
+
+use crate::tasks::Source;
+use crate::{Engine, Fault, Stored};
+use scalebox_model::*;
+
+fn has_schedule(launch: &Launch) -> bool {
+    let is_schedule = |name: &str| Builtin::SCHEDULE_OPTIONS.iter().any(|option| option.to_uppercase() == name);
+    launch.environments.iter().any(|(name, value)| is_schedule(name) && !value.is_empty())
+        || launch.volumes.iter().any(|volume| volume.split(':').any(|path| path == Builtin::SCHEDULE_FILE))
+}
+
+impl Engine {
+    /// Gives a task to each `cron` module that has none, and a warning for each that will stay idle.
+    pub(super) fn start_schedules(&mut self, app: AppId) -> Stored<Vec<String>> {
+        let (spec, mut warnings) = (self.apps[&app].live.spec.clone(), Vec::new());
+        for (id, module) in self.apps[&app].modules.clone().into_iter().zip(&spec.modules) {
+            let name = &module.name;
+            if !module.launch.is_builtin(Builtin::Cron) || self.modules[&id].counts.iter().any(|count| *count > 0) {
+                continue;
+            }
+            if has_schedule(&module.launch) {
+                let task = NewTask { module: Some(name.clone()), body: "schedule".into(), ..NewTask::default() };
+                match self.add_tasks(app, &Source::default(), vec![task]) {
+                    Err(Fault::Store(error)) => return Err(error),
+                    Err(Fault::Refused(refusal)) => warnings.push(format!("module {name} is idle: {refusal}")),
+                    Ok(_) => {}
+                }
+            } else {
+                warnings.push(format!(
+                    "module {name} has no schedule, and is idle until a task brings one: set SCHEDULE in its \
+                     environments, or mount a file at {}",
+                    Builtin::SCHEDULE_FILE
+                ));
+            }
+        }
+        Ok(warnings)
+    }
+}
