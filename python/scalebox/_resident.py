@@ -34,6 +34,13 @@ class Task(Shared):
         self.vtask_dir: str | None = line.get("vtask_dir")
         self._emitted: list[dict[str, object]] = []
 
+    @property
+    def checkpoint_dir(self) -> str:
+        """The task's own directory, which is there again for its next attempt. It is made when first asked for."""
+        path = os.path.join(os.environ["CHECKPOINTS_DIR"], str(self.id))
+        os.makedirs(path, exist_ok=True)
+        return path
+
     def emit(self, body: str, module: str | None = None, headers: Mapping[str, str] | None = None) -> None:
         """Adds a follow-on task, to the default sink unless a module is named. It exists once this task succeeds."""
         self._emitted.append({"module": module, "body": str(body), "headers": dict(headers or {})})

@@ -101,3 +101,21 @@ fn check_runs_before_each_task_beside_the_script() {
     finish(&sandbox, app, 0, "status");
     assert_eq!((sandbox.read("checked"), sandbox.read("starts").lines().count()), ("a\nb\nc\n".into(), 1));
 }
+
+#[test]
+fn the_last_answer_needs_no_newline_but_half_of_one_is_none() {
+    let sandbox = Sandbox::new();
+    let lines = r#"printf '{"id":%s,"code":0' $id >&3; [[ $body = half ]] && exit 9; printf '}' >&3; exit"#;
+    let app = start(&sandbox, "", lines, "whole half");
+    assert_eq!(finish(&sandbox, app, 1, "body code attempts"), ["whole 0 1", "half 9 1"]);
+}
+
+#[test]
+fn a_checkpoint_is_there_for_the_next_attempt_and_goes_with_success() {
+    let sandbox = Sandbox::new();
+    let lines = r#"dir=$CHECKPOINTS_DIR/$id; echo "$dir" > named
+        if [[ -e $dir/step ]]; then ok; else mkdir -p "$dir" && touch "$dir/step" && ok 91; fi"#;
+    let app = start(&sandbox, "slot_req: {cpu: 0.1}, retry_rules: ['91:1']", lines, "a b");
+    assert_eq!(finish(&sandbox, app, 0, "code attempts"), ["0 2", "0 2"]);
+    assert!(!std::path::Path::new(&sandbox.wait_for_file("named")).exists());
+}

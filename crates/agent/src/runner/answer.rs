@@ -25,7 +25,7 @@ struct Question<'a> {
 
 #[derive(Deserialize)]
 pub struct Answer<'a> {
-    id: TaskId,
+    pub id: TaskId,
     pub code: u8,
     #[serde(borrow)]
     tasks: Option<Vec<FollowOn<'a>>>,

@@ -5,6 +5,10 @@ use scalebox_model::TaskId;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub fn checkpoint_path(parent: &Path, task: TaskId) -> PathBuf {
+    parent.join(task.to_string())
+}
+
 pub struct Checkpoints {
     parent: PathBuf,
     /// Most tasks leave theirs empty. Renaming it for the next one costs a quarter of making another.
@@ -17,7 +21,7 @@ impl Checkpoints {
     }
 
     pub fn path(&self, task: TaskId) -> PathBuf {
-        self.parent.join(task.to_string())
+        checkpoint_path(&self.parent, task)
     }
 
     pub fn open(&self, task: TaskId) -> Result<(), String> {

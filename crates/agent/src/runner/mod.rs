@@ -1,7 +1,7 @@
 //! The slot runner: the parent of all of a slot's processes, on the host or in its container.
 
 mod answer;
-mod calls;
+mod callers;
 mod checkpoints;
 mod confinement;
 mod emits;
@@ -23,7 +23,7 @@ mod work_dir;
 use crate::launch::inside;
 use crate::wire::{AGENT_SOCKET, CALL_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
 use anyhow::{Context, bail};
-use calls::Callers;
+use callers::Callers;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::event::{PollFd, PollFlags};

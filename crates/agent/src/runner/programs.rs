@@ -126,14 +126,16 @@ impl Programs {
     /// A resident script gets no body and no headers, and so `{}` is left as it is.
     pub fn start_resident(
         &mut self,
-        most: usize,
+        plan: &Plan,
         descriptors: [std::os::fd::BorrowedFd; 4],
     ) -> Result<libc::pid_t, String> {
         let program = self.run.as_mut().expect("only a module with a run script is resident");
         let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
-        let most =
-            variable("SCALEBOX_RESIDENT".as_ref(), most.to_string().as_ref()).map_err(|error| error.to_string())?;
-        start_with_no_task(program, &spawner, &self.search_path, &[most])
+        let most = variable("SCALEBOX_RESIDENT".as_ref(), plan.resident.unwrap_or(1).to_string().as_ref());
+        let checkpoints = plan.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
+        let variables: Vec<_> =
+            checkpoints.chain([most]).collect::<io::Result<_>>().map_err(|error| error.to_string())?;
+        start_with_no_task(program, &spawner, &self.search_path, &variables)
     }
 
     pub fn start_service(&mut self) -> Result<libc::pid_t, String> {

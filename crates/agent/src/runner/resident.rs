@@ -1,12 +1,14 @@
 //! `resident: yes`: one script serves all of a slot's tasks, a JSON line each way.
 
 use super::answer::{Answer, write_question};
+use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
 use super::output::{Capped, READ_BYTES};
 use super::process::{Daemons, Process};
 use super::programs::Programs;
 use super::record;
 use super::work_dir::{WorkDir, WorkFile};
+use crate::files::remove_all;
 use crate::wire::Plan;
 use mio::unix::pipe::{Receiver, Sender};
 use mio::{Interest, Registry, Token};
@@ -15,7 +17,12 @@ use scalebox_protocol::{Assignment, Report};
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+
+/// Looking for a checkpoint would slow quicker tasks down. What one of them leaves goes with its app.
+const SHORTEST_CHECKPOINTED: Duration = Duration::from_millis(1);
+const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-files.txt belong to no one task: give \
+    follow-on tasks in the answer";
 
 /// A task that the script has been given and has not answered.
 pub struct Asked {
@@ -65,10 +72,8 @@ impl Resident {
         };
         let (input, questions, answers, output) =
             open().map_err(|error| format!("cannot make the script's pipes: {error}"))?;
-        let pid = programs.start_resident(
-            plan.resident.unwrap_or(1),
-            [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()],
-        )?;
+        let pid = programs
+            .start_resident(plan, [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()])?;
         let since = Instant::now();
         Ok(Self {
             process: Process::new(pid, since, plan.grace, Daemons::Spare(plan.mark.lasting())),
@@ -122,7 +127,9 @@ impl Resident {
 
     pub fn check_timeout(&mut self, plan: &Plan, now: Instant) {
         if self.timeout(plan).is_some_and(|deadline| deadline <= now) {
-            self.stop(0, Cause::Timeout, Some("the resident script gave no answer within task_max_seconds".into()));
+            let hint = if self.unread.is_empty() { "" } else { "; what it wrote last lacks its newline" };
+            let message = format!("the resident script gave no answer within task_max_seconds{hint}");
+            self.stop(0, Cause::Timeout, Some(message));
         }
     }
 
@@ -159,19 +166,41 @@ impl Resident {
         };
         let mut lines = std::mem::replace(&mut self.unread, buffer[end + 1..length].into());
         lines.extend(&buffer[..end]);
+        self.take_answers(&lines, plan, work_dir, reports);
+        length == READ_BYTES
+    }
+
+    /// Call it once the script has ended. One that was cut off in mid-line has not answered.
+    pub fn read_last_line(&mut self, plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
+        let line = std::mem::take(&mut self.unread);
+        if self.asked.front().is_some_and(|due| Answer::read(&line, due.task).is_ok()) {
+            self.take_answers(&line, plan, work_dir, reports);
+        }
+    }
+
+    fn take_answers(&mut self, lines: &[u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
         let is_batched = plan.resident.is_some_and(|most| most > 1);
         let uses_files = is_batched
             && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));
+        let is_worth_a_look =
+            self.since.elapsed() >= SHORTEST_CHECKPOINTED || self.asked.front().is_some_and(|due| due.is_alone);
+        let checkpoints = plan.checkpoints.as_ref().filter(|parent| is_worth_a_look && parent.exists());
         for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
             match self.asked.front().filter(|_| !self.is_stopped).map(|due| Answer::read(line, due.task)) {
                 Some(Ok(_)) if uses_files => self.refuse(BATCHED_FILES.into()),
-                Some(Ok(answer)) => reports.push(self.answered(answer, plan, (!is_batched).then_some(work_dir))),
+                Some(Ok(answer)) => {
+                    let task = answer.id;
+                    let report = self.answered(answer, plan, (!is_batched).then_some(work_dir));
+                    if let Some(parent) = checkpoints.filter(|_| report.outcome.is_success()) {
+                        let _ = remove_all(&checkpoint_path(parent, task));
+                    }
+                    reports.push(report);
+                }
                 Some(Err(message)) => self.refuse(message),
                 // Nothing was due, so no task is at fault, but the script has lost its place.
                 None => self.stop(usize::MAX, Cause::Interrupted, None),
             }
         }
-        length == READ_BYTES
     }
 
     fn refuse(&mut self, message: String) {
@@ -238,6 +267,3 @@ impl Resident {
         reports
     }
 }
-
-const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-files.txt belong to no one task: give follow-on \
-                             tasks in the answer";

@@ -1,13 +1,13 @@
 //! A slot whose tasks go to a resident script.
 
-use super::{Slot, new_report};
+use super::Slot;
 use crate::runner::programs::Hook;
 use crate::runner::resident::Resident;
 use crate::runner::{Agent, RESIDENT};
 use crate::wire::FromRunner;
-use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
-use scalebox_protocol::{Change, Refusal, RefusalKind, Report, Request, WireError};
-use std::time::{Duration, Instant, SystemTime};
+use scalebox_model::{AttemptId, Cause};
+use scalebox_protocol::{Report, WireError};
+use std::time::{Duration, Instant};
 
 /// A task may take less time than waking the agent does, so news waits this long while more tasks are in stock.
 const HOLD: Duration = Duration::from_millis(2);
@@ -49,10 +49,7 @@ impl Slot {
         let asked = self.start_resident(agent).map(drop);
         if let Err(message) = asked.and_then(|()| self.serving.script.as_mut().expect("it runs").ask(&task, &self.plan))
         {
-            let mut report = new_report(&[task.attempt], SystemTime::now().into(), Outcome::of(Cause::CouldNotStart));
-            report.measured.stderr = Text(format!("scalebox: {message}\n").into());
-            report.measured.details_mut().message = Some(message);
-            self.report(agent, report);
+            self.could_not_start(agent, &[task.attempt], message);
         }
         self.serving.news_due.get_or_insert_with(|| Instant::now() + HOLD);
     }
@@ -101,7 +98,8 @@ impl Slot {
         let Some(script) = &mut self.serving.script else { return };
         script.check_timeout(&self.plan, now);
         let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
-        let script = self.serving.script.take().expect("it was just seen");
+        let mut script = self.serving.script.take().expect("it was just seen");
+        script.read_last_line(&self.plan, &mut self.work_dir, &mut self.serving.reports);
         let exit = self.with_oom_kill(exit);
         self.serving.reports.extend(script.ended(exit, &self.plan, &mut self.work_dir));
         self.tell_news(agent);
@@ -116,23 +114,5 @@ impl Slot {
             .position(|asked| asked.attempt == attempt)
             .map(|index| script.stop(index, cause, None))
             .is_some()
-    }
-
-    /// Which of the script's tasks makes a call. A change that is recorded against a task is never a guess.
-    pub(super) fn resident_caller(&self, request: &Request, named: Option<TaskId>) -> Result<Option<usize>, Refusal> {
-        let Some(asked) = self.serving.script.as_ref().map(|script| &script.asked) else { return Ok(None) };
-        let is_recorded =
-            matches!(request, Request::Change(Change::AddTasks { .. } | Change::Shared(_) | Change::BindVtask));
-        let refuse = |message| Err(RefusalKind::Invalid.because(message));
-        match named.map(|task| (task, asked.iter().position(|asked| asked.task == task))) {
-            Some((_, Some(index))) => Ok(Some(index)),
-            Some((task, None)) if is_recorded => {
-                refuse(format!("task {task} is not one that this resident script is working on"))
-            }
-            None if is_recorded && asked.len() > 1 => {
-                refuse("this resident script has several tasks: name one with --task-id".into())
-            }
-            _ => Ok((!asked.is_empty()).then_some(0)),
-        }
     }
 }

@@ -1,39 +1,28 @@
 //! What a slot does next: its hooks and tasks, one at a time.
 
+mod calls;
+mod hooks;
 mod service;
 mod serving;
+mod task;
 
-use super::emits::Emits;
+use super::Agent;
 use super::output::{Capped, Pipes, READ_BYTES, Stdout};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
 use super::work_dir::WorkDir;
-use super::{Agent, record};
 use crate::cgroups::OomKills;
-use crate::wire::{FromRunner, Plan, spool_file};
-use scalebox_model::{AttemptId, Cause, NewTask, Outcome, OutputPolicy, TaskId, Text, Wait, WallTime};
-use scalebox_protocol::{
-    Added, Answer, Assignment, Call, Change, LiveOutput, OutputCursor, Query, RefusalKind, Reply, Report, Request,
-    WireError,
-};
+use crate::wire::{FromRunner, Plan};
+use scalebox_model::{AttemptId, Cause, Outcome};
+use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
+use task::TaskRun;
 
 /// How much of a hook's output goes into a one-line reason.
 const REASON_CHARS: usize = 500;
 const OUT_OF_MEMORY: &str = "it ran out of memory: it needs more than its slot_req.mem_gb";
-
-struct TaskRun {
-    /// More than one only with `batch_atomic`.
-    attempts: Vec<AttemptId>,
-    /// The first, whose `CHECKPOINT_DIR` the run has.
-    id: TaskId,
-    started: WallTime,
-    stdout: Stdout,
-    stderr: Capped,
-    emits: Emits,
-}
 
 enum Job {
     Hook(Hook, Capped),
@@ -160,38 +149,6 @@ impl Slot {
         };
     }
 
-    /// Answers what the runner can answer itself, and passes the rest on.
-    pub fn take_call(&mut self, agent: &mut Agent, mut call: Call, named: Option<TaskId>) -> Option<Answer> {
-        let task = match (self.resident_caller(&call.request, named), &mut self.running, &mut self.serving.script) {
-            (Err(refusal), ..) => return Some(Err(refusal)),
-            (_, Some((Job::Task(task), _)), _) => Some((task.attempts[0], &mut task.emits)),
-            (Ok(Some(index)), _, Some(script)) => {
-                script.asked.get_mut(index).map(|asked| (asked.attempt, &mut asked.emits))
-            }
-            _ => None,
-        };
-        match (&mut call.request, task) {
-            (Request::Query(Query::ModuleNames(app)), _) if *app == self.plan.app => {
-                Some(Ok(Reply::Names(self.plan.module_names.clone())))
-            }
-            (
-                Request::Change(Change::AddTasks { app, tasks, direct: false })
-                | Request::ChangeEachAttempt(Change::AddTasks { app, tasks, direct: false }),
-                Some((_, emits)),
-            ) => {
-                let other_app = Some(*app).filter(|app| *app != self.plan.app);
-                let added = Reply::Added(Added { created: tasks.len() as u64, ..Added::default() });
-                let tasks = tasks.drain(..).map(|task| NewTask { app: task.app.or(other_app), ..task }).collect();
-                let kept = emits.add_all(&self.plan, tasks);
-                Some(kept.map(|()| added).map_err(|cause| RefusalKind::Invalid.because(cause)))
-            }
-            (_, task) => {
-                agent.send(&FromRunner::Call(task.map(|(attempt, _)| attempt), call));
-                None
-            }
-        }
-    }
-
     /// Says whether more may wait.
     pub fn read_output(&mut self) -> bool {
         if let Some(script) = &mut self.serving.script {
@@ -307,105 +264,6 @@ impl Slot {
         self.running = Some((job, process));
     }
 
-    fn start_hook(&mut self, agent: &mut Agent, hook: Hook) {
-        if !self.programs.has(hook) {
-            return self.hook_ended(agent, hook, Outcome::SUCCESS, String::new());
-        }
-        self.pipes.hooks.reset();
-        match self
-            .programs
-            .start_hook(hook, self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]))
-        {
-            Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
-            Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
-        }
-    }
-
-    fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
-        let words = last_words(&output);
-        let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
-        if self.programs.has(hook) && !is_repeat {
-            agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
-        }
-        let left_by_hook = self.work_dir.present();
-        self.work_dir.remove(&left_by_hook);
-        match hook {
-            Hook::Setup if outcome.is_success() && self.plan.service.is_some() => {}
-            Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
-            Hook::Check if outcome.is_success() => {}
-            Hook::Check if outcome.cause == Cause::Interrupted => self.checked = None,
-            Hook::Check if outcome.cause != Cause::CouldNotStart => {
-                self.checked = None;
-                agent.send(&FromRunner::CheckFailed(Wait::Check { code: outcome.code, output: words }));
-                self.give_back(agent, |_| true);
-            }
-            _ if outcome.is_success() || outcome.cause == Cause::Interrupted => self.stage = Stage::Ended(None),
-            _ => {
-                let reason = format!("{hook} failed with code {}: {words}", outcome.code);
-                self.stage = Stage::Ended(Some(reason.trim_end_matches([':', ' ']).into()));
-            }
-        }
-    }
-
-    fn start_task(&mut self, agent: &mut Agent) -> Result<(), WireError> {
-        let batch = self.waiting.pop_front().expect("a task waits");
-        let attempts: Vec<_> = batch.iter().map(|task| task.attempt).collect();
-        let wall_time = WallTime::from(SystemTime::now());
-        if !self.programs.has_run() {
-            for attempt in attempts {
-                let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
-                self.report(agent, report);
-            }
-            return Ok(());
-        }
-        attempts.iter().for_each(|&attempt| agent.send(&FromRunner::Started(attempt)));
-        agent.flush_fully()?;
-        self.pipes.stdout.reset();
-        self.pipes.stderr.reset();
-        let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
-        let started = Instant::now();
-        match listed.and_then(|()| self.programs.start_task(&batch[0])) {
-            Ok(pid) => {
-                let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
-                let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
-                self.supervise(
-                    Job::Task(TaskRun { attempts, id: batch[0].task, started: wall_time, stdout, stderr, emits }),
-                    pid,
-                    started,
-                );
-            }
-            Err(message) => {
-                let mut report = new_report(&attempts, wall_time, Outcome::of(Cause::CouldNotStart));
-                report.measured.stderr = Text(format!("scalebox: {message}\n").into());
-                report.measured.details_mut().message = Some(message);
-                self.report(agent, report);
-            }
-        }
-        Ok(())
-    }
-
-    fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
-        let outcome = self.with_oom_kill(outcome);
-        let mut report = new_report(&task.attempts, task.started, outcome);
-        let measured = &mut report.measured;
-        measured.duration_us = process.duration.as_micros() as u64;
-        (measured.cpu_us, measured.peak_memory_kb) = (process.cpu_us, process.peak_memory_kb);
-        measured.stderr = Text(task.stderr.finish());
-        match task.stdout.finish() {
-            Ok((text, chunks)) => (measured.stdout, report.stdout_chunks) = (Text(text), chunks),
-            Err(reason) => {
-                measured.details_mut().message = Some(reason);
-                report.outcome = Outcome::of(Cause::OutputLimit);
-            }
-        }
-        if outcome.cause == Cause::OutOfMemory {
-            report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
-        }
-        record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
-        self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
-        self.report(agent, report);
-    }
-
     /// The kernel may have killed any of the run's processes, and a script may exit 0 even so.
     fn with_oom_kill(&mut self, outcome: Outcome) -> Outcome {
         let was_killed = self.oom_kills.as_mut().is_some_and(OomKills::have_grown);
@@ -429,10 +287,4 @@ impl Slot {
 fn last_words(output: &str) -> String {
     let skipped = output.trim().chars().count().saturating_sub(REASON_CHARS);
     output.trim().chars().skip(skipped).collect()
-}
-
-fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Report {
-    let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
-    report.measured.started = Some(started);
-    report
 }

@@ -1,0 +1,51 @@
+//! `setup.sh`, `check.sh` and `teardown.sh`: what each one's end means for the slot.
+
+use super::{Job, Slot, Stage, last_words};
+use crate::runner::Agent;
+use crate::runner::output::Capped;
+use crate::runner::programs::Hook;
+use crate::wire::FromRunner;
+use scalebox_model::{Cause, Outcome, OutputPolicy, Wait};
+use std::time::Instant;
+
+impl Slot {
+    pub(super) fn start_hook(&mut self, agent: &mut Agent, hook: Hook) {
+        if !self.programs.has(hook) {
+            return self.hook_ended(agent, hook, Outcome::SUCCESS, String::new());
+        }
+        self.pipes.hooks.reset();
+        match self
+            .programs
+            .start_hook(hook, self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]))
+        {
+            Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
+            Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
+        }
+    }
+
+    pub(super) fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
+        let words = last_words(&output);
+        let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
+        if self.programs.has(hook) && !is_repeat {
+            agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
+        }
+        let left_by_hook = self.work_dir.present();
+        self.work_dir.remove(&left_by_hook);
+        match hook {
+            Hook::Setup if outcome.is_success() && self.plan.service.is_some() => {}
+            Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
+            Hook::Check if outcome.is_success() => {}
+            Hook::Check if outcome.cause == Cause::Interrupted => self.checked = None,
+            Hook::Check if outcome.cause != Cause::CouldNotStart => {
+                self.checked = None;
+                agent.send(&FromRunner::CheckFailed(Wait::Check { code: outcome.code, output: words }));
+                self.give_back(agent, |_| true);
+            }
+            _ if outcome.is_success() || outcome.cause == Cause::Interrupted => self.stage = Stage::Ended(None),
+            _ => {
+                let reason = format!("{hook} failed with code {}: {words}", outcome.code);
+                self.stage = Stage::Ended(Some(reason.trim_end_matches([':', ' ']).into()));
+            }
+        }
+    }
+}

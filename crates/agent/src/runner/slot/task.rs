@@ -1,0 +1,91 @@
+//! A task that runs as a process of its own: its start, and its report.
+
+use super::{Job, OUT_OF_MEMORY, Slot};
+use crate::runner::emits::Emits;
+use crate::runner::output::{Capped, Stdout};
+use crate::runner::process::Process;
+use crate::runner::{Agent, record};
+use crate::wire::{FromRunner, spool_file};
+use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime};
+use scalebox_protocol::{Report, WireError};
+use std::time::{Instant, SystemTime};
+
+pub(super) struct TaskRun {
+    /// More than one only with `batch_atomic`.
+    pub attempts: Vec<AttemptId>,
+    /// The first, whose `CHECKPOINT_DIR` the run has.
+    id: TaskId,
+    started: WallTime,
+    pub stdout: Stdout,
+    pub stderr: Capped,
+    pub emits: Emits,
+}
+
+impl Slot {
+    pub(super) fn start_task(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+        let batch = self.waiting.pop_front().expect("a task waits");
+        let attempts: Vec<_> = batch.iter().map(|task| task.attempt).collect();
+        let wall_time = WallTime::from(SystemTime::now());
+        if !self.programs.has_run() {
+            for attempt in attempts {
+                let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
+                self.report(agent, report);
+            }
+            return Ok(());
+        }
+        attempts.iter().for_each(|&attempt| agent.send(&FromRunner::Started(attempt)));
+        agent.flush_fully()?;
+        self.pipes.stdout.reset();
+        self.pipes.stderr.reset();
+        let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
+        let started = Instant::now();
+        match listed.and_then(|()| self.programs.start_task(&batch[0])) {
+            Ok(pid) => {
+                let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
+                let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
+                self.supervise(
+                    Job::Task(TaskRun { attempts, id: batch[0].task, started: wall_time, stdout, stderr, emits }),
+                    pid,
+                    started,
+                );
+            }
+            Err(message) => self.could_not_start(agent, &attempts, message),
+        }
+        Ok(())
+    }
+
+    pub(super) fn could_not_start(&mut self, agent: &mut Agent, attempts: &[AttemptId], message: String) {
+        let mut report = new_report(attempts, SystemTime::now().into(), Outcome::of(Cause::CouldNotStart));
+        report.measured.stderr = Text(format!("scalebox: {message}\n").into());
+        report.measured.details_mut().message = Some(message);
+        self.report(agent, report);
+    }
+
+    pub(super) fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
+        let outcome = self.with_oom_kill(outcome);
+        let mut report = new_report(&task.attempts, task.started, outcome);
+        let measured = &mut report.measured;
+        measured.duration_us = process.duration.as_micros() as u64;
+        (measured.cpu_us, measured.peak_memory_kb) = (process.cpu_us, process.peak_memory_kb);
+        measured.stderr = Text(task.stderr.finish());
+        match task.stdout.finish() {
+            Ok((text, chunks)) => (measured.stdout, report.stdout_chunks) = (Text(text), chunks),
+            Err(reason) => {
+                measured.details_mut().message = Some(reason);
+                report.outcome = Outcome::of(Cause::OutputLimit);
+            }
+        }
+        if outcome.cause == Cause::OutOfMemory {
+            report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
+        }
+        record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
+        self.report(agent, report);
+    }
+}
+
+fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Report {
+    let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
+    report.measured.started = Some(started);
+    report
+}
