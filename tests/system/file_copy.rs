@@ -41,22 +41,62 @@ fn a_source_that_is_not_kept_goes_unless_it_is_the_target() {
     wait_until("the sources to go", || NAMES.iter().all(|name| !sandbox.path("in").join(name).exists()));
 }
 
+/// The pipeline with an `ssh` that, as the real one does, hands the words after the host to a shell.
+fn pipeline_over_ssh(sandbox: &Sandbox, source: &str, copy_keys: &str) -> Call {
+    let ssh = format!(
+        r#"echo "$*" >> {}
+        until [[ $1 = *far ]]; do shift; done; shift
+        [[ $* = *rsync* ]] || echo a greeting
+        exec sh -c "$*""#,
+        sandbox.path("logins").display()
+    );
+    sandbox.script("shim/ssh", &ssh);
+    let path = format!("{}:{}", sandbox.path("shim").display(), std::env::var("PATH").unwrap());
+    pipeline(sandbox, &format!("{source}${{PWD}}/in"), copy_keys).env("PATH", path)
+}
+
+const SIDES: [(&str, &str); 2] = [("me@far:2222", ""), ("", "me@far:2222")];
+
 #[test]
 fn either_side_may_be_remote() {
-    for (source, target) in [("me@far:2222", ""), ("", "me@far:2222")] {
+    for (source, target) in SIDES {
         let sandbox = Sandbox::new();
-        // As ssh does, it hands the words after the host to a shell.
-        let ssh = format!(
-            "echo \"$*\" >> {}\nuntil [[ $1 = *far ]]; do shift; done\nshift\nexec sh -c \"$*\"",
-            sandbox.path("logins").display()
-        );
-        sandbox.script("shim/ssh", &ssh);
-        let keys = format!("environments: ['TARGET_URL={target}${{PWD}}/new dir/out']");
-        let path = format!("{}:{}", sandbox.path("shim").display(), std::env::var("PATH").unwrap());
-        pipeline(&sandbox, &format!("{source}${{PWD}}/in"), &keys).env("PATH", path).ok();
+        pipeline_over_ssh(&sandbox, source, &format!("environments: ['TARGET_URL={target}${{PWD}}/new dir/out']")).ok();
         assert_copied(&sandbox);
         assert_contains(&sandbox.read("logins"), "-p2222 -l me far");
     }
+}
+
+#[test]
+fn a_move_between_hosts_keeps_a_source_that_is_the_target() {
+    for (source, target) in SIDES {
+        let sandbox = Sandbox::new();
+        let to = |path: &str| format!("environments: ['TARGET_URL={target}${{PWD}}/{path}', KEEP_SOURCE=no]");
+        assert_contains(&pipeline_over_ssh(&sandbox, source, &to("in")).fails(1), "onto itself");
+        assert_eq!(NAMES.map(|name| sandbox.read(format!("in/{name}"))), NAMES);
+        pipeline_over_ssh(&sandbox, source, &to("new dir/out")).ok();
+        assert_copied(&sandbox);
+        wait_until("the sources to go", || sandbox.shell("find in ! -type d").ok().is_empty());
+    }
+}
+
+#[test]
+fn a_retry_forwards_a_remote_source_that_is_moved_already() {
+    let sandbox = Sandbox::new();
+    sandbox.script("code/run.sh", r#"/app/share/bin/run.sh "$@" && ((TASK_ATTEMPT == 2))"#);
+    let keys = "environments: ['TARGET_URL=${PWD}/new dir/out', KEEP_SOURCE=no], \
+        arguments: {code_path: ./code, retry_rules: ['1:1']}";
+    pipeline_over_ssh(&sandbox, "me@far", keys).ok();
+    assert_copied(&sandbox);
+}
+
+#[test]
+fn the_directories_above_a_file_keep_their_own_modes() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir -pm 700 in in/d && mkdir -p 'new dir/out/d' && chmod -R 775 'new dir'").ok();
+    pipeline(&sandbox, "${PWD}/in", "environments: ['TARGET_URL=${PWD}/new dir/out']").ok();
+    assert_copied(&sandbox);
+    assert_eq!(sandbox.shell("stat -c %a 'new dir'/out{,/d}").ok(), "775\n775\n");
 }
 
 #[test]

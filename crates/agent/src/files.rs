@@ -44,6 +44,15 @@ pub fn total_bytes(root: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
+/// Makes a file, or all under a directory, outlast a power loss. Its own name is its parent's matter.
+pub fn sync_tree(path: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(path)?.file_type();
+    if kind.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    if kind.is_dir() || kind.is_file() { fs::File::open(path)?.sync_all() } else { Ok(()) }
+}
+
 pub fn is_executable(path: &Path) -> bool {
     rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok() && path.is_file()
 }

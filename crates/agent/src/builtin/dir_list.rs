@@ -2,13 +2,11 @@
 
 use super::Task;
 use super::location::{Location, Remote, relative_path};
-use crate::launch::last_words;
 use anyhow::{Context, anyhow, bail, ensure};
 use scalebox_model::{Headers, NewTask, Text, limits};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 const TASKS_PER_CALL: usize = 10_000;
 
@@ -73,20 +71,9 @@ fn list_remote(
     wants_directories: bool,
     add: &mut impl FnMut(&Path) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let kind: &[u8] = if wants_directories { b"d" } else { b"f" };
-    let words =
-        [b"find", &b"-H"[..], root.as_os_str().as_bytes(), b"-mindepth", b"1", b"-xtype", kind, b"-printf", b"%P\\0"];
-    let (ssh, line) = (remote.ssh(), shlex::bytes::try_join(words)?);
-    let mut command = Command::new(&ssh[0]);
-    let output =
-        command.args(&ssh[1..]).arg(&remote.login).arg(OsStr::from_bytes(&line)).output().context("cannot run ssh")?;
-    ensure!(
-        output.status.success(),
-        "cannot list {} on {}: {}",
-        root.display(),
-        remote.login,
-        last_words(&output.stderr)
-    );
-    let mut names = output.stdout.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    let tests = ["-mindepth", "1", "-xtype", if wants_directories { "d" } else { "f" }, "-printf", "%P\\0"];
+    let words = [&["find".as_ref(), "-H".as_ref(), root.as_os_str()], &tests.map(OsStr::new)[..]].concat();
+    let listed = remote.run(&words).with_context(|| format!("cannot list {}", root.display()))?;
+    let mut names = listed.split(|&byte| byte == 0).filter(|name| !name.is_empty());
     names.try_for_each(|name| add(OsStr::from_bytes(name).as_ref()))
 }

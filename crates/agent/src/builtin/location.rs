@@ -1,11 +1,12 @@
 //! Where a built-in module's files are: a path, or `user@host[:port]/path`.
 
-use crate::launch::{IN_CONTAINER_VARIABLE, inside};
+use crate::launch::{IN_CONTAINER_VARIABLE, inside, last_words};
 use anyhow::{Context, ensure};
 use scalebox_model::Text;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Remote {
@@ -15,9 +16,22 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The command up to the login. A task has nobody to type a password.
+    /// The command up to the login. A task has nobody to type a password, or to notice a host that has gone.
     pub fn ssh(&self) -> Vec<String> {
-        ["ssh".into(), "-oBatchMode=yes".into()].into_iter().chain(self.port.map(|port| format!("-p{port}"))).collect()
+        let words = ["ssh", "-T", "-oBatchMode=yes", "-oServerAliveInterval=30"];
+        words.into_iter().map(String::from).chain(self.port.map(|port| format!("-p{port}"))).collect()
+    }
+
+    /// Runs these words there, each as it is, and gives what they print.
+    pub fn run(&self, words: &[&OsStr]) -> anyhow::Result<Vec<u8>> {
+        // What comes before the NUL is from the user's shell files.
+        let line =
+            [b"printf '\\0' && ".into(), shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()))?].concat();
+        let ssh = self.ssh();
+        let output = Command::new(&ssh[0]).args(&ssh[1..]).arg(&self.login).arg(OsStr::from_bytes(&line)).output();
+        let output = output.context("cannot run ssh")?;
+        ensure!(output.status.success(), "on {}: {}", self.login, last_words(&output.stderr));
+        Ok(output.stdout.splitn(2, |&byte| byte == 0).nth(1).unwrap_or_default().into())
     }
 }
 
@@ -30,13 +44,16 @@ pub struct Location {
 impl Location {
     pub fn parse(url: &str) -> anyhow::Result<Self> {
         let (authority, path) = url.split_at(url.find('/').unwrap_or(url.len()));
+        let complaint = || format!("`{url}` is neither a path nor user@host[:port]/path");
         if !authority.contains('@') {
+            // As `host:/path` and `rsync://host/path` would else name directories under the data root.
+            ensure!(!authority.contains(':'), "{}; a path with a colon starts with ./", complaint());
             return Ok(Self { remote: None, path: local_path(url.as_ref()) });
         }
         let (login, port) = authority.split_once(':').unwrap_or((authority, ""));
         let is_name = login.chars().all(|c| c.is_ascii_alphanumeric() || "@._-".contains(c));
         let is_option = login.split('@').any(|part| part.is_empty() || part.starts_with('-'));
-        ensure!(is_name && !is_option && !path.is_empty(), "`{url}` is neither a path nor user@host[:port]/path");
+        ensure!(is_name && !is_option && !path.is_empty(), complaint());
         let port =
             (!port.is_empty()).then(|| port.parse()).transpose().with_context(|| format!("the port in `{url}`"))?;
         Ok(Self { remote: Some(Remote { login: login.into(), port }), path: path.into() })
@@ -79,7 +96,7 @@ mod tests {
         assert_eq!(Location::parse("me@n1:2222/a b").unwrap(), remote(Some(2222)));
         assert_eq!(Location::parse("me@n1:/a b").unwrap(), remote(None));
         assert_eq!(Location::parse("/data/me@n1").unwrap().remote, None);
-        for bad in ["-v@n1/a", "me@n1:port/a", "me@n1", "me@n 1/a"] {
+        for bad in ["-v@n1/a", "me@n1:port/a", "me@n1", "me@n 1/a", "n1:/a", "rsync://n1/a"] {
             assert!(Location::parse(bad).is_err(), "{bad}");
         }
     }
