@@ -17,7 +17,10 @@ use commands::CommandLine;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args_os().collect();
+    let arguments = match scalebox_agent::command_line(std::env::args_os().collect()) {
+        Ok(arguments) => arguments,
+        Err(usage) => return exit::report(&anyhow::anyhow!(usage)),
+    };
     if let Some(code) = scalebox_agent::run_internal(&arguments) {
         return code;
     }

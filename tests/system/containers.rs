@@ -137,6 +137,94 @@ fn cron_sends_each_line_of_its_file_to_its_module() {
 }
 
 #[test]
+fn scalebox_and_send_message_need_no_shell_in_the_image() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tree/nothing", "");
+    let image = Image::import(&sandbox, "docker");
+    let modules = json!({
+        "first": {"base_image": image.name, "run": ["send-message", "second", "{}"]},
+        "second": {"base_image": image.name, "run": ["scalebox", "global", "set", "seen", "{}"]},
+    });
+    sandbox.app(&json!({"modules": modules}).to_string());
+    User::Ordinary.scalebox(&sandbox, "run --wait --timeout 60").stdin("a  b\n").ok();
+    assert_eq!(sandbox.scalebox("global get seen").ok(), "a  b\n");
+}
+
+#[test]
+fn nothing_in_an_image_runs_as_root_for_an_ordinary_user() {
+    let sandbox = Sandbox::new();
+    busybox_tree(&sandbox);
+    sandbox
+        .shell("cp --parents -L /usr/bin/id $(ldd /usr/bin/id | grep -o '/[^ ]*') tree && chmod u+s tree/usr/bin/id")
+        .ok();
+    let image = Image::import(&sandbox, "docker");
+    app(&sandbox, json!({"base_image": image.name, "run": "/usr/bin/id -u", "slots": ["h0"]}));
+    User::Ordinary.scalebox(&sandbox, "run --wait --timeout 60").stdin("a\n").ok();
+    assert_eq!(sandbox.scalebox("task logs 1").ok().trim(), User::Ordinary.id().to_string());
+    let check =
+        format!("docker inspect -f '{{{{.Config.Healthcheck.Test}}}}' $(docker ps -q -f ancestor={})", image.name);
+    assert_eq!(sandbox.shell(&check).ok(), "[NONE]\n");
+}
+
+#[test]
+fn a_sif_file_keeps_the_contract() {
+    let sandbox = Sandbox::new();
+    busybox_tree(&sandbox);
+    sandbox.shell("apptainer build box.sif tree").ok();
+    // Unpacked, as on a machine with no FUSE.
+    let command = "apptainer exec --unsquash {{ENVS}} {{VOLUMES}} {{IMAGE}}";
+    check_contract(&sandbox, User::Ordinary, json!({"base_image": "box.sif", "command": command}));
+}
+
+#[test]
+fn a_slot_that_is_stopped_while_apptainer_unpacks_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    let unpack = format!(
+        r#"[[ $* = *goagent ]] || exit 0
+        mkdir "$APPTAINER_TMPDIR/rootfs"; setsid sleep 600 & echo $! > {}; wait"#,
+        sandbox.path("helper").display()
+    );
+    let engine = sandbox.script("shim/apptainer", &unpack);
+    let command = format!("{} exec {{{{ENVS}}}} {{{{VOLUMES}}}} {{{{IMAGE}}}}", engine.display());
+    app(&sandbox, json!({"base_image": "box.sif", "command": command}));
+    sandbox.shell("mkdir tmp && echo a | APPTAINER_TMPDIR=$PWD/tmp scalebox run").ok();
+    let helper = sandbox.wait_for_file("helper").parse().unwrap();
+    sandbox.scalebox("server stop").ok();
+    wait_until("the helper to end", || !is_alive(helper));
+    assert_eq!(sandbox.shell("ls tmp").ok(), "");
+}
+
+#[test]
+fn every_engine_pulls_from_a_registry() {
+    in_busybox("docker", |sandbox, image| {
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let storage = json!({"filesystem": {"rootdirectory": sandbox.path("registry")}});
+        let settings = json!({"version": "0.1", "storage": storage, "http": {"addr": address}});
+        let _registry = sandbox
+            .program("docker-registry")
+            .arg("serve")
+            .arg(sandbox.write("registry.yml", settings.to_string()))
+            .spawn();
+        wait_until("the registry to listen", || std::net::TcpStream::connect(address).is_ok());
+        let name = format!("{address}/box:1");
+        sandbox.shell(&format!("docker tag {} {name} && docker push {name} && docker rmi {name}", image.name)).ok();
+        let trust = sandbox.write("registries.conf", format!("[[registry]]\nlocation = '{address}'\ninsecure = true"));
+        for (user, name, command) in [
+            (User::Root, &name, None),
+            (User::Root, &name, Some(PODMAN)),
+            (User::Ordinary, &format!("docker://{name}"), None),
+        ] {
+            app(sandbox, json!({"base_image": name, "command": command, "run": "test $FROM_IMAGE = yes"}));
+            let run = user.scalebox(sandbox, "run --wait --timeout 60").env("CONTAINERS_REGISTRIES_CONF", &trust);
+            let run = run.env("APPTAINER_NO_HTTPS", "1").env("APPTAINER_UNSQUASH", "1");
+            run.env("APPTAINER_PULLDIR", sandbox.dir()).stdin("a\n").ok();
+            sandbox.scalebox("server stop").ok();
+        }
+        sandbox.shell(&format!("docker rmi {name} && podman rmi {name}")).ok();
+    });
+}
+
+#[test]
 fn podman_keeps_the_contract() {
     in_busybox("podman", |sandbox, image| {
         check_contract(sandbox, User::Root, json!({"base_image": image.name, "command": PODMAN}));

@@ -16,6 +16,8 @@ mod slot_dir;
 mod tools;
 mod wire;
 
+pub use tools::command_line;
+
 use scalebox_model::Resources;
 use scalebox_protocol::{Home, JoinToken};
 use std::collections::BTreeMap;

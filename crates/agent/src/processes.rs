@@ -87,11 +87,15 @@ fn status(pid: Pid) -> Option<Status> {
 
 /// This process's descendants, parents first.
 pub fn descendants() -> Vec<Pid> {
+    descendants_of(process::getpid())
+}
+
+pub fn descendants_of(ancestor: Pid) -> Vec<Pid> {
     let mut children = HashMap::<i32, Vec<Pid>>::new();
     for (pid, status) in all_processes().filter_map(|pid| Some((pid, status(pid)?))) {
         children.entry(status.parent).or_default().push(pid);
     }
-    let mut found = children.remove(&process::getpid().as_raw_pid()).unwrap_or_default();
+    let mut found = children.remove(&ancestor.as_raw_pid()).unwrap_or_default();
     let mut next = 0;
     while let Some(parent) = found.get(next) {
         found.extend(children.remove(&parent.as_raw_pid()).unwrap_or_default());

@@ -16,28 +16,37 @@ const RECORD: &str = "slot.json";
 pub struct Footprint {
     pub mark: Mark,
     pub engine: Option<Engine>,
+    /// For the engine's temporary files.
+    pub engine_dir: Option<PathBuf>,
     /// `tmpfs_workdir`.
     pub works_in_memory: bool,
     /// `reserved_on_exit`: where its `WORK_DIR` is kept.
     pub reserve_as: Option<PathBuf>,
-    #[serde(default)]
     pub cgroups: Vec<PathBuf>,
 }
 
 pub struct SlotDir {
     pub path: PathBuf,
-    footprint: Footprint,
+    pub footprint: Footprint,
 }
 
 impl SlotDir {
     pub fn create(machine: &Machine, name: &str, footprint: Footprint) -> io::Result<Self> {
         let dir = Self { path: machine.own_dir("slots").join(name), footprint };
+        let make_private = |path: PathBuf| {
+            let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+            DirBuilder::new().mode(0o700).create(&path).map_err(named)
+        };
         // The home is not made again if it has been removed.
         fs::create_dir(&dir.path)?;
         fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.footprint)?)
-            .and_then(|()| DirBuilder::new().mode(0o700).create(dir.work_dir()))
+            .and_then(|()| dir.private_dirs().try_for_each(make_private))
             .inspect_err(|_| drop(fs::remove_dir_all(&dir.path)))?;
         Ok(dir)
+    }
+
+    fn private_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.footprint.engine_dir.clone().into_iter().chain([self.work_dir()])
     }
 
     pub fn mark(&self) -> Mark {
@@ -67,7 +76,7 @@ impl SlotDir {
     /// Enough for a slot that never started.
     pub fn discard(self) {
         self.footprint.cgroups.iter().for_each(|dir| crate::cgroups::remove(dir));
-        for path in [self.work_dir(), self.path] {
+        for path in self.private_dirs().chain([self.path.clone()]) {
             if let Err(error) = remove_all(&path) {
                 crate::warn(format_args!("cannot remove {}: {error}", path.display()));
             }

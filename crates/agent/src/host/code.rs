@@ -1,7 +1,7 @@
 //! Copies of code directories that this host lacks. One transfer serves all slots that wait for it.
 
 use super::jobs::{Done, Jobs};
-use crate::files::remove_all;
+use crate::files::{remove_all, sync_tree};
 use crate::launch::stable_hash;
 use scalebox_model::{RunnerId, limits};
 use scalebox_protocol::{CodePart, SlotSpec};
@@ -149,6 +149,7 @@ fn unpack(mut archive: File, passing: PathBuf, kept: Option<PathBuf>) -> io::Res
     archive.rewind()?;
     tar::Archive::new(io::BufReader::new(archive)).unpack(&copy.path)?;
     let Some(path) = kept else { return Ok(copy) };
+    sync_tree(&copy.path)?;
     fs::rename(&copy.path, &path)?;
     Ok(CodeCopy { path, is_passing: false })
 }

@@ -11,7 +11,6 @@ use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
 
 pub enum Done {
-    /// With the position of the address that answered.
     Dialled(Result<Box<TlsStream>, DialError>),
     ServerRestarted(anyhow::Result<()>),
     Unpacked(CodeKey, Result<CodeCopy, String>),

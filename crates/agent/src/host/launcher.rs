@@ -2,13 +2,14 @@
 
 use super::jobs::{Done, Jobs};
 use crate::launch::last_words;
-use crate::processes::kill_marked;
+use crate::processes::{descendants_of, kill_marked};
 use crate::slot_dir::SlotDir;
 use crate::wire::{AGENT_SOCKET, Plan, ToRunner};
 use anyhow::Context;
 use mio::net::UnixListener;
 use mio::unix::pipe;
 use mio::{Interest, Registry, Token};
+use rustix::process::{Pid, Signal, kill_process};
 use scalebox_model::RunnerId;
 use scalebox_protocol::{Link, listen_unix};
 use std::io::{self, Read};
@@ -136,10 +137,13 @@ impl Launcher {
         let Self { runner, mut child, dir, output, link, .. } = self;
         let patience = if link.is_some() { EXIT_TIMEOUT } else { Duration::ZERO };
         jobs.start(move || {
-            if !has_said_goodbye {
-                kill_marked(|mark| mark.same_slot(dir.mark()));
-            }
-            let status = wait_or_kill(&mut child, patience);
+            // A process that waits for one of the launcher's helpers, as for its FUSE server, dies only with it.
+            let status = std::thread::scope(|scope| {
+                if !has_said_goodbye {
+                    scope.spawn(|| kill_marked(|mark| mark.same_slot(dir.mark())));
+                }
+                wait_or_kill(&mut child, patience)
+            });
             dir.remove();
             Done::Swept(runner, status)
         });
@@ -151,7 +155,10 @@ fn wait_or_kill(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
     let started = Instant::now();
     while let Ok(None) = child.try_wait() {
         if started.elapsed() >= patience {
-            let _ = child.kill().and_then(|()| child.wait());
+            let helpers = descendants_of(Pid::from_child(child));
+            let _ = child.kill();
+            helpers.into_iter().for_each(|helper| _ = kill_process(helper, Signal::KILL));
+            let _ = child.wait();
             return None;
         }
         std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(50)));

@@ -7,7 +7,7 @@ use super::launcher::{Launcher, LauncherOutput, Source};
 use super::outbox::Urgency;
 use crate::launch::{Image, Launch, Recipe};
 use crate::processes::Mark;
-use crate::slot_dir::{Footprint, SlotDir};
+use crate::slot_dir::SlotDir;
 use crate::wire::ToRunner;
 use anyhow::{Context, anyhow};
 use scalebox_model::{Amount, AttemptId, RunnerId};
@@ -50,6 +50,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    fn new(recipe: Recipe) -> Self {
+        let (code, mark, end, held, in_runner) = Default::default();
+        Self { recipe, code, phase: Phase::Preparing, mark, is_up: false, is_stopping: false, end, held, in_runner }
+    }
+
     pub fn launcher(&mut self) -> Option<&mut Launcher> {
         if let Phase::Launched(launcher) = &mut self.phase { Some(launcher) } else { None }
     }
@@ -77,22 +82,7 @@ impl Agent {
         spec.parameters.insert("scratch_dir".into(), self.machine.scratch_dir().to_string_lossy().into());
         match Recipe::new(spec) {
             Ok(recipe) => {
-                let (held, in_runner) = Default::default();
-                let phase = Phase::Preparing;
-                self.slots.insert(
-                    runner,
-                    Slot {
-                        recipe,
-                        code: None,
-                        phase,
-                        mark: None,
-                        is_up: false,
-                        is_stopping: false,
-                        end: None,
-                        held,
-                        in_runner,
-                    },
-                );
+                self.slots.insert(runner, Slot::new(recipe));
                 self.prepare(runner);
             }
             Err(error) => {
@@ -160,17 +150,7 @@ impl Agent {
         let slot = self.slots.get_mut(&runner).expect("it was just prepared");
         let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
         let mark = self.machine.mark.for_slot(self.launches);
-        let footprint = Footprint {
-            mark,
-            cgroups: recipe.cgroup_dirs(&self.machine, mark),
-            engine: recipe.image().map(|(engine, _)| engine.clone()),
-            works_in_memory: spec.launch.options.tmpfs_workdir,
-            reserve_as: spec
-                .launch
-                .options
-                .reserved_on_exit
-                .then(|| self.machine.own_dir("reserved").join(spec.slot.to_string())),
-        };
+        let footprint = recipe.footprint(&self.machine, mark);
         let dir = SlotDir::create(&self.machine, &self.launches.to_string(), footprint)
             .context("cannot make the slot's directory")?;
         let code = slot.code.as_ref().map(|code| code.path.as_path());

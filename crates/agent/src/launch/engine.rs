@@ -16,6 +16,7 @@ use std::time::Duration;
 
 const DOCKERS: [&str; 3] = ["docker", "podman", "nerdctl"];
 const APPTAINERS: [&str; 2] = ["apptainer", "singularity"];
+pub const TEMPORARY_DIR_VARIABLES: [&str; 2] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"];
 const SLOT_LABEL: &str = "scalebox.slot";
 const REMOVAL_TRIES: u32 = 20;
 
@@ -75,6 +76,7 @@ impl Engine {
             Some(name) if APPTAINERS.contains(&name) => (Dialect::Apptainer, [&[name], &APPTAINERS[..]].concat()),
             _ if is_image_file(image) => (Dialect::Apptainer, APPTAINERS.into()),
             Some(name) if DOCKERS.contains(&name) => (Dialect::Docker, vec![name]),
+            None if image.contains("://") => (Dialect::Apptainer, APPTAINERS.into()),
             Some(name) => bail!("default_runtime is `{name}`, not one of docker, podman, apptainer and singularity"),
             None => (Dialect::Docker, DOCKERS[..2].into()),
         };
@@ -124,7 +126,18 @@ impl Engine {
         options.extend((!is_reserved && !template.0.iter().any(|word| word == "--rm")).then(|| "--rm".into()));
         // The runner gives root up before it starts any script.
         options.extend(template.values(&["-u", "--user"]).next().is_none().then(|| "--user=0:0".into()));
+        // The image's check would run as that root, for a service that is not started. nerdctl runs none.
+        let keeps_check = template.0.iter().any(|word| word.starts_with("--health-") || word.ends_with("nerdctl"));
+        options.extend((!keeps_check).then(|| "--no-healthcheck".into()));
         options
+    }
+
+    /// A slot's own place for what Apptainer unpacks, which it leaves behind when it is killed.
+    pub fn temporary_dir(&self, mark: Mark) -> Option<PathBuf> {
+        let chosen =
+            TEMPORARY_DIR_VARIABLES.iter().find_map(|name| std::env::var_os(name).filter(|dir| !dir.is_empty()));
+        let parent = chosen.map_or_else(std::env::temp_dir, PathBuf::from);
+        (self.dialect == Dialect::Apptainer).then(|| parent.join(format!("scalebox-image-{mark}")))
     }
 
     /// It keeps the agent's variables, which carry the site's configuration.
@@ -168,13 +181,16 @@ impl Engine {
     }
 
     fn pull_to_file(&self, image: &str, images_dir: &Path) -> anyhow::Result<PathBuf> {
-        let file = images_dir.join(format!("{:x}.sif", stable_hash(image)));
+        let name = format!("{:x}.sif", stable_hash(image));
+        let file = images_dir.join(&name);
         if !file.exists() {
-            let partial = file.with_extension("partial.sif");
+            let partial = format!("partial-{name}");
             let address = if image.contains("://") { image.into() } else { format!("docker://{image}") };
             std::fs::create_dir_all(images_dir)?;
-            self.call(&["pull", "--force", &partial.to_string_lossy(), &address])?;
-            std::fs::rename(partial, &file)?;
+            // Without `--dir`, even an absolute name would be put under the user's APPTAINER_PULLDIR.
+            self.call(&["pull", "--force", "--dir", &images_dir.to_string_lossy(), &partial, &address])?;
+            std::fs::File::open(images_dir.join(&partial))?.sync_all()?;
+            std::fs::rename(images_dir.join(partial), &file)?;
         }
         Ok(file)
     }
@@ -184,7 +200,8 @@ impl Engine {
         if self.dialect == Dialect::Apptainer || self.words.is_empty() {
             return;
         }
-        let (which, verb): (_, &[_]) = if is_reserved { ("-q", &["kill"]) } else { ("-qa", &["rm", "--force"]) };
+        let (which, verb): (_, &[_]) =
+            if is_reserved { ("-q", &["kill"]) } else { ("-qa", &["rm", "--force", "--volumes"]) };
         for _ in 0..REMOVAL_TRIES {
             let ids = self.call(&["ps", which, &format!("--filter=label={SLOT_LABEL}={mark}")]).unwrap_or_default();
             let ids: Vec<_> = ids.split_whitespace().collect();

@@ -25,7 +25,7 @@ impl Recipe {
         self.image().is_none() && !matches!(machine.cgroups, Cgroups::None)
     }
 
-    pub fn cgroup_dirs(&self, machine: &Machine, mark: Mark) -> Vec<PathBuf> {
+    pub(super) fn cgroup_dirs(&self, machine: &Machine, mark: Mark) -> Vec<PathBuf> {
         match self.place {
             Place::Container { .. } => Vec::new(),
             _ => machine.cgroups.dirs(&format!("scalebox-{mark}"), &self.spec.grant),

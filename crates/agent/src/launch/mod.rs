@@ -13,10 +13,11 @@ pub use template::RUNNER;
 
 use crate::gates::Limits;
 use crate::machine::Machine;
-use crate::slot_dir::SlotDir;
+use crate::processes::Mark;
+use crate::slot_dir::{Footprint, SlotDir};
 use crate::wire::{Enclosure, Places, Plan, SLOT_DIR_VARIABLE};
 use anyhow::{Context, anyhow, ensure};
-use engine::Dialect;
+use engine::{Dialect, TEMPORARY_DIR_VARIABLES};
 use scalebox_model::{Builtin, ImageKind, SlotValues, SpaceLimit, expand_expressions};
 use scalebox_protocol::SlotSpec;
 use std::collections::BTreeMap;
@@ -125,6 +126,18 @@ impl Recipe {
         let submitter = &self.spec.submitter;
         [(&submitter.local_tmpdir, "tmp"), (&submitter.local_shmdir, "shm")]
             .map(|(chosen, name)| chosen.as_ref().map_or_else(|| machine.scratch_dir().join(name), PathBuf::from))
+    }
+
+    pub fn footprint(&self, machine: &Machine, mark: Mark) -> Footprint {
+        let (options, engine) = (&self.spec.launch.options, self.image().map(|(engine, _)| engine));
+        Footprint {
+            mark,
+            cgroups: self.cgroup_dirs(machine, mark),
+            engine: engine.cloned(),
+            engine_dir: engine.and_then(|engine| engine.temporary_dir(mark)),
+            works_in_memory: options.tmpfs_workdir,
+            reserve_as: options.reserved_on_exit.then(|| machine.own_dir("reserved").join(self.spec.slot.to_string())),
+        }
     }
 
     pub fn launch(
@@ -258,7 +271,11 @@ impl Recipe {
             runner: machine.tools.runner_in_container(),
             has_entry_point: engine.dialect == Dialect::Docker,
         })?;
-        Ok(engine.command(&words))
+        let mut command = engine.command(&words);
+        if let Some(path) = &dir.footprint.engine_dir {
+            command.envs(TEMPORARY_DIR_VARIABLES.map(|name| (name, path)));
+        }
+        Ok(command)
     }
 
     fn places(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount]) -> Places {

@@ -26,7 +26,7 @@ pub struct Filling {
     pub has_entry_point: bool,
 }
 
-pub fn file_name(word: &str) -> &str {
+fn file_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 

@@ -1,7 +1,7 @@
 //! Makes the runner's process what its tasks should inherit.
 
 use super::namespace;
-use crate::launch::inside;
+use crate::launch::{PathMap, inside};
 use crate::wire::{Enclosure, Plan};
 use anyhow::Context;
 use rustix::fs::{Gid, Mode, Uid};
@@ -30,7 +30,7 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
         Enclosure::None => {}
         Enclosure::Namespace(mounts) => namespace::enter(mounts)?,
         Enclosure::Container { groups } => {
-            add_functions();
+            add_functions(&plan.places.to_host);
             become_owner_of(&plan.places.slot_dir, groups).context("cannot become the agent's user")?;
             if !process::geteuid().is_root() && std::env::var_os("HOME").is_some_and(|home| home == "/root") {
                 plan.environment.platform.push(("HOME".into(), inside::WORK_DIR.into()));
@@ -60,9 +60,9 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// An image's own files stay, and so does a read-only image. `source functions.sh` works in both.
-fn add_functions() {
-    for link in inside::FUNCTIONS.map(Path::new) {
+/// An image's own files stay, and so do a read-only image and a volume. `source functions.sh` works in all.
+fn add_functions(to_host: &PathMap) {
+    for link in inside::FUNCTIONS.map(Path::new).into_iter().filter(|link| to_host.on_host(link).is_none()) {
         let _ = link.parent().map(std::fs::create_dir_all);
         let _ = symlink(Path::new(inside::TOOLS).join("share/functions.sh"), link);
     }
@@ -78,6 +78,8 @@ fn become_owner_of(slot_dir: &Path, groups: &[u32]) -> std::io::Result<()> {
     thread::set_thread_groups(&added_by_command.chain(groups.iter().map(|&id| Gid::from_raw(id))).collect::<Vec<_>>())?;
     thread::set_thread_gid(Gid::from_raw(groups.first().copied().unwrap_or(owner.gid())))?;
     thread::set_thread_uid(Uid::from_raw(owner.uid()))?;
+    // The image's `sudo` or `su` would give root back, and with it the host's files.
+    thread::set_no_new_privs(true)?;
     // A change of user hides the process's own /proc entries from it.
     Ok(process::set_dumpable_behavior(process::DumpableBehavior::Dumpable)?)
 }

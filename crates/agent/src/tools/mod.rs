@@ -6,7 +6,7 @@ use crate::files::remove_all;
 use crate::launch::{Mount, RUNNER, inside};
 use scalebox_model::Builtin;
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -14,8 +14,29 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 const FUNCTIONS: &str = include_str!("functions.sh");
-const SEND_MESSAGE: &str = include_str!("send-message.sh");
+const SEND_MESSAGE: &str = "send-message";
 const OWN_BINARY: &str = "/proc/self/exe";
+/// Under [`inside::TOOLS`]. It is started only through the scripts in `bin`.
+const BINARY_IN_CONTAINER: &str = "lib/scalebox";
+
+/// The binary's arguments as `scalebox` reads them, under whichever of the tools' names it was started.
+pub fn command_line(mut arguments: Vec<OsString>) -> Result<Vec<OsString>, &'static str> {
+    let is_interpreter =
+        |name: &OsString| Path::new(name).strip_prefix(inside::TOOLS) == Ok(BINARY_IN_CONTAINER.as_ref());
+    if arguments.first().is_some_and(is_interpreter) {
+        arguments.remove(0);
+    }
+    if arguments.first().and_then(|name| Path::new(name).file_name()) != Some(SEND_MESSAGE.as_ref()) {
+        return Ok(arguments);
+    }
+    let mut words = ["scalebox", "task", "add", "--direct"].map(OsString::from).to_vec();
+    match &arguments[1..] {
+        [body] => words.extend(["--".into(), body.clone()]),
+        [module, body] => words.extend(["--sink-module".into(), module.clone(), "--".into(), body.clone()]),
+        _ => return Err("usage: send-message [MODULE] BODY"),
+    }
+    Ok(words)
+}
 
 pub struct Tools {
     dir: PathBuf,
@@ -28,7 +49,7 @@ impl Tools {
         let tools = Self { dir, has_container_tools: Cell::new(false) };
         for dir in [tools.for_host(), tools.dir.join("stock")] {
             write_script(&dir.join("functions.sh"), FUNCTIONS)?;
-            write_script(&dir.join("send-message"), SEND_MESSAGE)?;
+            symlink("scalebox", dir.join(SEND_MESSAGE))?;
         }
         // This name costs no room, and stays good when the installed file is renamed or replaced.
         symlink(fs::canonicalize("/proc/self")?.join("exe"), tools.for_host().join("scalebox"))?;
@@ -81,7 +102,7 @@ impl Tools {
     }
 
     pub fn runner_in_container(&self) -> Vec<String> {
-        [binary_in_container(), vec![RUNNER.into()]].concat()
+        vec![format!("{}/bin/scalebox", inside::TOOLS), RUNNER.into()]
     }
 
     /// The binary with the host's loader and libraries, so that it runs whatever C library an image has.
@@ -90,26 +111,36 @@ impl Tools {
         if !self.has_container_tools.get() {
             remove_all(&dir)?;
             write_script(&dir.join("share/functions.sh"), FUNCTIONS)?;
-            write_script(&dir.join("bin/send-message"), SEND_MESSAGE)?;
-            let start = format!("#!/bin/sh\nexec {} \"$@\"\n", binary_in_container().join(" "));
-            write_script(&dir.join("bin/scalebox"), &start)?;
             fs::create_dir(dir.join("lib"))?;
-            fs::write(dir.join("lib/scalebox"), "")?;
-            for library in loaded_libraries() {
-                fs::copy(&library.path, dir.join("lib").join(library.path.file_name().unwrap_or_default()))?;
+            fs::write(dir.join(BINARY_IN_CONTAINER), "")?;
+            let interpreter = copy_loader(&dir)?;
+            for name in ["scalebox", SEND_MESSAGE] {
+                write_script(&dir.join("bin").join(name), &format!("#!{interpreter}\n"))?;
             }
             self.has_container_tools.set(true);
         }
-        self.mounts(dir, "lib/scalebox")
+        self.mounts(dir, BINARY_IN_CONTAINER)
     }
 }
 
-fn binary_in_container() -> Vec<String> {
-    let lib = format!("{}/lib", inside::TOOLS);
-    let loader = loaded_libraries().into_iter().find(|library| library.is_loader);
-    let loader = loader.map(|loader| format!("{lib}/{}", loader.path.file_name().unwrap_or_default().display()));
-    let through_loader = loader.map(|loader| [loader, "--library-path".into(), lib.clone()]);
-    through_loader.into_iter().flatten().chain([format!("{lib}/scalebox")]).collect()
+/// Copies the loader and the libraries, and gives a `#!` line that runs `LOADER --library-path LIB BINARY` with no shell.
+///
+/// Such a line holds one argument. But its interpreter may be a script too, whose path the kernel puts after its own
+/// argument. So that script's path is the library path: a list of `LIB` and a directory that does not exist.
+fn copy_loader(dir: &Path) -> io::Result<String> {
+    const LOADER_SCRIPT: &str = "lib:/.scalebox-loader";
+    let tools = inside::TOOLS;
+    // A static binary has no loader.
+    let mut interpreter = format!("{tools}/{BINARY_IN_CONTAINER}");
+    for library in loaded_libraries() {
+        let name = library.path.file_name().unwrap_or_default();
+        fs::copy(&library.path, dir.join("lib").join(name))?;
+        if library.is_loader {
+            write_script(&dir.join(LOADER_SCRIPT), &format!("#!{tools}/lib/{} --library-path\n", name.display()))?;
+            interpreter = format!("{tools}/{LOADER_SCRIPT} {interpreter}");
+        }
+    }
+    Ok(interpreter)
 }
 
 fn write_script(path: &Path, text: &str) -> io::Result<()> {
