@@ -25,6 +25,7 @@ mod http;
 mod manual;
 mod module_contract;
 mod mutations;
+mod old_apps;
 mod once;
 mod placement;
 mod processes;

@@ -27,7 +27,7 @@ use scalebox_protocol::{Call, FromAgent, FromServer, Read, Refusal, RequestId, S
 use state::entities::*;
 use state::table::Table;
 use state::timers::{Timer, Timers};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// Microseconds on a clock that never goes back.
 pub type Micros = u64;
@@ -50,6 +50,8 @@ pub struct Config {
     /// The data root of a cluster that declares none.
     pub default_data_root: String,
     pub server: ServerView,
+    /// Beyond this many, apps with nothing left to do are kept in the store alone.
+    pub apps_kept_in_memory: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +168,9 @@ struct Directory {
     hosts: BTreeMap<(String, String), HostId>,
     inputs: BTreeMap<(AppId, InputId), PeerId>,
     apps_with_chores: BTreeSet<AppId>,
+    /// The apps in memory, in the order in which they are looked at for shelving, and how many looks are due.
+    arrivals: VecDeque<AppId>,
+    looks_due: usize,
 }
 
 #[derive(Default)]
@@ -208,7 +213,8 @@ impl Engine {
             self.do_chores()?;
             self.dispatch()?;
         }
-        self.answer_watchers()
+        self.answer_watchers()?;
+        if self.is_read_only() { Ok(()) } else { self.shelve_idle_apps() }
     }
 
     /// Whether someone is kept waiting until this batch commits. If not, it may linger and grow.

@@ -24,9 +24,11 @@ pub trait Store {
 
     /// Documents hold the small entities that the engine keeps in memory. Keys and values are JSON.
     fn documents(&self, kind: &str) -> Stored<Vec<(String, String)>>;
+    fn document(&self, kind: &str, key: &str) -> Stored<Option<String>>;
     fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()>;
     /// So that readers of the store can name a task's module.
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()>;
+    fn app_of_module(&self, module: ModuleId) -> Stored<Option<AppId>>;
 
     fn task(&self, id: TaskId) -> Stored<Option<Task>>;
     /// They come in id order.

@@ -70,7 +70,8 @@ impl World {
     pub fn load_engine(&mut self, unwritable: Option<String>) -> Checked {
         self.net.note(format_args!("the engine is loaded, unwritable: {unwritable:?}"));
         let server = ServerView { unwritable, ..ServerView::default() };
-        let config = Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server };
+        let config =
+            Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server, apps_kept_in_memory: 0 };
         self.server.started = self.net.now;
         let engine = Engine::load(Box::new(self.server.disk.writer()), config, self.server.clock(self.net.now));
         self.server.engine = Some(engine.map_err(|(_, error)| error)?);

@@ -136,6 +136,11 @@ impl Store for Writer {
         })
     }
 
+    fn document(&self, kind: &str, key: &str) -> Stored<Option<String>> {
+        let sql = "SELECT value FROM documents WHERE kind = ?1 AND key = ?2";
+        self.database.one(sql, values![kind, key], |mut row| row.take())
+    }
+
     fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()> {
         self.put(
             "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value",
@@ -147,6 +152,10 @@ impl Store for Writer {
 
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()> {
         self.write_row("INSERT INTO modules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", 0, values![module, app, name])
+    }
+
+    fn app_of_module(&self, module: ModuleId) -> Stored<Option<AppId>> {
+        self.database.one("SELECT app FROM modules WHERE id = ?1", values![module], |mut row| row.take())
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<Task>> {

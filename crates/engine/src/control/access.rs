@@ -1,5 +1,6 @@
 //! What a task may ask: about its own app, globals and queues, and to add tasks to apps of the same project.
 
+use super::subject::Subject;
 use crate::state::entities::{App, AppLive};
 use crate::state::table::Entry;
 use crate::{Engine, Handled};
@@ -46,17 +47,14 @@ impl Engine {
                 | Change::RecoverSlots { app: None, .. } => {
                     return Err(denied("change hosts, clusters, quotas or tokens").into());
                 }
-                change => self.app_of_change(change)?,
+                change => self.app_of(Subject::of_change(change))?,
             },
             Request::Query(Query::ModuleNames(app) | Query::Apps(Some(app))) => {
                 return Ok(self.check_same_project(own, *app)?);
             }
             Request::Query(Query::Tokens) => return Err(denied("list tokens").into()),
-            Request::Query(Query::Modules(app) | Query::Slots(app) | Query::Explain { app, task: None, .. }) => *app,
-            Request::Query(Query::Explain { task: Some(task), .. }) => Some(self.find_task(*task)?.app),
-            Request::Query(Query::Watch { app, .. }) => Some(*app),
-            Request::Query(Query::Shared(query)) => self.app_of_scope(query.scope())?,
-            // The rest is about the cluster, or is narrowed to the task's own app where it is answered.
+            Request::Query(query) => self.app_of(Subject::of_query(query))?,
+            // A read is narrowed to the task's own app where it is answered.
             _ => None,
         };
         match app {
@@ -65,71 +63,28 @@ impl Engine {
         }
     }
 
-    pub(super) fn app_of_change(&self, change: &Change) -> Handled<Option<AppId>> {
-        Ok(match change {
-            Change::UpdateApp { app, .. }
-            | Change::SetAppStatus { app, .. }
-            | Change::InterruptApp { app }
-            | Change::DeleteApp { app }
-            | Change::SetInput { app, .. }
-            | Change::AddTasks { app, .. }
-            | Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, .. }))
-            | Change::CancelTasks(TaskSelection::Matching(TaskFilter { app, .. })) => Some(*app),
-            Change::RetryTasks(TaskSelection::One(task))
-            | Change::CancelTasks(TaskSelection::One(task))
-            | Change::SetHeader { task, .. } => Some(self.find_task(*task)?.app),
-            Change::FailVtask(vtask) | Change::RetryVtask(vtask) | Change::UnbindVtask(Some(vtask)) => {
-                Some(self.find_vtask(*vtask)?.app)
+    /// Refuses a subject that does not exist.
+    pub(super) fn app_of(&self, subject: Option<Subject>) -> Handled<Option<AppId>> {
+        Ok(Some(match subject {
+            Some(Subject::App(app)) => self.find_app(app).map(|_| app)?,
+            Some(Subject::Task(task)) => self.find_task(task)?.app,
+            Some(Subject::Vtask(vtask)) => self.find_vtask(vtask)?.app,
+            Some(Subject::Slot(slot)) if self.slots.contains_key(&slot) => self.app_of_slot(slot),
+            Some(Subject::Slot(slot)) => {
+                return Err(RefusalKind::NotFound.because(format!("there is no slot {slot}")).into());
             }
-            Change::RecoverSlots { app, .. } => *app,
-            Change::Remote(RemoteChange::Link { app, .. }) => Some(*app),
-            Change::Shared(change) => self.app_of_scope(change.scope())?,
-            Change::AddEvent(event) => self.app_of_event(event)?,
-            Change::CreateApp { .. }
-            | Change::Host { .. }
-            | Change::CreateCluster(_)
-            | Change::Cluster { .. }
-            | Change::Remote(_)
-            | Change::SetQuota { .. }
-            | Change::BindVtask
-            | Change::UnbindVtask(None)
-            | Change::RevokeToken(_) => None,
-        })
-    }
-
-    fn app_of_scope(&self, scope: Scope) -> Handled<Option<AppId>> {
-        Ok(if scope == Scope::Server { None } else { Some(self.owner_of(scope)?.app) })
-    }
-
-    pub(super) fn app_of_event(&self, event: &NewEvent) -> Handled<Option<AppId>> {
-        Ok(match (event.task, event.slot, event.app) {
-            (Some(task), ..) => Some(self.find_task(task)?.app),
-            (_, Some(slot), _) if self.slots.contains_key(&slot) => Some(self.app_of_slot(slot)),
-            (_, Some(slot), _) => return Err(RefusalKind::NotFound.because(format!("there is no slot {slot}")).into()),
-            (.., app) => app.map(|app| self.find_app(app).map(|_| app)).transpose()?,
-        })
+            // Their handlers choose the app.
+            Some(Subject::Module(_) | Subject::NewestApp | Subject::Inflow(..)) | None => return Ok(None),
+        }))
     }
 
     /// The store still has rows of a deleted app for a while, and does not know which names are mistyped.
     pub(super) fn check_read(&self, read: &Read) -> Handled<()> {
-        match read {
-            Read::Tasks { filter: TaskFilter { app, module: Some(name), .. }, .. }
-            | Read::TaskPage { filter: TaskFilter { app, module: Some(name), .. }, .. } => {
-                self.find_module(*app, name)?;
-            }
-            Read::Tasks { filter: TaskFilter { app, .. }, .. }
-            | Read::TaskPage { filter: TaskFilter { app, .. }, .. }
-            | Read::Attempts { app, .. }
-            | Read::Timeline { app, .. }
-            | Read::Summary(app)
-            | Read::LatestEvents { app: Some(app), .. }
-            | Read::Output { app, .. }
-            | Read::Vtasks { app, .. }
-            | Read::Events { app: Some(app), .. } => drop(self.find_app(*app)?),
-            Read::Task(task) => drop(self.find_task(*task)?),
-            Read::Vtask(vtask) => drop(self.find_vtask(*vtask)?),
-            Read::OutputChunk { .. } | Read::Events { .. } | Read::LatestEvents { .. } => {}
+        if let Read::Tasks { filter: TaskFilter { app, module: Some(name), .. }, .. }
+        | Read::TaskPage { filter: TaskFilter { app, module: Some(name), .. }, .. } = read
+        {
+            self.find_module(*app, name)?;
         }
-        Ok(())
+        self.app_of(Subject::of_read(read)).map(drop)
     }
 }

@@ -71,6 +71,7 @@ impl Engine {
         };
         warnings.extend(self.start_schedules(id)?);
         self.apps.edit(&id).status = status;
+        self.note_arrival(id);
         self.sync_app(id)?;
         if let Some(input) = input {
             self.set_input(peer, id, input, InputState::Open)?;
@@ -163,7 +164,7 @@ impl Engine {
         Ok(modules.iter().flat_map(warnings).collect())
     }
 
-    fn declare_slots(&mut self, module: ModuleId) -> Stored<()> {
+    pub(super) fn declare_slots(&mut self, module: ModuleId) -> Stored<()> {
         self.hosts.ids().into_iter().try_for_each(|host| self.declare_slots_on(module, host))?;
         self.seats(module).collect::<Vec<_>>().into_iter().try_for_each(|seat| self.create_permits(seat))?;
         self.rebuild_progress(module)?;
@@ -338,6 +339,12 @@ impl Engine {
     }
 
     fn remove_app(&mut self, id: AppId) -> Stored<()> {
+        self.drop_entities(id)?;
+        self.delete_from_shelf(id)?;
+        self.put_spec(id, None)
+    }
+
+    pub(super) fn drop_entities(&mut self, id: AppId) -> Stored<()> {
         let modules = self.apps[&id].modules.clone();
         modules.iter().for_each(|module| self.modules.edit(module).health.clear());
         modules.into_iter().try_for_each(|module| self.remove_module(module))?;
@@ -346,7 +353,7 @@ impl Engine {
         self.directory.apps_with_chores.remove(&id);
         self.remove_links(id);
         self.apps.remove(&id);
-        self.put_spec(id, None)
+        Ok(())
     }
 
     fn remove_module(&mut self, id: ModuleId) -> Stored<()> {

@@ -5,10 +5,13 @@ mod apps;
 mod chores;
 mod inputs;
 mod schedules;
+mod shelf;
+mod subject;
 mod tasks;
 
 pub(crate) use chores::Chore;
 pub(crate) use inputs::INPUT_GRACE;
+pub(crate) use shelf::Shelf;
 
 use crate::shared::Effective;
 use crate::state::entities::Token;
@@ -16,6 +19,7 @@ use crate::tasks::Source;
 use crate::{Effect, Engine, Fault, Handled, PeerId, SECOND, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Answer, Call, Change, FromServer, NewEvent, Query, RefusalKind, Reply, Request, RequestId};
+use subject::Subject;
 
 /// An answer is kept for one to two generations. Time in which the server is down does not count.
 const ANSWER_GENERATION: crate::Micros = 900 * SECOND;
@@ -73,6 +77,9 @@ impl Engine {
         if let Some(attempt) = caller.attempt() {
             self.on_started(attempt)?;
         }
+        if let Some(subject) = Subject::of_request(&request) {
+            self.unshelve_subject(subject)?;
+        }
         let only_app = caller.slot().map(|slot| self.app_of_slot(slot));
         if let Some(app) = only_app {
             self.check_access(app, &request)?;
@@ -128,7 +135,7 @@ impl Engine {
         }
         let changed_app = match caller.origin {
             Origin::Slot(slot, attempt) => attempt.map(|_| self.app_of_slot(slot)),
-            _ => self.app_of_change(&change)?,
+            _ => self.app_of(Subject::of_change(&change))?,
         };
         let reply = match caller.attempt().filter(|_| recorded && Self::is_recorded(&change)) {
             Some(attempt) => self.once(attempt, change, |engine, change| engine.change(caller, change))?,
@@ -154,6 +161,7 @@ impl Engine {
             Change::AddTasks { app, tasks, .. } => {
                 let source = Source { slot: caller.slot(), task: own_task(self) };
                 self.find_app(app)?;
+                self.unshelve_targets(&tasks)?;
                 let reply = Reply::Added(self.add_tasks(app, &source, tasks)?);
                 // After a restart the call is made again. What it sent out of the vtask has records of its own.
                 return Ok(Effective { vtask: source.task.and_then(|task| task.vtask), ..reply.into() });
@@ -201,7 +209,7 @@ impl Engine {
                 .because(format!("an event of {size} bytes is past the limit of {}", limits::VALUE_BYTES))
                 .into());
         }
-        event.app = self.app_of_event(&event)?;
+        event.app = self.app_of(Subject::of_event(&event))?;
         Ok(self.store.insert_event(self.wall, &event)?)
     }
 

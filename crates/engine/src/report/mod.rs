@@ -28,7 +28,12 @@ impl Engine {
             Query::Ping => Reply::Done,
             Query::Status => Reply::Status(self.status_view()),
             Query::FindApp { module } => Reply::AppId(self.app_by_default(module, own_app)?),
-            Query::Apps(app) => Reply::Apps(apps(app)?.into_iter().map(|app| self.app_view(app)).collect()),
+            Query::Apps(app) => {
+                let mut views = if app.or(own_app).is_none() { self.shelved_views()? } else { Vec::new() };
+                views.extend(apps(app)?.into_iter().map(|app| self.app_view(app)));
+                views.sort_unstable_by_key(|view| view.id);
+                Reply::Apps(views)
+            }
             Query::ModuleNames(app) => Reply::Names(self.find_app(app).map(|_| self.module_names(app))?),
             Query::Modules(app) => Reply::Modules(modules(app)?.map(|module| self.module_view(module)).collect()),
             Query::Slots(app) => Reply::Slots(
@@ -78,17 +83,18 @@ impl Engine {
     }
 
     fn status_view(&self) -> StatusView {
+        let shelf = &self.meta[&()].shelf;
         StatusView {
             server: self.config.server.clone(),
             hosts_up: self.directory.agents.len() as u64,
             hosts: self.hosts.len() as u64,
             slots_on: self.slots_on(self.directory.runners.values()),
-            apps: self.apps.len() as u64,
-            tasks: self.modules.values().map(|module| module.shown_counts()).sum(),
+            apps: self.apps.len() as u64 + shelf.apps,
+            tasks: self.modules.values().map(|module| module.shown_counts()).chain([shelf.tasks]).sum(),
         }
     }
 
-    fn app_view(&self, id: AppId) -> AppView {
+    pub(crate) fn app_view(&self, id: AppId) -> AppView {
         let app = &self.apps[&id];
         let spec = &app.live.spec;
         AppView {

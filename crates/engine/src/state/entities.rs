@@ -1,6 +1,6 @@
 //! The entities that stay in memory. Each has a saved part and a live part.
 
-use crate::control::Chore;
+use crate::control::{Chore, Shelf};
 use crate::place::{Claim, Demand, Holding};
 use crate::schedule::{Health, Place};
 use crate::{Micros, PeerId, TaskState};
@@ -24,6 +24,7 @@ pub(crate) struct Meta {
     pub has_old_answers: bool,
     /// Deleted apps whose rows are still being removed.
     pub purges: Vec<AppId>,
+    pub shelf: Shelf,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -73,8 +73,8 @@ impl Engine {
             self.index_host(host);
             self.book_host(host);
         }
-        for (app, spec) in self.store.documents(SPECS)? {
-            self.adopt_spec(serde_json::from_str(&app)?, serde_json::from_str(&spec)?);
+        for app in self.apps.ids() {
+            self.load_spec(app)?;
         }
         for module in self.modules.ids() {
             self.shape_module(module);
@@ -121,7 +121,7 @@ impl Engine {
         }
     }
 
-    fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
+    pub(crate) fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
         let module = &self.modules[&id];
         let (app, counts) = (module.app, module.shown_counts());
         self.apps.live(&app).open_tasks += counts.unfinished();
@@ -141,7 +141,7 @@ impl Engine {
         Ok(())
     }
 
-    fn rebuild_app(&mut self, id: AppId) {
+    pub(crate) fn rebuild_app(&mut self, id: AppId) {
         // Versions must differ from those that a watcher saw before the restart.
         self.apps.live(&id).version = self.now;
         let app = &self.apps[&id];
@@ -152,6 +152,14 @@ impl Engine {
             self.timers.set(Timer::InputsOrphaned, self.now + crate::control::INPUT_GRACE);
         }
         self.note_activity(id);
+        self.note_arrival(id);
+    }
+
+    pub(crate) fn load_spec(&mut self, app: AppId) -> Stored<()> {
+        let spec = self.store.document(SPECS, &app.to_string())?;
+        let spec = spec.ok_or_else(|| StoreError(format!("the spec of app {app} is missing from the store")))?;
+        self.adopt_spec(app, serde_json::from_str(&spec)?);
+        Ok(())
     }
 
     pub(crate) fn put_spec(&mut self, app: AppId, spec: Option<&AppSpec>) -> Stored<()> {

@@ -42,7 +42,7 @@ impl Engine {
         self.task_if_any(id)?.ok_or_else(|| StoreError(format!("task {id} is missing from the store")))
     }
 
-    fn task_if_any(&self, id: TaskId) -> Stored<Option<Task>> {
+    pub(crate) fn task_if_any(&self, id: TaskId) -> Stored<Option<Task>> {
         match self.flight.tasks.get(&id) {
             Some(task) => Ok(Some(task.clone())),
             None => self.store.task(id),

@@ -60,6 +60,7 @@ impl Engine {
                 let tasks = attempts.iter().filter_map(|attempt| self.flight.task(*attempt));
                 emits.extend(tasks.map(|task| self.forwarded(task)));
             }
+            self.unshelve_targets(&emits)?;
             match self.plan_tasks(self.app_of_slot(slot), &source, emits) {
                 Ok(plan) => follow_on = Some((source, plan)),
                 Err(Fault::Store(error)) => return Err(error),

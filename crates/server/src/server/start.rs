@@ -13,6 +13,9 @@ use scalebox_protocol::ServerView;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// Enough that those in `/metrics` stay.
+const APPS_KEPT_IN_MEMORY: usize = scalebox_model::limits::APPS_IN_METRICS + 28;
+
 impl Server {
     /// On PostgreSQL it first waits for the lead, and gives None if it is stopped meanwhile.
     pub fn start(mut seat: Seat) -> anyhow::Result<Option<Self>> {
@@ -99,6 +102,7 @@ fn load(seat: &Seat, term: Option<&mut Term>, epoch: Instant) -> anyhow::Result<
         host_timeout: seat.options.host_timeout.as_micros() as u64,
         default_data_root: home.default_data_root().display().to_string(),
         server,
+        apps_kept_in_memory: APPS_KEPT_IN_MEMORY,
     };
     Ok((Engine::load(Box::new(store), config, clock(epoch)).map_err(|(_, error)| error)?, identity))
 }
