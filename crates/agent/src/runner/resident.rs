@@ -150,8 +150,8 @@ impl Resident {
         }
     }
 
-    /// Reads once, and says whether more may wait.
-    pub fn read(&mut self, buffer: &mut [u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) -> bool {
+    /// Reads once. Gives the lines that are whole, and whether more may wait.
+    pub fn read(&mut self, buffer: &mut [u8]) -> (Vec<u8>, bool) {
         let length = self.answers.read(buffer).unwrap_or(0);
         let Some(end) = buffer[..length].iter().rposition(|byte| *byte == b'\n').filter(|_| !self.is_stopped) else {
             self.unread.extend(buffer[..length].iter().filter(|_| !self.is_stopped));
@@ -162,12 +162,11 @@ impl Resident {
                     limits::EMIT_BYTES_PER_ATTEMPT
                 ));
             }
-            return length == READ_BYTES;
+            return (Vec::new(), length == READ_BYTES);
         };
         let mut lines = std::mem::replace(&mut self.unread, buffer[end + 1..length].into());
         lines.extend(&buffer[..end]);
-        self.take_answers(&lines, plan, work_dir, reports);
-        length == READ_BYTES
+        (lines, length == READ_BYTES)
     }
 
     /// Call it once the script has ended. One that was cut off in mid-line has not answered.
@@ -178,7 +177,7 @@ impl Resident {
         }
     }
 
-    fn take_answers(&mut self, lines: &[u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
+    pub fn take_answers(&mut self, lines: &[u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
         let is_batched = plan.resident.is_some_and(|most| most > 1);
         let uses_files = is_batched
             && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));

@@ -78,11 +78,15 @@ impl Slot {
 
     /// Says whether more may wait.
     pub fn read_answers(&mut self, agent: &mut Agent) -> bool {
-        // What a task printed comes before its answer.
+        let (lines, has_more) =
+            self.serving.script.as_mut().map(|script| script.read(&mut self.buffer)).unwrap_or_default();
+        // Only now is all that these tasks have printed sure to be in the pipes.
         self.read_output();
         let Serving { script: Some(script), reports, news_due, .. } = &mut self.serving else { return false };
         let before = reports.len();
-        let has_more = script.read(&mut self.buffer, &self.plan, &mut self.work_dir, reports);
+        if !lines.is_empty() {
+            script.take_answers(&lines, &self.plan, &mut self.work_dir, reports);
+        }
         if reports[before..].iter().any(|report| !report.outcome.is_success()) {
             self.tell_news(agent);
         } else if reports.len() > before {
