@@ -118,9 +118,17 @@ impl<'a> Attempt<'a> {
 
     fn last_words(&self) -> String {
         let stderr = String::from_utf8_lossy(self.stderr.unwrap_or_default());
-        let last_line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
-        self.details.message.as_deref().or(last_line).unwrap_or_default().chars().take(MOST_CHARACTERS).collect()
+        let last_line = stderr.rsplit(['\n', '\r']).map(without_colours).find(|line| !line.is_empty());
+        self.details.message.clone().or(last_line).unwrap_or_default().chars().take(MOST_CHARACTERS).collect()
     }
+}
+
+/// Drops a terminal's control sequences, which run from `ESC [` to a letter.
+fn without_colours(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    let first = parts.next();
+    let rest = parts.filter_map(|part| Some(part.split_once(|c: char| c.is_ascii_alphabetic())?.1));
+    first.into_iter().chain(rest).collect::<String>().trim().into()
 }
 
 /// Clocks differ between hosts, and may jump, so the later time can be the smaller.
@@ -230,10 +238,14 @@ fn add_failure(groups: &mut Vec<FailureGroup>, attempt: &Attempt) {
     }
 }
 
-/// A message's words, less those that name one item: numbers, paths and quoted names.
-fn gist(message: &str) -> impl Iterator<Item = &str> {
-    let names_an_item = |word: &&str| word.contains(|c: char| c.is_ascii_digit() || "/'\"`".contains(c));
-    message.split_whitespace().filter(move |word| !names_an_item(word))
+/// A message less what names one item: numbers, paths and quoted names. Chinese puts no spaces round those, so of a word
+/// that has one, the other scripts' letters before any path or quote stay.
+fn gist(message: &str) -> impl Iterator<Item = char> {
+    const OPENINGS: [char; 7] = ['/', '\'', '"', '`', '“', '‘', '「'];
+    message.split_whitespace().flat_map(|word| {
+        let names_an_item = word.contains(|c: char| c.is_ascii_digit() || OPENINGS.contains(&c));
+        word.chars().take_while(|c| !OPENINGS.contains(c)).filter(move |c| !names_an_item || !c.is_ascii())
+    })
 }
 
 #[cfg(test)]
@@ -278,10 +290,19 @@ mod tests {
     #[test]
     fn failures_that_differ_only_in_the_item_are_one_group() {
         let mut groups = Vec::new();
-        for (code, stderr) in [(1, "a\nno file /a/1\n"), (1, "no file /b/2\n\n"), (2, "no file /c"), (1, "disk full")] {
+        for (code, stderr) in [
+            (1, "a\nno file /a/1\n"),
+            (1, "50%\r\x1b[1;31mno file\x1b[0m /b/2\n\x1b[0m\n"),
+            (2, "no file /c"),
+            (1, "disk full"),
+            (1, "第1行有误：/数据/甲"),
+            (1, "第22行有误：/数据/乙"),
+            (1, "磁盘3已满"),
+        ] {
             add_failure(&mut groups, &attempt(1, code, stderr));
         }
         let shown: Vec<_> = groups.iter().map(|group| (group.words.as_deref().unwrap(), group.count)).collect();
-        assert_eq!(shown, [("no file /a/1", 2), ("no file /c", 1), ("disk full", 1)]);
+        let chinese = [("第1行有误：/数据/甲", 2), ("磁盘3已满", 1)];
+        assert_eq!(shown, [&[("no file /a/1", 2), ("no file /c", 1), ("disk full", 1)][..], &chinese].concat());
     }
 }
