@@ -13,7 +13,10 @@ for result in app.results():
     if result.ok:
         total.update(result.json())
     else:
-        print(f"{result.body}: {result.stderr.strip().splitlines()[-1]}", file=sys.stderr)
+        last_words = result.stderr.strip().rpartition("\n")[2]
+        print(f"{result.body}: {last_words or result.cause}", file=sys.stderr)
+is_whole = app.wait()
 app.finish()
 for word, times in sorted(total.items(), key=lambda entry: (-entry[1], entry[0]))[:10]:
     print(times, word)
+sys.exit(0 if is_whole else 1)

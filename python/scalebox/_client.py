@@ -3,16 +3,18 @@
 import json
 import os
 import subprocess
-import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import IO, Any
 
-from scalebox._command import binary, check, run
+from scalebox._command import NotFound, Waiter, binary, check, run
 from scalebox._shared import Shared
+from scalebox._text import Value, text, texts
 
 FAILED, TIMED_OUT = 1, 124
+FLUSH_SECONDS = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,21 +51,21 @@ class App(Shared):
     def _caller(self) -> list[str]:
         return ["--app-id", str(self.id)]
 
-    def add(self, bodies: Iterable[str], module: str | None = None, headers: Mapping[str, str] | None = None) -> int:
+    def add(
+        self, bodies: Iterable[Value], module: str | None = None, headers: Mapping[str, Value] | None = None
+    ) -> int:
         """Adds a task per body, as they come, and gives how many were new. They are durable when it returns."""
-        command = [binary(), "task", "add", "--null", *self._caller(), "--headers", json.dumps(dict(headers or {}))]
-        command += [f"--sink-module={module}"] if module else []
+        command = [binary(), "task", "add", "--null", "--direct", "--json", *self._caller()]
+        command += ["--headers", json.dumps(texts(headers)), *([f"--sink-module={module}"] if module else [])]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
+            assert adding.stdin is not None
             try:
-                # A refusal closes the pipe, and its message follows.
-                with suppress(BrokenPipeError):
-                    for body in [bodies] if isinstance(bodies, str) else bodies:
-                        assert adding.stdin is not None
-                        adding.stdin.write(_encode(body))
+                _feed(adding.stdin, [bodies] if isinstance(bodies, str | bytes | os.PathLike | Mapping) else bodies)
             except BaseException:
                 # Closing the pipe would pass half of the list off as the whole.
                 adding.kill()
+                adding.communicate()
                 raise
             output, message = adding.communicate()
         check(adding.returncode, message)
@@ -71,31 +73,24 @@ class App(Shared):
 
     def results(self, module: str | None = None, *, in_order: bool = False) -> Iterator[Result]:
         """Gives each task as it ends, or in the order of creation, until the app has nothing left to do."""
-        command = [binary(), "app", "output", "--json", "--follow", *self._caller(), *(["-k"] if in_order else [])]
+        if module is not None and module not in self.show()["modules"]:
+            raise NotFound(f"app {self.id} has no module {module!r}")
         names = [field.name for field in fields(Result)]
-        with (
-            tempfile.TemporaryFile() as messages,
-            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=messages) as following,
-        ):
-            try:
-                for task in map(json.loads, following.stdout or ()):
-                    if module in (None, task["module"]):
-                        yield Result(*(task[name] for name in names))
-                code = following.wait()
-            finally:
-                following.kill()
-            messages.seek(0)
-            check(code, messages.read().rstrip().rpartition(b"\n")[2])
+        with Waiter(["app", "output", "--json", "--follow", *self._caller(), *(["-k"] if in_order else [])]) as waiter:
+            for task in map(json.loads, waiter.stdout or ()):
+                if module in (None, task["module"]):
+                    yield Result(*(task[name] for name in names))
+            check(waiter.code(), waiter.last_message)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until the app has nothing left to do, and says whether all of it succeeded."""
-        limit = [] if timeout is None else ["--timeout", str(timeout)]
-        done = subprocess.run([binary(), "app", "wait", *self._caller(), *limit], capture_output=True, check=False)
-        if done.returncode == TIMED_OUT:
+        with Waiter(["app", "wait", *self._caller(), *([] if timeout is None else [f"--timeout={timeout}"])]) as waiter:
+            code = waiter.code()
+        if code == TIMED_OUT:
             raise TimeoutError(f"app {self.id} still has work after {timeout} s")
-        if done.returncode != FAILED:
-            check(done.returncode, done.stderr)
-        return done.returncode == 0
+        if code != FAILED:
+            check(code, waiter.last_message)
+        return code == 0
 
     def show(self) -> dict[str, Any]:
         """As `scalebox app show --json`."""
@@ -109,10 +104,28 @@ class App(Shared):
         self._call("app cancel")
 
 
-def _encode(body: str) -> bytes:
-    if "\0" in body:
-        raise ValueError(f"a body cannot hold a NUL: {body[:80]!r}")
-    return os.fsencode(body) + b"\0"
+def _feed(pipe: IO[bytes], bodies: Iterable[Value]) -> None:
+    """A write for each body would be slow, so a thread sends what has gathered while `bodies` takes its time."""
+    done = threading.Event()
+
+    def flush() -> None:
+        with suppress(BrokenPipeError):
+            while not done.wait(FLUSH_SECONDS):
+                pipe.flush()
+
+    flusher = threading.Thread(target=flush)
+    flusher.start()
+    try:
+        for body in map(text, bodies):
+            if "\0" in body:
+                raise ValueError(f"a body cannot hold a NUL: {body[:80]!r}")
+            try:
+                pipe.write(os.fsencode(body) + b"\0")
+            except BrokenPipeError:
+                return  # A refusal closes the pipe, and its message follows.
+    finally:
+        done.set()
+        flusher.join()
 
 
 def start(path: str | os.PathLike[str], *, env_file: str | os.PathLike[str] | None = None) -> App:

@@ -1,9 +1,12 @@
 """Running the `scalebox` command, through which this package does everything."""
 
+import errno
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
+import threading
 from collections.abc import Sequence
 
 NOT_FOUND = 2
@@ -28,8 +31,39 @@ def check(code: int, message: bytes) -> None:
 
 
 def run(options: Sequence[str], *arguments: object) -> str:
-    """Gives the command's output less its line end. Arguments are never read as flags."""
+    """Gives the command's output less its line end, and passes on its warnings. Arguments are never read as flags."""
     words = [binary(), *options, *(["--", *map(str, arguments)] if arguments else [])]
-    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    try:
+        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError as error:
+        why = "a value is past the 128 KiB that one argument can hold" if error.errno == errno.E2BIG else error
+        raise Error(f"cannot run scalebox: {why}") from error
     check(done.returncode, done.stderr)
+    sys.stderr.write(done.stderr.decode(errors="replace"))
     return done.stdout.decode(errors="replace").removesuffix("\n")
+
+
+class Waiter(subprocess.Popen[bytes]):
+    """A command that waits for an app. Of its progress only stalls are passed on, so that nothing waits in silence."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        pipe = subprocess.PIPE
+        super().__init__([binary(), *options], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        self.last_message = b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        for line in self.stderr or ():
+            self.last_message = line
+            if line.startswith(b"stalled:"):
+                sys.stderr.write(f"scalebox: {line.decode(errors='replace')}")
+
+    def code(self) -> int:
+        self._listener.join()
+        return self.wait()
+
+    def __exit__(self, *details: object) -> None:
+        self.kill()
+        self.code()
+        super().__exit__(None, None, None)

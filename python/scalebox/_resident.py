@@ -8,9 +8,13 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from scalebox._log import Logs, write_all
 from scalebox._shared import Shared
+from scalebox._text import Value, text, texts
 
 ANSWERS = 3
+
+encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Fail(Exception):
@@ -24,15 +28,24 @@ class Fail(Exception):
 
 
 class Task(Shared):
-    __slots__ = ("_emitted", "attempt", "body", "headers", "id", "vtask_dir")
+    """A unit test can make one, as `Task("a.fits")`, and look at `emitted` afterwards."""
 
-    def __init__(self, line: dict[str, Any]) -> None:
-        self.id: int = line["id"]
-        self.body: str = line["body"]
-        self.headers: dict[str, str] = line["headers"]
-        self.attempt: int = line.get("attempt", 1)
-        self.vtask_dir: str | None = line.get("vtask_dir")
-        self._emitted: list[dict[str, object]] = []
+    __slots__ = ("attempt", "body", "emitted", "headers", "id", "vtask_dir")
+
+    def __init__(
+        self,
+        body: str,
+        headers: dict[str, str] | None = None,
+        id: int = 0,
+        attempt: int = 1,
+        vtask_dir: str | None = None,
+    ) -> None:
+        self.body = body
+        self.headers = {} if headers is None else headers
+        self.id = id
+        self.attempt = attempt
+        self.vtask_dir = vtask_dir
+        self.emitted: list[dict[str, Any]] = []
 
     @property
     def checkpoint_dir(self) -> str:
@@ -41,9 +54,9 @@ class Task(Shared):
         os.makedirs(path, exist_ok=True)
         return path
 
-    def emit(self, body: str, module: str | None = None, headers: Mapping[str, str] | None = None) -> None:
+    def emit(self, body: Value, module: str | None = None, headers: Mapping[str, Value] | None = None) -> None:
         """Adds a follow-on task, to the default sink unless a module is named. It exists once this task succeeds."""
-        self._emitted.append({"module": module, "body": str(body), "headers": dict(headers or {})})
+        self.emitted.append({"module": module, "body": text(body), "headers": texts(headers)})
 
     def _caller(self) -> list[str]:
         return ["--task-id", str(self.id)]
@@ -69,39 +82,38 @@ class Module:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(line_buffering=True)
-        # With several tasks in flight, only the answer can say which of them printed what.
-        logs = (io.StringIO(), io.StringIO()) if int(os.environ["SCALEBOX_RESIDENT"]) > 1 else None
-        if logs:
-            sys.stdout, sys.stderr = logs
+        logs = Logs() if int(os.environ["SCALEBOX_RESIDENT"]) > 1 else None
         decode = json.JSONDecoder().raw_decode
-        for line in questions:
-            answer = memoryview(self._answer(Task(decode(line)[0]), logs))
-            while answer:
-                answer = answer[os.write(answers, answer) :]
+        try:
+            for line in questions:
+                write_all(answers, self._answer(decode(line)[0], logs))
+        finally:
+            if logs:
+                logs.pass_on()
 
-    def _answer(self, task: Task, logs: tuple[io.StringIO, io.StringIO] | None) -> bytes:
-        code = self._run(task)
+    def _answer(self, asked: dict[str, Any], logs: Logs | None) -> bytes:
+        task = Task(asked["body"], asked["headers"], asked["id"], asked.get("attempt", 1), asked.get("vtask_dir"))
+        if logs:
+            logs.begin(is_alone=task.attempt > 1)
+        code, emitted = self._run(task)
         sys.stdout.flush()
         sys.stderr.flush()
-        has_logged = logs and (logs[0].tell() or logs[1].tell())
-        if not task._emitted and not has_logged:
+        printed = logs.take() if logs else None
+        if not emitted and not printed:
             return b'{"id":%d,"code":%d}\n' % (task.id, code)
-        answer: dict[str, object] = {"id": task.id, "code": code, "tasks": task._emitted}
-        for name, log in zip(("stdout", "stderr"), logs or (), strict=False):
-            answer[name] = log.getvalue().encode(errors="replace").decode()
-            log.seek(0)
-            log.truncate()
-        return json.dumps(answer).encode() + b"\n"
+        fields = encode({"id": task.id, "code": code, **(printed or {})}).encode()
+        return b'%b,"tasks":%b}\n' % (fields[:-1], emitted or b"[]")
 
-    def _run(self, task: Task) -> int:
+    def _run(self, task: Task) -> tuple[int, bytes]:
+        """Gives the code, and the follow-on tasks as JSON: text that JSON cannot hold fails the task too."""
         try:
             result = self.function(task)
             if result is not None:
                 print(result if isinstance(result, str) else json.dumps(result))
+            return 0, encode(task.emitted).encode() if task.emitted else b""
         except Exception as error:  # noqa: BLE001 - any error fails the task, not the worker
             traceback.print_exc()
-            return error.code if isinstance(error, Fail) else 1
-        return 0
+            return error.code if isinstance(error, Fail) else 1, b""
 
 
 def resident(function: Callable[[Task], object]) -> Module:

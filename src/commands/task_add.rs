@@ -3,6 +3,7 @@
 use crate::client::reply;
 use crate::context::{Context, switch, variable};
 use crate::input::{self, Input, Syntax};
+use crate::listing::Format;
 use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
@@ -64,7 +65,7 @@ impl TaskAdd {
             let added = self.add_lines(app, direct, template, context)?;
             (added.clone(), json!({"num_tasks": added.created}))
         };
-        if in_task {
+        if in_task && !(direct && context.format() == Format::Json) {
             return Ok(());
         }
         input::note_skipped(&added, app);

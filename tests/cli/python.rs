@@ -58,3 +58,85 @@ except scalebox.NotFound as error:
         assert_eq!(python(&sandbox, "drive.py").ok(), expected);
     }
 }
+
+/// `body` is that of a resident function of `task`, in an app whose other module is `next`.
+fn resident_app(sandbox: &Sandbox, body: &str, settings: &str) {
+    let head = "import logging, pathlib, subprocess, sys, time, scalebox\nlogging.basicConfig(format='%(message)s')";
+    sandbox.write("work.py", format!("{head}\n@scalebox.resident\ndef work(task):{body}\nwork.serve()\n"));
+    let work = format!("{{run: [python3, work.py], slots: [h0], parameters: {{resident: yes, {settings}}}}}");
+    sandbox.app(&format!("modules: {{work: {work}, next: }}"));
+}
+
+#[test]
+fn in_a_batch_each_task_gets_its_own_log_however_it_prints() {
+    let sandbox = Sandbox::new();
+    let body = r#"
+    print(task.body, end=" ", flush=True)
+    sys.stdout.buffer.write(b"bytes")
+    logging.warning(task.body)
+    subprocess.run(["true"], stdout=sys.stdout, check=True)"#;
+    resident_app(&sandbox, body, "task_batch_size: 16");
+    let drive = "import scalebox\napp = scalebox.start('.')\napp.add(range(100))\n\
+                 print(sum((r.stdout, r.stderr) == (f'{r.body} bytes', f'{r.body}\\n') for r in app.results()))";
+    assert_eq!(python(&sandbox, "-").stdin(drive).ok(), "100\n");
+}
+
+#[test]
+fn in_a_batch_a_task_that_exits_or_is_stopped_keeps_its_log() {
+    let sandbox = Sandbox::new();
+    let body = r#"
+    print("on", task.body)
+    pathlib.Path(task.body).touch()
+    sys.exit(3) if task.body == "leave" else time.sleep(600)"#;
+    resident_app(&sandbox, body, "task_batch_size: 16");
+    python(&sandbox, "-c 'import scalebox; scalebox.start(\".\").add(\"leave\")'").ok();
+    sandbox.wait_for_tasks(1, "failed", 1);
+    sandbox.scalebox("task add --app-id 1 hang").ok();
+    wait_until("the second task", || sandbox.path("hang").exists());
+    sandbox.scalebox("task cancel 2").ok();
+    sandbox.wait_for_tasks(1, "cancelled", 1);
+    assert_eq!([1, 2].map(|id| sandbox.scalebox(format!("task logs {id}")).ok()), ["on leave\n", "on hang\n"]);
+}
+
+#[test]
+fn values_become_text_that_a_script_can_read_or_fail_their_task() {
+    let sandbox = Sandbox::new();
+    let body = r#"
+    task.emit({"名": [1]} if task.body == "/a" else b"\xff", "next", {"from": pathlib.Path(task.body), "n": 2})
+    if task.body == "/a":
+        return scalebox.App(1).add([b"direct"], "next")"#;
+    resident_app(&sandbox, body, "quarantine: no");
+    let drive = r#"
+import pathlib, scalebox
+app = scalebox.start(".")
+app.add(pathlib.Path("/a"))
+app.wait()
+app.add([7])
+for result in app.results(in_order=True):
+    print(result.body, result.stdout.strip() or result.headers.get("from"), "surrogates" in result.stderr)
+"#;
+    let expected = "/a 1 False\ndirect None False\n{\"名\":[1]} /a False\n7 None True\n";
+    assert_eq!(python(&sandbox, "-").stdin(drive).ok(), expected);
+}
+
+#[test]
+fn a_driver_streams_its_tasks_and_hears_of_warnings_and_stalls() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {train: {run: 'true', parameters: {slot_req: {licence: 4}, retry_rule: 1}}}");
+    let drive = r#"
+import scalebox, time
+app = scalebox.start(".")
+def bodies():
+    yield "first"
+    while not app.show()["tasks"]["ready"]:
+        time.sleep(0.02)
+app.add(bodies())
+print(list(app.results()))
+"#;
+    sandbox.write("drive.py", drive);
+    let mut driver = python(&sandbox, "drive.py").spawn();
+    wait_until("the stall", || driver.stderr().contains("stalled: app 1, module train"));
+    assert_contains(&driver.stderr(), "unknown setting `retry_rule`");
+    sandbox.scalebox("app cancel 1").ok();
+    assert_eq!(driver.wait().stdout, "[]\n");
+}
