@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::listing::{Format, text_table};
 use crate::output;
 use anyhow::{Context as _, Result};
-use scalebox_protocol::Read;
+use scalebox_protocol::{Query, Read};
 use scalebox_web::{AppReport, Export, ExportFormat};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -38,7 +38,10 @@ impl Report {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let app = self.app.to_read(context)?;
         let summary = reply!(context.client.read(Read::Summary(app))?, Summary);
-        let report = AppReport::new(context.app_view(app)?, &context.modules(app)?, &summary, SystemTime::now().into());
+        let why =
+            reply!(context.client.query(Query::Explain { app: Some(app), module: None, task: None })?, Explanation);
+        let report =
+            AppReport::new(context.app_view(app)?, &context.modules(app)?, &summary, &why, SystemTime::now().into());
         if let Some(path) = &self.html {
             writer_to(path)?(report.html().as_bytes())?;
         }

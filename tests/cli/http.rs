@@ -1,7 +1,9 @@
 //! The HTTP API, through a client that speaks just enough HTTP/1.0.
 
 use crate::support::*;
+use scalebox_model::limits;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
@@ -33,9 +35,14 @@ impl Api {
         Self { headers: format!("{}{line}\r\n", self.headers), ..self.clone() }
     }
 
-    fn begin(&self, request: &str, body_bytes: usize) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
+    fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    fn begin(&self, request: &str, body_bytes: usize) -> TcpStream {
+        let mut stream = self.connect();
         let Self { address, headers } = self;
         let head =
             format!("Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {body_bytes}\r\n{headers}");
@@ -58,6 +65,16 @@ impl Api {
     #[track_caller]
     fn post(&self, path: &str, body: impl ToString, status: u16) -> Value {
         self.send(&format!("POST /api/v1{path}"), body).json(status)
+    }
+
+    /// Each as `GET /api/v1/apps/{app}`.
+    fn operations(&self) -> BTreeSet<String> {
+        let mut operations = BTreeSet::new();
+        for (path, methods) in self.get("/openapi.json")["paths"].as_object().unwrap() {
+            let methods = methods.as_object().unwrap().keys();
+            operations.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
+        }
+        operations
     }
 }
 
@@ -107,6 +124,19 @@ fn an_app_can_be_run_from_start_to_end() {
 }
 
 #[test]
+fn the_manual_has_every_route_and_no_other() {
+    let mut listed = BTreeSet::from(["GET /metrics".to_string()]);
+    for row in include_str!("../../docs/http-api.md").lines().filter_map(|line| line.strip_prefix("| ")) {
+        let Some((methods, rest)) = row.split_once(" | ").filter(|(_, rest)| rest.starts_with("`/")) else { continue };
+        for path in rest.split(" |").next().unwrap().split(", ") {
+            listed.extend(methods.split(", ").map(|method| format!("{method} /api/v1{}", path.trim_matches('`'))));
+        }
+    }
+    let sandbox = Sandbox::new();
+    assert_eq!(listed, Api::open(&sandbox).operations());
+}
+
+#[test]
 fn pages_give_every_task_once() {
     let sandbox = Sandbox::new();
     let api = Api::open(&sandbox);
@@ -140,6 +170,7 @@ fn the_stream_tells_of_changes_until_its_token_is_revoked() {
     api.post("/apps", json!({"yaml": PAUSED_APP, "tasks": tasks(["x"])}), 201);
     let reader = api.token(&sandbox.scalebox("token create --role read-only").ok());
     let mut lines = BufReader::new(reader.begin("GET /api/v1/stream?app=1", 0)).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line == "id: 0"), "a client that reconnects at once must have an id to go on from");
     assert!(lines.any(|line| line.contains("PAUSED")));
     api.post("/events", json!({"app_id": 1, "tag": "note", "level": "info", "text": "two\nlines"}), 204);
     assert!(lines.any(|line| line.contains(r"two\nlines")));
@@ -163,10 +194,7 @@ fn every_route_wants_a_token_of_the_right_role_before_it_looks_at_the_request() 
 
     let mut routes =
         ["GET /", "GET /api/v1/openapi.json", "GET /no/such/route", "OPTIONS /api/v1/apps"].map(String::from).to_vec();
-    for (path, methods) in api.get("/openapi.json")["paths"].as_object().unwrap() {
-        let path = path.replace(['{', '}'], "");
-        routes.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
-    }
+    routes.extend(api.operations().iter().map(|operation| operation.replace(['{', '}'], "")));
     assert!(routes.len() > 50);
     for route in routes {
         let statuses = [&nobody, &guesser, &revoked, &agent, &remote].map(|api| api.send(&route, "{not json").status);
@@ -217,6 +245,11 @@ fn bad_input_is_refused_with_its_field_named_and_changes_nothing() {
         ("POST /api/v1/apps/1/tasks/cancel", r#"{"modul": "work"}"#, 422, "unknown field `modul`"),
         ("POST /api/v1/apps", r#"{"yaml": "moduls: {}"}"#, 422, "app.yaml:1"),
         ("GET /api/v1/apps/1/tasks?status=asleep", "", 400, "status"),
+        ("GET /api/v1/apps/1/tasks?statu=failed", "", 400, "`statu`; this route takes module, status"),
+        ("POST /api/v1/apps/1/tasks/cancel?status=running", "{}", 400, "unknown query parameter `status`"),
+        ("POST /api/v1/validate", r#"{"yaml": "moduls: {}"}"#, 422, "app.yaml:1"),
+        ("PUT /api/v1/remotes/far", r#"{"token": "a guess"}"#, 422, "token: this is not a join token"),
+        ("POST /api/v1/clusters/local/allocate", r#"{"nodes": 1}"#, 404, "no cluster `local` is declared"),
         ("GET /api/v1/apps/1/tasks?limit=5000", "", 422, "limit"),
         ("GET /api/v1/apps/1/tasks?module=wrok", "", 404, "wrok"),
         ("GET /api/v1/tasks/seven", "", 400, "seven"),
@@ -234,7 +267,132 @@ fn an_oversized_body_is_refused_before_it_is_sent() {
         Answer::read(api.begin("POST /api/v1/apps", 1 << 40)).json(413)["error"].as_str().unwrap(),
         "limit",
     );
-    assert_eq!(api.send("POST /api/v1/apps", "x".repeat(17 << 20)).status, 413);
+    assert_eq!(api.send("POST /api/v1/apps", "x".repeat(limits::HTTP_BODY_BYTES + 1)).status, 413);
+    let app = json!({"yaml": PAUSED_APP}).to_string();
+    api.post("/apps", " ".repeat(limits::HTTP_BODY_BYTES - app.len()) + &app, 201);
+}
+
+#[test]
+fn a_head_is_taken_at_its_limit_and_refused_past_it() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let with_head_of = |bytes: usize| {
+        let start = format!("GET /api/v1/status HTTP/1.0\r\n{}Padding: ", api.headers);
+        let mut stream = api.connect();
+        write!(stream, "{start}{}\r\n\r\n", "x".repeat(bytes - start.len() - 4)).unwrap();
+        Answer::read(stream)
+    };
+    assert_eq!(with_head_of(limits::HTTP_HEAD_BYTES).status, 200);
+    let refusal = with_head_of(limits::HTTP_HEAD_BYTES + 1).json(431);
+    assert_contains(refusal["error"].as_str().unwrap(), &limits::HTTP_HEAD_BYTES.to_string());
+    assert_eq!(with_head_of(100 * limits::HTTP_HEAD_BYTES).status, 431);
+}
+
+#[test]
+fn one_connection_too_many_is_told_so_and_a_stranger_keeps_none() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let mut stranger = api.connect();
+    stranger.write_all("GET /metrics HTTP/1.1\r\n\r\n".repeat(2).as_bytes()).unwrap();
+    let answer = Answer::read(stranger);
+    assert_eq!((answer.status, answer.body.contains("HTTP/1.1")), (401, false));
+
+    // A stream has no time limit, so however slow the machine, these stay.
+    let open_stream = || {
+        let stream = api.begin("GET /api/v1/stream", 0);
+        (Answer::status_of(stream.try_clone().unwrap()) == 200).then_some(stream)
+    };
+    let streams: Vec<_> = (0..limits::HTTP_CONNECTIONS).map(|_| wait_for("a stream", open_stream)).collect();
+    let refusal = api.send("GET /api/v1/status", "").json(503);
+    assert_contains(refusal["error"].as_str().unwrap(), &limits::HTTP_CONNECTIONS.to_string());
+    drop(streams);
+    wait_until("room again", || api.send("GET /api/v1/status", "").status == 200);
+}
+
+#[test]
+fn clients_that_read_nothing_hold_a_bounded_number_of_long_answers() {
+    let sandbox = Sandbox::new();
+    sandbox.scalebox("run --wait -- head /dev/zero -c").stdin("30000000\n").ok();
+    let api = Api::open(&sandbox);
+    let idle: Vec<_> = (0..limits::HTTP_LONG_ANSWERS).map(|_| api.begin("GET /api/v1/tasks/1/stdout", 0)).collect();
+    assert!(idle.iter().all(|stream| Answer::status_of(stream.try_clone().unwrap()) == 200));
+    let refusal = api.send("GET /api/v1/apps/1/attempts?format=csv", "").json(503);
+    assert_contains(refusal["error"].as_str().unwrap(), &limits::HTTP_LONG_ANSWERS.to_string());
+    assert_eq!(api.get("/status")["apps"], 1);
+    drop(idle);
+    wait_until("room again", || api.send("GET /api/v1/apps/1/attempts?format=csv", "").status == 200);
+}
+
+#[test]
+fn output_that_is_too_long_for_a_record_is_served_whole_and_marked_in_exports() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.scalebox("run --wait -k -- seq").stdin("100000\n1\n").ok();
+    let api = Api::open(&sandbox);
+    let stdout = |task: u64| api.send(&format!("GET /api/v1/tasks/{task}/stdout"), "").body;
+    assert!(stdout(1) + &stdout(2) == printed);
+    api.send("GET /api/v1/tasks/1/stdout?attempt=2", "").json(404);
+    assert_contains(&sandbox.scalebox("task export").ok(), "`scalebox task logs 1 --attempt 1` prints it");
+}
+
+#[test]
+fn semaphores_groups_and_a_vtasks_own_names_are_those_of_the_command_line() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {head: {run: 'sleep 600', parameters: {vtask_role: head}}}");
+    sandbox.scalebox("run x").ok();
+    sandbox.wait_for_tasks(1, "running", 1);
+    sandbox.scalebox(r#"semaphore create --app-id 1 '{"load/a": 1, "load/b": 5}'"#).ok();
+    let api = Api::open(&sandbox);
+    assert_eq!(api.post("/apps/1/semagroups/load%2F", json!({"step": "increment"}), 200), json!({"load/a": 2}));
+    assert_eq!(api.post("/apps/1/semagroups/load%2F", json!({"step": "decrement"}), 200), json!({"load/b": 4}));
+    assert_eq!(api.get("/apps/1/semagroups/load?show=min"), api.get("/apps/1/semaphores/load%2Fa"));
+    assert_eq!(api.get("/apps/1/semagroups/(load%2F)a?show=diffmax"), json!({"(load/)a": 2}));
+
+    api.send("PUT /api/v1/apps/1/variables/stage?vtask=1", json!({"value": "two"})).json(204);
+    assert_eq!(sandbox.scalebox("vtask get-variable --vtask-id 1 stage").ok(), "two\n");
+    assert_eq!(api.get("/apps/1/variables/stage?vtask=1"), json!({"stage": "two"}));
+    api.send("GET /api/v1/apps/1/variables/stage", "").json(404);
+    api.send("GET /api/v1/apps/2/variables/stage?vtask=1", "").json(404);
+}
+
+#[test]
+fn a_backup_from_the_api_can_be_restored() {
+    let (sandbox, other) = (Sandbox::new(), Sandbox::new());
+    let api = Api::open(&sandbox);
+    let bodies = (0..50).map(|number| format!("{number:02}{}", "x".repeat(100_000)));
+    api.post("/apps", json!({"yaml": PAUSED_APP, "tasks": tasks(bodies)}), 201);
+    let mut answer = Vec::new();
+    api.begin("POST /api/v1/backup", 0).read_to_end(&mut answer).unwrap();
+    other.write("backup", &answer[answer.windows(4).position(|window| window == b"\r\n\r\n").unwrap() + 4..]);
+    other.scalebox("server restore backup").ok();
+    assert!(other.tasks(1) == sandbox.tasks(1));
+}
+
+#[test]
+fn an_app_can_be_linked_to_another_server() {
+    let (sandbox, far) = (Sandbox::new(), Sandbox::new());
+    let _server = far.start_server("--listen 127.0.0.1:0");
+    far.scalebox("run -- echo").ok();
+    let [revoked, token] = [(); 2].map(|()| far.scalebox("token create --role remote").ok());
+    far.scalebox("token revoke 1").ok();
+    let api = Api::open(&sandbox);
+    api.post("/apps", json!({"yaml": "modules: {work: }"}), 201);
+    api.send("PUT /api/v1/remotes/far", json!({"token": revoked})).json(422);
+    assert_eq!(api.send("PUT /api/v1/remotes/far", json!({"token": token})).json(200), json!({"unreachable": null}));
+    api.send("PUT /api/v1/apps/1/remotes/far", json!({"app": "1"})).json(204);
+    api.post("/apps/1/tasks", json!({"tasks": [{"body": "over", "headers": {"remote_cluster": "far"}}]}), 200);
+    far.wait_for_tasks(1, "succeeded", 1);
+    assert_eq!(far.scalebox("app output").ok(), "over\n");
+}
+
+#[test]
+fn only_so_many_apps_have_series_and_those_with_work_come_first() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    api.post("/apps", json!({"yaml": PAUSED_APP, "tasks": tasks(["x"])}), 201);
+    (0..limits::APPS_IN_METRICS).for_each(|_| drop(api.post("/apps", json!({"yaml": PAUSED_APP}), 201)));
+    let metrics = api.send("GET /metrics", "").body;
+    assert_eq!(metrics.matches("scalebox_app_info{").count(), limits::APPS_IN_METRICS);
+    assert_eq!([r#"app="1""#, r#"app="2""#].map(|label| metrics.contains(label)), [true, false]);
 }
 
 #[test]

@@ -97,6 +97,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         HTTP_BODY_BYTES,
         HTTP_HEAD_BYTES,
         HTTP_CONNECTIONS,
+        HTTP_LONG_ANSWERS,
         HTTP_PAGE_ITEMS as usize,
         APPS_IN_METRICS,
     ];

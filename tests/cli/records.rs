@@ -108,6 +108,31 @@ fn a_report_names_the_bottleneck_the_phases_and_the_failures() {
 }
 
 #[test]
+fn a_first_stage_that_is_held_back_is_not_the_bottleneck() {
+    let sandbox = Sandbox::new();
+    sandbox.app(
+        r#"
+        modules:
+          head: {run: 'echo "slow,$1" > $WORK_DIR/sink-tasks.txt', slots: [h0], parameters: {vtask_role: head, vtask_size: 1}}
+          slow: {run: 'sleep 1; [ $1 = 1 ] || { touch held; sleep 600; }', slots: [h0], parameters: {vtask_role: tail}}
+        "#,
+    );
+    sandbox.scalebox("run").stdin((1..=5_000).map(|number| format!("{number}\n")).collect::<String>()).ok();
+    wait_until("the second item", || sandbox.path("held").exists());
+    let report = sandbox.scalebox("app report --json").json();
+    assert_eq!((&report["bottleneck"], &report["tasks_to_come"]), (&"slow".into(), &4_998.into()));
+    assert!(report["seconds_left"].as_f64().unwrap() >= 4_999.0);
+}
+
+#[test]
+fn a_report_says_why_an_app_is_stalled() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {train: {parameters: {slot_req: {licence: 4}}}}");
+    sandbox.scalebox("run x").ok();
+    wait_until("the stall", || sandbox.scalebox("app report").ok().contains("Stalled: 1 task of train: no fit"));
+}
+
+#[test]
 fn the_page_and_the_trace_keep_users_text_as_text() {
     let sandbox = Sandbox::new();
     run_a_pipeline(&sandbox);

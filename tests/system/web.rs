@@ -53,9 +53,9 @@ fn the_api_keeps_to_its_description() {
     sandbox.write("schemathesis.toml", "[parameters]\n'path.app' = 1\n'path.host' = 'h0'\n");
     // Data that fits the schema may still make no sense in the present state, which the API answers with 422.
     let options = "--phases fuzzing --max-examples 4 --seed 1 --exclude-checks positive_data_acceptance";
-    for selection in
-        ["--exclude-operation-id delete_app --exclude-operation-id stream", "--include-operation-id delete_app"]
-    {
+    // `add_remote` connects to whatever its input names.
+    let most = ["delete_app", "stream", "add_remote"].map(|name| format!("--exclude-operation-id {name}")).join(" ");
+    for selection in [&most, "--include-operation-id delete_app"] {
         let command =
             format!("schemathesis run {api}/openapi.json -H \"Authorization: Bearer $TOKEN\" {options} {selection}");
         sandbox.shell(&command).env("TOKEN", token).ok();

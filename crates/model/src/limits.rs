@@ -42,6 +42,8 @@ pub const HTTP_BODY_BYTES: usize = 16 << 20;
 /// A request's line and headers.
 pub const HTTP_HEAD_BYTES: usize = 64 << 10;
 pub const HTTP_CONNECTIONS: usize = 512;
+/// Exports, backups and other answers of over 64 KiB that clients have yet to read.
+pub const HTTP_LONG_ANSWERS: usize = 32;
 pub const HTTP_PAGE_ITEMS: u32 = 1_000;
 /// Apps that have series of their own in `/metrics`: those with unfinished tasks first, then the newest.
 pub const APPS_IN_METRICS: usize = 100;

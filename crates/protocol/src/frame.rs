@@ -114,6 +114,10 @@ impl<S: Read + Write> Channel<S> {
         &self.stream
     }
 
+    pub fn stream_mut(&mut self) -> &mut S {
+        &mut self.stream
+    }
+
     pub fn send(&mut self, message: &impl Serialize) -> Result<(), WireError> {
         encode(message, &mut self.unsent);
         let written = self.stream.write_all(&self.unsent);

@@ -10,10 +10,13 @@ function appBadges(app, stalled) {
   return [badge(app.status), stalled.includes(app.id) ? badge("stalled") : isIdle && badge("idle")];
 }
 
+const failedCount = ({ id, tasks }) =>
+  tasks.failed ? link(`/apps/${id}/tasks`, { status: "failed" }, h("span.toned.bad", number(tasks.failed))) : "0";
+
 async function appsPage(route) {
   const [{ items }, status, explanation] = await Promise.all([list("/apps"), get("/status"), get("/explain")]);
   const apps = items.toSorted((a, b) => isActive(b) - isActive(a) || b.id - a.id);
-  const first = Number(route.query.after) || 0;
+  const page = sortedPage(apps, route);
   const { tasks } = status;
   const columns = [
     ["ID", (app) => app.id, "wide"],
@@ -22,15 +25,7 @@ async function appsPage(route) {
     ["Progress", (app) => progress(app.tasks)],
     ["Done", (app) => [number(app.tasks.succeeded), faint(` of ${number(total(app.tasks))}`)], "number wide"],
     ["Running", (app) => number(app.tasks.running), "number wide"],
-    [
-      "Failed",
-      (
-        app,
-      ) => (app.tasks.failed
-        ? link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(app.tasks.failed)))
-        : 0),
-      "number",
-    ],
+    ["Failed", failedCount, "number"],
     ["Created", (app) => when(app.created), "number wide"],
   ];
   return [
@@ -48,42 +43,36 @@ async function appsPage(route) {
     ),
     notices("Needs attention", [
       status.server.unwritable && notice("read-only", "bad", status.server.unwritable),
+      lostHosts(status),
       reasons({
         ...explanation,
         waiting: explanation.waiting.filter((reason) => explanation.stalled.includes(reason.app_id)).slice(0, 10),
       }, true),
     ]),
-    card(
-      "",
-      table(
-        columns,
-        apps.slice(first, first + PAGE_ROWS),
-        prose("No apps yet. Try `seq 100 | scalebox run -- sleep 1`."),
-      ),
-      pager(route, apps.length > first + PAGE_ROWS ? first + PAGE_ROWS : null),
-    ),
+    card("", table(columns, page.rows, prose("No apps yet. Try `seq 100 | scalebox run -- sleep 1`.")), page.links),
   ];
 }
 
 function appActions(app) {
   const path = `/apps/${app.id}`;
   const name = `app ${app.id} (${excerpt(app.name, 60)})`;
-  const isOver = !isActive(app);
+  // An idle app may be a service, or get tasks from a schedule or a pipe, so it can be paused and cancelled too.
   return [
     app.tasks.failed > 0 && !hasEnded(app) &&
     action("Retry failed", `${path}/tasks/retry`, { body: { status: "failed" } }),
-    app.status === "RUNNING" && !isOver && action("Pause", `${path}/pause`),
+    app.status === "RUNNING" && action("Pause", `${path}/pause`),
     !hasEnded(app) && (app.status !== "RUNNING" || app.problems.length + app.tasks.initial > 0) &&
     action("Resume", `${path}/resume`),
-    isOver
-      ? action("Delete app", path, {
-        method: "DELETE",
-        warning: `Delete ${name}, with all its records and output?`,
-        then: "/",
-      })
-      : action("Cancel app", `${path}/cancel`, {
-        warning: `Cancel all unfinished tasks of ${name}? This cannot be undone.`,
-      }),
+    !hasEnded(app) &&
+    action("Cancel app", `${path}/cancel`, {
+      warning: `End ${name}, and cancel all its unfinished tasks? This cannot be undone.`,
+    }),
+    !isActive(app) &&
+    action("Delete app", path, {
+      method: "DELETE",
+      warning: `Delete ${name}, with all its records and output?`,
+      then: "/",
+    }),
   ];
 }
 
@@ -112,15 +101,18 @@ async function appPage(route, id, tab = "") {
   ];
 }
 
-function timeTile(report) {
+function timeTile(app, report) {
   const left = report.seconds_left;
+  if (left == null && isActive(app)) {
+    return tile("Time left", "–", h("small", report.tasks.running ? "not known yet" : "nothing runs"));
+  }
   if (left == null) {
     return tile("Ran for", report.seconds ? duration(report.seconds) : "–", h("small", "first start to last end"));
   }
   return tile(
     "Time left",
     duration(Math.ceil(left)),
-    h("small", { title: "For the tasks that exist now" }, `ends ${clock(new Date(Date.now() + left * 1000))} or later`),
+    h("small", `ends about ${moment(new Date(Date.now() + left * 1000)).slice(0, -3)}`),
   );
 }
 
@@ -128,21 +120,22 @@ function overviewTiles(app, report) {
   const { tasks } = report;
   const present = report.modules.reduce((sum, module) => sum + (module.present_per_second ?? 0), 0);
   const attempts = report.modules.reduce((sum, module) => sum + module.attempts, 0);
+  const perSecond = isActive(app) ? present : report.seconds && attempts / report.seconds;
   const slowest = report.modules.find((module) => module.name === report.bottleneck);
-  const failed = link(`/apps/${app.id}/tasks`, { status: "failed" }, h("span.toned.bad", number(tasks.failed)));
+  const whole = total(tasks) + report.tasks_to_come;
   const failedAttempts = report.modules.reduce((sum, module) => sum + module.failed_attempts, 0);
   return h(
     "div.tiles",
     tile(
       "Progress",
-      total(tasks) ? `${Math.floor((100 * ended(tasks)) / total(tasks))}%` : "–",
-      progress(tasks),
-      h("small", `${number(ended(tasks))} of ${number(total(tasks))}`),
+      whole ? `${Math.floor((100 * ended(tasks)) / whole)}%` : "–",
+      progress(tasks, report.tasks_to_come),
+      h("small", `${number(ended(tasks))} of ${report.tasks_to_come ? "about " : ""}${number(whole)}`),
     ),
-    timeTile(report),
+    timeTile(app, report),
     tile(
-      present ? "Rate" : "Mean rate",
-      attempts && report.seconds ? rate(present || attempts / report.seconds) : "–",
+      isActive(app) ? "Rate" : "Mean rate",
+      perSecond ? rate(perSecond) : "–",
       h("small", `${number(tasks.running)} running, ${number(waiting(tasks))} waiting`),
     ),
     tile(
@@ -152,10 +145,12 @@ function overviewTiles(app, report) {
         h(
           "small",
           { title: report.bottleneck_reason },
-          `${counted(slowest.slots_used, "slot")}, ${Math.round(100 * slowest.busy)}% busy`,
+          slowest.attempts
+            ? `${counted(slowest.slots_used, "slot")}, ${Math.round(100 * slowest.busy)}% busy`
+            : "its first tasks still run",
         ),
     ),
-    tile("Failed", tasks.failed ? failed : "0", h("small", counted(failedAttempts, "failed attempt"))),
+    tile("Failed", failedCount(app), h("small", counted(failedAttempts, "failed attempt"))),
   );
 }
 
@@ -167,53 +162,59 @@ function slotNotices(slots) {
   });
 }
 
+function sickHostNotices({ app_id, hosts }) {
+  return hosts.filter((row) => row.concern).slice(0, 10).map(({ host, module, concern }) => {
+    const tasks = link(`/apps/${app_id}/tasks`, { host, module }, `${host} in ${module}`);
+    return notice("sick host", "bad", tasks, `: it ${concern}`);
+  });
+}
+
+const linkNotices = (app) =>
+  app.remotes.filter((remote) => remote.error && remote.outbox).map(({ cluster, outbox, error }) =>
+    notice("link", "warn", `${counted(outbox, "task")} for ${cluster}: ${error}`)
+  );
+
 async function overviewTab(app, route, explanation) {
   const [report, slots] = await Promise.all([
     get(`/apps/${app.id}/report`),
     get("/slots", { app: app.id, troubled: true }),
   ]);
-  const sick = report.hosts.filter((row) => row.concern).slice(0, 10);
+  const modules = card("Modules", graph(report));
+  const holds = notices("What holds it back", [
+    app.problems.map((problem) => notice("problem", "bad", prose(problem))),
+    slotNotices(slots.items),
+    sickHostNotices(report),
+    linkNotices(app),
+    reasons(explanation),
+  ]);
   const failures = [
-    ["Attempts", (group) => h("span.toned.bad", number(group.attempts))],
+    ["Attempts", (group) => h("span.toned.bad", number(group.attempts), h("span.narrow", " ×"))],
     ["Module", (group) => group.module],
-    ["Cause", (group) => outcome(group), "wide"],
-    ["Last words", (group) => group.message || faint("nothing on standard error"), "text"],
+    ["Cause", (group) => outcome(group)],
+    ["Last words", (group) => excerpt(group.message) || faint("nothing on standard error"), "text"],
     ["Hosts", (group) => group.hosts.join(", "), "wide"],
     ["First tasks", (group) => spaced(group.task_ids.slice(0, 4).map(taskLink), ", ")],
   ];
   return [
     overviewTiles(app, report),
-    card("Modules", graph(report)),
-    notices("What holds it back", [
-      app.problems.map((problem) => notice("problem", "bad", prose(problem))),
-      slotNotices(slots.items),
-      sick.map(({ host, module, concern }) =>
-        notice(
-          "sick host",
-          "bad",
-          link(`/apps/${app.id}/tasks`, { host, module }, `${host} in ${module}`),
-          `: it ${concern}`,
-        )
-      ),
-      reasons(explanation),
-    ]),
+    report.stall.length ? [holds, modules] : [modules, holds],
     report.failures.length > 0 && card("Failures by cause", table(failures, report.failures.slice(0, 20))),
     app.result && card("Result", h("pre", app.result)),
   ];
 }
 
 async function slotsTab(app, route) {
-  const page = await list("/slots", { app: app.id, after: route.query.after }, PAGE_ROWS);
+  const page = await listPage("/slots", route, { app: app.id });
   const hooks = (slot) => Object.entries(slot.hook_output).filter(([, output]) => output);
   const showHooks = (slot) =>
-    ask(h("div", hooks(slot).map(([hook, output]) => [h("h3", hook), h("pre", output)]), h("p")));
+    ask(h("div", hooks(slot).map(([hook, output]) => [h("h3", hook), h("pre", printed(output))]), h("p")));
   const columns = [
     ["ID", (slot) => slot.id],
     ["Module", (slot) => slot.module],
     ["Host", (slot) => [slot.host, faint(` #${slot.seq}`)]],
     ["Status", (slot) => badge(slot.status)],
-    ["Task", (slot) => slot.task && taskLink(slot.task)],
-    ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words"],
+    ["Task", (slot) => slot.task && taskLink(slot.task), "wide"],
+    ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words full"],
     [
       "",
       (slot) =>
@@ -224,7 +225,7 @@ async function slotsTab(app, route) {
       "number",
     ],
   ];
-  return card("", table(columns, page.items, "The app has no slots now."), pager(route, page.next));
+  return card("", table(columns, page.rows, "The app has no slots now."), page.links);
 }
 
 const eventsTab = async (app) => card("", eventTable(await get("/events/latest", { app: app.id })));
@@ -232,7 +233,7 @@ const eventsTab = async (app) => card("", eventTable(await get("/events/latest",
 /** The server's own page, which has escaped all text, shown as it is. */
 async function reportTab(app) {
   const path = `/apps/${app.id}`;
-  const page = new DOMParser().parseFromString(await (await request("GET", `${path}/report.html`)).text(), "text/html");
+  const page = new DOMParser().parseFromString(await (await look(`${path}/report.html`)).text(), "text/html");
   const attempts = (label, format, ending) =>
     download(label, `${path}/attempts?format=${format}`, `app-${app.id}.${ending}`);
   const buttons = [

@@ -5,7 +5,7 @@ const USES = [["requested", "running", "claimed"], ["reserved", "warn", "reserve
 
 function resourceMeters(host) {
   const meters = Object.entries(host.resources).map(([name, capacity]) => {
-    const amounts = USES.map(([, , field]) => host[field][name] ?? (field === "claimed" ? 0 : null));
+    const amounts = USES.map(([, , field]) => host[field][name] ?? (field === "used" ? null : 0));
     const bar = ([, tone], index) =>
       h("i", { class: tone, css: { width: `${Math.min((100 * (amounts[index] ?? 0)) / (capacity || 1), 100)}%` } });
     const figures = amounts.map((amount) => (amount == null ? "–" : rounded(amount))).join(" / ");
@@ -13,6 +13,10 @@ function resourceMeters(host) {
   });
   return h("div.meters", meters);
 }
+
+/** A slot in ERROR may well be its module's fault, so alone it makes no host sick. */
+const troubleMark = (troubles) =>
+  troubles.every((trouble) => trouble.status === "ERROR") ? ["slot error", "warn"] : ["sick", "bad"];
 
 function hostActions(host, troubled) {
   const path = `/hosts/${encodeURIComponent(`${host.name}.${host.cluster}`)}`;
@@ -34,6 +38,12 @@ async function hostTroubles() {
   return Map.groupBy([...slots.items.filter(needsRecovery), ...concerns], (trouble) => trouble.host);
 }
 
+function troubleNotice(trouble) {
+  const { app_id, host, module, reason } = trouble;
+  const place = link(`/apps/${app_id}`, {}, `${host} in ${module} of app ${app_id}`);
+  return notice(...troubleMark([trouble]), place, ": ", prose(excerpt(reason, 400)));
+}
+
 async function hostsPage(route) {
   const [{ items }, troubles] = await Promise.all([list("/hosts"), hostTroubles()]);
   const troubled = (host) => troubles.get(host.name) ?? [];
@@ -41,17 +51,14 @@ async function hostsPage(route) {
   const hosts = items.toSorted((a, b) =>
     needsCare(b) - needsCare(a) || a.name.localeCompare(b.name, "en", { numeric: true })
   );
-  const first = Number(route.query.after) || 0;
+  const page = sortedPage(hosts, route);
   const labels = (host) => Object.entries(host.labels).map((pair) => pair.join("="));
   const columns = [
     [
       "Host",
-      (
-        host,
-      ) => [
+      (host) => [
         h("strong", host.name),
         h("div.faint.wide", excerpt([host.cluster, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)),
-        h("div.narrow", resourceMeters(host)),
       ],
     ],
     [
@@ -60,12 +67,12 @@ async function hostsPage(route) {
         spaced([
           badge(host.status),
           host.drained && badge("drained"),
-          troubled(host).length > 0 && badge("sick", "bad"),
+          troubled(host).length > 0 && badge(...troubleMark(troubled(host))),
         ]),
     ],
     ["Slots", (host) => host.slots_on, "number wide"],
     ["Running", (host) => host.tasks_running, "number wide"],
-    [USES.map(([use, tone]) => legend(tone, use)), resourceMeters, "wide"],
+    [USES.map(([use, tone]) => legend(tone, use)), resourceMeters, "full"],
     ["", (host) => hostActions(host, troubled(host)), "number"],
   ];
   const count = (holds) => number(items.filter(holds).length);
@@ -75,30 +82,12 @@ async function hostsPage(route) {
     h(
       "div.tiles",
       tile("Up", `${count((host) => host.status === "up")} of ${number(items.length)}`),
-      tile("Lost, away or sick", count(needsCare)),
+      tile("In trouble", count(needsCare)),
       tile("Drained", count((host) => host.drained)),
       tile("Busy slots", `${number(sum("tasks_running"))} of ${number(sum("slots_on"))}`),
     ),
-    h(
-      "div",
-      notices(
-        "Needs attention",
-        [...troubles.values()].slice(0, 10).map(([{ app_id, host, module, reason }]) =>
-          notice(
-            "sick host",
-            "bad",
-            link(`/apps/${app_id}`, {}, `${host} in ${module} of app ${app_id}`),
-            ": ",
-            prose(excerpt(reason, 400)),
-          )
-        ),
-      ),
-    ),
-    card(
-      "",
-      table(columns, hosts.slice(first, first + PAGE_ROWS), "No hosts."),
-      pager(route, hosts.length > first + PAGE_ROWS ? first + PAGE_ROWS : null),
-    ),
+    notices("Needs attention", [...troubles.values()].slice(0, 10).map((all) => troubleNotice(all.at(-1)))),
+    card("", table(columns, page.rows, "No hosts."), page.links),
   ];
 }
 

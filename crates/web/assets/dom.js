@@ -1,5 +1,6 @@
 // Building and updating the page, and talking to the API. Text only ever becomes text nodes, never markup.
 
+const PATIENCE_MS = 10_000;
 const SVG_TAGS = new Set(["svg", "path", "rect", "marker", "title", "svg:a"]);
 const HANDLERS = ["onclick", "onchange", "onsubmit"];
 
@@ -54,14 +55,16 @@ function withQuery(path, parameters = {}) {
   return query.size ? `${path}?${query}` : path;
 }
 
-async function request(method, path, body) {
+async function request(method, path, { body, signal } = {}) {
   const headers = { Authorization: `Bearer ${localStorage.token}`, "Content-Type": "application/json" };
-  const response = await fetch(`/api/v1${path}`, { method, headers, body: body && JSON.stringify(body) });
+  const response = await fetch(`/api/v1${path}`, { method, headers, body: body && JSON.stringify(body), signal });
   if (response.ok) return response;
   throw Object.assign(new Error((await response.json()).error), { status: response.status });
 }
 
-const get = async (path, parameters) => (await request("GET", withQuery(path, parameters))).json();
+/** A server that is frozen or cut off gives no error, only silence. */
+const look = (path) => request("GET", path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+const get = async (path, parameters) => (await look(withQuery(path, parameters))).json();
 
 /** Reads page after page, until there are `wanted` items or no more. */
 async function list(path, parameters = {}, wanted = Infinity) {
@@ -78,15 +81,18 @@ async function list(path, parameters = {}, wanted = Infinity) {
 const number = (value) => value.toLocaleString("en-US");
 const rounded = (value) =>
   value.toLocaleString("en-US", { maximumFractionDigits: value >= 100 ? 0 : value >= 1 ? 1 : 2 });
-const brief = (
-  value,
-) => (value < 10_000
-  ? number(value)
-  : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+const brief = (value) =>
+  value < 10_000 ? number(value) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const excerpt = (text, most = 200) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const timeOf = (shown) => new Date(shown.replace(/(\d\d)$/, ":$1"));
 const clock = (date) => date.toLocaleTimeString("en-GB");
+const moment = (date) =>
+  (date.toDateString() === new Date().toDateString() ? "" : `${date.toLocaleDateString("sv-SE")} `) + clock(date);
+
+/** Output as a terminal would leave it: no colour codes, and of a line that was drawn again and again, the last. */
+const printed = (text) =>
+  text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "").split("\n").map((line) => line.split("\r").findLast(Boolean)).join("\n");
 
 function duration(seconds) {
   if (seconds < 1) return `${rounded(seconds * 1000)} ms`;

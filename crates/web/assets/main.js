@@ -15,7 +15,7 @@ const ROUTES = [
 ];
 
 const main = document.querySelector("main");
-const shown = { path: null, turn: 0, timer: null };
+const shown = { path: null, turn: 0, timer: null, silentSince: null };
 
 function currentRoute() {
   const [path, query] = (location.hash.slice(1) || "/").split("?");
@@ -48,46 +48,51 @@ function signInPage(why) {
   );
 }
 
-function setState(text, tone = "") {
-  const state = document.getElementById("state");
-  if (state.textContent !== text) Object.assign(state, { textContent: text, className: tone });
+/** What is shown stays while the server is away, and must not pass for live. */
+function showAbsence(error) {
+  const text = error
+    ? `No answer from the server since ${clock((shown.silentSince ??= new Date()))}; trying again. ` +
+      "If it has been started anew, `scalebox dashboard` prints its new address."
+    : "";
+  if (!error) shown.silentSince = null;
+  fill(document.getElementById("absence"), text ? prose(text).map((part) => h("span", part)) : []);
+  main.classList.toggle("stale", Boolean(error));
+  const role = session.role === "admin" ? "live" : "live, read-only";
+  document.getElementById("state").textContent = session.role && !error ? role : "";
 }
 
-/** Null keeps what is shown, as while the server is away. */
+/** Throws while the server is away. */
 async function build(route) {
-  if (!localStorage.token) return signInPage();
+  if (!localStorage.token) return signInPage(session.refusal);
   try {
     session.role ??= (await get("/status")).role;
     const [pattern, page] = ROUTES.find(([candidate]) => candidate.test(route.path));
-    const content = await page(route, ...pattern.exec(route.path).slice(1));
-    setState(session.role === "admin" ? "live" : "live, read-only");
-    return content;
+    return await page(route, ...pattern.exec(route.path).slice(1));
   } catch (error) {
     if (error.status === 401 || error.status === 403) {
-      session.role = null;
+      Object.assign(session, { role: null, refusal: error.message });
       localStorage.removeItem("token");
       return signInPage(error.message);
     }
-    if (error.status < 500) {
-      return [heading("Nothing here"), card("", empty(error.message, ". ", link("/", {}, "See all apps")))];
-    }
-    if (!error.status) console.warn(error);
-    setState("no answer; trying again", "toned bad");
-    return null;
+    if (!(error.status < 500)) throw error;
+    return [heading("Nothing here"), card("", empty(error.message, ". ", link("/", {}, "See all apps")))];
   }
 }
 
 async function refresh() {
   clearTimeout(shown.timer);
   const [turn, route] = [++shown.turn, currentRoute()];
-  const content = await build(route);
+  const { content, error } = await build(route).then((content) => ({ content }), (error) => ({ error }));
   if (turn !== shown.turn) return;
+  if (error && !error.status) console.warn(error);
+  showAbsence(error);
   const section = SECTIONS.findLast(([path]) => route.path.startsWith(path));
   fill(
     document.getElementById("sections"),
     SECTIONS.map((entry) => h("a", { href: `#${entry[0]}`, "aria-current": entry === section && "page" }, entry[1])),
   );
-  if (content) fill(main, [content]);
+  // Another page's content must not stand under this address.
+  if (content || shown.path !== location.hash) fill(main, [content]);
   if (shown.path !== location.hash) scrollTo(0, 0);
   shown.path = location.hash;
   // A tab that nobody sees costs the server nothing.

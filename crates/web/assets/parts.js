@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 const PAGE_ROWS = 100;
-const session = { role: null };
+const session = { role: null, refusal: null };
 
 const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
 const ended = (counts) => counts.succeeded + counts.failed + counts.cancelled;
@@ -17,11 +17,7 @@ const legend = (tone, text) => h("span.legend", { class: tone }, h("i"), text);
 const spaced = (items, gap = " ") => items.flatMap((item, index) => (index ? [gap, item] : [item]));
 const tile = (title, value, ...notes) => h("div.card", h("small", title), h("strong", value), notes);
 
-function when(shown) {
-  const time = timeOf(shown);
-  const day = time.toDateString() === new Date().toDateString() ? "" : `${time.toLocaleDateString("sv-SE")} `;
-  return h("time", { title: shown }, day + clock(time));
-}
+const when = (shown) => h("time", { title: shown }, moment(timeOf(shown)));
 
 /** The engine's messages name commands in backticks. */
 const prose = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
@@ -35,15 +31,15 @@ function heading(title, marks, actions, crumbs) {
   );
 }
 
-/** Each column is its title, a function that gives a row's cell, and perhaps classes. */
+/** Each column is its title, a function that gives a row's cell, and perhaps classes. In a narrow window a `wide` one
+ * is left out, and a `text` or `full` one gets a line of its own. */
 function table(columns, rows, otherwise) {
   if (!rows.length) return empty(otherwise);
   const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
   const head = columns.map(([title, , kind]) => h("th", { class: kind?.replace("text", ""), scope: "col" }, title));
-  return h(
-    "div.scroll",
-    h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", { "data-key": row.id }, cells(row))))),
-  );
+  const body = h("tbody", rows.map((row) => h("tr", { "data-key": row.id }, cells(row))));
+  const isStacked = columns.some(([, , kind]) => /text|full/.test(kind));
+  return h("div.scroll", h("table", { class: isStacked && "stacked" }, h("thead", h("tr", head)), body));
 }
 
 function facts(pairs) {
@@ -51,12 +47,14 @@ function facts(pairs) {
   return h("dl", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 }
 
-function progress(counts) {
+/** The rest of the bar is what waits, and what is `toCome`. */
+function progress(counts, toCome = 0) {
   const parts = ["succeeded", "failed", "cancelled", "running"].filter((status) => counts[status]);
   const label = parts.map((status) => `${number(counts[status])} ${status}`).concat(
     `${number(waiting(counts))} waiting`,
   ).join(", ");
-  const part = (status) => h("i", { class: status, css: { width: `${(100 * counts[status]) / total(counts)}%` } });
+  const whole = total(counts) + toCome;
+  const part = (status) => h("i", { class: status, css: { width: `${(100 * counts[status]) / whole}%` } });
   return h("div.progress", { role: "img", title: label, "aria-label": label }, parts.map(part));
 }
 
@@ -85,7 +83,7 @@ function action(label, path, { body, warning, method = "POST", then } = {}) {
   async function onclick() {
     if (warning && !(await ask(h("p", warning), label))) return;
     try {
-      const response = await request(method, path, body);
+      const response = await request(method, path, { body });
       const count = response.status === 200 && (await response.json()).count;
       toast(count === 0 ? `${label}: there was nothing to change` : `${label}: done`);
       if (then) location.hash = then;
@@ -128,6 +126,19 @@ function choice(route, name, anything, options) {
   );
 }
 
+/** The page of a list that the address asks for. One more item is read, to know whether a page follows. */
+async function listPage(path, route, filters, most = Infinity) {
+  const wanted = Math.min(PAGE_ROWS + 1, most);
+  const { items } = wanted ? await list(path, { ...filters, after: route.query.after }, wanted) : { items: [] };
+  return { rows: items.slice(0, PAGE_ROWS), links: pager(route, items[PAGE_ROWS] && items[PAGE_ROWS - 1].id) };
+}
+
+/** The same of a list that is sorted here. */
+function sortedPage(items, route) {
+  const end = (Number(route.query.after) || 0) + PAGE_ROWS;
+  return { rows: items.slice(end - PAGE_ROWS, end), links: pager(route, items.length > end ? end : null) };
+}
+
 function pager(route, next) {
   const first = route.query.after && link(route.path, { ...route.query, after: null }, "« First page");
   return h(
@@ -138,7 +149,11 @@ function pager(route, next) {
 }
 
 const notice = (word, tone, ...text) => h("li", badge(word, tone), h("span", text));
-const notices = (title, items) => present(items).length > 0 && card(title, h("ul.notices", items));
+/** With no items it leaves an empty place, so that what follows is not built anew when the first one comes. */
+const notices = (title, items) => h("div", present(items).length > 0 && card(title, h("ul.notices", items)));
+const lostHosts = (status) =>
+  status.hosts_up < status.hosts &&
+  notice("hosts", "warn", link("/hosts", {}, `${status.hosts - status.hosts_up} of ${status.hosts} are not up`));
 
 function reasons(explanation, withApp) {
   return explanation.waiting.toSorted((a, b) => a.passes_by_itself - b.passes_by_itself || b.tasks - a.tasks).map(

@@ -51,12 +51,12 @@ function openById() {
 }
 
 async function tasksTab(app, route, explanation) {
-  const { module, status, host, after } = route.query;
+  const { module, status, host } = route.query;
   const [modules, hosts] = await Promise.all([get(`/apps/${app.id}/modules`), get(`/clusters`)]);
   const counts = modules.find(({ name }) => name === module)?.tasks ?? app.tasks;
   // The counts spare a search through all tasks for what is not there.
-  const wanted = Math.min(PAGE_ROWS + 1, status ? counts[status] : total(counts));
-  const found = wanted ? (await list(`/apps/${app.id}/tasks`, { module, status, host, after }, wanted)).items : [];
+  const most = status ? counts[status] : total(counts);
+  const { rows, links } = await listPage(`/apps/${app.id}/tasks`, route, { module, status, host }, most);
   const body = { module, status, host };
   const controls = [
     choice(route, "module", "All modules", app.modules),
@@ -67,9 +67,9 @@ async function tasksTab(app, route, explanation) {
       TASK_STATUSES.map((word) => [word, `${word} (${number(counts[word])})`]),
     ),
     choice(route, "host", "All hosts", [...new Set(hosts.flatMap((cluster) => cluster.hosts).concat(host ?? []))]),
-    found.length > 0 && status && !isOpen({ status }) && status !== "succeeded" &&
+    rows.length > 0 && status && !isOpen({ status }) && status !== "succeeded" &&
     action("Retry these", `/apps/${app.id}/tasks/retry`, { body }),
-    found.length > 0 && status && isOpen({ status }) &&
+    rows.length > 0 && status && isOpen({ status }) &&
     action("Cancel these", `/apps/${app.id}/tasks/cancel`, {
       body,
       warning: "Cancel every task that matches the filters, on all pages?",
@@ -81,13 +81,8 @@ async function tasksTab(app, route, explanation) {
     waiting: explanation.waiting.filter((reason) => !module || !reason.module || reason.module === module),
   };
   return [
-    h("div", ["ready", "initial"].includes(status) && notices("Why they wait", reasons(why))),
-    card(
-      "",
-      h("div.row.controls", controls),
-      taskTable(found.slice(0, PAGE_ROWS)),
-      pager(route, found[PAGE_ROWS] && found[PAGE_ROWS - 1].id),
-    ),
+    notices("Why they wait", ["ready", "initial"].includes(status) ? reasons(why) : []),
+    card("", h("div.row.controls", controls), taskTable(rows), links),
   ];
 }
 
@@ -112,17 +107,20 @@ function attemptCard(record) {
       ["Read", record.input_bytes > 0 && size(record.input_bytes)],
       ["Written", record.output_bytes > 0 && size(record.output_bytes)],
     ]),
-    output("Standard error", record.stderr),
-    output("Standard output", record.stdout),
+    output("Standard error", printed(record.stderr)),
+    output("Standard output", printed(record.stdout)),
     record.stdout_chunks > 0 &&
       h(
         "p.faint",
-        prose(`Standard output is too long to show here: \`scalebox task logs ${record.task_id}\` prints it.`),
+        "Standard output is too long to show here. ",
+        download("Download it", `/tasks/${record.task_id}/stdout?attempt=${record.attempt}`, `${record.task_id}.out`),
       ),
     output(
       "The script's timestamps",
       timestamps.map(([time, label]) => `${`+${offset(time)}`.padEnd(11)} ${label}`).join("\n"),
     ),
+    output("Files read", record.input_files.join("\n")),
+    output("Files written", record.output_files.join("\n")),
     output("Custom text", record.custom_text),
     output("Attributes", record.extra_attrs),
     output("Notes", record.notes.join("\n")),
@@ -148,7 +146,7 @@ async function liveCard(task) {
   }
   const { stdout = "", stderr = "" } = live.task === task.id ? live : {};
   const streams = stdout || stderr
-    ? [output("Standard output", stdout, "live"), output("Standard error", stderr, "live")]
+    ? [output("Standard output", printed(stdout), "live"), output("Standard error", printed(stderr), "live")]
     : empty("It has printed nothing yet.");
   return h(
     "section.card",
@@ -205,7 +203,7 @@ function vtaskAction({ id, status }) {
 }
 
 async function vtasksTab(app, route, explanation) {
-  const page = await list(`/apps/${app.id}/vtasks`, route.query, PAGE_ROWS);
+  const page = await listPage(`/apps/${app.id}/vtasks`, route, { status: route.query.status });
   const columns = [
     ["ID", (vtask) => link(`/vtasks/${vtask.id}`, {}, vtask.id)],
     ["Status", (vtask) => badge(vtask.status)],
@@ -222,18 +220,15 @@ async function vtasksTab(app, route, explanation) {
     : prose("No vtasks. A task of a module with `vtask_role: head` starts one.");
   const permits = explanation.waiting.filter((reason) => reason.text.includes("vtask"));
   return [
-    h("div", notices("Why more do not start", reasons({ ...explanation, waiting: permits }))),
-    card("", h("div.row.controls", statuses), table(columns, page.items, none), pager(route, page.next)),
+    notices("Why more do not start", reasons({ ...explanation, waiting: permits })),
+    card("", h("div.row.controls", statuses), table(columns, page.rows, none), page.links),
   ];
 }
 
 async function vtaskPage(route, id) {
   const vtask = await get(`/vtasks/${id}`);
   const path = `/apps/${vtask.app_id}`;
-  const [app, page] = await Promise.all([
-    get(path),
-    list(`${path}/tasks`, { vtask: id, after: route.query.after }, PAGE_ROWS),
-  ]);
+  const [app, page] = await Promise.all([get(path), listPage(`${path}/tasks`, route, { vtask: id })]);
   return [
     heading(`Vtask ${id}`, badge(vtask.status), vtaskAction(vtask), [
       link("/", {}, "Apps"),
@@ -251,6 +246,6 @@ async function vtaskPage(route, id) {
       ]),
       output("Body", vtask.body),
     ),
-    card("Tasks", taskTable(page.items), pager(route, page.next)),
+    card("Tasks", taskTable(page.rows), page.links),
   ];
 }

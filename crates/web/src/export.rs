@@ -108,11 +108,16 @@ impl Export {
 }
 
 /// One attempt as one flat JSON object.
-pub(crate) fn record(row: &AttemptRow) -> Value {
+fn record(row: &AttemptRow) -> Value {
     let mut record = json!(row.attempt);
     (record["module"], record["body"], record["created"]) = (json!(row.module), json!(row.body), json!(row.created));
     let attributes = row.attempt.extra_attrs.as_deref().and_then(|text| serde_json::from_str(text).ok());
     record["extra_attrs"] = attributes.unwrap_or_default();
+    if row.attempt.stdout_chunks > 0 {
+        let (task, number) = (row.attempt.task_id, row.attempt.attempt);
+        let advice = format!("`scalebox task logs {task} --attempt {number}` prints it");
+        record["stdout"] = format!("[... output cut: it is too long for a record; {advice} ...]\n").into();
+    }
     record
 }
 

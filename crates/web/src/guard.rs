@@ -2,14 +2,16 @@
 //!
 //! No cookie admits anyone, so a browser has no authority that another site's page could borrow.
 
+use crate::budget::{self, Share};
 use crate::dashboard;
 use crate::error::{Handled, Problem};
 use crate::server::Server;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, header, request::Parts};
+use axum::http::{HeaderName, HeaderValue, StatusCode, header, request::Parts};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
 use scalebox_model::{Role, limits};
 use scalebox_protocol::{Home, JoinToken, RequestId};
 use std::sync::Arc;
@@ -17,14 +19,19 @@ use std::time::Duration;
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const BODY_PATIENCE: Duration = Duration::from_secs(120);
+/// Whoever is turned away keeps none of the connections.
+const CLOSE: [(HeaderName, &str); 1] = [(header::CONNECTION, "close")];
+
+/// A request with its body read, and what that body takes of the budget.
+type Admitted = (Request, Option<Share>);
 
 pub(crate) async fn guard(State(home): State<Arc<Home>>, request: Request, next: Next) -> Response {
     let is_page = request.uri().path() == "/" && request.method().is_safe();
     let mut response = match admit(home, request).await {
-        Ok(request) => as_json_if_refused(next.run(request).await).await,
+        Ok(request) => answer(request, next).await.into_response(),
         // The page holds no data. It asks for a token, or uses the one that the browser has kept.
-        Err(problem) if is_page => (problem.status, dashboard::page().await).into_response(),
-        Err(problem) => problem.into_response(),
+        Err(problem) if is_page => (problem.status, CLOSE, dashboard::page().await).into_response(),
+        Err(problem) => (CLOSE, problem).into_response(),
     };
     let challenge = (response.status() == StatusCode::UNAUTHORIZED).then_some((header::WWW_AUTHENTICATE, "Bearer"));
     let always = [
@@ -38,17 +45,24 @@ pub(crate) async fn guard(State(home): State<Arc<Home>>, request: Request, next:
     response
 }
 
-async fn admit(home: Arc<Home>, request: Request) -> Handled<Request> {
+async fn admit(home: Arc<Home>, request: Request) -> Handled<Admitted> {
     let (mut head, body) = request.into_parts();
     let mut server = Server::new(home, &secret(&head)?);
     let role = server.role().await?;
     check_role(role, &head)?;
     check_origin(&head)?;
-    let body = read_body(&head, body).await?;
+    check_head_size(&head)?;
+    let (body, share) = if head.method.is_safe() { Default::default() } else { read_body(body).await? };
     server.change_id = head.headers.get(IDEMPOTENCY_KEY).map(|key| change_id(key, &head, &body));
     head.extensions.insert(server);
     head.extensions.insert(role);
-    Ok(Request::from_parts(head, body.into()))
+    Ok((Request::from_parts(head, body.into()), share))
+}
+
+async fn answer((request, _share): Admitted, next: Next) -> Handled<Response> {
+    let changes_nothing = request.method().is_safe();
+    let response = as_json_if_refused(next.run(request).await).await;
+    if changes_nothing { budget::counted(response).await } else { Ok(response) }
 }
 
 /// Only the page takes a token in its address, and its script removes it from there at once.
@@ -82,18 +96,42 @@ fn check_origin(head: &Parts) -> Handled<()> {
     }
 }
 
-async fn read_body(head: &Parts, body: Body) -> Handled<axum::body::Bytes> {
+fn check_head_size(head: &Parts) -> Handled<()> {
+    let line = format!("{} {} {:?}\r\n\r\n", head.method, head.uri, head.version).len();
+    let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
+    if line + fields.sum::<usize>() > limits::HTTP_HEAD_BYTES {
+        let why = format!("the request's line and headers are past the limit of {} bytes", limits::HTTP_HEAD_BYTES);
+        return Err(Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, why));
+    }
+    Ok(())
+}
+
+async fn read_body(body: Body) -> Handled<(Bytes, Option<Share>)> {
     let too_large = || {
         let why = format!("the request's body is past the limit of {} bytes", limits::HTTP_BODY_BYTES);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
     };
-    let declared = head.headers.get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-    if declared.is_some_and(|bytes| bytes > limits::HTTP_BODY_BYTES as u64) {
+    let most = body.size_hint().exact().map_or(limits::HTTP_BODY_BYTES, |declared| declared as usize);
+    if most > limits::HTTP_BODY_BYTES {
         return Err(too_large());
     }
-    let read = tokio::time::timeout(BODY_PATIENCE, to_bytes(body, limits::HTTP_BODY_BYTES)).await;
-    read.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly"))?
-        .map_err(|_| too_large())
+    let share = budget::for_body(most).await;
+    let read = async {
+        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(piece) = pieces.next().await {
+            let unreadable = |why| Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {why}"));
+            bytes.extend_from_slice(&piece.map_err(unreadable)?);
+            if bytes.len() > most {
+                return Err(too_large());
+            }
+        }
+        Ok((bytes.into(), share))
+    };
+    let too_slow = |_| {
+        let why = format!("the request's body did not come within {} s", BODY_PATIENCE.as_secs());
+        Problem::new(StatusCode::REQUEST_TIMEOUT, why)
+    };
+    tokio::time::timeout(BODY_PATIENCE, read).await.map_err(too_slow)?
 }
 
 /// The whole request goes into it, so a key that is used again for other work cannot swallow that work.

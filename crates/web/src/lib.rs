@@ -4,6 +4,8 @@
 //! command line uses. All of it runs on one thread of its own, which starts with the first connection.
 
 mod api;
+mod budget;
+mod connection;
 mod dashboard;
 mod error;
 mod export;
@@ -15,24 +17,17 @@ mod server;
 pub use export::{Export, ExportFormat};
 pub use report::{AppReport, Section};
 
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use axum::http::{StatusCode, header};
+use connection::Tls;
+use error::Problem;
 use scalebox_model::limits;
 use scalebox_protocol::Home;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::timeout;
 
-/// For a TLS handshake, and for the head of each request.
-const PATIENCE: Duration = Duration::from_secs(10);
-const TLS_HANDSHAKE: u8 = 0x16;
-const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks TLS: use https://\n";
-
-type Tls = Option<Arc<rustls::ServerConfig>>;
+/// Past the limit, this many more connections at a time are told so. Any others are closed.
+const REFUSED_CONNECTIONS: usize = 64;
 
 /// Dropping it ends its thread and every connection.
 pub struct Web {
@@ -44,10 +39,13 @@ impl Web {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (connections, mut arrivals) = mpsc::unbounded_channel();
         let serve = async move {
-            let (routes, room) = (routes(home), Arc::new(Semaphore::new(limits::HTTP_CONNECTIONS)));
+            let rooms = [(routes(home), limits::HTTP_CONNECTIONS), (refusal_of_all(), REFUSED_CONNECTIONS)]
+                .map(|(routes, places)| (routes, Arc::new(Semaphore::new(places))));
             while let Some((stream, tls)) = arrivals.recv().await {
-                if let Ok(place) = room.clone().try_acquire_owned() {
-                    let served = serve_connection(stream, tls, routes.clone());
+                let free =
+                    rooms.iter().find_map(|(routes, room)| Some((routes, room.clone().try_acquire_owned().ok()?)));
+                if let Some((routes, place)) = free {
+                    let served = connection::serve(stream, tls, routes.clone());
                     tokio::spawn(async move { drop((served.await, place)) });
                 }
             }
@@ -65,31 +63,13 @@ impl Web {
 fn routes(home: Home) -> axum::Router {
     api::routes()
         .route("/", axum::routing::get(dashboard::page))
-        .fallback(|| async { error::Problem::new(axum::http::StatusCode::NOT_FOUND, "there is no such route") })
+        .fallback(|| async { Problem::not_found("there is no such route") })
         .layer(axum::extract::DefaultBodyLimit::disable())
         .layer(axum::middleware::from_fn_with_state(Arc::new(home), guard::guard))
 }
 
-async fn serve_connection(stream: std::net::TcpStream, tls: Tls, routes: axum::Router) -> io::Result<()> {
-    let mut stream = TcpStream::from_std(stream)?;
-    stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return serve_http(stream, routes).await };
-    let mut first = [0];
-    timeout(PATIENCE, stream.peek(&mut first)).await??;
-    if first != [TLS_HANDSHAKE] {
-        // To close with the request unread would reset the connection, and lose the answer.
-        let _length = stream.read(&mut vec![0; 8 << 10]).await?;
-        return stream.write_all(USE_HTTPS).await;
-    }
-    serve_http(timeout(PATIENCE, tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await??, routes).await
-}
-
-async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, routes: axum::Router) -> io::Result<()> {
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(limits::HTTP_HEAD_BYTES);
-    let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).without_shutdown();
-    let mut stream = served.await.map_err(io::Error::other)?.io.into_inner();
-    // A client that is still sending a refused body reads the refusal only if the rest is taken from it.
-    stream.shutdown().await?;
-    timeout(PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
+fn refusal_of_all() -> axum::Router {
+    let why = format!("the limit of {} open HTTP connections has been reached", limits::HTTP_CONNECTIONS);
+    let refuse = async || ([(header::CONNECTION, "close")], Problem::new(StatusCode::SERVICE_UNAVAILABLE, why));
+    axum::Router::new().fallback(refuse)
 }

@@ -8,11 +8,12 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
-use scalebox_model::{SlotStatus, limits};
+use scalebox_model::{ModuleId, SlotStatus, limits};
 use scalebox_protocol::*;
 use std::collections::BTreeMap;
 
 type Labels = Vec<(&'static str, String)>;
+type SlotCounts = BTreeMap<(ModuleId, SlotStatus), u64>;
 
 #[derive(Debug)]
 struct Metric {
@@ -34,15 +35,18 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     scrape.add_server(&reply!(server.query(Query::Status), Status));
     reply!(server.query(Query::MeasuredHosts), Hosts).iter().for_each(|host| scrape.add_host(host));
     let stalled = reply!(server.query(Query::Explain { app: None, module: None, task: None }), Explanation).stalled;
-    let (modules, slots) =
-        (reply!(server.query(Query::Modules(None)), Modules), reply!(server.query(Query::Slots(None)), Slots));
+    let mut slots = SlotCounts::new();
+    for slot in reply!(server.query(Query::Slots(None)), Slots) {
+        *slots.entry((slot.module_id, slot.status)).or_default() += 1;
+    }
     let mut apps = reply!(server.query(Query::Apps(None)), Apps);
     apps.sort_by_key(|app| std::cmp::Reverse((app.tasks.unfinished() > 0 && !app.status.has_ended(), app.id)));
     for app in apps.iter().take(limits::APPS_IN_METRICS) {
         // It may have been deleted just now.
+        let Ok(Reply::Modules(modules)) = server.query(Query::Modules(Some(app.id))).await else { continue };
         let Ok(Reply::Summary(summary)) = server.read(Read::Summary(app.id)).await else { continue };
         scrape.add_app(app, stalled.contains(&app.id));
-        for module in modules.iter().filter(|module| module.app_id == app.id) {
+        for module in &modules {
             let hosts = summary.modules.get(&module.id).into_iter().flat_map(|sums| sums.hosts.values());
             scrape.add_module(module, &slots, hosts.copied().sum());
         }
@@ -94,15 +98,13 @@ impl Scrape {
         self.add(Gauge, "app_stalled", "1 while nothing runs and nothing can be admitted.", labels, is_stalled.into());
     }
 
-    fn add_module(&mut self, module: &ModuleView, slots: &[SlotView], totals: Totals) {
+    fn add_module(&mut self, module: &ModuleView, slots: &SlotCounts, totals: Totals) {
         let labels = vec![("app", module.app_id.to_string()), ("module", module.name.clone())];
         for (status, count) in module.tasks.by_status() {
             self.add(Gauge, "tasks", "Tasks by status.", with(&labels, "status", status), count as f64);
         }
         for status in SlotStatus::ALL {
-            let is_counted =
-                |slot: &&SlotView| slot.status == *status && slot.app_id == module.app_id && slot.module == module.name;
-            let count = slots.iter().filter(is_counted).count();
+            let count = slots.get(&(module.id, *status)).copied().unwrap_or(0);
             self.add(Gauge, "slots", "Slots by status.", with(&labels, "status", status), count as f64);
         }
         for (name, help, value) in [

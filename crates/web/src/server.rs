@@ -1,5 +1,6 @@
 //! Calls to the server loop, on behalf of one HTTP request.
 
+use crate::budget;
 use crate::error::{Handled, Problem};
 use axum::extract::FromRequestParts;
 use axum::http::{StatusCode, request::Parts};
@@ -21,7 +22,7 @@ macro_rules! reply {
     ($call:expr, $pattern:pat => $value:expr) => {
         match $call.await? {
             $pattern => $value,
-            _ => return Err($crate::error::Problem::internal("the server gave an answer of the wrong kind")),
+            _ => return Err($crate::error::Problem::wrong_answer()),
         }
     };
 }
@@ -42,13 +43,13 @@ impl Server {
     }
 
     pub async fn role(&self) -> Handled<Role> {
-        let asked = async { Ok(reply!(self.call(Request::CheckToken { secret: self.secret.to_string() }), Text)) };
-        let role: Handled<String> = asked.await;
-        let role = role.map_err(|problem| match problem.status {
-            StatusCode::FORBIDDEN => Problem { status: StatusCode::UNAUTHORIZED, ..problem },
-            _ => problem,
-        });
-        role?.parse().map_err(Problem::internal)
+        let answer = async {
+            self.call(Request::CheckToken { secret: self.secret.to_string() }).await.map_err(|problem| {
+                let is_denied = problem.status == StatusCode::FORBIDDEN;
+                Problem { status: if is_denied { StatusCode::UNAUTHORIZED } else { problem.status }, ..problem }
+            })
+        };
+        reply!(answer, Text).parse().map_err(Problem::internal)
     }
 
     pub async fn change(&self, change: Change) -> Handled<Reply> {
@@ -56,10 +57,12 @@ impl Server {
     }
 
     pub async fn query(&self, query: Query) -> Handled<Reply> {
+        let _share = budget::for_look().await;
         self.call(Request::Query(query)).await
     }
 
     pub async fn read(&self, read: Read) -> Handled<Reply> {
+        let _share = budget::for_look().await;
         self.call(Request::Read(read)).await
     }
 
@@ -67,31 +70,54 @@ impl Server {
         self.send(Call { id: RequestId::random(), request }).await
     }
 
+    /// A connection a call: it costs little, and one that is given up leaves nothing behind.
     async fn send(&self, call: Call) -> Handled<Reply> {
         let (message, mut sends) = (ToServer::Call(call), 1);
-        let why = loop {
-            match self.exchange(&message).await {
-                Ok(FromServer::Answer(_, answer)) => return Ok(answer?),
-                Ok(other) => break format!("{other:?}"),
-                Err(error) if sends == MOST_SENDS => break error.to_string(),
-                Err(_) => sends += 1,
+        loop {
+            match async { Connection::open(&self.home)?.exchange(&message).await }.await {
+                Err(_) if sends < MOST_SENDS => sends += 1,
+                exchanged => return reply_in(exchanged),
             }
-        };
-        Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("the server does not answer: {why}")))
+        }
     }
 
-    /// A connection a call: it costs little, and one that is given up leaves nothing behind.
-    async fn exchange(&self, message: &ToServer) -> Result<FromServer, WireError> {
-        let stream = connect_unix(&self.home.server_socket())?;
+    /// For calls that belong together.
+    pub fn connect(&self) -> Handled<Connection> {
+        Connection::open(&self.home).map_err(no_answer)
+    }
+}
+
+fn no_answer(why: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("the server does not answer: {why}"))
+}
+
+fn reply_in(exchanged: Result<FromServer, WireError>) -> Handled<Reply> {
+    match exchanged.map_err(no_answer)? {
+        FromServer::Answer(_, answer) => Ok(answer?),
+        other => Err(no_answer(format!("{other:?}"))),
+    }
+}
+
+pub(crate) struct Connection(Channel<Unwaiting>);
+
+impl Connection {
+    fn open(home: &Home) -> io::Result<Self> {
+        let stream = connect_unix(&home.server_socket())?;
         stream.set_nonblocking(true)?;
-        let mut stream = UnixStream::from_std(stream)?;
-        let mut sent = Channel::new(io::Cursor::new(Vec::new()));
-        sent.send(message)?;
-        stream.write_all(sent.stream().get_ref()).await?;
-        let mut channel = Channel::new(Unwaiting(&stream));
+        Ok(Self(Channel::new(Unwaiting { stream: UnixStream::from_std(stream)?, unsent: Vec::new() })))
+    }
+
+    pub async fn call(&mut self, request: Request) -> Handled<Reply> {
+        reply_in(self.exchange(&ToServer::Call(Call { id: RequestId::random(), request })).await)
+    }
+
+    async fn exchange(&mut self, message: &ToServer) -> Result<FromServer, WireError> {
+        self.0.send(message)?;
+        let Unwaiting { stream, unsent } = self.0.stream_mut();
+        stream.write_all(&std::mem::take(unsent)).await?;
         loop {
-            stream.readable().await?;
-            match channel.receive() {
+            self.0.stream().stream.readable().await?;
+            match self.0.receive() {
                 Err(WireError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
                 received => return received,
             }
@@ -99,17 +125,21 @@ impl Server {
     }
 }
 
-struct Unwaiting<'a>(&'a UnixStream);
+/// What a blocking channel needs, with no waiting: it reads what has come, and keeps what is written for later.
+struct Unwaiting {
+    stream: UnixStream,
+    unsent: Vec<u8>,
+}
 
-impl io::Read for Unwaiting<'_> {
+impl io::Read for Unwaiting {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.try_read(buffer)
+        self.stream.try_read(buffer)
     }
 }
 
-impl io::Write for Unwaiting<'_> {
+impl io::Write for Unwaiting {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.try_write(bytes)
+        io::Write::write(&mut self.unsent, bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -4,8 +4,10 @@ TEXT is the app's name, an event's text, and the body and last words of the task
 """
 
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -143,6 +145,33 @@ def sign_in_to_look_only(browser: Browser) -> None:
     expect(page.locator("main button")).to_have_count(0)
 
 
+def see_a_long_pipeline_whole(page: Page) -> None:
+    stages = {f"stage-{number}": {"sink_modules": [f"stage-{number + 1}"]} for number in range(1, 14)}
+    last = {"run": r"printf '\033[31mred\033[0m 1%%\r\033[1m100%%\033[0m\n'"}
+    Path("long.yaml").write_text(json.dumps({"modules": stages | {"stage-14": last}}))
+    subprocess.run(["scalebox", "run", "--wait", "long.yaml", "x"], check=True)
+    page.goto(f"{ORIGIN}/#/apps/2")
+    expect(page.locator(".node")).to_have_count(14)
+    expect(page.locator(".edge")).to_have_count(13)
+    assert page.locator(".scroll").first.evaluate("graph => graph.scrollWidth <= graph.clientWidth")
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+    page.locator(".node").last.click()
+    page.locator("tbody a").click()
+    expect(page.locator("pre").last).to_have_text("100%")
+
+
+def be_told_while_the_server_is_silent(page: Page) -> None:
+    server = scalebox("status")["server"]["pid"]
+    os.kill(server, signal.SIGSTOP)
+    try:
+        expect(page.locator("#absence")).to_contain_text("No answer from the server")
+        expect(page.locator("#state")).to_be_empty()
+    finally:
+        os.kill(server, signal.SIGCONT)
+    expect(page.locator("#absence")).to_be_empty()
+    expect(page.locator("#state")).to_have_text("live")
+
+
 def main() -> None:
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
@@ -158,9 +187,12 @@ def main() -> None:
         follow_a_task_by_keyboard(page)
         download_the_report(page)
         steer(page)
+        see_a_long_pipeline_whole(page)
         assert not faults, faults
         fail_to_act_from_another_site(page)
         sign_in_to_look_only(browser)
+        page.bring_to_front()
+        be_told_while_the_server_is_silent(page)
 
 
 if __name__ == "__main__":

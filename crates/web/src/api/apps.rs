@@ -21,6 +21,7 @@ const INHERITED: [&str; 3] = ["PATH", "HOME", "LANG"];
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_apps, create_app))
+        .routes(routes!(validate))
         .routes(routes!(get_app, update_app, delete_app))
         .routes(routes!(pause_app))
         .routes(routes!(resume_app))
@@ -125,6 +126,20 @@ async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(Sta
     Ok((StatusCode::CREATED, accept(&server, change, warnings).await?))
 }
 
+#[derive(Serialize, ToSchema)]
+struct Valid {
+    warnings: Vec<String>,
+}
+
+/// Check an app or cluster file, and create nothing
+#[utoipa::path(
+    post, path = "/validate", tag = "apps",
+    responses((status = OK, description = "It has no errors", body = Valid))
+)]
+async fn validate(server: Server, Json(input): Json<AppInput>) -> Handled<Json<Valid>> {
+    Ok(Json(Valid { warnings: input.read(&server).await?.1 }))
+}
+
 pub(super) async fn app_view(server: &Server, app: AppId) -> Handled<AppView> {
     let found = reply!(server.query(Query::Apps(Some(app))), Apps).pop();
     found.ok_or_else(|| Problem::not_found(format!("there is no app {app}")))
@@ -180,10 +195,10 @@ struct StatusInput {
     result: Option<String>,
 }
 
-/// Set an app's status and result
-#[utoipa::path(put, path = "/apps/{app}/status", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
-async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Json<StatusInput>) -> Handled<StatusCode> {
-    done(&server, Change::SetAppStatus { app, status: input.status, result: input.result }).await
+action! {
+    /// Set an app's status and result
+    set_app_status: put "/apps/{app}/status" in "apps",
+    |app: AppId, input: StatusInput| Change::SetAppStatus { app, status: input.status, result: input.result }
 }
 
 /// List an app's modules

@@ -1,51 +1,35 @@
-//! The server, its hosts, clusters, slots and tokens.
+//! Hosts, clusters, quotas and slots.
 
 use super::apps::AppInput;
-use super::{Page, Paging, Touched, done, touched};
+use super::{Page, Paging, Touched, done};
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
+use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use scalebox_model::*;
 use scalebox_protocol::*;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use std::collections::BTreeMap;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
-        .routes(routes!(get_status))
         .routes(routes!(list_hosts))
         .routes(routes!(set_host_parameters, delete_host))
         .routes(routes!(drain_host))
         .routes(routes!(undrain_host))
         .routes(routes!(recover_host))
         .routes(routes!(list_clusters, create_clusters))
+        .routes(routes!(start_agents))
+        .routes(routes!(end_agents))
+        .routes(routes!(allocate_nodes))
+        .routes(routes!(release_nodes))
         .routes(routes!(list_quotas))
         .routes(routes!(set_quota))
         .routes(routes!(list_slots))
         .routes(routes!(recover_slot))
-        .routes(routes!(list_tokens, create_token))
-        .routes(routes!(revoke_token))
-}
-
-#[derive(Serialize, ToSchema)]
-struct Status {
-    #[serde(flatten)]
-    status: StatusView,
-    /// Of the token that asks.
-    role: Role,
-}
-
-/// Show the server, its hosts and its tasks
-#[utoipa::path(
-    get, path = "/status", tag = "server",
-    responses((status = OK, description = "The counts", body = Status))
-)]
-async fn get_status(server: Server, Extension(role): Extension<Role>) -> Handled<Json<Status>> {
-    Ok(Json(Status { status: reply!(server.query(Query::Status), Status), role }))
 }
 
 /// List hosts
@@ -66,16 +50,11 @@ struct HostInput {
     parameters: BTreeMap<String, String>,
 }
 
-/// Set a host's parameters
-#[utoipa::path(patch, path = "/hosts/{host}", tag = "hosts", responses((status = NO_CONTENT, description = "Done")))]
-async fn set_host_parameters(
-    server: Server,
-    Path(host): Path<String>,
-    Json(input): Json<HostInput>,
-) -> Handled<StatusCode> {
-    done(&server, Change::Host { host, change: HostChange::Set(input.parameters) }).await
+action! {
+    /// Set a host's parameters
+    set_host_parameters: patch "/hosts/{host}" in "hosts",
+    |host: String, input: HostInput| Change::Host { host, change: HostChange::Set(input.parameters) }
 }
-
 action! {
     /// Remove a host
     delete_host: delete "/hosts/{host}" in "hosts", |host: String| Change::Host { host, change: HostChange::Delete }
@@ -89,14 +68,10 @@ action! {
     undrain_host: post "/hosts/{host}/undrain" in "hosts",
     |host: String| Change::Host { host, change: HostChange::Undrain }
 }
-
-/// Put back a host's slots that are in ERROR or quarantine
-#[utoipa::path(
-    post, path = "/hosts/{host}/recover", tag = "hosts",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn recover_host(server: Server, Path(host): Path<String>) -> Handled<Json<Touched>> {
-    touched(&server, Change::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }).await
+action! {
+    /// Put back a host's slots that are in ERROR or quarantine
+    recover_host: post "/hosts/{host}/recover" in "hosts" counts,
+    |host: String| Change::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }
 }
 
 /// List clusters
@@ -124,6 +99,40 @@ async fn create_clusters(server: Server, Json(input): Json<AppInput>) -> Handled
         return Err(Problem::invalid("the file has no `clusters` section"));
     }
     declare(&server, file.clusters).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Allocation {
+    nodes: u32,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Release {
+    /// Jobs by their ids or their hosts' names. An empty list releases all.
+    names: Vec<String>,
+}
+
+action! {
+    /// Begin to start agents on the declared hosts, with the server's own SSH; `GET /clusters` shows how it goes
+    start_agents: post "/clusters/{cluster}/up" in "hosts",
+    |cluster: String| Change::Cluster { cluster, change: ClusterChange::Up { environment: BTreeMap::new() } }
+}
+action! {
+    /// Begin to end the agents that `up` has started
+    end_agents: post "/clusters/{cluster}/down" in "hosts",
+    |cluster: String| Change::Cluster { cluster, change: ClusterChange::Down { environment: BTreeMap::new() } }
+}
+action! {
+    /// Begin to ask Slurm for nodes, which are kept even while they are idle
+    allocate_nodes: post "/clusters/{cluster}/allocate" in "hosts", |cluster: String, input: Allocation|
+    Change::Cluster { cluster, change: ClusterChange::Allocate { nodes: input.nodes } }
+}
+action! {
+    /// Begin to give nodes back to Slurm
+    release_nodes: post "/clusters/{cluster}/release" in "hosts", |cluster: String, input: Release|
+    Change::Cluster { cluster, change: ClusterChange::Release { names: input.names } }
 }
 
 /// List the quotas of projects
@@ -176,48 +185,8 @@ async fn list_slots(
     paging.page(slots, |slot| slot.id.0)
 }
 
-/// Put back a slot that is in ERROR or quarantine
-#[utoipa::path(
-    post, path = "/slots/{slot}/recover", tag = "hosts",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn recover_slot(server: Server, Path(slot): Path<SlotId>) -> Handled<Json<Touched>> {
-    touched(&server, Change::RecoverSlots { app: None, module: None, slot: Some(slot), host: None }).await
-}
-
-/// List tokens, without their secrets
-#[utoipa::path(
-    get, path = "/tokens", tag = "server", params(Paging),
-    responses((status = OK, description = "In id order", body = Page<TokenView>))
-)]
-async fn list_tokens(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<TokenView>>> {
-    paging.page(reply!(server.query(Query::Tokens), Tokens), |token| token.id.0)
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct TokenInput {
-    role: Role,
-}
-
-#[derive(Serialize, ToSchema)]
-struct NewToken {
-    token: String,
-}
-
-/// Create a token
-#[utoipa::path(
-    post, path = "/tokens", tag = "server",
-    responses((status = CREATED, description = "It is shown only this once", body = NewToken))
-)]
-async fn create_token(
-    server: Server,
-    Json(TokenInput { role }): Json<TokenInput>,
-) -> Handled<(StatusCode, Json<NewToken>)> {
-    Ok((StatusCode::CREATED, Json(NewToken { token: reply!(server.call(Request::CreateToken { role }), Text) })))
-}
-
 action! {
-    /// Revoke a token, and disconnect whoever uses it
-    revoke_token: delete "/tokens/{token}" in "server", |token: TokenId| Change::RevokeToken(token)
+    /// Put back a slot that is in ERROR or quarantine
+    recover_slot: post "/slots/{slot}/recover" in "hosts" counts,
+    |slot: SlotId| Change::RecoverSlots { app: None, module: None, slot: Some(slot), host: None }
 }

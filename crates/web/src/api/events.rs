@@ -107,7 +107,8 @@ async fn stream(server: Server, Params(of): Params<OfApp>, headers: HeaderMap) -
         None => reply!(server.read(Read::LatestEvents { app, limit: 1 }), Events).first().map_or(0, |event| event.id),
     };
     let mut news = News { server, app, last_event, apps: BTreeMap::new(), has_ended: false };
-    let first = format!(": open\n\n{}", news.gather().await?);
+    // With an id from the start, a client that reconnects before any event has come misses none.
+    let first = format!("id: {last_event}\n\n{}", news.gather().await?);
     let rest = futures_util::stream::unfold(news, async |mut news| Some((news.next().await?, news)));
     let pieces = futures_util::stream::iter([first]).chain(rest).map(Ok::<_, std::convert::Infallible>);
     Ok(([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(pieces)))

@@ -1,15 +1,30 @@
 //! `/api/v1`. A handler turns HTTP into one of the command line's requests, and its attribute describes it.
 
-/// A route that makes one change to what its path names, and answers with no content.
+/// A route that makes one change to what its path names, perhaps by a JSON body. It answers with no content, or after
+/// `counts` with how many tasks or slots it has touched.
 macro_rules! action {
     (
-        $(#[doc = $summary:literal])+
-        $name:ident: $method:ident $path:literal in $tag:literal, |$id:ident: $kind:ty| $change:expr
+        $(#[doc = $summary:literal])+ $name:ident: $method:ident $path:literal in $tag:literal,
+        |$id:ident: $kind:ty $(, $input:ident: $body:ident)?| $change:expr
     ) => {
         $(#[doc = $summary])+
         #[utoipa::path($method, path = $path, tag = $tag, responses((status = NO_CONTENT, description = "Done")))]
-        async fn $name(server: Server, Path($id): Path<$kind>) -> Handled<StatusCode> {
+        async fn $name(server: Server, Path($id): Path<$kind> $(, Json($input): Json<$body>)?) -> Handled<StatusCode> {
             done(&server, $change).await
+        }
+    };
+    (
+        $(#[doc = $summary:literal])+ $name:ident: $method:ident $path:literal in $tag:literal counts,
+        |$id:ident: $kind:ty $(, $input:ident: $body:ident)?| $change:expr
+    ) => {
+        $(#[doc = $summary])+
+        #[utoipa::path(
+            $method, path = $path, tag = $tag, responses((status = OK, description = "How many", body = Touched))
+        )]
+        async fn $name(
+            server: Server, Path($id): Path<$kind> $(, Json($input): Json<$body>)?
+        ) -> Handled<Json<Touched>> {
+            Ok(Json(Touched { count: reply!(server.change($change), Count) }))
         }
     };
 }
@@ -17,7 +32,10 @@ macro_rules! action {
 mod apps;
 mod cluster;
 mod events;
+mod query;
 mod records;
+mod remotes;
+mod server;
 mod shared;
 mod tasks;
 
@@ -34,7 +52,10 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 const DEFAULT_PAGE_ITEMS: u32 = 100;
 
-const REFUSALS: [(&str, &str); 9] = [
+/// Operations that are no `GET`, and store no answer.
+const KEYLESS: [&str; 3] = ["back_up", "create_token", "validate"];
+
+const REFUSALS: [(&str, &str); 10] = [
     ("400", "The path, query or body cannot be read"),
     ("401", "No token, or one that is unknown or revoked"),
     ("403", "The token's role does not allow this, or another site's page asks"),
@@ -43,7 +64,8 @@ const REFUSALS: [(&str, &str); 9] = [
     ("413", "The body is past the limit"),
     ("415", "The body is not declared as JSON"),
     ("422", "A field is missing or wrong, or the request makes no sense in the present state"),
-    ("503", "The server cannot write its state or is restarting; nothing was changed"),
+    ("431", "The request's line and headers are past the limit"),
+    ("503", "The server cannot write its state, is restarting or has too many clients"),
 ];
 
 #[derive(OpenApi)]
@@ -54,15 +76,26 @@ const REFUSALS: [(&str, &str); 9] = [
 struct Description;
 
 pub(crate) fn routes() -> axum::Router {
-    let families =
-        [apps::routes(), tasks::routes(), records::routes(), cluster::routes(), shared::routes(), events::routes()];
+    let families = [
+        apps::routes(),
+        tasks::routes(),
+        records::routes(),
+        cluster::routes(),
+        shared::routes(),
+        events::routes(),
+        remotes::routes(),
+        server::routes(),
+    ];
     let all = OpenApiRouter::with_openapi(Description::openapi())
         .nest("/api/v1", families.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge))
         .routes(routes!(crate::metrics::metrics));
     let (router, description) = all.split_for_parts();
-    let description = axum::body::Bytes::from(completed(json!(description)).to_string());
-    let serve = async move || ([(header::CONTENT_TYPE, "application/json")], description);
-    router.route("/api/v1/openapi.json", axum::routing::get(serve))
+    let description = completed(json!(description));
+    let text = axum::body::Bytes::from(description.to_string());
+    let serve = async move || ([(header::CONTENT_TYPE, "application/json")], text);
+    router
+        .route_layer(axum::middleware::from_fn_with_state(std::sync::Arc::new(description), query::check))
+        .route("/api/v1/openapi.json", axum::routing::get(serve))
 }
 
 /// Adds what the guard does for every operation.
@@ -81,7 +114,8 @@ fn completed(mut description: Value) -> Value {
             }
             let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
             parameters.extend(id_parameter(path, &parameters));
-            parameters.extend((method != "get" && operation["operationId"] != "create_token").then(|| key.clone()));
+            let takes_key = method != "get" && !KEYLESS.iter().any(|name| operation["operationId"] == *name);
+            parameters.extend(takes_key.then(|| key.clone()));
             operation["parameters"] = parameters.into();
         }
     }
@@ -149,8 +183,4 @@ impl Paging {
 #[derive(Serialize, ToSchema)]
 struct Touched {
     count: u64,
-}
-
-async fn touched(server: &Server, change: Change) -> Handled<axum::Json<Touched>> {
-    Ok(axum::Json(Touched { count: crate::server::reply!(server.change(change), Count) }))
 }

@@ -3,9 +3,8 @@
 use super::apps::app_view;
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
-use crate::{AppReport, Export, ExportFormat};
+use crate::{AppReport, Export, ExportFormat, budget};
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Path, Query as Params};
 use axum::http::header;
 use axum::response::{Html, IntoResponse};
@@ -25,13 +24,15 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(get_report_page))
         .routes(routes!(get_timeline))
         .routes(routes!(export_attempts))
+        .routes(routes!(get_stdout))
         .routes(routes!(get_live_output))
 }
 
 async fn report(server: &Server, app: AppId) -> Handled<AppReport> {
     let summary = reply!(server.read(Read::Summary(app)), Summary);
     let modules = reply!(server.query(Query::Modules(Some(app))), Modules);
-    Ok(AppReport::new(app_view(server, app).await?, &modules, &summary, SystemTime::now().into()))
+    let explanation = reply!(server.query(Query::Explain { app: Some(app), module: None, task: None }), Explanation);
+    Ok(AppReport::new(app_view(server, app).await?, &modules, &summary, &explanation, SystemTime::now().into()))
 }
 
 /// Rates, time left, the bottleneck, outliers and failures by cause
@@ -103,22 +104,55 @@ async fn export_attempts(
     Path(app): Path<AppId>,
     Params(options): Params<ExportOptions>,
 ) -> Handled<impl IntoResponse> {
-    async fn next_piece((server, mut export): (Server, Export)) -> Handled<Option<(Vec<u8>, (Server, Export))>> {
+    app_view(&server, app).await?;
+    let export = Export::new(app, options.format, options.brief != Some(true));
+    let pieces = budget::streamed((server, export), async |(server, mut export): (Server, Export)| {
         let Some(request) = export.request() else { return Ok(None) };
         let piece = export.take(&reply!(server.read(request), Attempts));
         Ok(Some((piece, (server, export))))
-    }
-    app_view(&server, app).await?;
-    let export = Export::new(app, options.format, options.brief != Some(true));
-    let pieces = futures_util::stream::try_unfold((server, export), async |state| {
-        next_piece(state).await.map_err(|problem| problem.error)
     });
     let kind = match options.format {
         ExportFormat::Csv => "text/csv; charset=utf-8",
         ExportFormat::JsonLines => "application/jsonl",
         ExportFormat::Trace => "application/json",
     };
-    Ok(([(header::CONTENT_TYPE, kind)], Body::from_stream(pieces)))
+    Ok(([(header::CONTENT_TYPE, kind)], pieces?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct WhichAttempt {
+    /// From 1 [default: the last that has ended]
+    attempt: Option<u32>,
+}
+
+/// An attempt's standard output, byte for byte
+///
+/// It is all there even if it is too long for the record, which then has `stdout_chunks`.
+#[utoipa::path(
+    get, path = "/tasks/{task}/stdout", tag = "records", params(WhichAttempt),
+    responses((status = OK, description = "The bytes", content_type = "application/octet-stream"))
+)]
+async fn get_stdout(
+    server: Server,
+    Path(task): Path<TaskId>,
+    Params(which): Params<WhichAttempt>,
+) -> Handled<impl IntoResponse> {
+    let records = reply!(server.read(Read::Task(task)), Reply::Task(_, records) => records);
+    let record = records.into_iter().rfind(|record| which.attempt.is_none_or(|number| record.attempt == number));
+    let record = record.ok_or_else(|| Problem::not_found(format!("task {task} has no such attempt that has ended")))?;
+    let (attempt, chunks) = (record.id, record.stdout_chunks);
+    let body = match chunks {
+        0 => record.stdout.0.into(),
+        _ => budget::streamed((server, 0), move |(server, index): (Server, u32)| async move {
+            if index == chunks {
+                return Ok(None);
+            }
+            let piece = reply!(server.read(Read::OutputChunk { attempt, index }), Bytes).0;
+            Ok(Some((piece, (server, index + 1))))
+        })?,
+    };
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body))
 }
 
 /// From the answer before: its `attempt_id`, and the `next` of each stream.
@@ -143,6 +177,7 @@ async fn get_live_output(
     let [attempt, stdout, stderr] = [cursor.attempt_id, cursor.stdout, cursor.stderr].map(Option::unwrap_or_default);
     let query = Query::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
     let silent = |_| Problem::new(axum::http::StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
-    let answer = async { tokio::time::timeout(HOST_PATIENCE, server.query(query)).await.map_err(silent)? };
+    let answer =
+        async { tokio::time::timeout(HOST_PATIENCE, server.call(Request::Query(query))).await.map_err(silent)? };
     Ok(Json(reply!(answer, LiveOutput)))
 }

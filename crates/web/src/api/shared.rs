@@ -1,6 +1,7 @@
 //! Semaphores, variables, globals and queues. As on the command line, a name may be a regex that selects many.
 
 use super::done;
+use super::tasks::vtask_view;
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
 use axum::Json;
@@ -18,21 +19,40 @@ type Values<T> = Handled<Json<BTreeMap<String, T>>>;
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_semaphores))
-        .routes(routes!(set_semaphore, delete_semaphore))
+        .routes(routes!(get_semaphore, set_semaphore, delete_semaphore))
         .routes(routes!(add_to_semaphore))
+        .routes(routes!(get_semagroup, step_semagroup))
         .routes(routes!(list_variables))
-        .routes(routes!(set_variable, delete_variable))
+        .routes(routes!(get_variable, set_variable, delete_variable))
         .routes(routes!(list_globals))
-        .routes(routes!(set_global, delete_global))
+        .routes(routes!(get_global, set_global, delete_global))
         .routes(routes!(peek_queue, push_to_queue))
         .routes(routes!(pull_from_queue))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+struct Owner {
+    /// One of the app's vtasks, whose own names are meant.
+    vtask: Option<u64>,
+}
+
+impl Owner {
+    async fn scope(&self, server: &Server, app: AppId) -> Handled<Scope> {
+        let Some(vtask) = self.vtask.map(VtaskId) else { return Ok(Scope::App(app)) };
+        let is_apps = vtask_view(server, vtask).await?.app_id == app;
+        is_apps
+            .then_some(Scope::Vtask(vtask))
+            .ok_or_else(|| Problem::not_found(format!("app {app} has no vtask {vtask}")))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 struct Names {
     /// Only names that start with this, which may be a regex.
-    pattern: Option<String>,
+    #[serde(default)]
+    pattern: String,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -55,92 +75,224 @@ struct QueueItem {
     priority: f64,
 }
 
+/// A map, whether `name` has selected one or many.
+fn numbers(name: &str, reply: Reply) -> Values<i64> {
+    match reply {
+        Reply::Number(value) => Ok(Json([(name.into(), value)].into())),
+        Reply::Numbers(values) => Ok(Json(values.into_iter().collect())),
+        _ => Err(Problem::wrong_answer()),
+    }
+}
+
+fn texts(name: &str, reply: Reply) -> Values<String> {
+    match reply {
+        Reply::Text(value) => Ok(Json([(name.into(), value)].into())),
+        Reply::Texts(values) => Ok(Json(values.into_iter().collect())),
+        _ => Err(Problem::wrong_answer()),
+    }
+}
+
 /// List an app's semaphores
 #[utoipa::path(
-    get, path = "/apps/{app}/semaphores", tag = "shared", params(Names),
+    get, path = "/apps/{app}/semaphores", tag = "shared", params(Owner, Names),
     responses((status = OK, description = "By name", body = BTreeMap<String, i64>))
 )]
-async fn list_semaphores(server: Server, Path(app): Path<AppId>, Params(names): Params<Names>) -> Values<i64> {
-    let query = SharedQuery::Semaphores { scope: Scope::App(app), pattern: names.pattern.unwrap_or_default() };
-    Ok(Json(reply!(server.query(Query::Shared(query)), Numbers).into_iter().collect()))
+async fn list_semaphores(
+    server: Server,
+    Path(app): Path<AppId>,
+    Params(owner): Params<Owner>,
+    Params(Names { pattern }): Params<Names>,
+) -> Values<i64> {
+    let query = SharedQuery::Semaphores { scope: owner.scope(&server, app).await?, pattern };
+    numbers("", server.query(Query::Shared(query)).await?)
+}
+
+/// Show a semaphore
+#[utoipa::path(
+    get, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner),
+    responses((status = OK, description = "By name", body = BTreeMap<String, i64>))
+)]
+async fn get_semaphore(
+    server: Server,
+    Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
+) -> Values<i64> {
+    let query =
+        SharedQuery::Semaphore { scope: owner.scope(&server, app).await?, name: name.clone(), auto_create: false };
+    numbers(&name, server.query(Query::Shared(query)).await?)
 }
 
 /// Create a semaphore, or overwrite it
 #[utoipa::path(
-    put, path = "/apps/{app}/semaphores/{name}", tag = "shared",
+    put, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner),
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn set_semaphore(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
     Json(input): Json<NumberValue>,
 ) -> Handled<StatusCode> {
-    let (values, conflict) = (vec![(name, input.value)], Some(ConflictAction::Overwrite));
-    done(&server, Change::Shared(SharedChange::CreateSemaphores { scope: Scope::App(app), values, conflict })).await
+    let (scope, conflict) = (owner.scope(&server, app).await?, Some(ConflictAction::Overwrite));
+    let change = SharedChange::CreateSemaphores { scope, values: vec![(name, input.value)], conflict };
+    done(&server, Change::Shared(change)).await
 }
 
 /// Add to a semaphore
 #[utoipa::path(
-    post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared",
+    post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared", params(Owner),
     responses((status = OK, description = "The new values, by name", body = BTreeMap<String, i64>))
 )]
 async fn add_to_semaphore(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
     Json(input): Json<NumberValue>,
 ) -> Values<i64> {
-    let (scope, delta) = (Scope::App(app), input.value);
+    let (scope, delta) = (owner.scope(&server, app).await?, input.value);
     let change = SharedChange::AddToSemaphore { scope, name: name.clone(), delta, auto_create: false };
-    match server.change(Change::Shared(change)).await? {
-        Reply::Number(value) => Ok(Json([(name, value)].into())),
-        Reply::Numbers(values) => Ok(Json(values.into_iter().collect())),
-        _ => Err(Problem::internal("the server gave an answer of the wrong kind")),
-    }
+    numbers(&name, server.change(Change::Shared(change)).await?)
 }
 
 /// Delete a semaphore
 #[utoipa::path(
-    delete, path = "/apps/{app}/semaphores/{name}", tag = "shared",
+    delete, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner),
     responses((status = NO_CONTENT, description = "Done"))
 )]
-async fn delete_semaphore(server: Server, Path((app, name)): Path<(AppId, String)>) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::DeleteSemaphore { scope: Scope::App(app), name })).await
+async fn delete_semaphore(
+    server: Server,
+    Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
+) -> Handled<StatusCode> {
+    done(&server, Change::Shared(SharedChange::DeleteSemaphore { scope: owner.scope(&server, app).await?, name })).await
 }
 
-async fn variables(server: &Server, scope: Scope, names: Names) -> Values<String> {
-    let query = SharedQuery::Variables { scope, pattern: names.pattern.unwrap_or_default() };
-    Ok(Json(reply!(server.query(Query::Shared(query)), Texts).into_iter().collect()))
+words! {
+    pub enum GroupFigure {
+        Min = "min",
+        Max = "max",
+        AboveMin = "diffmin",
+        BelowMax = "diffmax",
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct GroupQuestion {
+    /// For `diffmin` and `diffmax` the pattern is `(PREFIX)REST`.
+    #[param(inline)]
+    show: GroupFigure,
+}
+
+/// Show the smallest or largest semaphore of a group, or a member's distance from it
+#[utoipa::path(
+    get, path = "/apps/{app}/semagroups/{pattern}", tag = "shared", params(GroupQuestion),
+    responses((status = OK, description = "The one member, or the pattern", body = BTreeMap<String, i64>))
+)]
+async fn get_semagroup(
+    server: Server,
+    Path((app, name)): Path<(AppId, String)>,
+    Params(question): Params<GroupQuestion>,
+) -> Values<i64> {
+    let (scope, pattern) = (Scope::App(app), name.clone());
+    let query = match question.show {
+        GroupFigure::Min => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Min },
+        GroupFigure::Max => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Max },
+        GroupFigure::AboveMin => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Min },
+        GroupFigure::BelowMax => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Max },
+    };
+    numbers(&name, server.query(Query::Shared(query)).await?)
+}
+
+words! {
+    pub enum GroupStep {
+        Increment = "increment",
+        Decrement = "decrement",
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct GroupInput {
+    step: GroupStep,
+}
+
+/// Increment the smallest semaphore of a group, or decrement the largest
+#[utoipa::path(
+    post, path = "/apps/{app}/semagroups/{pattern}", tag = "shared",
+    responses((status = OK, description = "The member and its new value", body = BTreeMap<String, i64>))
+)]
+async fn step_semagroup(
+    server: Server,
+    Path((app, pattern)): Path<(AppId, String)>,
+    Json(input): Json<GroupInput>,
+) -> Values<i64> {
+    let member = if input.step == GroupStep::Increment { Extreme::Min } else { Extreme::Max };
+    let change = SharedChange::StepGroup { scope: Scope::App(app), pattern, member };
+    numbers("", server.change(Change::Shared(change)).await?)
+}
+
+async fn variables(server: &Server, scope: Scope, Names { pattern }: Names) -> Values<String> {
+    texts("", server.query(Query::Shared(SharedQuery::Variables { scope, pattern })).await?)
+}
+
+async fn variable(server: &Server, scope: Scope, name: String) -> Values<String> {
+    texts(&name.clone(), server.query(Query::Shared(SharedQuery::Variable { scope, name })).await?)
 }
 
 /// List an app's variables
 #[utoipa::path(
-    get, path = "/apps/{app}/variables", tag = "shared", params(Names),
+    get, path = "/apps/{app}/variables", tag = "shared", params(Owner, Names),
     responses((status = OK, description = "By name", body = BTreeMap<String, String>))
 )]
-async fn list_variables(server: Server, Path(app): Path<AppId>, Params(names): Params<Names>) -> Values<String> {
-    variables(&server, Scope::App(app), names).await
+async fn list_variables(
+    server: Server,
+    Path(app): Path<AppId>,
+    Params(owner): Params<Owner>,
+    Params(names): Params<Names>,
+) -> Values<String> {
+    variables(&server, owner.scope(&server, app).await?, names).await
+}
+
+/// Show a variable
+#[utoipa::path(
+    get, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn get_variable(
+    server: Server,
+    Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
+) -> Values<String> {
+    variable(&server, owner.scope(&server, app).await?, name).await
 }
 
 /// Set a variable
 #[utoipa::path(
-    put, path = "/apps/{app}/variables/{name}", tag = "shared",
+    put, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn set_variable(
     server: Server,
     Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
     Json(TextValue { value }): Json<TextValue>,
 ) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::SetVariable { scope: Scope::App(app), name, value })).await
+    let scope = owner.scope(&server, app).await?;
+    done(&server, Change::Shared(SharedChange::SetVariable { scope, name, value })).await
 }
 
 /// Delete a variable
 #[utoipa::path(
-    delete, path = "/apps/{app}/variables/{name}", tag = "shared",
+    delete, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
     responses((status = NO_CONTENT, description = "Done"))
 )]
-async fn delete_variable(server: Server, Path((app, name)): Path<(AppId, String)>) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::DeleteVariable { scope: Scope::App(app), name })).await
+async fn delete_variable(
+    server: Server,
+    Path((app, name)): Path<(AppId, String)>,
+    Params(owner): Params<Owner>,
+) -> Handled<StatusCode> {
+    done(&server, Change::Shared(SharedChange::DeleteVariable { scope: owner.scope(&server, app).await?, name })).await
 }
 
 /// List globals
@@ -152,16 +304,20 @@ async fn list_globals(server: Server, Params(names): Params<Names>) -> Values<St
     variables(&server, Scope::Server, names).await
 }
 
-/// Set a global
-#[utoipa::path(put, path = "/globals/{name}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
-async fn set_global(
-    server: Server,
-    Path(name): Path<String>,
-    Json(TextValue { value }): Json<TextValue>,
-) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::SetVariable { scope: Scope::Server, name, value })).await
+/// Show a global
+#[utoipa::path(
+    get, path = "/globals/{name}", tag = "shared",
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn get_global(server: Server, Path(name): Path<String>) -> Values<String> {
+    variable(&server, Scope::Server, name).await
 }
 
+action! {
+    /// Set a global
+    set_global: put "/globals/{name}" in "shared", |name: String, input: TextValue|
+    Change::Shared(SharedChange::SetVariable { scope: Scope::Server, name, value: input.value })
+}
 action! {
     /// Delete a global
     delete_global: delete "/globals/{name}" in "shared",
@@ -177,14 +333,10 @@ async fn peek_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<T
     Ok(Json(TextValue { value: reply!(server.query(Query::Shared(SharedQuery::Peek { queue })), Text) }))
 }
 
-/// Push a value to a queue
-#[utoipa::path(post, path = "/queues/{queue}", tag = "shared", responses((status = NO_CONTENT, description = "Done")))]
-async fn push_to_queue(
-    server: Server,
-    Path(queue): Path<String>,
-    Json(QueueItem { value, priority }): Json<QueueItem>,
-) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::Push { queue, value, priority })).await
+action! {
+    /// Push a value to a queue
+    push_to_queue: post "/queues/{queue}" in "shared", |queue: String, item: QueueItem|
+    Change::Shared(SharedChange::Push { queue, value: item.value, priority: item.priority })
 }
 
 /// Take the value of highest priority from a queue

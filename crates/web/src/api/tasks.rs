@@ -1,6 +1,6 @@
 //! Tasks and vtasks.
 
-use super::{Page, Paging, Touched, done, touched};
+use super::{Page, Paging, Touched, done};
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
 use axum::Json;
@@ -121,22 +121,15 @@ async fn add_tasks(server: Server, Path(app): Path<AppId>, Json(input): Json<Tas
     Ok(Json(reply!(server.change(change), Added).into()))
 }
 
-/// Run matching tasks again; with no status, the failed ones
-#[utoipa::path(
-    post, path = "/apps/{app}/tasks/retry", tag = "tasks",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn retry_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
-    touched(&server, Change::RetryTasks(which.in_app(app))).await
+action! {
+    /// Run matching tasks again; with no status, the failed ones
+    retry_tasks: post "/apps/{app}/tasks/retry" in "tasks" counts,
+    |app: AppId, which: Selection| Change::RetryTasks(which.in_app(app))
 }
-
-/// Cancel matching tasks
-#[utoipa::path(
-    post, path = "/apps/{app}/tasks/cancel", tag = "tasks",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn cancel_tasks(server: Server, Path(app): Path<AppId>, Json(which): Json<Selection>) -> Handled<Json<Touched>> {
-    touched(&server, Change::CancelTasks(which.in_app(app))).await
+action! {
+    /// Cancel matching tasks
+    cancel_tasks: post "/apps/{app}/tasks/cancel" in "tasks" counts,
+    |app: AppId, which: Selection| Change::CancelTasks(which.in_app(app))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -156,22 +149,14 @@ async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Task
     Ok(Json(reply!(server.read(Read::Task(task)), Reply::Task(task, records) => TaskRecord { task: *task, records })))
 }
 
-/// Run a failed or cancelled task again
-#[utoipa::path(
-    post, path = "/tasks/{task}/retry", tag = "tasks",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn retry_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
-    touched(&server, Change::RetryTasks(TaskSelection::One(task))).await
+action! {
+    /// Run a failed or cancelled task again
+    retry_task: post "/tasks/{task}/retry" in "tasks" counts, |task: TaskId| Change::RetryTasks(TaskSelection::One(task))
 }
-
-/// Cancel a task, and end its processes
-#[utoipa::path(
-    post, path = "/tasks/{task}/cancel", tag = "tasks",
-    responses((status = OK, description = "How many", body = Touched))
-)]
-async fn cancel_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<Touched>> {
-    touched(&server, Change::CancelTasks(TaskSelection::One(task))).await
+action! {
+    /// Cancel a task, and end its processes
+    cancel_task: post "/tasks/{task}/cancel" in "tasks" counts,
+    |task: TaskId| Change::CancelTasks(TaskSelection::One(task))
 }
 
 /// Set one header
@@ -213,8 +198,9 @@ async fn list_vtasks(
     Params(VtaskFilter { status }): Params<VtaskFilter>,
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<VtaskView>>> {
-    // The store's page is longer than any here, so it shows whether there is more.
-    paging.page(reply!(server.read(Read::Vtasks { app, status, after: paging.after() }), Vtasks), |vtask| vtask.id.0)
+    paging.stored_page(reply!(server.read(Read::Vtasks { app, status, after: paging.after() }), Vtasks), |vtask| {
+        vtask.id.0
+    })
 }
 
 /// Show a vtask
@@ -223,8 +209,12 @@ async fn list_vtasks(
     responses((status = OK, description = "The vtask", body = VtaskView))
 )]
 async fn get_vtask(server: Server, Path(vtask): Path<VtaskId>) -> Handled<Json<VtaskView>> {
+    vtask_view(&server, vtask).await.map(Json)
+}
+
+pub(super) async fn vtask_view(server: &Server, vtask: VtaskId) -> Handled<VtaskView> {
     let found = reply!(server.read(Read::Vtask(vtask)), Vtasks).pop();
-    found.map(Json).ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
+    found.ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
 }
 
 action! {

@@ -1,8 +1,11 @@
 //! A report as one page, with no script and nothing to load.
 
-use super::sections::duration;
+use super::format::duration;
 use super::{AppReport, ModuleReport, Section};
 use crate::dashboard::{STYLE, policy_hash};
+
+/// So that the first attempts are no bar as wide as the page.
+const LEAST_STEPS: usize = 16;
 
 /// Markup. Text becomes markup only through [`text`], which escapes it.
 struct Html(String);
@@ -20,7 +23,8 @@ fn element(opening: &str, children: impl IntoIterator<Item = Html>) -> Html {
 impl AppReport {
     pub fn html(&self) -> String {
         let findings = element("ul class=findings", self.findings().iter().map(|line| element("li", [text(line)])));
-        let mut cards = vec![card("Summary", findings), self.activity()];
+        let mut cards = vec![card("Summary", findings)];
+        cards.extend((self.step_seconds > 0.0).then(|| self.activity()));
         cards.extend(self.sections().iter().map(table));
         let main = element("main", [element("h1", [text(&self.title())]), element("div id=report", cards)]);
         format!(
@@ -34,7 +38,7 @@ impl AppReport {
     }
 
     fn activity(&self) -> Html {
-        let steps = self.modules.iter().map(|module| module.activity.len()).max().unwrap_or(0).max(1);
+        let steps = self.modules.iter().map(|module| module.activity.len()).max().unwrap_or(0).max(LEAST_STEPS);
         let rows = self.modules.iter().flat_map(|module| [element("span", [text(&module.name)]), bars(module, steps)]);
         let title = format!("Attempts ended, over {}", duration(steps as f64 * self.step_seconds));
         card(&title, element("div class=activity", rows))

@@ -1,5 +1,8 @@
 //! How an app is doing, worked out from the sums over its attempts.
 
+mod concerns;
+mod forecast;
+mod format;
 mod html;
 mod sections;
 
@@ -11,14 +14,9 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
-/// The present rate is that of the last so many seconds, if enough attempts have ended in them to tell.
-const RATE_SECONDS: i64 = 30;
-const LEAST_FOR_A_RATE: u64 = 10;
 /// An outlier ran this many times as long as its module's median, and longer by a time that matters.
 const OUTLIER_FACTOR: f64 = 3.0;
 const NOTABLE_SECONDS: f64 = 0.05;
-/// A host is compared with the others once each side has this many attempts.
-const LEAST_TO_COMPARE: u64 = 3;
 
 #[derive(Serialize, ToSchema)]
 pub struct AppReport {
@@ -26,10 +24,14 @@ pub struct AppReport {
     pub name: String,
     pub status: AppStatus,
     pub tasks: Counts,
+    /// The sum over its modules.
+    pub tasks_to_come: u64,
     /// From the first start to the last end.
     pub seconds: f64,
-    /// For the tasks that exist now: those that they will emit are not known yet.
+    /// The longest of its modules'. Null until an attempt of the bottleneck has ended.
     pub seconds_left: Option<f64>,
+    /// Why nothing runs and nothing can be admitted, while that is so.
+    pub stall: Vec<String>,
     /// The module with the most work for each of its slots.
     pub bottleneck: Option<String>,
     pub bottleneck_reason: Option<String>,
@@ -42,13 +44,15 @@ pub struct AppReport {
     pub failures: Vec<Failures>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct ModuleReport {
     pub name: String,
     pub router: bool,
     /// The modules whose tasks come here, as declared or as seen, past any router.
     pub sources: Vec<String>,
     pub tasks: Counts,
+    /// Those that earlier modules have yet to emit, if they go on as they have so far.
+    pub tasks_to_come: u64,
     pub slots_on: u64,
     /// Slots that have run an attempt.
     pub slots_used: u64,
@@ -77,7 +81,7 @@ pub struct HostReport {
     pub concern: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Figures {
     pub attempts: u64,
     pub failed_attempts: u64,
@@ -137,46 +141,63 @@ fn period_seconds(totals: &Totals) -> f64 {
 }
 
 impl AppReport {
-    pub fn new(app: AppView, views: &[ModuleView], summary: &Summary, now: WallTime) -> Self {
-        let hosts = summary.modules.values().flat_map(|module| module.hosts.values());
+    /// `explanation` is that of the app.
+    pub fn new(
+        app: AppView,
+        views: &[ModuleView],
+        summary: &Summary,
+        explanation: &Explanation,
+        now: WallTime,
+    ) -> Self {
+        let nothing = ModuleSummary::default();
+        let sums: Vec<_> = views.iter().map(|view| summary.modules.get(&view.id).unwrap_or(&nothing)).collect();
+        let seconds = period_seconds(&sums.iter().flat_map(|sums| sums.hosts.values()).copied().sum());
+        let mut modules: Vec<_> =
+            views.iter().zip(&sums).map(|(view, sums)| ModuleReport::new(view, views, sums, seconds)).collect();
+        if !app.status.has_ended() {
+            forecast::expect_tasks(&mut modules, &sums);
+        }
+        let stall = stall(explanation);
+        for ((module, sums), view) in modules.iter_mut().zip(&sums).zip(views) {
+            if app.status == AppStatus::Running && !view.paused && stall.is_empty() {
+                module.forecast(sums, now);
+            }
+        }
+        let (bottleneck, bottleneck_reason) = forecast::bottleneck(&modules).unzip();
+        let is_unknown = modules.iter().any(|it| it.figures.attempts == 0 && Some(&it.name) == bottleneck.as_ref());
         let mut report = Self {
             app_id: app.id,
             name: app.name,
             status: app.status,
             tasks: app.tasks,
-            seconds: period_seconds(&hosts.copied().sum()),
-            seconds_left: None,
-            bottleneck: None,
-            bottleneck_reason: None,
+            tasks_to_come: modules.iter().map(|module| module.tasks_to_come).fold(0, u64::saturating_add),
+            seconds,
+            seconds_left: modules
+                .iter()
+                .filter_map(|module| module.seconds_left)
+                .reduce(f64::max)
+                .filter(|_| !is_unknown),
+            stall,
+            bottleneck,
+            bottleneck_reason,
             step_seconds: summary.step_us as f64 / 1e6,
             modules: Vec::new(),
             hosts: Vec::new(),
             outliers: Vec::new(),
             failures: Vec::new(),
         };
-        let nothing = ModuleSummary::default();
-        for view in views {
-            let sums = summary.modules.get(&view.id).unwrap_or(&nothing);
-            let mut module = ModuleReport::new(view, sums, report.seconds);
-            module.sources = sources(view, views, sums);
-            if app.status == AppStatus::Running && !view.paused {
-                module.forecast(sums, now);
-            }
-            report.add_module(module, sums);
-        }
+        modules.into_iter().zip(sums).for_each(|(module, sums)| report.add_module(module, sums));
         report.failures.sort_by_key(|group| std::cmp::Reverse(group.attempts));
-        report.seconds_left = report.modules.iter().filter_map(|module| module.seconds_left).reduce(f64::max);
-        (report.bottleneck, report.bottleneck_reason) = report.find_bottleneck().unzip();
         report
     }
 
     fn add_module(&mut self, module: ModuleReport, sums: &ModuleSummary) {
-        let all: Totals = sums.hosts.values().copied().sum();
+        let peers = concerns::Peers::new(sums.hosts.values().copied());
         self.hosts.extend(sums.hosts.iter().map(|(host, totals)| HostReport {
             host: host.clone(),
             module: module.name.clone(),
             figures: totals.into(),
-            concern: concern(totals, &all),
+            concern: peers.concern(totals),
         }));
         let median = module.median_run_seconds;
         let slowest = sums.slowest.iter().map(|slow| Outlier {
@@ -199,31 +220,10 @@ impl AppReport {
         }));
         self.modules.push(module);
     }
-
-    /// Work that is done and work that waits both count, so the answer holds during a run and after it.
-    fn find_bottleneck(&self) -> Option<(String, String)> {
-        let work_per_slot = |module: &ModuleReport| {
-            let runs = module.figures.attempts + module.tasks.unfinished();
-            ratio(runs as f64 * module.figures.mean_run_seconds, module.slots_used as f64)
-        };
-        let busy = self.modules.iter().filter(|module| work_per_slot(module) > 0.0);
-        let module = busy.max_by(|a, b| work_per_slot(a).total_cmp(&work_per_slot(b)))?;
-        let mut reason = format!(
-            "{} ran tasks {} of the time; a task waited {} and ran {}, on average",
-            sections::counted(module.slots_used, "slot"),
-            sections::percent(module.busy),
-            sections::duration(module.figures.mean_wait_seconds),
-            sections::duration(module.figures.mean_run_seconds),
-        );
-        if module.tasks.ready > 0 {
-            reason += &format!("; {} still waiting", sections::counted(module.tasks.ready, "task"));
-        }
-        Some((module.name.clone(), reason))
-    }
 }
 
 impl ModuleReport {
-    fn new(view: &ModuleView, sums: &ModuleSummary, app_seconds: f64) -> Self {
+    fn new(view: &ModuleView, all: &[ModuleView], sums: &ModuleSummary, app_seconds: f64) -> Self {
         let totals: Totals = sums.hosts.values().copied().sum();
         let longest = sums.slowest.first().map_or(0.0, |slow| seconds(slow.duration_us));
         let phase = |phase: &PhaseTotals| Phase {
@@ -235,32 +235,18 @@ impl ModuleReport {
         Self {
             name: view.name.clone(),
             router: view.router,
-            sources: Vec::new(),
+            sources: sources(view, all, sums),
             tasks: view.tasks,
             slots_on: view.slots_on,
             slots_used: sums.slots.len() as u64,
             busy: ratio(seconds(totals.ran_us), app_seconds * sums.slots.len() as f64).min(1.0),
-            present_per_second: None,
-            seconds_left: None,
             median_run_seconds: quantile(&sums.durations, 0.5).min(longest),
             p95_run_seconds: quantile(&sums.durations, 0.95).min(longest),
             max_run_seconds: longest,
             figures: (&totals).into(),
             phases: sums.phases.iter().map(phase).collect(),
             activity: sums.activity.clone(),
-        }
-    }
-
-    fn forecast(&mut self, sums: &ModuleSummary, now: WallTime) {
-        let now = now.0 as f64 / 1e6;
-        let recent = || sums.recent.range(now as i64 - RATE_SECONDS..);
-        let ended: u64 = recent().map(|(_, count)| count).sum();
-        let rate = match recent().next() {
-            Some((first, _)) if ended >= LEAST_FOR_A_RATE => ended as f64 / (now - *first as f64).max(1.0),
-            _ => ratio(self.tasks.running as f64, self.figures.mean_run_seconds),
-        };
-        if rate > 0.0 && self.tasks.unfinished() > 0 {
-            (self.present_per_second, self.seconds_left) = (Some(rate), Some(self.tasks.unfinished() as f64 / rate));
+            ..Self::default()
         }
     }
 }
@@ -291,6 +277,15 @@ fn sources(module: &ModuleView, all: &[ModuleView], sums: &ModuleSummary) -> Vec
     all.iter().filter(feeds).filter(|_| !module.router).map(|other| other.name.clone()).collect()
 }
 
+fn stall(explanation: &Explanation) -> Vec<String> {
+    let describe = |waiting: &Waiting| match &waiting.module {
+        Some(module) => format!("{} of {module}: {}", format::counted(waiting.tasks, "task"), waiting.reason),
+        None => waiting.reason.to_string(),
+    };
+    let reasons = explanation.waiting.iter().filter(|waiting| explanation.stalled.contains(&waiting.app_id));
+    reasons.map(|waiting| describe(waiting).replace('\n', " ")).collect()
+}
+
 fn quantile(durations: &BTreeMap<u16, u64>, share: f64) -> f64 {
     let (wanted, mut seen) = (durations.values().sum::<u64>() as f64 * share, 0);
     let class = durations.iter().find(|(_, count)| {
@@ -298,25 +293,6 @@ fn quantile(durations: &BTreeMap<u16, u64>, share: f64) -> f64 {
         seen as f64 >= wanted
     });
     class.map_or(0.0, |(class, _)| class_duration_us(*class) / 1e6)
-}
-
-fn concern(host: &Totals, all: &Totals) -> Option<String> {
-    let (attempts, others) = (host.attempts as f64, (all.attempts - host.attempts) as f64);
-    if attempts.min(others) < LEAST_TO_COMPARE as f64 {
-        return None;
-    }
-    let (failing, failing_elsewhere) = (host.failed as f64 / attempts, (all.failed - host.failed) as f64 / others);
-    let (mean, mean_elsewhere) = (seconds(host.ran_us) / attempts, seconds(all.ran_us - host.ran_us) / others);
-    let mut concerns = Vec::new();
-    if host.failed >= LEAST_TO_COMPARE && failing > (3.0 * failing_elsewhere).max(0.1) {
-        let (here, elsewhere) = (sections::percent(failing), sections::percent(failing_elsewhere));
-        concerns.push(format!("fails {here} of its attempts, against {elsewhere} elsewhere"));
-    }
-    if mean > (2.0 * mean_elsewhere).max(mean_elsewhere + NOTABLE_SECONDS) {
-        let (here, elsewhere) = (sections::duration(mean), sections::duration(mean_elsewhere));
-        concerns.push(format!("takes {here} a task, against {elsewhere} elsewhere"));
-    }
-    (!concerns.is_empty()).then(|| concerns.join(", and "))
 }
 
 #[cfg(test)]
@@ -330,20 +306,5 @@ mod tests {
         for share in [0.5, 0.95] {
             assert!((quantile(&durations, share) / share - 1.0).abs() < 0.05);
         }
-    }
-
-    #[test]
-    fn only_a_host_that_differs_from_the_others_is_a_concern() {
-        let host = |failed, ran_seconds: u64| Totals {
-            attempts: 10,
-            failed,
-            ran_us: ran_seconds * 1_000_000,
-            ..Totals::default()
-        };
-        let against = |one: Totals, other: Totals| concern(&one, &(one + other));
-        assert_eq!(against(host(9, 10), host(1, 10)).unwrap(), "fails 90% of its attempts, against 10% elsewhere");
-        assert_eq!(against(host(0, 50), host(0, 10)).unwrap(), "takes 5.0 s a task, against 1.0 s elsewhere");
-        assert_eq!(against(host(9, 12), host(8, 10)), None);
-        assert_eq!(against(host(9, 12), Totals::default()), None);
     }
 }

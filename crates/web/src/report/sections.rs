@@ -1,5 +1,6 @@
 //! A report as sentences and tables, the same on a terminal and in a page.
 
+use super::format::{counted, duration, percent, rounded, size};
 use super::{AppReport, Figures};
 
 pub struct Section {
@@ -8,6 +9,8 @@ pub struct Section {
     pub rows: Vec<Vec<String>>,
 }
 
+/// Of stalls and of sick hosts, each.
+const MOST_FINDINGS: usize = 10;
 const TIME_COLUMNS: [&str; 5] = ["attempts", "failed", "per second", "mean wait", "mean run"];
 const USE_COLUMNS: [&str; 6] = ["cpu time", "peak memory", "read", "read rate", "written", "write rate"];
 
@@ -20,15 +23,21 @@ impl AppReport {
     pub fn findings(&self) -> Vec<String> {
         let counts = self.tasks.by_status().into_iter().filter(|(_, count)| *count > 0);
         let counts: String = counts.map(|(status, count)| format!(", {count} {status}")).collect();
-        let mut lines =
-            vec![format!("{}{counts}, in {}.", counted(self.tasks.total(), "task"), duration(self.seconds))];
-        lines.extend(self.seconds_left.map(|left| format!("About {} left for the tasks so far.", duration(left))));
+        let took = if self.seconds > 0.0 { format!(", in {}", duration(self.seconds)) } else { String::new() };
+        let mut lines = vec![format!("{}{counts}{took}.", counted(self.tasks.total(), "task"))];
+        lines.extend(
+            (self.tasks_to_come > 0).then(|| format!("About {} to come.", counted(self.tasks_to_come, "more task"))),
+        );
+        lines.extend(self.seconds_left.map(|left| format!("About {} left.", duration(left))));
+        lines.extend(self.stall.iter().take(MOST_FINDINGS).map(|reason| format!("Stalled: {reason}.")));
         let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
         lines.extend(bottleneck.map(|(module, reason)| format!("Bottleneck: {module}. Its {reason}.")));
-        for row in &self.hosts {
-            lines
-                .extend(row.concern.as_ref().map(|concern| format!("In {}, host {} {concern}.", row.module, row.host)));
-        }
+        let concerns: Vec<_> = self.hosts.iter().filter_map(|row| Some((row, row.concern.as_ref()?))).collect();
+        let (named, others) = concerns.split_at(concerns.len().min(MOST_FINDINGS));
+        lines.extend(named.iter().map(|(row, concern)| format!("In {}, host {} {concern}.", row.module, row.host)));
+        lines.extend(
+            (!others.is_empty()).then(|| format!("And {} like these.", counted(others.len() as u64, "more case"))),
+        );
         lines
     }
 
@@ -46,7 +55,7 @@ impl AppReport {
     }
 
     fn module_times(&self) -> Section {
-        let rows = self.modules.iter().map(|module| {
+        let rows = self.modules.iter().filter(|module| module.figures.attempts > 0).map(|module| {
             let runs = [module.median_run_seconds, module.p95_run_seconds, module.max_run_seconds].map(duration);
             let slots = [module.slots_used.to_string(), percent(module.busy)];
             [&[module.name.clone()][..], &times(&module.figures), &runs, &slots].concat()
@@ -125,36 +134,4 @@ fn usage(figures: &Figures) -> [String; 6] {
         size(figures.output_bytes as f64, ""),
         size(figures.output_bytes_per_second, "/s"),
     ]
-}
-
-fn rounded(value: f64) -> String {
-    let decimals = if value >= 100.0 { 0 } else { 1 + usize::from(value < 1.0) };
-    format!("{value:.decimals$}")
-}
-
-fn size(bytes: f64, suffix: &str) -> String {
-    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-    let power = (bytes.max(1.0).log(1024.0) as usize).min(units.len() - 1);
-    if bytes == 0.0 {
-        "-".into()
-    } else {
-        format!("{} {}{suffix}", rounded(bytes / 1024_f64.powi(power as i32)), units[power])
-    }
-}
-
-pub(super) fn duration(seconds: f64) -> String {
-    match seconds {
-        ..1.0 => format!("{} ms", rounded(seconds * 1e3)),
-        ..120.0 => format!("{} s", rounded(seconds)),
-        ..7_200.0 => format!("{} min", rounded(seconds / 60.0)),
-        _ => format!("{} h", rounded(seconds / 3_600.0)),
-    }
-}
-
-pub(super) fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
