@@ -20,10 +20,13 @@ fn programs() -> PathBuf {
     versions.flatten().map(|version| version.path().join("bin")).max().unwrap()
 }
 
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Database {
     pub fn start() -> Self {
-        let (files, port) =
-            (Sandbox::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        let (files, port) = (Sandbox::new(), free_port());
         if rustix::process::geteuid().is_root() {
             files.program("chown").arg("-R").arg(NOBODY.to_string()).arg(files.root()).ok();
         }
@@ -63,6 +66,13 @@ impl Database {
             self.shell("pg_isready").run().code == 0
         });
         self.server = Some(server);
+    }
+
+    /// Changes its files, and starts it again.
+    pub fn reconfigure(&mut self, line: &str) {
+        self.crash();
+        self.shell(line).ok();
+        self.resume();
     }
 
     pub fn log(&self) -> String {

@@ -1,6 +1,6 @@
 //! Logging in to PostgreSQL: passwords, TLS, and what is said when it fails.
 
-use crate::database::{Database, PASSWORD};
+use crate::database::{Database, PASSWORD, free_port};
 use crate::support::*;
 
 /// Runs a server until it is up, and gives whether its sessions use TLS, or why it ended.
@@ -63,15 +63,17 @@ fn tls_follows_sslmode() {
         request -keyout data/server.key -out server.csr
         sign() { openssl x509 -req -in server.csr -CA root.crt -CAkey root.key "$@"; }
         sign -out plain.crt
+        request -subj /CN=scalebox -keyout client.key -out client.csr
+        sign -in client.csr -out client.crt
         sign -out named.crt -extfile <(echo subjectAltName=DNS:localhost)
         openssl req -x509 -key data/server.key -subj /CN=localhost -out own.crt
         echo 'ssl = on' >> data/postgresql.conf
         printf 'local all all trust\nhostssl all all all scram-sha-256\n' > data/pg_hba.conf"#;
     database.shell(setup).ok();
-    for (certificate, root) in [("named.crt", "root.crt"), ("plain.crt", "root.crt"), ("own.crt", "own.crt")] {
-        database.crash();
-        database.shell(&format!("cp {certificate} data/server.crt")).ok();
-        database.resume();
+    let certificates = [("named.crt", "root.crt"), ("plain.crt", "root.crt"), ("own.crt", "own.crt")];
+    for (version, (certificate, root)) in ["1.3", "1.2"].iter().flat_map(|it| certificates.map(|pair| (it, pair))) {
+        let limit = format!("echo \"ssl_max_protocol_version = 'TLSv{version}'\" >> data/postgresql.conf");
+        database.reconfigure(&format!("cp {certificate} data/server.crt; {limit}"));
         let verify = |host, mode| attempt(&database, host, &format!("sslmode=verify-{mode}&sslrootcert={root}"));
         assert_eq!([verify("localhost", "full"), verify("127.0.0.1", "ca")], [Ok(true), Ok(true)], "{certificate}");
         assert_contains(&verify("127.0.0.1", "full").unwrap_err(), "invalid peer certificate");
@@ -82,4 +84,62 @@ fn tls_follows_sslmode() {
     }
     assert_contains(&refusal(&database, "sslmode=disable"), "no pg_hba.conf entry");
     assert_contains(&refusal(&database, "sslmode=verify-ca"), "needs a root certificate");
+    assert_contains(&refusal(&database, "sslmode=require&ssl_min_protocol_version=TLSv1.3"), "ProtocolVersion");
+    let start = |query| sandbox.scalebox("server start --store").arg(format!("{}?{query}", database.url()));
+    assert_eq!(log_in(&sandbox, &database, start("ssl=true").env("PGSSLMODE", "disable")), Ok(true));
+    let list = sandbox.write(sandbox.user_home().join(".postgresql/root.crl"), "");
+    assert_contains(&refusal(&database, "sslmode=verify-ca&sslrootcert=own.crt"), "revocation lists");
+    std::fs::remove_file(list).unwrap();
+
+    database.reconfigure(
+        r#"echo "ssl_ca_file = '../root.crt'" >> data/postgresql.conf; sed -i s/scram-sha-256/cert/ data/pg_hba.conf"#,
+    );
+    assert_eq!(attempt(&database, "127.0.0.1", "sslcert=client.crt&sslkey=client.key"), Ok(true));
+    assert_contains(&refusal(&database, "sslmode=require"), "requires a valid client certificate");
+    assert_contains(&refusal(&database, "sslcert=client.crt"), "sslkey");
+}
+
+#[test]
+fn of_several_hosts_the_first_that_takes_writes_is_used() {
+    let (sandbox, mut replica, primary) = (Sandbox::new(), Database::start(), Database::start());
+    replica.reconfigure("touch data/standby.signal");
+    let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let start = |ports: &[u16], password: &str| {
+        let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+        let url = format!("postgres://scalebox@{}/state?connect_timeout=3", hosts.join(","));
+        log_in(&sandbox, &primary, sandbox.scalebox("server start --store").arg(url).env("PGPASSWORD", password))
+    };
+    start(&[frozen.local_addr().unwrap().port(), replica.port, primary.port], PASSWORD).unwrap();
+    assert_contains(&start(&[replica.port], PASSWORD).unwrap_err(), "does not allow writes");
+    assert_contains(&start(&[replica.port, primary.port], "wrong").unwrap_err(), "password authentication failed");
+    assert!(!primary.log().contains("password authentication failed"));
+}
+
+#[test]
+fn a_running_server_takes_up_a_changed_password_file() {
+    let (sandbox, database) = (Sandbox::new(), Database::start());
+    let write = |password: &str| sandbox.shell(&format!("umask 077; echo '*:*:*:*:{password}' > ~/.pgpass")).ok();
+    write(PASSWORD);
+    let _server = sandbox.start_server(&database.store().replace(&format!(":{PASSWORD}"), ""));
+    write("another");
+    database.sql("ALTER ROLE scalebox PASSWORD 'another'");
+    database.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'scalebox'");
+    assert_eq!(sandbox.scalebox("run --wait -- echo").stdin("a\n").ok(), "a\n");
+}
+
+#[test]
+fn a_pooler_serves_in_session_mode_and_is_refused_in_transaction_mode() {
+    let (sandbox, database, port) = (Sandbox::new(), Database::start(), free_port());
+    let pool = |mode| format!("{mode} = host=127.0.0.1 port={} dbname=state pool_mode={mode}", database.port);
+    let own = format!("listen_addr=127.0.0.1\nlisten_port={port}\nunix_socket_dir=\nauth_file=users");
+    database.files.write("users", format!("\"scalebox\" \"{PASSWORD}\"\n"));
+    database
+        .files
+        .write("pools.ini", format!("[databases]\n{}\n{}\n[pgbouncer]\n{own}\n", pool("session"), pool("transaction")));
+    let pooler = database.shell("exec /usr/sbin/pgbouncer pools.ini").spawn();
+    wait_until("the pooler", || pooler.stderr().contains("process up"));
+    let store = |mode| format!("--store postgres://scalebox:{PASSWORD}@127.0.0.1:{port}/{mode}");
+    assert_contains(&sandbox.scalebox(format!("server start {}", store("transaction"))).fails(1), "session mode");
+    let _server = sandbox.start_server(&store("session"));
+    assert_eq!(sandbox.scalebox("run --wait -- echo").stdin("a\n").ok(), "a\n");
 }

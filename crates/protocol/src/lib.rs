@@ -13,6 +13,7 @@ mod remote;
 mod request;
 mod shared;
 mod tls;
+mod token;
 mod view;
 
 pub use agent::*;
@@ -25,6 +26,7 @@ pub use remote::*;
 pub use request::*;
 pub use shared::*;
 pub use tls::*;
+pub use token::*;
 pub use view::*;
 
 use serde::{Deserialize, Serialize};

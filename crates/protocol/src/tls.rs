@@ -1,124 +1,89 @@
-//! Join tokens, and TLS that trusts exactly the certificate that a token names.
+//! TLS clients that have their own rule for which certificates to trust.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{DigitallySignedStruct, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
+    SupportedProtocolVersion,
+};
 use std::sync::Arc;
-
-const TOKEN_PREFIX: &str = "scalebox1";
-/// Offered in the TLS handshake. It tells our own clients from browsers, which come to the same port.
-pub(crate) const APPLICATION_PROTOCOL: &[u8] = b"scalebox";
-
-pub fn random_bytes<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("the kernel gives random bytes");
-    bytes
-}
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is small and builds in seconds")]
 pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub fn random_secret() -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<24>())
+pub trait Trust: std::fmt::Debug + Send + Sync + 'static {
+    /// `own` is the server's certificate. That the server holds its key is checked apart from this.
+    fn check(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        now: UnixTime,
+    ) -> Result<(), Error>;
 }
 
-/// SHA-256 as text: of a certificate, or of a secret, which the server keeps only in this form.
-pub fn fingerprint(bytes: &[u8]) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+pub fn tls_client(
+    versions: &[&'static SupportedProtocolVersion],
+    trust: impl Trust,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+    let provider = crypto_provider();
+    let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions)?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
-/// One line: `scalebox1/ADDRESS[,ADDRESS…]/FINGERPRINT/SECRET`.
-#[derive(Clone, PartialEq, Eq)]
-pub struct JoinToken {
-    /// `HOST:PORT`, to be tried in order.
-    pub addresses: Vec<String>,
-    pub fingerprint: String,
-    pub secret: String,
-}
-
-impl std::fmt::Display for JoinToken {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{TOKEN_PREFIX}/{}/{}/{}", self.addresses.join(","), self.fingerprint, self.secret)
-    }
-}
-
-impl std::str::FromStr for JoinToken {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim_start_matches('\u{feff}').trim().split('/').collect::<Vec<_>>()[..] {
-            [TOKEN_PREFIX, addresses, fingerprint, secret] => Ok(Self {
-                addresses: addresses.split(',').filter(|address| !address.is_empty()).map(Into::into).collect(),
-                fingerprint: fingerprint.into(),
-                secret: secret.into(),
-            }),
-            _ => Err("this is not a join token: `scalebox server join-token` prints one".into()),
-        }
-    }
-}
-
-impl JoinToken {
-    pub fn client_session(&self) -> Result<rustls::ClientConnection, rustls::Error> {
-        let provider = crypto_provider();
-        let algorithms = provider.signature_verification_algorithms;
-        let mut config = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint: self.fingerprint.clone(), algorithms }))
-            .with_no_client_auth();
-        config.alpn_protocols = vec![APPLICATION_PROTOCOL.into()];
-        rustls::ClientConnection::new(Arc::new(config), ServerName::try_from("scalebox").expect("a valid name"))
-    }
-}
-
-/// Whether a connection failed because the server is not the one that the token names.
-pub(crate) fn is_other_server(error: &crate::WireError) -> bool {
-    let crate::WireError::Io(error) = error else { return false };
-    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+/// Unlike rustls, it reads certificates of version 1 too.
+pub fn parse_certificate(certificate: &CertificateDer) -> Result<Certificate, Error> {
+    Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding.into())
 }
 
 #[derive(Debug)]
-struct Pinned {
-    fingerprint: String,
+struct Verifier<T> {
+    trust: T,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
+impl<T: Trust> ServerCertVerifier for Verifier<T> {
     fn verify_server_cert(
         &self,
-        certificate: &CertificateDer<'_>,
-        _intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
+        own: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
         _ocsp: &[u8],
-        _now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if fingerprint(certificate) == self.fingerprint {
-            Ok(ServerCertVerified::assertion())
-        } else {
-            Err(rustls::CertificateError::ApplicationVerificationFailure.into())
-        }
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.trust.check(own, intermediates, name, now).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = parse_certificate(certificate)?.tbs_certificate.subject_public_key_info.subject_public_key;
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let is_good = of_scheme
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|algorithm| algorithm.verify_signature(key.raw_bytes(), message, signed.signature()).is_ok());
+        is_good.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = parse_certificate(certificate)?.tbs_certificate.subject_public_key_info.to_der();
+        let key = key.map_err(|_| CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

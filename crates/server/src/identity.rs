@@ -28,7 +28,7 @@ impl Identity {
         let certificate = CertificateDer::from_pem_slice(certificate.as_bytes())?;
         let fingerprint = fingerprint(&certificate);
         let mut tls = rustls::ServerConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_no_client_auth()
             .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
         tls.send_tls13_tickets = 0;

@@ -7,6 +7,11 @@ INSERT INTO leader VALUES (0, 0, '');
 
 CREATE TABLE servers (id BIGINT PRIMARY KEY, addresses TEXT NOT NULL, beats BIGINT NOT NULL, seen TIMESTAMPTZ NOT NULL);
 
+-- Where all tables are published for logical replication, one with no key could not be updated without this.
+ALTER TABLE format REPLICA IDENTITY FULL;
+ALTER TABLE leader REPLICA IDENTITY FULL;
+ALTER TABLE identities_sealed REPLICA IDENTITY FULL;
+
 -- Opens every transaction that writes. Its lock keeps the epoch as it is until that transaction ends.
 CREATE FUNCTION check_epoch(own BIGINT) RETURNS BIGINT LANGUAGE plpgsql AS $$
 BEGIN

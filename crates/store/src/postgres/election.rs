@@ -56,6 +56,7 @@ fn sessions_of(server: &str) -> String {
 impl Election {
     /// Makes the schema if the database has none. `server` is positive, and this process's alone.
     pub fn join(database: &Postgres, server: i32, addresses: &[String]) -> Stored<Self> {
+        Session::check_own_sessions(database, PATIENCE)?;
         let election = Self { session: Session::open(database, Some(PATIENCE))?, server };
         election.prepare_schema()?;
         mark_session(&election.session, server)?;

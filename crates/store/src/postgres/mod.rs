@@ -3,6 +3,7 @@
 mod connection;
 mod election;
 mod gathered;
+mod login;
 mod password;
 mod session;
 mod tls;

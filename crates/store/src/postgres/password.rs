@@ -1,25 +1,14 @@
 //! The password file, `~/.pgpass`: lines of `host:port:database:user:password`, where `*` matches anything.
 
-use super::url::SOCKET_DIRECTORY;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use tokio_postgres::Config;
-use tokio_postgres::config::Host;
 
-/// With several hosts, the first that has a line gives the password for all.
-pub(super) fn look_up(file: &Path, config: &Config) -> Result<Option<String>, String> {
+pub(super) fn look_up(file: &Path, wanted: [&str; 4]) -> Result<Option<String>, String> {
     let unreadable = |error| format!("cannot read {}: {error}", file.display());
-    let text = std::fs::read(file).map_err(unreadable)?;
-    let text = String::from_utf8_lossy(&text);
-    let (user, ports) = (config.get_user().unwrap_or_default(), config.get_ports());
-    let password = config.get_hosts().iter().zip(ports.iter().cycle()).find_map(|(host, port)| {
-        let host = match host {
-            Host::Tcp(name) => name.into(),
-            Host::Unix(path) if path == Path::new(SOCKET_DIRECTORY) => "localhost".into(),
-            Host::Unix(path) => path.to_string_lossy(),
-        };
-        find(&text, [&host, &port.to_string(), config.get_dbname().unwrap_or(user), user])
-    });
+    let password = match std::fs::read(file) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+        text => find(&String::from_utf8_lossy(&text.map_err(unreadable)?), wanted),
+    };
     if password.is_some() && file.metadata().map_err(unreadable)?.permissions().mode() & 0o077 != 0 {
         return Err(format!("{} has group or world access; its permissions should be 0600", file.display()));
     }

@@ -1,6 +1,6 @@
 //! One connection, used from a thread that waits for it. Statements that are sent together take one round trip.
 
-use super::Postgres;
+use super::{Postgres, login};
 use crate::sql::Value;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -9,20 +9,22 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 use tokio::runtime::Runtime;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Error, Row, Statement};
+use tokio_postgres::{Client, Error, Row, SimpleQueryMessage, Statement};
 
 /// Readers write filters into their queries, so there is no end to the different ones.
 const CACHED_STATEMENTS: usize = 256;
 
 /// Every query has an index that gives its rows in their order. Tables grow a thousandfold between two `ANALYZE`s, so
-/// the planner is kept from the plans that suit only small ones.
+/// the planner is kept from the plans that suit only small ones. A site's timeouts would end a quiet leader's session,
+/// or a long backup; not every version has all of them.
 const SETTINGS: &str = "
-    SET search_path = scalebox; SET default_transaction_isolation = 'read committed'; SET statement_timeout = 0;
+    SET search_path = scalebox; SET default_transaction_isolation = 'read committed';
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET plan_cache_mode = force_generic_plan; SET jit = off;
     SET max_parallel_workers_per_gather = 0;
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout', 'lock_timeout',
+        'transaction_timeout', 'idle_session_timeout', 'idle_in_transaction_session_timeout');
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';";
 
 pub(super) struct Session {
@@ -59,14 +61,32 @@ pub(super) fn failed(error: Error) -> StoreError {
 impl Session {
     /// With `patience`, a call that takes longer fails, and the session is of no further use.
     pub fn open(database: &Postgres, patience: Option<Duration>) -> Stored<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| StoreError(error.to_string()))?;
-        let config = &database.config;
-        let timeout = config.get_connect_timeout().map(|each| *each * (config.get_hosts().len() as u32 + 1));
-        let client = runtime.block_on(within(timeout, connect(database)))?;
-        let session = Self { client, runtime, patience, statements: RefCell::default() };
+        let session = Self::log_in(database, patience)?;
         session.run_script(SETTINGS)?;
         Ok(session)
+    }
+
+    fn log_in(database: &Postgres, patience: Option<Duration>) -> Stored<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| StoreError(error.to_string()))?;
+        let client = runtime.block_on(login::connect(database))?;
+        Ok(Self { client, runtime, patience, statements: RefCell::default() })
+    }
+
+    /// Refuses a pooler that shares the database's sessions among its clients, before any setting is left in one.
+    pub fn check_own_sessions(database: &Postgres, patience: Duration) -> Stored<()> {
+        let (one, other) = (Self::log_in(database, Some(patience))?, Self::log_in(database, Some(patience))?);
+        let [first, between, again] = [one.process()?, other.process()?, one.process()?];
+        let advice = "its sessions are shared: connect directly, or through a pooler in session mode";
+        (first == again && first != between).then_some(()).ok_or_else(|| StoreError(advice.into()))
+    }
+
+    fn process(&self) -> Stored<Option<String>> {
+        let messages = self.wait(self.client.simple_query("SELECT pg_backend_pid()"))?;
+        Ok(messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(Into::into),
+            _ => None,
+        }))
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Stored<T> {
@@ -121,29 +141,8 @@ impl Session {
     }
 }
 
-async fn within<T>(patience: Option<Duration>, work: impl Future<Output = Stored<T>>) -> Stored<T> {
+pub(super) async fn within<T>(patience: Option<Duration>, work: impl Future<Output = Stored<T>>) -> Stored<T> {
     let Some(patience) = patience else { return work.await };
     let silent = |_| StoreError(format!("the database gave no answer for {} s", patience.as_secs()));
     tokio::time::timeout(patience, work).await.map_err(silent)?
-}
-
-async fn connect(database: &Postgres) -> Stored<Client> {
-    let attempt = async |mode| database.config.clone().ssl_mode(mode).connect(database.tls.connector.clone()).await;
-    let (client, connection) = match (attempt(database.tls.tries.0).await, database.tls.tries.1) {
-        (Err(first), Some(other)) if may_depend_on_tls(&first) => attempt(other).await.map_err(|second| {
-            let mut words = vec![in_words(&first), in_words(&second)];
-            words.dedup();
-            StoreError(words.join("; "))
-        })?,
-        (connected, _) => connected.map_err(failed)?,
-    };
-    tokio::spawn(connection);
-    Ok(client)
-}
-
-/// A wrong password is not tried twice.
-fn may_depend_on_tls(error: &Error) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-        || cause.and_then(std::io::Error::get_ref).is_some_and(|cause| cause.is::<rustls::Error>())
 }

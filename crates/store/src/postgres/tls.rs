@@ -1,22 +1,22 @@
 //! TLS to the database, with libpq's meaning of `sslmode`.
 
 use super::url::{Settings, take_file};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
+use rustls::{CertificateError, Error, RootCertStore};
+use scalebox_protocol::{Trust, crypto_provider, parse_certificate, tls_client};
 use std::path::Path;
 use std::sync::Arc;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
+use x509_cert::der::Encode;
 use x509_cert::der::oid::db::{rfc4519::CN, rfc5280::ID_CE_SUBJECT_ALT_NAME};
-use x509_cert::der::{Decode, Encode};
 use x509_cert::{Certificate, Version};
 
-#[derive(Clone)]
 pub(super) struct Tls {
     /// The second is for a database that turns the first down.
     pub tries: (SslMode, Option<SslMode>),
@@ -24,7 +24,7 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub fn take_from(settings: &mut Settings) -> Result<Self, String> {
+    pub fn take_from(settings: &mut Settings, is_unix_socket: bool) -> Result<Self, String> {
         let mode = settings.remove("sslmode").unwrap_or_default();
         let tries = match mode.as_str() {
             "disable" => (SslMode::Disable, None),
@@ -35,33 +35,36 @@ impl Tls {
         };
         let files = [("sslrootcert", "root.crt"), ("sslcert", "postgresql.crt"), ("sslkey", "postgresql.key")];
         let files = files.map(|(name, usual)| take_file(settings, name, &format!(".postgresql/{usual}")));
-        let is_plain = mode == "disable" || settings["host"].split(',').all(|host| host.starts_with('/'));
+        let is_plain = mode == "disable" || is_unix_socket;
         let [roots, certificate, key] = if is_plain { Default::default() } else { files };
         if roots.is_none() && mode.starts_with("verify") && !is_plain {
             return Err(format!(
                 "sslmode={mode} needs a root certificate: sslrootcert=FILE, or ~/.postgresql/root.crt"
             ));
         }
-        let provider = scalebox_protocol::crypto_provider();
-        let verifier = Verifier {
-            roots: roots.as_deref().map(read_certificates).transpose()?,
-            checks_name: mode == "verify-full",
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let builder = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let builder = builder.map_err(|error| error.to_string())?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match certificate.zip(key) {
-            None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let secret = PrivateKeyDer::from_pem_file(&key).map_err(|error| unusable(&key, error))?;
-                let config = builder.with_client_auth_cert(read_certificates(&certificate)?, secret);
-                config.map_err(|error| unusable(&certificate, error))?
-            }
+        if let Some(list) = take_file(settings, "sslcrl", ".postgresql/root.crl").filter(|_| roots.is_some()) {
+            return Err(unusable(&list, "revocation lists are not supported"));
+        }
+        let roots =
+            Roots { roots: roots.as_deref().map(read_certificates).transpose()?, checks_name: mode == "verify-full" };
+        let is_strict = settings.remove("ssl_min_protocol_version").is_some_and(|least| least.ends_with("1.3"));
+        let versions = if is_strict { vec![&TLS13] } else { vec![&TLS13, &TLS12] };
+        let builder = tls_client(&versions, roots).map_err(|error| error.to_string())?;
+        let config = match (certificate, key) {
+            (None, _) => builder.with_no_client_auth(),
+            (Some(certificate), None) => return Err(unusable(&certificate, "sslkey=FILE must give its key")),
+            (Some(certificate), Some(key)) => builder.with_client_cert_resolver(own_identity(&certificate, &key)?),
         };
         let tries = if is_plain { (SslMode::Disable, None) } else { tries };
         Ok(Self { tries, connector: MakeRustlsConnect::new(config) })
     }
+}
+
+/// The usual way, `with_client_auth_cert`, refuses a certificate of version 1.
+fn own_identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, String> {
+    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?;
+    let signer = crypto_provider().key_provider.load_private_key(secret).map_err(|error| unusable(key, error))?;
+    Ok(Arc::new(CertifiedKey::new(read_certificates(certificate)?, signer).into()))
 }
 
 fn unusable(file: &Path, error: impl std::fmt::Display) -> String {
@@ -78,25 +81,44 @@ fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String
 /// PostgreSQL's manual makes certificates that the web's rules refuse and libpq takes: one that is its own root, one
 /// of version 1, and one with its name in the subject alone.
 #[derive(Debug)]
-struct Verifier {
+struct Roots {
     /// With none, the connection is encrypted and the database's identity is not checked.
     roots: Option<Vec<CertificateDer<'static>>>,
     checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
-fn parse(certificate: &CertificateDer) -> Result<Certificate, Error> {
-    Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding.into())
-}
-
-impl Verifier {
-    fn is_signed_by(&self, certificate: &Certificate, root: &CertificateDer) -> bool {
-        let (Ok(root), Ok(signed)) = (parse(root), certificate.tbs_certificate.to_der()) else { return false };
-        let key = root.tbs_certificate.subject_public_key_info.subject_public_key.raw_bytes();
-        let signature = certificate.signature.raw_bytes();
-        root.tbs_certificate.subject == certificate.tbs_certificate.issuer
-            && self.algorithms.all.iter().any(|algorithm| algorithm.verify_signature(key, &signed, signature).is_ok())
+impl Trust for Roots {
+    fn check(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let Some(roots) = &self.roots else { return Ok(()) };
+        let certificate = parse_certificate(own)?;
+        if roots.contains(own) {
+            check_dates(&certificate, now)?;
+        } else if certificate.tbs_certificate.version == Version::V1 {
+            roots.iter().find(|root| is_signed_by(&certificate, root)).ok_or(CertificateError::UnknownIssuer)?;
+            check_dates(&certificate, now)?;
+        } else {
+            let (parsed, mut anchors) = (ParsedCertificate::try_from(own)?, RootCertStore::empty());
+            anchors.add_parsable_certificates(roots.iter().cloned());
+            let algorithms = crypto_provider().signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &anchors, intermediates, now, algorithms)?;
+        }
+        if self.checks_name { check_name(own, &certificate, name) } else { Ok(()) }
     }
+}
+
+fn is_signed_by(certificate: &Certificate, root: &CertificateDer) -> bool {
+    let (Ok(root), Ok(signed)) = (parse_certificate(root), certificate.tbs_certificate.to_der()) else { return false };
+    let key = root.tbs_certificate.subject_public_key_info.subject_public_key.raw_bytes();
+    let (signature, algorithms) =
+        (certificate.signature.raw_bytes(), crypto_provider().signature_verification_algorithms);
+    root.tbs_certificate.subject == certificate.tbs_certificate.issuer
+        && algorithms.all.iter().any(|algorithm| algorithm.verify_signature(key, &signed, signature).is_ok())
 }
 
 fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
@@ -120,56 +142,4 @@ fn check_name(encoded: &CertificateDer, certificate: &Certificate, name: &Server
         |name: &str| common.is_some_and(|common| common.value.value().eq_ignore_ascii_case(name.as_bytes()));
     let fits = is_common(&name) || wildcard.as_deref().is_some_and(is_common);
     fits.then_some(()).ok_or(CertificateError::NotValidForName.into())
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        encoded: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
-        let certificate = parse(encoded)?;
-        if roots.contains(encoded) {
-            check_dates(&certificate, now)?;
-        } else if certificate.tbs_certificate.version == Version::V1 {
-            roots.iter().find(|root| self.is_signed_by(&certificate, root)).ok_or(CertificateError::UnknownIssuer)?;
-            check_dates(&certificate, now)?;
-        } else {
-            let (parsed, mut anchors) = (ParsedCertificate::try_from(encoded)?, RootCertStore::empty());
-            anchors.add_parsable_certificates(roots.iter().cloned());
-            verify_server_cert_signed_by_trust_anchor(&parsed, &anchors, intermediates, now, self.algorithms.all)?;
-        }
-        if self.checks_name {
-            check_name(encoded, &certificate, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(certificate)?.tbs_certificate.subject_public_key_info.to_der();
-        let key = key.map_err(|_| CertificateError::BadEncoding)?;
-        verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

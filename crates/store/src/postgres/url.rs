@@ -1,46 +1,71 @@
 //! Reading a database's URL as libpq does, with its variables for what the URL leaves out.
 
-use super::password;
-use super::tls::Tls;
+use super::login;
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use tokio_postgres::Config;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-const VARIABLES: [(&str, &str); 11] = [
+const VARIABLES: [(&str, &str); 19] = [
     ("host", "PGHOST"),
+    ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
     ("dbname", "PGDATABASE"),
     ("user", "PGUSER"),
     ("password", "PGPASSWORD"),
     ("passfile", "PGPASSFILE"),
+    ("options", "PGOPTIONS"),
+    ("application_name", "PGAPPNAME"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("gssencmode", "PGGSSENCMODE"),
+    ("requiressl", "PGREQUIRESSL"),
     ("sslmode", "PGSSLMODE"),
+    ("sslnegotiation", "PGSSLNEGOTIATION"),
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
 ];
 
-/// Ours differ from libpq's where a server must notice a dead link, and must not settle on a replica.
-const DEFAULTS: [(&str, &str); 9] = [
-    ("host", SOCKET_DIRECTORY),
-    ("port", "5432"),
+/// To pass over one of these would lead to another database than the user means, or leave out a check.
+const UNSUPPORTED: [(&str, &str); 5] = [
+    ("service", "PGSERVICE"),
+    ("sslcrl", "PGSSLCRL"),
+    ("sslcrldir", "PGSSLCRLDIR"),
+    ("requirepeer", "PGREQUIREPEER"),
+    ("require_auth", "PGREQUIREAUTH"),
+];
+
+const WITHOUT_EFFECT: [&str; 7] = [
+    "client_encoding",
+    "fallback_application_name",
+    "gsslib",
+    "krbsrvname",
+    "sslcompression",
+    "sslsni",
+    "ssl_max_protocol_version",
+];
+
+/// Ours differ from libpq's where a server must notice a dead link.
+const DEFAULTS: [(&str, &str); 7] = [
     ("application_name", "scalebox"),
     ("connect_timeout", "10"),
     ("keepalives_idle", "5"),
     ("keepalives_interval", "2"),
     ("keepalives_retries", "3"),
+    ("tcp_user_timeout", "10000"),
     ("sslmode", "prefer"),
-    ("target_session_attrs", "read-write"),
 ];
-pub(super) const SOCKET_DIRECTORY: &str = "/var/run/postgresql";
 
 pub(super) type Settings = BTreeMap<String, String>;
 
 #[derive(Clone)]
 pub struct Postgres {
-    pub(super) config: Config,
-    pub(super) tls: Tls,
+    pub(super) settings: Settings,
+    /// Which of the hosts last took a log-in. It is tried first.
+    pub(super) last_host: Arc<AtomicUsize>,
     shown: String,
 }
 
@@ -52,21 +77,44 @@ impl Postgres {
     /// No error quotes the URL, since a mistake may put a password anywhere in it.
     pub fn from_url(url: &str) -> Result<Self, String> {
         let (mut settings, shown) = split(url)?;
-        let variables = VARIABLES.iter().filter_map(|(name, variable)| Some((*name, std::env::var(variable).ok()?)));
-        for (name, value) in variables.chain(DEFAULTS.map(|(name, value)| (name, value.into()))) {
-            if !value.is_empty() {
+        // What the URL says in an older way still comes before a variable.
+        require_tls_if_asked(&mut settings);
+        for (name, variable) in VARIABLES.into_iter().chain(UNSUPPORTED) {
+            if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
                 settings.entry(name.into()).or_insert(value);
             }
         }
-        let tls = Tls::take_from(&mut settings)?;
-        let password_file = take_file(&mut settings, "passfile", ".pgpass");
-        let mut config = configure(&settings)?;
-        if let Some(file) = password_file.filter(|_| config.get_password().is_none())
-            && let Some(password) = password::look_up(&file, &config)?
-        {
-            config.password(password);
-        }
-        Ok(Self { config, tls, shown })
+        translate(&mut settings)?;
+        login::targets(&settings)?;
+        Ok(Self { settings, last_host: Arc::default(), shown })
+    }
+}
+
+/// From libpq's settings to the driver's.
+fn translate(settings: &mut Settings) -> Result<(), String> {
+    if let Some((name, variable)) = UNSUPPORTED.iter().find(|(name, _)| settings.contains_key(*name)) {
+        return Err(format!("{name} ({variable}) is not supported"));
+    }
+    if settings.remove("gssencmode").is_some_and(|mode| mode == "require") {
+        return Err("gssencmode=require is not supported".into());
+    }
+    settings.retain(|name, _| !WITHOUT_EFFECT.contains(&name.as_str()));
+    require_tls_if_asked(settings);
+    if let Some(count) = settings.remove("keepalives_count") {
+        settings.insert("keepalives_retries".into(), count);
+    }
+    // A replica is of no use to a server.
+    settings.insert("target_session_attrs".into(), "read-write".into());
+    for (name, value) in DEFAULTS {
+        settings.entry(name.into()).or_insert(value.into());
+    }
+    Ok(())
+}
+
+fn require_tls_if_asked(settings: &mut Settings) {
+    let older_ways = ["ssl", "requiressl"].map(|name| settings.remove(name));
+    if older_ways.iter().flatten().any(|value| value == "true" || value == "1") {
+        settings.entry("sslmode".into()).or_insert("require".into());
     }
 }
 
@@ -90,7 +138,8 @@ fn split(url: &str) -> Result<(Settings, String), String> {
     let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
     let (credentials, places) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    if !authority.contains('@') && authority.contains(':') && url.contains('@') && !query.contains("user=") {
+    let ends_early = !authority.contains('@') && authority.contains(':') && query.contains('@');
+    if database.contains('@') || ends_early && !query.contains("user=") {
         return Err("write / ? and @ in a password as %2F, %3F and %40".into());
     }
     let (hosts, ports): (Vec<_>, Vec<_>) = places.split(',').map(host_and_port).unzip();
@@ -118,25 +167,6 @@ fn decode(text: &str) -> Result<String, String> {
     percent_decode_str(text).decode_utf8().map(Into::into).map_err(|_| "a part of it is not UTF-8".into())
 }
 
-fn configure(settings: &Settings) -> Result<Config, String> {
-    let mut text = String::new();
-    for (name, value) in settings {
-        let values = if name == "host" || name == "port" { value.split(',').collect() } else { vec![value.as_str()] };
-        for value in values {
-            text += &format!("{name}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'"));
-        }
-    }
-    let mut config: Config = text.parse().map_err(|error| super::session::in_words(&error))?;
-    if config.get_user().is_none() {
-        config
-            .user(whoami::username().map_err(|error| format!("it names no user, and this one has no name: {error}"))?);
-    }
-    if config.get_tcp_user_timeout().is_none() {
-        config.tcp_user_timeout(std::time::Duration::from_secs(10));
-    }
-    Ok(config)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,9 +175,7 @@ mod tests {
     fn a_url_gives_its_settings_and_is_shown_without_its_password() {
         let (settings, shown) = split("postgres://me:p%2Fw@d@one:1,[::1]/db?password=x%27y&sslmode=require").unwrap();
         assert_eq!(shown, "postgres://me@one:1,[::1]/db?sslmode=require");
-        let config = configure(&settings).unwrap();
-        assert_eq!((config.get_ports(), config.get_hosts().len()), (&[1, 5432][..], 2));
-        assert_eq!(config.get_password(), Some(&b"x'y"[..]));
+        assert_eq!(["host", "port", "password"].map(|name| &settings[name]), ["one,::1", "1,", "x'y"]);
         assert_eq!(split("postgres://me:p%2Fw@d@one/db").unwrap().0["password"], "p/w@d");
         assert_eq!(split("postgresql:///db?host=/run/a%20b").unwrap().0["host"], "/run/a b");
     }
@@ -156,6 +184,9 @@ mod tests {
     fn mistakes_are_named_and_not_quoted() {
         for (url, part) in [
             ("postgres://me:hunter/2@host/db", "%2F"),
+            ("postgres://me:a@b/hunter2@host/db", "%2F"),
+            ("postgres://me:hunter2@host/db?sslcrl=revoked.pem", "sslcrl"),
+            ("postgres://me:hunter2@one,two,three/db?port=1,2", "3 hosts"),
             ("postgres://me:hunter?2@host/db", "%3F"),
             ("postgres://me:hunter2/db", "port"),
             ("postgres://me:hunter2@host/db?sslmod=require", "sslmod"),
