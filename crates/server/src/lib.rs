@@ -5,6 +5,7 @@
 
 mod background;
 mod claim;
+mod code_archive;
 mod couriers;
 mod election;
 mod errands;

@@ -3,7 +3,7 @@
 use crate::peers::Peers;
 use mio::Waker;
 use scalebox_engine::PeerId;
-use scalebox_model::{AppId, RunnerId, Text, limits};
+use scalebox_model::{AppId, RunnerId, Text};
 use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
 use scalebox_store::{Location, Reader};
 use std::io::{self, BufWriter, Write};
@@ -71,14 +71,12 @@ impl Workers {
 
     pub fn ship_code(&mut self, peer: PeerId, runner: RunnerId, directory: String) {
         let (sender, receiver) = sync_channel(2);
-        let parts = Parts { sender, waker: self.waker.clone(), bytes: 0 };
+        let parts = Parts { sender, waker: self.waker.clone() };
         std::thread::spawn(move || {
-            let mut archive = tar::Builder::new(BufWriter::with_capacity(CODE_PART_BYTES, parts.clone()));
-            // A link may lead out of the directory, to a library that modules share, so it is followed.
-            let packed = archive.append_dir_all(".", &directory).and_then(|()| archive.into_inner()?.flush());
-            let _host_has_gone = parts.send(
-                packed.map_or_else(|error| CodePart::Failed(format!("{directory}: {error}")), |()| CodePart::End),
-            );
+            let output = BufWriter::with_capacity(CODE_PART_BYTES, parts.clone());
+            let packed = crate::code_archive::pack(directory.as_ref(), output);
+            let _host_has_gone =
+                parts.send(packed.map_or_else(|error| CodePart::Failed(error.to_string()), |()| CodePart::End));
         });
         self.shipments.push((peer, runner, receiver));
     }
@@ -106,7 +104,6 @@ impl Workers {
 struct Parts {
     sender: SyncSender<CodePart>,
     waker: Arc<Waker>,
-    bytes: u64,
 }
 
 impl Parts {
@@ -118,10 +115,6 @@ impl Parts {
 
 impl Write for Parts {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.bytes += bytes.len() as u64;
-        if self.bytes > limits::CODE_BYTES {
-            return Err(io::Error::other(format!("the code is past the limit of {} bytes", limits::CODE_BYTES)));
-        }
         self.send(CodePart::Bytes(Text(bytes.into()))).map(|()| bytes.len())
     }
 
