@@ -237,3 +237,21 @@ fn a_command_wraps_a_plain_slot_and_expressions_differ_by_slot() {
     sandbox.scalebox("run").ok();
     assert_eq!([sandbox.wait_for_file("slot0"), sandbox.wait_for_file("slot1")], ["11 v1 $(2)", "16 v1 $(2)"]);
 }
+
+#[test]
+fn a_tasks_peak_memory_is_not_that_of_an_earlier_ones_report() {
+    let sandbox = Sandbox::new();
+    sandbox.app(
+        "modules:
+           work:
+             slots: [h0]
+             sink_modules: [never]
+             arguments: {output_text_size: 16000000}
+             run: 'seq -f $1%01000g ${1%-*} > $WORK_DIR/sink-tasks.txt; head -c ${1#*-} /dev/zero'
+           never: {slots: [nowhere], run: 'true'}",
+    );
+    let app = sandbox.scalebox("run").stdin("1-0\n20000-0\n0-0\n0-16000000\n0-1\n").app_id();
+    sandbox.wait_for_tasks(app, "succeeded", 5);
+    let peak = |task| record(&sandbox, task)["peak_memory_kb"].as_u64().unwrap();
+    assert!(peak(3).max(peak(5)) < peak(1) + 8_000, "{:?} KiB", [1, 3, 5].map(peak));
+}

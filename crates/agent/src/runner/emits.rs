@@ -11,6 +11,10 @@ pub struct Emits {
 }
 
 impl Emits {
+    pub fn memory(&self) -> usize {
+        self.bytes + self.tasks.len() * size_of::<NewTask>()
+    }
+
     /// All or nothing.
     pub fn add_all(&mut self, plan: &Plan, tasks: Vec<NewTask>) -> Result<(), String> {
         let (count, bytes) = (self.tasks.len(), self.bytes);

@@ -29,8 +29,8 @@ struct Record<'a> {
     custom_text: Capped,
 }
 
-/// Completes a report whose outcome is the script's own, and clears the files.
-pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report) {
+/// Completes a report whose outcome is the script's own, and clears the files. Says roughly how much memory that took.
+pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report) -> usize {
     let mut record = Record { plan, report, emits, custom_text: Capped::new(&plan.output) };
     let files = work_dir.present();
     for &file in &files {
@@ -41,12 +41,14 @@ pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut R
     work_dir.remove(&files);
     let Record { report, emits, custom_text, .. } = record;
     let custom_text = custom_text.finish();
+    let memory = emits.memory() + custom_text.len() + report.removals.len() * size_of::<Removal>();
     if !custom_text.is_empty() {
         report.measured.details_mut().custom_text = String::from_utf8_lossy(&custom_text).into();
     }
     if report.outcome.is_success() {
         report.emits = emits.tasks;
     }
+    memory
 }
 
 impl Record<'_> {

@@ -219,7 +219,7 @@ impl Resident {
             report.measured.details_mut().message = Some(format!("the answer's tasks: {message}"));
         }
         match work_dir {
-            Some(work_dir) => record::collect(plan, work_dir, emits, &mut report),
+            Some(work_dir) => _ = record::collect(plan, work_dir, emits, &mut report),
             None if report.outcome.is_success() => report.emits = emits.tasks,
             None => {}
         }

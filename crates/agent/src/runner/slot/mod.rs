@@ -55,6 +55,8 @@ pub struct Slot {
     running: Option<(Job, Process)>,
     serving: serving::Serving,
     oom_kills: Option<OomKills>,
+    /// The last task's report has taken much memory.
+    has_grown: bool,
 }
 
 impl Slot {
@@ -73,6 +75,7 @@ impl Slot {
             last_check_output: String::new(),
             running: None,
             serving: Default::default(),
+            has_grown: false,
         })
     }
 

@@ -10,6 +10,9 @@ use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime};
 use scalebox_protocol::{Report, WireError};
 use std::time::{Instant, SystemTime};
 
+/// So much of the runner's memory would show in the next task's peak.
+const LARGE_REPORT_BYTES: usize = 1 << 20;
+
 pub(super) struct TaskRun {
     /// More than one only with `batch_atomic`.
     pub attempts: Vec<AttemptId>,
@@ -35,6 +38,9 @@ impl Slot {
         }
         attempts.iter().for_each(|&attempt| agent.send(&FromRunner::Started(attempt)));
         agent.flush_fully()?;
+        if std::mem::take(&mut self.has_grown) {
+            forget_peak_memory();
+        }
         self.pipes.stdout.reset();
         self.pipes.stderr.reset();
         let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
@@ -78,7 +84,9 @@ impl Slot {
         if outcome.cause == Cause::OutOfMemory {
             report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
         }
-        record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
+        let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        self.has_grown = printed + written > LARGE_REPORT_BYTES;
         self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
         self.report(agent, report);
     }
@@ -88,4 +96,14 @@ fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Re
     let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
     report.measured.started = Some(started);
     report
+}
+
+/// The kernel starts a child's peak at its parent's, so the runner gives back what it can and starts its own afresh.
+fn forget_peak_memory() {
+    // SAFETY: it only returns free memory to the kernel.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    let _ = std::fs::write("/proc/self/clear_refs", "5");
 }
