@@ -111,3 +111,17 @@ fn an_unreachable_host_and_a_changed_key_are_reported_once_in_sshs_words() {
     lab.cluster("down").ok();
     assert_eq!(lab.remote_files(), 0);
 }
+
+#[test]
+fn files_are_listed_and_moved_from_another_host() {
+    let lab = Lab::new();
+    let file = lab.fleet.write("in (a)/d/$(touch x) *", "text");
+    lab.fleet.app(&format!(
+        "modules:
+           list: {{base_image: 'builtin:dir-list', environments: ['PREFIX_URL=root@n1:{}${{PWD}}/in (a)'], sink_modules: [move]}}
+           move: {{base_image: 'builtin:file-copy', environments: ['TARGET_URL=${{PWD}}/out', KEEP_SOURCE=no]}}",
+        lab.port
+    ));
+    lab.fleet.shell("echo . | PATH=$PWD/bin:$PATH scalebox run --wait --timeout 60").ok();
+    assert_eq!((lab.fleet.read("out/d/$(touch x) *").as_str(), file.exists()), ("text", false));
+}

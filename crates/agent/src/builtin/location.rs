@@ -1,8 +1,9 @@
 //! Where a built-in module's files are: a path, or `user@host[:port]/path`.
 
-use crate::launch::{IN_CONTAINER_VARIABLE, inside, last_words};
+use crate::launch::{IN_CONTAINER_VARIABLE, inside};
 use anyhow::{Context, ensure};
 use scalebox_model::Text;
+use scalebox_outside::{SSH_OPTIONS, last_words};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -16,10 +17,14 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The command up to the login. A task has nobody to type a password, or to notice a host that has gone.
+    /// The command up to the login.
     pub fn ssh(&self) -> Vec<String> {
-        let words = ["ssh", "-T", "-oBatchMode=yes", "-oServerAliveInterval=30"];
-        words.into_iter().map(String::from).chain(self.port.map(|port| format!("-p{port}"))).collect()
+        ["ssh"]
+            .into_iter()
+            .chain(SSH_OPTIONS)
+            .map(String::from)
+            .chain(self.port.map(|port| format!("-p{port}")))
+            .collect()
     }
 
     /// Runs these words there, each as it is, and gives what they print.

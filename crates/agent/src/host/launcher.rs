@@ -1,7 +1,6 @@
 //! The process that the agent starts for a slot: the runner itself, or an engine's client with the runner inside.
 
 use super::jobs::{Done, Jobs};
-use crate::launch::last_words;
 use crate::processes::{descendants_of, kill_marked};
 use crate::slot_dir::SlotDir;
 use crate::wire::{AGENT_SOCKET, Plan, ToRunner};
@@ -11,6 +10,7 @@ use mio::unix::pipe;
 use mio::{Interest, Registry, Token};
 use rustix::process::{Pid, Signal, kill_process};
 use scalebox_model::RunnerId;
+use scalebox_outside::last_words;
 use scalebox_protocol::{Link, listen_unix};
 use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};

@@ -6,6 +6,7 @@ use crate::files::find_program;
 use crate::processes::Mark;
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Resource, getrlimit};
+use scalebox_outside::last_words;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -212,10 +213,4 @@ impl Engine {
             std::thread::sleep(Duration::from_millis(100));
         }
     }
-}
-
-/// The end of a program's complaint, on one line.
-pub fn last_words(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&output[output.len().saturating_sub(2000)..]);
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
 }

@@ -6,7 +6,7 @@ mod grant;
 mod mounts;
 mod template;
 
-pub use engine::{Engine, Image, last_words, stable_hash};
+pub use engine::{Engine, Image, stable_hash};
 pub use environment::IN_CONTAINER_VARIABLE;
 pub use mounts::{HostPath, Mount, PathMap, inside};
 pub use template::RUNNER;

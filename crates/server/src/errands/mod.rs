@@ -2,7 +2,6 @@
 
 mod slurm;
 mod ssh;
-mod tool;
 
 use mio::Waker;
 use scalebox_engine::{Errand, Finding, Input, Ticket};

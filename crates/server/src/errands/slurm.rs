@@ -1,9 +1,10 @@
 //! `sinfo`, `sbatch`, `squeue` and `scancel`.
 
-use super::{script_with, tool};
+use super::script_with;
 use anyhow::Context;
 use scalebox_engine::{Departed, Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
 use scalebox_model::*;
+use scalebox_outside as outside;
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
 use std::path::Path;
@@ -58,7 +59,7 @@ pub fn survey(queue: &Queue) -> anyhow::Result<Vec<Resources>> {
     let mut sinfo = command("sinfo");
     sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
     sinfo.args(partition.map(|partition| format!("--partition={partition}")));
-    let output = tool::run(&mut sinfo, io::empty(), PATIENCE)?;
+    let output = outside::run(&mut sinfo, io::empty(), PATIENCE)?;
     let lines = output.lines().filter_map(|line| line.split_once('|'));
     let lines = lines.filter(|(name, _)| partition.is_some() || name.ends_with('*'));
     let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
@@ -98,10 +99,11 @@ pub fn submit(queue: &Queue, host: &str, needs: &Resources, token: &str) -> anyh
     ];
     let script = Cursor::new(script_with(&variables, SCRIPT)?);
     let mut sbatch = command("sbatch");
-    let output = tool::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, PATIENCE)?;
+    let output =
+        outside::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, PATIENCE)?;
     let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
     let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
-    id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", tool::one_line(&output)))
+    id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", outside::one_line(&output)))
 }
 
 /// Of two settings of one option the later wins, so the user's stand between our defaults and what we rely on.
@@ -139,7 +141,7 @@ pub fn list(queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
     let mut squeue = command("squeue");
     squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
     squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
-    let output = tool::run(&mut squeue, io::empty(), PATIENCE)?;
+    let output = outside::run(&mut squeue, io::empty(), PATIENCE)?;
     let (mut ended, listed): (BTreeMap<_, _>, BTreeMap<_, _>) =
         output.lines().filter_map(job_line).partition(|(_, line)| FINAL_STATES.contains(&line.state.as_str()));
     let gone = known.into_iter().filter(|id| !listed.contains_key(id)).map(|id| {
@@ -157,13 +159,13 @@ fn job_line(line: &str) -> Option<(String, Listed)> {
 
 fn take_log(directory: &Path, id: &str) -> io::Result<String> {
     let path = directory.join(format!("{id}.log"));
-    let words = tool::last_words(&mut std::fs::File::open(&path)?)?;
+    let words = outside::last_words_in(&mut std::fs::File::open(&path)?)?;
     std::fs::remove_file(path).map(|()| words)
 }
 
 /// With `--quiet`, a job that has ended already is no error.
 pub fn cancel(jobs: &[String]) -> anyhow::Result<()> {
-    tool::run(command("scancel").arg("--quiet").args(jobs), io::empty(), PATIENCE).map(drop)
+    outside::run(command("scancel").arg("--quiet").args(jobs), io::empty(), PATIENCE).map(drop)
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Starting and removing an agent with one log-in, through the user's own `ssh`.
 
-use super::{script_with, tool};
+use super::script_with;
 use scalebox_engine::Login;
+use scalebox_outside::{self as outside, SSH_OPTIONS};
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::MetadataExt;
@@ -20,7 +21,7 @@ pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
     let variables = [("action", "start"), ("token", token), ("size", &size), ("stamp", &stamp)];
     let output = log_in(login, &variables, binary)?;
     // What comes before the mark is from the user's shell files.
-    Ok(tool::one_line(output.split_once("last words:").map_or("", |(_, words)| words)))
+    Ok(outside::one_line(output.split_once("last words:").map_or("", |(_, words)| words)))
 }
 
 pub fn remove_agent(login: &Login) -> anyhow::Result<()> {
@@ -38,12 +39,9 @@ fn log_in(login: &Login, variables: &[(&str, &str)], rest: impl Read + Send + 's
     ];
     let script = script_with(&[&place, variables].concat(), SCRIPT)?;
     let mut ssh = Command::new("ssh");
-    ssh.envs(&login.environment).args(["-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=15"]);
-    // What the user's configuration may say for interactive use. An older ssh lacks some of these options.
-    ssh.args(["-oClearAllForwardings=yes", "-oIgnoreUnknown=*", "-oRemoteCommand=none", "-oSessionType=default"]);
-    ssh.args(["-oStdinNull=no", "-oForkAfterAuthentication=no"]);
+    ssh.envs(&login.environment).args(SSH_OPTIONS);
     ssh.args(login.user.iter().flat_map(|user| ["-l", user])).args(login.port.iter().flat_map(|port| ["-p", port]));
     ssh.args(["--", &login.destination]);
     ssh.arg(format!("sh -c 'eval \"$(dd bs=1 count={} 2>/dev/null)\"'", script.len()));
-    tool::run(&mut ssh, Cursor::new(script).chain(rest), PATIENCE)
+    outside::run(&mut ssh, Cursor::new(script).chain(rest), PATIENCE)
 }

@@ -1,6 +1,11 @@
 //! One run of an outside command, which may hang.
 
+mod ssh;
+
+pub use ssh::SSH_OPTIONS;
+
 use anyhow::{Context, bail};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -15,8 +20,9 @@ const WORDS_BYTES: u64 = 2_000;
 /// Gives its standard output. The error of a command that fails is what it said itself.
 pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patience: Duration) -> anyhow::Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
-    // Not pipes, which a shared ssh connection keeps open after the command has ended.
-    let (mut stdout, mut stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    // Not pipes, which a shared ssh connection keeps open after the command has ended, and not on a disk that may be full.
+    let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
+    let (mut stdout, mut stderr) = (in_memory("stdout")?, in_memory("stderr")?);
     command.stdin(Stdio::piped()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     // SAFETY: setsid is async-signal-safe. With no terminal, nothing can ask for a password or be hit by Ctrl-C.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
@@ -29,7 +35,7 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patienc
         let _has_just_ended = kill_process_group(group, Signal::KILL);
         bail!("{name} gave no answer in {} s", patience.as_secs());
     };
-    match (status?, last_words(&mut stderr)?) {
+    match (status?, last_words_in(&mut stderr)?) {
         (status, _) if status.success() => {
             let mut bytes = Vec::new();
             stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
@@ -40,16 +46,37 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patienc
     }
 }
 
-/// The end of the file, on one line.
-pub fn last_words(file: &mut File) -> io::Result<String> {
+/// The end of a program's complaint, on one line.
+pub fn last_words(output: &[u8]) -> String {
+    one_line(&String::from_utf8_lossy(&output[output.len().saturating_sub(WORDS_BYTES as usize)..]))
+}
+
+pub fn last_words_in(file: &mut File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(WORDS_BYTES)))?;
     file.take(WORDS_BYTES).read_to_end(&mut bytes)?;
-    Ok(one_line(&String::from_utf8_lossy(&bytes)))
+    Ok(last_words(&bytes))
 }
 
 /// Without the rows of `@` that ssh puts around a warning.
 pub fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     words.filter(|word| word.chars().any(|c| c != '@')).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(line: &str, patience: Duration) -> Result<String, String> {
+        run(Command::new("sh").args(["-c", line]), &b"input"[..], patience).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_command_gives_its_output_or_its_complaint_or_is_given_up() {
+        assert_eq!(shell("cat; echo noise >&2", Duration::MAX).unwrap(), "input");
+        assert_eq!(shell("printf '@@@\\nno\\nroute' >&2; exit 3", Duration::MAX).unwrap_err(), "no route");
+        assert_eq!(shell("exit 3", Duration::MAX).unwrap_err(), "sh ended with exit status: 3");
+        assert_eq!(shell("sleep 600", Duration::ZERO).unwrap_err(), "sh gave no answer in 0 s");
+    }
 }
