@@ -1,7 +1,7 @@
 //! The cell and its hosts.
 
 use crate::claims::{Claim, GroupState};
-use crate::host::{HostState, Kind, Room};
+use crate::host::{Booked, HostState, Kind, Room};
 use crate::index::Index;
 use crate::mix::History;
 use crate::request::{Need, Rank};
@@ -102,11 +102,7 @@ impl Cell {
             spec,
             kind,
             open: old.is_none_or(|old| old.open),
-            claimed: Amounts::from_elem(0, self.resources.all.len()),
-            reserved: [0; 2],
-            device_use: Vec::new(),
-            members: Default::default(),
-            shunned: Default::default(),
+            booked: Booked::nothing(self.resources.all.len()),
             claims: Default::default(),
         };
         self.hosts.insert(id, host);
@@ -147,7 +143,7 @@ impl Cell {
             let pairs = self.resources.all.iter().zip(amounts).filter(|(_, amount)| **amount > 0);
             pairs.map(|(name, amount)| (name.clone(), to_amount(*amount))).collect()
         };
-        Some(HostLoad { claimed: named(&host.claimed), reserved: named(&host.reserved) })
+        Some(HostLoad { claimed: named(&host.booked.claimed), reserved: named(&host.booked.reserved) })
     }
 
     /// Grows with every change that could help a waiter. While it stands still, what did not fit does not fit.
@@ -156,7 +152,7 @@ impl Cell {
     }
 
     pub(crate) fn room(&self, host: &HostState, need: &Need) -> Room {
-        host.room(&self.kinds.all[host.kind], need.best_effort)
+        host.booked.room(host.kind, &self.kinds.all[host.kind], need.best_effort)
     }
 
     pub(crate) fn touch(&mut self, id: HostId) {
@@ -195,7 +191,7 @@ impl Cell {
         let mut hosts = std::mem::take(&mut self.hosts);
         for host in hosts.values_mut() {
             host.kind = self.kind_of(&host.spec);
-            host.claimed.resize(self.resources.all.len(), 0);
+            host.booked.claimed.resize(self.resources.all.len(), 0);
             self.touch(host.id);
         }
         self.hosts = hosts;

@@ -121,22 +121,15 @@ impl Cell {
     /// Adds a claim to every total (`sign` 1), or takes it out of them (-1).
     pub(crate) fn count(&mut self, id: ClaimId, sign: i32) {
         self.count_amounts(id, sign.into());
-        let Claim { shape, placement, .. } = &self.claims[&id];
+        let claim @ Claim { shape, placement, .. } = &self.claims[&id];
         let host = self.hosts.get_mut(&placement.host).expect("a claim's host");
         if sign > 0 {
             host.claims.insert(id);
         } else {
             host.claims.remove(&id);
         }
-        for device in placement.devices.iter().map(|device| *device as usize) {
-            host.device_use.resize(host.device_use.len().max(device + 1), 0);
-            host.device_use[device] += i64::from(sign) * shape.need.devices().1;
-        }
-        for avoided in &shape.rules.avoid {
-            host.shunned.add(avoided.id, sign);
-        }
+        host.booked.count_presence(claim, sign);
         let Some(group) = &shape.rules.group else { return };
-        host.members.add(group.id, sign);
         let state = self.groups.entry(group.id).or_default();
         state.size += sign;
         if let Some(label) = shape.need.spread
@@ -151,17 +144,8 @@ impl Cell {
 
     fn count_amounts(&mut self, id: ClaimId, sign: i64) {
         let claim = &self.claims[&id];
-        let (need, host_id) = (&claim.shape.need, claim.placement.host);
-        let host = self.hosts.get_mut(&host_id).expect("a claim's host");
-        let counts = |resource: usize| !(claim.idle && resource == CPU_AT);
-        for resource in [CPU_AT, MEMORY_AT].into_iter().filter(|resource| counts(*resource)) {
-            host.reserved[resource] += sign * claim.reservation[resource];
-        }
-        for &(resource, amount) in &need.amounts {
-            if counts(resource) && !(need.best_effort && resource <= MEMORY_AT) {
-                host.claimed[resource] += sign * amount;
-            }
-        }
+        let host_id = claim.placement.host;
+        self.hosts.get_mut(&host_id).expect("a claim's host").booked.count_amounts(claim, sign);
         let ranked = self.ranks.entry(claim.rank()).or_default();
         *ranked = ranked.strict_add_signed(sign as isize);
         if *ranked == 0 {

@@ -11,26 +11,9 @@ const HOSTS_TOLD_APART: usize = 12;
 const NAMES_PER_REASON: usize = 4;
 
 impl Cell {
-    /// Whether some present host, open or not, could take it when empty.
-    pub fn could_ever_fit(&self, shape: &Shape) -> bool {
-        self.hosts.values().any(|host| filter::ever(&shape.need, &self.kinds.all[host.kind]).is_ok())
-    }
-
-    /// Why one host refuses, or `None` if it fits.
-    pub fn rejection(&self, shape: &Shape, host: HostId) -> Option<Rejection> {
-        let Some(host) = self.hosts.get(&host) else { return Some(Rejection::Closed) };
-        self.filter(shape, host).err().map(|refusal| self.describe(refusal, shape, host))
-    }
-
     /// Why no host takes it, or `None` if one does.
     pub fn explain(&self, shape: &Shape) -> Option<NoFit> {
         self.explain_among(shape, self.hosts.keys().copied())
-    }
-
-    /// As [`Cell::explain`] for a waiter that has a hold, which must not count against itself.
-    pub fn explain_held(&mut self, id: crate::ClaimId) -> Option<NoFit> {
-        let shape = self.claims.get(&id)?.shape.clone();
-        self.without(&[id], |cell| cell.explain(&shape))
     }
 
     /// As [`Cell::explain`], as if there were only these hosts.
@@ -124,7 +107,7 @@ impl Cell {
             }
             Refusal::MaxPerHost => Rejection::MaxPerHost {
                 group: group(),
-                present: rules.group.as_ref().map_or(0, |group| host.members.get(group.id)),
+                present: rules.group.as_ref().map_or(0, |group| host.booked.members.get(group.id)),
                 limit: rules.max_per_host.unwrap_or_default(),
             },
             Refusal::Avoid(at) => Rejection::Avoid { group: rules.avoid[at].name.clone() },

@@ -55,13 +55,18 @@ pub(crate) fn neighbours(rules: &Rules, room: &Room) -> Verdict {
 }
 
 impl Cell {
-    pub(crate) fn spread_allows(&self, shape: &Shape, kind: usize) -> Verdict {
+    /// How many of its group have this kind's value of the spread label.
+    pub(crate) fn spread_rivals(&self, shape: &Shape, kind: usize) -> i32 {
         let taken = || {
             let label = shape.need.spread?;
             let group = self.groups.get(&shape.rules.group.as_ref()?.id)?;
             group.spread.get(&(label, self.kinds.all[kind].labels[label]?))
         };
-        refuse_if(taken().is_some_and(|members| *members > 0), Refusal::Spread)
+        taken().copied().unwrap_or(0)
+    }
+
+    pub(crate) fn spread_allows(&self, shape: &Shape, kind: usize) -> Verdict {
+        refuse_if(self.spread_rivals(shape, kind) > 0, Refusal::Spread)
     }
 
     pub(crate) fn filter(&self, shape: &Shape, host: &HostState) -> Result<Room, Refusal> {

@@ -1,5 +1,6 @@
 //! One host: what it has, what is booked on it, and the room that leaves.
 
+use crate::claims::Claim;
 use crate::request::Choice;
 use crate::{Amounts, CPU_AT, ClaimId, GPU_AT, HOST_LABEL, MEMORY_AT, ONE};
 use scalebox_model::{HostId, Resources};
@@ -68,15 +69,22 @@ pub(crate) struct HostState {
     pub spec: Host,
     pub open: bool,
     pub kind: usize,
+    pub booked: Booked,
+    pub claims: BTreeSet<ClaimId>,
+}
+
+/// The sums over a host's claims.
+#[derive(Clone, Default)]
+pub(crate) struct Booked {
     pub claimed: Amounts,
     /// CPU and memory, as in [`HostLoad::reserved`].
     pub reserved: [i64; 2],
     /// Booked share by device. It may be longer than the host's devices, after some were taken away.
-    pub device_use: Vec<i64>,
+    device_use: Vec<i64>,
     pub members: Counts,
     /// Groups that a claim here avoids.
-    pub shunned: Counts,
-    pub claims: BTreeSet<ClaimId>,
+    shunned: Counts,
+    claims: i32,
 }
 
 /// All that filters and scores see of a host. Hosts with equal rooms are interchangeable.
@@ -108,12 +116,41 @@ impl Room {
     }
 }
 
-impl HostState {
+impl Booked {
+    pub fn nothing(resources: usize) -> Self {
+        Self { claimed: Amounts::from_elem(0, resources), ..Self::default() }
+    }
+
+    /// Adds the part of a claim that changes in its life (`sign` 1), or takes it out (-1).
+    pub fn count_amounts(&mut self, claim: &Claim, sign: i64) {
+        let need = &claim.shape.need;
+        let counts = |resource: usize| !(claim.idle && resource == CPU_AT);
+        for resource in [CPU_AT, MEMORY_AT].into_iter().filter(|resource| counts(*resource)) {
+            self.reserved[resource] += sign * claim.reservation[resource];
+        }
+        for &(resource, amount) in &need.amounts {
+            if counts(resource) && !(need.best_effort && resource <= MEMORY_AT) {
+                self.claimed[resource] += sign * amount;
+            }
+        }
+    }
+
+    /// The same for the rest: its devices and its group.
+    pub fn count_presence(&mut self, Claim { shape, placement, .. }: &Claim, sign: i32) {
+        for device in placement.devices.iter().map(|device| *device as usize) {
+            self.device_use.resize(self.device_use.len().max(device + 1), 0);
+            self.device_use[device] += i64::from(sign) * shape.need.devices().1;
+        }
+        shape.rules.avoid.iter().for_each(|avoided| self.shunned.add(avoided.id, sign));
+        shape.rules.group.iter().for_each(|group| self.members.add(group.id, sign));
+        self.claims += sign;
+    }
+
     pub fn free_by_device(&self, kind: &Kind) -> impl Iterator<Item = i64> {
         (0..(kind.capacity[GPU_AT] / ONE) as usize).map(|device| ONE - self.device_use.get(device).unwrap_or(&0))
     }
 
-    pub fn room(&self, kind: &Kind, best_effort: bool) -> Room {
+    pub fn room(&self, kind_number: usize, kind: &Kind, best_effort: bool) -> Room {
         let mut free: Amounts =
             kind.capacity.iter().zip(&self.claimed).map(|(all, used)| (all - used).max(0)).collect();
         let gap = |resource: usize| (kind.capacity[resource] - self.reserved[resource]).max(0);
@@ -129,6 +166,6 @@ impl HostState {
         shares.sort_unstable();
         free[GPU_AT] = gpu_offer(whole_devices, &shares);
         let (members, shunned) = (self.members.clone(), self.shunned.clone());
-        Room { kind: self.kind, free, whole_devices, shares, empty: self.claims.is_empty(), members, shunned }
+        Room { kind: kind_number, free, whole_devices, shares, empty: self.claims == 0, members, shunned }
     }
 }

@@ -57,7 +57,8 @@ impl Cell {
     /// Holds room on one host, with no check: for a waiter that can run only there.
     pub fn hold_on(&mut self, id: ClaimId, shape: &Shape, host: HostId) {
         let Some(state) = self.hosts.get(&host) else { return };
-        let mut emptiest: Vec<(u32, i64)> = (0..).zip(state.free_by_device(&self.kinds.all[state.kind])).collect();
+        let mut emptiest: Vec<(u32, i64)> =
+            (0..).zip(state.booked.free_by_device(&self.kinds.all[state.kind])).collect();
         emptiest.sort_by_key(|(_, free)| Reverse(*free));
         let devices = emptiest.iter().take(shape.need.devices().0).map(|(device, _)| *device).collect();
         self.book(id, shape, Placement { host, devices }, Stage::Held);
@@ -70,15 +71,6 @@ impl Cell {
     /// Turns a hold into a claim if it fits now, on its host or else on any other. Otherwise the hold stays.
     /// Holds on one host are served by rank, then by age.
     pub fn place_held(&mut self, id: ClaimId) -> Option<Placement> {
-        self.start_held(id, true)
-    }
-
-    /// As [`Cell::place_held`], on the held host only.
-    pub fn place_held_there(&mut self, id: ClaimId) -> Option<Placement> {
-        self.start_held(id, false)
-    }
-
-    fn start_held(&mut self, id: ClaimId, anywhere: bool) -> Option<Placement> {
         let hold = self.claims.get(&id).filter(|claim| claim.stage == Stage::Held)?;
         let (shape, held_host) = (hold.shape.clone(), hold.placement.host);
         let turn = |id: &ClaimId| (Reverse(self.claims[id].shape.rules.rank), self.claims[id].order);
@@ -91,7 +83,7 @@ impl Cell {
             let host = &cell.hosts[&held_host];
             cell.filter(&shape, host).ok().map(|room| cell.choose_devices(&shape.need, host, &room))
         });
-        if placement.is_none() && anywhere {
+        if placement.is_none() {
             placement = self.best_host(&shape).map(|host| self.placement_on(&shape.need, host));
         }
         let Some(placement) = placement else {
@@ -130,7 +122,7 @@ impl Cell {
         if self.scorer.is_none() {
             let mut hosts = vec![0; self.kinds.all.len()];
             self.hosts.values().for_each(|host| hosts[host.kind] += 1);
-            let devices = self.hosts.values().flat_map(|host| host.free_by_device(&self.kinds.all[host.kind]));
+            let devices = self.hosts.values().flat_map(|host| host.booked.free_by_device(&self.kinds.all[host.kind]));
             let gaps = Gaps::new(devices, self.claims.len());
             self.scorer =
                 Some(Scorer::new(self.policy, self.resources.all.len(), &self.kinds.all, &hosts, &self.history, &gaps));
@@ -169,7 +161,7 @@ impl Cell {
     fn choose_devices(&self, need: &Need, host: &HostState, room: &Room) -> Placement {
         let kind = &self.kinds.all[host.kind];
         let (_, chosen_free) = self.scorer.as_ref().expect("a prepared scorer").score(need, kind, room, &mut None);
-        let matching = (0..).zip(host.free_by_device(kind)).filter(|(_, free)| *free == chosen_free);
+        let matching = (0..).zip(host.booked.free_by_device(kind)).filter(|(_, free)| *free == chosen_free);
         Placement { host: host.id, devices: matching.map(|(device, _)| device).take(need.devices().0).collect() }
     }
 }

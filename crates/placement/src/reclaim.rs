@@ -43,7 +43,7 @@ impl Cell {
     pub fn relieve_memory(&mut self, id: HostId) -> Vec<ClaimId> {
         let enough = |cell: &Self| {
             let host = cell.hosts.get(&id);
-            host.is_none_or(|host| host.reserved[MEMORY_AT] <= cell.kinds.all[host.kind].capacity[MEMORY_AT])
+            host.is_none_or(|host| host.booked.reserved[MEMORY_AT] <= cell.kinds.all[host.kind].capacity[MEMORY_AT])
         };
         if enough(self) {
             return Vec::new();

@@ -14,8 +14,21 @@ impl Cell {
         self.hosts.get(&host).is_some_and(|host| self.filter(shape, host).is_ok())
     }
 
-    pub fn fits_without(&mut self, shape: &Shape, host: HostId, gone: &[ClaimId]) -> bool {
-        self.without(gone, |cell| cell.fits(shape, host))
+    /// Whether it would fit once these claims on the host have ended.
+    pub fn fits_without(&self, shape: &Shape, host: HostId, gone: impl IntoIterator<Item = ClaimId>) -> bool {
+        let Some(host) = self.hosts.get(&host).filter(|host| host.open) else { return false };
+        let (kind, mut booked, mut rivals) =
+            (&self.kinds.all[host.kind], host.booked.clone(), self.spread_rivals(shape, host.kind));
+        for claim in gone.into_iter().map(|id| &self.claims[&id]) {
+            booked.count_amounts(claim, -1);
+            booked.count_presence(claim, -1);
+            let Shape { need, rules } = &claim.shape;
+            rivals -= i32::from(rules.group == shape.rules.group && need.spread == shape.need.spread);
+        }
+        let room = booked.room(host.kind, kind, shape.need.best_effort);
+        filter::ever(&shape.need, kind).and(filter::neighbours(&shape.rules, &room)).is_ok()
+            && rivals <= 0
+            && filter::covers(&room.free, &shape.need)
     }
 
     /// Whether the host, open or not, could take it when empty.
@@ -32,7 +45,7 @@ impl Cell {
     pub fn cpu_shortfall(&self, id: ClaimId) -> Option<Shortfall> {
         let claim = self.claims.get(&id).filter(|claim| claim.idle && claim.stage == Stage::Running)?;
         let (host, need) = (&self.hosts[&claim.placement.host], &claim.shape.need);
-        let used = if need.best_effort { host.reserved[CPU_AT] } else { host.claimed[CPU_AT] };
+        let used = if need.best_effort { host.booked.reserved[CPU_AT] } else { host.booked.claimed[CPU_AT] };
         let capacity = self.kinds.all[host.kind].capacity[CPU_AT];
         let [needed, free, capacity] = [need.amount(CPU_AT), capacity - used, capacity].map(to_amount);
         (needed > free).then(|| Shortfall { resource: CPU.into(), needed, free, capacity })

@@ -242,8 +242,15 @@ fn place_or_preempt(cell: &mut Cell, world: &mut World, id: ClaimId, request: &R
     if !fits {
         let eviction = cell.preempt(id, &shape);
         assert_eq!(eviction.as_ref().map(|eviction| world.cost(&eviction.victims)), world.cheapest_eviction(request));
+        if let Some(Eviction { host, victims, .. }) = &eviction {
+            let fits_without = |gone: &[ClaimId]| cell.fits_without(&shape, *host, gone.iter().copied().chain([id]));
+            assert!(fits_without(victims));
+            for spared in 0..victims.len() {
+                let others = [&victims[..spared], &victims[spared + 1..]].concat();
+                assert!(!fits_without(&others), "a victim bought nothing");
+            }
+        }
         for victim in eviction.iter().flat_map(|eviction| &eviction.victims) {
-            assert_eq!(cell.place_held_there(id), None, "a victim bought nothing");
             assert_eq!(cell.release(*victim), world.claims.remove(victim).map(|(_, placement)| placement));
         }
         placement = eviction.map(|_| cell.place_held(id).unwrap());

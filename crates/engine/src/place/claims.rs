@@ -2,7 +2,7 @@
 //! task, so the stages of a pipeline share a host without starting and stopping processes.
 
 use super::shapes::pinned_cores;
-use super::{add_to, claim_of};
+use super::{add_to, claim_of, slot_of};
 use crate::schedule::{Gate, Place, Seat};
 use crate::state::entities::Phase;
 use crate::{Engine, Stored};
@@ -48,6 +48,11 @@ impl Engine {
         let slot = &self.slots[&id];
         let spec = &self.modules[&slot.module].live.spec;
         (slot.elastic && spec.service.is_none() || spec.slots.autoscaling.is_some()) && self.claims_resources(id)
+    }
+
+    /// Whether it will give up its claim without being preempted.
+    pub(super) fn is_passing(&self, id: SlotId) -> bool {
+        self.lends_cpu(id) || self.slots[&id].phase == Phase::Stopping
     }
 
     pub(crate) fn devices_of(&self, id: SlotId) -> &[u32] {
@@ -192,13 +197,24 @@ impl Engine {
         }
     }
 
-    /// Whether a seat with no claim could get one without waiting for a service or a declared slot to end.
-    pub(crate) fn has_room_in_sight(&self, seat: Seat) -> bool {
-        let passes = |slot: &SlotId| self.slots[slot].module != seat.module && self.lends_cpu(*slot);
-        let on_host = || self.hosts[&seat.host].live.slots.iter();
-        !self.lacks_room(seat)
-            || self.books.cell.fits(self.shape(seat.module), seat.host)
-            || self.may_host(seat.module, seat.host) && on_host().any(passes)
+    /// Whether the seat has what a task needs, or gets it without the end of a service or a declared slot.
+    pub(crate) fn has_room_in_sight(&self, seat @ Seat { module, host, .. }: Seat) -> bool {
+        let is_new = self.lacks_room(seat);
+        if is_new && seat.slot.is_none() && self.has_all_slots(module) {
+            return false;
+        }
+        let comes_free = |id: SlotId| match self.slots[&id].module {
+            // Its own slots are never evicted for it, but they take turns at the CPUs.
+            own if own == module => self.slots[&id].phase == Phase::Stopping || !is_new && self.lends_cpu(id),
+            other => self.is_passing(id) || self.class(module) < self.class(other),
+        };
+        let (cell, shape) = (&self.books.cell, if is_new { self.shape(module) } else { self.cpu_shape(module) });
+        let fits_later = || {
+            let gone = cell.claims_on(host).into_iter().filter(|claim| slot_of(*claim).is_none_or(comes_free));
+            cell.fits_without(shape, host, gone)
+        };
+        self.room_gate(seat).is_ok() && (!is_new || cell.fits(shape, host))
+            || fits_later() && (self.quota_gate(module, 1).is_ok() || self.would_fit_quota(module))
     }
 
     /// Whether the seat needs a claim before it can take a task.

@@ -55,7 +55,7 @@ impl Engine {
             let seat = self.seat(slot);
             let is_open = |(lane, _): &(&Lane, u64)| matches!(self.gate_before_room(seat, lane), Ok(Ok(())));
             // A new slot would learn of a gate on the host only by starting, and would take over a quarantine.
-            let is_held = self.slots[&slot].live.gate.is_some() || self.is_set_aside(seat);
+            let is_held = self.slots[&slot].live.gate.is_some() || self.health_gate(seat).is_err();
             if (!is_held || self.hosts[&seat.host].drained) && !self.lanes_for(seat).iter().any(is_open) {
                 self.stop_slot(slot);
             }
@@ -67,8 +67,14 @@ impl Engine {
         let module = &self.modules[&id];
         let (slots, ready) = (&module.live.slots, module.count(TaskState::Ready));
         let has_special_lane = || self.ready_lanes(id).any(|(lane, _)| lane.spot != Spot::Any);
-        let is_full = module.live.spec.slots.unclaimed.is_some_and(|most| slots.running.len() >= most as usize);
-        !is_full && (ready as usize + slots.prefetching.len() > slots.starting.len() || has_special_lane())
+        !self.has_all_slots(id)
+            && (ready as usize + slots.prefetching.len() > slots.starting.len() || has_special_lane())
+    }
+
+    /// `--slots N` allows no further slot once N are up, wherever they are.
+    pub(crate) fn has_all_slots(&self, id: ModuleId) -> bool {
+        let module = &self.modules[&id].live;
+        module.spec.slots.unclaimed.is_some_and(|most| module.slots.running.len() >= most as usize)
     }
 
     fn grow_among(&mut self, id: ModuleId, hosts: &[HostId]) -> Stored<bool> {
@@ -119,7 +125,7 @@ impl Engine {
     fn needs_slot(&self, module: ModuleId, host: HostId) -> Stored<bool> {
         let (slots, here) = (&self.modules[&module].live.slots, self.slots_on_host(module, host));
         let is_idle =
-            |slot: &SlotId| slots.idle.contains(&self.idle_rank(*slot)) && !self.is_set_aside(self.seat(*slot));
+            |slot: &SlotId| slots.idle.contains(&self.idle_rank(*slot)) && self.health_gate(self.seat(*slot)).is_ok();
         let is_crowded = here.len() >= limits::SLOTS_PER_RULE as usize && !here.iter().any(|slot| self.is_spare(*slot));
         Ok(!is_crowded
             && !here.iter().any(is_idle)

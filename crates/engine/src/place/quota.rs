@@ -117,10 +117,10 @@ impl Engine {
         }
     }
 
-    fn would_fit_quota(&self, id: ModuleId) -> bool {
+    pub(super) fn would_fit_quota(&self, id: ModuleId) -> bool {
         let mut lasting = self.modules[&id].live.demand.resources.clone();
         let members = self.modules.iter().filter(|(other, _)| self.project_of(**other) == self.project_of(id));
-        for slot in members.flat_map(|(_, module)| &module.live.slots.running).filter(|slot| !self.lends_cpu(**slot)) {
+        for slot in members.flat_map(|(_, module)| &module.live.slots.running).filter(|slot| !self.is_passing(**slot)) {
             self.slots[slot].claim.iter().for_each(|claim| add_to(&mut lasting, &claim.resources, 1));
         }
         lasting.iter().all(|(name, amount)| self.quota_limit(id, name).is_none_or(|limit| *amount <= limit))

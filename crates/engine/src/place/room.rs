@@ -193,9 +193,8 @@ impl Engine {
         }
         on_hosts.sort_by_key(|(host, _)| !lifted.contains(host));
         for (host, _) in on_hosts {
-            let (shape, passing) = (self.next_shape(id, host).clone(), self.passing_slots(id, host));
-            let claims = |slots: &[SlotId]| slots.iter().copied().map(claim_of).collect::<Vec<_>>();
-            if passing.is_empty() || !self.books.cell.fits_without(&shape, host, &claims(&passing)) {
+            let passing = self.passing_slots(id, host);
+            if passing.is_empty() || !self.fits_without(id, host, &passing) {
                 continue;
             }
             self.waiter(id).contested.insert(host);
@@ -204,14 +203,18 @@ impl Engine {
                 continue;
             }
             let yielding: Vec<_> = passing.into_iter().filter(|slot| self.must_yield(*slot, id)).collect();
-            if lifted.contains(&host) || self.books.cell.fits_without(&shape, host, &claims(&yielding)) {
-                let hold = self.next_hold();
+            if lifted.contains(&host) || self.fits_without(id, host, &yielding) {
+                let (hold, shape) = (self.next_hold(), self.next_shape(id, host).clone());
                 self.books.cell.hold_on(hold, &shape, host);
                 self.note_hold(id, host);
                 held += 1;
             }
         }
         Ok(())
+    }
+
+    pub(super) fn fits_without(&self, id: ModuleId, host: HostId, gone: &[SlotId]) -> bool {
+        self.books.cell.fits_without(self.next_shape(id, host), host, gone.iter().copied().map(claim_of))
     }
 
     /// What the module's next busy slot on the host needs: a warm one only its CPU.
@@ -230,7 +233,7 @@ impl Engine {
     pub(super) fn warm_slots(&self, id: ModuleId, host: HostId) -> u64 {
         let is_warm = |id: &&SlotId| {
             let slot = &self.slots[id];
-            slot.live.holding == Holding::Warm && slot.phase == Phase::On && !self.is_set_aside(self.seat(**id))
+            slot.live.holding == Holding::Warm && slot.phase == Phase::On && self.health_gate(self.seat(**id)).is_ok()
         };
         self.slots_on_host(id, host).iter().filter(is_warm).count() as u64
     }
@@ -239,10 +242,8 @@ impl Engine {
         self.books.cell.claims_on(host).into_iter().filter_map(slot_of)
     }
 
-    /// Other modules' slots on the host that will give up their claims without being evicted.
     fn passing_slots(&self, id: ModuleId, host: HostId) -> Vec<SlotId> {
-        let passes = |slot: &SlotId| self.lends_cpu(*slot) || self.slots[slot].phase == Phase::Stopping;
-        self.claimants(host).filter(|slot| self.slots[slot].module != id && passes(slot)).collect()
+        self.claimants(host).filter(|slot| self.slots[slot].module != id && self.is_passing(*slot)).collect()
     }
 
     /// A waiter holds room only against work that has overtaken it. While a task from before is in its way, a hold

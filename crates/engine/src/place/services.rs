@@ -1,6 +1,5 @@
 //! Services: keeping a number of replicas up through crashes, lost hosts, drains and updates.
 
-use super::claim_of;
 use super::room::Wants;
 use crate::schedule::Seat;
 use crate::state::entities::Phase;
@@ -113,13 +112,10 @@ impl Engine {
 
     /// An old replica whose end lets a new one start, or that must leave its host anyway. One whose replacement fits
     /// nowhere even then goes on serving.
-    fn old_replica_in_the_way(&mut self, id: ModuleId, old: &[SlotId]) -> Stored<Option<SlotId>> {
-        let shape = self.shape(id).clone();
+    fn old_replica_in_the_way(&self, id: ModuleId, old: &[SlotId]) -> Stored<Option<SlotId>> {
         for slot in old {
             let host = self.slots[slot].host;
-            if self.hosts[&host].drained
-                || self.takes_replica(id, host)? && self.books.cell.fits_without(&shape, host, &[claim_of(*slot)])
-            {
+            if self.hosts[&host].drained || self.takes_replica(id, host)? && self.fits_without(id, host, &[*slot]) {
                 return Ok(Some(*slot));
             }
         }

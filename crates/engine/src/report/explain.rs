@@ -214,9 +214,7 @@ impl Engine {
             Spot::Slot(index) => live.slots.by_index.get(index).map(|slot| self.seat(*slot)).into_iter().collect(),
             _ => self.seats(module).collect(),
         };
-        // `--slots N` allows no further slot once N are up, wherever they are.
-        let is_full = live.spec.slots.unclaimed.is_some_and(|most| live.slots.running.len() >= most as usize);
-        seats.retain(|seat| self.suits(*seat, spot) && (seat.slot.is_some() || !is_full));
+        seats.retain(|seat| self.suits(*seat, spot) && (seat.slot.is_some() || !self.has_all_slots(module)));
         seats
     }
 

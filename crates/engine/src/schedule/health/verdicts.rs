@@ -1,151 +1,16 @@
-//! Quarantine: telling a bad place from bad tasks, by comparing places.
-//!
-//! A place where three different tasks fail in a row is suspected. It pauses, and its failures are doubted, until the
-//! module succeeds elsewhere (quarantine, and a free run for those tasks) or no other place can give a result.
+//! How results move a place from suspected to quarantined or cleared, and what becomes of its tasks.
 
-use super::Seat;
-use super::gates::Gate;
-use crate::state::entities::Phase;
+use super::{Health, Place, Verdict};
+use crate::schedule::{Seat, Woken};
 use crate::state::timers::Timer;
-use crate::{Engine, Micros, SECOND, Spot, Stored, Task, TaskState, back_off};
+use crate::{Engine, Micros, SECOND, Stored, Task, TaskState, back_off};
 use scalebox_model::*;
-use serde::{Deserialize, Serialize};
 
 const FAILURES_IN_A_ROW: usize = 3;
 const FIRST_PROBE_PAUSE: Micros = 2 * SECOND;
 const LONGEST_PROBE_PAUSE: Micros = 600 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Place {
-    Host(HostId),
-    Slot(SlotId),
-}
-
-impl Place {
-    fn holds(self, seat: Seat) -> bool {
-        self == Self::Host(seat.host) || seat.slot.is_some_and(|slot| self == Self::Slot(slot))
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Health {
-    /// The tasks that have failed here since the last success here.
-    streak: Vec<TaskId>,
-    /// The module has succeeded elsewhere during the streak.
-    outdone: bool,
-    verdict: Verdict,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Verdict {
-    #[default]
-    None,
-    Suspected,
-    Quarantined {
-        probes: u32,
-        next_probe: Micros,
-    },
-}
-
 impl Engine {
-    fn verdicts(&self, seat: Seat) -> impl Iterator<Item = &(Place, Health)> {
-        let health = self.modules[&seat.module].health.iter();
-        health.filter(move |(place, health)| health.verdict != Verdict::None && place.holds(seat))
-    }
-
-    pub(crate) fn is_set_aside(&self, seat: Seat) -> bool {
-        self.verdicts(seat).next().is_some()
-    }
-
-    pub(crate) fn health_gate(&self, seat: Seat) -> Gate {
-        let module = &self.modules[&seat.module].live;
-        let is_busy = |place: Place| {
-            module
-                .slots
-                .running
-                .iter()
-                .any(|slot| place.holds(self.seat(*slot)) && !self.slots[slot].live.queue.is_empty())
-        };
-        let pauses = |(place, health): &&(Place, Health)| match health.verdict {
-            Verdict::Quarantined { next_probe, .. } => {
-                let may_probe = self.now >= next_probe && !module.spec.faults.never_rerun && !is_busy(*place);
-                !may_probe && self.works_elsewhere(seat.module, *place)
-            }
-            _ => true,
-        };
-        self.verdicts(seat).find(pauses).map_or(Ok(()), |entry| Err(self.describe(entry)))
-    }
-
-    /// Why the seat has been set aside, if it has.
-    pub(crate) fn verdict(&self, seat: Seat) -> Option<Wait> {
-        self.verdicts(seat).next().map(|entry| self.describe(entry))
-    }
-
-    fn describe(&self, (place, health): &(Place, Health)) -> Wait {
-        let place = self.place_name(*place);
-        match health.verdict {
-            Verdict::Quarantined { next_probe, .. } => {
-                Wait::Quarantined { place, seconds: next_probe.saturating_sub(self.now) as f64 / SECOND as f64 }
-            }
-            _ => Wait::Suspected { place, failures: health.streak.len() as u64 },
-        }
-    }
-
-    fn place_name(&self, place: Place) -> String {
-        match place {
-            Place::Host(host) => format!("host {}", self.hosts[&host].name),
-            Place::Slot(slot) => format!("slot {slot} on {}", self.hosts[&self.slots[&slot].host].name),
-        }
-    }
-
-    /// The places of a slot that have another to be compared with.
-    fn compared_places(&self, seat: Seat) -> Vec<Place> {
-        let module = &self.modules[&seat.module].live;
-        if module.spec.faults.no_quarantine {
-            return Vec::new();
-        }
-        let host =
-            (self.hosts.len() > 1 && self.seats(seat.module).any(|other| other.host != seat.host)).then_some(seat.host);
-        let is_a_place = |slot: &SlotId| !self.slots[slot].elastic || !self.devices_of(*slot).is_empty();
-        let slot = seat.slot.filter(|slot| is_a_place(slot) && module.slots.by_index.len() > 1);
-        host.map(Place::Host).into_iter().chain(slot.map(Place::Slot)).collect()
-    }
-
-    fn seats_outside(&self, module: ModuleId, place: Place) -> impl Iterator<Item = Seat> {
-        self.seats(module).filter(move |seat| !place.holds(*seat) && self.is_usable(*seat))
-    }
-
-    /// Whether some other place runs a task of the module, or is about to. A gate that holds it there is taken to open
-    /// while other stages move, since they give back permits and disk space.
-    fn works_elsewhere(&self, id: ModuleId, place: Place) -> bool {
-        let mut stages = self.apps[&self.modules[&id].app].modules.iter();
-        let gates_may_open = stages.any(|stage| *stage != id && self.is_moving(*stage));
-        let has_task =
-            |seat| if gates_may_open { !self.lanes_for(seat).is_empty() } else { self.has_admissible_task(seat) };
-        self.seats_outside(id, place).any(|seat| {
-            seat.slot.is_some_and(|slot| !self.slots[&slot].live.queue.is_empty())
-                || self.module_gate(id).is_ok() && has_task(seat)
-        })
-    }
-
-    fn is_moving(&self, id: ModuleId) -> bool {
-        let counts = self.modules[&id].shown_counts();
-        counts.queued + counts.running > 0
-            || self.has_ready(id)
-                && self.module_gate(id).is_ok()
-                && self.seats(id).any(|seat| self.has_admissible_task(seat))
-    }
-
-    /// Also while another place is idle and earlier stages may still send it something.
-    fn may_hear_from_elsewhere(&self, id: ModuleId, place: Place) -> bool {
-        let module = &self.modules[&id];
-        let app = &self.apps[&module.app];
-        let own = module.count(TaskState::Queued) + module.count(TaskState::Running);
-        let more_may_come = app.live.leased_tasks > own || !app.open_inputs.is_empty();
-        self.works_elsewhere(id, place)
-            || more_may_come && !self.has_ready(id) && self.seats_outside(id, place).next().is_some()
-    }
-
     pub(crate) fn on_failure(&mut self, mut task: Task, slot: SlotId) -> Stored<()> {
         let (seat, id) = (self.seat(slot), task.id);
         let earlier = task.extra.failed_at.replace((seat.host, slot));
@@ -255,32 +120,6 @@ impl Engine {
         self.clear_places(module, |place, _| place.holds(seat))
     }
 
-    /// An idle slot of each place that has failed a task or two while the module succeeded elsewhere. These are served
-    /// first: under a light load they would get no more work, and their failures would stand untested.
-    pub(super) fn slots_on_trial(&self, id: ModuleId) -> Vec<SlotId> {
-        let module = &self.modules[&id];
-        if module.count(TaskState::Failed) == 0 || module.live.spec.faults.never_rerun || !self.has_ready(id) {
-            return Vec::new();
-        }
-        let undecided = module.health.iter().filter(|(_, health)| health.verdict == Verdict::None && health.outdone);
-        let last_failed = || module.live.slots.idle.iter().rev().take_while(|(last_failed, ..)| *last_failed);
-        let idle_slot = |place: Place| last_failed().map(|(.., slot)| *slot).find(|slot| place.holds(self.seat(*slot)));
-        undecided.filter_map(|(place, _)| idle_slot(*place)).collect()
-    }
-
-    /// Where a new task of an idle elastic module should go. Its one slot would take every task that comes alone, so
-    /// a host that has just failed one would never be compared with another.
-    pub(crate) fn spot_for_comparison(&self, id: ModuleId) -> Option<Spot> {
-        let module = &self.modules[&id];
-        let untested = module.health.iter().filter(|(_, health)| health.verdict == Verdict::None && !health.outdone);
-        let (Place::Host(host), _) = untested.max_by_key(|(_, health)| health.streak.last())? else { return None };
-        let is_idle =
-            [TaskState::Ready, TaskState::Queued, TaskState::Running].map(|state| module.count(state)) == [0; 3];
-        let may_gain = !module.live.spec.faults.never_rerun && self.role(id).is_none();
-        (is_idle && may_gain && self.is_elastic(id) && self.has_other_host(id, *host))
-            .then_some(Spot::AwayFromHost(*host))
-    }
-
     pub(crate) fn watch_health(&mut self, module: ModuleId) {
         for (_, health) in &self.modules[&module].health {
             if health.verdict != Verdict::None {
@@ -295,12 +134,9 @@ impl Engine {
     }
 
     /// Decides for each suspected place that no result elsewhere will decide.
-    pub(super) fn review_health(&mut self, module: ModuleId) -> Stored<()> {
+    pub(crate) fn review_health(&mut self, module: ModuleId) -> Stored<()> {
         for (place, health) in self.modules[&module].health.clone() {
             match health.verdict {
-                Verdict::Suspected | Verdict::Quarantined { .. } if self.waits_in_vain(module, place) => {
-                    self.clear_places(module, |other, _| other == place)?;
-                }
                 Verdict::Suspected if self.may_hear_from_elsewhere(module, place) => {}
                 Verdict::Suspected if health.outdone && self.seats_outside(module, place).next().is_some() => {
                     self.quarantine(module, place)?;
@@ -315,16 +151,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether another place seems about to run a task although the whole cluster stands still, as when the place that
-    /// is set aside holds the resources for it.
-    fn waits_in_vain(&self, module: ModuleId, place: Place) -> bool {
-        let is_changing = |slot: &SlotId| matches!(self.slots[slot].phase, Phase::Starting | Phase::Stopping);
-        self.flight.attempts.is_empty()
-            && self.agenda.woken.is_empty()
-            && self.works_elsewhere(module, place)
-            && !self.directory.runners.values().any(is_changing)
-    }
-
     /// Tasks that are bound to a quarantined place run once nothing else does, and no event there says so.
     fn serve_quarantined(&mut self, module: ModuleId, place: Place) -> Stored<()> {
         if !self.has_ready(module) || self.works_elsewhere(module, place) {
@@ -334,7 +160,7 @@ impl Engine {
         let slots = seats.iter().filter_map(|seat| seat.slot).collect();
         self.serve(
             module,
-            &super::Woken {
+            &Woken {
                 anywhere: false,
                 hosts: seats.iter().filter(|seat| seat.slot.is_none()).map(|seat| seat.host).collect(),
                 slots,
@@ -406,11 +232,5 @@ impl Engine {
         let health = &self.modules[&module].health;
         let was_set_aside = health.iter().any(|(known, health)| *known == place && health.verdict != Verdict::None);
         self.clear_places(module, |other, _| other == place).map(|()| was_set_aside)
-    }
-
-    /// Why the module's doubted tasks wait.
-    pub(crate) fn suspicion(&self, module: ModuleId) -> Option<Wait> {
-        let mut health = self.modules[&module].health.iter();
-        health.find(|(_, health)| health.verdict == Verdict::Suspected).map(|entry| self.describe(entry))
     }
 }
