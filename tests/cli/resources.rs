@@ -55,6 +55,21 @@ fn shares_of_a_device_add_up_to_no_more_than_one() {
 }
 
 #[test]
+fn cuda_is_told_to_number_devices_as_nvidia_smi_does() {
+    let fleet = with_four_gpus("3");
+    fleet.app(&module("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER > seen", "slot_req.gpu: 1"));
+    fleet.scalebox("run a").env("CUDA_DEVICE_ORDER", "FASTEST_FIRST").env("CUDA_VISIBLE_DEVICES", "0").app_id();
+    assert_eq!(fleet.wait_for_file("seen"), "3 PCI_BUS_ID");
+}
+
+#[test]
+fn an_agent_refuses_options_that_placement_would_ignore() {
+    let fleet = Fleet::new(&[]);
+    assert_contains(&fleet.agent("n1", "--resource gpu=1.5").fails(1), "not a whole number of devices");
+    assert_contains(&fleet.agent("n1", "--label host=x").fails(1), "--name");
+}
+
+#[test]
 fn amd_devices_are_found_too() {
     let mut fleet = fleet_of(&[]);
     let card = json!({"Card Series": "AMD Instinct MI210", "Card Vendor": "Advanced Micro Devices, Inc. [AMD/ATI]"});

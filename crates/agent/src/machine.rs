@@ -2,7 +2,7 @@
 
 use crate::Options;
 use crate::cgroups::Cgroups;
-use crate::discovery::{Found, discover};
+use crate::discovery::{Found, Gpu, discover};
 use crate::launch::stable_hash;
 use crate::processes::Mark;
 use crate::tools::Tools;
@@ -23,6 +23,7 @@ pub struct Machine {
     pub mark: Mark,
     pub tools: Tools,
     pub cgroups: Cgroups,
+    pub gpus: Vec<Gpu>,
     pub umask: u32,
     /// The main one first.
     pub groups: Vec<u32>,
@@ -50,7 +51,8 @@ impl Machine {
             Err(TryLockError::WouldBlock) => return Ok(None),
             other => other.with_context(|| format!("cannot lock {}", own_dir.display()))?,
         }
-        let hello = introduce(options, machine_id(&own_dir.join("machine"))?)?;
+        let found = discover(options)?;
+        let hello = introduce(options, &found, machine_id(&own_dir.join("machine"))?)?;
         let umask = process::umask(Mode::empty());
         process::umask(umask);
         let open_files = process::getrlimit(Resource::Nofile);
@@ -61,6 +63,7 @@ impl Machine {
             mark: Mark::of_agent(stable_hash((hello.machine, home.as_os_str().as_encoded_bytes()))),
             tools: Tools::install(own_dir.join("tools")).context("cannot install the helpers of tasks")?,
             cgroups: Cgroups::find(),
+            gpus: found.gpus,
             umask: umask.as_raw_mode(),
             groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),
             open_files: open_files.current,
@@ -96,21 +99,20 @@ impl Machine {
     }
 }
 
-fn introduce(options: &Options, machine: u64) -> anyhow::Result<Hello> {
+fn introduce(options: &Options, found: &Found, machine: u64) -> anyhow::Result<Hello> {
     let system = rustix::system::uname();
     let short_name = system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned();
     let name = options.name.clone().unwrap_or(if options.join.is_none() { HEAD_HOST.into() } else { short_name });
     check_host_name(&name).map_err(|cause| anyhow!("{cause}; --name sets another"))?;
-    let Found { resources, labels, devices } = discover(options)?;
     Ok(Hello {
         name,
         cluster: options.cluster.clone().unwrap_or(LOCAL_CLUSTER.into()),
         pid: std::process::id(),
         machine,
         boot: u64::from_le_bytes(random_bytes()),
-        resources,
-        labels,
-        devices,
+        resources: found.resources.clone(),
+        labels: found.labels.clone(),
+        devices: found.gpus.iter().map(|gpu| gpu.id.clone()).collect(),
         ..Hello::default()
     })
 }

@@ -1,30 +1,50 @@
 //! The GPUs that this agent may hand out, from the vendors' tools and the variables that narrow them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 /// A tool hangs when its driver does, and the host's CPUs are still of use then.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Slurm sets one of these in a job that it has given GPUs.
+const SLURM_GPUS: [&str; 3] = ["SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpu {
     /// An index or a UUID, as the variables take it.
     pub id: String,
-    uuid: String,
+    /// Empty where it is not known.
+    pub uuid: String,
     name: String,
 }
 
 pub fn visible() -> Vec<Gpu> {
     let nvidia = ask("nvidia-smi", &["--query-gpu=index,uuid,name", "--format=csv,noheader"]);
-    let mut installed = nvidia.as_deref().map(read_nvidia).unwrap_or_default();
-    let mut variables = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"];
-    if installed.is_empty() {
-        installed = ask("rocm-smi", &["--showproductname", "--json"]).as_deref().map(read_rocm).unwrap_or_default();
-        variables.rotate_left(usize::from(!installed.is_empty()));
-    }
-    match variables.into_iter().find_map(|name| std::env::var(name).ok()) {
+    let nvidia = nvidia.as_deref().map(read_nvidia).unwrap_or_default();
+    let amd = nvidia.is_empty().then(|| ask("rocm-smi", &["--showproductname", "--json"])).flatten();
+    allowed(nvidia, amd.as_deref().map(read_rocm).unwrap_or_default(), |name| std::env::var(name).ok())
+}
+
+fn allowed(nvidia: Vec<Gpu>, amd: Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) -> Vec<Gpu> {
+    let [cuda, rocr, hip] = ["CUDA", "ROCR", "HIP"].map(|runtime| variable(&format!("{runtime}_VISIBLE_DEVICES")));
+    let is_amd = !amd.is_empty();
+    let installed = if is_amd { amd } else { nvidia };
+    let list = match (cuda, rocr, hip) {
+        // HIP counts among the devices that ROCR's list has left. Slurm gives both the same list.
+        (_, Some(rocr), Some(hip)) if is_amd && hip != rocr => {
+            let left = narrow(&installed, &rocr);
+            let ids = hip.split(',').map_while(|position| Some(&*left.get(position.trim().parse::<usize>().ok()?)?.id));
+            Some(ids.collect::<Vec<_>>().join(","))
+        }
+        (cuda, rocr, hip) if is_amd => rocr.or(hip).or(cuda),
+        (cuda, rocr, hip) => cuda.or(rocr).or(hip),
+    };
+    let job_has_none = variable("SLURM_JOB_ID").is_some() && SLURM_GPUS.into_iter().find_map(variable).is_none();
+    match list {
         Some(list) => narrow(&installed, &list),
+        // Where no cgroup hides the node's GPUs, they are other jobs'.
+        None if job_has_none => Vec::new(),
         None => installed,
     }
 }
@@ -55,24 +75,35 @@ fn read_nvidia(text: &str) -> Vec<Gpu> {
 fn read_rocm(text: &str) -> Vec<Gpu> {
     let json = text.find('{').and_then(|start| serde_json::from_str(&text[start..]).ok());
     let cards: serde_json::Map<_, _> = json.unwrap_or_default();
-    let gpu = |(card, fields): (&String, &serde_json::Value)| {
-        let series = fields.as_object()?.iter().find(|(field, _)| field.eq_ignore_ascii_case("card series"));
-        let name = series.and_then(|(_, name)| name.as_str()).unwrap_or_default().into();
-        Some(Gpu { id: card.strip_prefix("card")?.into(), uuid: String::new(), name })
+    let named = |(card, fields): (&String, &serde_json::Value)| {
+        // Another maker's card, such as a server's display chip, has only complaints, under `GPU[N]`.
+        let fields = fields.as_object().filter(|fields| !fields.keys().any(|field| field.starts_with("GPU[")))?;
+        let series = fields.iter().find(|(field, _)| field.eq_ignore_ascii_case("card series"));
+        Some((
+            card.strip_prefix("card")?.parse().ok()?,
+            series.and_then(|(_, name)| name.as_str()).unwrap_or("").into(),
+        ))
     };
-    cards.iter().filter_map(gpu).collect()
+    let names: BTreeMap<u32, String> = cards.iter().filter_map(named).collect();
+    (0..).zip(names.into_values()).map(|(id, name)| Gpu { id: id.to_string(), uuid: String::new(), name }).collect()
 }
 
-/// As the drivers read the list: it ends at the first entry that names no device. Where no tool lists the devices,
-/// the list is taken at its word.
+/// As the drivers read the list: it ends at the first entry that names no single device. An entry that cannot be
+/// looked up is taken at its word: a MIG instance, an AMD UUID, or any where no tool lists the devices.
 fn narrow(installed: &[Gpu], list: &str) -> Vec<Gpu> {
+    let knows_uuids = installed.iter().any(|gpu| !gpu.uuid.is_empty());
+    let common_name = installed.first().filter(|first| installed.iter().all(|gpu| gpu.name == first.name));
     let find = |id: &str| {
-        let is_uuid = id.starts_with("GPU-") || id.starts_with("MIG-");
-        let known = installed.iter().find(|gpu| gpu.id == id || is_uuid && gpu.uuid.starts_with(id));
-        // A MIG instance is not among the listed devices, and rocm-smi is not asked for UUIDs.
-        let is_credible = is_uuid || installed.is_empty() && id.parse::<u32>().is_ok();
-        let gpu = known.cloned().or_else(|| is_credible.then(Gpu::default))?;
-        Some(Gpu { id: id.into(), ..gpu })
+        let is_uuid = id.starts_with("GPU-");
+        let is_credible =
+            id.starts_with("MIG-") || is_uuid && !knows_uuids || installed.is_empty() && id.parse::<u32>().is_ok();
+        let named = installed.iter().filter(|gpu| gpu.id == id || is_uuid && gpu.uuid.starts_with(id));
+        let (uuid, name) = match named.collect::<Vec<_>>()[..] {
+            [gpu] => (gpu.uuid.clone(), gpu.name.clone()),
+            [] if is_credible => (String::new(), common_name.map(|gpu| gpu.name.clone()).unwrap_or_default()),
+            _ => return None,
+        };
+        Some(Gpu { id: id.into(), uuid, name })
     };
     let mut seen = BTreeSet::new();
     let is_new = |gpu: &Gpu| seen.insert(if gpu.uuid.is_empty() { gpu.id.clone() } else { gpu.uuid.clone() });
@@ -83,7 +114,9 @@ fn narrow(installed: &[Gpu], list: &str) -> Vec<Gpu> {
 /// none of them.
 pub fn model(gpus: &[Gpu]) -> Option<String> {
     let short = |gpu: &Gpu| {
-        let words: Vec<_> = gpu.name.split([' ', '-', '/']).filter(|word| !word.is_empty()).collect();
+        // A name from the PCI list is the chip's, with the product's in brackets.
+        let product = gpu.name.rsplit('[').next().unwrap_or_default();
+        let words: Vec<_> = product.split([' ', '-', '/', ']']).filter(|word| !word.is_empty()).collect();
         match words.iter().position(|word| word.contains(|c: char| c.is_ascii_digit())) {
             Some(at) if at > 0 && words[at].starts_with(|c: char| c.is_ascii_digit()) => words[at - 1..=at].concat(),
             Some(at) => words[at].into(),
@@ -111,6 +144,8 @@ mod tests {
         assert_eq!(ids(THREE, "1,7,0"), ["1"]);
         assert_eq!(ids(THREE, "1,GPU-bb22,1"), ["1"]);
         assert_eq!(ids("", "2,3"), ["2", "3"]);
+        assert_eq!(ids(THREE, "0,GPU-dd44,1"), ["0"]);
+        assert_eq!(ids(THREE, "0,GPU-,1"), ["0"]);
         for none in ["", "-1", "NoDevFiles"] {
             assert!(ids(THREE, none).is_empty() && ids("", none).is_empty());
         }
@@ -119,9 +154,35 @@ mod tests {
     #[test]
     fn models_have_their_short_names() {
         assert_eq!(model(&read_nvidia(THREE)).unwrap(), "H100+RTX4090+V100");
-        let amd = read_rocm(
-            "WARNING: low power\n{\"card0\": {\"Card series\": \"AMD Instinct MI250X/MI250\"}, \"system\": {}}",
-        );
-        assert_eq!((amd.len(), model(&amd).unwrap().as_str()), (1, "MI250X"));
+        let instances = narrow(&read_nvidia("0, GPU-aa11, NVIDIA A100-SXM4-80GB"), "MIG-1f,MIG-2e");
+        assert_eq!((instances.len(), model(&instances).unwrap().as_str()), (2, "A100"));
+        assert_eq!(model(&read_rocm(AMD)).unwrap(), "MI100+MI210+MI250X");
+    }
+
+    const AMD: &str = r#"WARNING: low power
+        {"card0": {"GPU[0]\t\t": "Actual vendor name"}, "card1": {"Card series": "Aldebaran/MI200 [Instinct MI210]"},
+         "card10": {"Card Series": "AMD Instinct MI250X/MI250"}, "card2": {"Card Series": "Arcturus GL-XL [Instinct MI100]"},
+         "system": {}}"#;
+
+    fn allowed_models(nvidia: &str, amd: &str, variables: &[(&str, &str)]) -> Vec<String> {
+        let variable = |name: &str| Some(variables.iter().find(|(known, _)| *known == name)?.1.into());
+        let gpus = allowed(read_nvidia(nvidia), read_rocm(amd), variable);
+        gpus.chunks(1).map(|gpu| format!("{} {}", gpu[0].id, model(gpu).unwrap())).collect()
+    }
+
+    #[test]
+    fn amd_devices_are_numbered_among_themselves_and_narrowed_by_both_lists() {
+        assert_eq!(allowed_models("", AMD, &[]), ["0 MI210", "1 MI100", "2 MI250X"]);
+        let both = |hip| allowed_models("", AMD, &[("ROCR_VISIBLE_DEVICES", "1,2"), ("HIP_VISIBLE_DEVICES", hip)]);
+        assert_eq!(both("1"), ["2 MI250X"]);
+        assert_eq!(both("1,2"), ["1 MI100", "2 MI250X"]);
+    }
+
+    #[test]
+    fn a_slurm_job_has_only_the_devices_that_it_was_given() {
+        let job = ("SLURM_JOB_ID", "7");
+        assert!(allowed_models(THREE, "", &[job]).is_empty());
+        assert_eq!(allowed_models(THREE, "", &[job, ("CUDA_VISIBLE_DEVICES", "1")]), ["1 H100"]);
+        assert_eq!(allowed_models(THREE, "", &[job, ("SLURM_JOB_GPUS", "4,5,6")]).len(), 3);
     }
 }

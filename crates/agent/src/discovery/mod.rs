@@ -2,6 +2,8 @@
 
 mod gpus;
 
+pub use gpus::Gpu;
+
 use crate::Options;
 use crate::cgroups;
 use anyhow::{Context, anyhow, ensure};
@@ -11,7 +13,7 @@ use std::collections::BTreeMap;
 pub struct Found {
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
-    pub devices: Vec<String>,
+    pub gpus: Vec<Gpu>,
 }
 
 /// A line of `/proc/meminfo` or of a file like it, in bytes.
@@ -25,6 +27,7 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
     for name in options.resources.keys().chain(options.labels.keys()) {
         check_resource_name(name).map_err(|cause| anyhow!(cause))?;
     }
+    ensure!(!options.labels.contains_key("host"), "the label `host` is always the host's name, which --name sets");
     // This count respects both the affinity mask and the cgroup's quota.
     let cpus = std::thread::available_parallelism().context("cannot count the CPUs")?;
     let installed = memory_field(&std::fs::read_to_string("/proc/meminfo")?, "MemTotal");
@@ -37,6 +40,10 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
     resources.extend(options.resources.clone());
     let offered = resources.get(GPU).copied().unwrap_or_default();
     ensure!(
+        offered == Amount::whole(offered.rounded_up()),
+        "--resource gpu={offered} is not a whole number of devices"
+    );
+    ensure!(
         gpus.is_empty() || offered <= Amount::whole(gpus.len() as u64),
         "--resource gpu={offered} is more than the {} devices that are visible",
         gpus.len()
@@ -44,5 +51,5 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
     let mut labels = BTreeMap::from([("arch".into(), rustix::system::uname().machine().to_string_lossy().into())]);
     labels.extend(gpus::model(&gpus).map(|model| ("gpu_model".into(), model)));
     labels.extend(options.labels.clone());
-    Ok(Found { resources, labels, devices: gpus.into_iter().map(|gpu| gpu.id).collect() })
+    Ok(Found { resources, labels, gpus })
 }

@@ -47,7 +47,7 @@ impl Recipe {
             .iter()
             .cloned()
             .chain(platform.map(|(name, value)| (name.into(), value)))
-            .chain(self.device_variables())
+            .chain(self.device_variables(machine))
             .collect();
         Environment {
             defaults: self.thread_variables(),

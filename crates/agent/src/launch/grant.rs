@@ -10,6 +10,8 @@ use scalebox_model::CPU;
 use std::path::{Path, PathBuf};
 
 const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
+const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+const NVIDIA_DRIVER: &str = "/dev/nvidiactl";
 /// Docker refuses less.
 const LEAST_CONTAINER_BYTES: u64 = 6 << 20;
 const LEAST_CONTAINER_CPU: f64 = 0.01;
@@ -48,20 +50,32 @@ impl Recipe {
         THREAD_VARIABLES.iter().filter_map(|name| Some((name.to_string(), threads.clone()?))).collect()
     }
 
-    pub(super) fn device_variables(&self) -> Vec<(String, String)> {
+    pub(super) fn device_variables(&self, machine: &Machine) -> Vec<(String, String)> {
         let devices = &self.spec.grant.devices;
-        // HIP would apply CUDA's list to what ROCR's has left. Its own goes first, and keeps all of those.
+        if devices.is_empty() {
+            return Vec::new();
+        }
+        // The daemon numbers all of the machine's devices, where an agent in a Slurm job numbers only its own.
+        let is_renumbered = self.is_limited_by_engine() && Path::new(NVIDIA_DRIVER).exists();
+        let uuid = |id: &String| machine.gpus.iter().find(|gpu| is_renumbered && gpu.id == *id && !gpu.uuid.is_empty());
+        let for_cuda: Vec<_> = devices.iter().map(|id| uuid(id).map_or(id, |gpu| &gpu.uuid).as_str()).collect();
         let positions: Vec<_> = (0..devices.len()).map(|position| position.to_string()).collect();
-        let lists = [("CUDA", devices), ("ROCR", devices), ("HIP", &positions)];
-        let set = lists.into_iter().filter(|_| !devices.is_empty());
-        set.map(|(runtime, ids)| (format!("{runtime}_VISIBLE_DEVICES"), ids.join(","))).collect()
+        let variables = [
+            ("CUDA_VISIBLE_DEVICES", for_cuda.join(",")),
+            // The numbers are nvidia-smi's. CUDA's own order is another on a host with several models.
+            (DEVICE_ORDER, std::env::var(DEVICE_ORDER).unwrap_or("PCI_BUS_ID".into())),
+            ("ROCR_VISIBLE_DEVICES", devices.join(",")),
+            // HIP would apply CUDA's list to what ROCR's has left. Its own goes first, and keeps all of those.
+            ("HIP_VISIBLE_DEVICES", positions.join(",")),
+        ];
+        variables.map(|(name, value)| (name.into(), value)).into()
     }
 
     /// The engine's options for the limits and the devices, but for those that the launch command sets itself.
     pub(super) fn grant_options(&self, dialect: Dialect) -> Vec<String> {
         let grant = &self.spec.grant;
         let has_driver = |device: &str| !grant.devices.is_empty() && Path::new(device).exists();
-        let (nvidia, amd) = (has_driver("/dev/nvidiactl"), has_driver("/dev/kfd"));
+        let (nvidia, amd) = (has_driver(NVIDIA_DRIVER), has_driver("/dev/kfd"));
         let memory = grant.memory_bytes().map(|bytes| bytes.max(LEAST_CONTAINER_BYTES));
         let cores = std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64);
         let cpus = grant.cpu_limit().map(|cpu| cpu.as_f64().clamp(LEAST_CONTAINER_CPU, cores));
@@ -74,7 +88,6 @@ impl Recipe {
                 (&["-m", "--memory"], memory.map(|bytes| format!("--memory-swap={bytes}"))),
                 (&["--cpus", "--cpu-quota"], cpus.map(|cpus| format!("--cpus={cpus}"))),
                 (&["-c", "--cpu-shares"], grant.best_effort.then(|| "--cpu-shares=2".into())),
-                // With all devices in it, their ids are the host's.
                 (&["--gpus", "--runtime", "--device"], nvidia.then(|| "--gpus=all".into())),
                 (&["--device"], amd.then(|| "--device=/dev/kfd".into())),
                 (&["--device"], amd.then(|| "--device=/dev/dri".into())),
