@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 pub struct Sample {
     pub at: Instant,
+    /// The CPU time that it cost.
+    pub took: Duration,
     /// CPU time spent on the agent's cores since the machine started, by anyone.
     pub busy: Duration,
     pub memory_bytes: u64,
@@ -27,6 +29,10 @@ pub struct Process {
 
 fn ticks(count: u64) -> Duration {
     Duration::from_secs_f64(count as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+fn thread_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Process {
@@ -50,24 +56,26 @@ impl Process {
 }
 
 impl Sample {
-    /// A slot that seems to be past its memory limit is measured again, exactly.
-    pub fn take(agent: Mark, cores: &[usize], memory_limits: &[(Mark, u64)]) -> Self {
+    /// A slot that seems to have more memory than `exact_above` names for it is measured again, exactly.
+    pub fn take(agent: Mark, cores: &[usize], exact_above: &[(Mark, u64)]) -> Self {
+        let started = thread_time();
         let own = marked_processes().filter(|(_, mark)| mark.same_agent(agent));
         let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let mut sample = Self {
             processes: own.filter_map(|(pid, mark)| Process::read(pid, mark)).collect(),
             at: Instant::now(),
+            took: Duration::ZERO,
             busy: busy_time(cores),
             memory_bytes: memory_field(&memory, "MemTotal").unwrap_or(0),
             available_bytes: memory_field(&memory, "MemAvailable").unwrap_or(u64::MAX),
         };
-        for (slot, limit) in memory_limits {
+        for (slot, limit) in exact_above {
             if sample.memory_of(*slot) > *limit {
                 let processes = sample.processes.iter_mut().filter(|process| process.mark.same_slot(*slot));
                 processes.for_each(|process| process.memory_bytes = process.own_share_bytes());
             }
         }
-        sample
+        Self { took: thread_time() - started, ..sample }
     }
 
     pub fn processes_of(&self, slot: Mark) -> impl Iterator<Item = &Process> {

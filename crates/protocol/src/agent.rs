@@ -53,6 +53,8 @@ pub enum FromAgent {
         host: Usage,
         slots: Vec<(RunnerId, Usage)>,
     },
+    /// At other times: slots whose long tasks have taken more memory than was told before.
+    Peaks(Vec<(RunnerId, Usage)>),
     /// Asks for the slot's code directory, which this host lacks. Answered with `Code` messages.
     FetchCode(RunnerId),
     /// The agent is about to exit and all its slots have ended, so the server need not wait for the host timeout.

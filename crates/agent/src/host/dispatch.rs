@@ -169,6 +169,7 @@ impl Agent {
             }
             FromRunner::Started(attempt) => {
                 slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);
+                self.meter.watch_tasks();
                 self.outbox.send(FromAgent::Started(attempt), Urgency::Soon);
             }
             FromRunner::LiveOutput(id, output) => self.outbox.send(FromAgent::LiveOutput(id, output), Urgency::Now),

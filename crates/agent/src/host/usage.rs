@@ -1,5 +1,5 @@
 //! Measuring slots: for the server while it asks, for limits that no cgroup keeps, and to evict best-effort work
-//! before the host runs out of memory. With none of those, nothing is measured.
+//! before the host runs out of memory. With none of those, only long tasks are, for their peak memory.
 
 use super::Agent;
 use super::jobs::Done;
@@ -8,13 +8,18 @@ use super::slots::Slot;
 use crate::processes::Mark;
 use crate::sample::Sample;
 use crate::wire::ToRunner;
-use scalebox_model::{Amount, CPU, Cause, MEMORY, RunnerId, Usage};
+use scalebox_model::{Amount, AttemptId, CPU, Cause, MEMORY, RunnerId, Usage};
 use scalebox_protocol::FromAgent;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// CPU time comes in ticks, so it is averaged over this long.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A task that has run this long is measured for its peak: its exit tells only that of its largest process.
+const LONG_TASK: Duration = Duration::from_millis(500);
+/// Looking for peaks pauses this many times as long as it takes.
+const PEAK_PAUSE_FACTOR: u32 = 200;
 /// Best-effort work leaves once less than this part of the memory is free.
 const LEAST_FREE: f64 = 0.05;
 /// A slot is taken to be past its CPU limit at this much of it.
@@ -28,20 +33,34 @@ pub struct Meter {
     next: Option<Instant>,
     /// The start of the present interval.
     base: Option<Sample>,
+    /// What ran at the last look, while only peaks are wanted.
+    oldest_attempt: Option<AttemptId>,
+    peaks_told: BTreeMap<RunnerId, u64>,
 }
 
 impl Meter {
     pub fn deadline(&self) -> Option<Instant> {
         self.next
     }
+
+    /// Call it when a task has started.
+    pub fn watch_tasks(&mut self) {
+        if self.next.is_none() && !self.is_sampling {
+            self.next = Some(Instant::now() + LONG_TASK);
+        }
+    }
 }
 
 impl Agent {
     /// Call it when a slot has been launched, or the server has asked for reports.
     pub(super) fn start_measuring(&mut self) {
-        if !self.meter.is_sampling {
-            self.meter.next.get_or_insert_with(Instant::now);
+        if !self.meter.is_sampling && self.meter.base.is_none() && self.needs_intervals() {
+            self.meter.next = Some(Instant::now());
         }
+    }
+
+    fn needs_intervals(&self) -> bool {
+        self.meter.reports || self.slots.values().any(|slot| self.is_watched(slot))
     }
 
     /// Whether only measurement keeps the slot within its request.
@@ -62,18 +81,44 @@ impl Agent {
         if self.meter.next.take_if(|due| *due <= now).is_none() {
             return;
         }
-        if !self.meter.reports && !self.slots.values().any(|slot| self.is_watched(slot)) {
-            self.meter.base = None;
-            return;
-        }
         let limit = |(_, mark, slot): (_, Mark, &Slot)| Some((mark, slot.recipe.spec.grant.memory_bytes()?));
-        let limits: Vec<_> = self.launched().filter_map(limit).collect();
+        let exact_above: Vec<_> = if self.needs_intervals() {
+            self.launched().filter_map(limit).collect()
+        } else {
+            let oldest = self.slots.values().flat_map(Slot::started).min();
+            self.meter.base = None;
+            if std::mem::replace(&mut self.meter.oldest_attempt, oldest) != oldest || oldest.is_none() {
+                self.meter.next = oldest.map(|_| now + LONG_TASK);
+                return;
+            }
+            self.launched().map(|(runner, mark, _)| (mark, self.peak_told(runner))).collect()
+        };
         let (agent, cores) = (self.machine.mark, self.cores.all());
         self.meter.is_sampling = true;
-        self.jobs.start(move || Done::Sampled(Box::new(Sample::take(agent, &cores, &limits))));
+        self.jobs.start(move || Done::Sampled(Box::new(Sample::take(agent, &cores, &exact_above))));
+    }
+
+    fn peak_told(&self, runner: RunnerId) -> u64 {
+        self.meter.peaks_told.get(&runner).copied().unwrap_or(0)
+    }
+
+    fn tell_peaks(&mut self, sample: &Sample) {
+        let used = self.launched().map(|(runner, mark, _)| (runner, sample.memory_of(mark)));
+        let risen: Vec<_> = used.filter(|(runner, bytes)| *bytes > self.peak_told(*runner)).collect();
+        self.meter.peaks_told.retain(|runner, _| self.slots.contains_key(runner));
+        if !risen.is_empty() && self.is_connected() {
+            self.meter.peaks_told.extend(risen.iter().copied());
+            let usage = |(runner, bytes)| (runner, Usage { mem_gb: Amount::from_bytes(bytes), ..Usage::default() });
+            self.outbox.send(FromAgent::Peaks(risen.into_iter().map(usage).collect()), Urgency::Soon);
+        }
     }
 
     pub(super) fn sampled(&mut self, sample: Sample) {
+        if !self.needs_intervals() {
+            let pause = LONG_TASK.max(sample.took * PEAK_PAUSE_FACTOR);
+            (self.meter.is_sampling, self.meter.next, self.meter.base) = (false, Some(Instant::now() + pause), None);
+            return self.tell_peaks(&sample);
+        }
         let is_watching = self.slots.values().any(|slot| self.is_watched(slot) && slot.is_busy());
         let is_idle = !self.slots.values().any(|slot| self.is_watched(slot));
         let pause = if is_idle { REPORT_INTERVAL } else { SAMPLE_INTERVAL };

@@ -58,6 +58,7 @@ impl Engine {
             }
             FromAgent::Cleaned(cleanup) => self.on_cleaned(host, cleanup),
             FromAgent::Usage { host: whole, slots } => self.on_usage(host, whole, slots)?,
+            FromAgent::Peaks(slots) => self.on_peaks(host, slots),
             FromAgent::FetchCode(runner) => self.on_fetch_code(peer, host, runner),
             FromAgent::Goodbye => self.on_goodbye(peer, host)?,
         }

@@ -65,6 +65,14 @@ impl Engine {
         victims.into_iter().filter_map(slot_of).try_for_each(|victim| self.evict(victim, why))
     }
 
+    pub(crate) fn on_peaks(&mut self, host: HostId, slots: Vec<(RunnerId, Usage)>) {
+        for (runner, usage) in slots {
+            if let Some(slot) = self.slot_of_runner(host, runner) {
+                self.raise_peak(self.slots[&slot].module, usage);
+            }
+        }
+    }
+
     pub(crate) fn note_peak(&mut self, slot: SlotId, measured: &Measured) {
         let cpu = Amount(measured.cpu_us.saturating_mul(Amount::ONE.0) / measured.duration_us.max(MILLISECOND));
         let mem_gb = Amount::from_bytes(measured.peak_memory_kb.saturating_mul(1024));
