@@ -124,6 +124,23 @@ fn a_task_past_its_memory_is_killed_for_that_cause_and_oom_growth_gives_it_more(
 }
 
 #[test]
+fn memory_grows_no_further_than_the_hosts_that_take_work() {
+    let fleet = measured("--resource mem_gb=0.02");
+    let app =
+        fleet.run(&module(&format!("{TAKE} take 30; ./await never; :"), "slot_req.mem_gb: 0.01, oom_growth: 4"), "a");
+    fleet.finish(app, 1);
+    assert_eq!(fleet.table(app, "cause attempts"), ["out_of_memory 2"]);
+}
+
+#[test]
+fn the_peak_of_a_task_counts_all_its_processes() {
+    let fleet = Fleet::new(&[]);
+    let app = fleet.run(&module(&format!("{TAKE} for _ in 1 2 3; do (take 20; ./await go; :) & done; wait"), ""), "a");
+    let peak = || fleet.list(app, "app show")[0]["requests"][0]["peak"]["mem_gb"].as_f64();
+    wait_until("a peak of 60 MiB", || peak() > Some(0.058));
+}
+
+#[test]
 fn a_task_past_its_cpu_is_slowed_and_not_killed() {
     let fleet = measured("");
     let app = fleet

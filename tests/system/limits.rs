@@ -33,6 +33,22 @@ fn a_cgroup_keeps_a_plain_process_within_its_request_and_goes_with_its_slot() {
 }
 
 #[test]
+fn a_task_is_out_of_memory_even_when_the_kernel_kills_its_runner() {
+    let sandbox = Sandbox::new();
+    // The kernel picks the largest process, and each of these is smaller than the runner.
+    let run = "for _ in $(seq 400); do sleep 30 & done; wait";
+    let task = run_one(&sandbox, json!({"run": run, "parameters": {"slot_req.mem_gb": 0.02}}), 1);
+    assert_eq!(table(&[task], "cause code attempts"), ["out_of_memory 137 1"]);
+}
+
+#[test]
+fn a_task_does_not_go_on_waiting_once_the_kernel_has_killed_a_part_of_it() {
+    let run = format!("{OVERFLOWS}; sleep 600");
+    let task = run_one(&Sandbox::new(), json!({"run": run, "parameters": {"slot_req.mem_gb": 0.05}}), 1);
+    assert_eq!(task["cause"], "out_of_memory");
+}
+
+#[test]
 fn a_container_gets_its_devices_its_checkpoints_and_its_memory_limit() {
     let sandbox = Sandbox::new();
     busybox_tree(&sandbox);

@@ -57,24 +57,40 @@ pub fn memory_limit() -> Option<u64> {
     dirs.filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok()).min()
 }
 
-/// Counts the processes that the kernel has killed for memory in this process's cgroup.
+pub const OUT_OF_MEMORY: &str = "it ran out of memory: it needs more than its slot_req.mem_gb";
+
+/// Counts the processes that the kernel has killed for memory in a cgroup.
 pub struct OomKills {
     file: PathBuf,
     seen: u64,
 }
 
 impl OomKills {
+    /// In this process's own.
     pub fn watch() -> Option<Self> {
-        let own = Own::find("memory")?;
-        let file = own.dir.join(if own.is_v2 { "memory.events" } else { "memory.oom_control" });
-        let mut kills = Self { file, seen: 0 };
+        Self::watch_in(&[Own::find("memory")?.dir])
+    }
+
+    /// In the one of these that has the memory controller.
+    pub fn watch_in(dirs: &[PathBuf]) -> Option<Self> {
+        let mut files = dirs.iter().flat_map(|dir| ["memory.events", "memory.oom_control"].map(|name| dir.join(name)));
+        let mut kills = Self { file: files.find(|file| file.exists())?, seen: 0 };
         kills.have_grown();
         Some(kills)
     }
 
-    pub fn have_grown(&mut self) -> bool {
+    fn count(&self) -> u64 {
         let text = fs::read_to_string(&self.file).unwrap_or_default();
-        let count = text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0);
+        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn are_unseen(&self) -> bool {
+        self.count() > self.seen
+    }
+
+    /// Since the last call.
+    pub fn have_grown(&mut self) -> bool {
+        let count = self.count();
         count > std::mem::replace(&mut self.seen, count)
     }
 }

@@ -5,6 +5,7 @@ use super::code::{CodeCopy, CodeKey};
 use super::dispatch::{Held, InRunner};
 use super::launcher::{Launcher, LauncherOutput, Source};
 use super::outbox::Urgency;
+use crate::cgroups::{OUT_OF_MEMORY, OomKills};
 use crate::launch::{Image, Launch, Recipe};
 use crate::processes::Mark;
 use crate::slot_dir::SlotDir;
@@ -41,6 +42,9 @@ pub struct Slot {
     phase: Phase,
     /// From its launch until its processes are gone.
     pub mark: Option<Mark>,
+    /// Those that its runner has not reported. The kernel may pick the runner itself.
+    pub oom_kills: Option<OomKills>,
+    ran_out_of_memory: bool,
     pub is_up: bool,
     pub is_stopping: bool,
     /// As soon as it is known.
@@ -51,8 +55,9 @@ pub struct Slot {
 
 impl Slot {
     fn new(recipe: Recipe) -> Self {
-        let (code, mark, end, held, in_runner) = Default::default();
-        Self { recipe, code, phase: Phase::Preparing, mark, is_up: false, is_stopping: false, end, held, in_runner }
+        let (code, mark, oom_kills, end, held, in_runner) = Default::default();
+        let (phase, is_up, is_stopping, ran_out_of_memory) = (Phase::Preparing, false, false, false);
+        Self { recipe, code, phase, mark, oom_kills, ran_out_of_memory, is_up, is_stopping, end, held, in_runner }
     }
 
     pub fn launcher(&mut self) -> Option<&mut Launcher> {
@@ -65,6 +70,10 @@ impl Slot {
 
     pub fn is_busy(&self) -> bool {
         !self.in_runner.is_empty() || self.recipe.spec.service.is_some()
+    }
+
+    pub fn started(&self) -> impl Iterator<Item = AttemptId> {
+        self.in_runner.iter().filter(|(_, state)| state.has_started).map(|(&attempt, _)| attempt)
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = AttemptId> {
@@ -161,6 +170,7 @@ impl Agent {
                 return Err(error);
             }
         };
+        slot.oom_kills = OomKills::watch_in(&plan.confinement.cgroups);
         plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores);
         let launcher =
             Launcher::start(runner, command, plan, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
@@ -222,7 +232,10 @@ impl Agent {
 
     /// The runner has gone, or never came.
     pub(super) fn sweep(&mut self, runner: RunnerId) {
-        self.sweep_with(runner, self.slots[&runner].end.is_some());
+        let slot = self.slots.get_mut(&runner).expect("the caller has seen it");
+        let has_said_goodbye = slot.end.is_some();
+        slot.ran_out_of_memory |= !has_said_goodbye && slot.oom_kills.as_mut().is_some_and(OomKills::have_grown);
+        self.sweep_with(runner, has_said_goodbye);
     }
 
     fn sweep_with(&mut self, runner: RunnerId, has_said_goodbye: bool) {
@@ -244,7 +257,7 @@ impl Agent {
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
         slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
         if slot.end.is_none() {
-            let description = output.describe_end(status);
+            let description = if slot.ran_out_of_memory { OUT_OF_MEMORY.into() } else { output.describe_end(status) };
             let was_killed =
                 status.is_some_and(|status| status.signal() == Some(libc::SIGKILL) || status.code() == Some(137));
             let mut may_try_again = || {
@@ -256,6 +269,9 @@ impl Agent {
                 true => SlotEnd::Died(format!("the slot's runner died: {description}")),
                 false => SlotEnd::Failed(format!("the slot could not start: {description}")),
             });
+        }
+        if slot.ran_out_of_memory {
+            self.report_out_of_memory(runner);
         }
         self.gates.remove(runner);
         self.outbox.forget_calls_of(runner);

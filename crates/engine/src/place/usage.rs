@@ -115,7 +115,8 @@ impl Engine {
         if module.live.demand.resources.get(MEMORY).is_some_and(|present| *present > had) {
             return Ok(true);
         }
-        let present = self.hosts_of(id).into_iter().filter(|host| self.hosts[host].status != HostStatus::Lost);
+        let takes_work = |host: &HostId| self.hosts[host].status != HostStatus::Lost && !self.hosts[host].drained;
+        let present = self.hosts_of(id).into_iter().filter(takes_work).chain([self.slots[&slot].host]);
         let largest = present.filter_map(|host| self.hosts[&host].live.capacity.get(MEMORY).copied()).max();
         let most = largest.into_iter().chain(self.quota_limit(id, MEMORY)).min().unwrap_or(had);
         let grown = Amount((had.0 as f64 * factor).ceil() as u64).min(most);

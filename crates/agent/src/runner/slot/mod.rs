@@ -12,17 +12,17 @@ use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
 use super::work_dir::WorkDir;
-use crate::cgroups::OomKills;
+use crate::cgroups::{OUT_OF_MEMORY, OomKills};
 use crate::wire::{FromRunner, Plan};
 use scalebox_model::{AttemptId, Cause, Outcome};
 use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use task::TaskRun;
 
 /// How much of a hook's output goes into a one-line reason.
 const REASON_CHARS: usize = 500;
-const OUT_OF_MEMORY: &str = "it ran out of memory: it needs more than its slot_req.mem_gb";
+const OOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 enum Job {
     Hook(Hook, Capped),
@@ -57,6 +57,7 @@ pub struct Slot {
     oom_kills: Option<OomKills>,
     /// The last task's report has taken much memory.
     has_grown: bool,
+    next_oom_check: Option<Instant>,
 }
 
 impl Slot {
@@ -66,6 +67,7 @@ impl Slot {
             programs: Programs::find(&plan, &pipes)?,
             work_dir: WorkDir::open(&plan.places.work_dir)?,
             oom_kills: plan.confinement.has_memory_cgroup.then(OomKills::watch).flatten(),
+            next_oom_check: None,
             plan,
             pipes,
             buffer: vec![0; READ_BYTES],
@@ -83,6 +85,7 @@ impl Slot {
         let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.plan));
         let process = self.running.as_ref().and_then(|(job, process)| match job {
             Job::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
+            Job::Task(_) => process.deadline().into_iter().chain(self.next_oom_check).min(),
             _ => process.deadline(),
         });
         [process, resident, self.serving.news_due].into_iter().flatten().min()
@@ -200,6 +203,7 @@ impl Slot {
             processes.for_each(|process| process.count(pid, status, usage, now));
         });
         self.watch_resident(agent, has_children, now);
+        self.stop_if_out_of_memory(now);
         let Some((job, process)) = &mut self.running else { return };
         let Some(outcome) = process.conclude(has_children, now) else { return self.probe_service(agent) };
         if matches!(job, Job::Task(_)) {
@@ -264,7 +268,18 @@ impl Slot {
         if let Some(timeout) = timeout {
             process.stop_at(started + timeout, Cause::Timeout);
         }
+        self.next_oom_check = self.oom_kills.as_ref().map(|_| started + OOM_CHECK_PAUSE);
         self.running = Some((job, process));
+    }
+
+    /// The kernel kills only one process, and the rest of the task might wait for that one for ever.
+    fn stop_if_out_of_memory(&mut self, now: Instant) {
+        let Some((Job::Task(_), process)) = &mut self.running else { return };
+        let Some(due) = self.next_oom_check.as_mut().filter(|due| **due <= now) else { return };
+        *due = now + OOM_CHECK_PAUSE;
+        if self.oom_kills.as_ref().is_some_and(OomKills::are_unseen) {
+            process.stop_at(now, Cause::OutOfMemory);
+        }
     }
 
     /// The kernel may have killed any of the run's processes, and a script may exit 0 even so.
