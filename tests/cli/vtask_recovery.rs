@@ -132,3 +132,27 @@ fn a_group_that_loses_a_member_hands_its_vtask_to_another_group() {
     fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "host"), ["h0", "g1-a", "g1-b"]);
 }
+
+#[test]
+fn a_head_that_is_retried_after_a_member_runs_where_the_permit_is() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    let yaml = r#"
+        modules:
+          head:
+            slots: ["n[12]"]
+            parameters: {vtask_role: head, vtask_size: 1, task_dist_mode: HOST-BOUND}
+            run: echo $HOST_NAME >> heads; scalebox task add --direct --sink-module core $1; test -e mended
+          core:
+            slots: ["n[12]"]
+            parameters: {vtask_role: core, task_dist_mode: HOST-BOUND}
+            run: test -e mended && echo up > core && ./await go
+        "#;
+    let app = fleet.run(yaml, "a");
+    fleet.finish(app, 1);
+    fleet.release("mended");
+    fleet.on(app, "task retry 2");
+    fleet.wait_for_file("core");
+    fleet.on(app, "task retry 1");
+    let heads = fleet.wait_for_lines("heads", 2);
+    assert_eq!(heads[0], heads[1]);
+}

@@ -56,7 +56,7 @@ impl Engine {
             (module.paused, module.failures_forgiven) = (false, module.failures_forgiven.saturating_sub(1));
             self.wake_module(task.module);
         }
-        let spot = self.elsewhere(&task);
+        let spot = self.spot_of_running_head(&task)?.unwrap_or_else(|| self.elsewhere(&task));
         self.make_ready(task, spot)
     }
 

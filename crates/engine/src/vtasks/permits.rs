@@ -77,6 +77,13 @@ impl Engine {
         self.drop_directories(id).map(|()| None)
     }
 
+    /// For a head that is retried after another member has taken the permit again.
+    pub(crate) fn spot_of_running_head(&self, task: &Task) -> Stored<Option<Spot>> {
+        let vtask = task.vtask.map(|id| self.peek_vtask(id)).transpose()?.flatten();
+        let is_its_head = |vtask: &crate::Vtask| vtask.head == Some(task.id) && vtask.status == VtaskStatus::Running;
+        Ok(vtask.filter(is_its_head).map(|vtask| self.spot_of_permit(&vtask)))
+    }
+
     pub(super) fn spot_of_permit(&self, vtask: &crate::Vtask) -> Spot {
         let slot = vtask.slot.and_then(|slot| self.slots.get(&slot));
         match self.modules[&vtask.head_module].live.spec.routing.mode {
