@@ -4,6 +4,7 @@ use super::add_to;
 use crate::Engine;
 use crate::state::entities::HEAD;
 use scalebox_model::*;
+use scalebox_placement::HOST_LABEL;
 use scalebox_protocol::{Refusal, RefusalKind};
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 pub(super) const PINNED_CORES: &str = "cores to pin";
 const TOTAL: &str = "total.";
 const USED: &str = "used.";
+const LABEL: &str = "label.";
 
 /// A label that exactly the cluster's hosts have. `h0` may be in several.
 pub(super) fn cluster_label(cluster: &str) -> String {
@@ -44,7 +46,7 @@ impl Engine {
             *gpus = Amount::whole(host.devices.len() as u64).min(*gpus);
         }
         let declaring = self.clusters.keys().filter(|cluster| id == HEAD && self.is_in(cluster, id));
-        let mut labels = host.labels.clone();
+        let mut labels = self.labels_of(id);
         labels.extend(declaring.chain([&host.cluster]).map(|cluster| (cluster_label(cluster), String::new())));
         let mut resources = capacity.clone();
         resources.insert(PINNED_CORES.into(), Amount::whole(cpus.0 / Amount::ONE.0));
@@ -53,6 +55,28 @@ impl Engine {
         add_to(&mut self.books.total, &capacity, 1);
         self.hosts.live(&id).capacity = capacity;
         self.open_host(id);
+    }
+
+    /// Its agent's, under the `label.*` parameters.
+    pub(crate) fn labels_of(&self, id: HostId) -> BTreeMap<String, String> {
+        let host = &self.hosts[&id];
+        let set =
+            host.parameters.iter().filter_map(|(name, value)| Some((name.strip_prefix(LABEL)?.into(), value.clone())));
+        host.labels.clone().into_iter().chain(set).collect()
+    }
+
+    /// After `host set`: a slot whose `require` the host no longer meets finishes its task, and a replica moves.
+    pub(crate) fn stop_unwelcome_slots(&mut self, host: HostId) {
+        let labels = self.labels_of(host);
+        let is_unmet = |(label, values): (&String, &Vec<String>)| {
+            label != HOST_LABEL && labels.get(label).is_none_or(|value| !values.contains(value))
+        };
+        for slot in self.hosts[&host].live.slots.clone() {
+            let module = self.slots[&slot].module;
+            if self.modules[&module].live.spec.needs.require.iter().any(is_unmet) {
+                if self.is_service(module) { self.outdate(slot) } else { self.stop_slot(slot) }
+            }
+        }
     }
 
     /// No agent has told what it has yet.

@@ -28,7 +28,7 @@ impl Engine {
         id: ModuleId,
         spot: &Spot,
         mut hosts: Vec<HostId>,
-        has_other_reasons: bool,
+        waits_for_a_host: bool,
     ) -> Vec<Reason> {
         hosts.sort();
         hosts.dedup();
@@ -39,7 +39,7 @@ impl Engine {
         let fitting = hosts.extract_if(.., |host| self.books.cell.fits(self.next_shape(id, *host), *host));
         reasons.extend(fitting.map(|host| (Wait::SlotsBusy, name(&host))));
         // Hosts where it could never fit explain nothing while it waits for one where it could.
-        if !hosts.is_empty() || reasons.is_empty() && !has_other_reasons {
+        if !hosts.is_empty() || reasons.is_empty() && !waits_for_a_host {
             hosts.extend(self.unfit_hosts(id, spot));
             hosts.sort();
             hosts.dedup();

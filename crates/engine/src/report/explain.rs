@@ -184,7 +184,9 @@ impl Engine {
                 gate => waits.push((gate.err().unwrap_or_else(|| self.open_seat_reason(seat)), seat.host)),
             }
         }
-        let of_room = self.room_reasons(module, &lane.spot, roomless, !waits.is_empty());
+        let is_in_service = |host: &HostId| !self.hosts[host].drained && self.host_status(*host) != HostStatus::Lost;
+        let has_host = waits.iter().any(|(_, host)| is_in_service(host));
+        let of_room = self.room_reasons(module, &lane.spot, roomless, has_host);
         let named = waits.into_iter().map(|(wait, host)| (wait, Some(self.hosts[&host].name.clone())));
         let reasons = gather(named.chain(of_room));
         let mut reasons = if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons };

@@ -198,7 +198,7 @@ impl Engine {
             used: self.used_on(id),
             devices: host.devices.clone(),
             enforcement: host.enforcement,
-            labels: host.labels.clone(),
+            labels: self.labels_of(id),
             parameters: host.parameters.clone(),
         }
     }
