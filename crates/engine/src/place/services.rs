@@ -11,6 +11,8 @@ const FIRST_PAUSE: Micros = 200 * MILLISECOND;
 const LONGEST_PAUSE: Micros = 60 * SECOND;
 /// After a life this long, the next pause is the first again.
 const GOOD_LIFE: Micros = 60 * SECOND;
+/// After this many short lives in a row, the host may be to blame.
+const CRASHES_BEFORE_MOVING: u32 = 3;
 
 /// A service's slots by what they count for.
 #[derive(Default)]
@@ -82,9 +84,7 @@ impl Engine {
         for slot in surplus.chain(replaced).chain(&before.old_starting) {
             self.stop_slot(*slot);
         }
-        let running = |engine: &Self| engine.modules[&id].live.slots.running.len();
-        let goal = running(self) + wanted.saturating_sub(before.count());
-        self.start_while(id, |engine, _| running(engine) < goal, Self::takes_replica)?;
+        self.start_replicas(id, wanted.saturating_sub(before.count()))?;
 
         let replicas = self.replicas(id);
         let missing = wanted.saturating_sub(replicas.count()) as u64;
@@ -104,6 +104,30 @@ impl Engine {
             wants.on_hosts.extend(self.takes_replica(id, host)?.then_some((host, missing)));
         }
         Ok(wants)
+    }
+
+    /// A replica that keeps crashing tries the other hosts first, and takes its pause along.
+    fn start_replicas(&mut self, id: ModuleId, count: usize) -> Stored<()> {
+        let before = self.modules[&id].live.slots.running.clone();
+        let lacks = |engine: &Self, id| engine.modules[&id].live.slots.running.len() < before.len() + count;
+        let crashes = self.crashes_among(&self.slots_of(id));
+        if crashes >= CRASHES_BEFORE_MOVING {
+            self.start_while(id, lacks, |engine, id, host| {
+                let is_untried = engine.crashes_among(engine.slots_on_host(id, host)) < CRASHES_BEFORE_MOVING;
+                Ok(is_untried && engine.takes_replica(id, host)?)
+            })?;
+            let moved: Vec<_> = self.modules[&id].live.slots.running.difference(&before).copied().collect();
+            for moved in moved {
+                self.slots.live(&moved).false_starts = crashes;
+            }
+        }
+        self.start_while(id, lacks, Self::takes_replica)
+    }
+
+    /// The longest run of short lives among those of the slots that are down.
+    fn crashes_among(&self, slots: &[SlotId]) -> u32 {
+        let spare = slots.iter().filter(|slot| self.is_spare(**slot));
+        spare.map(|slot| self.slots[slot].live.false_starts).max().unwrap_or(0)
     }
 
     fn takes_replica(&self, module: ModuleId, host: HostId) -> Stored<bool> {
