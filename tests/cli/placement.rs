@@ -116,6 +116,16 @@ fn stages_that_need_the_same_device_take_turns_without_restarting_for_each_task(
 }
 
 #[test]
+fn a_stage_that_is_slow_to_start_gets_a_longer_turn() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2 --resource gpu=1")]);
+    fleet.script("stage/setup.sh", "echo $MODULE_NAME >> starts; sleep 1.1");
+    let stage = "arguments: {code_path: stage, slot_req.gpu: 1}";
+    let app = fleet.run(&format!("modules: {{a: {{{stage}, sink_modules: b}}, b: {{{stage}}}}}"), &numbers(6));
+    fleet.finish(app, 0);
+    assert_eq!(fleet.lines("starts"), ["a", "b"]);
+}
+
+#[test]
 fn a_quota_refuses_what_is_above_it_and_holds_what_does_not_fit() {
     let mut fleet = fleet_of(&[("n1", "--resource cpu=8")]);
     fleet.scalebox("quota set survey cpu=2").ok();

@@ -280,6 +280,7 @@ impl Engine {
     pub(super) fn on_slot_up(&mut self, id: SlotId) -> Stored<()> {
         if self.slots[&id].phase == Phase::Starting {
             self.set_phase(id, Phase::On);
+            self.begin_turn(id);
             self.wake_slot(id);
             // A task that counted on the starting slots may suit none of them, and need one on another host.
             let module = self.slots[&id].module;

@@ -11,7 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A slot that has work is not stopped for an equal until it has been up this long. Otherwise two stages that cannot
 /// be up at once would restart for every task.
-const TURN: Micros = SECOND;
+const SHORTEST_TURN: Micros = SECOND;
+/// A slot that is slow to start, as one that loads a model, gets a turn this many times as long as that took.
+const TURN_PER_START: u64 = 3;
 
 #[derive(Default)]
 pub(super) struct Waiter {
@@ -259,9 +261,15 @@ impl Engine {
         }
     }
 
+    /// Call it when the slot is up.
+    pub(crate) fn begin_turn(&mut self, id: SlotId) {
+        let slot = self.slots.live(&id);
+        slot.turn_ends = self.now + SHORTEST_TURN.max((self.now - slot.started) * TURN_PER_START);
+    }
+
     fn turn_is_over(&self, id: SlotId, waiter: ModuleId) -> bool {
         let slot = &self.slots[&id];
-        self.now >= slot.live.started + TURN || self.class(waiter) < self.class(slot.module)
+        self.now >= slot.live.turn_ends || self.class(waiter) < self.class(slot.module)
     }
 
     /// Whether a warm slot is about to take a task, and may.

@@ -214,6 +214,8 @@ pub(crate) struct SlotLive {
     pub recalled: bool,
     pub holding: Holding,
     pub started: Micros,
+    /// Until then it is not stopped for an equal while it has work.
+    pub turn_ends: Micros,
     /// For a replica: why its last life ended.
     pub last_end: String,
     pub last_failed: bool,
