@@ -1,5 +1,7 @@
 //! Slots that go to ERROR, and places that are quarantined.
 
+use crate::placement::{fleet_of, module};
+use crate::services::wait_for_slots_on;
 use crate::support::*;
 
 #[test]
@@ -138,5 +140,92 @@ fn an_elastic_module_does_not_keep_feeding_its_only_slot_on_a_bad_host() {
         fleet.on(app, format!("task add {body}"));
         fleet.scalebox("app wait").run();
     }
+    fleet.finish(app, 0);
+}
+
+/// Keeps a task running throughout, so that the cluster never stands still.
+fn keep_busy(fleet: &Fleet, settings: &str) {
+    fleet.run(&module("echo up > busy; ./await never", settings), "a");
+    fleet.wait_for_file("busy");
+}
+
+#[test]
+fn nothing_pauses_for_a_host_that_can_never_get_the_room() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2 --label zone=a"), ("n2", "--resource cpu=4 --label zone=a")]);
+    keep_busy(&fleet, "require: {host: n2}");
+    let fails = |settings| {
+        let app = fleet.run(&module("exit 3", &format!("prefer: {{host: n1}}, {settings}")), &numbers(6));
+        fleet.finish(app, 1);
+        assert_eq!(fleet.table(app, "host status attempts"), ["n1 failed 1"; 6], "{settings}");
+        fleet.on(app, "app cancel");
+    };
+    // Its own slot has the zone, and then a service has the CPUs.
+    fails("spread: zone");
+    fleet.run(&module("echo up > service; ./await never", "replicas: 1, slot_req.cpu: 3"), "");
+    fleet.wait_for_file("service");
+    fails("slot_req.cpu: 2");
+}
+
+#[test]
+fn nothing_pauses_for_a_host_whose_slot_the_quota_keeps_down() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "--resource cpu=2")]);
+    keep_busy(&fleet, "require: {host: n2}");
+    fleet.scalebox("quota set small cpu=1").ok();
+    let yaml = format!("parameters: {{project: small}}\n{}\n    slots: ['n[12]']", module("exit 3", "slot_req.cpu: 1"));
+    let app = fleet.run(&yaml, &numbers(6));
+    fleet.finish(app, 1);
+    assert_eq!(fleet.table(app, "status attempts"), ["failed 1"; 6]);
+}
+
+/// `n1` fails every task until the file `mended` exists, and is quarantined while `n2` holds one.
+fn quarantine_n1(fleet: &Fleet, settings: &str) -> u64 {
+    let run = "if [ $HOST_NAME = n1 ]; then echo $1 >> tried$APP_ID; test -e mended; \
+               elif mkdir first$APP_ID; then ./await go$APP_ID; else ./await last; fi";
+    let app = fleet.run(&module(run, settings), &numbers(8));
+    fleet.wait_for_lines(&format!("tried{app}"), 3);
+    fleet.release(&format!("go{app}"));
+    fleet.wait_for_reason(app, "quarantine");
+    app
+}
+
+#[test]
+fn a_quarantined_slot_stays_up_under_spread_and_frees_its_zone_when_drained() {
+    let mut fleet = fleet_of(&[("n1", "--label zone=a"), ("n2", "--label zone=b")]);
+    let app = quarantine_n1(&fleet, "spread: zone");
+    fleet.join("n3", "--label zone=a");
+    wait_for_slots_on(&fleet, app, &["n1", "n2"]);
+    fleet.scalebox("host drain n1").ok();
+    wait_for_slots_on(&fleet, app, &["n2", "n3"]);
+    fleet.release("last");
+    fleet.finish(app, 0);
+}
+
+#[test]
+fn a_slot_that_was_started_for_a_probe_is_not_evicted_before_it() {
+    let fleet = fleet_of(&[("n1", "--resource gpu=1"), ("n2", "--resource gpu=1")]);
+    fleet.script("code/setup.sh", "if [ -e mended ]; then echo up > again; ./await set-up; fi");
+    let app = quarantine_n1(&fleet, "slot_req.gpu: 1, code_path: code");
+    let run = format!("wc -l < tried{app} >> seen; ./await go");
+    let rival = fleet.run(&module(&run, "slot_req.gpu: 1, require: {host: n1}"), "a");
+    fleet.wait_for_lines("seen", 1);
+    fleet.release("mended");
+    fleet.release("go");
+    fleet.wait_for_file("again");
+    fleet.on(rival, "task add b");
+    fleet.release("set-up");
+    let seen = fleet.wait_for_lines("seen", 2);
+    assert_ne!(seen[0], seen[1]);
+}
+
+#[test]
+fn a_declared_slot_is_not_started_again_while_it_may_take_no_task() {
+    let fleet = fleet_of(&[("n1", ""), ("n2", "")]);
+    let settings = "slot_req.cpu: 1, slot_max_tasks: 3";
+    let yaml = format!("{}\n    slots: ['n[12]']", module("[ $HOST_NAME = n2 ] && ./await go", settings));
+    let app = fleet.run(&yaml, &numbers(8));
+    fleet.wait_for_reason(app, "host n1");
+    wait_until("n1 to have its CPU back", || fleet.scalebox("host show n1 --json").json()["claimed"]["cpu"].is_null());
+    wait_for_slots_on(&fleet, app, &["n2"]);
+    fleet.release("go");
     fleet.finish(app, 0);
 }

@@ -1,5 +1,6 @@
 //! What goes wrong. Faults strike while something happens, until the seed's supply of them is used up.
 
+use crate::Focus;
 use crate::agent::Alarm;
 use crate::checks::{Checked, TALLY};
 use crate::network::{Event, HOST_TIMEOUT, Network};
@@ -59,13 +60,18 @@ impl Storm {
         let actions = Action::ALL.iter().map(|action| (Mishap::User(*action), if net.rng.bool() { 4 } else { 12 }));
         let all: Vec<_> = faults.chain(actions).collect();
         let bad_slot = net.one_in(3).then_some(0);
+        let mut kinds: Vec<_> =
+            all.into_iter().filter(|(_, chances)| net.one_in(*chances)).map(|(kind, _)| kind).collect();
+        if net.focus == Some(Focus::Recovery) {
+            kinds.extend([Mishap::Fault(Fault::HostDeath)].repeat(1 + kinds.len()));
+        }
         Self {
-            kinds: all.into_iter().filter(|(_, chances)| net.one_in(*chances)).map(|(kind, _)| kind).collect(),
+            kinds,
             mishaps_left: net.rng.u32(..14),
             events_per_mishap: 8 << net.rng.u32(..4),
             flaws_left: net.rng.u32(..12),
             runs_per_flaw: 2 << net.rng.u32(..3),
-            bad_place: net.one_in(4).then(|| (net.rng.usize(..3), bad_slot)),
+            bad_place: (net.one_in(4) || net.focus == Some(Focus::Quarantine)).then(|| (net.rng.usize(..3), bad_slot)),
             bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
             setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
         }

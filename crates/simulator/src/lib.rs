@@ -31,6 +31,15 @@ const LONGEST_SEED: Duration = Duration::from_secs(60);
 /// How often each kind of thing happened, which shows what the seeds have covered.
 pub type Tally = BTreeMap<String, u64>;
 
+/// Makes every seed one in which two things meet that otherwise seldom do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Focus {
+    /// Stages that compete for resources, and a bad host or slot.
+    Quarantine,
+    /// Vtasks that tasks leave, and hosts that die.
+    Recovery,
+}
+
 #[derive(Debug)]
 pub struct Failure {
     pub seed: u64,
@@ -44,13 +53,13 @@ impl std::fmt::Display for Failure {
 }
 
 /// Ends after a seed that hangs. With `trace`, every message and fault goes to standard output.
-pub fn run_each(seeds: Range<u64>, trace: bool) -> impl Iterator<Item = Result<Tally, Failure>> {
+pub fn run_each(seeds: Range<u64>, focus: Option<Focus>, trace: bool) -> impl Iterator<Item = Result<Tally, Failure>> {
     seeds.scan(false, move |hangs, seed| {
         (!*hangs).then(|| {
             let (sender, results) = mpsc::channel();
             // Where a panic aborts the process, its message names the thread, and so the seed.
             let thread = std::thread::Builder::new().name(format!("seed {seed}"));
-            thread.spawn(move || sender.send(run(seed, trace))).expect("a thread can be started");
+            thread.spawn(move || sender.send(run(seed, focus, trace))).expect("a thread can be started");
             results.recv_timeout(LONGEST_SEED).unwrap_or_else(|_| {
                 *hangs = true;
                 Err(Failure { seed, violation: Check::WorkEnds.violated("a step of the engine does not return") })
@@ -59,8 +68,8 @@ pub fn run_each(seeds: Range<u64>, trace: bool) -> impl Iterator<Item = Result<T
     })
 }
 
-fn run(seed: u64, trace: bool) -> Result<Tally, Failure> {
-    let simulate = || world::World::new(seed, trace)?.run();
+fn run(seed: u64, focus: Option<Focus>, trace: bool) -> Result<Tally, Failure> {
+    let simulate = || world::World::new(seed, focus, trace)?.run();
     let result = catch_unwind(AssertUnwindSafe(simulate)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Check::NoPanic.violated(message.unwrap_or_default()))

@@ -1,8 +1,8 @@
 //! Time, chance and connections. A connection keeps its order, and when it breaks it loses a suffix each way.
 
-use crate::Tally;
 use crate::agent::Alarm;
 use crate::faults::Mishap;
+use crate::{Focus, Tally};
 use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
 use scalebox_protocol::{FromAgent, FromServer, ToAgent};
 use std::collections::BTreeMap;
@@ -58,6 +58,7 @@ const DOWN: usize = 1;
 pub struct Network {
     pub now: Micros,
     pub rng: fastrand::Rng,
+    pub focus: Option<Focus>,
     pub trace: bool,
     pub tally: Tally,
     /// When the last event happened that is not background.
@@ -70,7 +71,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(seed: u64, trace: bool) -> Self {
+    pub fn new(seed: u64, focus: Option<Focus>, trace: bool) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let slowest_delivery = [50, 1_000, 10_000][rng.usize(..3)];
         let (now, last_activity, activity_pending, events_planned) = Default::default();
@@ -78,6 +79,7 @@ impl Network {
         Self {
             now,
             rng,
+            focus,
             trace,
             tally,
             last_activity,

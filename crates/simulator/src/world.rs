@@ -1,6 +1,5 @@
 //! One seed's hosts, apps and users, and the loop that gives each event to its owner.
 
-use crate::Tally;
 use crate::agent::{Agent, Alarm, Surroundings};
 use crate::checks::{Check, Checked, Ledger, ensure};
 use crate::clients::Ask;
@@ -10,6 +9,7 @@ use crate::operator::Operator;
 use crate::script::Files;
 use crate::server::Server;
 use crate::workloads::{self, App};
+use crate::{Focus, Tally};
 use scalebox_engine::MILLISECOND;
 use scalebox_model::HEAD_HOST;
 
@@ -30,8 +30,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, trace: bool) -> Checked<Self> {
-        let mut net = Network::new(seed, trace);
+    pub fn new(seed: u64, focus: Option<Focus>, trace: bool) -> Checked<Self> {
+        let mut net = Network::new(seed, focus, trace);
         let others = (0..net.rng.usize(..4)).map(|number| format!("n-{number}"));
         let hosts: Vec<_> = [HEAD_HOST.to_owned()].into_iter().chain(others).collect();
         let app_count = 1 + usize::from(net.one_in(5));

@@ -9,6 +9,7 @@ mod vtasks;
 
 pub use placement::NEEDS_GB;
 
+use crate::Focus;
 use crate::checks::{Checked, Snapshot};
 use crate::network::Network;
 use crate::script::{Files, ROUTER, Run, Step, Way, addressed};
@@ -97,7 +98,9 @@ pub struct App {
 }
 
 pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
-    let weighted: Vec<_> = KINDS.iter().flat_map(|kind| std::iter::repeat_n(kind, kind.1)).collect();
+    let only = net.focus.map(|focus| if focus == Focus::Quarantine { "placement" } else { "vtasks" });
+    let kinds = KINDS.iter().filter(|(name, ..)| only.is_none_or(|only| only == *name));
+    let weighted: Vec<_> = kinds.flat_map(|kind| std::iter::repeat_n(kind, kind.1)).collect();
     let (kind, _, generator) = weighted[net.rng.usize(..weighted.len())];
     let mut plan = Plan {
         hosts: hosts.to_vec(),

@@ -32,7 +32,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         parts: net.rng.usize(1..3),
         way: any_way(net),
         has_tail: !net.one_in(4),
-        side_way: net.one_in(3).then(|| any_way(net)),
+        side_way: (net.one_in(3) || net.focus.is_some()).then(|| any_way(net)),
     };
     let binds = net.one_in(4);
     vtasks.add_modules(net, plan, binds);
@@ -63,7 +63,7 @@ impl Vtasks {
         }
         plan.add_module(net, "after", DistMode::Default);
         if self.side_way.is_some() {
-            plan.add_module(net, "side", DistMode::Default);
+            plan.add_module(net, "side", member_mode);
         }
     }
 
@@ -107,7 +107,9 @@ impl Vtasks {
         run.vtask_dir.insert(run.body());
         run.count()?;
         if let Some(way) = self.side_way {
-            run.send(way, "side", &run.body(), Headers::new())?;
+            // After a restart elsewhere it has another target, so only the vtask's record keeps it from doubling.
+            let to = if self.mode == DistMode::Default { Headers::new() } else { header("to_host", run.host) };
+            run.send(way, "side", &run.body(), to)?;
         }
         if run.add(Self::own_scope(run), JOIN, -1)? == 0 {
             let to = if self.mode == DistMode::SlotBound { header("to_host", run.host) } else { Headers::new() };
