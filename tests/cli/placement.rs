@@ -219,3 +219,34 @@ fn the_running_cluster_can_be_exported_and_planned() {
         assert_eq!(table(&plan, "hosts_used moves optimal"), ["2 0 true"]);
     }
 }
+
+#[test]
+fn the_declared_slots_of_a_finished_app_give_way() {
+    for (cpus, quota) in [(1, 9), (9, 1)] {
+        let fleet = fleet_of(&[("n1", &format!("--resource cpu={cpus}"))]);
+        fleet.scalebox(format!("quota set default cpu={quota}")).ok();
+        let declared = format!("{}\n    slots: [n1]", module(HOLDS, "slot_req.cpu: 1"));
+        let first = fleet.run(&declared, "a");
+        fleet.wait_for_lines("held", 1);
+        let second = fleet.run(&declared, "a");
+        fleet.wait_for_reason(second, "1 cpu");
+        fleet.release("go");
+        fleet.finish(second, 0);
+        fleet.on(first, "task add b");
+        fleet.finish(first, 0);
+    }
+}
+
+#[test]
+fn labels_can_be_set_on_a_running_host() {
+    let fleet = fleet_of(&[("n1", "--label disk=ssd")]);
+    let app = fleet.run(&module("true", "require: {disk: ssd}"), "a");
+    fleet.finish(app, 0);
+    fleet.scalebox("host set n1 label.disk=hdd").ok();
+    fleet.scalebox("host set h0 label.disk=ssd").ok();
+    fleet.on(app, "task add b");
+    assert_contains(&fleet.wait_for_reason(app, "n1: require: disk must be ssd, and is hdd"), "h0 is drained");
+    fleet.scalebox("host undrain h0").ok();
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "host"), ["n1", "h0"]);
+}

@@ -322,6 +322,7 @@ impl Engine {
             }
         }
         self.apps.live(&id).was_idle = is_idle;
+        self.offer_lingering(id);
     }
 
     pub(crate) fn on_module_idle(&mut self, id: ModuleId) -> Stored<()> {
@@ -332,10 +333,14 @@ impl Engine {
         {
             return Ok(());
         }
+        self.put_to_sleep(id);
+        Ok(())
+    }
+
+    pub(crate) fn put_to_sleep(&mut self, id: ModuleId) {
         self.modules.live(&id).asleep = true;
         for slot in self.slots_of(id) {
             self.stop_slot(slot);
         }
-        Ok(())
     }
 }

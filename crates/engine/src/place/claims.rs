@@ -52,7 +52,16 @@ impl Engine {
 
     /// Whether it will give up its claim without being preempted.
     pub(super) fn is_passing(&self, id: SlotId) -> bool {
-        self.lends_cpu(id) || self.slots[&id].phase == Phase::Stopping
+        self.lends_cpu(id) || self.slots[&id].phase == Phase::Stopping || self.lingers(self.slots[&id].module)
+    }
+
+    /// Whether its app has done all its work, so that its slots are up only in case more comes.
+    pub(crate) fn lingers(&self, id: ModuleId) -> bool {
+        let module = &self.modules[&id];
+        let (spec, app) = (&module.live.spec, &self.apps[&module.app]);
+        let is_kept = spec.service.is_some() || spec.launch.options.always_running || spec.slots.idle_seconds.is_some();
+        let has_worked = || app.modules.iter().any(|stage| self.modules[stage].shown_counts().total() > 0);
+        app.live.open_tasks == 0 && app.open_inputs.is_empty() && !is_kept && has_worked()
     }
 
     pub(crate) fn devices_of(&self, id: SlotId) -> &[u32] {

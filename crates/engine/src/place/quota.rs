@@ -119,11 +119,23 @@ impl Engine {
 
     pub(super) fn would_fit_quota(&self, id: ModuleId) -> bool {
         let mut lasting = self.modules[&id].live.demand.resources.clone();
-        let members = self.modules.iter().filter(|(other, _)| self.project_of(**other) == self.project_of(id));
-        for slot in members.flat_map(|(_, module)| &module.live.slots.running).filter(|slot| !self.is_passing(**slot)) {
+        for slot in self.lasting_slots_of_project(id).iter().filter(|slot| !self.is_passing(**slot)) {
             self.slots[slot].claim.iter().for_each(|claim| add_to(&mut lasting, &claim.resources, 1));
         }
         lasting.iter().all(|(name, amount)| self.quota_limit(id, name).is_none_or(|limit| *amount <= limit))
+    }
+
+    /// Those that count towards its quota even while they are idle.
+    pub(super) fn lasting_slots_of_project(&self, id: ModuleId) -> Vec<SlotId> {
+        let members = self
+            .modules
+            .iter()
+            .filter(|(other, module)| module.live.demand.busy > 0 && self.project_of(**other) == self.project_of(id));
+        members
+            .flat_map(|(_, module)| &module.live.slots.running)
+            .copied()
+            .filter(|slot| !self.lends_cpu(*slot))
+            .collect()
     }
 
     /// The slot has begun to use its claim (`sign` 1), or has stopped (-1).

@@ -157,6 +157,9 @@ impl Engine {
                 None => waiter.contested.clear(),
             }
             self.keep_quota_for(id, lacks_quota && wants.slots > 0 && self.is_starving(id));
+            if lacks_quota && wants.slots > 0 {
+                self.dismiss_lingering(&self.lasting_slots_of_project(id));
+            }
             self.contend(id, wants, lifted)?;
         } else {
             self.stop_waiting(id);
@@ -200,6 +203,7 @@ impl Engine {
                 continue;
             }
             self.waiter(id).contested.insert(host);
+            self.dismiss_lingering(&passing);
             // With two holds on a host, neither might ever fit.
             if held > 0 || self.books.holds.contains_key(&host) {
                 continue;
@@ -213,6 +217,27 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Declared slots keep their claims while they are up, so those of a finished app go as soon as they are in the way.
+    fn dismiss_lingering(&mut self, slots: &[SlotId]) {
+        for slot in slots {
+            let module = self.slots[slot].module;
+            if !self.lends_cpu(*slot) && self.claims_resources(*slot) && self.lingers(module) {
+                self.put_to_sleep(module);
+            }
+        }
+    }
+
+    /// The app has run out of work, which may leave its declared slots in a waiter's way for nothing.
+    pub(crate) fn offer_lingering(&mut self, app: AppId) {
+        let declares_claims = |id: &ModuleId| {
+            let spec = &self.modules[id].live.spec;
+            !spec.slots.rules.is_empty() && !self.modules[id].live.demand.resources.is_empty() && self.lingers(*id)
+        };
+        if self.apps[&app].modules.iter().any(declares_claims) {
+            self.books.waiters.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.wake_module(id));
+        }
     }
 
     pub(super) fn fits_without(&self, id: ModuleId, host: HostId, gone: &[SlotId]) -> bool {

@@ -82,17 +82,22 @@ impl Engine {
             self.settle_vtasks()?;
             self.switch_usage_reports();
             if self.agenda.woken.is_empty() {
-                break;
+                self.note_changed_apps();
+            }
+            if self.agenda.woken.is_empty() {
+                return Ok(());
             }
             self.review_soon();
             self.serve_in_order()?;
         }
+    }
+
+    fn note_changed_apps(&mut self) {
         for app in std::mem::take(&mut self.agenda.changed_apps) {
             if self.apps.contains_key(&app) {
                 self.note_activity(app);
             }
         }
-        Ok(())
     }
 
     /// Serves the woken modules by rank. One whose app's share grows past the next one's goes back into the line.
