@@ -11,7 +11,7 @@ use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::AppSource;
 use scalebox_model::{AppId, AppStatus};
-use scalebox_protocol::{Change, Query, Reply};
+use scalebox_protocol::{Change, OutputFilter, Query, Reply};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,9 @@ pub enum Command {
     Output {
         #[command(flatten)]
         app: OneApp,
+        /// Only this module's tasks
+        #[arg(long, value_name = "NAME")]
+        module: Option<String>,
         /// In the order of the input, not the order in which the tasks ended
         #[arg(long, short = 'k')]
         keep_order: bool,
@@ -131,10 +134,11 @@ impl Command {
                 let progress = watch.follow(&mut context.client)?;
                 watch.summarise(&progress, &mut context.client)
             }
-            Self::Output { app, keep_order, follow } => {
+            Self::Output { app, module, keep_order, follow } => {
                 let app = app.to_read(context)?;
-                let mut outputs =
-                    Outputs::new(app, keep_order).in_json(matches!(context.format(), crate::listing::Format::Json));
+                let module = context.module_filter(app, module)?;
+                let with_tasks = matches!(context.format(), crate::listing::Format::Json);
+                let mut outputs = Outputs(OutputFilter { app, module, input_order: keep_order, with_tasks, after: 0 });
                 if !follow {
                     return outputs.print_all(&mut context.client);
                 }

@@ -14,7 +14,7 @@ use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
 use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
-use scalebox_protocol::{Added, Change, Reply, Request};
+use scalebox_protocol::{Added, Change, OutputFilter, Reply, Request};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
@@ -129,7 +129,8 @@ impl Run {
         let Some(interrupts) = interrupts else { return created.feed(&mut context.client) };
         interrupts.stop_app_on_one(app, is_filter, context.client.sibling());
         created.feed_in_background(&mut context.client);
-        let outputs = is_filter.then(|| Outputs::new(app, self.per_command.keep_order));
+        let input_order = self.per_command.keep_order;
+        let outputs = is_filter.then(|| Outputs(OutputFilter { app, input_order, ..OutputFilter::default() }));
         see_through(Watch { app, timeout: self.timeout, outputs, started }, &mut context.client)
     }
 

@@ -7,19 +7,14 @@ use crate::output::{self, counted};
 use crate::progress::{self, Display, describe_counts};
 use anyhow::Result;
 use scalebox_model::{AppId, TaskId, TaskStatus, Wait};
-use scalebox_protocol::{Counts, Progress, Query, Read, Request, TaskFilter, TaskView};
+use scalebox_protocol::{Counts, OutputFilter, Progress, Query, Read, Request, TaskFilter, TaskView};
 use std::time::{Duration, Instant};
 
 const SHOWN_FAILURES: u32 = 5;
 const SHOWN_STDERR_LINES: usize = 20;
 
 /// Prints each task's output once, whole, carrying on where it left off.
-pub struct Outputs {
-    app: AppId,
-    input_order: bool,
-    as_json: bool,
-    after: u64,
-}
+pub struct Outputs(pub OutputFilter);
 
 #[derive(serde::Serialize)]
 struct Ended<'a> {
@@ -30,15 +25,6 @@ struct Ended<'a> {
 }
 
 impl Outputs {
-    pub fn new(app: AppId, input_order: bool) -> Self {
-        Self { app, input_order, as_json: false, after: 0 }
-    }
-
-    /// A line per task, with the task's own fields and its output.
-    pub fn in_json(self, as_json: bool) -> Self {
-        Self { as_json, ..self }
-    }
-
     /// Passes over the tasks that have not ended.
     pub fn print_all(&mut self, client: &mut Client) -> Result<()> {
         while self.print_page(true, client)? {}
@@ -58,8 +44,7 @@ impl Outputs {
 
     /// False when there was nothing new.
     fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
-        let Self { app, input_order, as_json, after } = *self;
-        let page = reply!(client.read(Read::Output { app, input_order, settled, with_tasks: as_json, after })?, Output);
+        let page = reply!(client.read(Read::Output { filter: self.0.clone(), settled })?, Output);
         progress::suspend(|| {
             let mut gathered = Vec::new();
             for mut task in page.outputs {
@@ -85,8 +70,7 @@ impl Outputs {
             }
             output::write(&gathered)
         })?;
-        self.after = page.next;
-        Ok(page.next != after)
+        Ok(std::mem::replace(&mut self.0.after, page.next) != page.next)
     }
 }
 

@@ -138,3 +138,13 @@ fn no_task_waits_behind_a_long_one_while_a_slot_is_idle() {
     sandbox.wait_for_tasks(app, "succeeded", 399);
     assert_eq!(column(&sandbox.scalebox("task list --status running --json").rows(), "body"), ["200"]);
 }
+
+#[test]
+fn output_can_be_narrowed_to_one_module() {
+    let sandbox = Sandbox::new();
+    let first = "{run: 'echo first $1; scalebox task add --sink-module last $1', slots: [h0]}";
+    sandbox.run_app(&format!("modules: {{first: {first}, last: {{run: 'echo last $1', slots: [h0]}}}}"), "a\nb\n", 0);
+    assert_eq!(sandbox.scalebox("app output --module last").ok(), "last a\nlast b\n");
+    assert_eq!(sandbox.scalebox("app output -k --module-id 1").ok(), "first a\nfirst b\n");
+    assert_contains(&sandbox.scalebox("app output --module lst").fails(2), "lst");
+}

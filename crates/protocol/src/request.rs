@@ -254,6 +254,17 @@ pub enum Query {
     Shared(SharedQuery),
 }
 
+/// The last attempt of each task that has ended, in the order in which they ended or were created.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OutputFilter {
+    pub app: AppId,
+    pub module: Option<String>,
+    pub input_order: bool,
+    /// Give each task with its output, and also those that printed nothing.
+    pub with_tasks: bool,
+    pub after: u64,
+}
+
 /// Lists come in pages in id order: ask again after the last id until a page is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Read {
@@ -290,15 +301,10 @@ pub enum Read {
     },
     /// `Task`.
     Task(TaskId),
-    /// `Output`: the last attempt of each task that has ended, in the order in which they ended or were created.
-    /// It stops before a task that is still open, unless `settled` says that nothing more will run.
+    /// `Output`. It stops before a task that is still open, unless `settled` says that nothing more will run.
     Output {
-        app: AppId,
-        input_order: bool,
+        filter: OutputFilter,
         settled: bool,
-        /// Give each task with its output, and also those that printed nothing.
-        with_tasks: bool,
-        after: u64,
     },
     /// `Bytes`: one piece of an output that was too long for its record. Pieces count from 0.
     OutputChunk {

@@ -70,9 +70,7 @@ impl Reader {
             Read::Task(id) => {
                 self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
             }
-            Read::Output { app, input_order, settled, with_tasks, after } => {
-                Some((Some(app), Reply::Output(self.output(app, input_order, settled, with_tasks, after)?)))
-            }
+            Read::Output { filter, settled } => Some((Some(filter.app), Reply::Output(self.output(filter, settled)?))),
             Read::OutputChunk { attempt, index } => {
                 let sql = "SELECT app, bytes FROM output_chunks WHERE attempt = ?1 AND number = ?2";
                 self.database
@@ -210,18 +208,25 @@ impl Reader {
         Ok(task_view(task, &names).map(|task| (task, attempts)))
     }
 
-    fn output(&self, app: AppId, input_order: bool, settled: bool, with_tasks: bool, after: u64) -> Stored<OutputPage> {
+    fn output(&self, filter: OutputFilter, settled: bool) -> Stored<OutputPage> {
+        let OutputFilter { app, module, input_order, with_tasks, after } = filter;
+        let names = if with_tasks || module.is_some() { self.module_names(app)? } else { BTreeMap::new() };
         let sql = if input_order {
-            "SELECT t.id, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id FROM tasks t \
-             LEFT JOIN attempts a ON a.task = t.id AND a.id = t.attempt WHERE t.app = ?1 AND t.id > ?2 ORDER BY t.id"
+            "SELECT t.id, t.module, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id \
+             FROM tasks t LEFT JOIN attempts a ON a.task = t.id AND a.id = t.attempt \
+             WHERE t.app = ?1 AND t.id > ?2 ORDER BY t.id"
         } else {
-            "SELECT a.seq, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id FROM attempts a \
-             CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
+            "SELECT a.seq, t.module, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id \
+             FROM attempts a CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
         };
         let (mut page, mut tasks, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, Vec::new(), 0);
         self.database.scan(sql, values![app, after], &mut |mut row| {
-            let (position, state, extra): (u64, TaskState, TaskExtra) =
-                (row.take()?, row.take()?, row.take_json_or_default()?);
+            let (position, its_module): (u64, ModuleId) = (row.take()?, row.take()?);
+            if module.is_some() && module.as_ref() != names.get(&its_module) {
+                page.next = position;
+                return Ok(true);
+            }
+            let (state, extra): (TaskState, TaskExtra) = (row.take()?, row.take_json_or_default()?);
             let (last, attempt): (Option<AttemptId>, Option<AttemptId>) = (row.take()?, row.take()?);
             let may_run_again = state == TaskState::Doubted || extra.provisional;
             let is_undecided =
@@ -249,7 +254,6 @@ impl Reader {
             }
             Ok(page.outputs.len() < PAGE_ROWS && tasks.len() < TASKS_WITH_OUTPUT && bytes < PAGE_BYTES)
         })?;
-        let names = if tasks.is_empty() { BTreeMap::new() } else { self.module_names(app)? };
         for (output, id) in page.outputs.iter_mut().zip(tasks) {
             let task = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)?;
             output.task = task.and_then(|task| task_view(task, &names)).map(Box::new);

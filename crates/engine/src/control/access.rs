@@ -81,7 +81,8 @@ impl Engine {
     /// The store still has rows of a deleted app for a while, and does not know which names are mistyped.
     pub(super) fn check_read(&self, read: &Read) -> Handled<()> {
         if let Read::Tasks { filter: TaskFilter { app, module: Some(name), .. }, .. }
-        | Read::TaskPage { filter: TaskFilter { app, module: Some(name), .. }, .. } = read
+        | Read::TaskPage { filter: TaskFilter { app, module: Some(name), .. }, .. }
+        | Read::Output { filter: OutputFilter { app, module: Some(name), .. }, .. } = read
         {
             self.find_module(*app, name)?;
         }

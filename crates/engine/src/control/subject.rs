@@ -86,7 +86,7 @@ impl<'a> Subject<'a> {
             | Read::Attempts { app, .. }
             | Read::Timeline { app, .. }
             | Read::Summary(app)
-            | Read::Output { app, .. }
+            | Read::Output { filter: OutputFilter { app, .. }, .. }
             | Read::Vtasks { app, .. } => Some(Self::App(*app)),
             Read::LatestEvents { app, .. } | Read::Events { app, .. } => app.map(Self::App),
             Read::Task(task) => Some(Self::Task(*task)),
