@@ -18,6 +18,7 @@ mod git_lfs;
 mod limits;
 mod machine;
 mod namespace;
+mod power_loss;
 mod slurm;
 mod ssh;
 mod stores;

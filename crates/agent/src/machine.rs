@@ -16,6 +16,8 @@ use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 pub struct Machine {
     pub name: String,
     /// Empty until a joining agent has reached its server.
@@ -109,6 +111,7 @@ fn introduce(options: &Options, found: &Found, machine: u64) -> anyhow::Result<H
         cluster: options.cluster.clone().unwrap_or(LOCAL_CLUSTER.into()),
         pid: std::process::id(),
         machine,
+        kernel: fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?,
         boot: u64::from_le_bytes(random_bytes()),
         resources: found.resources.clone(),
         labels: found.labels.clone(),

@@ -69,6 +69,8 @@ pub struct Hello {
     pub pid: u32,
     /// Random, kept in the agent's directory. Another value under a known name is another machine, with no data.
     pub machine: u64,
+    /// The kernel's boot id. After another boot, files that tasks wrote may be cut short or gone.
+    pub kernel: String,
     /// Random, for this process. Before its first `Hello`, no process of an earlier agent is left.
     pub boot: u64,
     pub resources: Resources,

@@ -49,15 +49,19 @@ impl Engine {
         self.disconnect(id);
         let host = &self.hosts[&id];
         if host.status == HostStatus::Away && host.boot != hello.boot {
-            match host.machine == hello.machine || host.machine == 0 {
-                true => self.lose_processes(id, "its agent was restarted")?,
-                false => self.lose_host(id, "another machine joined under its name")?,
+            if host.machine == 0 || host.machine == hello.machine && host.kernel == hello.kernel {
+                self.lose_processes(id, "its agent was restarted")?;
+            } else if host.machine == hello.machine {
+                self.lose_host(id, "it has booted again")?;
+            } else {
+                self.lose_host(id, "another machine joined under its name")?;
             }
         }
         let is_back = self.hosts[&id].status != HostStatus::Away || self.hosts[&id].machine == 0;
         let declared_address = self.declared_host(id).and_then(|host| host.address.clone());
         let host = self.hosts.edit(&id);
-        (host.status, host.machine, host.boot) = (HostStatus::Away, hello.machine, hello.boot);
+        host.status = HostStatus::Away;
+        (host.machine, host.kernel, host.boot) = (hello.machine, hello.kernel, hello.boot);
         (host.address, host.agent_pid) = (declared_address.or(Some(hello.address)), Some(hello.pid));
         (host.resources, host.labels) = (hello.resources, hello.labels);
         (host.devices, host.enforcement) = (hello.devices, hello.enforcement);

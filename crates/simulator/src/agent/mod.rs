@@ -61,6 +61,7 @@ pub struct Agent {
     pub name: String,
     cpus: u64,
     machine: u64,
+    kernel: u64,
     pub unreachable_until: Micros,
     pub vtask_dirs: BTreeMap<VtaskDir, Files>,
     is_alive: bool,
@@ -71,7 +72,7 @@ impl Agent {
     pub fn new(net: &mut Network, number: usize, name: String) -> Self {
         let (cpus, machine) = (net.rng.u64(1..4), net.rng.u64(1..));
         let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
-        Self { number, name, cpus, machine, unreachable_until, vtask_dirs, is_alive, process }
+        Self { number, name, cpus, machine, kernel: 0, unreachable_until, vtask_dirs, is_alive, process }
     }
 
     /// What it says of its host, whatever it holds.
@@ -123,10 +124,11 @@ impl Agent {
         (self.is_alive, self.process) = (false, Process::default());
     }
 
-    /// Another machine, with an empty disk, takes this one's name.
+    /// It loses power and what it had not synced, or another machine with an empty disk takes its name.
     pub fn replace(&mut self, net: &mut Network) {
         self.kill(net);
-        self.machine = net.rng.u64(1..);
+        let identity = net.rng.u64(1..);
+        *(if identity.is_multiple_of(2) { &mut self.kernel } else { &mut self.machine }) = identity;
         self.vtask_dirs.clear();
     }
 
@@ -170,6 +172,7 @@ impl Agent {
         let peer = net.connect(Dialler::Agent(self.number));
         let hello = Hello {
             machine: self.machine,
+            kernel: self.kernel.to_string(),
             boot: self.process.boot,
             runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: self.attempts(),
