@@ -177,6 +177,8 @@ pub enum ToAgent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cleanup {
     Paths(Vec<Text>),
+    /// Files whose only other form may be what tasks have made of them, so that goes to the disk first.
+    Inputs(Vec<Text>),
     /// Waits until no attempt with that directory runs on the host.
     VtaskDir(VtaskDir),
     /// All that the host keeps for a deleted app.

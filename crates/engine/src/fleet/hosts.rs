@@ -57,6 +57,9 @@ impl Engine {
                 self.lose_host(id, "another machine joined under its name")?;
             }
         }
+        if self.hosts[&id].kernel != hello.kernel {
+            self.spare_inputs(id)?;
+        }
         let is_back = self.hosts[&id].status != HostStatus::Away || self.hosts[&id].machine == 0;
         let declared_address = self.declared_host(id).and_then(|host| host.address.clone());
         let host = self.hosts.edit(&id);

@@ -291,6 +291,7 @@ pub(crate) struct PendingCleanup {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum StoredCleanup {
     Paths(Vec<Vec<u8>>),
+    Inputs(Vec<Vec<u8>>),
     Other(Cleanup),
 }
 

@@ -9,16 +9,35 @@ impl Engine {
     /// `removed-files.txt` of an attempt that has succeeded. A vtask keeps what a restart would need.
     pub(super) fn take_removals(&mut self, attempt: AttemptId, host: HostId, removals: Vec<Removal>) -> Stored<()> {
         let Some(mut task) = self.flight.task(attempt).filter(|_| !removals.is_empty()).cloned() else { return Ok(()) };
-        let (now, later): (Vec<_>, _) =
-            removals.into_iter().partition(|removal| removal.in_scratch || task.vtask.is_none());
+        let (scratch, inputs): (Vec<_>, _) = removals.into_iter().partition(|removal| removal.in_scratch);
         let paths = |removals: Vec<Removal>| removals.into_iter().map(|removal| removal.path.0).collect::<Vec<_>>();
-        if !now.is_empty() {
-            self.clean(host, task.app, StoredCleanup::Paths(paths(now)));
+        if !scratch.is_empty() {
+            self.clean(host, task.app, StoredCleanup::Paths(paths(scratch)));
         }
-        if let Some(vtask) = task.vtask.filter(|_| !later.is_empty()) {
-            self.vtask_mut(vtask)?.has_leftovers = true;
-            task.extra.held_removals = Some((host, paths(later)));
-            self.save_task(task)?;
+        match task.vtask {
+            _ if inputs.is_empty() => {}
+            None => self.clean(host, task.app, StoredCleanup::Inputs(paths(inputs))),
+            Some(vtask) => {
+                self.vtask_mut(vtask)?.has_leftovers = true;
+                task.extra.held_removals = Some((host, paths(inputs)));
+                self.save_task(task)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a host that has booted again before it confirmed their deletion.
+    pub(crate) fn spare_inputs(&mut self, host: HostId) -> Stored<()> {
+        for id in self.cleanups_of(host) {
+            let PendingCleanup { app, what: StoredCleanup::Inputs(paths), .. } = &*self.cleanups[&id] else { continue };
+            let (app, name) = (Some(*app).filter(|app| self.apps.contains_key(app)), &self.hosts[&host].name);
+            let (first, count) = (String::from_utf8_lossy(&paths[0]), paths.len());
+            let text = format!(
+                "host {name} has booted again and may have lost what a task wrote, so the paths in that task's \
+                 removed-files.txt are not deleted: {count}, beginning with {first}"
+            );
+            self.log(app, "host", "warn", text)?;
+            self.on_cleaned(host, id);
         }
         Ok(())
     }
@@ -40,6 +59,7 @@ impl Engine {
         let cleanup = &self.cleanups[&id];
         let what = match cleanup.what.clone() {
             StoredCleanup::Paths(paths) => Cleanup::Paths(paths.into_iter().map(Text).collect()),
+            StoredCleanup::Inputs(paths) => Cleanup::Inputs(paths.into_iter().map(Text).collect()),
             StoredCleanup::Other(what) => what,
         };
         self.tell(cleanup.host, ToAgent::Clean(id, what));

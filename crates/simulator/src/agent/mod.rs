@@ -277,14 +277,14 @@ impl Agent {
             let covers = |dir: &VtaskDir| match &cleanup {
                 Cleanup::VtaskDir(named) => dir == named,
                 Cleanup::App(app) => dir.app == *app,
-                Cleanup::Paths(_) => false,
+                Cleanup::Paths(_) | Cleanup::Inputs(_) => false,
             };
             if self.process.slots.values().filter_map(Slot::dir_in_use).any(|dir| covers(&dir)) {
                 self.process.cleanups.push((id, cleanup));
                 continue;
             }
             self.vtask_dirs.retain(|dir, _| !covers(dir));
-            if let Cleanup::Paths(paths) = &cleanup {
+            if let Cleanup::Paths(paths) | Cleanup::Inputs(paths) = &cleanup {
                 around.shared_files.retain(|file| !paths.contains(&file.as_str().into()));
             }
             self.send(around.net, FromAgent::Cleaned(id));

@@ -110,11 +110,13 @@ impl World {
             ensure!(store.calls(snapshot.id, id)?.is_empty(), Check::NoLeak, "task {id} still has recorded calls");
             attempts.iter().for_each(|attempt| self.net.count(format!("attempt ends: {}", attempt.cause)));
         }
+        let mut left: Vec<_> = app.plan.inputs.intersection(&self.shared_files).collect();
         let events = Read::Events { app: Some(snapshot.id), task: None, after: 0 };
         if let Ok(Reply::Events(events)) = self.server.disk.reader().read(events, None) {
             events.iter().for_each(|event| self.net.count(format!("event: {} {}", event.tag, event.level)));
+            let is_spared = |input: &str, text: &str| text.contains("booted again") && text.ends_with(input);
+            left.retain(|input| !events.iter().any(|event| is_spared(input, &event.text)));
         }
-        let left: Vec<_> = app.plan.inputs.intersection(&self.shared_files).collect();
         ensure!(left.is_empty() || self.ledger.has_deleted_hosts, Check::NoLeak, "{left:?} were not removed");
         Ok(())
     }
