@@ -388,9 +388,10 @@ fn slot_options_change_the_mounts_and_keep_the_container() {
     in_busybox("docker", |sandbox, image| {
         let options = "tmpfs_workdir,reserved_on_exit,disable_local_mapping,disable_data_mapping";
         let run = "grep ' /work tmpfs' /proc/mounts && test ! -e /local_data_root -a ! -e /cluster_data_root";
+        let (command, arguments) = ("docker run --rm {{ENVS}} {{VOLUMES}} {{IMAGE}}", json!({"slot_options": options}));
         app(
             sandbox,
-            json!({"base_image": image.name, "run": run, "slots": ["h0"], "arguments": {"slot_options": options}}),
+            json!({"base_image": image.name, "command": command, "run": run, "slots": ["h0"], "arguments": arguments}),
         );
         sandbox.scalebox("run --wait").stdin("a\n").ok();
         sandbox.scalebox("server stop").ok();

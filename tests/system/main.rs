@@ -11,6 +11,7 @@ mod clock;
 mod containers;
 mod database;
 mod database_login;
+mod engines;
 mod fail_over;
 mod file_copy;
 mod full_disk;

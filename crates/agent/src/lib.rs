@@ -72,6 +72,11 @@ pub fn run_internal(args: &[OsString]) -> Option<ExitCode> {
     ))
 }
 
+/// The same in every release, so that a new agent knows what an older one has left.
+fn stable_hash(value: impl std::hash::Hash) -> u64 {
+    std::hash::BuildHasher::hash_one(&xxhash_rust::xxh3::Xxh3DefaultBuilder, value)
+}
+
 /// A log that cannot be written, as on a full disk, must not end the agent.
 fn warn(message: std::fmt::Arguments) {
     let _ = writeln!(io::stderr(), "scalebox agent: {message}");

@@ -3,8 +3,8 @@
 use crate::Options;
 use crate::cgroups::Cgroups;
 use crate::discovery::{Found, Gpu, discover};
-use crate::launch::stable_hash;
 use crate::processes::Mark;
+use crate::stable_hash;
 use crate::tools::Tools;
 use anyhow::{Context, anyhow, ensure};
 use rustix::fs::Mode;
@@ -27,6 +27,8 @@ pub struct Machine {
     pub cgroups: Cgroups,
     pub gpus: Vec<Gpu>,
     pub umask: u32,
+    /// The name of the agent's user.
+    pub user: String,
     /// The main one first.
     pub groups: Vec<u32>,
     /// The user's own limit, which tasks get. The agent raises its own, for its slots' sockets.
@@ -67,6 +69,7 @@ impl Machine {
             cgroups: Cgroups::find(),
             gpus: found.gpus,
             umask: umask.as_raw_mode(),
+            user: std::env::var("USER").unwrap_or("scalebox".into()),
             groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),
             open_files: open_files.current,
             home,

@@ -1,7 +1,7 @@
 //! A slot's directory, which also records what a later agent must clear away if this one dies.
 
 use crate::files::remove_all;
-use crate::launch::Engine;
+use crate::launch::{Engine, EngineAway};
 use crate::machine::Machine;
 use crate::processes::{Mark, kill_marked};
 use serde::{Deserialize, Serialize};
@@ -61,16 +61,15 @@ impl SlotDir {
     }
 
     /// Call it once the slot's processes are gone. It may take long.
-    pub fn remove(self) {
+    pub fn remove(self) -> Result<(), EngineAway> {
         let Footprint { mark, engine, reserve_as, .. } = &self.footprint;
-        if let Some(engine) = engine {
-            engine.remove_container(*mark, reserve_as.is_some());
-        }
+        let removed = engine.as_ref().map_or(Ok(()), |engine| engine.remove_container(*mark, reserve_as.is_some()));
         if let Some(kept) = reserve_as {
             let _ = kept.parent().map(fs::create_dir_all);
             let _ = remove_all(kept).and_then(|()| fs::rename(self.work_dir(), kept));
         }
         self.discard();
+        removed
     }
 
     /// Enough for a slot that never started.
@@ -95,7 +94,7 @@ pub fn clear_all_slots(machine: &Machine) {
         for path in paths {
             scope.spawn(|| {
                 match fs::read(path.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
-                    Some(footprint) => SlotDir { path, footprint }.remove(),
+                    Some(footprint) => drop(SlotDir { path, footprint }.remove()),
                     None => drop(remove_all(&path)),
                 }
             });

@@ -109,6 +109,7 @@ pub enum Enclosure {
     Namespace(Vec<Mount>),
     /// It was started as the container's root: add the helpers, then become the agent's user, with these groups.
     Container {
+        user: String,
         groups: Vec<u32>,
     },
 }

@@ -98,8 +98,8 @@ pub enum SlotEnd {
     Stopped,
     /// It could not start, or a hook failed. The slot goes to ERROR with this reason.
     Failed(String),
-    /// Its host's disk had no room for it. The slot is in ERROR, and tries again by itself.
-    DiskFull(String),
+    /// Its host's disk is full, or its container engine is away. The slot is in ERROR, and tries again by itself.
+    HostUnready(String),
     /// Its runner or container died after it was up. The slot starts again.
     Died(String),
 }

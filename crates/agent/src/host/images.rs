@@ -1,7 +1,9 @@
 //! One pull for all slots that need an image.
 
 use super::jobs::{Done, Jobs};
+use super::slots::end_after;
 use crate::launch::{Engine, Image};
+use scalebox_protocol::SlotEnd;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,7 +13,7 @@ const ANSWER_LIFE: Duration = Duration::from_secs(2);
 
 enum Fetch {
     Running,
-    Ended(Instant, Result<Image, String>),
+    Ended(Instant, Result<Image, SlotEnd>),
 }
 
 pub struct Images {
@@ -26,22 +28,28 @@ impl Images {
     }
 
     /// None: ask again after [`Images::fetched`].
-    pub fn get(&mut self, engine: &Engine, image: &str) -> Option<Result<Image, String>> {
+    pub fn get(&mut self, engine: &Engine, image: &str, needs_controllers: bool) -> Option<Result<Image, SlotEnd>> {
         let key = (engine.clone(), image.to_owned());
+        let is_enough = |result: &Result<Image, _>| {
+            !needs_controllers || !result.as_ref().is_ok_and(|image| image.controllers.is_none())
+        };
         match self.fetches.get(&key) {
             Some(Fetch::Running) => return None,
-            Some(Fetch::Ended(time, result)) if time.elapsed() < ANSWER_LIFE => return Some(result.clone()),
+            Some(Fetch::Ended(time, result)) if time.elapsed() < ANSWER_LIFE && is_enough(result) => {
+                return Some(result.clone());
+            }
             _ => self.fetches.insert(key.clone(), Fetch::Running),
         };
         let dir = self.dir.clone();
         self.jobs.start(move || {
-            let result = key.0.fetch(&key.1, &dir).map_err(|error| format!("image {}: {error:#}", key.1));
+            let result = key.0.fetch(&key.1, &dir, needs_controllers);
+            let result = result.map_err(|error| end_after(&error.context(format!("image {}", key.1))));
             Done::ImageFetched(key, result)
         });
         None
     }
 
-    pub fn fetched(&mut self, key: (Engine, String), result: Result<Image, String>) {
+    pub fn fetched(&mut self, key: (Engine, String), result: Result<Image, SlotEnd>) {
         self.fetches.retain(|_, fetch| !matches!(fetch, Fetch::Ended(time, _) if time.elapsed() > ANSWER_LIFE));
         self.fetches.insert(key, Fetch::Ended(Instant::now(), result));
     }

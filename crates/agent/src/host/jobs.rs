@@ -2,10 +2,10 @@
 
 use super::code::{CodeCopy, CodeKey};
 use crate::gates::Scan;
-use crate::launch::{Engine, Image};
+use crate::launch::{Engine, EngineAway, Image};
 use mio::{Registry, Token, Waker};
 use scalebox_model::{CleanupId, RunnerId};
-use scalebox_protocol::{DialError, TlsStream};
+use scalebox_protocol::{DialError, SlotEnd, TlsStream};
 use std::io;
 use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
@@ -14,12 +14,12 @@ pub enum Done {
     Dialled(Result<Box<TlsStream>, DialError>),
     ServerRestarted(anyhow::Result<()>),
     Unpacked(CodeKey, Result<CodeCopy, String>),
-    ImageFetched((Engine, String), Result<Image, String>),
+    ImageFetched((Engine, String), Result<Image, SlotEnd>),
     Scanned(Box<Scan>),
     Cleaned(CleanupId),
     Sampled(Box<crate::sample::Sample>),
     /// Nothing of the slot is left. With its launcher's status, if that ended by itself.
-    Swept(RunnerId, Option<ExitStatus>),
+    Swept(RunnerId, Option<ExitStatus>, Result<(), EngineAway>),
 }
 
 #[derive(Clone)]

@@ -144,8 +144,7 @@ impl Launcher {
                 }
                 wait_or_kill(&mut child, patience)
             });
-            dir.remove();
-            Done::Swept(runner, status)
+            Done::Swept(runner, status, dir.remove())
         });
         output
     }

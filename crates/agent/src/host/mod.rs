@@ -204,7 +204,7 @@ impl Agent {
                 self.stir_held();
             }
             Done::Sampled(sample) => self.sampled(*sample),
-            Done::Swept(runner, status) => self.swept(runner, status),
+            Done::Swept(runner, status, engine) => self.swept(runner, status, engine),
         }
         Ok(())
     }

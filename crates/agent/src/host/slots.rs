@@ -6,11 +6,11 @@ use super::dispatch::{Held, InRunner};
 use super::launcher::{Launcher, LauncherOutput, Source};
 use super::outbox::Urgency;
 use crate::cgroups::{OUT_OF_MEMORY, OomKills};
-use crate::launch::{Image, Launch, Recipe};
+use crate::launch::{EngineAway, Image, Launch, Recipe};
 use crate::processes::Mark;
 use crate::slot_dir::SlotDir;
 use crate::wire::ToRunner;
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use scalebox_model::{Amount, AttemptId, RunnerId};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
@@ -82,6 +82,13 @@ impl Slot {
     }
 }
 
+/// A full disk and an engine that is away may pass by themselves.
+pub fn end_after(error: &anyhow::Error) -> SlotEnd {
+    let kind = error.downcast_ref().map(std::io::Error::kind);
+    let may_pass = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) || error.is::<EngineAway>();
+    (if may_pass { SlotEnd::HostUnready } else { SlotEnd::Failed })(format!("{error:#}"))
+}
+
 impl Agent {
     pub(super) fn start_slot(&mut self, mut spec: SlotSpec) {
         let runner = spec.runner;
@@ -132,13 +139,13 @@ impl Agent {
                 return;
             }
         }
-        let image =
-            slot.recipe.image().map_or(Some(Ok(Image::default())), |(engine, name)| self.images.get(engine, name));
+        let image = match slot.recipe.image() {
+            Some((engine, name)) => self.images.get(engine, name, slot.recipe.needs_controllers()),
+            None => Some(Ok(Image::default())),
+        };
         let Some(image) = image else { return };
-        if let Err(error) = image.map_err(|cause| anyhow!(cause)).and_then(|image| self.launch(runner, &image)) {
-            let kind = error.downcast_ref().map(std::io::Error::kind);
-            let is_full = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded));
-            self.end_slot(runner, if is_full { SlotEnd::DiskFull } else { SlotEnd::Failed }(format!("{error:#}")));
+        if let Err(end) = image.and_then(|image| self.launch(runner, &image).map_err(|error| end_after(&error))) {
+            self.end_slot(runner, end);
         }
     }
 
@@ -252,7 +259,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>) {
+    pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>, engine: Result<(), EngineAway>) {
         let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
         slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
@@ -267,6 +274,7 @@ impl Agent {
             };
             slot.end = Some(match slot.is_up || (was_killed && may_try_again()) {
                 true => SlotEnd::Died(format!("the slot's runner died: {description}")),
+                false if let Err(away) = engine => end_after(&away.into()),
                 false => SlotEnd::Failed(format!("the slot could not start: {description}")),
             });
         }

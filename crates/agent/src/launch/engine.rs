@@ -1,25 +1,19 @@
-//! The container engines, through their own commands.
+//! Which container engine runs an image, and the words of its launch command.
 
-use super::mounts::{Mount, inside};
+use super::mounts::Mount;
 use super::template::{ENVS, IMAGE, Template, VOLUMES};
 use crate::files::find_program;
 use crate::processes::Mark;
-use anyhow::{Context, bail, ensure};
-use rustix::process::{Resource, getrlimit};
-use scalebox_outside::last_words;
+use anyhow::bail;
+use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::process::Command;
 
 const DOCKERS: [&str; 3] = ["docker", "podman", "nerdctl"];
 const APPTAINERS: [&str; 2] = ["apptainer", "singularity"];
 pub const TEMPORARY_DIR_VARIABLES: [&str; 2] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"];
-const SLOT_LABEL: &str = "scalebox.slot";
-const REMOVAL_TRIES: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Dialect {
@@ -31,24 +25,11 @@ pub enum Dialect {
 pub struct Engine {
     pub dialect: Dialect,
     /// The words before a verb. Empty when the launch command is a wrapper that names no engine.
-    words: Vec<String>,
+    pub(super) words: Vec<String>,
     search_path: OsString,
 }
 
-/// An image that is on this host.
-#[derive(Clone, Debug, Default)]
-pub struct Image {
-    pub name: String,
-    /// Where it has a `functions.sh` of its own, under an engine whose containers the runner cannot write to.
-    pub own_functions: Vec<String>,
-}
-
-/// The same in every run of one build.
-pub fn stable_hash(value: impl std::hash::Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
-
-fn is_image_file(image: &str) -> bool {
+pub(super) fn is_image_file(image: &str) -> bool {
     image.ends_with(".sif") || image.ends_with(".simg") || image.starts_with('/')
 }
 
@@ -96,8 +77,10 @@ impl Engine {
             Dialect::Apptainer => &["exec", "--cleanenv", ENVS, VOLUMES, IMAGE],
         };
         let mut template = Template([self.words.clone(), Template::of(words).0].concat());
-        if self.words == ["podman"] {
-            template.0.splice(2..2, podman_limits());
+        if self.is_podman() {
+            // Rootless, it would drop the user's other groups, and with them the files that a team shares.
+            let groups = (!geteuid().is_root()).then(|| "--group-add=keep-groups".into());
+            template.0.splice(2..2, podman_limits().chain(groups));
         }
         template
     }
@@ -119,12 +102,20 @@ impl Engine {
         [flag.into(), format!("{source}:{target}:{options}").trim_end_matches(':').into()]
     }
 
+    pub fn is_podman(&self) -> bool {
+        self.words.iter().any(|word| word.rsplit('/').next() == Some("podman"))
+    }
+
+    pub(super) fn label(mark: Mark) -> String {
+        format!("scalebox.slot={mark}")
+    }
+
     pub fn run_options(&self, template: &Template, mark: Mark, is_reserved: bool) -> Vec<String> {
         if self.dialect == Dialect::Apptainer {
             return Vec::new();
         }
-        let mut options = vec![format!("--label={SLOT_LABEL}={mark}")];
-        options.extend((!is_reserved && !template.0.iter().any(|word| word == "--rm")).then(|| "--rm".into()));
+        let mut options = vec![format!("--label={}", Self::label(mark))];
+        options.extend((!is_reserved).then(|| "--rm".into()));
         // The runner gives root up before it starts any script.
         options.extend(template.values(&["-u", "--user"]).next().is_none().then(|| "--user=0:0".into()));
         // The image's check would run as that root, for a service that is not started. nerdctl runs none.
@@ -145,72 +136,6 @@ impl Engine {
     pub fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("PATH", &self.search_path).env_remove("SCALEBOX_JOIN");
-        command.stdin(Stdio::null()).process_group(0);
         command
-    }
-
-    /// Its standard output, or an error in its own words.
-    fn call(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let name = self.words.join(" ");
-        let output =
-            self.command(&self.words).args(arguments).output().with_context(|| format!("cannot run {name}"))?;
-        ensure!(output.status.success(), "{name} {} failed: {}", arguments[0], last_words(&output.stderr));
-        Ok(String::from_utf8_lossy(&output.stdout).into())
-    }
-
-    /// Pulls the image if this host lacks it. It may take long.
-    pub fn fetch(&self, image: &str, images_dir: &Path) -> anyhow::Result<Image> {
-        let mut fetched = Image { name: image.into(), own_functions: Vec::new() };
-        match self.dialect {
-            _ if self.words.is_empty() => {}
-            Dialect::Docker => {
-                self.call(&["image", "inspect", "--format={{.Id}}", image])
-                    .or_else(|_| self.call(&["pull", "--quiet", image]))?;
-            }
-            Dialect::Apptainer => {
-                if !is_image_file(image) && !Path::new(image).exists() {
-                    fetched.name = self.pull_to_file(image, images_dir)?.to_string_lossy().into();
-                }
-                let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
-                // If the image cannot run this, the slot's own launch says why.
-                let found = self
-                    .call(&[&["exec", &fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat());
-                fetched.own_functions = found.unwrap_or_default().lines().map(String::from).collect();
-            }
-        }
-        Ok(fetched)
-    }
-
-    fn pull_to_file(&self, image: &str, images_dir: &Path) -> anyhow::Result<PathBuf> {
-        let name = format!("{:x}.sif", stable_hash(image));
-        let file = images_dir.join(&name);
-        if !file.exists() {
-            let partial = format!("partial-{name}");
-            let address = if image.contains("://") { image.into() } else { format!("docker://{image}") };
-            std::fs::create_dir_all(images_dir)?;
-            // Without `--dir`, even an absolute name would be put under the user's APPTAINER_PULLDIR.
-            self.call(&["pull", "--force", "--dir", &images_dir.to_string_lossy(), &partial, &address])?;
-            std::fs::File::open(images_dir.join(&partial))?.sync_all()?;
-            std::fs::rename(images_dir.join(partial), &file)?;
-        }
-        Ok(file)
-    }
-
-    /// A container ends with its runner and removes itself. This sees to one that has not got so far.
-    pub fn remove_container(&self, mark: Mark, is_reserved: bool) {
-        if self.dialect == Dialect::Apptainer || self.words.is_empty() {
-            return;
-        }
-        let (which, verb): (_, &[_]) =
-            if is_reserved { ("-q", &["kill"]) } else { ("-qa", &["rm", "--force", "--volumes"]) };
-        for _ in 0..REMOVAL_TRIES {
-            let ids = self.call(&["ps", which, &format!("--filter=label={SLOT_LABEL}={mark}")]).unwrap_or_default();
-            let ids: Vec<_> = ids.split_whitespace().collect();
-            // It fails while the engine is removing the container itself.
-            if ids.is_empty() || self.call(&[verb, &ids].concat()).is_ok() {
-                return;
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
     }
 }

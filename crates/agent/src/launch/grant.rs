@@ -1,7 +1,7 @@
 //! How what a slot was granted reaches its processes: variables, limits, devices and checkpoints.
 
 use super::engine::Dialect;
-use super::{Place, Recipe};
+use super::{Engine, Image, Place, Recipe};
 use crate::cgroups::Cgroups;
 use crate::machine::Machine;
 use crate::processes::Mark;
@@ -22,6 +22,12 @@ impl Recipe {
         self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker)
     }
 
+    pub fn needs_controllers(&self) -> bool {
+        let grant = &self.spec.grant;
+        self.is_limited_by_engine()
+            && (grant.memory_bytes().is_some() || grant.cpu_limit().is_some() || grant.best_effort)
+    }
+
     /// Whether the kernel is sure to keep the slot within its request. A container's engine may lack the cgroups.
     pub fn is_limited(&self, machine: &Machine) -> bool {
         self.image().is_none() && !matches!(machine.cgroups, Cgroups::None)
@@ -34,10 +40,11 @@ impl Recipe {
         }
     }
 
-    pub(super) fn confinement(&self, machine: &Machine, mark: Mark) -> Confinement {
+    pub(super) fn confinement(&self, machine: &Machine, mark: Mark, image: &Image) -> Confinement {
         let (grant, cgroups) = (&self.spec.grant, self.cgroup_dirs(machine, mark));
+        let is_in_engines = image.controllers.is_some_and(|has| has.memory) && self.is_limited_by_engine();
         Confinement {
-            has_memory_cgroup: grant.memory_bytes().is_some() && (self.is_limited_by_engine() || !cgroups.is_empty()),
+            has_memory_cgroup: grant.memory_bytes().is_some() && (is_in_engines || !cgroups.is_empty()),
             cgroups,
             cores: None,
             best_effort: grant.best_effort,
@@ -72,14 +79,18 @@ impl Recipe {
     }
 
     /// The engine's options for the limits and the devices, but for those that the launch command sets itself.
-    pub(super) fn grant_options(&self, dialect: Dialect) -> Vec<String> {
+    pub(super) fn grant_options(&self, engine: &Engine, image: &Image) -> Vec<String> {
         let grant = &self.spec.grant;
         let has_driver = |device: &str| !grant.devices.is_empty() && Path::new(device).exists();
         let (nvidia, amd) = (has_driver(NVIDIA_DRIVER), has_driver("/dev/kfd"));
-        let memory = grant.memory_bytes().map(|bytes| bytes.max(LEAST_CONTAINER_BYTES));
+        // Podman before 5.0 takes `--gpus` and does nothing.
+        let all_gpus = if engine.is_podman() { "--device=nvidia.com/gpu=all" } else { "--gpus=all" };
+        // The agent's own measuring keeps the limits that the engine cannot.
+        let (has_cpu, has_memory) = image.controllers.map_or((false, false), |has| (has.cpu, has.memory));
+        let memory = grant.memory_bytes().filter(|_| has_memory).map(|bytes| bytes.max(LEAST_CONTAINER_BYTES));
         let cores = std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64);
-        let cpus = grant.cpu_limit().map(|cpu| cpu.as_f64().clamp(LEAST_CONTAINER_CPU, cores));
-        let options: Vec<(&[&str], _)> = match dialect {
+        let cpus = grant.cpu_limit().filter(|_| has_cpu).map(|cpu| cpu.as_f64().clamp(LEAST_CONTAINER_CPU, cores));
+        let options: Vec<(&[&str], _)> = match engine.dialect {
             Dialect::Apptainer => {
                 vec![(&["--nv"], nvidia.then(|| "--nv".into())), (&["--rocm"], amd.then(|| "--rocm".into()))]
             }
@@ -87,8 +98,8 @@ impl Recipe {
                 (&["-m", "--memory"], memory.map(|bytes| format!("--memory={bytes}"))),
                 (&["-m", "--memory"], memory.map(|bytes| format!("--memory-swap={bytes}"))),
                 (&["--cpus", "--cpu-quota"], cpus.map(|cpus| format!("--cpus={cpus}"))),
-                (&["-c", "--cpu-shares"], grant.best_effort.then(|| "--cpu-shares=2".into())),
-                (&["--gpus", "--runtime", "--device"], nvidia.then(|| "--gpus=all".into())),
+                (&["-c", "--cpu-shares"], (grant.best_effort && has_cpu).then(|| "--cpu-shares=2".into())),
+                (&["--gpus", "--runtime", "--device"], nvidia.then(|| all_gpus.into())),
                 (&["--device"], amd.then(|| "--device=/dev/kfd".into())),
                 (&["--device"], amd.then(|| "--device=/dev/dri".into())),
             ],

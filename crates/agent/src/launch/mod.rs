@@ -1,12 +1,15 @@
 //! From a slot's spec to the command that starts its runner and the plan that the runner follows.
 
 mod engine;
+mod engine_calls;
 mod environment;
 mod grant;
+mod layout;
 mod mounts;
 mod template;
 
-pub use engine::{Engine, Image, stable_hash};
+pub use engine::Engine;
+pub use engine_calls::{EngineAway, Image};
 pub use environment::IN_CONTAINER_VARIABLE;
 pub use mounts::{HostPath, Mount, PathMap, inside};
 pub use template::RUNNER;
@@ -20,8 +23,8 @@ use anyhow::{Context, anyhow, ensure};
 use engine::{Dialect, TEMPORARY_DIR_VARIABLES};
 use scalebox_model::{Builtin, ImageKind, SlotValues, SpaceLimit, expand_expressions};
 use scalebox_protocol::SlotSpec;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -98,7 +101,10 @@ impl Recipe {
                 ensure!(template.as_ref().is_none_or(Template::has_image), "command: it lacks {IMAGE}");
                 let runtime = spec.parameters.get("default_runtime").map(String::as_str);
                 let engine = Engine::choose(&image, template.as_ref(), runtime, search_path(&spec))?;
-                template.get_or_insert_with(|| engine.default_template()).stay_attached();
+                let template = template.get_or_insert_with(|| engine.default_template());
+                template.stay_attached();
+                // It is added again unless the container is to be kept.
+                template.remove_option("--rm");
                 Place::Container { engine, image }
             }
             (Some(ImageKind::Builtin(_)), _) if !needs_paths => Place::Host,
@@ -152,7 +158,7 @@ impl Recipe {
         for path in [&tmp_dir, &shm_dir, Path::new(&self.spec.data_root), &machine.apps_dir()] {
             let _ = std::fs::create_dir_all(path);
         }
-        let confinement = self.confinement(machine, dir.mark());
+        let confinement = self.confinement(machine, dir.mark(), image);
         machine.cgroups.make(&confinement.cgroups, &self.spec.grant).context("cannot set the slot's limits")?;
         let mounts = self.mounts(machine, dir, code, image)?;
         let command = self.command(machine, dir, &mounts, image).context("command")?;
@@ -165,7 +171,9 @@ impl Recipe {
             enclosure: match self.place {
                 Place::Host => Enclosure::None,
                 Place::Namespace => Enclosure::Namespace(mounts),
-                Place::Container { .. } => Enclosure::Container { groups: machine.groups.clone() },
+                Place::Container { .. } => {
+                    Enclosure::Container { user: machine.user.clone(), groups: machine.groups.clone() }
+                }
             },
             umask: spec.submitter.umask.unwrap_or(machine.umask),
             open_files: machine.open_files.filter(|_| self.image().is_none()),
@@ -192,61 +200,6 @@ impl Recipe {
         Ok(Launch { command, plan, limits })
     }
 
-    /// Parents first. The module's volumes replace the platform's, and the command's own replace both.
-    fn mounts(
-        &self,
-        machine: &Machine,
-        dir: &SlotDir,
-        code: Option<&Path>,
-        image: &Image,
-    ) -> anyhow::Result<Vec<Mount>> {
-        let tools = match self.place {
-            Place::Host => return Ok(Vec::new()),
-            Place::Namespace => machine.tools.for_stock_image()?,
-            Place::Container { .. } => machine.tools.for_containers()?,
-        };
-        let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
-        let maps_data = !options.disable_data_mapping && data_root.is_dir();
-        // These keep their paths, so that a variable or a task's body means the same in every module.
-        let common = ["/tmp", "/dev/shm"].map(PathBuf::from);
-        let own = self
-            .scratch_dirs(machine)
-            .into_iter()
-            .chain([machine.apps_dir()])
-            .chain(maps_data.then(|| data_root.into()));
-        let own: Vec<_> =
-            own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
-        let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
-        let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
-        mounts.extend(tools);
-        mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
-        mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
-        mounts.extend(self.builtin.map(|name| Mount::read_only(machine.tools.builtin_dir(name), inside::SHARED_CODE)));
-        mounts.extend(maps_data.then(|| Mount::new(data_root, inside::DATA_ROOT)));
-        mounts.extend((!options.disable_local_mapping).then(|| Mount::new("/", inside::HOST_ROOT)));
-        if self.image().is_none_or(|(engine, _)| engine.dialect == Dialect::Apptainer) {
-            let lacking =
-                inside::FUNCTIONS.into_iter().filter(|path| !image.own_functions.iter().any(|own| own == path));
-            mounts.extend(lacking.map(|path| Mount::read_only(machine.tools.functions(), path)));
-        }
-        for volume in self.spec.launch.volumes.iter().map(|volume| Mount::parse(volume)) {
-            // Docker would make it too, but for root. If this fails, the launch says so.
-            if volume.source.is_absolute() && !volume.source.exists() {
-                let _ = std::fs::create_dir_all(&volume.source);
-            }
-            mounts.push(volume);
-        }
-        let mut by_target: BTreeMap<_, _> = mounts.into_iter().map(|mount| (mount.target.clone(), mount)).collect();
-        for mount in self.template_mounts() {
-            by_target.remove(&mount.target);
-        }
-        Ok(by_target.into_values().collect())
-    }
-
-    fn template_mounts(&self) -> Vec<Mount> {
-        if self.image().is_some() { self.template.mounts() } else { Vec::new() }
-    }
-
     fn command(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount], image: &Image) -> anyhow::Result<Command> {
         let Place::Container { engine, .. } = &self.place else {
             let words =
@@ -264,7 +217,7 @@ impl Recipe {
             volumes: mounts.iter().flat_map(|mount| engine.mount_words(mount)).collect(),
             options: [
                 engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
-                self.grant_options(engine.dialect),
+                self.grant_options(engine, image),
             ]
             .concat(),
             image: image.name.clone(),
@@ -272,30 +225,11 @@ impl Recipe {
             has_entry_point: engine.dialect == Dialect::Docker,
         })?;
         let mut command = engine.command(&words);
+        command.process_group(0);
         if let Some(path) = &dir.footprint.engine_dir {
             command.envs(TEMPORARY_DIR_VARIABLES.map(|name| (name, path)));
         }
         Ok(command)
-    }
-
-    fn places(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount]) -> Places {
-        let seen_as_it_is = match self.image() {
-            None => Some("/".into()),
-            Some((engine, _)) => std::env::home_dir().filter(|_| engine.dialect == Dialect::Apptainer),
-        };
-        let unchanged = seen_as_it_is.map(|path: PathBuf| Mount::new(&path, &path));
-        let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
-        let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
-        Places {
-            slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
-            work_dir: seen(dir.work_dir(), inside::WORK_DIR),
-            start_dir: seen(self.spec.submitter.working_dir.clone().into(), inside::WORK_DIR),
-            apps_dir: machine.apps_dir(),
-            scratch: scratch.flat_map(|path| [path.canonicalize().ok(), Some(path)]).flatten().collect(),
-            to_host: PathMap(
-                unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect(),
-            ),
-        }
     }
 
     fn limits(&self, places: &Places) -> anyhow::Result<Limits> {

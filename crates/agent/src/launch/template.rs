@@ -113,6 +113,11 @@ impl Template {
         self.0.extract_if(start..end, |word| is_terminal_flag(word)).for_each(drop);
     }
 
+    pub fn remove_option(&mut self, option: &str) {
+        let end = self.options().len();
+        self.0.extract_if(..end, |word| word == option).for_each(drop);
+    }
+
     pub fn fill(&self, filling: &Filling) -> anyhow::Result<Vec<String>> {
         let (before, image, after) = match self.image_position() {
             Some(at) => (&self.0[..at], Some(&self.0[at]), &self.0[at + 1..]),

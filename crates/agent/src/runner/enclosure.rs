@@ -2,11 +2,12 @@
 
 use super::namespace;
 use crate::launch::{PathMap, inside};
-use crate::wire::{Enclosure, Plan};
+use crate::wire::{Enclosure, Places, Plan};
 use anyhow::Context;
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
@@ -29,8 +30,9 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
     match &plan.enclosure {
         Enclosure::None => {}
         Enclosure::Namespace(mounts) => namespace::enter(mounts)?,
-        Enclosure::Container { groups } => {
+        Enclosure::Container { user, groups } => {
             add_functions(&plan.places.to_host);
+            add_user(user, &plan.places);
             become_owner_of(&plan.places.slot_dir, groups).context("cannot become the agent's user")?;
             if !process::geteuid().is_root() && std::env::var_os("HOME").is_some_and(|home| home == "/root") {
                 plan.environment.platform.push(("HOME".into(), inside::WORK_DIR.into()));
@@ -66,6 +68,19 @@ fn add_functions(to_host: &PathMap) {
         let _ = link.parent().map(std::fs::create_dir_all);
         let _ = symlink(Path::new(inside::TOOLS).join("share/functions.sh"), link);
     }
+}
+
+/// ssh, `whoami` and many libraries fail for a user whom the image does not list. A read-only image stays as it is.
+fn add_user(name: &str, places: &Places) -> Option<()> {
+    let owner = places.slot_dir.metadata().ok().filter(|owner| owner.uid() != 0)?;
+    let path = std::fs::canonicalize("/etc/passwd").ok().filter(|path| places.to_host.on_host(path).is_none())?;
+    let (listed, id) = (std::fs::read_to_string(&path).ok()?, owner.uid().to_string());
+    if listed.lines().any(|line| line.split(':').nth(2) == Some(&id)) {
+        return None;
+    }
+    let line_end = if listed.is_empty() || listed.ends_with('\n') { "" } else { "\n" };
+    let mut file = std::fs::File::options().append(true).open(path).ok()?;
+    writeln!(file, "{line_end}{name}:x:{id}:{}::{}:/bin/sh", owner.gid(), inside::WORK_DIR).ok()
 }
 
 /// The owner as seen from inside is the right user with any engine: under a rootless one it is root.

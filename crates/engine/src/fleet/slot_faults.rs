@@ -8,7 +8,7 @@ use scalebox_protocol::{RefusalKind, SlotEnd};
 
 /// A slot that dies this often in a row, with no task started, goes to ERROR.
 const MOST_FALSE_STARTS: u32 = 5;
-const LONGEST_ROOM_PAUSE: Micros = 10 * SECOND;
+const LONGEST_UNREADY_PAUSE: Micros = 10 * SECOND;
 const FIRST_CHECK_PAUSE: Micros = 50 * MILLISECOND;
 const LONGEST_CHECK_PAUSE: Micros = SECOND;
 /// Keeps a busy app's stream of changes from running `check.sh` without pause.
@@ -18,7 +18,7 @@ impl Engine {
     pub(super) fn on_slot_ended(&mut self, id: SlotId, end: SlotEnd) -> Stored<()> {
         let why = match &end {
             SlotEnd::Stopped => "its slot ended",
-            SlotEnd::Failed(reason) | SlotEnd::DiskFull(reason) | SlotEnd::Died(reason) => reason,
+            SlotEnd::Failed(reason) | SlotEnd::HostUnready(reason) | SlotEnd::Died(reason) => reason,
         };
         let started = self.slots[&id].live.started;
         self.put_slot_down(id, why)?;
@@ -37,11 +37,11 @@ impl Engine {
                     .set(Timer::SlotRested(id), self.now + back_off(50 * MILLISECOND, false_starts, 10 * SECOND));
             }
             SlotEnd::Died(reason) | SlotEnd::Failed(reason) => self.put_in_error(id, reason)?,
-            SlotEnd::DiskFull(reason) => {
+            SlotEnd::HostUnready(reason) => {
                 self.put_in_error(id, reason)?;
-                self.slots.edit(&id).awaits_room = true;
+                self.slots.edit(&id).awaits_host = true;
                 self.timers
-                    .set(Timer::SlotRested(id), self.now + back_off(SECOND / 2, false_starts, LONGEST_ROOM_PAUSE));
+                    .set(Timer::SlotRested(id), self.now + back_off(SECOND / 2, false_starts, LONGEST_UNREADY_PAUSE));
             }
         }
         self.sync_slot(id)
@@ -60,7 +60,7 @@ impl Engine {
         );
         let (app, module) = (module.app, slot.module);
         let slot = self.slots.edit(&id);
-        (slot.error, slot.awaits_room) = (Some(reason), false);
+        (slot.error, slot.awaits_host) = (Some(reason), false);
         self.apps.live(&app).version += 1;
         self.stop_slot(id);
         self.wake_module(module);
@@ -69,7 +69,7 @@ impl Engine {
 
     pub(super) fn recovers_by_itself(&self, id: SlotId) -> bool {
         let slot = &self.slots[&id];
-        slot.awaits_room || self.modules[&slot.module].live.spec.slots.recoverable || self.is_service(slot.module)
+        slot.awaits_host || self.modules[&slot.module].live.spec.slots.recoverable || self.is_service(slot.module)
     }
 
     pub(crate) fn on_slot_rested(&mut self, id: SlotId) -> Stored<()> {

@@ -191,8 +191,8 @@ pub(crate) struct Slot {
     pub phase: Phase,
     pub runner: Option<RunnerId>,
     pub error: Option<String>,
-    /// Its last error was a full disk, which passes by itself.
-    pub awaits_room: bool,
+    /// Its last error was a full disk or an absent container engine, which passes by itself.
+    pub awaits_host: bool,
     /// It is no longer declared, and goes once it is down.
     pub retired: bool,
     /// For a head's slot: a host of its group that was lost. It starts no vtask until that host is back.

@@ -1,0 +1,148 @@
+//! What the agent asks of a container engine before and after a slot: an image, and the removal of a container.
+
+use super::engine::{Dialect, Engine, is_image_file};
+use super::mounts::inside;
+use crate::processes::Mark;
+use crate::stable_hash;
+use anyhow::Context;
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde_json::Value;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// For any call but a pull.
+const PATIENCE: Duration = Duration::from_secs(60);
+const REMOVAL_TRIES: u32 = 20;
+
+/// An image that is on this host.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub name: String,
+    /// Where it has a `functions.sh` of its own, under an engine whose containers the runner cannot write to.
+    pub own_functions: Vec<String>,
+    /// None unless the engine was asked.
+    pub controllers: Option<Controllers>,
+}
+
+/// The limits that an engine can keep. A rootless one often lacks some, and then refuses or ignores their options.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Controllers {
+    pub cpu: bool,
+    pub memory: bool,
+}
+
+impl Controllers {
+    /// From `info`. Docker has a flag for each and Podman a list, and either may go by the other's name.
+    fn read(info: &Value) -> Self {
+        let listed = info["host"]["cgroupControllers"].as_array();
+        let has = |flag: &str, name: &str| info[flag] == true || listed.into_iter().flatten().any(|item| item == name);
+        Self { cpu: has("CpuCfsQuota", "cpu"), memory: has("MemoryLimit", "memory") }
+    }
+}
+
+/// Its daemon is down or hangs. Unlike other faults of a launch, that may pass.
+#[derive(Debug, thiserror::Error)]
+#[error("the container engine does not answer: {0}")]
+pub struct EngineAway(String);
+
+impl Engine {
+    /// Its standard output, or an error in its own words.
+    fn call(&self, arguments: &[&str], patience: Duration) -> anyhow::Result<String> {
+        let mut command = self.command(&self.words);
+        // SAFETY: it is one system call. A pull that outlived its agent would race with the next agent's.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+        scalebox_outside::run(command.args(arguments), std::io::empty(), patience)
+            .with_context(|| format!("{} {} failed", self.words.join(" "), arguments[0]))
+    }
+
+    /// For a call that only a fault of the engine itself can fail.
+    fn ask(&self, arguments: &[&str]) -> Result<String, EngineAway> {
+        self.call(arguments, PATIENCE).map_err(|error| EngineAway(error.root_cause().to_string()))
+    }
+
+    /// Pulls the image if this host lacks it. It may take long.
+    pub fn fetch(&self, image: &str, images_dir: &Path, needs_controllers: bool) -> anyhow::Result<Image> {
+        let mut fetched = Image { name: image.into(), ..Image::default() };
+        match self.dialect {
+            _ if self.words.is_empty() => {
+                // What a wrapper starts cannot be asked.
+                fetched.controllers = Some(Controllers { cpu: true, memory: true });
+            }
+            Dialect::Docker => {
+                if self.call(&["image", "inspect", "--format={{.Id}}", image], PATIENCE).is_err() {
+                    self.ask(&["version"])?;
+                    let pulled = self.call(&["pull", "--quiet", image], Duration::MAX);
+                    pulled.or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
+                }
+                if needs_controllers {
+                    let info = serde_json::from_str(&self.ask(&["info", "--format={{json .}}"])?);
+                    fetched.controllers = Some(Controllers::read(&info.context("the engine's `info` is not JSON")?));
+                }
+            }
+            Dialect::Apptainer => {
+                if !is_image_file(image) && !Path::new(image).exists() {
+                    fetched.name = self.pull_to_file(image, images_dir)?.to_string_lossy().into();
+                }
+                let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
+                let words = [&["exec", &fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat();
+                // It may have to unpack the image. If it cannot run this, the slot's own launch says why.
+                let found = self.call(&words, Duration::MAX).unwrap_or_default();
+                fetched.own_functions = found.lines().map(String::from).collect();
+            }
+        }
+        Ok(fetched)
+    }
+
+    fn pull_to_file(&self, image: &str, images_dir: &Path) -> anyhow::Result<PathBuf> {
+        let name = format!("{:x}.sif", stable_hash(image));
+        let file = images_dir.join(&name);
+        if !file.exists() {
+            let partial = format!("partial-{name}");
+            let address = if image.contains("://") { image.into() } else { format!("docker://{image}") };
+            std::fs::create_dir_all(images_dir)?;
+            // Without `--dir`, even an absolute name would be put under the user's APPTAINER_PULLDIR.
+            self.call(&["pull", "--force", "--dir", &images_dir.to_string_lossy(), &partial, &address], Duration::MAX)?;
+            std::fs::File::open(images_dir.join(&partial))?.sync_all()?;
+            std::fs::rename(images_dir.join(partial), &file)?;
+        }
+        Ok(file)
+    }
+
+    /// A container ends with its runner and removes itself. This sees to one that has not got so far.
+    pub fn remove_container(&self, mark: Mark, is_reserved: bool) -> Result<(), EngineAway> {
+        if self.dialect == Dialect::Apptainer || self.words.is_empty() {
+            return Ok(());
+        }
+        let (which, verb): (_, &[_]) =
+            if is_reserved { ("-q", &["kill"]) } else { ("-qa", &["rm", "--force", "--volumes"]) };
+        for _ in 0..REMOVAL_TRIES {
+            let ids = self.ask(&["ps", which, &format!("--filter=label={}", Self::label(mark))])?;
+            let ids: Vec<_> = ids.split_whitespace().collect();
+            // It fails while the engine is removing the container itself.
+            if ids.is_empty() || self.call(&[verb, &ids].concat(), PATIENCE).is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn each_engine_says_which_limits_it_keeps() {
+        for (info, cpu, memory) in [
+            (json!({"MemoryLimit": true, "CpuCfsQuota": true}), true, true),
+            (json!({"MemoryLimit": true, "CpuCfsQuota": false}), false, true),
+            (json!({"host": {"cgroupControllers": ["memory", "pids", "cpuset"]}}), false, true),
+            (json!({"host": {"cgroupControllers": null}}), false, false),
+        ] {
+            assert_eq!(Controllers::read(&info), Controllers { cpu, memory }, "{info}");
+        }
+    }
+}

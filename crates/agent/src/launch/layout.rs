@@ -1,0 +1,88 @@
+//! What a slot sees of its host: the mounts that it gets, and where its own directories are.
+
+use super::engine::Dialect;
+use super::{Image, Mount, PathMap, Place, Recipe, inside};
+use crate::machine::Machine;
+use crate::slot_dir::SlotDir;
+use crate::wire::Places;
+use anyhow::Context;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+impl Recipe {
+    /// Parents first. The module's volumes replace the platform's, and the command's own replace both.
+    pub(super) fn mounts(
+        &self,
+        machine: &Machine,
+        dir: &SlotDir,
+        code: Option<&Path>,
+        image: &Image,
+    ) -> anyhow::Result<Vec<Mount>> {
+        let tools = match self.place {
+            Place::Host => return Ok(Vec::new()),
+            Place::Namespace => machine.tools.for_stock_image()?,
+            Place::Container { .. } => machine.tools.for_containers()?,
+        };
+        let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
+        let maps_data = !options.disable_data_mapping && data_root.is_dir();
+        // These keep their paths, so that a variable or a task's body means the same in every module.
+        let common = ["/tmp", "/dev/shm"].map(PathBuf::from);
+        let own = self
+            .scratch_dirs(machine)
+            .into_iter()
+            .chain([machine.apps_dir()])
+            .chain(maps_data.then(|| data_root.into()));
+        let own: Vec<_> =
+            own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
+        let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
+        let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
+        mounts.extend(tools);
+        mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
+        mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
+        mounts.extend(self.builtin.map(|name| Mount::read_only(machine.tools.builtin_dir(name), inside::SHARED_CODE)));
+        mounts.extend(maps_data.then(|| Mount::new(data_root, inside::DATA_ROOT)));
+        mounts.extend((!options.disable_local_mapping).then(|| Mount::new("/", inside::HOST_ROOT)));
+        if self.image().is_none_or(|(engine, _)| engine.dialect == Dialect::Apptainer) {
+            let lacking =
+                inside::FUNCTIONS.into_iter().filter(|path| !image.own_functions.iter().any(|own| own == path));
+            mounts.extend(lacking.map(|path| Mount::read_only(machine.tools.functions(), path)));
+        }
+        for volume in self.spec.launch.volumes.iter().map(|volume| Mount::parse(volume)) {
+            // Docker would make it too, but for root, and even where the agent's user may not.
+            if volume.source.is_absolute() && volume.source.try_exists().is_ok_and(|exists| !exists) {
+                std::fs::create_dir_all(&volume.source)
+                    .with_context(|| format!("volumes: {} is missing and cannot be made", volume.source.display()))?;
+            }
+            mounts.push(volume);
+        }
+        let mut by_target: BTreeMap<_, _> = mounts.into_iter().map(|mount| (mount.target.clone(), mount)).collect();
+        for mount in self.template_mounts() {
+            by_target.remove(&mount.target);
+        }
+        Ok(by_target.into_values().collect())
+    }
+
+    fn template_mounts(&self) -> Vec<Mount> {
+        if self.image().is_some() { self.template.mounts() } else { Vec::new() }
+    }
+
+    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount]) -> Places {
+        let seen_as_it_is = match self.image() {
+            None => Some("/".into()),
+            Some((engine, _)) => std::env::home_dir().filter(|_| engine.dialect == Dialect::Apptainer),
+        };
+        let unchanged = seen_as_it_is.map(|path: PathBuf| Mount::new(&path, &path));
+        let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
+        let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
+        Places {
+            slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
+            work_dir: seen(dir.work_dir(), inside::WORK_DIR),
+            start_dir: seen(self.spec.submitter.working_dir.clone().into(), inside::WORK_DIR),
+            apps_dir: machine.apps_dir(),
+            scratch: scratch.flat_map(|path| [path.canonicalize().ok(), Some(path)]).flatten().collect(),
+            to_host: PathMap(
+                unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect(),
+            ),
+        }
+    }
+}
