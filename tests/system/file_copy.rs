@@ -41,8 +41,8 @@ fn a_source_that_is_not_kept_goes_unless_it_is_the_target() {
     wait_until("the sources to go", || NAMES.iter().all(|name| !sandbox.path("in").join(name).exists()));
 }
 
-/// The pipeline with an `ssh` that, as the real one does, hands the words after the host to a shell.
-fn pipeline_over_ssh(sandbox: &Sandbox, source: &str, copy_keys: &str) -> Call {
+/// It starts with an `ssh` that, as the real one does, hands the words after the host to a shell.
+fn path_with_ssh(sandbox: &Sandbox) -> String {
     let ssh = format!(
         r#"echo "$*" >> {}
         until [[ $1 = *far ]]; do shift; done; shift
@@ -51,8 +51,11 @@ fn pipeline_over_ssh(sandbox: &Sandbox, source: &str, copy_keys: &str) -> Call {
         sandbox.path("logins").display()
     );
     sandbox.script("shim/ssh", &ssh);
-    let path = format!("{}:{}", sandbox.path("shim").display(), std::env::var("PATH").unwrap());
-    pipeline(sandbox, &format!("{source}${{PWD}}/in"), copy_keys).env("PATH", path)
+    format!("{}:{}", sandbox.path("shim").display(), std::env::var("PATH").unwrap())
+}
+
+fn pipeline_over_ssh(sandbox: &Sandbox, source: &str, copy_keys: &str) -> Call {
+    pipeline(sandbox, &format!("{source}${{PWD}}/in"), copy_keys).env("PATH", path_with_ssh(sandbox))
 }
 
 const SIDES: [(&str, &str); 2] = [("me@far:2222", ""), ("", "me@far:2222")];
@@ -105,4 +108,41 @@ fn a_code_path_overrides_the_module_and_may_call_it() {
     sandbox.script("code/run.sh", r#"TARGET_URL="$TO/out" exec /app/share/bin/run.sh "$@""#);
     pipeline(&sandbox, "${PWD}/in", "environments: ['TO=${PWD}/new dir'], arguments: {code_path: ./code}").ok();
     assert_copied(&sandbox);
+}
+
+#[test]
+fn a_remote_directorys_name_is_no_pattern() {
+    for (source, target) in SIDES {
+        let sandbox = Sandbox::new();
+        sandbox.shell("mkdir 'a[1]' a1 'b[1]' b1 && echo right > 'a[1]/f' && echo wrong > a1/f").ok();
+        copy(&sandbox, &format!("'SOURCE_URL={source}${{PWD}}/a[1]', 'TARGET_URL={target}${{PWD}}/b[1]'"), "f").ok();
+        assert_eq!([sandbox.read("b[1]/f"), sandbox.read("b1/f")], ["right\n", ""]);
+    }
+}
+
+#[test]
+fn a_move_takes_only_what_it_has_copied() {
+    let (sandbox, move_from) =
+        (Sandbox::new(), |host| format!("'SOURCE_URL={host}${{PWD}}/in', 'TARGET_URL=${{PWD}}/out', KEEP_SOURCE=no"));
+    sandbox.shell("mkdir -p in/d far && touch in/d/f far/g && ln -s ../../far in/d/link").ok();
+    assert_contains(&copy(&sandbox, &move_from("me@far"), "d").fails(1), "link is a link to a directory");
+    let after_rsync = |line| sandbox.script("shim/rsync", &format!(r#"PATH=${{PATH#*shim:}} rsync "$@" && {line}"#));
+    after_rsync("echo more >> in/d/f");
+    assert_contains(&copy(&sandbox, &move_from(""), "d").fails(1), "f changed while it was copied");
+    after_rsync("touch in/d/late");
+    copy(&sandbox, &move_from(""), "d").ok();
+    wait_until("the sources to go", || sandbox.shell("find far in ! -type d").ok() == "far/g\nin/d/late\n");
+    assert_eq!(sandbox.shell("cat out/d/{f,link/g}").ok(), "more\n");
+}
+
+#[test]
+fn rsyncs_code_is_the_tasks() {
+    let sandbox = Sandbox::new();
+    let app = copy(&sandbox, "'SOURCE_URL=me@far${PWD}', 'TARGET_URL=${PWD}/out'", "absent").exits(1).app_id();
+    assert_eq!(sandbox.tasks(app)[0]["code"], 23);
+}
+
+fn copy(sandbox: &Sandbox, variables: &str, body: &str) -> Call {
+    sandbox.app(&format!("modules: {{copy: {{base_image: 'builtin:file-copy', environments: [{variables}]}}}}"));
+    sandbox.scalebox("run --wait").stdin(body).env("PATH", path_with_ssh(sandbox))
 }

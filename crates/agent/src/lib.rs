@@ -66,7 +66,8 @@ pub fn run_internal(args: &[OsString]) -> Option<ExitCode> {
     Some(result.map_or_else(
         |error| {
             let _ = writeln!(io::stderr(), "{error:#}");
-            ExitCode::FAILURE
+            let code = error.downcast_ref::<builtin::ToolFailed>().and_then(|failed| failed.1.code());
+            code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
         },
         |()| ExitCode::SUCCESS,
     ))

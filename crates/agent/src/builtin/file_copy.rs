@@ -1,16 +1,18 @@
 //! `file-copy`: copies one path with rsync, which gives a file its final name only when it is whole.
 
-use super::Task;
 use super::location::{Location, Remote, relative_path};
+use super::{Task, ToolFailed};
 use crate::files::sync_tree;
 use anyhow::{Context, bail, ensure};
 use scalebox_model::{NewTask, parse_bool};
 use scalebox_protocol::random_bytes;
-use std::ffi::{OsStr, OsString};
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 /// One path under two locations, of which at most one is remote.
 struct Transfer {
@@ -35,14 +37,14 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
     let transfer = Transfer { source, target, name };
     transfer.prepare()?;
     if keeps_source {
-        transfer.rsync(&["--ignore-times"])?;
+        transfer.rsync(["--ignore-times"])?;
     } else {
         transfer.move_safely()?;
     }
     for (location, list) in [(&transfer.source, "input-files.txt"), (&transfer.target, "output-files.txt")] {
         let path = location.path.join(&transfer.name);
         if location.remote.is_none() && is_listable(&path) {
-            add_line(list, &path)?;
+            add_lines(list, [&path])?;
         }
     }
     if std::env::var_os("SINK_MODULE").is_some() {
@@ -55,10 +57,31 @@ fn is_listable(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b"\r\n".contains(byte))
 }
 
-fn add_line(list: &str, path: &Path) -> anyhow::Result<()> {
+fn add_lines<'a>(list: &str, paths: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
     let list = Path::new(&std::env::var_os("WORK_DIR").context("WORK_DIR is not set")?).join(list);
-    let mut file = std::fs::File::options().create(true).append(true).open(list)?;
-    Ok(file.write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?)
+    let lines: Vec<_> = paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\n"]).collect();
+    Ok(std::fs::File::options().create(true).append(true).open(list)?.write_all(&lines.concat())?)
+}
+
+/// A file's size and the time of its last write.
+type Version = (u64, SystemTime);
+
+fn version(path: &Path) -> io::Result<Version> {
+    path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
+}
+
+/// The files and links at or under a path. rsync skips all other kinds.
+fn files_under(root: &Path) -> io::Result<BTreeMap<PathBuf, Version>> {
+    let (mut files, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let kind = path.symlink_metadata()?.file_type();
+        if kind.is_dir() {
+            path.read_dir()?.try_for_each(|entry| entry.map(|entry| pending.push(entry.path())))?;
+        } else if kind.is_file() || kind.is_symlink() {
+            files.insert(path.clone(), version(&path)?);
+        }
+    }
+    Ok(files)
 }
 
 impl Transfer {
@@ -83,23 +106,39 @@ impl Transfer {
         Ok(())
     }
 
-    /// The source goes only once the copy is another file, and on its disk.
+    /// The source goes only once the copy is another file, and on its disk. Its directories stay, for what arrives
+    /// in them meanwhile.
     fn move_safely(&self) -> anyhow::Result<()> {
         let (from, to) = self.paths();
-        let is_local = self.source.remote.is_none();
-        ensure!(!is_local || is_listable(&from), "a name with a line break cannot be removed; set keep_source");
-        // An earlier attempt may have moved a remote source, and then been lost.
-        let may_be_gone = !is_local && to.exists() && std::env::var("TASK_ATTEMPT").is_ok_and(|number| number != "1");
+        let Some(remote) = &self.source.remote else {
+            let files = files_under(&from).with_context(|| format!("cannot read {}", from.display()))?;
+            let can_list = files.keys().all(|path| is_listable(path));
+            ensure!(can_list, "a name with a line break cannot be removed; set keep_source");
+            self.copy_for_good(None)?;
+            if let Some((path, _)) = files.iter().find(|(path, seen)| version(path).ok().as_ref() != Some(seen)) {
+                bail!("{} changed while it was copied, and stays", path.display());
+            }
+            // It waits for the task's success to be durable too, so that a retry still finds it.
+            return add_lines("removed-files.txt", files.keys());
+        };
+        // An earlier attempt may have moved it, and then been lost.
+        let may_be_gone = to.exists() && std::env::var("TASK_ATTEMPT").is_ok_and(|number| number != "1");
         let if_gone = may_be_gone.then_some("--ignore-missing-args");
-        self.rsync(&["--ignore-times"].into_iter().chain(if_gone).collect::<Vec<_>>())?;
-        self.check_apart()?;
-        self.sync_target().with_context(|| format!("cannot write {}", to.display()))?;
-        // A local source waits for the task's success to be durable too, so that a retry still finds it.
-        if is_local {
-            add_line("removed-files.txt", &from)
-        } else {
-            self.rsync(&["--remove-source-files"].into_iter().chain(if_gone).collect::<Vec<_>>())
+        self.copy_for_good(if_gone)?;
+        if to.is_dir() {
+            // rsync would remove the files in the directory that such a link names.
+            let tests = ["-type", "l", "-xtype", "d", "-print", "-quit"].map(OsStr::new);
+            let link = remote.run(&[&["find".as_ref(), from.as_os_str()], &tests[..]].concat())?;
+            let link = String::from_utf8_lossy(link.trim_ascii_end());
+            ensure!(link.is_empty(), "{link} is a link to a directory, so the source stays; set keep_source");
         }
+        self.rsync(["--remove-source-files"].into_iter().chain(if_gone))
+    }
+
+    fn copy_for_good(&self, option: Option<&str>) -> anyhow::Result<()> {
+        self.rsync(["--ignore-times"].into_iter().chain(option))?;
+        self.check_apart()?;
+        self.sync_target().with_context(|| format!("cannot write {}", self.paths().1.display()))
     }
 
     fn sync_target(&self) -> anyhow::Result<()> {
@@ -128,16 +167,21 @@ impl Transfer {
         Ok(())
     }
 
-    fn rsync(&self, options: &[&str]) -> anyhow::Result<()> {
+    fn rsync<'a>(&self, options: impl IntoIterator<Item = &'a str>) -> anyhow::Result<()> {
         let mut command = Command::new("rsync");
         // A link is copied as the file it names. The directories above the name keep their own modes and links.
         command.args(["--recursive", "--copy-links", "--perms", "--times", "--no-implied-dirs"]).args(options);
         // The name comes on standard input, where no character is special.
         command.args(["--protect-args", "--from0", "--files-from=-"]);
         command.args(self.remote().map(|remote| format!("--rsh={}", remote.ssh().join(" "))));
-        if self.target.remote.is_some() {
-            let target = self.target.path.to_string_lossy();
-            command.arg(format!("--rsync-path=mkdir -p {} && rsync", shlex::try_quote(&target)?));
+        // The other side would expand wildcards in its directory's name, so it starts there.
+        for (location, is_target) in [(&self.source, false), (&self.target, true)] {
+            if location.remote.is_some() {
+                let dir = location.path.to_string_lossy();
+                let dir = shlex::try_quote(&dir)?;
+                let make = if is_target { format!("mkdir -p {dir} && ") } else { String::new() };
+                command.arg(format!("--rsync-path={make}cd {dir} && rsync"));
+            }
         }
         command.args([address(&self.source), address(&self.target)]);
         let mut rsync = command.stdin(Stdio::piped()).spawn().context("cannot run rsync")?;
@@ -146,14 +190,11 @@ impl Transfer {
         let _ = rsync.stdin.take().expect("it is piped").write_all(&line);
         match rsync.wait()? {
             status if status.success() => Ok(()),
-            status => bail!("rsync ended with {status}"),
+            status => Err(ToolFailed("rsync", status).into()),
         }
     }
 }
 
-fn address(location: &Location) -> OsString {
-    let mut address =
-        OsString::from(location.remote.as_ref().map_or(String::new(), |Remote { login, .. }| format!("{login}:")));
-    address.push(location.path.join(""));
-    address
+fn address(location: &Location) -> PathBuf {
+    location.remote.as_ref().map_or_else(|| location.path.join(""), |Remote { login, .. }| format!("{login}:./").into())
 }

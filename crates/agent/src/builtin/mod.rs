@@ -16,6 +16,11 @@ use std::os::unix::net::UnixStream;
 
 pub const ENTRY: &str = "internal-builtin";
 
+/// Its code becomes the task's, so that `retry_rules` can tell a broken link from a missing file.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} ended with {1}")]
+pub struct ToolFailed(&'static str, pub std::process::ExitStatus);
+
 struct Task {
     app: AppId,
     body: Text,
