@@ -209,3 +209,45 @@ fn follow_on_tasks_and_removals_count_only_on_success_and_other_files_stay() {
     wait_until("the removal", || !good.exists());
     assert!(bad.exists());
 }
+
+#[test]
+fn a_script_that_has_gone_since_the_app_was_made_forwards_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.app("{parameters: {initial_status: PAUSED}, modules: {work: {arguments: {code_path: ./code}}}}");
+    let start_after = |change: &str| {
+        sandbox.script("code/run.sh", "true");
+        let app = sandbox.scalebox("run").stdin("a\n").app_id();
+        sandbox.shell(&format!("{change} && scalebox app resume --app-id {app}")).ok();
+        app
+    };
+    assert_contains(&sandbox.slot_error(start_after("mv code/run.sh code/other.sh")), "has no run.sh");
+    let app = start_after("ln -sf ../absent.sh code/run.sh");
+    assert_contains(&sandbox.scalebox(format!("app wait --app-id {app}")).fails(1), "it is a link to ../absent.sh");
+}
+
+#[test]
+fn a_status_code_counts_even_in_a_broken_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("1.json", r#"{"userText": "a "quoted" word", "statusCode": 3}"#);
+    sandbox.write("2.yaml", "statusCode: 0\nstatusCode: '4'");
+    sandbox.write("3.json", r#"{"statusCode": 0, "inputBytes": }"#);
+    sandbox.write("4.json", r#"{"statusCode": -1}"#);
+    sandbox.app("modules: {work: {run: 'cp $1 $WORK_DIR/task-exec.${1#*.}'}}");
+    let app = sandbox.scalebox("run --wait").stdin("1.json\n2.yaml\n3.json\n4.json\n").exits(1).app_id();
+    assert_eq!(table(&sandbox.tasks(app), "status code"), ["failed 3", "failed 4", "succeeded 0", "failed -1"]);
+}
+
+#[test]
+fn an_empty_name_removes_no_shared_directory() {
+    let sandbox = Sandbox::new();
+    let script = r#"for dir in $CLUSTER_DATA_ROOT $LOCAL_TMPDIR $HOME $(dirname $0); do
+            touch $dir/kept && echo $dir/$unset
+        done > $WORK_DIR/removed-files.txt
+        touch last && echo last >> $WORK_DIR/removed-files.txt"#;
+    sandbox.script("code/run.sh", script);
+    sandbox.app("modules: {work: {arguments: {code_path: ./code}}}");
+    sandbox.scalebox("run --wait a").ok();
+    wait_until("the last file to go", || !sandbox.path("last").exists());
+    sandbox.shell("ls $SCALEBOX_HOME/{data,scratch/tmp}/kept ~/kept code/kept").ok();
+    assert_contains(&sandbox.scalebox("task show 1").ok(), "is not removed: other tasks need");
+}

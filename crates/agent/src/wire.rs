@@ -75,6 +75,8 @@ pub struct Plan {
     pub module_names: Vec<String>,
     pub has_sink: bool,
     pub run: Option<Run>,
+    /// It must hold a script, unless there is a `run` or a variable names one.
+    pub code_dir: Option<PathBuf>,
     /// Where hooks are looked up, in order.
     pub hook_dirs: Vec<PathBuf>,
     pub environment: Environment,
@@ -135,5 +137,7 @@ pub struct Places {
     pub apps_dir: PathBuf,
     /// Paths on the host.
     pub scratch: Vec<PathBuf>,
+    /// Directories on the host that no task may have removed, nor any above them.
+    pub shared: Vec<PathBuf>,
     pub to_host: PathMap,
 }

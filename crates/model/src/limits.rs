@@ -8,6 +8,14 @@ pub const TASK_LINE_BYTES: usize = 256 << 10;
 /// Follow-on tasks of one attempt, which commit in one transaction.
 pub const EMITS_PER_ATTEMPT: usize = 1_000_000;
 pub const EMIT_BYTES_PER_ATTEMPT: usize = 128 << 20;
+/// Paths in one attempt's `removed-files.txt`.
+pub const REMOVALS_PER_ATTEMPT: usize = 1_000_000;
+pub const REMOVAL_BYTES_PER_ATTEMPT: usize = 64 << 20;
+/// Timestamps, input files or output files that an attempt's record lists, and the size of all three together.
+pub const LISTED_ITEMS: usize = 10_000;
+pub const LISTED_BYTES: usize = 4 << 20;
+/// A line of those lists, or of `removed-files.txt`.
+pub const RECORD_LINE_BYTES: u64 = 16 << 10;
 /// Standard output of one task of `run -- CMD`, which is never cut.
 pub const WHOLE_OUTPUT_BYTES: u64 = 256 << 20;
 /// The largest `output_text_size`.

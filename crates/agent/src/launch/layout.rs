@@ -66,20 +66,26 @@ impl Recipe {
         if self.image().is_some() { self.template.mounts() } else { Vec::new() }
     }
 
-    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount]) -> Places {
+    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, code: Option<&Path>, mounts: &[Mount]) -> Places {
         let seen_as_it_is = match self.image() {
             None => Some("/".into()),
             Some((engine, _)) => std::env::home_dir().filter(|_| engine.dialect == Dialect::Apptainer),
         };
         let unchanged = seen_as_it_is.map(|path: PathBuf| Mount::new(&path, &path));
         let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
+        let own = [dir.path.clone(), machine.apps_dir(), self.spec.data_root.clone().into()];
+        let users =
+            [std::env::home_dir(), code.map(Path::to_owned), Some(self.spec.submitter.working_dir.clone().into())];
+        let shared = scratch.clone().chain(own).chain(users.into_iter().flatten());
+        let with_and_without_links = |path: PathBuf| [path.canonicalize().ok(), Some(path)].into_iter().flatten();
         let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
         Places {
             slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
             work_dir: seen(dir.work_dir(), inside::WORK_DIR),
             start_dir: seen(self.spec.submitter.working_dir.clone().into(), inside::WORK_DIR),
             apps_dir: machine.apps_dir(),
-            scratch: scratch.flat_map(|path| [path.canonicalize().ok(), Some(path)]).flatten().collect(),
+            scratch: scratch.flat_map(with_and_without_links).collect(),
+            shared: shared.flat_map(with_and_without_links).collect(),
             to_host: PathMap(
                 unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect(),
             ),

@@ -162,7 +162,7 @@ impl Recipe {
         machine.cgroups.make(&confinement.cgroups, &self.spec.grant).context("cannot set the slot's limits")?;
         let mounts = self.mounts(machine, dir, code, image)?;
         let command = self.command(machine, dir, &mounts, image).context("command")?;
-        let places = self.places(machine, dir, &mounts);
+        let places = self.places(machine, dir, code, &mounts);
         let limits = self.limits(&places)?;
         let (spec, launch) = (&self.spec, &self.spec.launch);
         let shared_code = self.builtin.map_or(inside::SHARED_CODE.into(), |builtin| machine.tools.builtin_dir(builtin));
@@ -182,6 +182,7 @@ impl Recipe {
             module_names: spec.module_names.clone(),
             has_sink: spec.sink_module.is_some(),
             run: launch.run.clone(),
+            code_dir: code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() }),
             hook_dirs: match self.place {
                 Place::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
                 _ => vec![inside::CODE.into(), inside::SHARED_CODE.into()],

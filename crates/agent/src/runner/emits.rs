@@ -56,8 +56,9 @@ impl Emits {
             }
             _ => {}
         }
-        self.bytes +=
-            task.body.0.len() + task.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        // As in a task line, with the punctuation of each header.
+        let headers = task.headers.iter().map(|(name, value)| name.len() + value.len() + r#""":"","#.len());
+        self.bytes += task.module.as_ref().map_or(0, String::len) + task.body.0.len() + headers.sum::<usize>();
         if self.tasks.len() == limits::EMITS_PER_ATTEMPT {
             return Err(format!("the follow-on tasks are past the limit of {}", limits::EMITS_PER_ATTEMPT));
         }

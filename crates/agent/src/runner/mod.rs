@@ -12,6 +12,7 @@ mod process;
 mod programs;
 mod readiness;
 mod record;
+mod removals;
 mod resident;
 mod script;
 mod signals;

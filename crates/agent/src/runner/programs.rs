@@ -59,8 +59,10 @@ impl Programs {
         let environment = layered(&plan.environment);
         let search_path = environment[OsStr::new("PATH")].clone();
         let look_up = |variable: &str, file: &str| {
-            let in_hook_dirs =
-                |name: &OsStr| plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.exists());
+            // A link that leads nowhere counts, so that its tasks fail and are not forwarded.
+            let in_hook_dirs = |name: &OsStr| {
+                plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.symlink_metadata().is_ok())
+            };
             match environment.get(OsStr::new(variable)) {
                 Some(name) => Some(in_hook_dirs(name).or(find_program(name, &search_path)).unwrap_or(name.into())),
                 None => in_hook_dirs(file.as_ref()),
@@ -81,11 +83,21 @@ impl Programs {
         let beside_hooks = |name: &str| {
             plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
         };
+        let hooks: BTreeMap<_, _> =
+            Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect();
+        if let Some(dir) = plan.code_dir.as_ref().filter(|_| plan.run.is_none()) {
+            let refuse = |cause: String| io::Error::other(format!("the code in {} {cause}", dir.display()));
+            rustix::fs::access(dir, rustix::fs::Access::EXEC_OK)
+                .map_err(|error| refuse(format!("cannot be read: {error}")))?;
+            if run.is_none() && hooks.is_empty() {
+                return Err(refuse("has no run.sh and no hook".into()));
+            }
+        }
         Ok(Self {
             run,
             ready: plan.service.as_ref().and_then(|service| command(service.ready.as_ref()?, &beside_hooks)),
             checkpoints: plan.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, plan.mark)),
-            hooks: Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect(),
+            hooks,
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
             search_path,

@@ -2,36 +2,42 @@
 
 use super::emits::Emits;
 use super::output::Capped;
+use super::removals::Removals;
 use super::timestamp::parse_timestamp_line;
 use super::work_dir::{WorkDir, WorkFile};
-use crate::files::{remove_all, total_bytes};
-use crate::launch::HostPath;
+use crate::files::total_bytes;
 use crate::wire::Plan;
-use scalebox_model::{Cause, Details, Outcome, Text, limits};
-use scalebox_protocol::{Removal, Report};
+use scalebox_model::{Cause, Details, Outcome, limits};
+use scalebox_protocol::Report;
 use serde_json::{Map, Value};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 const MOST_NOTES: usize = 20;
-/// Timestamps and file names that a record lists. Bytes are counted for all.
-const MOST_LISTED: usize = 10_000;
-const LINE_BYTES: u64 = 16 << 10;
-const REMOVAL_BYTES: usize = 64 << 20;
 
 struct Record<'a> {
     plan: &'a Plan,
     report: &'a mut Report,
     emits: Emits,
+    removals: Removals,
     custom_text: Capped,
+    /// Of the timestamps and file names.
+    listed_bytes: usize,
 }
 
 /// Completes a report whose outcome is the script's own, and clears the files. Says roughly how much memory that took.
 pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report) -> usize {
-    let mut record = Record { plan, report, emits, custom_text: Capped::new(&plan.output) };
+    let mut record = Record {
+        plan,
+        report,
+        emits,
+        removals: Removals::default(),
+        custom_text: Capped::new(&plan.output),
+        listed_bytes: 0,
+    };
     let files = work_dir.present();
     for &file in &files {
         if let Err(cause) = record.read(file, &work_dir.path_of(file)) {
@@ -39,9 +45,10 @@ pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut R
         }
     }
     work_dir.remove(&files);
-    let Record { report, emits, custom_text, .. } = record;
+    let Record { report, emits, removals, custom_text, listed_bytes, .. } = record;
     let custom_text = custom_text.finish();
-    let memory = emits.memory() + custom_text.len() + report.removals.len() * size_of::<Removal>();
+    let memory = emits.memory() + removals.memory() + custom_text.len() + listed_bytes;
+    report.removals = removals.after_commit;
     if !custom_text.is_empty() {
         report.measured.details_mut().custom_text = String::from_utf8_lossy(&custom_text).into();
     }
@@ -73,13 +80,9 @@ impl Record<'_> {
             WorkFile::BatchTasks => Ok(()),
             WorkFile::SinkTasks | WorkFile::RemovedFiles if !self.report.outcome.is_success() => Ok(()),
             WorkFile::SinkTasks => self.emits.add_lines(self.plan, input),
-            WorkFile::RemovedFiles => {
-                let mut room = REMOVAL_BYTES;
-                self.each_line(file, input, |record, line| {
-                    room = room.checked_sub(line.len()).ok_or(format!("past the limit of {REMOVAL_BYTES} bytes"))?;
-                    record.add_removal(OsStr::from_bytes(line).as_ref())
-                })
-            }
+            WorkFile::RemovedFiles => self.each_line(file, input, |record, line| {
+                record.removals.add(&record.plan.places, OsStr::from_bytes(line).as_ref())
+            }),
             WorkFile::Timestamps => {
                 self.each_line(file, input, |record, line| record.add_timestamp(&String::from_utf8_lossy(line)))
             }
@@ -90,11 +93,15 @@ impl Record<'_> {
                 self.custom_text.push_file(&mut input).map_err(|error| error.to_string())
             }
             WorkFile::ExecJson | WorkFile::ExecYaml => {
-                self.add_execution(file, &read_map(input, file)?);
-                Ok(())
+                let text = read_text(input)?;
+                parse_map(&text, file).map(|fields| self.add_execution(file, &fields)).inspect_err(|_| {
+                    if let Some(code) = salvage_status(&text).filter(|_| self.report.outcome.is_success()) {
+                        self.report.outcome = Outcome::exit(code);
+                    }
+                })
             }
             WorkFile::ExtraAttrs => {
-                self.details().extra_attrs = Some(Value::Object(read_map(input, file)?).to_string());
+                self.details().extra_attrs = Some(Value::Object(parse_map(&read_text(input)?, file)?).to_string());
                 Ok(())
             }
         }
@@ -106,13 +113,14 @@ impl Record<'_> {
         mut input: impl BufRead,
         mut take: impl FnMut(&mut Self, &[u8]) -> Result<(), String>,
     ) -> Result<(), String> {
+        const MOST_BYTES: u64 = limits::RECORD_LINE_BYTES;
         let mut buffer = Vec::new();
         for number in 1.. {
             buffer.clear();
-            match input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut buffer).map_err(|error| error.to_string())? {
+            match input.by_ref().take(MOST_BYTES).read_until(b'\n', &mut buffer).map_err(|error| error.to_string())? {
                 0 => break,
-                length if length as u64 == LINE_BYTES => {
-                    return Err(format!("line {number}: past the limit of {LINE_BYTES} bytes"));
+                length if length as u64 == MOST_BYTES => {
+                    return Err(format!("line {number}: past the limit of {MOST_BYTES} bytes"));
                 }
                 _ => {}
             }
@@ -127,26 +135,39 @@ impl Record<'_> {
         Ok(())
     }
 
+    fn may_list(&mut self, listed: usize, bytes: usize) -> bool {
+        let fits = listed < limits::LISTED_ITEMS && self.listed_bytes + bytes <= limits::LISTED_BYTES;
+        self.listed_bytes += if fits { bytes } else { 0 };
+        fits
+    }
+
     fn add_timestamp(&mut self, line: &str) -> Result<(), String> {
-        if self.details().timestamps.len() == MOST_LISTED {
-            return Err(format!("past the limit of {MOST_LISTED} timestamps"));
+        let listed = self.details().timestamps.len();
+        if !self.may_list(listed, line.len()) {
+            return Err(format!(
+                "past the limit of {} timestamps or {} bytes",
+                limits::LISTED_ITEMS,
+                limits::LISTED_BYTES
+            ));
         }
         self.details().timestamps.push(parse_timestamp_line(line)?);
         Ok(())
     }
 
-    /// `PATH[,bytes]`.
+    /// `PATH[,bytes]`. Its bytes count even if there is no room to list it.
     fn add_file(&mut self, is_input: bool, line: &[u8]) -> Result<(), String> {
         let stated = line.iter().rposition(|&byte| byte == b',').and_then(|comma| {
             Some((&line[..comma], str::from_utf8(&line[comma + 1..]).ok()?.trim().parse::<u64>().ok()?))
         });
         let path = Path::new(OsStr::from_bytes(stated.map_or(line, |(path, _)| path)));
         let details = self.details();
+        let listed = if is_input { details.input_files.len() } else { details.output_files.len() };
+        let (may_list, details) = (self.may_list(listed, line.len()), self.details());
         let (files, total) = match is_input {
             true => (&mut details.input_files, &mut details.input_bytes),
             false => (&mut details.output_files, &mut details.output_bytes),
         };
-        if files.len() < MOST_LISTED {
+        if may_list {
             files.push(path.to_string_lossy().into());
         }
         let bytes = stated.map_or_else(|| total_bytes(path), |(_, bytes)| Ok(bytes));
@@ -185,33 +206,6 @@ impl Record<'_> {
         }
         Ok(())
     }
-
-    fn add_removal(&mut self, named: &Path) -> Result<(), String> {
-        let refuse = |cause: &dyn std::fmt::Display| format!("{} is not removed: {cause}", named.display());
-        // Links are followed here, where they mean what the script meant. The last part may itself be a link.
-        let absolute = std::path::absolute(named).map_err(|error| refuse(&error))?;
-        let path = match (absolute.parent(), named.file_name()) {
-            (Some(parent), Some(name)) => match parent.canonicalize() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-                parent => parent.map_err(|error| refuse(&error))?.join(name),
-            },
-            _ => return Err(refuse(&"it names no file")),
-        };
-        let places = &self.plan.places;
-        if places.start_dir.starts_with(&path) || places.slot_dir.starts_with(&path) {
-            return Err(refuse(&"the slot needs it"));
-        }
-        match places.to_host.locate(&path) {
-            HostPath::Protected => Err(refuse(&"it is a mount point or read-only")),
-            HostPath::Shared(path_on_host) if !path.starts_with(&places.work_dir) => {
-                let in_scratch = places.scratch.iter().any(|scratch| path_on_host.starts_with(scratch));
-                self.report.removals.push(Removal { path: Text(path_on_host.into_os_string().into_vec()), in_scratch });
-                Ok(())
-            }
-            // The slot's own files would not outlive a crash, and its next task may use the same names.
-            _ => remove_all(&path).map_err(|error| refuse(&error)),
-        }
-    }
 }
 
 fn open_text(path: &Path) -> io::Result<BufReader<File>> {
@@ -226,13 +220,26 @@ fn open_text(path: &Path) -> io::Result<BufReader<File>> {
     Ok(input)
 }
 
-fn read_map(input: impl Read, file: WorkFile) -> Result<Map<String, Value>, String> {
-    let mut text = String::new();
-    input.take(limits::VALUE_BYTES as u64 + 1).read_to_string(&mut text).map_err(|error| error.to_string())?;
+fn read_text(input: impl Read) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    input.take(limits::VALUE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+fn parse_map(text: &str, file: WorkFile) -> Result<Map<String, Value>, String> {
     match file {
         _ if text.len() > limits::VALUE_BYTES => Err(format!("past the limit of {} bytes", limits::VALUE_BYTES)),
         _ if text.trim().is_empty() => Ok(Map::new()),
-        WorkFile::ExecJson => serde_json::from_str(&text).map_err(|error| error.to_string()),
-        _ => serde_saphyr::from_str(&text).map_err(|error| error.to_string()),
+        WorkFile::ExecJson => serde_json::from_str(text).map_err(|error| error.to_string()),
+        _ => serde_saphyr::from_str(text).map_err(|error| error.to_string()),
     }
+}
+
+/// The first failure that a broken file states. A stray quote in `userText` must not turn it into a success.
+fn salvage_status(text: &str) -> Option<i32> {
+    let number = |rest: &str| {
+        let value = rest.trim_start_matches(['"', '\'', ':', ' ', '\t']);
+        value.split(|c: char| !c.is_ascii_digit() && c != '-').next()?.parse().ok()
+    };
+    text.split("statusCode").skip(1).filter_map(number).find(|&code| code != 0)
 }

@@ -76,7 +76,10 @@ fn interpreter_words(path: &Path, search_path: &OsStr) -> Result<Option<Vec<OsSt
     let head = match read_start(path, HEAD_BYTES) {
         Ok(head) => head,
         Err(_) if is_executable(path) => return Ok(None),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err("not found: no such file".into()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let dangling = |target: PathBuf| format!("it is a link to {}, which is not found here", target.display());
+            return Err(path.read_link().map_or("not found: no such file".into(), dangling));
+        }
         Err(error) => return Err(error.to_string()),
     };
     if head.starts_with(b"\xFF\xFE") || head.starts_with(b"\xFE\xFF") {

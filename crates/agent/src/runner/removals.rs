@@ -1,0 +1,62 @@
+//! The paths of one attempt's `removed-files.txt`, checked as they come.
+
+use crate::files::remove_all;
+use crate::launch::HostPath;
+use crate::wire::Places;
+use anyhow::{bail, ensure};
+use scalebox_model::{Text, limits};
+use scalebox_protocol::Removal;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Removals {
+    /// As the host names them.
+    pub after_commit: Vec<Removal>,
+    bytes: usize,
+}
+
+impl Removals {
+    pub fn memory(&self) -> usize {
+        self.bytes + self.after_commit.len() * size_of::<Removal>()
+    }
+
+    pub fn add(&mut self, places: &Places, named: &Path) -> Result<(), String> {
+        self.try_add(places, named).map_err(|cause| format!("{} is not removed: {cause}", named.display()))
+    }
+
+    fn try_add(&mut self, places: &Places, named: &Path) -> anyhow::Result<()> {
+        let (most, most_bytes) = (limits::REMOVALS_PER_ATTEMPT, limits::REMOVAL_BYTES_PER_ATTEMPT);
+        let has_room = self.after_commit.len() < most && self.bytes < most_bytes;
+        ensure!(has_room, "the list is past the limit of {most} paths or {most_bytes} bytes");
+        let Some(path) = resolve(named)? else { return Ok(()) };
+        let is_needed = places.start_dir.starts_with(&path) || places.slot_dir.starts_with(&path);
+        ensure!(!is_needed, "the slot needs it");
+        match places.to_host.locate(&path) {
+            HostPath::Protected => bail!("it is a mount point or read-only"),
+            HostPath::Shared(on_host) if !path.starts_with(&places.work_dir) => {
+                // That is what `$CLUSTER_DATA_ROOT/$name` becomes when the name is empty.
+                if let Some(shared) = places.shared.iter().find(|shared| shared.starts_with(&on_host)) {
+                    bail!("other tasks need {}", shared.display());
+                }
+                let in_scratch = places.scratch.iter().any(|scratch| on_host.starts_with(scratch));
+                self.bytes += on_host.as_os_str().len();
+                self.after_commit.push(Removal { path: Text(on_host.into_os_string().into_vec()), in_scratch });
+                Ok(())
+            }
+            // The slot's own files would not outlive a crash, and its next task may use the same names.
+            _ => Ok(remove_all(&path)?),
+        }
+    }
+}
+
+/// Links are followed here, where they mean what the script meant. The last part may itself be a link.
+fn resolve(named: &Path) -> anyhow::Result<Option<PathBuf>> {
+    let absolute = std::path::absolute(named)?;
+    let (Some(parent), Some(name)) = (absolute.parent(), named.file_name()) else { bail!("it names no file") };
+    match parent.canonicalize() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        parent => Ok(Some(parent?.join(name))),
+    }
+}
