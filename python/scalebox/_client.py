@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import IO, Any
 
-from scalebox._command import NotFound, Waiter, binary, check, run
+from scalebox._command import Error, Incomplete, NotFound, Waiter, binary, check, run
 from scalebox._shared import Shared
 from scalebox._text import Value, text, texts
 
 FAILED, TIMED_OUT = 1, 124
 FLUSH_SECONDS = 0.05
+CUT_MARK = "[... output cut: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,14 @@ class Result:
 
     def json(self) -> Any:
         """The value that a resident function returned, which is the last line that it printed."""
-        return json.loads(self.stdout.rstrip("\n").rpartition("\n")[2])
+        last_line = self.stdout.rstrip("\n").rpartition("\n")[2]
+        try:
+            return json.loads(last_line)
+        except ValueError:
+            cut = "; its output was cut, so raise `output_text_size`" if CUT_MARK in self.stdout else ""
+            raise Error(
+                f"task {self.id} {self.status}, and its last line is no JSON: {last_line[:80]!r}{cut}"
+            ) from None
 
 
 class App(Shared):
@@ -47,6 +55,9 @@ class App(Shared):
 
     def __init__(self, id: int) -> None:
         self.id = id
+
+    def __repr__(self) -> str:
+        return f"App({self.id})"
 
     def _caller(self) -> list[str]:
         return ["--app-id", str(self.id)]
@@ -72,7 +83,10 @@ class App(Shared):
         return int(json.loads(output)["num_tasks"])
 
     def results(self, module: str | None = None, *, in_order: bool = False) -> Iterator[Result]:
-        """Gives each task as it ends, or in the order of creation, until the app has nothing left to do."""
+        """Gives each task as it ends, or in the order of creation, until the app has nothing left to do.
+
+        Raises `Incomplete` at the end if the app has stopped short.
+        """
         if module is not None and module not in self.show()["modules"]:
             raise NotFound(f"app {self.id} has no module {module!r}")
         names = [field.name for field in fields(Result)]
@@ -81,16 +95,21 @@ class App(Shared):
                 if module in (None, task["module"]):
                     yield Result(*(task[name] for name in names))
             check(waiter.code(), waiter.last_message)
+        if gaps := _gaps(self.show()):
+            raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until the app has nothing left to do, and says whether all of it succeeded."""
-        with Waiter(["app", "wait", *self._caller(), *([] if timeout is None else [f"--timeout={timeout}"])]) as waiter:
+        limit = [] if timeout is None else [f"--timeout={max(timeout, 0)}"]
+        with Waiter(["app", "wait", *self._caller(), *limit]) as waiter:
             code = waiter.code()
         if code == TIMED_OUT:
             raise TimeoutError(f"app {self.id} still has work after {timeout} s")
-        if code != FAILED:
-            check(code, waiter.last_message)
-        return code == 0
+        # The command exits 1 also when it cannot wait at all.
+        if code == FAILED and ((app := self.show())["tasks"]["failed"] or _gaps(app)):
+            return False
+        check(code, waiter.last_message)
+        return True
 
     def show(self) -> dict[str, Any]:
         """As `scalebox app show --json`."""
@@ -102,6 +121,12 @@ class App(Shared):
 
     def cancel(self) -> None:
         self._call("app cancel")
+
+
+def _gaps(app: dict[str, Any]) -> list[str]:
+    """Why an app that has nothing left to do has not run all its tasks."""
+    cancelled = app["tasks"]["cancelled"]
+    return [*app["problems"], *([f"{cancelled} of its tasks were cancelled"] if cancelled else [])]
 
 
 def _feed(pipe: IO[bytes], bodies: Iterable[Value]) -> None:
@@ -117,8 +142,8 @@ def _feed(pipe: IO[bytes], bodies: Iterable[Value]) -> None:
     flusher.start()
     try:
         for body in map(text, bodies):
-            if "\0" in body:
-                raise ValueError(f"a body cannot hold a NUL: {body[:80]!r}")
+            if not body or "\0" in body:
+                raise ValueError(f"a body cannot be empty or hold a NUL: {body[:80]!r}")
             try:
                 pipe.write(os.fsencode(body) + b"\0")
             except BrokenPipeError:

@@ -20,6 +20,10 @@ class NotFound(Error):
     """What was asked for does not exist, or the queue is empty."""
 
 
+class Incomplete(Error):
+    """The results are not all there: tasks were cancelled or left waiting, or an input stream broke."""
+
+
 def binary() -> str:
     """The one on PATH, which in a task is the task's own, else the one that was installed with this package."""
     return shutil.which("scalebox") or os.path.join(sysconfig.get_path("scripts"), "scalebox")
@@ -27,7 +31,9 @@ def binary() -> str:
 
 def check(code: int, message: bytes) -> None:
     if code != 0:
-        raise (NotFound if code == NOT_FOUND else Error)(message.decode(errors="replace").strip())
+        raise (NotFound if code == NOT_FOUND else Error)(
+            message.decode(errors="replace").strip().removeprefix("error: ")
+        )
 
 
 def run(options: Sequence[str], *arguments: object) -> str:

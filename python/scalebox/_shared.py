@@ -1,6 +1,11 @@
 """Semaphores, variables, globals and queues."""
 
-from scalebox._command import run
+import json
+import re
+
+from scalebox._command import NotFound, run
+
+REGEX_CHARACTERS = frozenset("*+?^$[]{}()|")
 
 
 class Shared:
@@ -14,28 +19,37 @@ class Shared:
     def _call(self, command: str, *arguments: object) -> str:
         return run([*command.split(), *self._caller()], *arguments)
 
+    def _value(self, command: str, name: str, *arguments: object) -> str:
+        """The command would take a missing name such as `a(1).fits` for a regex, and act on others that match it."""
+        if REGEX_CHARACTERS.isdisjoint(name):
+            return self._call(command, name, *arguments)
+        values = json.loads(self._call(command, f"^{re.escape(name)}$", *arguments))
+        if name not in values:
+            raise NotFound(f"there is no {command.split()[0]} `{name}`")
+        return str(values[name])
+
     def create_semaphore(self, name: str, value: int, *, exist_ok: bool = False) -> None:
         self._call("semaphore create" + (" --conflict-action IGNORE" if exist_ok else ""), name, value)
 
     def semaphore(self, name: str) -> int:
-        return int(self._call("semaphore get", name))
+        return int(self._value("semaphore get", name))
 
     def increment(self, name: str, by: int = 1) -> int:
         """Gives the new value."""
-        return int(self._call("semaphore increment-n", name, by))
+        return int(self._value("semaphore increment-n", name, by))
 
     def decrement(self, name: str, by: int = 1) -> int:
         """Gives the new value. The task that gets 0 is the last of a join."""
         return self.increment(name, -by)
 
     def variable(self, name: str) -> str:
-        return self._call("variable get", name)
+        return self._value("variable get", name)
 
     def set_variable(self, name: str, value: str) -> None:
         self._call("variable set", name, value)
 
     def get_global(self, name: str) -> str:
-        return self._call("global get", name)
+        return self._value("global get", name)
 
     def set_global(self, name: str, value: str) -> None:
         self._call("global set", name, value)

@@ -13,6 +13,8 @@ def text(value: Value) -> str:
         return value
     if isinstance(value, bytes | os.PathLike):
         return os.fsdecode(value)
+    if value is None:
+        raise TypeError("None is no body and no header")
     return json.dumps(dict(value) if isinstance(value, Mapping) else value, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -26,7 +26,7 @@ import scalebox
 @scalebox.resident
 def work(task):
     print("on", task.body)
-    left = task.decrement("-left")
+    left = task.decrement("-left(1)")
     if task.attempt == 1 and task.body == "3":
         raise scalebox.Fail(91, "once")
     if left == 0:
@@ -42,11 +42,11 @@ work.serve()
             r#"
 import scalebox
 app = scalebox.start(".")
-app.create_semaphore("-left", 5)
+app.create_semaphore("-left(1)", 5)
 print(app.add(map(str, range(5))), app.add("4"))
 for result in app.results(in_order=True):
     print(result.code, result.stdout.split(), "ZeroDivisionError" in result.stderr, result.headers.get("by"))
-print(app.wait(), app.semaphore("-left"))
+print(app.wait(), app.semaphore("-left(1)"))
 try:
     app.pull("empty")
 except scalebox.NotFound as error:
@@ -138,5 +138,51 @@ print(list(app.results()))
     wait_until("the stall", || driver.stderr().contains("stalled: app 1, module train"));
     assert_contains(&driver.stderr(), "unknown setting `retry_rule`");
     sandbox.scalebox("app cancel 1").ok();
-    assert_eq!(driver.wait().stdout, "[]\n");
+    assert_contains(&driver.wait().stderr, "Incomplete: app 1: 1 of its tasks were cancelled");
+}
+
+/// `raised(call)` prints what the call raises.
+const RAISED: &str = r#"
+import scalebox
+app = scalebox.start(".")
+def raised(call):
+    try:
+        print("gave", call())
+    except (scalebox.Error, TypeError, ValueError) as error:
+        print(type(error).__name__, error)
+"#;
+
+#[test]
+fn a_driver_takes_no_part_for_the_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {run: 'seq -s, 99999; false', slots: [h0], parameters: {max_failures: 1}}}");
+    let drive = r#"
+raised(lambda: app.add([""]))
+raised(lambda: app.add([None]))
+app.add(range(100))
+raised(lambda: next(app.results()).json())
+raised(lambda: list(app.results()))
+raised(app.wait)
+raised(lambda: scalebox.start(".").wait(float("nan")))
+"#;
+    let printed = python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok();
+    let expected = ["cannot be empty", "TypeError", "`output_text_size`", "max_failures", "gave False", "Error"];
+    assert_eq!(printed.lines().count(), expected.len(), "{printed}");
+    printed.lines().zip(expected).for_each(|(line, part)| assert_contains(line, part));
+}
+
+#[test]
+fn a_name_is_never_a_regex() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: }");
+    let drive = r#"
+app.create_semaphore("a1 数-#", 5)
+raised(lambda: app.decrement("a(1) 数-#"))
+raised(lambda: app.variable("a(1)"))
+app.create_semaphore("a(1) 数-#", 3)
+app.set_variable("a(1)", "{}")
+print(app.decrement("a(1) 数-#"), app.semaphore("a1 数-#"), app.variable("a(1)"))
+"#;
+    let expected = "NotFound there is no semaphore `a(1) 数-#`\nNotFound there is no variable `a(1)`\n2 5 {}\n";
+    assert_eq!(python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok(), expected);
 }
