@@ -40,6 +40,11 @@ fn start(sandbox: &Sandbox) -> serde_json::Value {
 #[test]
 fn a_browser_can_watch_and_steer_a_real_run() {
     let sandbox = failing_app();
+    sandbox.script("bin/sbatch", "echo 'the queue is closed' >&2; exit 1");
+    sandbox.script("bin/squeue", "true");
+    sandbox.script("bin/sinfo", "echo 'main*|8|16000|(null)'");
+    let _server = sandbox.shell("PATH=$PWD/bin:$PATH exec scalebox server start --listen 127.0.0.1:0").spawn();
+    wait_until("the server to start", || sandbox.has_server());
     let url = start(&sandbox)["url"].take();
     sandbox.program("python3").arg(DRIVER).arg(url.as_str().unwrap()).arg(HOSTILE).ok();
 }

@@ -1,5 +1,8 @@
 // The list of apps, and one app with its tabs.
 
+/** The graph of more would push what is wrong off the screen. */
+const FEW_MODULES = 10;
+
 const hasEnded = (app) => app.status === "FINISHED" || app.status === "CANCELLED";
 const isActive = (app) => !hasEnded(app) && total(app.tasks) > ended(app.tasks);
 const needsRecovery = (slot) => slot.status === "ERROR" || /^quarantine/.test(slot.reason);
@@ -195,10 +198,14 @@ async function overviewTab(app, route, explanation) {
     ["Hosts", (group) => group.hosts.join(", "), "wide"],
     ["First tasks", (group) => spaced(group.task_ids.slice(0, 4).map(taskLink), ", ")],
   ];
+  const troubles = [
+    holds,
+    h("div", report.failures.length > 0 && card("Failures by cause", table(failures, report.failures.slice(0, 20)))),
+  ];
+  const areTroublesFirst = report.stall.length > 0 || report.modules.length > FEW_MODULES;
   return [
     overviewTiles(app, report),
-    report.stall.length ? [holds, modules] : [modules, holds],
-    report.failures.length > 0 && card("Failures by cause", table(failures, report.failures.slice(0, 20))),
+    areTroublesFirst ? [troubles, modules] : [modules, troubles],
     app.result && card("Result", h("pre", app.result)),
   ];
 }

@@ -44,8 +44,19 @@ function troubleNotice(trouble) {
   return notice(...troubleMark([trouble]), place, ": ", prose(excerpt(reason, 400)));
 }
 
+/** Why hosts that SSH or Slurm should bring are not there. */
+function clusterNotices({ name, problem, agents, jobs }) {
+  const absent = agents.filter((agent) => agent.problem && !agent.up).slice(0, 10);
+  const byState = Map.groupBy(jobs.filter((job) => job.state !== "joined"), (job) => job.state);
+  return [
+    problem && notice("Slurm", "bad", `${name}: `, prose(excerpt(problem, 400))),
+    [...byState].map(([state, alike]) => notice("Slurm", "plain", `${counted(alike.length, "job")} of ${name}: ${state}`)),
+    absent.map((agent) => notice("SSH", "bad", `${agent.host} of ${name}: `, prose(excerpt(agent.problem, 400)))),
+  ];
+}
+
 async function hostsPage(route) {
-  const [{ items }, troubles] = await Promise.all([list("/hosts"), hostTroubles()]);
+  const [{ items }, clusters, troubles] = await Promise.all([list("/hosts"), get("/clusters"), hostTroubles()]);
   const troubled = (host) => troubles.get(host.name) ?? [];
   const needsCare = (host) => host.status === "lost" || host.status === "away" || troubled(host).length > 0;
   const hosts = items.toSorted((a, b) =>
@@ -86,7 +97,10 @@ async function hostsPage(route) {
       tile("Drained", count((host) => host.drained)),
       tile("Busy slots", `${number(sum("tasks_running"))} of ${number(sum("slots_on"))}`),
     ),
-    notices("Needs attention", [...troubles.values()].slice(0, 10).map((all) => troubleNotice(all.at(-1)))),
+    notices("Needs attention", [
+      [...troubles.values()].slice(0, 10).map((all) => troubleNotice(all.at(-1))),
+      clusters.map(clusterNotices),
+    ]),
     card("", table(columns, page.rows, "No hosts."), page.links),
   ];
 }

@@ -62,8 +62,12 @@ async function request(method, path, { body, signal } = {}) {
   throw Object.assign(new Error((await response.json()).error), { status: response.status });
 }
 
+/** Of the present refresh. The next one ends it, and with it any long search. */
+let looking = new AbortController();
+
 /** A server that is frozen or cut off gives no error, only silence. */
-const look = (path) => request("GET", path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+const look = (path) =>
+  request("GET", path, { signal: AbortSignal.any([looking.signal, AbortSignal.timeout(PATIENCE_MS)]) });
 const get = async (path, parameters) => (await look(withQuery(path, parameters))).json();
 
 /** Reads page after page, until there are `wanted` items or no more. */

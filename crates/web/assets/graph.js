@@ -89,7 +89,7 @@ function moduleNode(report, module, steps, css) {
     activityBars(module.activity, steps),
     h(
       "div",
-      h("span", module.attempts ? rate(speed) : tasks.running ? "none has ended" : "not started"),
+      h("span", module.attempts ? (speed ? rate(speed) : "–") : tasks.running ? "none has ended" : "not started"),
       module.seconds_left != null
         ? h("span", `${duration(Math.ceil(module.seconds_left))} left`)
         : module.attempts > 0 && faint(`${duration(module.mean_run_seconds)} each`),

@@ -2,6 +2,8 @@
 
 const PAUSE_MS = 2000;
 const LIVE_PAUSE_MS = 500;
+/** A page that is slow to get rests this many times as long, so that it cannot keep the server busy. */
+const REST_FACTOR = 4;
 
 const SECTIONS = [["/", "Apps"], ["/hosts", "Hosts"], ["/events", "Events"]];
 const ROUTES = [
@@ -15,7 +17,7 @@ const ROUTES = [
 ];
 
 const main = document.querySelector("main");
-const shown = { path: null, turn: 0, timer: null, silentSince: null };
+const shown = { path: null, timer: null, silentSince: null };
 
 function currentRoute() {
   const [path, query] = (location.hash.slice(1) || "/").split("?");
@@ -48,6 +50,16 @@ function signInPage(why) {
   );
 }
 
+function forgetToken(refusal) {
+  Object.assign(session, { role: null, refusal });
+  localStorage.removeItem("token");
+}
+
+function signOut() {
+  forgetToken(null);
+  refresh();
+}
+
 /** What is shown stays while the server is away, and must not pass for live. */
 function showAbsence(error) {
   const text = error
@@ -70,8 +82,7 @@ async function build(route) {
     return await page(route, ...pattern.exec(route.path).slice(1));
   } catch (error) {
     if (error.status === 401 || error.status === 403) {
-      Object.assign(session, { role: null, refusal: error.message });
-      localStorage.removeItem("token");
+      forgetToken(error.message);
       return signInPage(error.message);
     }
     if (!(error.status < 500)) throw error;
@@ -81,11 +92,14 @@ async function build(route) {
 
 async function refresh() {
   clearTimeout(shown.timer);
-  const [turn, route] = [++shown.turn, currentRoute()];
+  looking.abort();
+  looking = new AbortController();
+  const [{ signal }, route, began] = [looking, currentRoute(), performance.now()];
   const { content, error } = await build(route).then((content) => ({ content }), (error) => ({ error }));
-  if (turn !== shown.turn) return;
+  if (signal.aborted) return;
   if (error && !error.status) console.warn(error);
   showAbsence(error);
+  document.getElementById("sign-out").hidden = !localStorage.token;
   const section = SECTIONS.findLast(([path]) => route.path.startsWith(path));
   fill(
     document.getElementById("sections"),
@@ -97,7 +111,8 @@ async function refresh() {
   shown.path = location.hash;
   // A tab that nobody sees costs the server nothing.
   if (localStorage.token && !document.hidden) {
-    shown.timer = setTimeout(refresh, route.isLive ? LIVE_PAUSE_MS : PAUSE_MS);
+    const rest = error ? 0 : REST_FACTOR * (performance.now() - began);
+    shown.timer = setTimeout(refresh, Math.max(route.isLive ? LIVE_PAUSE_MS : PAUSE_MS, rest));
   }
 }
 
@@ -146,6 +161,7 @@ if (givenToken) {
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 document.getElementById("theme").onclick = switchTheme;
 document.getElementById("help").onclick = showKeys;
+document.getElementById("sign-out").onclick = signOut;
 document.addEventListener("keydown", onKey);
 document.addEventListener("visibilitychange", refresh);
 addEventListener("hashchange", refresh);

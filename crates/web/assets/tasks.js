@@ -52,7 +52,7 @@ function openById() {
 
 async function tasksTab(app, route, explanation) {
   const { module, status, host } = route.query;
-  const [modules, hosts] = await Promise.all([get(`/apps/${app.id}/modules`), get(`/clusters`)]);
+  const [modules, clusters] = await Promise.all([get(`/apps/${app.id}/modules`), get("/clusters")]);
   const counts = modules.find(({ name }) => name === module)?.tasks ?? app.tasks;
   // The counts spare a search through all tasks for what is not there.
   const most = status ? counts[status] : total(counts);
@@ -66,7 +66,7 @@ async function tasksTab(app, route, explanation) {
       `Any status (${number(total(counts))})`,
       TASK_STATUSES.map((word) => [word, `${word} (${number(counts[word])})`]),
     ),
-    choice(route, "host", "All hosts", [...new Set(hosts.flatMap((cluster) => cluster.hosts).concat(host ?? []))]),
+    choice(route, "host", "All hosts", [...new Set(clusters.flatMap((cluster) => cluster.hosts).concat(host ?? []))]),
     rows.length > 0 && status && !isOpen({ status }) && status !== "succeeded" &&
     action("Retry these", `/apps/${app.id}/tasks/retry`, { body }),
     rows.length > 0 && status && isOpen({ status }) &&

@@ -143,6 +143,9 @@ def sign_in_to_look_only(browser: Browser) -> None:
     page.reload()
     expect(page.locator(".node")).to_have_count(2)
     expect(page.locator("main button")).to_have_count(0)
+    press(page, "Sign out")
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.evaluate("localStorage.length") == 0
 
 
 def see_a_long_pipeline_whole(page: Page) -> None:
@@ -158,6 +161,14 @@ def see_a_long_pipeline_whole(page: Page) -> None:
     page.locator(".node").last.click()
     page.locator("tbody a").click()
     expect(page.locator("pre").last).to_have_text("100%")
+
+
+def learn_why_no_nodes_come(page: Page) -> None:
+    Path("cluster.yaml").write_text("clusters: {batch: {backend: {type: slurm, max_nodes: 1}}}")
+    subprocess.run(["scalebox", "cluster", "create", "cluster.yaml"], check=True)
+    subprocess.run(["scalebox", "cluster", "allocate", "batch"], check=False)
+    page.goto(f"{ORIGIN}/#/hosts")
+    expect(page.locator(".notices")).to_contain_text("the queue is closed")
 
 
 def be_told_while_the_server_is_silent(page: Page) -> None:
@@ -188,6 +199,7 @@ def main() -> None:
         download_the_report(page)
         steer(page)
         see_a_long_pipeline_whole(page)
+        learn_why_no_nodes_come(page)
         assert not faults, faults
         fail_to_act_from_another_site(page)
         sign_in_to_look_only(browser)
