@@ -237,7 +237,11 @@ fn bad_input_is_refused_with_its_field_named_and_changes_nothing() {
     let api = Api::open(&sandbox);
     api.post("/apps", json!({"yaml": PAUSED_APP, "tasks": tasks(["x"])}), 201);
     let long = json!({"tasks": tasks(["fine".into(), "x".repeat(200_000)])}).to_string();
+    let many = json!({"tasks": tasks(0..=limits::HTTP_TASKS)}).to_string();
     for (route, body, status, named) in [
+        ("POST /api/v1/apps/1/tasks", many.as_str(), 422, "tasks: 100001 in one request are past the limit"),
+        ("GET /api/v1/apps/one/variables", "", 400, "one"),
+        ("GET /api/v1/stream?app=2", "", 404, "app 2"),
         ("POST /api/v1/apps/1/tasks", r#"{"tasks": [{"body": "a"}, {"body": 7}]}"#, 422, "tasks[1].body"),
         ("POST /api/v1/apps/1/tasks", r#"{"tasks": [{"module": "work"}]}"#, 422, "missing field `body`"),
         ("POST /api/v1/apps/1/tasks", r#"{"tasks": [{"body": "a"#, 400, "tasks[0].body"),
@@ -256,6 +260,7 @@ fn bad_input_is_refused_with_its_field_named_and_changes_nothing() {
     ] {
         assert_contains(api.send(route, body).json(status)["error"].as_str().unwrap(), named);
     }
+    api.header("Idempotency-Key:").post("/apps/1/tasks/cancel", "{}", 400);
     assert_eq!(column(&sandbox.tasks(1), "status"), ["ready"]);
 }
 
@@ -324,6 +329,55 @@ fn clients_that_read_nothing_hold_a_bounded_number_of_long_answers() {
 }
 
 #[test]
+fn streams_that_are_not_read_hold_long_answers_too_and_one_that_had_to_wait_misses_nothing() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    api.post("/apps", json!({"yaml": PAUSED_APP}), 201);
+    // Control characters are six times as long in JSON: three shares, and more than the sockets take in.
+    let event = json!({"app_id": 1, "tag": "long", "level": "info", "text": "\u{1}".repeat(1_000_000)});
+    (0..2).for_each(|_| drop(api.post("/events", &event, 204)));
+    let replay = || api.header("Last-Event-ID: 0").begin("GET /api/v1/stream", 0);
+    let first_message =
+        |stream: &mut dyn BufRead| stream.lines().map(Result::unwrap).find(|line| line.starts_with("event:")).unwrap();
+    let idle: Vec<_> = (0..limits::HTTP_LONG_ANSWERS).map(|_| replay()).collect();
+    let kinds: Vec<_> = idle.iter().map(|stream| first_message(&mut BufReader::new(stream))).collect();
+    assert_eq!(kinds.iter().filter(|kind| *kind == "event: event").count(), limits::HTTP_LONG_ANSWERS / 3);
+    let mut late = BufReader::new(replay());
+    assert_eq!(first_message(&mut late), "event: app");
+    drop(idle);
+    let lines = late.lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|line| line.starts_with("id:")).take(2).collect::<Vec<_>>(), ["id: 1", "id: 2"]);
+}
+
+#[test]
+fn only_an_admin_sees_settings_and_parameters() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let yaml = "modules: {work: {run: 'true', parameters: {api_key: '${KEY}'}, environments: ['KEY=${KEY}']}}\n\
+                clusters: {local: {parameters: {api_key: '${KEY}'}}}";
+    api.post("/apps", json!({"yaml": yaml, "variables": {"KEY": "s3cret"}, "tasks": tasks(["x"])}), 201);
+    sandbox.scalebox("host set h0 api_key=s3cret").ok();
+    sandbox.scalebox("app wait").ok();
+    let mut routes = api.operations();
+    routes.retain(|route| route.starts_with("GET") && !route.ends_with("/stream"));
+    let telling = |api: &Api| {
+        let tells =
+            |route: &&String| api.send(&route.replace("{app}", "1").replace("{task}", "1"), "").body.contains("s3cret");
+        routes.iter().filter(tells).map(|route| route.rsplit('/').next().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(telling(&api), "modules clusters hosts");
+    assert_eq!(telling(&api.token(&sandbox.scalebox("token create --role read-only").ok())), "");
+}
+
+#[test]
+fn a_name_stays_one_label_in_the_metrics() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    api.post("/apps", json!({"yaml": json!({"name": "a\"} 1\nb\\", "modules": {"work": null}}).to_string()}), 201);
+    assert_contains(&api.send("GET /metrics", "").body, r#"name="a\"} 1\nb\\",status"#);
+}
+
+#[test]
 fn output_that_is_too_long_for_a_record_is_served_whole_and_marked_in_exports() {
     let sandbox = Sandbox::new();
     let printed = sandbox.scalebox("run --wait -k -- seq").stdin("100000\n1\n").ok();
@@ -352,6 +406,9 @@ fn semaphores_groups_and_a_vtasks_own_names_are_those_of_the_command_line() {
     assert_eq!(api.get("/apps/1/variables/stage?vtask=1"), json!({"stage": "two"}));
     api.send("GET /api/v1/apps/1/variables/stage", "").json(404);
     api.send("GET /api/v1/apps/2/variables/stage?vtask=1", "").json(404);
+    api.send("PUT /api/v1/globals/stage", json!({"value": "all"})).json(204);
+    assert_eq!([api.get("/globals"), api.get("/globals/stage")], [(); 2].map(|()| json!({"stage": "all"})));
+    assert_eq!(api.get("/apps/1/variables"), json!({}));
 }
 
 #[test]

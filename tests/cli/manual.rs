@@ -95,6 +95,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         FAILED_VTASK_DIRS,
         SLURM_NODES as usize,
         HTTP_BODY_BYTES,
+        HTTP_TASKS,
         HTTP_HEAD_BYTES,
         HTTP_CONNECTIONS,
         HTTP_LONG_ANSWERS,

@@ -47,6 +47,8 @@ pub const FAILED_VTASK_DIRS: usize = 16;
 /// A Slurm backend's `max_nodes`.
 pub const SLURM_NODES: u32 = 10_000;
 pub const HTTP_BODY_BYTES: usize = 16 << 20;
+/// Those of one request are planned together, in memory.
+pub const HTTP_TASKS: usize = 100_000;
 /// A request's line and headers.
 pub const HTTP_HEAD_BYTES: usize = 64 << 10;
 pub const HTTP_CONNECTIONS: usize = 512;

@@ -10,6 +10,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Every connection may hold a body or an answer of this size.
 const SMALL_BYTES: usize = 64 << 10;
+/// An answer that is held whole counts as a long one once for so many bytes.
+const SHARE_BYTES: usize = 4 << 20;
 
 static BODY_BYTES: Semaphore = Semaphore::const_new(2 * limits::HTTP_BODY_BYTES);
 static LOOKS: Semaphore = Semaphore::const_new(8);
@@ -27,15 +29,16 @@ pub(crate) async fn for_look() -> Option<Share> {
     LOOKS.acquire().await.ok()
 }
 
-fn for_long_answer() -> Handled<Share> {
-    LONG_ANSWERS.try_acquire().map_err(|_| {
+/// The very longest take half of all shares, so that they can still get their turn.
+fn for_long_answer(bytes: usize) -> Handled<Share> {
+    let shares = bytes.div_ceil(SHARE_BYTES).min(limits::HTTP_LONG_ANSWERS / 2);
+    LONG_ANSWERS.try_acquire_many(shares as u32).map_err(|_| {
         let limit = limits::HTTP_LONG_ANSWERS;
         let why = format!("the limit of {limit} long answers on their way at once has been reached; ask again later");
         Problem::new(StatusCode::SERVICE_UNAVAILABLE, why)
     })
 }
 
-/// It keeps its share until the connection has written it.
 struct LongAnswer(Bytes, #[expect(dead_code, reason = "it is only held")] Share);
 
 impl AsRef<[u8]> for LongAnswer {
@@ -44,14 +47,23 @@ impl AsRef<[u8]> for LongAnswer {
     }
 }
 
+/// Long bytes keep a share until the connection has written them.
+pub(crate) fn held(bytes: Bytes) -> Handled<Bytes> {
+    if bytes.len() <= SMALL_BYTES {
+        return Ok(bytes);
+    }
+    let share = for_long_answer(bytes.len())?;
+    Ok(Bytes::from_owner(LongAnswer(bytes, share)))
+}
+
 /// For an answer that may still be refused, since its request has changed nothing.
 pub(crate) async fn counted(response: Response) -> Handled<Response> {
     if response.body().size_hint().lower() <= SMALL_BYTES as u64 {
         return Ok(response);
     }
-    let (share, (head, body)) = (for_long_answer()?, response.into_parts());
+    let (head, body) = response.into_parts();
     let bytes = to_bytes(body, usize::MAX).await.map_err(Problem::internal)?;
-    Ok(Response::from_parts(head, Bytes::from_owner(LongAnswer(bytes, share)).into()))
+    Ok(Response::from_parts(head, held(bytes)?.into()))
 }
 
 /// A body that is made a piece at a time, no faster than its client reads. A failure breaks the connection, so that
@@ -63,7 +75,7 @@ pub(crate) fn streamed<State: Send + 'static, Next>(
 where
     Next: Future<Output = Handled<Option<(Vec<u8>, State)>>> + Send + 'static,
 {
-    let share = for_long_answer()?;
+    let share = for_long_answer(SHARE_BYTES)?;
     Ok(Body::from_stream(futures_util::stream::try_unfold(first, next_piece).map_err(move |problem| {
         let _held_while_the_body_lives = &share;
         problem.error

@@ -53,7 +53,7 @@ async fn admit(home: Arc<Home>, request: Request) -> Handled<Admitted> {
     check_origin(&head)?;
     check_head_size(&head)?;
     let (body, share) = if head.method.is_safe() { Default::default() } else { read_body(body).await? };
-    server.change_id = head.headers.get(IDEMPOTENCY_KEY).map(|key| change_id(key, &head, &body));
+    server.change_id = head.headers.get(IDEMPOTENCY_KEY).map(|key| change_id(key, &head, &body)).transpose()?;
     head.extensions.insert(server);
     head.extensions.insert(role);
     Ok((Request::from_parts(head, body.into()), share))
@@ -135,13 +135,16 @@ async fn read_body(body: Body) -> Handled<(Bytes, Option<Share>)> {
 }
 
 /// The whole request goes into it, so a key that is used again for other work cannot swallow that work.
-fn change_id(key: &HeaderValue, head: &Parts, body: &[u8]) -> RequestId {
+fn change_id(key: &HeaderValue, head: &Parts, body: &[u8]) -> Handled<RequestId> {
+    if key.is_empty() {
+        return Err(Problem::new(StatusCode::BAD_REQUEST, format!("{IDEMPOTENCY_KEY}: it is empty")));
+    }
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
     for part in [key.as_bytes(), head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), body] {
         hash.update(part);
         hash.update(b"\n");
     }
-    RequestId(*hash.finish().as_ref().first_chunk().expect("SHA-256 is longer than an id"))
+    Ok(RequestId(*hash.finish().as_ref().first_chunk().expect("SHA-256 is longer than an id")))
 }
 
 /// The framework's own refusals, of a bad path, query or body, are plain text.

@@ -2,13 +2,13 @@
 
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
-use scalebox_model::{ModuleId, SlotStatus, limits};
+use scalebox_model::{AppId, ModuleId, SlotStatus, limits};
 use scalebox_protocol::*;
 use std::collections::BTreeMap;
 
@@ -42,9 +42,11 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     let mut apps = reply!(server.query(Query::Apps(None)), Apps);
     apps.sort_by_key(|app| std::cmp::Reverse((app.tasks.unfinished() > 0 && !app.status.has_ended(), app.id)));
     for app in apps.iter().take(limits::APPS_IN_METRICS) {
-        // It may have been deleted just now.
-        let Ok(Reply::Modules(modules)) = server.query(Query::Modules(Some(app.id))).await else { continue };
-        let Ok(Reply::Summary(summary)) = server.read(Read::Summary(app.id)).await else { continue };
+        let (modules, summary) = match figures_of(&server, app.id).await {
+            // It has been deleted just now.
+            Err(problem) if problem.status == StatusCode::NOT_FOUND => continue,
+            figures => figures?,
+        };
         scrape.add_app(app, stalled.contains(&app.id));
         for module in &modules {
             let hosts = summary.modules.get(&module.id).into_iter().flat_map(|sums| sums.hosts.values());
@@ -55,6 +57,10 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     registry.register_collector(Box::new(scrape));
     prometheus_text::encode(&mut text, &registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+async fn figures_of(server: &Server, app: AppId) -> Handled<(Vec<ModuleView>, Summary)> {
+    Ok((reply!(server.query(Query::Modules(Some(app))), Modules), reply!(server.read(Read::Summary(app)), Summary)))
 }
 
 fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {

@@ -151,6 +151,6 @@ impl FromRequestParts<()> for Server {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &()) -> Handled<Self> {
-        parts.extensions.remove().ok_or_else(|| Problem::internal("this route is not guarded"))
+        parts.extensions.get().cloned().ok_or_else(|| Problem::internal("this route is not guarded"))
     }
 }

@@ -1,6 +1,6 @@
 //! Tasks and vtasks.
 
-use super::{Page, Paging, Touched, done};
+use super::{Page, Paging, TextValue, Touched, done};
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
 use axum::Json;
@@ -40,6 +40,10 @@ pub(super) struct TaskInput {
 }
 
 pub(super) fn new_tasks(inputs: Vec<TaskInput>) -> Handled<Vec<NewTask>> {
+    if inputs.len() > limits::HTTP_TASKS {
+        let (count, limit) = (inputs.len(), limits::HTTP_TASKS);
+        return Err(Problem::invalid(format!("tasks: {count} in one request are past the limit of {limit}")));
+    }
     let checked = |(index, TaskInput { body, module, headers })| {
         let task = NewTask { module, app: None, body: Text(body.into()), headers };
         task.check().map(|()| task).map_err(|why| Problem::invalid(format!("tasks[{index}]: {why}")))
@@ -159,26 +163,15 @@ action! {
     |task: TaskId| Change::CancelTasks(TaskSelection::One(task))
 }
 
-/// Set one header
-#[utoipa::path(
-    put, path = "/tasks/{task}/headers/{name}", tag = "tasks",
-    responses((status = NO_CONTENT, description = "Done"))
-)]
-async fn set_header(
-    server: Server,
-    Path((task, name)): Path<(TaskId, String)>,
-    Json(input): Json<super::shared::TextValue>,
-) -> Handled<StatusCode> {
-    done(&server, Change::SetHeader { task, name, value: Some(input.value) }).await
+action! {
+    /// Set one header
+    set_header: put "/tasks/{task}/headers/{name}" in "tasks",
+    |(task, name): (TaskId, String), input: TextValue| Change::SetHeader { task, name, value: Some(input.value) }
 }
-
-/// Remove one header
-#[utoipa::path(
-    delete, path = "/tasks/{task}/headers/{name}", tag = "tasks",
-    responses((status = NO_CONTENT, description = "Done"))
-)]
-async fn remove_header(server: Server, Path((task, name)): Path<(TaskId, String)>) -> Handled<StatusCode> {
-    done(&server, Change::SetHeader { task, name, value: None }).await
+action! {
+    /// Remove one header
+    remove_header: delete "/tasks/{task}/headers/{name}" in "tasks",
+    |(task, name): (TaskId, String)| Change::SetHeader { task, name, value: None }
 }
 
 #[derive(Deserialize, IntoParams)]

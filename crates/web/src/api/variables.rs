@@ -1,0 +1,100 @@
+//! Variables, and the server's own, which are the globals.
+
+use super::scoped::{Names, Owner, Scoped, Values};
+use super::{TextValue, done};
+use crate::error::{Handled, Problem};
+use crate::server::Server;
+use axum::Json;
+use axum::extract::{Path, Query as Params};
+use axum::http::StatusCode;
+use scalebox_protocol::*;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_variables))
+        .routes(routes!(get_variable, set_variable, delete_variable))
+        .routes(routes!(list_globals))
+        .routes(routes!(get_global, set_global, delete_global))
+}
+
+fn texts(name: &str, reply: Reply) -> Values<String> {
+    match reply {
+        Reply::Text(value) => Ok(Json([(name.into(), value)].into())),
+        Reply::Texts(values) => Ok(Json(values.into_iter().collect())),
+        _ => Err(Problem::wrong_answer()),
+    }
+}
+
+/// List an app's variables
+#[utoipa::path(
+    get, path = "/apps/{app}/variables", tag = "shared", params(Owner, Names),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn list_variables(
+    server: Server,
+    Scoped { scope, .. }: Scoped,
+    Params(Names { pattern }): Params<Names>,
+) -> Values<String> {
+    texts("", server.query(Query::Shared(SharedQuery::Variables { scope, pattern })).await?)
+}
+
+/// Show a variable
+#[utoipa::path(
+    get, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn get_variable(server: Server, Scoped { scope, name }: Scoped) -> Values<String> {
+    texts(&name.clone(), server.query(Query::Shared(SharedQuery::Variable { scope, name })).await?)
+}
+
+/// Set a variable
+#[utoipa::path(
+    put, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    responses((status = NO_CONTENT, description = "Done"))
+)]
+async fn set_variable(
+    server: Server,
+    Scoped { scope, name }: Scoped,
+    Json(input): Json<TextValue>,
+) -> Handled<StatusCode> {
+    done(&server, Change::Shared(SharedChange::SetVariable { scope, name, value: input.value })).await
+}
+
+/// Delete a variable
+#[utoipa::path(
+    delete, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    responses((status = NO_CONTENT, description = "Done"))
+)]
+async fn delete_variable(server: Server, Scoped { scope, name }: Scoped) -> Handled<StatusCode> {
+    done(&server, Change::Shared(SharedChange::DeleteVariable { scope, name })).await
+}
+
+/// List globals
+#[utoipa::path(
+    get, path = "/globals", tag = "shared", params(Names),
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn list_globals(server: Server, scoped: Scoped, names: Params<Names>) -> Values<String> {
+    list_variables(server, scoped, names).await
+}
+
+/// Show a global
+#[utoipa::path(
+    get, path = "/globals/{name}", tag = "shared",
+    responses((status = OK, description = "By name", body = BTreeMap<String, String>))
+)]
+async fn get_global(server: Server, scoped: Scoped) -> Values<String> {
+    get_variable(server, scoped).await
+}
+
+action! {
+    /// Set a global
+    set_global: put "/globals/{name}" in "shared", |name: String, input: TextValue|
+    Change::Shared(SharedChange::SetVariable { scope: Scope::Server, name, value: input.value })
+}
+action! {
+    /// Delete a global
+    delete_global: delete "/globals/{name}" in "shared",
+    |name: String| Change::Shared(SharedChange::DeleteVariable { scope: Scope::Server, name })
+}
