@@ -125,3 +125,25 @@ fn a_bad_token_is_refused_when_it_is_added_and_a_good_one_shows_nowhere() {
     let shown = near.on(app, "app show") + &near.scalebox("cluster list --json").ok() + &near.server.stderr();
     assert!(shown.contains("far") && !shown.contains(token.rsplit('/').next().unwrap()), "{shown}");
 }
+
+#[test]
+fn after_the_sender_is_restored_its_old_tasks_do_not_double_and_its_new_ones_arrive() {
+    let (near, far) = (Fleet::new(&[]), Fleet::new(&[]));
+    let sink = far.scalebox("run --app-name survey -- true").app_id();
+    let relay = Relay::to(far.server_address());
+    let app = near.run(SINK, "");
+    link(&near, app, &token_of(&far).replace(&far.server_address(), &relay.address));
+    let send = |body: &str| near.on(app, format!("task add --remote-cluster far {body}"));
+    relay.allow(0);
+    send("in-backup");
+    near.scalebox("server backup b").ok();
+    relay.allow(u64::MAX);
+    send("after-backup");
+    near.finish(app, 0);
+    relay.allow(0);
+    near.scalebox("server restore b").ok();
+    send("after-restore");
+    relay.allow(u64::MAX);
+    near.finish(app, 0);
+    assert_eq!(column(&far.tasks(sink), "body"), ["in-backup", "after-backup", "after-restore"]);
+}

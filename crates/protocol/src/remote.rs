@@ -38,6 +38,8 @@ pub enum RemoteChange {
 pub struct Delivery {
     pub to: RemoteApp,
     pub stream: u64,
+    /// Tells these tasks from others that had their numbers before the sender's state went back, as to a backup.
+    pub round: u64,
     pub first: u64,
     pub tasks: Vec<NewTask>,
 }

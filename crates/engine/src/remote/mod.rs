@@ -1,6 +1,9 @@
 //! Tasks for apps on other servers. They leave through a durable outbox, one numbered stream per app and server, with
 //! one delivery in flight. The receiver stores how far each stream has come with the tasks themselves, so a delivery
 //! that is repeated adds nothing.
+//!
+//! A state that goes back, to a backup or a replica that lagged, gives numbers a second time. It can do so only when it
+//! is loaded, so the tasks added after each load are a round of their own, and the receiver keeps rounds apart.
 
 mod receive;
 
@@ -12,6 +15,7 @@ use crate::{Effect, Engine, Handled, MILLISECOND, SECOND, Stored, back_off};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 const TASKS_PER_DELIVERY: usize = 2_000;
 const BYTES_PER_DELIVERY: usize = 1 << 20;
@@ -20,14 +24,34 @@ const BYTES_PER_DELIVERY: usize = 1 << 20;
 pub(crate) struct Link {
     to: RemoteApp,
     stream: u64,
+    /// By the number of their first task.
+    #[serde(default)]
+    rounds: BTreeMap<u64, u64>,
     added: u64,
     delivered: u64,
     refused: u64,
     first_refusal: Option<String>,
 }
 
+impl Link {
+    /// The round of the next task to deliver, and how many tasks it has left.
+    fn next_round(&self) -> (u64, u64) {
+        let round = self.rounds.range(..=self.delivered + 1).next_back().map_or(0, |(_, round)| *round);
+        let last = self.rounds.range(self.delivered + 2..).next().map_or(self.added, |(first, _)| first - 1);
+        (round, last - self.delivered)
+    }
+
+    fn note_delivered(&mut self, last: u64) {
+        self.delivered = last;
+        if let Some((&current, _)) = self.rounds.range(..=last + 1).next_back() {
+            self.rounds = self.rounds.split_off(&current);
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct LinkLive {
+    has_round: bool,
     in_flight: bool,
     failures: u32,
     error: Option<String>,
@@ -69,7 +93,8 @@ impl Engine {
         let key = (app, server);
         match self.links.get(&key) {
             None => {
-                self.links.insert(key, Link { to, stream, added: 0, delivered: 0, refused: 0, first_refusal: None })
+                let (rounds, added, delivered, refused, first_refusal) = Default::default();
+                self.links.insert(key, Link { to, stream, rounds, added, delivered, refused, first_refusal });
             }
             // What is still in the outbox follows the link to its new app.
             Some(_) => self.links.edit(&key).to = to,
@@ -108,8 +133,10 @@ impl Engine {
         for outgoing in &outgoing {
             self.note_leaving(source, || outgoing.digest())?;
             let (app, server) = &outgoing.link;
+            let has_round = std::mem::replace(&mut self.links.live(&outgoing.link).has_round, true);
             let link = self.links.edit(&outgoing.link);
             link.added += 1;
+            link.rounds.extend((!has_round).then_some((link.added, self.wall.0 as u64)));
             self.store.push_outgoing(
                 *app,
                 server,
@@ -130,11 +157,14 @@ impl Engine {
             |link: &crate::state::table::Entry<Link, LinkLive>| link.added > link.delivered && !link.live.in_flight;
         for key in self.links.iter().filter(|(_, link)| is_due(link)).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             let (link, (app, server)) = (&self.links[&key], key.clone());
-            let stored = self.store.outgoing(app, &server, TASKS_PER_DELIVERY, BYTES_PER_DELIVERY)?;
+            let (round, left) = link.next_round();
+            let stored =
+                self.store.outgoing(app, &server, TASKS_PER_DELIVERY.min(left as usize), BYTES_PER_DELIVERY)?;
             let tasks = stored.iter().map(|bytes| postcard::from_bytes(bytes)).collect::<Result<_, _>>();
             let tasks =
                 tasks.map_err(|error| crate::StoreError(format!("a task in the outbox cannot be read: {error}")))?;
-            let delivery = Delivery { to: link.to.clone(), stream: link.stream, first: link.delivered + 1, tasks };
+            let delivery =
+                Delivery { to: link.to.clone(), stream: link.stream, round, first: link.delivered + 1, tasks };
             let token = String::clone(&self.remotes[&server]);
             self.links.live(&key).in_flight = true;
             self.emit(Effect::Deliver { app, server, token, delivery });
@@ -159,17 +189,17 @@ impl Engine {
                     Timer::Deliver,
                     self.now + back_off(50 * MILLISECOND, live.failures, 2 * SECOND),
                 );
-                *live = LinkLive { in_flight: false, failures: live.failures + 1, error: Some(error) };
+                (live.in_flight, live.failures, live.error) = (false, live.failures + 1, Some(error));
                 return Ok(());
             }
         };
-        *live = LinkLive::default();
+        (live.in_flight, live.failures, live.error) = (false, 0, None);
         self.timers.set(Timer::Deliver, self.now);
         if last <= self.links[&key].delivered {
             return Ok(());
         }
         self.store.drop_outgoing(app, &key.1, last)?;
-        self.links.edit(&key).delivered = last;
+        self.links.edit(&key).note_delivered(last);
         for (_, why) in refusals {
             let link = self.links.edit(&key);
             link.refused += 1;

@@ -5,19 +5,23 @@ use crate::{Engine, Fault, Handled};
 use scalebox_model::*;
 use scalebox_protocol::{Delivery, REMOTE_LINE, Refusal, RefusalKind, RemoteApp, Reply};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Inflow {
-    last: u64,
+    /// By round, the number of the last task that has arrived.
+    arrived: BTreeMap<u64, u64>,
     /// What was refused of tasks that the sender may still send again, for when our answer is lost.
     refusals: Vec<(u64, String)>,
 }
 
 impl Engine {
-    pub(super) fn receive(&mut self, Delivery { to, stream, first, tasks }: Delivery) -> Handled<Reply> {
+    pub(super) fn receive(&mut self, Delivery { to, stream, round, first, tasks }: Delivery) -> Handled<Reply> {
         let app = self.receiver(&to, stream)?;
         let status = self.apps[&app].status;
-        let arrived = self.apps[&app].inflows.get(&stream).map_or(0, |inflow| inflow.last);
+        let arrived =
+            self.apps[&app].inflows.get(&stream).and_then(|inflow| inflow.arrived.get(&round)).map_or(0, |last| *last);
         let fresh: Vec<_> = (first..).zip(tasks).filter(|(number, _)| *number > arrived).collect();
         if status.has_ended() && !fresh.is_empty() {
             return Err(RefusalKind::Invalid.because(format!("its app {app} is {status} and takes no tasks")).into());
@@ -27,8 +31,8 @@ impl Engine {
         let mut refusals = Vec::new();
         self.add_delivered(app, &fresh, &mut refusals)?;
         let inflow = self.apps.edit(&app).inflows.entry(stream).or_default();
-        inflow.last = last;
-        inflow.refusals.retain(|(number, _)| *number >= first);
+        inflow.arrived.insert(round, last);
+        inflow.refusals.retain(|(number, _)| (first..=arrived).contains(number));
         inflow.refusals.extend(refusals);
         Ok(Reply::Texts(inflow.refusals.iter().map(|(number, why)| (number.to_string(), why.clone())).collect()))
     }
