@@ -14,6 +14,7 @@ pub(crate) const PAGE_BYTES: usize = 4 << 20;
 /// What one `Read::TaskPage` goes through at most: task ids in the database, and whole tasks here.
 const PAGE_ID_RANGE: u64 = 100_000;
 const PAGE_CANDIDATES: usize = 10_000;
+const PAGE_LEASED_TASKS: usize = 1_000;
 /// Entries of an index that are read, at most, to find where the next page begins.
 const PROBED_TASKS: u64 = 300_000;
 
@@ -112,8 +113,7 @@ impl Reader {
     fn task_page(&self, filter: &TaskFilter, after: TaskId, limit: u32) -> Stored<TaskPage> {
         let Some(first) = self.first_task_after(filter.app, after)? else { return Ok(TaskPage::default()) };
         let names = self.module_names(filter.app)?;
-        let (condition, is_indexed) = Self::task_condition(filter, &names);
-        let mut last = TaskId(if is_indexed { u64::MAX } else { first.0 + PAGE_ID_RANGE });
+        let (condition, mut last) = self.task_condition(filter, &names, first)?;
         // A task with no host may be bound to one, which only its `extra` tells.
         let on_host = if filter.host.is_some() { "host = ?4 OR host IS NULL AND extra IS NOT NULL" } else { "?4 = ''" };
         let sql =
@@ -164,30 +164,39 @@ impl Reader {
     /// As lists for `IN`.
     fn modules_and_states(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, String) {
         let modules = names.iter().filter(|(_, name)| filter.module.as_ref().is_none_or(|wanted| wanted == *name));
-        let modules: Vec<_> = modules.map(|(id, _)| id.to_string()).collect();
         let is_wanted = |state: &TaskState| {
             state.status().is_some_and(|status| filter.status.is_none_or(|wanted| wanted == status))
         };
         let states: Vec<_> =
             TaskState::ALL.into_iter().filter(is_wanted).map(|state| (state as u8).to_string()).collect();
-        (format!("0{}", modules.iter().map(|id| format!(", {id}")).collect::<String>()), states.join(", "))
+        (id_list(modules.map(|(id, _)| id.0)), states.join(", "))
     }
 
-    /// With the app as `?1`. Also says whether an index leads straight to the tasks that match.
-    fn task_condition(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, bool) {
+    /// With the app as `?1`. Also gives the last task that a page which starts at `first` may go through.
+    fn task_condition(
+        &self,
+        filter: &TaskFilter,
+        names: &BTreeMap<ModuleId, String>,
+        first: TaskId,
+    ) -> Stored<(String, TaskId)> {
         let (modules, states) = Self::modules_and_states(filter, names);
         // The unary plus keeps the planner on the index that gives id order.
-        let source = match (filter.vtask, filter.status) {
-            (Some(vtask), _) => format!("vtask = {vtask} AND +app = ?1"),
-            (_, Some(TaskStatus::Failed)) => "app = ?1 AND state = 4".into(),
+        let (source, last) = match (filter.vtask, filter.status) {
+            (Some(vtask), _) => (format!("vtask = {vtask} AND +app = ?1"), u64::MAX),
+            (_, Some(TaskStatus::Failed)) => ("app = ?1 AND state = 4".into(), u64::MAX),
+            // As a subquery, PostgreSQL would go through all tasks whenever its statistics say that many are running.
             (_, Some(TaskStatus::Queued | TaskStatus::Running)) => {
-                format!(
-                    "+app = ?1 AND id IN (SELECT id FROM tasks WHERE state <> 0 AND module IN ({modules}) AND state IN ({states}))"
-                )
+                let sql = format!(
+                    "SELECT id FROM tasks WHERE state <> 0 AND module IN ({modules}) AND state IN ({states}) \
+                     AND +id >= ?1 ORDER BY +id"
+                );
+                let ids = self.database.first(PAGE_LEASED_TASKS, &sql, values![first], |mut row| row.take::<u64>())?;
+                let last = ids.get(PAGE_LEASED_TASKS - 1).copied().unwrap_or(u64::MAX);
+                (format!("+app = ?1 AND id IN ({})", id_list(ids)), last)
             }
-            _ => "app = ?1".into(),
+            _ => ("app = ?1".into(), first.0 + PAGE_ID_RANGE),
         };
-        (format!("{source} AND +module IN ({modules}) AND +state IN ({states})"), source != "app = ?1")
+        Ok((format!("{source} AND +module IN ({modules}) AND +state IN ({states})"), TaskId(last)))
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<(TaskView, Vec<AttemptView>)>> {
@@ -300,6 +309,11 @@ impl Reader {
         })?;
         Ok(events)
     }
+}
+
+/// No id is 0, which keeps the list from being empty.
+fn id_list(ids: impl IntoIterator<Item = u64>) -> String {
+    ids.into_iter().fold("0".into(), |list, id| list + ", " + &id.to_string())
 }
 
 fn task_view(task: Task, module_names: &BTreeMap<ModuleId, String>) -> Option<TaskView> {
