@@ -161,3 +161,15 @@ fn each_vtask_has_its_own_semaphores_and_variables() {
     assert_eq!(sorted_lines(&sandbox.read("out")), ["11 v1", "12 v2"]);
     sandbox.scalebox("semaphore get s").exits(2);
 }
+
+#[test]
+fn more_values_than_one_request_may_read_are_refused_and_can_be_deleted() {
+    const VALUE_BYTES: usize = 120_000;
+    let (sandbox, limit) = (Sandbox::new(), scalebox_model::limits::LISTED_VALUES_BYTES);
+    let fill = format!("for n in $(seq 0 {}); do scalebox global set g$n $VALUE || exit; done", limit / VALUE_BYTES);
+    sandbox.shell(&fill).env("VALUE", "x".repeat(VALUE_BYTES)).ok();
+    let in_task = sandbox.scalebox("run --wait --timeout 60 -- scalebox global ls").stdin("g\n");
+    assert_contains(&in_task.exits(1).stderr, &format!("limit of {limit} bytes"));
+    sandbox.scalebox("global delete 'g[1-9].*'").ok();
+    assert_eq!(sandbox.scalebox("global ls --json").rows().len(), 1);
+}

@@ -19,6 +19,15 @@ fn lead(database: &Postgres, server: i32) -> (Election, Writer) {
     (election, database.writer(leadership).unwrap())
 }
 
+fn variables(store: &Writer) -> Stored<Vec<String>> {
+    let mut variables = Vec::new();
+    store.variables(OWNER, "", &mut |name, value| {
+        variables.push(format!("{name}={value}"));
+        true
+    })?;
+    Ok(variables)
+}
+
 struct Trial {
     random: Rng,
     store: Writer,
@@ -139,7 +148,7 @@ impl Trial {
             2 => format!("{:?}", (store.delayed_tasks(2)?, store.next_due(ModuleId(1))?)),
             3 => format!("{:?}", std::collections::BTreeMap::from_iter(store.documents("kind")?)),
             4 => format!("{:?}", (store.semaphores(OWNER, &name[..name.len().min(2)])?, store.semaphore(OWNER, name)?)),
-            5 => format!("{:?}", (store.variables(OWNER, "")?, store.variable(OWNER, name)?)),
+            5 => format!("{:?}", (variables(store)?, store.variable(OWNER, name)?)),
             6 => format!("{:?}", (store.queue_front("q")?, store.outgoing(APP, "far", 40, 60)?)),
             _ => format!("{:?}", store.tasks_with_identity(ModuleId(1), i64::MIN)?),
         })
@@ -185,7 +194,7 @@ fn transcript(store: Writer, reader: Reader) -> Stored<Vec<String>> {
         lines.extend(rows.iter().map(|row| format!("{:?}", row.attempt)));
     }
     while !trial.store.purge_app(APP, 500)? {}
-    assert_eq!((trial.store.scan_tasks(APP, TaskId(0), 1)?, trial.store.variables(OWNER, "")?), (vec![], vec![]));
+    assert_eq!((trial.store.scan_tasks(APP, TaskId(0), 1)?, variables(&trial.store)?), (vec![], vec![]));
     Ok(lines)
 }
 
@@ -297,4 +306,40 @@ fn long_keys_fit_the_indexes() {
     sandbox.scalebox(add(text(limits::NAME_BYTES))).arg(format!("sort_tag={}", text(50_000))).ok();
     assert_contains(&sandbox.scalebox(add(text(5_000))).arg("a=b").fails(1), "to_host");
     assert_eq!(sandbox.tasks(app).len(), 1);
+}
+
+#[test]
+fn running_tasks_are_listed_without_going_through_the_history() {
+    const RUNNING: u64 = 1_500;
+    let database = Database::start();
+    let postgres = Postgres::from_url(&database.url()).unwrap();
+    let (_election, _writer) = lead(&postgres, 1);
+    let insert = |ids: &str, state: &str| {
+        format!(
+            "INSERT INTO tasks (id, app, module, created, state, lane, sort_key, attempts, body) \
+             SELECT id, 1, 1, 0, {state}, '*', '', 0, '' FROM generate_series({ids}) AS id;"
+        )
+    };
+    // The statistics are from a time when every task was running.
+    let (early, late) = (insert("1, 2000", "3"), insert("2001, 50000", &format!("3 * (id > 50000 - {RUNNING})::int")));
+    database.sql(&format!(
+        "SET search_path = scalebox; ALTER TABLE tasks SET (autovacuum_enabled = off); \
+         INSERT INTO modules VALUES (1, 1, 'only'); {early} ANALYZE tasks; UPDATE tasks SET state = 0; {late}"
+    ));
+    let (reader, mut ids) = (postgres.reader().unwrap(), Vec::new());
+    loop {
+        let filter = TaskFilter { app: AppId(1), status: Some(TaskStatus::Running), ..Default::default() };
+        let page = reader.read(Read::Tasks { filter, after: TaskId(*ids.last().unwrap_or(&0)), limit: 5_000 }, None);
+        match page {
+            Ok(Reply::Tasks(tasks)) if tasks.is_empty() => break,
+            Ok(Reply::Tasks(tasks)) => ids.extend(tasks.iter().map(|task| task.id.0)),
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!(ids.into_iter().eq(50_001 - RUNNING..=50_000));
+    // A session reports what it has read as it ends.
+    drop(reader);
+    let count = || database.sql("SELECT idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'tasks'").parse().ok();
+    let read: u64 = wait_for("the count of rows read", || count().filter(|read| *read >= RUNNING));
+    assert!(read < 10_000, "{read} rows were read");
 }

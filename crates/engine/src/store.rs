@@ -60,7 +60,8 @@ pub trait Store {
     fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>>;
     fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>>;
     fn put_variable(&mut self, owner: Owner, name: &str, value: Option<&str>) -> Stored<()>;
-    fn variables(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, String)>>;
+    /// Calls `take` with each name and value, until it says false.
+    fn variables(&self, owner: Owner, prefix: &str, take: &mut dyn FnMut(&str, &str) -> bool) -> Stored<()>;
     fn clear_shared(&mut self, owner: Owner) -> Stored<()>;
     /// The item of highest priority, and among those the oldest.
     fn queue_front(&self, queue: &str) -> Stored<Option<QueueItem>>;

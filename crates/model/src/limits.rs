@@ -36,10 +36,14 @@ pub const NAME_BYTES: usize = 1 << 10;
 pub const SORT_KEY_BYTES: usize = 1_500;
 /// A variable, global or queue value, or an event's text.
 pub const VALUE_BYTES: usize = 1 << 20;
+/// The names and values of the variables or globals that one request reads.
+pub const LISTED_VALUES_BYTES: usize = 32 << 20;
 /// A code directory as shipped to a host that lacks it.
 pub const CODE_BYTES: u64 = 1 << 30;
 /// One message on any connection, once the peer has been admitted.
 pub const FRAME_BYTES: usize = 256 << 20;
+/// One message from the holder of a `read-only` or `remote` token, who has no need of more.
+pub const NARROW_FRAME_BYTES: usize = 4 << 20;
 /// A task that was running at this many host or runner losses fails.
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.

@@ -62,7 +62,9 @@ impl Decoder {
             self.buffer = Vec::new();
         }
         if self.buffer.len() - self.end < LEAST_READ_BYTES {
-            self.buffer.resize((self.end * 2).max(self.end + LEAST_READ_BYTES), 0);
+            let bytes = (self.end * 2).min(self.limit).max(self.end) + LEAST_READ_BYTES;
+            self.buffer.reserve_exact(bytes - self.buffer.len());
+            self.buffer.resize(bytes, 0);
         }
         match source.read(&mut self.buffer[self.end..]) {
             Ok(0) => return Err(WireError::Closed),

@@ -75,6 +75,19 @@ impl Link {
         encode(message, &mut self.unsent);
     }
 
+    /// Queues nothing if the message takes more than `limit` bytes.
+    pub fn send_within(&mut self, message: &impl Serialize, limit: usize) -> Result<(), WireError> {
+        let start = self.unsent.len();
+        self.send(message);
+        let bytes = self.unsent.len() - start;
+        if bytes <= limit {
+            return Ok(());
+        }
+        self.unsent.truncate(start);
+        self.unsent.shrink_to(KEPT_BUFFER_BYTES);
+        Err(WireError::TooLarge { bytes, limit })
+    }
+
     pub fn unsent_bytes(&self) -> usize {
         self.unsent.len() - self.sent
     }
@@ -165,5 +178,21 @@ impl Read for Transport {
             session.read_tls(stream)?;
             session.process_new_packets().map_err(io::Error::other)?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_past_its_limit_is_not_sent_and_spoils_no_other() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let (mut near, mut far) = (Link::unix(near), Link::unix(far));
+        near.send(&"before");
+        assert!(matches!(near.send_within(&"x".repeat(100), 100), Err(WireError::TooLarge { limit: 100, .. })));
+        near.send_within(&"after", 100).unwrap();
+        near.flush(mio::Poll::new().unwrap().registry()).unwrap();
+        assert_eq!(std::iter::from_fn(|| far.receive::<String>().unwrap()).collect::<Vec<_>>(), ["before", "after"]);
     }
 }

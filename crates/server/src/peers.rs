@@ -2,8 +2,10 @@
 
 use mio::{Registry, Token};
 use scalebox_engine::PeerId;
-use scalebox_model::{HEAD_HOST, Role, TokenId};
-use scalebox_protocol::{Change, FromAgent, FromServer, Link, Query, RemoteChange, Request, ToServer, WireError};
+use scalebox_model::{HEAD_HOST, Role, TokenId, limits};
+use scalebox_protocol::{
+    Change, FromAgent, FromServer, Link, Query, RefusalKind, RemoteChange, Request, ToServer, WireError,
+};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -60,6 +62,12 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    pub fn admit(&mut self, rights: Rights) {
+        self.rights = rights;
+        let is_narrow = matches!(rights, Rights::Token(_, Role::ReadOnly | Role::Remote));
+        self.link.limit_frames(if is_narrow { limits::NARROW_FRAME_BYTES } else { limits::FRAME_BYTES });
+    }
+
     fn is_backed_up(&self) -> bool {
         !self.is_agent && (self.link.unsent_bytes() > MOST_UNSENT_BYTES || self.open_calls >= MOST_OPEN_CALLS)
     }
@@ -180,8 +188,16 @@ impl Peers {
         if peer.is_backed_up() {
             self.readable.insert(id);
         }
-        peer.open_calls = peer.open_calls.saturating_sub(matches!(message, FromServer::Answer(..)).into());
-        peer.link.send(message);
+        if let FromServer::Answer(request, _) = message {
+            peer.open_calls = peer.open_calls.saturating_sub(1);
+            // An agent that could not read it would dial again and ask again, for ever.
+            if let Err(error) = peer.link.send_within(message, limits::FRAME_BYTES) {
+                let refusal = RefusalKind::Invalid.because(format!("the answer cannot be sent: {error}"));
+                peer.link.send(&FromServer::Answer(*request, Err(refusal)));
+            }
+        } else {
+            peer.link.send(message);
+        }
         self.unflushed.insert(id);
     }
 

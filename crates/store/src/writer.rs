@@ -348,12 +348,12 @@ impl Store for Writer {
         )
     }
 
-    fn variables(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, String)>> {
+    fn variables(&self, owner: Owner, prefix: &str, take: &mut dyn FnMut(&str, &str) -> bool) -> Stored<()> {
         let sql =
             "SELECT name, value FROM variables WHERE app = ?1 AND vtask = ?2 AND name BETWEEN ?3 AND ?4 ORDER BY name";
         let last = format!("{prefix}{LAST_CHARACTER}");
-        self.database
-            .all(sql, values![owner.app, owner.vtask, prefix, last.as_str()], |mut row| Ok((row.take()?, row.take()?)))
+        let range = values![owner.app, owner.vtask, prefix, last.as_str()];
+        self.database.scan(sql, range, &mut |mut row| Ok(take(row.take()?, row.take()?)))
     }
 
     fn clear_shared(&mut self, owner: Owner) -> Stored<()> {

@@ -69,7 +69,7 @@ impl Engine {
             }
             SharedChange::DeleteVariable { scope, name } => {
                 let owner = self.owner_of(scope)?;
-                for (name, _) in self.select_variables(owner, &name)?.into_members() {
+                for name in self.select_variable_names(owner, &name)? {
                     self.store.put_variable(owner, &name, None)?;
                 }
                 Ok(Effective::within(owner))

@@ -70,17 +70,45 @@ impl Engine {
         }
     }
 
-    /// Unlike a semaphore's, a variable's regex is searched anywhere in the name.
+    /// As [`Self::select_variables`], with no values.
+    pub(super) fn select_variable_names(&self, owner: Owner, name: &str) -> Handled<Vec<String>> {
+        if !is_regex(name) || self.store.variable(owner, name)?.is_some() {
+            return self.select_variables(owner, name).map(|_| vec![name.into()]);
+        }
+        let mut names = Vec::new();
+        self.scan_variables(owner, name, |name, _| {
+            names.push(name.into());
+            true
+        })?;
+        Ok(names)
+    }
+
     pub(super) fn matching_variables(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, String)>> {
+        const LIMIT: usize = limits::LISTED_VALUES_BYTES;
+        let (mut variables, mut bytes) = (Vec::new(), 0);
+        self.scan_variables(owner, pattern, |name, value| {
+            bytes += name.len() + value.len();
+            variables.push((name.into(), value.into()));
+            bytes <= LIMIT
+        })?;
+        if bytes > LIMIT {
+            let message = format!("the values that match are past the limit of {LIMIT} bytes: give a narrower pattern");
+            return Err(RefusalKind::Invalid.because(message).into());
+        }
+        Ok(variables)
+    }
+
+    /// Unlike a semaphore's, a variable's regex is searched anywhere in the name.
+    fn scan_variables(&self, owner: Owner, pattern: &str, mut take: impl FnMut(&str, &str) -> bool) -> Handled<()> {
         if !is_regex(pattern) {
-            return Ok(self.store.variables(owner, pattern)?);
+            return Ok(self.store.variables(owner, pattern, &mut take)?);
         }
         let regex = compile(pattern)?;
         let is_anchored = pattern.starts_with('^') && !pattern.contains('|');
-        let mut variables =
-            self.store.variables(owner, &if is_anchored { literal_prefix(pattern) } else { String::new() })?;
-        variables.retain(|(name, _)| regex.is_match(name.as_bytes()));
-        Ok(variables)
+        let prefix = if is_anchored { literal_prefix(pattern) } else { String::new() };
+        Ok(self
+            .store
+            .variables(owner, &prefix, &mut |name, value| !regex.is_match(name.as_bytes()) || take(name, value))?)
     }
 
     /// Ties go to the lowest name.

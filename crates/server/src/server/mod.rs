@@ -15,7 +15,7 @@ use crate::workers::Workers;
 use mio::net::TcpListener;
 use mio::{Events, Poll, Token};
 use scalebox_engine::{Effect, Engine, Errand, Input, Now, PeerId, Stored, Ticket};
-use scalebox_model::{Role, limits};
+use scalebox_model::Role;
 use scalebox_protocol::*;
 use std::io::{self, Read as _};
 use std::ops::ControlFlow;
@@ -221,15 +221,9 @@ impl Server {
             return Ok(());
         }
         match message {
-            ToServer::Token(_) if is_servers_secret => {
-                peer.rights = Rights::Owner;
-                peer.link.limit_frames(limits::FRAME_BYTES);
-            }
+            ToServer::Token(_) if is_servers_secret => peer.admit(Rights::Owner),
             ToServer::Token(secret) => match self.engine.token(&fingerprint(secret.as_bytes())) {
-                Ok((token, role)) => {
-                    peer.rights = Rights::Token(token, role);
-                    peer.link.limit_frames(limits::FRAME_BYTES);
-                }
+                Ok((token, role)) => peer.admit(Rights::Token(token, role)),
                 Err(why) => self.peers.refuse(id, why),
             },
             ToServer::Agent(message) => {
