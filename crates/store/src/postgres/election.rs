@@ -100,8 +100,13 @@ impl Election {
         self.session.run_script(&format!("SELECT pg_advisory_unlock({LOCKS}, 0)"))
     }
 
-    /// Shows that this server is alive, and looks at the others.
+    /// Shows that this server is alive, and looks at the others. If that fails, so do the server's other sessions: they
+    /// have no time limit of their own, and would wait for ever on a database that has frozen.
     pub fn beat(&self) -> Stored<Observed> {
+        self.beat_and_look().inspect_err(|_| self.session.cut_all())
+    }
+
+    fn beat_and_look(&self) -> Stored<Observed> {
         let sql = format!(
             "WITH beat AS (UPDATE servers SET beats = beats + 1, seen = now() WHERE id = ?1) \
              SELECT epoch, server, (SELECT beats FROM servers WHERE id = server AND EXISTS (SELECT {})), \

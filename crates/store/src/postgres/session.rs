@@ -3,12 +3,14 @@
 use super::{Postgres, login};
 use crate::sql::Value;
 use futures_util::TryStreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{Either, select, try_join_all};
 use scalebox_engine::{StoreError, Stored};
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 use tokio::runtime::Runtime;
+use tokio::sync::watch;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Error, Row, SimpleQueryMessage, Statement};
 
@@ -31,6 +33,8 @@ pub(super) struct Session {
     client: Client,
     runtime: Runtime,
     patience: Option<Duration>,
+    /// With its sender, whose end would count as a cut.
+    cut: (watch::Sender<()>, watch::Receiver<()>),
     statements: RefCell<HashMap<String, Statement>>,
 }
 
@@ -69,8 +73,9 @@ impl Session {
     fn log_in(database: &Postgres, patience: Option<Duration>) -> Stored<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| StoreError(error.to_string()))?;
+        let cut = (database.cut.clone(), database.cut.subscribe());
         let client = runtime.block_on(login::connect(database))?;
-        Ok(Self { client, runtime, patience, statements: RefCell::default() })
+        Ok(Self { client, runtime, patience, cut, statements: RefCell::default() })
     }
 
     /// Refuses a pooler that shares the database's sessions among its clients, before any setting is left in one.
@@ -79,6 +84,11 @@ impl Session {
         let [first, between, again] = [one.process()?, other.process()?, one.process()?];
         let advice = "its sessions are shared: connect directly, or through a pooler in session mode";
         (first == again && first != between).then_some(()).ok_or_else(|| StoreError(advice.into()))
+    }
+
+    /// Makes all sessions that are open on this database fail.
+    pub fn cut_all(&self) {
+        self.cut.0.send_replace(());
     }
 
     fn process(&self) -> Stored<Option<String>> {
@@ -90,7 +100,13 @@ impl Session {
     }
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Stored<T> {
-        self.runtime.block_on(within(self.patience, async { work.await.map_err(failed) }))
+        let mut cut = self.cut.1.clone();
+        self.runtime.block_on(within(self.patience, async {
+            match select(pin!(cut.changed()), pin!(work)).await {
+                Either::Left(_) => Err(StoreError("the database has stopped answering".into())),
+                Either::Right((result, _)) => result.map_err(failed),
+            }
+        }))
     }
 
     /// Several statements with no parameters, as one transaction.
@@ -124,7 +140,7 @@ impl Session {
     /// Sends the steps at once, and gives what came of the last.
     pub fn run(&self, steps: Vec<Step>) -> Stored<Outcome> {
         let outcomes = steps.into_iter().map(|Step { statement, parameters }| async move {
-            let mut stream = std::pin::pin!(self.client.query_raw(&statement, parameters).await?);
+            let mut stream = pin!(self.client.query_raw(&statement, parameters).await?);
             let rows = stream.as_mut().try_collect().await?;
             Ok(Outcome { rows, changed: stream.rows_affected().unwrap_or(0) as usize })
         });

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use tokio::sync::watch;
 
 const VARIABLES: [(&str, &str); 19] = [
     ("host", "PGHOST"),
@@ -66,6 +67,8 @@ pub struct Postgres {
     pub(super) settings: Settings,
     /// Which of the hosts last took a log-in. It is tried first.
     pub(super) last_host: Arc<AtomicUsize>,
+    /// A change makes every open session fail, also one that is waiting for an answer.
+    pub(super) cut: watch::Sender<()>,
     shown: String,
 }
 
@@ -86,7 +89,7 @@ impl Postgres {
         }
         translate(&mut settings)?;
         login::targets(&settings)?;
-        Ok(Self { settings, last_host: Arc::default(), shown })
+        Ok(Self { settings, last_host: Arc::default(), cut: watch::Sender::new(()), shown })
     }
 }
 
