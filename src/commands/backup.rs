@@ -7,17 +7,22 @@ use scalebox_model::Text;
 use scalebox_protocol::{Reply, Request, TRANSFER_BYTES, Transfer};
 use std::fs::File;
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+
+/// SQLite keeps the latest commits there while a database is open, and after a crash.
+fn log_of(database: &Path) -> PathBuf {
+    let mut log = database.canonicalize().unwrap_or(database.into()).into_os_string();
+    log.push("-wal");
+    log.into()
+}
 
 /// The file gets its name only once it is whole and on the disk.
 pub fn back_up(client: &mut Client, path: &Path) -> Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
     ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", unwritable());
-    let mut log = path.as_os_str().to_owned();
-    log.push("-wal");
-    ensure!(!Path::new(&log).exists(), "{}: it is a database in use", unwritable());
+    ensure!(!log_of(path).exists(), "{}: it is a database in use", unwritable());
     let directory = std::path::absolute(path)?.with_file_name("");
     let mut draft = tempfile::NamedTempFile::new_in(&directory).with_context(unwritable)?;
     client.call(Request::Transfer(Transfer::BackUp))?;
@@ -36,6 +41,11 @@ pub fn back_up(client: &mut Client, path: &Path) -> Result<()> {
 pub fn restore(client: &mut Client, path: &Path) -> Result<()> {
     let unreadable = || format!("cannot read {}", path.display());
     let file = File::open(path).with_context(unreadable)?;
+    ensure!(
+        !log_of(path).metadata().is_ok_and(|log| log.len() > 0),
+        "{} lacks the changes in its -wal file: start a server on it, and run `scalebox server backup FILE`",
+        path.display()
+    );
     for offset in (0..).step_by(TRANSFER_BYTES) {
         let mut bytes = Vec::new();
         let count = (&file).take(TRANSFER_BYTES as u64).read_to_end(&mut bytes).with_context(unreadable)?;

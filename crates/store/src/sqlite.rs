@@ -6,13 +6,15 @@ use crate::sql::{Columns, Connection, Row, Value};
 use crate::{Reader, Writer};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{OpenFlags, ToSql, ffi};
+use rusqlite::{ErrorCode, OpenFlags, ToSql, ffi};
 use scalebox_engine::{StoreError, Stored};
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::sync::Once;
 use std::time::Duration;
 
 const CACHED_STATEMENTS: usize = 128;
+const FOREIGN: &str = "it holds no state of a scalebox server";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -24,7 +26,12 @@ pub struct SqliteFile {
 }
 
 fn failed(error: rusqlite::Error) -> StoreError {
-    StoreError(error.to_string())
+    let advice = "stop the server, move the file and its -wal file aside, and restore a backup";
+    StoreError(if is_damage(&error) { format!("it is damaged ({error}): {advice}") } else { error.to_string() })
+}
+
+fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
 impl SqliteFile {
@@ -42,31 +49,30 @@ impl SqliteFile {
         // SQLite makes the log at the first read.
         format_of(&connection)?;
         let log = Log::open(&self.path).map_err(|error| StoreError(format!("its log cannot be opened: {error}")))?;
-        Ok(Writer::new(Box::new(Sqlite(connection, Some(log)))))
+        Ok(Writer::new(Sqlite::boxed(connection, Some(log))))
     }
 
     pub fn reader(&self) -> Stored<Reader> {
         // A read-only connection would not share the exclusive lock of its own process.
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.execute_batch("PRAGMA query_only = ON").map_err(failed)?;
-        Ok(Reader::new(Box::new(Sqlite(connection, None))))
+        Ok(Reader::new(Sqlite::boxed(connection, None)))
     }
 
     /// For a file that nothing else has open, with no log beside it.
     pub(crate) fn backup(&self) -> Stored<Box<dyn Connection>> {
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         migrate(&connection, format_of(&connection)?)?;
-        Ok(Box::new(Sqlite(connection, None)))
+        Ok(Sqlite::boxed(connection, None))
     }
 
     pub(crate) fn checked_backup(&self) -> Stored<Box<dyn Connection>> {
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        if format_of(&connection)? == 0 {
-            return Err(StoreError("it holds no state of a scalebox server".into()));
-        }
-        match connection.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0)).map_err(failed)? {
-            verdict if verdict == "ok" => Ok(Box::new(Sqlite(connection, None))),
-            verdict => Err(StoreError(format!("it is damaged: {verdict}"))),
+        let verdict = connection.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0));
+        match verdict.unwrap_or_else(|error| error.to_string()) {
+            verdict if verdict != "ok" => Err(StoreError(format!("it is damaged: {verdict}"))),
+            _ if format_of(&connection)? == 0 => Err(StoreError(FOREIGN.into())),
+            _ => Ok(Sqlite::boxed(connection, None)),
         }
     }
 
@@ -80,7 +86,7 @@ impl SqliteFile {
 pub(crate) fn open_in_memory() -> Stored<Box<dyn Connection>> {
     let connection = connect(rusqlite::Connection::open_in_memory)?;
     migrate(&connection, 0)?;
-    Ok(Box::new(Sqlite(connection, None)))
+    Ok(Sqlite::boxed(connection, None))
 }
 
 fn connect(open: impl FnOnce() -> rusqlite::Result<rusqlite::Connection>) -> Stored<rusqlite::Connection> {
@@ -95,8 +101,14 @@ fn connect(open: impl FnOnce() -> rusqlite::Result<rusqlite::Connection>) -> Sto
     Ok(connection)
 }
 
+/// 0 for an empty file. Another program's database is refused.
 fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
-    schema::check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?)
+    let sql = "SELECT (SELECT * FROM pragma_user_version), count(*) = 0 OR max(name = 'identities_sealed') \
+               FROM sqlite_schema";
+    match connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?))).map_err(failed)? {
+        (version, true) => schema::check_format(version),
+        (_, false) => Err(StoreError(FOREIGN.into())),
+    }
 }
 
 fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
@@ -109,24 +121,52 @@ fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
     Ok(())
 }
 
-struct Sqlite(rusqlite::Connection, Option<Log>);
+struct Sqlite {
+    connection: rusqlite::Connection,
+    log: Option<Log>,
+    /// Once damage has shown, nothing more is committed: it could spread, and what is acknowledged might not last.
+    damage: OnceCell<String>,
+}
+
+impl Sqlite {
+    fn boxed(connection: rusqlite::Connection, log: Option<Log>) -> Box<dyn Connection> {
+        Box::new(Self { connection, log, damage: OnceCell::new() })
+    }
+
+    fn failed(&self, error: rusqlite::Error) -> StoreError {
+        if is_damage(&error) { StoreError(self.damage.get_or_init(|| failed(error).0).clone()) } else { failed(error) }
+    }
+}
+
+/// SQLite empties the log when the last connection closes, and a reader's thread may still hold one as the process ends.
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        if self.log.is_some() && self.damage.get().is_none() {
+            self.shrink_files();
+        }
+    }
+}
 
 impl Connection for Sqlite {
     fn commit(&self) -> Stored<()> {
+        if let Some(damage) = self.damage.get() {
+            return Err(StoreError(damage.clone()));
+        }
         self.execute("COMMIT", &[])?;
-        self.1.iter().for_each(Log::make_room);
+        self.log.iter().for_each(Log::make_room);
         Ok(())
     }
 
     fn execute(&self, sql: &str, parameters: &[Value]) -> Stored<usize> {
-        self.0
+        self.connection
             .prepare_cached(sql)
             .and_then(|mut statement| statement.execute(rusqlite::params_from_iter(parameters)))
-            .map_err(failed)
+            .map_err(|error| self.failed(error))
     }
 
     fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()> {
-        let mut statement = self.0.prepare_cached(sql).map_err(failed)?;
+        let failed = |error| self.failed(error);
+        let mut statement = self.connection.prepare_cached(sql).map_err(failed)?;
         let mut rows = statement.query(rusqlite::params_from_iter(parameters)).map_err(failed)?;
         while let Some(row) = rows.next().map_err(failed)?
             && take(Row::new(row))?
@@ -135,7 +175,7 @@ impl Connection for Sqlite {
     }
 
     fn release_space(&self) -> Stored<bool> {
-        let free_pages = || self.0.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0));
+        let free_pages = || self.connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0));
         let before = free_pages().map_err(failed)?;
         self.scan("PRAGMA incremental_vacuum(2048)", &[], &mut |_| Ok(true))?;
         Ok([0, before].contains(&free_pages().map_err(failed)?))
@@ -143,9 +183,9 @@ impl Connection for Sqlite {
 
     fn shrink_files(&self) {
         // It must not wait for readers. If there is one, the files shrink with a later checkpoint.
-        let _ = self.0.busy_timeout(Duration::ZERO);
-        let _ = self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        let _ = self.0.busy_timeout(BUSY_TIMEOUT);
+        let _ = self.connection.busy_timeout(Duration::ZERO);
+        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
     }
 }
 

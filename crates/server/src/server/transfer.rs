@@ -63,7 +63,7 @@ impl Server {
         let mut store = self.seat.writer(self.term.as_ref().map(|term| term.observed.leader))?;
         store.restore(backup)?;
         let mut restored = Engine::load(Box::new(store), config, clock(self.epoch)).map_err(|(_, error)| error)?;
-        restored.number_after(&self.engine);
+        restored.succeed(&self.engine);
         let kept = self.engine.has_had_apps().then(|| self.keep_present_state()).transpose()?;
         restored.commit()?;
         log("the state has been restored from a backup");
@@ -75,7 +75,8 @@ impl Server {
             self.home.0.join(format!("before-restore-{}.db", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f")));
         let unkept = || format!("cannot keep the present state in {}", path.display());
         private_file().create_new(true).open(&path).with_context(unkept)?;
-        self.seat.location.reader().and_then(|reader| reader.back_up(&path)).with_context(unkept)?;
+        let kept = self.seat.location.reader().and_then(|reader| reader.back_up(&path));
+        kept.inspect_err(|_| drop(std::fs::remove_file(&path))).with_context(unkept)?;
         Ok(path.display().to_string())
     }
 }

@@ -29,7 +29,7 @@ impl Server {
     /// A database that cannot even be read has ended this server's session, and with it the lead.
     pub(super) fn reload(mut self, error: Option<StoreError>) -> anyhow::Result<ControlFlow<Option<Seat>, Self>> {
         let mut config = self.engine.config.clone();
-        let place = if self.term.is_some() { config.server.store.clone() } else { self.home.0.display().to_string() };
+        let place = &self.seat.location;
         config.server.unwritable = error.map(|error| format!("the state in {place} cannot be written: {error}"));
         log(config.server.unwritable.as_deref().unwrap_or("the state can be written again"));
         self.next_probe = config.server.unwritable.as_ref().map(|_| Instant::now() + PROBE_PAUSE);
