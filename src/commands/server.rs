@@ -20,7 +20,7 @@ pub enum Command {
         /// Also take agents and HTTPS here, with TLS and tokens
         #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
         listen: Option<SocketAddr>,
-        /// Where the state is kept: a postgres:// URL or a SQLite file [default: a SQLite file in $SCALEBOX_HOME]
+        /// Where the state is kept: a postgres:// URL or a SQLite file [default: the last server's, at first state.db in $SCALEBOX_HOME]
         #[arg(long, value_name = "URL")]
         store: Option<String>,
         /// A host that is silent for this long is lost

@@ -1,6 +1,7 @@
-//! `server backup`, `server restore`, and a store apart from the home.
+//! `server backup`, `server restore`, a store apart from the home, and a damaged one.
 
 use crate::support::*;
+use std::os::unix::fs::FileExt;
 
 #[test]
 fn a_restore_goes_back_to_the_backup_and_can_itself_be_undone() {
@@ -12,7 +13,7 @@ fn a_restore_goes_back_to_the_backup_and_can_itself_be_undone() {
     sandbox.run_app("modules: {work: {run: 'true'}}", "1\n", 0);
     let said = sandbox.scalebox("server restore one.backup").exits(0).stderr;
     assert_eq!(apps(), 1);
-    assert_eq!(sandbox.run_app("modules: {work: {run: 'true'}}", "1\n", 0)[0]["app_id"], 3);
+    assert_eq!(table(&sandbox.run_app("modules: {work: {run: 'true'}}", "1\n", 0), "app_id id"), ["3 3"]);
     sandbox.scalebox("server restore").arg(said.trim().rsplit(' ').next().unwrap()).ok();
     assert_eq!(apps(), 2);
 }
@@ -22,6 +23,7 @@ fn a_bad_file_changes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.run_app("modules: {work: {run: 'true'}}", "1\n", 0);
     sandbox.shell("scalebox server backup whole && head -c 9000 whole > cut && : > empty").ok();
+    assert_contains(&sandbox.scalebox("server restore").arg(sandbox.home().join("state.db")).fails(1), "-wal file");
     for (file, part) in [("cut", "cannot restore cut"), ("empty", "not a backup"), ("app.yaml", "not a backup")] {
         assert_contains(&sandbox.scalebox(format!("server restore {file}")).fails(1), part);
     }
@@ -30,13 +32,77 @@ fn a_bad_file_changes_nothing() {
 }
 
 #[test]
-fn a_server_that_starts_by_itself_keeps_to_the_last_store() {
+fn a_server_that_is_given_no_store_keeps_to_the_last_one() {
     let sandbox = Sandbox::new();
     let server = sandbox.start_server("--store apart.db");
     sandbox.scalebox("global set colour red").ok();
+    drop(server);
+    let server = sandbox.start_server("");
+    assert_eq!(sandbox.scalebox("global get colour").ok(), "red\n");
     drop(server);
     assert_eq!(sandbox.scalebox("global get colour").ok(), "red\n");
     sandbox.shell("scalebox server stop && rm apart.db").ok();
     assert_contains(&sandbox.scalebox("global get colour").fails(1), "apart.db");
     assert!(!sandbox.home().join("state.db").exists());
+}
+
+#[test]
+fn a_revoked_token_stays_revoked_after_a_restore() {
+    let fleet = Fleet::new(&[]);
+    let agent = fleet.agent("n1", "");
+    fleet.shell("scalebox server backup b && scalebox token revoke 1 && scalebox server restore b").ok();
+    assert_contains(&agent.fails(1), "token 1 has been revoked");
+}
+
+#[test]
+fn what_is_not_its_own_to_use_is_refused_as_a_store_and_left_alone() {
+    let (sandbox, other) = (Sandbox::new(), Sandbox::new());
+    let start = |store: &str| sandbox.scalebox("server start --store").arg(store).fails(1);
+    for store in ["host=db password=hunter2", "postgres:/me:hunter2@db/state", "mysql://me:hunter2@db", "me@db/state"] {
+        let error = start(store);
+        assert!(error.contains("postgres:// URL") && !error.contains("hunter2"), "{error}");
+    }
+    assert_eq!(sandbox.dir().read_dir().unwrap().count(), 0);
+
+    rusqlite::Connection::open(sandbox.path("notes.db")).unwrap().execute_batch("CREATE TABLE notes (text)").unwrap();
+    let before = std::fs::read(sandbox.path("notes.db")).unwrap();
+    assert_contains(&start("notes.db"), "no state of a scalebox server");
+    assert!(std::fs::read(sandbox.path("notes.db")).unwrap() == before);
+
+    let holder = other.server_pid();
+    std::os::unix::fs::symlink(other.home().join("state.db"), sandbox.path("link.db")).unwrap();
+    assert_contains(&start("link.db"), &format!("process {holder}"));
+}
+
+#[test]
+fn a_damaged_store_takes_no_more_changes_and_its_advice_brings_the_backup_back() {
+    let sandbox = Sandbox::new();
+    sandbox.app("parameters: {initial_status: PAUSED}\nmodules: {work: {run: 'true'}}");
+    sandbox.shell("seq 3 | scalebox run && scalebox server backup b && scalebox server stop").ok();
+    let store = sandbox.home().join("state.db");
+    let sql = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'tasks'";
+    let offset: u32 = rusqlite::Connection::open(&store).unwrap().query_row(sql, [], |row| row.get(0)).unwrap();
+    let file = std::fs::File::options().write(true).open(&store).unwrap();
+    file.write_all_at(&[0xff; 100], offset.into()).unwrap();
+
+    assert_contains(&sandbox.scalebox("task list").fails(1), "damaged");
+    sandbox.scalebox("app resume --app-id 1").run();
+    wait_until("the damage to show", || sandbox.scalebox("explain").ok().contains("restore a backup"));
+    assert_contains(&sandbox.scalebox("global set colour red").fails(1), "damaged");
+    sandbox.scalebox("server stop").ok();
+    file.write_all_at(&[0xff; 100], 0).unwrap();
+    assert_contains(&sandbox.scalebox("status").fails(1), "restore a backup");
+
+    sandbox.shell("mv $SCALEBOX_HOME/state.db* . && scalebox server restore b && scalebox app resume --app-id 1").ok();
+    sandbox.scalebox("app wait --timeout 60").ok();
+}
+
+#[test]
+fn a_server_that_stops_leaves_all_its_state_in_the_one_file() {
+    let (sandbox, other) = (Sandbox::new(), Sandbox::new());
+    sandbox.run_app("modules: {work: {run: 'true'}}", "1\n", 0);
+    sandbox.scalebox("server stop").ok();
+    std::fs::copy(sandbox.home().join("state.db"), other.path("copy.db")).unwrap();
+    let _server = other.start_server("--store copy.db");
+    assert_eq!(other.tasks(1)[0]["status"], "succeeded");
 }

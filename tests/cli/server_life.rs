@@ -117,6 +117,45 @@ fn a_waiting_command_leaves_a_foreground_server_to_its_owner() {
     assert_eq!(sandbox.server_pid(), server.pid());
 }
 
+const HOLDS_ON_N1: &str = "modules: {work: {slots: [n1], run: 'echo $1 >> runs; ./await go'}}";
+
+#[test]
+fn the_server_that_replaces_a_crashed_one_listens_where_that_did() {
+    let mut fleet = Fleet::new(&["n1"]);
+    let app = fleet.run(HOLDS_ON_N1, "a");
+    fleet.wait_for_file("runs");
+    fleet.server.kill();
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "host attempts"), ["n1 1"]);
+    fleet.scalebox("server stop").ok();
+    assert!(fleet.scalebox("status --json").json()["server"]["listen"].is_null());
+}
+
+#[test]
+fn a_server_that_does_not_listen_loses_no_host_and_says_what_is_missing() {
+    let mut fleet = Fleet::new(&["n1"]);
+    let app = fleet.run(HOLDS_ON_N1, "a");
+    fleet.wait_for_file("runs");
+    fleet.scalebox("server stop").ok();
+    let deaf = fleet.start_server("--host-timeout 0.001");
+    assert_contains(&fleet.wait_for_reason(app, "--listen"), "n1");
+    assert_eq!(fleet.scalebox("host show n1 --json").json()["status"], "away");
+    drop(deaf);
+    fleet.restart_server();
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "host attempts"), ["n1 1"]);
+}
+
+#[test]
+fn a_directory_that_all_users_share_is_not_made_a_home() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir -m 1777 tmp && touch tmp/theirs").ok();
+    assert_contains(&sandbox.scalebox("status").env("SCALEBOX_HOME", "tmp").fails(1), "all users share it");
+    assert_eq!(sandbox.shell("stat -c %a tmp; ls tmp").ok(), "1777\ntheirs\n");
+}
+
 #[test]
 fn a_home_too_long_for_a_socket_name_works() {
     let sandbox = Sandbox::new();

@@ -69,3 +69,20 @@ fn an_hour_back_does_not_delay_a_real_timeout() {
     sandbox.scalebox("run --wait --task-max-seconds 2 -- ./work").stdin("a\n").exits(1);
     assert_eq!(sandbox.tasks(1)[0]["cause"], "timeout");
 }
+
+#[test]
+fn a_server_that_started_by_itself_stays_while_a_task_waits_and_leaves_when_idle() {
+    const SPEED: u32 = 200;
+    const IDLE_TIME: Duration = Duration::from_secs(600);
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {slots: [absent], run: 'true'}}");
+    sandbox.shell("scalebox run a && scalebox server stop").ok();
+    let library = sandbox.shell("faketime -m now printenv LD_PRELOAD").ok();
+    sandbox.scalebox("status").env("LD_PRELOAD", library.trim()).env("FAKETIME", format!("+0 x{SPEED}")).ok();
+    let (server, started) = (sandbox.server_pid(), Instant::now());
+    wait_until("twice the idle time to pass", || started.elapsed() > 2 * IDLE_TIME / SPEED);
+    assert!(is_alive(server));
+    sandbox.scalebox("app cancel --app-id 1").ok();
+    wait_until("the server and its agent to leave", || sandbox.processes().is_empty());
+    assert_eq!(sandbox.tasks(1)[0]["status"], "cancelled");
+}

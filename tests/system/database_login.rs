@@ -27,6 +27,10 @@ fn the_password_comes_from_three_places_and_shows_nowhere() {
     let nowhere = sandbox.scalebox(format!("server start {}-missing", database.store())).fails(1);
     assert!(nowhere.contains("database \"state-missing\" does not exist") && !nowhere.contains(PASSWORD), "{nowhere}");
     log_in(&sandbox, &database, start().env("PGPASSWORD", PASSWORD)).unwrap();
+    let server = start().env("PGPASSWORD", PASSWORD).spawn();
+    wait_until("the server to start", || sandbox.has_server());
+    sandbox.shell(&format!("grep -q {PASSWORD} /proc/{}/environ", sandbox.agent_pid("h0"))).exits(1);
+    drop(server);
     sandbox.shell(&format!("umask 077; echo '127.0.0.1:*:state:scalebox:{PASSWORD}' > ~/.pgpass")).ok();
     log_in(&sandbox, &database, start()).unwrap();
 
@@ -41,6 +45,7 @@ fn the_password_comes_from_three_places_and_shows_nowhere() {
 
     drop(server);
     assert_contains(&sandbox.scalebox("app list").fails(1), &format!("server start --store {bare}"));
+    let _server = sandbox.start_server("");
     assert!(!sandbox.home().join("state.db").exists());
 }
 

@@ -138,3 +138,33 @@ fn the_leader_and_its_tasks_outlast_crashes_of_the_database() {
     pair.first.scalebox("server stop").ok();
     assert_eq!(pair.first.server.wait().code, 0);
 }
+
+#[test]
+fn an_agent_that_starts_again_finds_a_leader_that_its_token_does_not_name() {
+    let (database, second) = (Database::start(), Sandbox::new());
+    let mut first = Fleet::with_server_options(&database.store(), &[]);
+    let [earlier, later] = [(); 2].map(|()| first.agent("n1", ""));
+    let mut earlier = earlier.spawn();
+    let _standby = second.start_server(&format!("--listen 127.0.0.1:0 {}", database.store()));
+    wait_until("the agent to hear of the standby", || first.agent_home("n1").join("agent/servers").exists());
+    earlier.kill();
+    first.server.kill();
+    let later = later.spawn();
+    wait_until("the agent to join the new leader", || second.agent_pid("n1") == later.pid());
+}
+
+#[test]
+fn a_leader_whose_sessions_freeze_opens_new_ones() {
+    let (sandbox, database) = (Sandbox::new(), Database::start());
+    let _server = sandbox.start_server(&database.store());
+    sandbox.agent_pid("h0");
+    let sessions = database.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'scalebox'").replace('\n', " ");
+    // One that froze in a transaction would keep its locks.
+    wait_until("the sessions to freeze between statements", || {
+        sandbox.shell(&format!("kill -CONT {sessions}; kill -STOP {sessions}")).run();
+        database.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'scalebox' AND state <> 'idle'") == "0"
+    });
+    let changed = sandbox.shell("timeout 50 scalebox global set colour red").run();
+    sandbox.shell(&format!("kill -CONT {sessions}")).run();
+    assert_eq!(changed.code, 0, "{}", changed.stderr);
+}

@@ -24,6 +24,8 @@ pub enum Wait {
     UnknownHost { host: String },
     #[error("host {host} is {status}")]
     HostDown { host: String, status: HostStatus },
+    #[error("agents cannot reach this server: run `scalebox server stop`, and start it with its --listen")]
+    NotListening,
     #[error("host {host} is drained; `scalebox host undrain {host}` opens it")]
     HostDrained { host: String },
     #[error("host {host} has {seconds} s left, and task_max_seconds is {needed}")]

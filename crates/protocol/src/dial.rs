@@ -16,7 +16,7 @@ pub type TlsStream = rustls::StreamOwned<rustls::ClientConnection, TcpStream>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
-    #[error("the server at {0} is not the one that the token names: its certificate has another fingerprint")]
+    #[error("the server at {0} is not the one that the join token names: its certificate has another fingerprint")]
     OtherServer(String),
     #[error("{0}")]
     Unreachable(String),

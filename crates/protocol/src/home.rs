@@ -2,9 +2,9 @@
 
 use rustix::fs::{Mode, OFlags};
 use std::fs::{DirBuilder, File, OpenOptions, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -22,9 +22,12 @@ impl Home {
         std::path::absolute(path.ok_or_else(|| io::Error::other("neither SCALEBOX_HOME nor HOME is set"))?).map(Self)
     }
 
-    /// Makes the directory, for its owner alone.
+    /// Makes the directory, for its owner alone. One like `/tmp` is not taken from the others.
     pub fn create(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        if self.0.read_dir()?.next().is_some() && Mode::from_raw_mode(self.0.metadata()?.mode()).contains(Mode::SVTX) {
+            return Err(io::Error::other("all users share it, so set SCALEBOX_HOME to a directory inside it"));
+        }
         std::fs::set_permissions(&self.0, Permissions::from_mode(0o700))
     }
 
@@ -42,7 +45,7 @@ impl Home {
         self.0.join("foreground")
     }
 
-    /// Names the store of the last server that was given a `--store`.
+    /// Names the last server's store, unless that was `state.db`.
     pub fn store_file(&self) -> PathBuf {
         self.0.join("store")
     }
@@ -81,6 +84,22 @@ pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).write(true).mode(0o600);
     options
+}
+
+/// A reader finds the old text or the new. The error names the file.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let draft = path.with_extension("new");
+    let write = || {
+        let mut file = private_file().truncate(true).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        std::fs::rename(&draft, path)?;
+        File::open(path.with_file_name("."))?.sync_all()
+    };
+    write().map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
 }
 
 pub fn connect_unix(path: &Path) -> io::Result<UnixStream> {

@@ -3,7 +3,7 @@
 use crate::log;
 use mio::Waker;
 use scalebox_engine::{StoreError, Stored};
-use scalebox_protocol::{Home, JoinToken, random_bytes};
+use scalebox_protocol::{Home, JoinToken, random_bytes, replace_file};
 use scalebox_store::{Election, Leadership, Observed, Postgres};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -111,7 +111,7 @@ impl Term {
 pub(crate) fn publish(home: &Home, observed: &Observed) {
     let Observed { addresses, secret, fingerprint, .. } = observed.clone();
     let token = JoinToken { addresses, fingerprint: fingerprint.unwrap_or_default(), secret };
-    if let Err(error) = crate::replace_file(&home.leader_file(), &token.to_string()) {
-        log(format!("{error:#}"));
+    if let Err(error) = replace_file(&home.leader_file(), &token.to_string()) {
+        log(error);
     }
 }

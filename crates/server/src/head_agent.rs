@@ -47,10 +47,7 @@ impl HeadAgent {
 
     fn spawn(&self, home: &Home) -> std::io::Result<()> {
         let mut command = crate::own_binary(home, &["agent", "--head"])?;
-        command
-            .args(self.restarts_server.then_some("--restarts-server"))
-            .env_remove("SCALEBOX_JOIN")
-            .env_remove("PGPASSWORD");
+        command.args(self.restarts_server.then_some("--restarts-server")).env_remove("SCALEBOX_JOIN");
         let files = self.files;
         // SAFETY: setrlimit is a plain system call.
         let mut child = unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, files)?)) }.spawn()?;

@@ -3,7 +3,7 @@
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use scalebox_engine::Store;
-use scalebox_protocol::{Home, crypto_provider, fingerprint};
+use scalebox_protocol::{Home, crypto_provider, fingerprint, replace_file};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ impl Identity {
         let find = |name| documents.iter().find(|(key, _)| key == name).map(|(_, pem)| pem.clone());
         let (certificate, key) = find("certificate").zip(find("key")).map_or_else(|| create(store), Ok)?;
         // The copy is for clients that are told to trust it. A full disk must not keep the server from starting.
-        if let Err(error) = crate::replace_file(&home.0.join("tls.pem"), &certificate) {
-            crate::log(format!("{error:#}"));
+        if let Err(error) = replace_file(&home.0.join("tls.pem"), &certificate) {
+            crate::log(error);
         }
         let certificate = CertificateDer::from_pem_slice(certificate.as_bytes())?;
         let fingerprint = fingerprint(&certificate);

@@ -11,7 +11,10 @@ mod election;
 mod errands;
 mod head_agent;
 mod identity;
+mod listener;
+mod location;
 mod peers;
+mod reserve;
 mod seat;
 mod secrets;
 mod server;
@@ -28,7 +31,7 @@ use std::time::Duration;
 pub struct Options {
     pub home: Home,
     pub listen: Option<SocketAddr>,
-    /// A `postgres://` URL, or the path of a SQLite file. None is `state.db` in the home.
+    /// A `postgres://` URL, or the path of a SQLite file. None is the last server's, at first `state.db` in the home.
     pub store: Option<String>,
     pub host_timeout: Duration,
     /// Started by [`start_in_background`]: it reports to its starter, and leaves when it has been idle for long.
@@ -56,22 +59,6 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 /// Where backups lie on their way in and out.
 fn transfers_dir(home: &Home) -> std::path::PathBuf {
     home.0.join("transfers")
-}
-
-/// A reader finds the old text or the new.
-fn replace_file(path: &std::path::Path, text: &str) -> anyhow::Result<()> {
-    use std::io::Write;
-    if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    let draft = path.with_extension("new");
-    let write = || {
-        let mut file = scalebox_protocol::private_file().truncate(true).open(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        std::fs::rename(&draft, path)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes a line of the server's own log. A full disk or a closed terminal must not stop the server.

@@ -1,26 +1,22 @@
 //! What a server's process holds whether or not it leads: the home, the store's place, and its sockets.
 
-use crate::claim::{Claim, is_on_network};
+use crate::claim::Claim;
 use crate::election::Candidate;
 use crate::head_agent::HeadAgent;
-use crate::{Options, identity, log, replace_file, secrets};
-use anyhow::{Context, anyhow, bail};
+use crate::{Options, identity, listener, location, log, reserve};
+use anyhow::anyhow;
 use mio::{Interest, Registry, Token};
 use scalebox_engine::Stored;
-use scalebox_protocol::{Home, listen_unix, private_file};
-use scalebox_store::{Leadership, Location, Postgres, SqliteFile, Writer};
+use scalebox_protocol::{listen_unix, private_file};
+use scalebox_store::{Leadership, Location, Writer};
 use signal_hook::consts::{SIGINT, SIGTERM};
-use std::io::{self, Read};
+use std::io;
 use std::net::TcpListener;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 pub(crate) const UNIX: Token = Token(0);
 pub(crate) const NETWORK: Token = Token(1);
 pub(crate) const SIGNALS: Token = Token(2);
-
-/// A file that a server gives up when it starts on a full disk. Even to read the store, it needs a little room.
-const RESERVE: &str = "reserve";
-const RESERVE_BYTES: u64 = 128 << 10;
 
 pub(crate) struct Seat {
     pub options: Options,
@@ -42,21 +38,18 @@ pub(crate) struct Doors {
 }
 
 impl Seat {
-    pub fn take(options: Options) -> anyhow::Result<Self> {
-        let database = options.store.as_deref().filter(|url| Postgres::is_url(url)).map(database_at).transpose()?;
+    pub fn take(mut options: Options) -> anyhow::Result<Self> {
         options.home.create()?;
-        if !has_room(&options.home) {
-            let _there_may_be_none = std::fs::remove_file(options.home.0.join(RESERVE));
-        }
-        let mut claims = vec![Claim::take(options.home.0.join("server.lock"))?];
-        let location = match &database {
-            Some(database) => Location::Postgres(Box::new(database.clone())),
-            None => Location::Sqlite(store_file(&options, &mut claims)?),
-        };
-        let listen = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
-        let network = options.listen.map(listen).transpose()?;
+        reserve::give_up_if_full(&options.home);
+        let on_home = Claim::take(options.home.0.join("server.lock"))?;
+        let (location, on_store) = location::choose(&options)?;
+        let claims = [on_home].into_iter().chain(on_store).collect();
+        let network = listener::open(&mut options)?;
         let addresses = network.as_ref().map(TcpListener::local_addr).transpose()?.map(identity::addresses_of);
-        let candidate = database.map(|database| Candidate::new(database, addresses.unwrap_or_default()));
+        let candidate = match &location {
+            Location::Postgres(database) => Some(Candidate::new(*database.clone(), addresses.unwrap_or_default())),
+            Location::Sqlite(_) => None,
+        };
         let head_agent = HeadAgent::new(options.background);
         Ok(Self { options, location, candidate, head_agent, network, local: None, claims })
     }
@@ -82,11 +75,7 @@ impl Seat {
             Some(local) => local,
             None => {
                 self.set_markers()?;
-                if has_room(&self.options.home)
-                    && let Err(error) = set_reserve_aside(&self.options.home)
-                {
-                    log(format!("cannot set disk space aside: {error}"));
-                }
+                reserve::set_aside(&self.options.home);
                 let signals = watch_signals()?;
                 self.local.insert((listen_unix(&self.options.home.server_socket())?, signals))
             }
@@ -108,17 +97,16 @@ impl Seat {
     }
 
     fn set_markers(&self) -> anyhow::Result<()> {
-        let Options { home, store, background, .. } = &self.options;
+        let Options { home, background, .. } = &self.options;
         let _there_may_be_none = [home.stopped_marker(), home.foreground_marker()].map(std::fs::remove_file);
         let _there_may_be_none = std::fs::remove_dir_all(crate::transfers_dir(home));
         if self.candidate.is_none() {
             let _there_may_be_none = std::fs::remove_file(home.leader_file());
         }
-        if store.is_some() {
-            replace_file(&home.store_file(), &self.location.to_string())?;
-        } else if let Some(last) = home.last_store().filter(|_| !background) {
-            log(format!("the last server here kept its state in {last}; this one keeps it in {}", self.location));
-            std::fs::remove_file(home.store_file())?;
+        location::remember(home, &self.location)?;
+        // A full disk must not keep the server from starting.
+        if let Err(error) = listener::remember(&self.options, self.network.as_ref()) {
+            log(error);
         }
         if !background {
             private_file().open(home.foreground_marker())?;
@@ -138,52 +126,6 @@ impl Seat {
             let _ = std::fs::remove_file(self.options.home.server_socket());
         }
     }
-}
-
-fn database_at(url: &str) -> anyhow::Result<Postgres> {
-    let database = Postgres::from_url(url).map_err(|error| anyhow!("cannot use the URL of --store: {error}"))?;
-    secrets::hide_argument(url, &database.to_string());
-    Ok(database)
-}
-
-fn store_file(options: &Options, claims: &mut Vec<Claim>) -> anyhow::Result<SqliteFile> {
-    let inherited = if options.background { inherited_store(&options.home)? } else { None };
-    let path = match options.store.as_ref().or(inherited.as_ref()) {
-        None => options.home.0.join("state.db"),
-        Some(url) => match url.split_once("://") {
-            Some((scheme, _)) if scheme != "sqlite" => {
-                bail!("there is no {scheme} store: --store takes a postgres:// URL or the path of a SQLite file")
-            }
-            split => {
-                let path = std::path::absolute(split.map_or(url.as_str(), |(_, path)| path))?;
-                claims
-                    .push(Claim::take(path.with_added_extension("lock")).with_context(|| path.display().to_string())?);
-                path
-            }
-        },
-    };
-    // SQLite gives its side files the mode of this one.
-    private_file().open(&path).with_context(|| format!("cannot open the store {}", path.display()))?;
-    Ok(SqliteFile { exclusive: is_on_network(&path)?, path })
-}
-
-/// A server that starts by itself goes on with the file that the last one used, or does not start.
-fn inherited_store(home: &Home) -> anyhow::Result<Option<String>> {
-    match home.last_store() {
-        Some(store) if !std::path::Path::new(&store).is_file() => {
-            bail!("its last server kept the state in {store}; run `scalebox server start --store URL`")
-        }
-        store => Ok(store),
-    }
-}
-
-fn has_room(home: &Home) -> bool {
-    rustix::fs::statvfs(&home.0).is_ok_and(|disk| disk.f_bavail * disk.f_frsize > 4 * RESERVE_BYTES)
-}
-
-fn set_reserve_aside(home: &Home) -> io::Result<()> {
-    let mut file = private_file().append(true).open(home.0.join(RESERVE))?;
-    io::copy(&mut io::repeat(1).take(RESERVE_BYTES.saturating_sub(file.metadata()?.len())), &mut file).map(drop)
 }
 
 fn watch_signals() -> io::Result<UnixStream> {

@@ -1,4 +1,4 @@
-//! Keeping a database's password out of `ps`.
+//! Keeping a database's password out of `ps`, and from the programs that the server starts.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -8,7 +8,9 @@ unsafe extern "C" {
 }
 
 /// Writes `shown` over `secret`, in the arguments of this process that end with it.
-pub(crate) fn hide_argument(secret: &str, shown: &str) {
+pub(crate) fn hide_password(secret: &str, shown: &str) {
+    // SAFETY: no other thread has started that could read the environment.
+    unsafe { std::env::remove_var("PGPASSWORD") };
     let mut cover = shown.as_bytes().to_vec();
     cover.resize(secret.len(), 0);
     let mut end = 0;

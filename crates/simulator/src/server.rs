@@ -69,7 +69,7 @@ impl World {
     /// As a new process, or after a store error or its end in the same one.
     pub fn load_engine(&mut self, unwritable: Option<String>) -> Checked {
         self.net.note(format_args!("the engine is loaded, unwritable: {unwritable:?}"));
-        let server = ServerView { unwritable, ..ServerView::default() };
+        let server = ServerView { unwritable, listen: Some("simulated".into()), ..ServerView::default() };
         let config =
             Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server, apps_kept_in_memory: 0 };
         self.server.started = self.net.now;

@@ -3,8 +3,9 @@
 use super::jobs::{Done, Jobs};
 use crate::{Options, RestartServer};
 use anyhow::bail;
-use scalebox_protocol::{DialError, Home, JoinToken, Link, TlsStream, ToServer, connect_unix};
+use scalebox_protocol::{DialError, Home, JoinToken, Link, TlsStream, ToServer, connect_unix, replace_file};
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -15,6 +16,8 @@ const RESTART_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Durati
 pub struct Dialer {
     home: Home,
     join: Option<JoinToken>,
+    /// Whether a server has ever welcomed this agent.
+    has_joined: bool,
     restart_server: Option<RestartServer>,
     jobs: Jobs,
     /// None while connected, or while a dial is under way.
@@ -30,9 +33,10 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(options: &Options, jobs: Jobs) -> Self {
         let now = Instant::now();
-        Self {
+        let mut dialer = Self {
             home: options.home.clone(),
             join: options.join.clone(),
+            has_joined: false,
             restart_server: options.restart_server,
             jobs,
             next_dial: Some(now),
@@ -40,7 +44,9 @@ impl Dialer {
             away_since: now,
             has_complained: false,
             has_standbys: false,
-        }
+        };
+        dialer.recall_servers();
+        dialer
     }
 
     pub fn is_local(&self) -> bool {
@@ -92,9 +98,10 @@ impl Dialer {
             (Ok(_), None) if self.dial_home().is_none() => {
                 bail!("another server has taken over, and its machine is h0 now")
             }
-            (Err(DialError::OtherServer(address)), Some(_)) => bail!(
-                "the server at {address} is not the one that the join token names: its certificate has another fingerprint"
-            ),
+            // Some of several addresses, such as loopback, may lead elsewhere from here while the server is away.
+            (Err(error @ DialError::OtherServer(_)), Some(token)) if !self.has_joined || token.addresses.len() == 1 => {
+                bail!(error)
+            }
             (Err(error), Some(_)) => self.complain(format_args!("cannot reach the server: {error}")),
             (_, None) => {}
         }
@@ -102,8 +109,30 @@ impl Dialer {
         Ok(None)
     }
 
+    /// They are kept in the home, so that the next agent there finds the leader when the token's servers have gone.
+    pub fn learn_of(&mut self, addresses: Vec<String>) {
+        let Some(token) = &self.join else { return };
+        let known = JoinToken { addresses, fingerprint: token.fingerprint.clone(), secret: String::new() };
+        if let Err(error) = replace_file(&self.servers_file(), &known.to_string()) {
+            crate::warn(format_args!("cannot keep the servers' addresses: {error}"));
+        }
+        self.add_servers(known.addresses);
+    }
+
+    fn recall_servers(&mut self) {
+        let known = std::fs::read_to_string(self.servers_file()).ok().and_then(|text| text.parse::<JoinToken>().ok());
+        let is_ours = |known: &JoinToken| self.join.as_ref().is_some_and(|own| own.fingerprint == known.fingerprint);
+        if let Some(known) = known.filter(is_ours) {
+            self.add_servers(known.addresses);
+        }
+    }
+
+    fn servers_file(&self) -> PathBuf {
+        self.home.0.join("agent/servers")
+    }
+
     /// The token's own addresses stay first, since they may be the only ones that work from here.
-    pub fn learn_of(&mut self, mut addresses: Vec<String>) {
+    fn add_servers(&mut self, mut addresses: Vec<String>) {
         if let Some(token) = &mut self.join {
             addresses.retain(|address| !token.addresses.contains(address));
             token.addresses.extend(addresses);
@@ -112,7 +141,7 @@ impl Dialer {
     }
 
     pub fn welcomed(&mut self) {
-        self.has_complained = false;
+        (self.has_joined, self.has_complained) = (true, false);
         self.next_restart = self.next_restart.map(|_| Instant::now());
     }
 

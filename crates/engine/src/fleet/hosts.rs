@@ -230,7 +230,15 @@ impl Engine {
             self.timers.set(Timer::HostSilent(id), deadline);
             return Ok(());
         }
+        if self.is_shut_out(id) {
+            return Ok(());
+        }
         self.lose_host(id, &format!("it was silent for {} s", self.config.host_timeout as f64 / SECOND as f64))
+    }
+
+    /// Its silence says nothing, since it has no way to reach this server. So its tasks stay its own.
+    pub(crate) fn is_shut_out(&self, id: HostId) -> bool {
+        self.config.server.listen.is_none() && id != HEAD && self.hosts[&id].status == HostStatus::Away
     }
 
     pub(crate) fn lose_host(&mut self, id: HostId, why: &str) -> Stored<()> {

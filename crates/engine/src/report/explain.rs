@@ -83,6 +83,13 @@ impl Engine {
         }
         self.name_holders(id, &mut waiting)?;
         waiting.extend(self.outbox_reasons(id));
+        if self.config.server.listen.is_none() && app.live.open_tasks > 0 {
+            let shut_out = self.hosts.iter().filter(|(host, _)| self.is_shut_out(**host));
+            let hosts: Vec<_> = shut_out.map(|(_, host)| host.name.clone()).collect();
+            if !hosts.is_empty() {
+                waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts, reason: Wait::NotListening });
+            }
+        }
         if !app.open_inputs.is_empty() {
             let reason = Wait::InputOpen { streams: app.open_inputs.len() as u64 };
             waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts: Vec::new(), reason });
