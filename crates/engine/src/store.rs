@@ -17,7 +17,7 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
-pub trait Store {
+pub trait Store: TaskStore + HistoryStore + SharedStore {
     fn has_writes(&self) -> bool;
     fn commit(&mut self) -> Stored<()>;
     fn rollback(&mut self);
@@ -26,6 +26,18 @@ pub trait Store {
     fn documents(&self, kind: &str) -> Stored<Vec<(String, String)>>;
     fn document(&self, kind: &str, key: &str) -> Stored<Option<String>>;
     fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()>;
+
+    /// The answer that was stored for `id` in this generation or the one before.
+    fn answer(&self, generation: u64, id: RequestId) -> Stored<Option<Reply>>;
+    fn put_answer(&mut self, generation: u64, id: RequestId, reply: &Reply) -> Stored<()>;
+
+    /// These delete up to about `limit` rows, and say whether that was all.
+    fn forget_answers(&mut self, before_generation: u64, limit: usize) -> Stored<bool>;
+    fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool>;
+}
+
+/// Tasks and vtasks, and the tasks on their way to other servers.
+pub trait TaskStore {
     /// So that readers of the store can name a task's module.
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()>;
     fn app_of_module(&self, module: ModuleId) -> Stored<Option<AppId>>;
@@ -46,14 +58,25 @@ pub trait Store {
     fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>>;
     fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>>;
 
-    fn insert_attempt(&mut self, attempt: &AttemptRecord) -> Stored<()>;
-    fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()>;
-    fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()>;
-
     fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>>;
     fn put_vtask(&mut self, vtask: &Vtask) -> Stored<()>;
     fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>>;
 
+    fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()>;
+    /// The first tasks of an outbox: up to `limit`, and no more once they make `bytes`.
+    fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>>;
+    fn drop_outgoing(&mut self, app: AppId, server: &str, last: u64) -> Stored<()>;
+}
+
+/// What is kept for users, and never read by the engine.
+pub trait HistoryStore {
+    fn insert_attempt(&mut self, attempt: &AttemptRecord) -> Stored<()>;
+    fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()>;
+    fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()>;
+}
+
+/// Semaphores, variables and queues, and the record of tasks' calls.
+pub trait SharedStore {
     fn semaphore(&self, owner: Owner, name: &str) -> Stored<Option<i64>>;
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()>;
     /// In name order.
@@ -68,22 +91,9 @@ pub trait Store {
     fn push_item(&mut self, item: &QueueItem) -> Stored<()>;
     fn remove_item(&mut self, item: &QueueItem) -> Stored<()>;
 
-    fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()>;
-    /// The first tasks of an outbox: up to `limit`, and no more once they make `bytes`.
-    fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>>;
-    fn drop_outgoing(&mut self, app: AppId, server: &str, last: u64) -> Stored<()>;
-
     fn call(&self, app: AppId, task: TaskId, key: &CallKey) -> Stored<Option<CallRecord>>;
     fn calls(&self, app: AppId, task: TaskId) -> Stored<Vec<(CallKey, CallRecord)>>;
     fn put_call(&mut self, app: AppId, task: TaskId, key: &CallKey, record: Option<&CallRecord>) -> Stored<()>;
-
-    /// The answer that was stored for `id` in this generation or the one before.
-    fn answer(&self, generation: u64, id: RequestId) -> Stored<Option<Reply>>;
-    fn put_answer(&mut self, generation: u64, id: RequestId, reply: &Reply) -> Stored<()>;
-
-    /// These delete up to about `limit` rows, and say whether that was all.
-    fn forget_answers(&mut self, before_generation: u64, limit: usize) -> Stored<bool>;
-    fn purge_app(&mut self, app: AppId, limit: usize) -> Stored<bool>;
 }
 
 /// Whose semaphore or variable it is. An id of 0 means none.

@@ -6,7 +6,7 @@ use crate::checks::{Checked, TALLY};
 use crate::network::{Event, HOST_TIMEOUT, Network};
 use crate::script::Flaw;
 use crate::world::World;
-use scalebox_engine::{Input, MILLISECOND, SECOND, Store};
+use scalebox_engine::{Input, MILLISECOND, SECOND, TaskStore};
 use scalebox_model::*;
 use scalebox_protocol::*;
 

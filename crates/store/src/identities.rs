@@ -155,7 +155,7 @@ impl Identities {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use scalebox_engine::{Store, TaskState};
+    use scalebox_engine::{Store, TaskState, TaskStore};
 
     fn task(id: u64, hash: i64) -> Task {
         Task {

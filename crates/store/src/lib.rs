@@ -15,6 +15,7 @@ mod schema;
 mod sql;
 mod sqlite;
 mod summary;
+mod task_list;
 mod writer;
 
 pub use memory::InMemory;

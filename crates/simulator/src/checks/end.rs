@@ -3,7 +3,7 @@
 use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
 use crate::world::World;
-use scalebox_engine::{Store, Task, TaskState, Vtask};
+use scalebox_engine::{SharedStore, Task, TaskState, TaskStore, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeSet;

@@ -3,7 +3,7 @@
 use super::{Check, Checked, ensure};
 use crate::workloads::App;
 use crate::world::World;
-use scalebox_engine::Store;
+use scalebox_engine::TaskStore;
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,7 +2,7 @@
 
 use super::{Check, Checked};
 use crate::world::World;
-use scalebox_engine::{Owner, Store, Task, TaskState, Vtask};
+use scalebox_engine::{Owner, SharedStore, Task, TaskState, TaskStore, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeMap;

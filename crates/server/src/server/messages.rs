@@ -1,0 +1,88 @@
+//! Admitting a peer, and passing each of its messages to the engine or to the part of the server that answers it.
+
+use super::Server;
+use crate::peers::Rights;
+use scalebox_engine::{Errand, Input, PeerId, Stored, Ticket};
+use scalebox_model::Role;
+use scalebox_protocol::*;
+
+impl Server {
+    pub(super) fn on_message(&mut self, id: PeerId, message: ToServer) -> Stored<()> {
+        let is_servers_secret = matches!(&message, ToServer::Token(secret) if self.is_servers_secret(secret));
+        let Some(peer) = self.peers.get(id) else { return Ok(()) };
+        if let Err(why) = peer.rights.check(&message) {
+            self.peers.refuse(id, why.into());
+            return Ok(());
+        }
+        match message {
+            ToServer::Token(_) if is_servers_secret => peer.admit(Rights::Owner),
+            ToServer::Token(secret) => match self.engine.token(&fingerprint(secret.as_bytes())) {
+                Ok((token, role)) => peer.admit(Rights::Token(token, role)),
+                Err(why) => self.peers.refuse(id, why),
+            },
+            ToServer::Agent(message) => {
+                peer.is_agent = true;
+                self.apply(Input::Agent(id, message))?;
+            }
+            ToServer::Call(Call { id: request, request: Request::StopServer }) => {
+                self.begin_stop()?;
+                self.batch.answers.push((id, request, Ok(Reply::Done)));
+            }
+            ToServer::Call(Call { id: request, request: Request::CreateToken { role } }) => {
+                let answer = self.create_token(role)?;
+                self.batch.answers.push((id, request, answer));
+            }
+            ToServer::Call(Call { id: request, request: Request::CheckToken { secret } }) => {
+                let answer = self.check_web_token(&secret);
+                self.peers.send(id, &FromServer::Answer(request, answer));
+            }
+            ToServer::Call(Call { id: request, request: Request::OpenDashboard { port, role } }) => {
+                let answer = self.open_dashboard(port, role);
+                self.peers.send(id, &FromServer::Answer(request, answer));
+            }
+            ToServer::Call(Call { id: request, request: Request::Transfer(step) }) => {
+                self.on_transfer(id, request, step)
+            }
+            ToServer::Call(call) | ToServer::CallFor(_, call) => self.apply(Input::Call(id, call))?,
+        }
+        Ok(())
+    }
+
+    fn create_token(&mut self, role: Role) -> Stored<Answer> {
+        if let Some(why) = &self.engine.config.server.unwritable {
+            return Ok(Err(RefusalKind::Unwritable.because(why)));
+        }
+        let token = match (&self.identity, role) {
+            (Some(identity), _) => JoinToken {
+                addresses: self.all_addresses(),
+                fingerprint: identity.fingerprint.clone(),
+                secret: random_secret(),
+            },
+            // These also serve for HTTP on loopback, which needs neither an address nor a certificate.
+            (None, Role::Admin | Role::ReadOnly) => {
+                JoinToken { addresses: Vec::new(), fingerprint: String::new(), secret: random_secret() }
+            }
+            (None, Role::Agent | Role::Remote) => {
+                let advice = "stop it, and run `scalebox server start --listen ADDR:PORT`";
+                let why = format!("the server does not listen on the network: {advice}");
+                return Ok(Err(RefusalKind::Invalid.because(why)));
+            }
+        };
+        self.apply(Input::AddToken { role, fingerprint: fingerprint(token.secret.as_bytes()) })?;
+        Ok(Ok(Reply::Text(token.to_string())))
+    }
+
+    /// The agents that a server starts share one token. If that is revoked, later ones get another.
+    pub(super) fn start_errand(&mut self, ticket: Ticket, errand: Errand) -> Stored<()> {
+        let is_good = |token: &JoinToken| self.engine.token(&fingerprint(token.secret.as_bytes())).is_ok();
+        let starts_agent = matches!(errand, Errand::StartAgent(_) | Errand::Submit { .. });
+        if starts_agent
+            && !self.errands.token.as_ref().is_some_and(is_good)
+            && let Ok(Reply::Text(token)) = self.create_token(Role::Agent)?
+        {
+            self.errands.token = token.parse().ok();
+        }
+        self.errands.start(ticket, errand);
+        Ok(())
+    }
+}
