@@ -14,6 +14,12 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 TIMED = ["bash", "-c", 'start=${EPOCHREALTIME/[.,]}; "$@" >&2 && echo $((${EPOCHREALTIME/[.,]} - start))', "bash"]
 
 
+def rate_of(bench: Bench, count: int, script: str, *arguments: str | Path) -> float:
+    """The script prints its seconds last."""
+    output = run([*ISOLATED, sys.executable, HERE / script, *arguments], cwd=bench.scratch)
+    return count / float(output.splitlines()[-1])
+
+
 def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path) -> Contenders:
     """`shape` is `array` or `chain`."""
     if not bench.with_peers:
@@ -21,8 +27,17 @@ def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path) -> Con
     if not shutil.which("hq") and not importlib.util.find_spec("hyperqueue"):
         print("  HyperQueue is not measured: put `hq` on PATH, or `pip install hyperqueue`")
         return {}
-    command = [*ISOLATED, sys.executable, str(HERE / "hyperqueue_job.py"), shape, str(count), str(program)]
-    return {HYPERQUEUE: lambda: count / float(run(command, cwd=bench.scratch).splitlines()[-1])}
+    return {HYPERQUEUE: partial(rate_of, bench, count, "hyperqueue_job.py", shape, str(count), program)}
+
+
+def nomad(bench: Bench, count: int, program: str | Path) -> Contenders:
+    if not bench.with_peers:
+        return {}
+    if not shutil.which("nomad"):
+        print("  Nomad is not measured: put `nomad` on PATH")
+        return {}
+    tasks = count // 50 + 1
+    return {"Nomad (a fiftieth of the tasks)": partial(rate_of, bench, tasks, "nomad_job.py", str(tasks), program)}
 
 
 def ray(bench: Bench, count: int) -> Contenders:
@@ -31,8 +46,7 @@ def ray(bench: Bench, count: int) -> Contenders:
     if not importlib.util.find_spec("ray"):
         print("  Ray is not measured: `pip install ray`")
         return {}
-    command = [*ISOLATED, sys.executable, str(HERE / "ray_job.py"), str(count)]
-    return {"Ray": lambda: count / float(run(command, cwd=bench.scratch).splitlines()[-1])}
+    return {"Ray": partial(rate_of, bench, count, "ray_job.py", str(count))}
 
 
 def shell_tools(bench: Bench, count: int, program: str | Path) -> Contenders:

@@ -20,6 +20,7 @@ def spawners(bench: Bench, scalebox: Installation, count: int, program: str) -> 
         # A task passes its body, and GNU's `true` loads its locale when it has one argument, so the loop passes one too.
         LIMIT: lambda: count / float(run([bench.spawn_loop, str(WORKERS), str(count), program, "1"])),
         **peers.hyperqueue(bench, "array", count, program),
+        **peers.nomad(bench, count, program),
         **peers.shell_tools(bench, count, program),
     }
 
