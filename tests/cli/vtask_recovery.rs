@@ -93,6 +93,30 @@ fn a_vtask_with_a_started_member_that_must_not_repeat_fails_instead() {
 }
 
 #[test]
+fn a_member_that_must_not_repeat_counts_as_started_once_it_is_handed_out() {
+    let mut fleet = Fleet::new(&["n1", "n2"]);
+    let yaml = r#"
+        modules:
+          head:
+            slots: [n1]
+            parameters: {vtask_role: head, vtask_size: 1, task_dist_mode: HOST-BOUND}
+            run: ./await go; scalebox task add --sink-module pay --header to_host=n2 $1
+          pay:
+            slots: [n2]
+            parameters: {vtask_role: core, task_dist_mode: HOST-BOUND, rerun: never}
+            run: "true"
+        "#;
+    let app = fleet.run(yaml, "a");
+    crate::services::wait_for_slots_on(&fleet, app, &["n1", "n2"]);
+    fleet.agent_of("n2").signal(Signal::STOP);
+    fleet.release("go");
+    wait_until("the member to be handed out", || fleet.table(app, "status") == ["succeeded", "queued"]);
+    fleet.lose("n1");
+    fleet.agent_of("n2").signal(Signal::CONT);
+    assert_eq!(fleet.table(app, "status"), ["succeeded", "failed"]);
+}
+
+#[test]
 fn a_drained_host_finishes_its_vtasks_and_starts_no_new_one() {
     let fleet = Fleet::new(&["n1", "n2"]);
     let yaml = APP.replace("gather: {slots: [h0], parameters: {", "gather: {slots: ['n[12]'], parameters: {");

@@ -25,6 +25,7 @@ impl Engine {
 
     pub(super) fn recover_vtask(&mut self, id: VtaskId, lost: HostId) -> Stored<()> {
         let why = format!("host {} was lost", self.hosts[&lost].name);
+        self.presume_starts(id)?;
         let vtask = self.vtask_mut(id)?;
         vtask.outlived.insert(lost);
         vtask.data_lost = true;
@@ -45,6 +46,17 @@ impl Engine {
             }
             _ => self.restart_vtask(id, &why),
         }
+    }
+
+    /// A `rerun: never` member that has been handed out may have started, with the news still on its way.
+    fn presume_starts(&mut self, id: VtaskId) -> Stored<()> {
+        for member in self.store.vtask_members(id)? {
+            let task = self.task(member)?;
+            if task.state == TaskState::Queued && self.modules[&task.module].live.spec.faults.never_rerun {
+                self.on_started(task.attempt.expect("a queued task has an attempt"))?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether every `rerun: never` member that has started is one that a person has just retried.
