@@ -57,8 +57,12 @@ impl Server {
     pub fn query(&mut self, now: Micros, query: Query) -> Checked<Reply> {
         let (now, asker) = (self.clock(now), PeerId(u64::MAX));
         let engine = self.engine.as_mut().expect("only a server that is up is asked");
+        // Asking may bring an app back from the shelf, and the checker's writes are no part of the storm.
+        let statements_left = self.disk.fill_after(None);
         engine.apply(now, Input::Call(asker, Call { id: RequestId([0; 16]), request: Request::Query(query) }))?;
-        match engine.commit()?.pop() {
+        let answer = engine.commit()?.pop();
+        self.disk.fill_after(statements_left);
+        match answer {
             Some(Effect::Send(_, FromServer::Answer(_, Ok(reply)))) => Ok(reply),
             other => Err(Check::Answers.violated(format!("a query gave {other:?}"))),
         }

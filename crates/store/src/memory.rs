@@ -27,9 +27,9 @@ impl InMemory {
         Reader::new(Box::new(self.clone()))
     }
 
-    /// Writes and commits fail once this many more have been made. None lifts the limit.
-    pub fn fill_after(&self, statements: Option<u32>) {
-        self.disk().statements_left = statements;
+    /// Writes and commits fail once this many more have been made. None lifts the limit. Gives the one before.
+    pub fn fill_after(&self, statements: Option<u32>) -> Option<u32> {
+        std::mem::replace(&mut self.disk().statements_left, statements)
     }
 
     fn disk(&self) -> MutexGuard<'_, Disk> {
