@@ -79,10 +79,8 @@ fn read_rocm(text: &str) -> Vec<Gpu> {
         // Another maker's card, such as a server's display chip, has only complaints, under `GPU[N]`.
         let fields = fields.as_object().filter(|fields| !fields.keys().any(|field| field.starts_with("GPU[")))?;
         let series = fields.iter().find(|(field, _)| field.eq_ignore_ascii_case("card series"));
-        Some((
-            card.strip_prefix("card")?.parse().ok()?,
-            series.and_then(|(_, name)| name.as_str()).unwrap_or("").into(),
-        ))
+        let name = series.and_then(|(_, name)| name.as_str()).filter(|name| *name != "N/A");
+        Some((card.strip_prefix("card")?.parse().ok()?, name.unwrap_or_default().into()))
     };
     let names: BTreeMap<u32, String> = cards.iter().filter_map(named).collect();
     (0..).zip(names.into_values()).map(|(id, name)| Gpu { id: id.to_string(), uuid: String::new(), name }).collect()
@@ -157,6 +155,7 @@ mod tests {
         let instances = narrow(&read_nvidia("0, GPU-aa11, NVIDIA A100-SXM4-80GB"), "MIG-1f,MIG-2e");
         assert_eq!((instances.len(), model(&instances).unwrap().as_str()), (2, "A100"));
         assert_eq!(model(&read_rocm(AMD)).unwrap(), "MI100+MI210+MI250X");
+        assert_eq!(model(&read_rocm(r#"{"card0": {"Card Series": "N/A"}}"#)), None);
     }
 
     const AMD: &str = r#"WARNING: low power
