@@ -49,6 +49,27 @@ fn a_task_does_not_go_on_waiting_once_the_kernel_has_killed_a_part_of_it() {
 }
 
 #[test]
+fn best_effort_work_is_not_excused_for_passing_its_own_limit() {
+    let parameters = json!({"slot_req.mem_gb": 0.05, "best_effort": true});
+    let task = run_one(&Sandbox::new(), json!({"run": OVERFLOWS, "parameters": parameters}), 1);
+    assert_eq!(table(&[task], "cause attempts"), ["out_of_memory 1"]);
+}
+
+#[test]
+fn a_kill_in_a_hook_or_a_replica_is_named_and_blames_no_task() {
+    let fleet = Fleet::new(&[]);
+    fleet.script("code/setup.sh", OVERFLOWS);
+    let app = fleet.run("modules: {m: {run: 'true', arguments: {code_path: code, slot_req.mem_gb: 0.05}}}", "a");
+    assert_contains(&fleet.slot_error(app), "setup.sh failed with code 137: it ran out of memory");
+    assert_eq!(fleet.table(app, "attempts"), ["0"]);
+
+    let parameters = json!({"slot_req.mem_gb": 0.05, "replicas": 1});
+    let service = json!({"run": format!("{OVERFLOWS}; sleep 600"), "parameters": parameters});
+    let app = fleet.run(&json!({"modules": {"m": service}}).to_string(), "");
+    wait_until("the replica to end", || fleet.on(app, "event list --json").contains("ran out of memory"));
+}
+
+#[test]
 fn a_container_gets_its_devices_its_checkpoints_and_its_memory_limit() {
     let sandbox = Sandbox::new();
     busybox_tree(&sandbox);

@@ -3,7 +3,7 @@
 use super::Agent;
 use super::outbox::Urgency;
 use super::slots::Slot;
-use crate::cgroups::{OUT_OF_MEMORY, OomKills};
+use crate::cgroups::{OomKills, memory_reason};
 use crate::gates::Verdict;
 use crate::wire::{FromRunner, ToRunner, spool_file};
 use scalebox_model::{AttemptId, Cause, Outcome, RunnerId};
@@ -196,12 +196,12 @@ impl Agent {
         self.begin_cleanups();
     }
 
-    /// For a runner that the kernel has killed for its slot's memory. What it ran is to blame, and is not merely lost.
-    pub(super) fn report_out_of_memory(&mut self, runner: RunnerId) {
+    /// For a runner that the kernel has killed for memory. What it ran shares the cause, and is not merely lost.
+    pub(super) fn report_oom_kill(&mut self, runner: RunnerId, cause: Cause) {
         let mut started = self.slots[&runner].started();
         let Some(first) = started.next() else { return };
-        let mut report = Report { batch: started.collect(), ..Report::new(first, Outcome::of(Cause::OutOfMemory)) };
-        report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
+        let mut report = Report { batch: started.collect(), ..Report::new(first, Outcome::of(cause)) };
+        report.measured.details_mut().message = memory_reason(cause).map(Into::into);
         self.finished(runner, Box::new(report));
     }
 
@@ -219,7 +219,7 @@ impl Agent {
                 .ok()
         });
         let has_failed = !report.outcome.is_success();
-        slot.oom_kills.as_mut().filter(|_| has_failed).map(OomKills::have_grown);
+        slot.oom_kills.as_mut().filter(|_| has_failed).and_then(OomKills::take);
         let has_stock = !slot.in_runner.is_empty() || !slot.held.is_empty();
         self.outbox.report(report, spool, if has_stock && !has_failed { Urgency::Soon } else { Urgency::Now });
         if has_failed {

@@ -5,13 +5,13 @@ use super::code::{CodeCopy, CodeKey};
 use super::dispatch::{Held, InRunner};
 use super::launcher::{Launcher, LauncherOutput, Source};
 use super::outbox::Urgency;
-use crate::cgroups::{OUT_OF_MEMORY, OomKills};
+use crate::cgroups::{OomKills, memory_reason};
 use crate::launch::{EngineAway, Image, Launch, Recipe};
 use crate::processes::Mark;
 use crate::slot_dir::SlotDir;
 use crate::wire::ToRunner;
 use anyhow::Context;
-use scalebox_model::{Amount, AttemptId, RunnerId};
+use scalebox_model::{Amount, AttemptId, Cause, RunnerId};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
@@ -44,7 +44,7 @@ pub struct Slot {
     pub mark: Option<Mark>,
     /// Those that its runner has not reported. The kernel may pick the runner itself.
     pub oom_kills: Option<OomKills>,
-    ran_out_of_memory: bool,
+    killed_for_memory: Option<Cause>,
     pub is_up: bool,
     pub is_stopping: bool,
     /// As soon as it is known.
@@ -55,9 +55,9 @@ pub struct Slot {
 
 impl Slot {
     fn new(recipe: Recipe) -> Self {
-        let (code, mark, oom_kills, end, held, in_runner) = Default::default();
-        let (phase, is_up, is_stopping, ran_out_of_memory) = (Phase::Preparing, false, false, false);
-        Self { recipe, code, phase, mark, oom_kills, ran_out_of_memory, is_up, is_stopping, end, held, in_runner }
+        let (code, mark, oom_kills, killed_for_memory, end, held, in_runner) = Default::default();
+        let (phase, is_up, is_stopping) = (Phase::Preparing, false, false);
+        Self { recipe, code, phase, mark, oom_kills, killed_for_memory, is_up, is_stopping, end, held, in_runner }
     }
 
     pub fn launcher(&mut self) -> Option<&mut Launcher> {
@@ -177,7 +177,7 @@ impl Agent {
                 return Err(error);
             }
         };
-        slot.oom_kills = OomKills::watch_in(&plan.confinement.cgroups);
+        slot.oom_kills = OomKills::watch_in(&plan.confinement.cgroups, plan.confinement.best_effort);
         plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores);
         let launcher =
             Launcher::start(runner, command, plan, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
@@ -241,7 +241,7 @@ impl Agent {
     pub(super) fn sweep(&mut self, runner: RunnerId) {
         let slot = self.slots.get_mut(&runner).expect("the caller has seen it");
         let has_said_goodbye = slot.end.is_some();
-        slot.ran_out_of_memory |= !has_said_goodbye && slot.oom_kills.as_mut().is_some_and(OomKills::have_grown);
+        slot.killed_for_memory = slot.oom_kills.as_ref().filter(|_| !has_said_goodbye).and_then(OomKills::peek);
         self.sweep_with(runner, has_said_goodbye);
     }
 
@@ -264,7 +264,8 @@ impl Agent {
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
         slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
         if slot.end.is_none() {
-            let description = if slot.ran_out_of_memory { OUT_OF_MEMORY.into() } else { output.describe_end(status) };
+            let reason = slot.killed_for_memory.and_then(memory_reason);
+            let description = reason.map_or_else(|| output.describe_end(status), Into::into);
             let was_killed =
                 status.is_some_and(|status| status.signal() == Some(libc::SIGKILL) || status.code() == Some(137));
             let mut may_try_again = || {
@@ -278,8 +279,8 @@ impl Agent {
                 false => SlotEnd::Failed(format!("the slot could not start: {description}")),
             });
         }
-        if slot.ran_out_of_memory {
-            self.report_out_of_memory(runner);
+        if let Some(cause) = slot.killed_for_memory {
+            self.report_oom_kill(runner, cause);
         }
         self.gates.remove(runner);
         self.outbox.forget_calls_of(runner);

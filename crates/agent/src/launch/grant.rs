@@ -44,7 +44,8 @@ impl Recipe {
         let (grant, cgroups) = (&self.spec.grant, self.cgroup_dirs(machine, mark));
         let is_in_engines = image.controllers.is_some_and(|has| has.memory) && self.is_limited_by_engine();
         Confinement {
-            has_memory_cgroup: grant.memory_bytes().is_some() && (is_in_engines || !cgroups.is_empty()),
+            has_memory_cgroup: (grant.memory_bytes().is_some() || grant.best_effort)
+                && (is_in_engines || !cgroups.is_empty()),
             cgroups,
             cores: None,
             best_effort: grant.best_effort,

@@ -1,6 +1,7 @@
 //! `setup.sh`, `check.sh` and `teardown.sh`: what each one's end means for the slot.
 
 use super::{Job, Slot, Stage, last_words};
+use crate::cgroups::memory_reason;
 use crate::runner::Agent;
 use crate::runner::output::Capped;
 use crate::runner::programs::Hook;
@@ -24,7 +25,7 @@ impl Slot {
     }
 
     pub(super) fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
-        let words = last_words(&output);
+        let words = memory_reason(outcome.cause).map_or_else(|| last_words(&output), Into::into);
         let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
         if self.programs.has(hook) && !is_repeat {
             agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
@@ -41,7 +42,9 @@ impl Slot {
                 agent.send(&FromRunner::CheckFailed(Wait::Check { code: outcome.code, output: words }));
                 self.give_back(agent, |_| true);
             }
-            _ if outcome.is_success() || outcome.cause == Cause::Interrupted => self.stage = Stage::Ended(None),
+            _ if outcome.is_success() || matches!(outcome.cause, Cause::Interrupted | Cause::Preempted) => {
+                self.stage = Stage::Ended(None)
+            }
             _ => {
                 let reason = format!("{hook} failed with code {}: {words}", outcome.code);
                 self.stage = Stage::Ended(Some(reason.trim_end_matches([':', ' ']).into()));

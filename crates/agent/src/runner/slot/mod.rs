@@ -12,7 +12,7 @@ use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
 use super::work_dir::WorkDir;
-use crate::cgroups::{OUT_OF_MEMORY, OomKills};
+use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, Plan};
 use scalebox_model::{AttemptId, Cause, Outcome};
 use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
@@ -66,7 +66,11 @@ impl Slot {
         Ok(Self {
             programs: Programs::find(&plan, &pipes)?,
             work_dir: WorkDir::open(&plan.places.work_dir)?,
-            oom_kills: plan.confinement.has_memory_cgroup.then(OomKills::watch).flatten(),
+            oom_kills: plan
+                .confinement
+                .has_memory_cgroup
+                .then(|| OomKills::watch(plan.confinement.best_effort))
+                .flatten(),
             next_oom_check: None,
             plan,
             pipes,
@@ -85,10 +89,10 @@ impl Slot {
         let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.plan));
         let process = self.running.as_ref().and_then(|(job, process)| match job {
             Job::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
-            Job::Task(_) => process.deadline().into_iter().chain(self.next_oom_check).min(),
             _ => process.deadline(),
         });
-        [process, resident, self.serving.news_due].into_iter().flatten().min()
+        let oom_check = self.next_oom_check.filter(|_| self.running.is_some());
+        [process, oom_check, resident, self.serving.news_due].into_iter().flatten().min()
     }
 
     /// Once the slot has ended: why it has failed, if it has.
@@ -211,6 +215,7 @@ impl Slot {
         } else {
             self.read_hook_output()
         };
+        let outcome = self.with_oom_kill(outcome);
         match self.running.take().expect("it was just seen") {
             (Job::Task(task), process) => self.task_ended(agent, task, &process, outcome),
             (Job::Service(output, _), _) => {
@@ -272,24 +277,20 @@ impl Slot {
         self.running = Some((job, process));
     }
 
-    /// The kernel kills only one process, and the rest of the task might wait for that one for ever.
+    /// The kernel kills only one process, and the rest of the run might wait for that one for ever.
     fn stop_if_out_of_memory(&mut self, now: Instant) {
-        let Some((Job::Task(_), process)) = &mut self.running else { return };
+        let Some((_, process)) = &mut self.running else { return };
         let Some(due) = self.next_oom_check.as_mut().filter(|due| **due <= now) else { return };
         *due = now + OOM_CHECK_PAUSE;
-        if self.oom_kills.as_ref().is_some_and(OomKills::are_unseen) {
-            process.stop_at(now, Cause::OutOfMemory);
+        if let Some(cause) = self.oom_kills.as_ref().and_then(OomKills::peek) {
+            process.stop_at(now, cause);
         }
     }
 
     /// The kernel may have killed any of the run's processes, and a script may exit 0 even so.
     fn with_oom_kill(&mut self, outcome: Outcome) -> Outcome {
-        let was_killed = self.oom_kills.as_mut().is_some_and(OomKills::have_grown);
-        if was_killed && matches!(outcome.cause, Cause::Exit | Cause::Signal) {
-            Outcome::of(Cause::OutOfMemory)
-        } else {
-            outcome
-        }
+        let cause = self.oom_kills.as_mut().and_then(OomKills::take);
+        cause.filter(|_| matches!(outcome.cause, Cause::Exit | Cause::Signal)).map_or(outcome, Outcome::of)
     }
 
     /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.

@@ -1,11 +1,12 @@
 //! A replica: the run script is the slot's whole life between `setup.sh` and `teardown.sh`.
 
-use super::{Job, OUT_OF_MEMORY, Slot, Stage, last_words};
+use super::{Job, Slot, Stage, last_words};
+use crate::cgroups::memory_reason;
 use crate::runner::Agent;
 use crate::runner::output::Capped;
 use crate::runner::readiness::Readiness;
 use crate::wire::FromRunner;
-use scalebox_model::{Cause, Outcome, OutputPolicy};
+use scalebox_model::{Outcome, OutputPolicy};
 use std::time::Instant;
 
 /// The name of the service's output in `slot show`.
@@ -40,11 +41,8 @@ impl Slot {
     }
 
     pub(super) fn service_ended(&mut self, agent: &mut Agent, outcome: Outcome, output: String) {
-        let reason = match self.with_oom_kill(outcome) {
-            Outcome { cause: Cause::OutOfMemory, .. } => OUT_OF_MEMORY.into(),
-            Outcome { cause: Cause::Preempted, .. } => "it is best-effort, and its host ran short of memory".into(),
-            Outcome { code, .. } => format!("it exited with code {code}: {}", last_words(&output)),
-        };
+        let exited = || format!("it exited with code {}: {}", outcome.code, last_words(&output));
+        let reason = memory_reason(outcome.cause).map_or_else(exited, Into::into);
         agent.send(&FromRunner::HookOutput { hook: OUTPUT.into(), output });
         if std::mem::replace(&mut self.stage, Stage::Ending) == Stage::Open {
             agent.send(&FromRunner::ServiceEnded(reason.trim_end_matches([':', ' ']).into()));

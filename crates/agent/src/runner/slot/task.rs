@@ -1,6 +1,7 @@
 //! A task that runs as a process of its own: its start, and its report.
 
-use super::{Job, OUT_OF_MEMORY, Slot};
+use super::{Job, Slot};
+use crate::cgroups::memory_reason;
 use crate::runner::emits::Emits;
 use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
@@ -68,7 +69,6 @@ impl Slot {
     }
 
     pub(super) fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
-        let outcome = self.with_oom_kill(outcome);
         let mut report = new_report(&task.attempts, task.started, outcome);
         let measured = &mut report.measured;
         measured.duration_us = process.duration.as_micros() as u64;
@@ -82,7 +82,7 @@ impl Slot {
             }
         }
         if outcome.cause == Cause::OutOfMemory {
-            report.measured.details_mut().message = Some(OUT_OF_MEMORY.into());
+            report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
         let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);

@@ -1,5 +1,9 @@
 //! Control groups for slots. They are made beneath the agent's own, so no slot gets past the agent's limits.
 
+mod oom;
+
+pub use oom::{OomKills, memory_reason};
+
 use scalebox_model::{Enforcement, Grant};
 use std::fs;
 use std::io;
@@ -57,44 +61,6 @@ pub fn memory_limit() -> Option<u64> {
     dirs.filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok()).min()
 }
 
-pub const OUT_OF_MEMORY: &str = "it ran out of memory: it needs more than its slot_req.mem_gb";
-
-/// Counts the processes that the kernel has killed for memory in a cgroup.
-pub struct OomKills {
-    file: PathBuf,
-    seen: u64,
-}
-
-impl OomKills {
-    /// In this process's own.
-    pub fn watch() -> Option<Self> {
-        Self::watch_in(&[Own::find("memory")?.dir])
-    }
-
-    /// In the one of these that has the memory controller.
-    pub fn watch_in(dirs: &[PathBuf]) -> Option<Self> {
-        let mut files = dirs.iter().flat_map(|dir| ["memory.events", "memory.oom_control"].map(|name| dir.join(name)));
-        let mut kills = Self { file: files.find(|file| file.exists())?, seen: 0 };
-        kills.have_grown();
-        Some(kills)
-    }
-
-    fn count(&self) -> u64 {
-        let text = fs::read_to_string(&self.file).unwrap_or_default();
-        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
-    }
-
-    pub fn are_unseen(&self) -> bool {
-        self.count() > self.seen
-    }
-
-    /// Since the last call.
-    pub fn have_grown(&mut self) -> bool {
-        let count = self.count();
-        count > std::mem::replace(&mut self.seen, count)
-    }
-}
-
 /// Where this agent may make cgroups.
 pub enum Cgroups {
     V2(PathBuf),
@@ -123,8 +89,9 @@ impl Cgroups {
 
     /// The cgroups that a slot with this grant needs, not made yet.
     pub fn dirs(&self, name: &str, grant: &Grant) -> Vec<PathBuf> {
-        let (limits_memory, limits_cpu) =
-            (grant.memory_bytes().is_some(), grant.cpu_limit().is_some() || grant.best_effort);
+        // Without a limit, best-effort work still needs its count of kills and its low weight.
+        let limits_memory = grant.memory_bytes().is_some() || grant.best_effort;
+        let limits_cpu = grant.cpu_limit().is_some() || grant.best_effort;
         let parents = match self {
             Self::V2(parent) => vec![(limits_memory || limits_cpu).then_some(parent)],
             Self::V1 { memory, cpu } => vec![limits_memory.then_some(memory), limits_cpu.then_some(cpu)],
@@ -155,13 +122,15 @@ impl Cgroups {
         let quota = grant.cpu_limit().map(|cpu| ((cpu.as_f64() * PERIOD_US as f64) as u64).max(LEAST_QUOTA_US));
         let least_weight = |weight: &str| grant.best_effort.then(|| weight.to_owned());
         let settings = match self {
-            Self::V2(_) => [
+            Self::V2(_) => vec![
                 ("memory.swap.max", memory.as_ref().map(|_| "0".into())),
                 ("memory.max", memory),
                 ("cpu.max", quota.map(|quota| format!("{quota} {PERIOD_US}"))),
                 ("cpu.weight", least_weight("1")),
             ],
-            _ => [
+            _ => vec![
+                // Where swap is not accounted, the slot would swap past its limit instead of being killed.
+                ("memory.swappiness", memory.as_ref().map(|_| "0".into())),
                 ("memory.limit_in_bytes", memory.clone()),
                 ("memory.memsw.limit_in_bytes", memory),
                 ("cpu.cfs_quota_us", quota.map(|quota| quota.to_string())),
