@@ -37,6 +37,15 @@ fn labels_decide_where_slots_go() {
 }
 
 #[test]
+fn a_preference_for_a_label_that_no_host_has_is_pointed_out() {
+    let fleet = fleet_of(&[("n1", "--label disk=hdd")]);
+    fleet.app(&module("true", "prefer: {disk: ssd, host: n1, dsik: ssd}"));
+    let said = fleet.scalebox("run --wait a").exits(0).stderr;
+    assert_eq!(said.matches("which no host has").count(), 1, "{said}");
+    assert_contains(&said, "`dsik`");
+}
+
+#[test]
 fn a_request_that_no_host_could_meet_is_reported_at_once_and_waits_for_one() {
     let mut fleet = fleet_of(&[("n1", "--resource licence=1")]);
     fleet.app(&module("true", "slot_req: {licence: 2}"));

@@ -1,10 +1,11 @@
 //! Why a module has no room, in the books' own numbers.
 
-use super::room::Waiter;
+use super::waiters::Waiter;
 use crate::schedule::Seat;
 use crate::state::timers::Timer;
 use crate::{Engine, Lane, SECOND, Spot, Stored};
 use scalebox_model::*;
+use scalebox_placement::HOST_LABEL;
 
 /// A reason, and the host that it is about.
 type Reason = (Wait, Option<String>);
@@ -111,10 +112,13 @@ impl Engine {
         let unknown = needs.avoid.iter().filter(|avoided| self.avoided(id, avoided).is_empty());
         let unknown =
             unknown.map(|avoided| format!("module {name}: it avoids `{avoided}`, but no app has such a module yet"));
-        no_fit
-            .map(|no_fit| format!("module {name} will wait for a host that fits: {no_fit}"))
-            .into_iter()
-            .chain(unknown)
-            .collect()
+        let is_set = |label: &str| {
+            label == HOST_LABEL || self.hosts.keys().any(|host| self.labels_of(*host).contains_key(label))
+        };
+        let unset = needs.prefer.keys().filter(|label| !is_set(label));
+        let unset =
+            unset.map(|label| format!("module {name}: `prefer` names the label `{label}`, which no host has yet"));
+        let no_fit = no_fit.map(|no_fit| format!("module {name} will wait for a host that fits: {no_fit}"));
+        no_fit.into_iter().chain(unknown).chain(unset).collect()
     }
 }
