@@ -1,7 +1,6 @@
 //! A slot's claim, from its start to its confirmed end. An elastic slot has its CPU only while it starts or has a
 //! task, so the stages of a pipeline share a host without starting and stopping processes.
 
-use super::shapes::pinned_cores;
 use super::{add_to, claim_of, slot_of};
 use crate::schedule::{Gate, Place, Seat};
 use crate::state::entities::Phase;
@@ -53,15 +52,6 @@ impl Engine {
     /// Whether it will give up its claim without being preempted.
     pub(super) fn is_passing(&self, id: SlotId) -> bool {
         self.lends_cpu(id) || self.slots[&id].phase == Phase::Stopping || self.lingers(self.slots[&id].module)
-    }
-
-    /// Whether its app has done all its work, so that its slots are up only in case more comes.
-    pub(crate) fn lingers(&self, id: ModuleId) -> bool {
-        let module = &self.modules[&id];
-        let (spec, app) = (&module.live.spec, &self.apps[&module.app]);
-        let is_kept = spec.service.is_some() || spec.launch.options.always_running || spec.slots.idle_seconds.is_some();
-        let has_worked = || app.modules.iter().any(|stage| self.modules[stage].shown_counts().total() > 0);
-        app.live.open_tasks == 0 && app.open_inputs.is_empty() && !is_kept && has_worked()
     }
 
     pub(crate) fn devices_of(&self, id: SlotId) -> &[u32] {
@@ -245,34 +235,5 @@ impl Engine {
         tasks.into_iter().try_for_each(|task| self.stop_task(task, Cause::Preempted))?;
         self.stop_slot(id);
         Ok(())
-    }
-
-    /// What the slot's agent is told of its claim.
-    pub(crate) fn grant(&self, id: SlotId) -> Grant {
-        let slot = &self.slots[&id];
-        let Some(claim) = &slot.claim else { return Grant::default() };
-        let (needs, ids) = (&self.modules[&slot.module].live.spec.needs, &self.hosts[&slot.host].devices);
-        let device = |position: &u32| ids.get(*position as usize).cloned().unwrap_or_else(|| position.to_string());
-        Grant {
-            resources: claim.resources.clone(),
-            devices: claim.devices.iter().map(device).collect(),
-            limits_cpu: needs.resources.contains_key(CPU),
-            pinned_cores: pinned_cores(needs, &claim.resources) as u32,
-            best_effort: needs.best_effort,
-        }
-    }
-
-    /// Under a data root, which other servers with apps of the same id may share.
-    pub(crate) fn checkpoints_of(&self, app: AppId) -> String {
-        format!(".checkpoints-{app}-{}", self.apps[&app].created.0)
-    }
-
-    pub(crate) fn checkpoint_paths(&self, app: AppId) -> Vec<Vec<u8>> {
-        let modules = self.apps[&app].modules.iter().map(|module| &self.modules[module].live);
-        let claiming = modules.filter(|module| !module.demand.resources.is_empty());
-        let path = |root: String| format!("{root}/{}", self.checkpoints_of(app)).into_bytes();
-        let paths: std::collections::BTreeSet<_> =
-            claiming.map(|module| path(self.data_root(&module.spec.cluster))).collect();
-        paths.into_iter().collect()
     }
 }

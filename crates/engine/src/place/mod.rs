@@ -6,14 +6,18 @@ mod autoscale;
 mod claims;
 mod declared;
 mod elastic;
+mod grant;
 mod hosts;
+mod lingering;
 mod quota;
 mod reasons;
 mod room;
 mod services;
 mod shapes;
 mod sharing;
+mod turns;
 mod usage;
+mod waiters;
 
 pub(crate) use claims::{Claim, Holding};
 pub(crate) use hosts::check_amounts;
@@ -34,7 +38,7 @@ pub(crate) struct Books {
     pub cell: Cell,
     /// The capacity of all hosts.
     total: Resources,
-    waiters: BTreeMap<ModuleId, room::Waiter>,
+    waiters: BTreeMap<ModuleId, waiters::Waiter>,
     holds: BTreeMap<HostId, Vec<(ModuleId, ClaimId)>>,
     holds_made: u64,
     projects: BTreeMap<String, quota::Project>,

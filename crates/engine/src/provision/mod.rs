@@ -6,6 +6,7 @@
 mod demand;
 mod errand;
 mod jobs;
+mod node_fit;
 mod pools;
 mod ssh;
 mod time_left;
