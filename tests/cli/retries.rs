@@ -165,3 +165,25 @@ fn max_failures_stops_a_slot_that_has_tasks_prefetched() {
     let failed = fleet.list(app, "task list --status failed").len();
     assert!((2..10).contains(&failed), "{failed} tasks failed");
 }
+
+#[test]
+fn a_task_that_must_not_repeat_fails_when_its_start_and_its_slot_are_both_lost() {
+    let mut fleet = Fleet::new(&["n1"]);
+    let run = "echo $1 >> paid; [ $1 = a ] || { echo $PPID > runner; ./await go; }";
+    let app = fleet.run(&format!("modules: {{pay: {{slots: [n1], parameters: {{rerun: never}}, run: '{run}'}}}}"), "a");
+    fleet.finish(app, 0);
+    // The server hands the task out, and never reads of its start or of its slot's end.
+    fleet.agent_of("n1").signal(Signal::STOP);
+    fleet.on(app, "task add b");
+    fleet.wait_for_tasks(app, "queued", 1);
+    fleet.server.signal(Signal::STOP);
+    fleet.agent_of("n1").signal(Signal::CONT);
+    let runner = fleet.wait_for_file("runner").parse().unwrap();
+    kill(runner);
+    let slots = fleet.agent_home("n1").join("agent/slots");
+    wait_until("the agent to clear the slot away", || slots.read_dir().unwrap().next().is_none());
+    fleet.release("go");
+    fleet.restart_server();
+    fleet.finish(app, 1);
+    assert_eq!(fleet.lines("paid"), ["a", "b"]);
+}

@@ -213,3 +213,27 @@ fn a_wait_queue_admits_items_as_permits_return() {
     assert_eq!(table(&fleet.list(app, "vtask list"), "status"), ["succeeded"; 10]);
     assert_eq!(["n1", "n2"].map(|host| most_at_once(&fleet.lines(host))), [1, 1]);
 }
+
+#[test]
+fn what_a_tail_adds_while_its_app_is_cancelled_runs_once_after_a_retry() {
+    let fleet = Fleet::new(&[]);
+    let yaml = r#"
+        modules:
+          head: {parameters: {vtask_role: head, vtask_size: 1}, run: scalebox task add --sink-module tail $1}
+          tail:
+            parameters: {vtask_role: tail}
+            run: trap 'scalebox task add --direct --sink-module after $1' EXIT; echo up > tail; ./await go
+          after: {run: echo $1 >> after}
+        "#;
+    let app = fleet.run(yaml, "a");
+    fleet.wait_for_file("tail");
+    fleet.on(app, "app cancel");
+    wait_until("the tail to end", || fleet.table(app, "status")[1] == "cancelled");
+    // Were it cancelled too, a retry would run it ahead of its vtask's end.
+    assert_eq!(fleet.table(app, "module"), ["head", "tail"]);
+    fleet.release("go");
+    fleet.on(app, "app resume");
+    fleet.on(app, "task retry 2");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.lines("after"), ["a"]);
+}
