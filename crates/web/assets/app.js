@@ -9,7 +9,8 @@ const needsRecovery = (slot) => slot.status === "ERROR" || /^quarantine/.test(sl
 
 /** An app stays RUNNING when it has nothing to do, and also when it is stuck. */
 function appBadges(app, stalled) {
-  const isIdle = app.status === "RUNNING" && total(app.tasks) === ended(app.tasks);
+  if (app.status !== "RUNNING") return [badge(app.status)];
+  const isIdle = total(app.tasks) === ended(app.tasks);
   return [badge(app.status), stalled.includes(app.id) ? badge("stalled") : isIdle && badge("idle")];
 }
 

@@ -64,6 +64,7 @@ async function hostsPage(route) {
   );
   const page = sortedPage(hosts, route);
   const labels = (host) => Object.entries(host.labels).map((pair) => pair.join("="));
+  const legends = () => USES.map(([use, tone]) => legend(tone, use));
   const columns = [
     [
       "Host",
@@ -83,7 +84,7 @@ async function hostsPage(route) {
     ],
     ["Slots", (host) => host.slots_on, "number wide"],
     ["Running", (host) => host.tasks_running, "number wide"],
-    [USES.map(([use, tone]) => legend(tone, use)), resourceMeters, "full"],
+    [legends(), resourceMeters, "full"],
     ["", (host) => hostActions(host, troubled(host)), "number"],
   ];
   const count = (holds) => number(items.filter(holds).length);
@@ -101,7 +102,7 @@ async function hostsPage(route) {
       [...troubles.values()].slice(0, 10).map((all) => troubleNotice(all.at(-1))),
       clusters.map(clusterNotices),
     ]),
-    card("", table(columns, page.rows, "No hosts."), page.links),
+    card("", h("div.narrow", legends()), table(columns, page.rows, "No hosts."), page.links),
   ];
 }
 
