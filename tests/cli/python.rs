@@ -186,3 +186,13 @@ print(app.decrement("a(1) 数-#"), app.semaphore("a1 数-#"), app.variable("a(1)
     let expected = "NotFound there is no semaphore `a(1) 数-#`\nNotFound there is no variable `a(1)`\n2 5 {}\n";
     assert_eq!(python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok(), expected);
 }
+
+#[test]
+fn the_manual_names_every_call() {
+    let list = "import scalebox\nfor name in scalebox.__all__:\n    \
+                print(name, *(member for member in vars(getattr(scalebox, name)) if member[0] != '_'))";
+    let names = python(&Sandbox::new(), "-").stdin(list).ok();
+    let code = include_str!("../../docs/resident.md").split('`').skip(1).step_by(2);
+    let words: Vec<_> = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).collect();
+    assert_eq!(names.split_whitespace().filter(|name| !words.contains(name)).collect::<Vec<_>>(), [""; 0]);
+}
