@@ -172,7 +172,8 @@ fn the_stream_tells_of_changes_until_its_token_is_revoked() {
     let mut lines = BufReader::new(reader.begin("GET /api/v1/stream?app=1", 0)).lines().map(Result::unwrap);
     assert!(lines.any(|line| line == "id: 0"), "a client that reconnects at once must have an id to go on from");
     assert!(lines.any(|line| line.contains("PAUSED")));
-    api.post("/events", json!({"app_id": 1, "tag": "note", "level": "info", "text": "two\nlines"}), 204);
+    api.post("/events", json!({"app_id": 1, "tag": "note", "level": "info", "text": "two\nlines", "json": [1]}), 204);
+    assert_eq!(api.get("/events/latest")[0]["json"], "[1]");
     assert!(lines.any(|line| line.contains(r"two\nlines")));
     api.post("/apps/1/resume", "", 204);
     assert!(lines.any(|line| line.contains(r#""succeeded":1"#)));

@@ -63,13 +63,15 @@ struct EventInput {
     code: Option<i64>,
     #[serde(default)]
     text: String,
-    json: Option<serde_json::Value>,
+    // Kept as text: as a tree it could take thirty times the memory.
+    #[schema(value_type = Option<Value>)]
+    json: Option<Box<serde_json::value::RawValue>>,
 }
 
 /// Add an event
 #[utoipa::path(post, path = "/events", tag = "events", responses((status = NO_CONTENT, description = "Done")))]
 async fn add_event(server: Server, Json(input): Json<EventInput>) -> Handled<StatusCode> {
     let EventInput { app_id: app, task_id: task, slot_id: slot, tag, level, code, text, json } = input;
-    let json = json.map(|value| value.to_string());
+    let json = json.map(|value| value.get().into());
     done(&server, Change::AddEvent(NewEvent { app, task, slot, tag, level, code, text, json })).await
 }

@@ -20,6 +20,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 /// A stream tells of a busy app this often, however many of its tasks end.
 const PAUSE: Duration = Duration::from_millis(500);
+/// After news for which there was no room: it is long, and so it is dear to get again.
+const CROWDED_PAUSE: Duration = Duration::from_secs(5);
 /// After this many looks with no news a comment is sent, which keeps proxies from closing the stream.
 const QUIET_LOOKS: u32 = 60;
 
@@ -53,7 +55,8 @@ async fn stream(server: Server, Params(of): Params<OfApp>, headers: HeaderMap) -
     };
     // With an id from the start, a client that reconnects before any event has come misses none.
     let first = Bytes::from(format!("id: {last_event}\n\n"));
-    let news = News { server, app, last_event, apps: BTreeMap::new(), looks: 0, has_ended: false };
+    let news =
+        News { server, app, last_event, apps: BTreeMap::new(), looks: 0, pause: Duration::ZERO, has_ended: false };
     let rest = futures_util::stream::unfold(news, async |mut news| Some((news.next().await?, news)));
     let pieces = futures_util::stream::iter([first]).chain(rest).map(Ok::<_, std::convert::Infallible>);
     Ok(([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(pieces)))
@@ -68,6 +71,7 @@ struct News {
     /// A digest of each, as it was last sent.
     apps: BTreeMap<AppId, u64>,
     looks: u64,
+    pause: Duration,
     has_ended: bool,
 }
 
@@ -102,18 +106,20 @@ impl News {
         if self.looks.is_multiple_of(2) {
             return self.changed_apps().await;
         }
-        if self.looks > 1 {
-            tokio::time::sleep(PAUSE).await;
-            self.server.role().await?;
-        }
+        tokio::time::sleep(std::mem::replace(&mut self.pause, PAUSE)).await;
+        self.server.role().await?;
         self.new_events().await
+    }
+
+    fn piece_of(&mut self, messages: String) -> Option<Bytes> {
+        budget::held(messages.into()).inspect_err(|_| self.pause = CROWDED_PAUSE).ok()
     }
 
     async fn new_events(&mut self) -> Handled<Bytes> {
         let read = Read::Events { app: self.app, task: None, after: self.last_event };
         let events = reply!(self.server.read(read), Events);
         let messages = events.iter().map(|event| format!("event: event\nid: {}\ndata: {}\n\n", event.id, json!(event)));
-        let Ok(piece) = budget::held(messages.collect::<String>().into()) else { return Ok(Bytes::new()) };
+        let Some(piece) = self.piece_of(messages.collect()) else { return Ok(Bytes::new()) };
         self.last_event = events.last().map_or(self.last_event, |event| event.id);
         Ok(piece)
     }
@@ -124,7 +130,7 @@ impl News {
         let changed = apps.iter().filter(|app| self.apps.get(&app.id) != digests.get(&app.id));
         let deleted = self.apps.keys().filter(|app| !digests.contains_key(app)).copied().map(deletion);
         let messages = changed.map(|app| format!("event: app\ndata: {}\n\n", json!(app))).chain(deleted);
-        let Ok(piece) = budget::held(messages.collect::<String>().into()) else { return Ok(Bytes::new()) };
+        let Some(piece) = self.piece_of(messages.collect()) else { return Ok(Bytes::new()) };
         self.apps = digests;
         Ok(piece)
     }
