@@ -171,9 +171,7 @@ fn a_sif_file_keeps_the_contract() {
     let sandbox = Sandbox::new();
     busybox_tree(&sandbox);
     sandbox.shell("apptainer build box.sif tree").ok();
-    // Unpacked, as on a machine with no FUSE.
-    let command = "apptainer exec --unsquash {{ENVS}} {{VOLUMES}} {{IMAGE}}";
-    check_contract(&sandbox, User::Ordinary, json!({"base_image": "box.sif", "command": command}));
+    check_contract(&sandbox, User::Ordinary, json!({"base_image": "box.sif"}));
 }
 
 #[test]
@@ -216,7 +214,7 @@ fn every_engine_pulls_from_a_registry() {
         ] {
             app(sandbox, json!({"base_image": name, "command": command, "run": "test $FROM_IMAGE = yes"}));
             let run = user.scalebox(sandbox, "run --wait --timeout 60").env("CONTAINERS_REGISTRIES_CONF", &trust);
-            let run = run.env("APPTAINER_NO_HTTPS", "1").env("APPTAINER_UNSQUASH", "1");
+            let run = run.env("APPTAINER_NO_HTTPS", "1");
             run.env("APPTAINER_PULLDIR", sandbox.dir()).stdin("a\n").ok();
             sandbox.scalebox("server stop").ok();
         }
@@ -422,7 +420,7 @@ fn a_host_that_lacks_the_code_gets_one_copy_for_all_its_slots() {
     sandbox.write("private/code/lib/data", "shipped");
     let token = sandbox.scalebox("server join-token").ok();
     let hiding = "exec unshare --mount sh -c 'mount -t tmpfs none private && exec scalebox agent --name n1'";
-    let _agent =
+    let mut agent =
         sandbox.shell(hiding).env("SCALEBOX_HOME", sandbox.agent_home("n1")).env("SCALEBOX_JOIN", token).spawn();
     app(&sandbox, json!({"slots": ["n1:3"], "arguments": {"code_path": "./private/code", "always_running": "yes"}}));
     sandbox.scalebox("run").ok();
@@ -432,4 +430,7 @@ fn a_host_that_lacks_the_code_gets_one_copy_for_all_its_slots() {
         "{seen:?}"
     );
     assert!(seen.iter().all(|line| *line == seen[0]), "{seen:?}");
+    agent.signal(Signal::TERM);
+    agent.wait();
+    assert_eq!(sandbox.agent_home("n1").join("agent/code").read_dir().unwrap().count(), 0);
 }

@@ -59,11 +59,17 @@ pub struct CodeStore {
 
 impl CodeStore {
     pub fn new(dir: PathBuf, jobs: Jobs) -> Self {
-        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        let store = Self { dir, jobs, in_use: HashMap::new(), transfers: HashMap::new(), serial: 0 };
+        store.remove_passing();
+        store
+    }
+
+    /// For an agent's start and end, when no slot uses them.
+    pub fn remove_passing(&self) {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PASSING_PREFIX)) {
             let _ = remove_all(&entry.path());
         }
-        Self { dir, jobs, in_use: HashMap::new(), transfers: HashMap::new(), serial: 0 }
     }
 
     fn kept_path(&self, key: CodeKey) -> PathBuf {

@@ -79,6 +79,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let result = agent.serve(poll, &done);
     agent.slots.clear();
     clear_all_slots(&agent.machine);
+    agent.code.remove_passing();
     result.or_else(|error| if error.is::<shutdown::Unneeded>() { Ok(()) } else { Err(error) })
 }
 

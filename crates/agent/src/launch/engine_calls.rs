@@ -21,6 +21,8 @@ pub struct Image {
     pub name: String,
     /// Where it has a `functions.sh` of its own, under an engine whose containers the runner cannot write to.
     pub own_functions: Vec<String>,
+    /// Apptainer would mount it with FUSE, which is closed to this user.
+    pub must_be_unpacked: bool,
     /// None unless the engine was asked.
     pub controllers: Option<Controllers>,
 }
@@ -85,10 +87,16 @@ impl Engine {
                     fetched.name = self.pull_to_file(image, images_dir)?.to_string_lossy().into();
                 }
                 let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
-                let words = [&["exec", &fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat();
+                let words = [&[&fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat();
                 // It may have to unpack the image. If it cannot run this, the slot's own launch says why.
-                let found = self.call(&words, Duration::MAX).unwrap_or_default();
-                fetched.own_functions = found.lines().map(String::from).collect();
+                let exec = |verb: &[&str]| self.call(&[verb, &words].concat(), Duration::MAX);
+                let mut found = exec(&["exec"]);
+                // It unpacks by itself only where squashfuse is not installed.
+                if found.as_ref().is_err_and(|error| error.root_cause().to_string().contains("fuse: ")) {
+                    found = exec(&["exec", "--unsquash"]);
+                    fetched.must_be_unpacked = true;
+                }
+                fetched.own_functions = found.unwrap_or_default().lines().map(String::from).collect();
             }
         }
         Ok(fetched)

@@ -219,6 +219,7 @@ impl Recipe {
             options: [
                 engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
                 self.grant_options(engine, image),
+                Vec::from_iter(image.must_be_unpacked.then(|| "--unsquash".into())),
             ]
             .concat(),
             image: image.name.clone(),
