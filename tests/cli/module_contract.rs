@@ -251,3 +251,18 @@ fn an_empty_name_removes_no_shared_directory() {
     sandbox.shell("ls $SCALEBOX_HOME/{data,scratch/tmp}/kept ~/kept code/kept").ok();
     assert_contains(&sandbox.scalebox("task show 1").ok(), "is not removed: other tasks need");
 }
+
+#[test]
+fn follow_on_tasks_count_once_whatever_a_script_does_to_its_directory() {
+    let sandbox = Sandbox::new();
+    let script = r#"case $1 in
+            moves) mv $WORK_DIR result ;;
+            removes) rm -r $WORK_DIR ;;
+        esac
+        mkdir -p $WORK_DIR && echo after,$1 >> $WORK_DIR/sink-tasks.txt
+        [[ $1 != locks ]] || chmod a-w $WORK_DIR"#;
+    sandbox.script("code/run.sh", script);
+    sandbox.app("modules: {work: {slots: [h0], arguments: {code_path: ./code}}, after: {run: 'echo $1 >> seen'}}");
+    sandbox.scalebox("run --wait").stdin("moves\nremoves\nlocks\nplain\n").ok();
+    assert_eq!(sorted_lines(&sandbox.read("seen")), ["locks", "moves", "plain", "removes"]);
+}

@@ -32,13 +32,18 @@ words! {
 pub struct WorkDir {
     path: PathBuf,
     directory: OwnedFd,
+    /// The inode of `..` in the first listing. It changes when a script moves the directory away.
+    parent: Option<u64>,
+    is_current_dir: bool,
 }
 
 impl WorkDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(path)?;
         let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { path: path.into(), directory })
+        let is_current_dir = std::env::current_dir().is_ok_and(|current| current == path);
+        let mut opened = Self { path: path.into(), directory, parent: None, is_current_dir };
+        opened.list().map(|_| opened)
     }
 
     pub fn path_of(&self, file: WorkFile) -> PathBuf {
@@ -50,12 +55,12 @@ impl WorkDir {
         match self.list() {
             Ok(Some(files)) => return files,
             Ok(None) => {}
-            Err(_) => self.replace_removed(),
+            Err(_) => self.replace(),
         }
         WorkFile::ALL.iter().copied().filter(|&file| self.path_of(file).symlink_metadata().is_ok()).collect()
     }
 
-    fn list(&self) -> io::Result<Option<Vec<WorkFile>>> {
+    fn list(&mut self) -> io::Result<Option<Vec<WorkFile>>> {
         rustix::fs::seek(&self.directory, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut entries, mut files) = (RawDir::new(&self.directory, &mut buffer), Vec::new());
@@ -64,24 +69,31 @@ impl WorkDir {
                 files.sort();
                 return Ok(Some(files));
             };
+            if entry.file_name() == c".." && *self.parent.get_or_insert(entry.ino()) != entry.ino() {
+                return Err(io::ErrorKind::NotFound.into());
+            }
             files.extend(WorkFile::ALL.iter().find(|file| file.word().as_bytes() == entry.file_name().to_bytes()));
         }
         Ok(None)
     }
 
-    /// A script may clean up with `rm -rf "$WORK_DIR"`.
-    fn replace_removed(&mut self) {
+    /// A script may clean up with `rm -rf "$WORK_DIR"`, or keep it as its result with `mv`.
+    fn replace(&mut self) {
         if let Ok(reopened) = Self::open(&self.path) {
-            *self = reopened;
+            *self = Self { is_current_dir: self.is_current_dir, ..reopened };
         }
-        if std::env::current_dir().is_err() {
+        if self.is_current_dir || std::env::current_dir().is_err() {
             let _ = std::env::set_current_dir(&self.path);
         }
     }
 
     pub fn remove(&self, files: &[WorkFile]) {
         for &file in files {
-            let _ = remove_all(&self.path_of(file));
+            // Were it left in a directory that the script has made read-only, it would count for the next task too.
+            let _ = remove_all(&self.path_of(file)).or_else(|_| {
+                rustix::fs::fchmod(&self.directory, Mode::RWXU)?;
+                remove_all(&self.path_of(file))
+            });
         }
     }
 
