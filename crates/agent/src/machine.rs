@@ -134,18 +134,8 @@ fn machine_id(file: &Path) -> anyhow::Result<u64> {
 
 /// The first IPv4 address of an interface that is running, else the loopback one.
 fn own_address() -> String {
-    let (mut list, mut found) = (std::ptr::null_mut(), None);
-    // SAFETY: the list is read only between these two calls, and each address as the type that its family names.
-    unsafe {
-        if libc::getifaddrs(&mut list) == 0 {
-            let usable = |entry: &&libc::ifaddrs| {
-                entry.ifa_flags as i32 & (libc::IFF_RUNNING | libc::IFF_LOOPBACK) == libc::IFF_RUNNING
-                    && entry.ifa_addr.as_ref().is_some_and(|address| i32::from(address.sa_family) == libc::AF_INET)
-            };
-            let entry = std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()).find(usable);
-            found = entry.map(|entry| u32::from_be((*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr));
-            libc::freeifaddrs(list);
-        }
-    }
-    found.map_or(Ipv4Addr::LOCALHOST, Ipv4Addr::from).to_string()
+    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let found =
+        interfaces.find(|interface| interface.is_oper_up() && !interface.is_loopback() && interface.ip().is_ipv4());
+    found.map_or(Ipv4Addr::LOCALHOST.into(), |interface| interface.ip()).to_string()
 }

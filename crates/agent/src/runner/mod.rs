@@ -1,5 +1,6 @@
 //! The slot runner: the parent of all of a slot's processes, on the host or in its container.
 
+mod agent;
 mod answer;
 mod callers;
 mod checkpoints;
@@ -8,6 +9,7 @@ mod emits;
 mod enclosure;
 mod namespace;
 mod output;
+mod pipes;
 mod process;
 mod programs;
 mod readiness;
@@ -21,18 +23,15 @@ mod spawn;
 mod timestamp;
 mod work_dir;
 
-use crate::launch::inside;
-use crate::wire::{AGENT_SOCKET, CALL_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
-use anyhow::{Context, bail};
+use crate::wire::{CALL_SOCKET, FromRunner, Plan, ToRunner};
+use agent::Agent;
+use anyhow::Context;
 use callers::Callers;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use rustix::event::{PollFd, PollFlags};
-use scalebox_protocol::{Call, Link, WireError, connect_unix};
+use scalebox_protocol::{Call, WireError};
 use signals::Signals;
 use slot::Slot;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const AGENT: Token = Token(0);
@@ -41,55 +40,6 @@ const TASK_OUTPUT: Token = Token(2);
 const HOOK_OUTPUT: Token = Token(3);
 const RESIDENT: Token = Token(4);
 const NEW_CALLERS: Token = Token(5);
-
-/// The runner's end of its stream.
-struct Agent {
-    link: Link,
-    /// The link's socket, for waiting on it alone.
-    socket: UnixStream,
-    registry: mio::Registry,
-}
-
-impl Agent {
-    fn connect(poll: &Poll) -> anyhow::Result<Self> {
-        let slot_dir = std::env::var_os(SLOT_DIR_VARIABLE).map_or(inside::SLOT_DIR.into(), PathBuf::from);
-        let socket = connect_unix(&slot_dir.join(AGENT_SOCKET)).with_context(|| {
-            format!("no agent waits in {}; a container's command needs {{{{VOLUMES}}}}", slot_dir.display())
-        })?;
-        socket.set_nonblocking(true)?;
-        let mut link = Link::unix(mio::net::UnixStream::from_std(socket.try_clone()?));
-        link.register(poll.registry(), AGENT)?;
-        Ok(Self { link, socket, registry: poll.registry().try_clone()? })
-    }
-
-    fn send(&mut self, message: &FromRunner) {
-        self.link.send(message);
-    }
-
-    fn wait_until(&self, ready: PollFlags) {
-        let _ = rustix::event::poll(&mut [PollFd::new(&self.socket, ready)], None);
-    }
-
-    fn flush_fully(&mut self) -> Result<(), WireError> {
-        loop {
-            self.link.flush(&self.registry)?;
-            if self.link.unsent_bytes() == 0 {
-                return Ok(());
-            }
-            self.wait_until(PollFlags::OUT);
-        }
-    }
-
-    fn receive_plan(&mut self) -> anyhow::Result<Plan> {
-        loop {
-            match self.link.receive()? {
-                Some(ToRunner::Plan(plan)) => return Ok(*plan),
-                Some(other) => bail!("the agent sent {other:?} before the slot's plan"),
-                None => self.wait_until(PollFlags::IN),
-            }
-        }
-    }
-}
 
 struct Runner {
     poll: Poll,

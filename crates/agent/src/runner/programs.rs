@@ -1,7 +1,7 @@
 //! A module's run script and hooks: where they are, and the arguments and variables that they get.
 
 use super::checkpoints::Checkpoints;
-use super::output::Pipes;
+use super::pipes::Pipes;
 use super::script::{Script, shell};
 use super::spawn::{Spawner, variable};
 use crate::files::find_program;

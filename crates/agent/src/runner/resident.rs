@@ -3,7 +3,8 @@
 use super::answer::{Answer, write_question};
 use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
-use super::output::{Capped, READ_BYTES};
+use super::output::Capped;
+use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process};
 use super::programs::Programs;
 use super::record;
@@ -56,7 +57,7 @@ impl Resident {
     pub fn start(
         plan: &Plan,
         programs: &mut Programs,
-        pipes: &super::output::Pipes,
+        pipes: &Pipes,
         registry: &Registry,
         token: Token,
     ) -> Result<Self, String> {

@@ -1,15 +1,15 @@
 //! What tasks find on their `PATH`: `scalebox`, `send-message` and `functions.sh`.
 
 pub mod json;
+mod loader;
 
 use crate::files::remove_all;
 use crate::launch::{Mount, RUNNER, inside};
 use scalebox_model::Builtin;
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -113,7 +113,7 @@ impl Tools {
             write_script(&dir.join("share/functions.sh"), FUNCTIONS)?;
             fs::create_dir(dir.join("lib"))?;
             fs::write(dir.join(BINARY_IN_CONTAINER), "")?;
-            let interpreter = copy_loader(&dir)?;
+            let interpreter = loader::copy_loader(&dir)?;
             for name in ["scalebox", SEND_MESSAGE] {
                 write_script(&dir.join("bin").join(name), &format!("#!{interpreter}\n"))?;
             }
@@ -123,52 +123,8 @@ impl Tools {
     }
 }
 
-/// Copies the loader and the libraries, and gives a `#!` line that runs `LOADER --library-path LIB BINARY` with no shell.
-///
-/// Such a line holds one argument. But its interpreter may be a script too, whose path the kernel puts after its own
-/// argument. So that script's path is the library path: a list of `LIB` and a directory that does not exist.
-fn copy_loader(dir: &Path) -> io::Result<String> {
-    const LOADER_SCRIPT: &str = "lib:/.scalebox-loader";
-    let tools = inside::TOOLS;
-    // A static binary has no loader.
-    let mut interpreter = format!("{tools}/{BINARY_IN_CONTAINER}");
-    for library in loaded_libraries() {
-        let name = library.path.file_name().unwrap_or_default();
-        fs::copy(&library.path, dir.join("lib").join(name))?;
-        if library.is_loader {
-            write_script(&dir.join(LOADER_SCRIPT), &format!("#!{tools}/lib/{} --library-path\n", name.display()))?;
-            interpreter = format!("{tools}/{LOADER_SCRIPT} {interpreter}");
-        }
-    }
-    Ok(interpreter)
-}
-
 fn write_script(path: &Path, text: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, text)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
-}
-
-struct Library {
-    path: PathBuf,
-    is_loader: bool,
-}
-
-fn loaded_libraries() -> Vec<Library> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, found: *mut libc::c_void) -> libc::c_int {
-        // SAFETY: the loader passes a valid record with a C string, and `found` is the vector below.
-        unsafe {
-            let path = Path::new(OsStr::from_bytes(CStr::from_ptr((*info).dlpi_name).to_bytes()));
-            // The program itself and the kernel's vDSO have no path.
-            if path.is_absolute() {
-                let is_loader = (*info).dlpi_addr == libc::getauxval(libc::AT_BASE);
-                (*found.cast::<Vec<Library>>()).push(Library { path: path.into(), is_loader });
-            }
-        }
-        0
-    }
-    let mut found = Vec::new();
-    // SAFETY: `visit` uses the pointer only during this call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-    found
 }

@@ -7,7 +7,8 @@ mod serving;
 mod task;
 
 use super::Agent;
-use super::output::{Capped, Pipes, READ_BYTES, Stdout};
+use super::output::{Capped, Stdout};
+use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;

@@ -1,0 +1,59 @@
+//! The runner's end of its stream with the agent.
+
+use super::AGENT;
+use crate::launch::inside;
+use crate::wire::{AGENT_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
+use anyhow::{Context, bail};
+use mio::Poll;
+use rustix::event::{PollFd, PollFlags};
+use scalebox_protocol::{Link, WireError, connect_unix};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+pub struct Agent {
+    pub link: Link,
+    /// The link's socket, for waiting on it alone.
+    socket: UnixStream,
+    pub registry: mio::Registry,
+}
+
+impl Agent {
+    pub fn connect(poll: &Poll) -> anyhow::Result<Self> {
+        let slot_dir = std::env::var_os(SLOT_DIR_VARIABLE).map_or(inside::SLOT_DIR.into(), PathBuf::from);
+        let socket = connect_unix(&slot_dir.join(AGENT_SOCKET)).with_context(|| {
+            format!("no agent waits in {}; a container's command needs {{{{VOLUMES}}}}", slot_dir.display())
+        })?;
+        socket.set_nonblocking(true)?;
+        let mut link = Link::unix(mio::net::UnixStream::from_std(socket.try_clone()?));
+        link.register(poll.registry(), AGENT)?;
+        Ok(Self { link, socket, registry: poll.registry().try_clone()? })
+    }
+
+    pub fn send(&mut self, message: &FromRunner) {
+        self.link.send(message);
+    }
+
+    fn wait_until(&self, ready: PollFlags) {
+        let _ = rustix::event::poll(&mut [PollFd::new(&self.socket, ready)], None);
+    }
+
+    pub fn flush_fully(&mut self) -> Result<(), WireError> {
+        loop {
+            self.link.flush(&self.registry)?;
+            if self.link.unsent_bytes() == 0 {
+                return Ok(());
+            }
+            self.wait_until(PollFlags::OUT);
+        }
+    }
+
+    pub fn receive_plan(&mut self) -> anyhow::Result<Plan> {
+        loop {
+            match self.link.receive()? {
+                Some(ToRunner::Plan(plan)) => return Ok(*plan),
+                Some(other) => bail!("the agent sent {other:?} before the slot's plan"),
+                None => self.wait_until(PollFlags::IN),
+            }
+        }
+    }
+}
