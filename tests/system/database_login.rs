@@ -121,14 +121,17 @@ fn of_several_hosts_the_first_that_takes_writes_is_used() {
 }
 
 #[test]
-fn a_running_server_takes_up_a_changed_password_file() {
+fn a_running_server_does_not_repeat_a_wrong_password_and_takes_up_a_changed_file() {
     let (sandbox, database) = (Sandbox::new(), Database::start());
     let write = |password: &str| sandbox.shell(&format!("umask 077; echo '*:*:*:*:{password}' > ~/.pgpass")).ok();
     write(PASSWORD);
-    let _server = sandbox.start_server(&database.store().replace(&format!(":{PASSWORD}"), ""));
-    write("another");
+    let server = sandbox.start_server(&database.store().replace(&format!(":{PASSWORD}"), ""));
     database.sql("ALTER ROLE scalebox PASSWORD 'another'");
     database.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'scalebox'");
+    wait_until("the refusal", || server.stderr().contains("password authentication failed"));
+    assert_contains(&sandbox.scalebox("status").fails(1), "password authentication failed");
+    assert_eq!(database.log().matches("password authentication failed").count(), 1);
+    write("another");
     assert_eq!(sandbox.scalebox("run --wait -- echo").stdin("a\n").ok(), "a\n");
 }
 

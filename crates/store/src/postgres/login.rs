@@ -5,12 +5,34 @@ use super::tls::Tls;
 use super::url::{Settings, take_file};
 use super::{Postgres, password};
 use scalebox_engine::{StoreError, Stored};
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, Error};
 
 const SOCKET_DIRECTORY: &str = "/var/run/postgresql";
+/// Each try of a wrong password could count towards locking the account.
+const WRONG_PASSWORD_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct History {
+    /// Which of the hosts last took a log-in. It is tried first.
+    last_host: usize,
+    wrong_password: Option<WrongPassword>,
+}
+
+struct WrongPassword {
+    password: Option<Vec<u8>>,
+    refused: Instant,
+    words: String,
+}
+
+impl History {
+    fn recent_refusal(&self, target: &Target) -> Option<String> {
+        let wrong = self.wrong_password.as_ref().filter(|wrong| wrong.refused.elapsed() < WRONG_PASSWORD_PAUSE)?;
+        (wrong.password.as_deref() == target.config.get_password()).then(|| wrong.words.clone())
+    }
+}
 
 /// One host. The driver could go through several, but would wait for ever at one that accepts and then says nothing.
 pub(super) struct Target {
@@ -35,11 +57,15 @@ pub(super) fn targets(settings: &Settings) -> Result<Vec<Target>, String> {
 
 pub(super) async fn connect(database: &Postgres) -> Stored<Client> {
     let targets = targets(&database.settings).map_err(StoreError)?;
-    let (first, mut failures) = (database.last_host.load(Ordering::Relaxed), Vec::new());
+    let history = || database.logins.lock().unwrap_or_else(PoisonError::into_inner);
+    let (first, mut failures) = (history().last_host, Vec::new());
     for (index, target) in targets.iter().enumerate().cycle().skip(first).take(targets.len()) {
+        if let Some(words) = history().recent_refusal(target) {
+            return Err(StoreError(words));
+        }
         let errors = match within(target.patience, async { Ok(target.connect().await) }).await {
             Ok(Ok(client)) => {
-                database.last_host.store(index, Ordering::Relaxed);
+                history().last_host = index;
                 return Ok(client);
             }
             Ok(Err(errors)) => errors,
@@ -49,8 +75,10 @@ pub(super) async fn connect(database: &Postgres) -> Stored<Client> {
             }
         };
         failures.extend(errors.iter().map(|error| format!("{}: {}", target.name, in_words(error))));
-        // Each further try could count towards locking the account.
         if errors.iter().any(|error| error.code() == Some(&SqlState::INVALID_PASSWORD)) {
+            let password = target.config.get_password().map(Vec::from);
+            history().wrong_password =
+                Some(WrongPassword { password, refused: Instant::now(), words: failures.join("; ") });
             break;
         }
     }

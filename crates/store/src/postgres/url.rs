@@ -4,8 +4,7 @@ use super::login;
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 const VARIABLES: [(&str, &str); 19] = [
@@ -65,8 +64,7 @@ pub(super) type Settings = BTreeMap<String, String>;
 #[derive(Clone)]
 pub struct Postgres {
     pub(super) settings: Settings,
-    /// Which of the hosts last took a log-in. It is tried first.
-    pub(super) last_host: Arc<AtomicUsize>,
+    pub(super) logins: Arc<Mutex<login::History>>,
     /// A change makes every open session fail, also one that is waiting for an answer.
     pub(super) cut: watch::Sender<()>,
     shown: String,
@@ -89,7 +87,7 @@ impl Postgres {
         }
         translate(&mut settings)?;
         login::targets(&settings)?;
-        Ok(Self { settings, last_host: Arc::default(), cut: watch::Sender::new(()), shown })
+        Ok(Self { settings, logins: Arc::default(), cut: watch::Sender::new(()), shown })
     }
 }
 
