@@ -4,7 +4,7 @@ use crate::client::{Client, reply};
 use crate::output;
 use anyhow::{Context, Result, ensure};
 use scalebox_model::Text;
-use scalebox_protocol::{Reply, Request, TRANSFER_BYTES, Transfer};
+use scalebox_protocol::{Request, TRANSFER_BYTES, Transfer};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -22,10 +22,11 @@ fn log_of(database: &Path) -> PathBuf {
 pub fn back_up(client: &mut Client, path: &Path) -> Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
     ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", unwritable());
-    ensure!(!log_of(path).exists(), "{}: it is a database in use", unwritable());
     let directory = std::path::absolute(path)?.with_file_name("");
     let mut draft = tempfile::NamedTempFile::new_in(&directory).with_context(unwritable)?;
     client.call(Request::Transfer(Transfer::BackUp))?;
+    // Not sooner, since that call may have started a server on this very file.
+    ensure!(!log_of(path).exists(), "{}: it is a database in use", unwritable());
     for offset in (0..).step_by(TRANSFER_BYTES) {
         let bytes = reply!(client.call(Request::Transfer(Transfer::Download { offset }))?, Bytes).0;
         draft.write_all(&bytes).with_context(unwritable)?;
@@ -60,8 +61,7 @@ pub fn restore(client: &mut Client, path: &Path) -> Result<()> {
         }
     }
     let restored = client.call(Request::Transfer(Transfer::Restore));
-    if let Reply::Text(kept) = restored.with_context(|| format!("cannot restore {}", path.display()))? {
-        output::note(format_args!("the state that it replaced is kept as a backup in {kept}"));
-    }
+    let kept = reply!(restored.with_context(|| format!("cannot restore {}", path.display()))?, Text);
+    output::note(format_args!("the state that it replaced is kept as a backup in {kept}"));
     Ok(())
 }

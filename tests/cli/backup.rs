@@ -27,6 +27,7 @@ fn a_bad_file_changes_nothing() {
     for (file, part) in [("cut", "cannot restore cut"), ("empty", "not a backup"), ("app.yaml", "not a backup")] {
         assert_contains(&sandbox.scalebox(format!("server restore {file}")).fails(1), part);
     }
+    sandbox.shell("scalebox server stop && rm -f $SCALEBOX_HOME/state.db-*").ok();
     assert_contains(&sandbox.scalebox("server backup").arg(sandbox.home().join("state.db")).fails(1), "in use");
     assert_eq!(sandbox.tasks(1).len(), 1);
 }

@@ -103,10 +103,6 @@ impl Engine {
         Ok(())
     }
 
-    pub fn has_had_apps(&self) -> bool {
-        self.meta[&()].last_ids.app > 0
-    }
-
     /// For a restored state. A token that `replaced` revoked stays so, and its ids are not given again: hosts may still
     /// hold attempts, runners and directories under them, and other services may know a task by its id.
     pub fn succeed(&mut self, replaced: &Self) {

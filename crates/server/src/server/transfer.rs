@@ -64,10 +64,10 @@ impl Server {
         store.restore(backup)?;
         let mut restored = Engine::load(Box::new(store), config, clock(self.epoch)).map_err(|(_, error)| error)?;
         restored.succeed(&self.engine);
-        let kept = self.engine.has_had_apps().then(|| self.keep_present_state()).transpose()?;
+        let kept = self.keep_present_state()?;
         restored.commit()?;
         log("the state has been restored from a backup");
-        Ok(kept.map_or(Reply::Done, Reply::Text))
+        Ok(Reply::Text(kept))
     }
 
     fn keep_present_state(&self) -> anyhow::Result<String> {
