@@ -89,6 +89,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         NAME_BYTES,
         SORT_KEY_BYTES,
         VALUE_BYTES,
+        SEMAPHORES_PER_REQUEST,
         LISTED_VALUES_BYTES,
         CODE_BYTES as usize,
         FRAME_BYTES,

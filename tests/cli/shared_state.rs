@@ -173,3 +173,12 @@ fn more_values_than_one_request_may_read_are_refused_and_can_be_deleted() {
     sandbox.scalebox("global delete 'g[1-9].*'").ok();
     assert_eq!(sandbox.scalebox("global ls --json").rows().len(), 1);
 }
+
+#[test]
+fn more_semaphores_than_one_request_may_create_are_refused() {
+    let (sandbox, limit) = (Sandbox::new(), scalebox_model::limits::SEMAPHORES_PER_REQUEST);
+    sandbox.scalebox("run -- true").ok();
+    sandbox.write("many", "s:1\n".repeat(limit + 1));
+    let refusal = sandbox.scalebox("semaphore create --app-id 1 --sema-file many").fails(1);
+    assert_contains(&refusal, &format!("limit of {limit} semaphores"));
+}

@@ -1,6 +1,7 @@
 //! Lists of semaphores: `"name":n` lines, or a JSON map, bare or under `semaphores`.
 
 use crate::text_file::read_text;
+use scalebox_model::limits::SEMAPHORES_PER_REQUEST as MOST;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::path::Path;
@@ -16,11 +17,19 @@ pub fn read_semaphore_file(path: &Path) -> Result<Vec<(String, i64)>, String> {
 /// Names and values in the order of the text, repeats included.
 pub fn parse_semaphores(text: &str) -> Result<Vec<(String, i64)>, String> {
     let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with('{') {
-        return parse_map(text);
+    let values = if text.trim_start().starts_with('{') { parse_map(text)? } else { parse_lines(text)? };
+    if values.len() > MOST {
+        return Err(format!("it is past the limit of {MOST} semaphores: create them in several parts"));
     }
+    Ok(values)
+}
+
+fn parse_lines(text: &str) -> Result<Vec<(String, i64)>, String> {
     let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-    lines.map(|(line, number)| parse_line(line).map_err(|cause| format!("line {number}: {cause}"))).collect()
+    lines
+        .take(MOST + 1)
+        .map(|(line, number)| parse_line(line).map_err(|cause| format!("line {number}: {cause}")))
+        .collect()
 }
 
 fn parse_line(line: &str) -> Result<(String, i64), String> {
@@ -71,7 +80,7 @@ impl<'de> Visitor<'de> for Pairs<'de> {
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
         while let Some(pair) = map.next_entry()? {
-            self.0.push(pair);
+            self.0.extend((self.0.len() <= MOST).then_some(pair));
         }
         Ok(self)
     }

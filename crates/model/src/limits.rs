@@ -36,6 +36,8 @@ pub const NAME_BYTES: usize = 1 << 10;
 pub const SORT_KEY_BYTES: usize = 1_500;
 /// A variable, global or queue value, or an event's text.
 pub const VALUE_BYTES: usize = 1 << 20;
+/// Semaphores of one `semaphore create`, which commit in one transaction.
+pub const SEMAPHORES_PER_REQUEST: usize = 1_000_000;
 /// The names and values of the variables or globals that one request reads.
 pub const LISTED_VALUES_BYTES: usize = 32 << 20;
 /// A code directory as shipped to a host that lacks it.
