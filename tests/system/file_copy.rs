@@ -146,3 +146,13 @@ fn copy(sandbox: &Sandbox, variables: &str, body: &str) -> Call {
     sandbox.app(&format!("modules: {{copy: {{base_image: 'builtin:file-copy', environments: [{variables}]}}}}"));
     sandbox.scalebox("run --wait").stdin(body).env("PATH", path_with_ssh(sandbox))
 }
+
+#[test]
+fn a_copy_that_would_not_last_or_was_skipped_is_no_success() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkfifo pipe").ok();
+    assert_contains(&copy(&sandbox, "'SOURCE_URL=${PWD}', 'TARGET_URL=${PWD}/out'", "pipe").fails(1), "neither a file");
+    let keys = "environments: [TARGET_URL=/not-on-the-host, KEEP_SOURCE=no], volumes: ['./in:/in']";
+    assert_contains(&pipeline(&sandbox, "${PWD}/in", keys).fails(1), "would go with the slot");
+    assert_eq!(NAMES.map(|name| sandbox.read(format!("in/{name}"))), NAMES);
+}

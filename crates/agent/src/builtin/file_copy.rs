@@ -1,6 +1,6 @@
 //! `file-copy`: copies one path with rsync, which gives a file its final name only when it is whole.
 
-use super::location::{Location, Remote, relative_path};
+use super::location::{Location, Remote, is_in_slot_only, relative_path};
 use super::{Task, ToolFailed};
 use crate::files::sync_tree;
 use anyhow::{Context, bail, ensure};
@@ -43,8 +43,10 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
     }
     for (location, list) in [(&transfer.source, "input-files.txt"), (&transfer.target, "output-files.txt")] {
         let path = location.path.join(&transfer.name);
-        if location.remote.is_none() && is_listable(&path) {
-            add_lines(list, [&path])?;
+        if location.remote.is_none() {
+            // rsync skips it, and says that all went well.
+            ensure!(path.is_file() || path.is_dir(), "{} is neither a file nor a directory", path.display());
+            add_lines(list, is_listable(&path).then_some(&path))?;
         }
     }
     if std::env::var_os("SINK_MODULE").is_some() {
@@ -97,6 +99,7 @@ impl Transfer {
         let ((from, to), target) = (self.paths(), &self.target.path);
         if self.target.remote.is_none() {
             std::fs::create_dir_all(target).with_context(|| format!("cannot make {}", target.display()))?;
+            ensure!(!is_in_slot_only(target), "{} is not the host's, and would go with the slot", target.display());
         }
         if self.remote().is_none() {
             let original = from.canonicalize().with_context(|| format!("cannot read {}", from.display()))?;

@@ -6,6 +6,7 @@ use scalebox_model::Text;
 use scalebox_outside::{SSH_OPTIONS, last_words};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
@@ -82,6 +83,12 @@ fn local_path(path: &Path) -> PathBuf {
             data_root.join(path.strip_prefix(inside::DATA_ROOT).unwrap_or(path))
         }
     }
+}
+
+/// The stock image's root is in memory, and so is a new directory right under it.
+pub fn is_in_slot_only(path: &Path) -> bool {
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    std::env::var_os(IN_CONTAINER_VARIABLE).is_some() && device(path) == device("/".as_ref())
 }
 
 /// A body as a path that stays under the directory it is joined to.
