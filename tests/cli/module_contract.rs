@@ -266,3 +266,14 @@ fn follow_on_tasks_count_once_whatever_a_script_does_to_its_directory() {
     sandbox.scalebox("run --wait").stdin("moves\nremoves\nlocks\nplain\n").ok();
     assert_eq!(sorted_lines(&sandbox.read("seen")), ["locks", "moves", "plain", "removes"]);
 }
+
+#[test]
+fn a_record_lists_files_up_to_its_limits_and_counts_the_bytes_of_all() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {run: 'seq -f %0${1#*x}g,1 ${1%x*} > $WORK_DIR/input-files.txt'}}");
+    sandbox.scalebox("run --wait").stdin("10001x9\n300x15998\n2x17000\n").ok();
+    let record = |task| sandbox.scalebox(format!("task show --json {task}")).json()["records"][0].take();
+    let counts = |task| (record(task)["input_files"].as_array().unwrap().len(), record(task)["input_bytes"].as_u64());
+    assert_eq!([1, 2].map(counts), [(10_000, Some(10_001)), (262, Some(300))]);
+    assert_contains(&record(3)["notes"].to_string(), "past the limit of 16384 bytes");
+}

@@ -86,3 +86,15 @@ fn a_server_that_started_by_itself_stays_while_a_task_waits_and_leaves_when_idle
     wait_until("the server and its agent to leave", || sandbox.processes().is_empty());
     assert_eq!(sandbox.tasks(1)[0]["status"], "cancelled");
 }
+
+#[test]
+fn a_teardown_that_hangs_is_ended_at_its_limit() {
+    let sandbox = Sandbox::new();
+    sandbox.script("code/teardown.sh", "echo $$ > pid; exec env -u LD_PRELOAD sleep 6000");
+    sandbox.app("modules: {m: {slots: [h0], command: faketime -f '+0 x200' goagent, arguments: {code_path: ./code}}}");
+    let app = sandbox.scalebox("run --wait a").app_id();
+    sandbox.scalebox(format!("app set-finished --app-id {app}")).ok();
+    let pid = sandbox.wait_for_file("pid").parse().unwrap();
+    wait_until("the limit to be named", || sandbox.scalebox("event list").ok().contains("past the limit of 600 s"));
+    assert!(!is_alive(pid));
+}

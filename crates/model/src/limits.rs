@@ -16,6 +16,8 @@ pub const LISTED_ITEMS: usize = 10_000;
 pub const LISTED_BYTES: usize = 4 << 20;
 /// A line of those lists, or of `removed-files.txt`.
 pub const RECORD_LINE_BYTES: u64 = 16 << 10;
+/// `task-exec.json`, `task-exec.yaml` or `extra-attrs.yaml`.
+pub const RECORD_MAP_BYTES: usize = 1 << 20;
 /// Standard output of one task of `run -- CMD`, which is never cut.
 pub const WHOLE_OUTPUT_BYTES: u64 = 256 << 20;
 /// The largest `output_text_size`.
@@ -46,6 +48,8 @@ pub const CODE_BYTES: u64 = 1 << 30;
 pub const FRAME_BYTES: usize = 256 << 20;
 /// One message from the holder of a `read-only` or `remote` token, who has no need of more.
 pub const NARROW_FRAME_BYTES: usize = 4 << 20;
+/// How long `teardown.sh` may run, unless `task_max_seconds` is longer.
+pub const TEARDOWN_SECONDS: u64 = 600;
 /// A task that was running at this many host or runner losses fails.
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.

@@ -222,13 +222,15 @@ fn open_text(path: &Path) -> io::Result<BufReader<File>> {
 
 fn read_text(input: impl Read) -> Result<String, String> {
     let mut bytes = Vec::new();
-    input.take(limits::VALUE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    input.take(limits::RECORD_MAP_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 fn parse_map(text: &str, file: WorkFile) -> Result<Map<String, Value>, String> {
     match file {
-        _ if text.len() > limits::VALUE_BYTES => Err(format!("past the limit of {} bytes", limits::VALUE_BYTES)),
+        _ if text.len() > limits::RECORD_MAP_BYTES => {
+            Err(format!("past the limit of {} bytes", limits::RECORD_MAP_BYTES))
+        }
         _ if text.trim().is_empty() => Ok(Map::new()),
         WorkFile::ExecJson => serde_json::from_str(text).map_err(|error| error.to_string()),
         _ => serde_saphyr::from_str(text).map_err(|error| error.to_string()),

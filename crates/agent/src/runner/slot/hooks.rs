@@ -6,7 +6,7 @@ use crate::runner::Agent;
 use crate::runner::output::Capped;
 use crate::runner::programs::Hook;
 use crate::wire::FromRunner;
-use scalebox_model::{Cause, Outcome, OutputPolicy, Wait};
+use scalebox_model::{Cause, Outcome, OutputPolicy, Wait, limits};
 use std::time::Instant;
 
 impl Slot {
@@ -44,6 +44,10 @@ impl Slot {
             }
             _ if outcome.is_success() || matches!(outcome.cause, Cause::Interrupted | Cause::Preempted) => {
                 self.stage = Stage::Ended(None)
+            }
+            _ if outcome.cause == Cause::Timeout => {
+                let limit = format!("{} s, or task_max_seconds if that is longer", limits::TEARDOWN_SECONDS);
+                self.stage = Stage::Ended(Some(format!("{hook} ran past the limit of {limit}")));
             }
             _ => {
                 let reason = format!("{hook} failed with code {}: {words}", outcome.code);

@@ -15,7 +15,7 @@ use super::readiness::Readiness;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, Plan};
-use scalebox_model::{AttemptId, Cause, Outcome};
+use scalebox_model::{AttemptId, Cause, Outcome, limits};
 use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -267,7 +267,12 @@ impl Slot {
         let (daemons, timeout) = match job {
             Job::Hook(Hook::Setup, _) => (Daemons::Leave, None),
             Job::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.plan.task_timeout),
-            Job::Hook(Hook::Teardown, _) | Job::Service(..) => (Daemons::Spare(self.plan.mark.lasting()), None),
+            // Nothing else would end it, and its slot keeps its resources meanwhile.
+            Job::Hook(Hook::Teardown, _) => {
+                let least = Duration::from_secs(limits::TEARDOWN_SECONDS);
+                (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout.max(Some(least)))
+            }
+            Job::Service(..) => (Daemons::Spare(self.plan.mark.lasting()), None),
             _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
         };
         let mut process = Process::new(pid, started, self.plan.grace, daemons);
