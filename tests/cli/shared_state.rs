@@ -182,3 +182,15 @@ fn more_semaphores_than_one_request_may_create_are_refused() {
     let refusal = sandbox.scalebox("semaphore create --app-id 1 --sema-file many").fails(1);
     assert_contains(&refusal, &format!("limit of {limit} semaphores"));
 }
+
+#[test]
+fn a_long_file_of_semaphores_meets_those_that_exist() {
+    let sandbox = Sandbox::new();
+    sandbox.scalebox("run -- true").ok();
+    sandbox.write("many", (0..200).map(|number| format!("s{number}:1\n")).collect::<String>());
+    sandbox.shell("for name in s100 s199; do scalebox semaphore create --app-id 1 $name 7; done").ok();
+    let create = "semaphore create --app-id 1 --sema-file many";
+    assert_contains(&sandbox.scalebox(create).fails(1), "`s100` exists, at 7");
+    sandbox.scalebox(format!("{create} --conflict-action IGNORE")).ok();
+    assert_eq!(sandbox.scalebox("semaphore get s(100|101|199)$").ok(), "{\"s100\":7,\"s101\":1,\"s199\":7}\n");
+}

@@ -147,7 +147,10 @@ impl Trial {
             }
             2 => format!("{:?}", (store.delayed_tasks(2)?, store.next_due(ModuleId(1))?)),
             3 => format!("{:?}", std::collections::BTreeMap::from_iter(store.documents("kind")?)),
-            4 => format!("{:?}", (store.semaphores(OWNER, &name[..name.len().min(2)])?, store.semaphore(OWNER, name)?)),
+            4 => {
+                let named = store.semaphores_named(OWNER, &[NAMES[..9].repeat(8), vec![name]].concat())?;
+                format!("{:?}", (store.semaphores(OWNER, &name[..name.len().min(2)])?, named))
+            }
             5 => format!("{:?}", (variables(store)?, store.variable(OWNER, name)?)),
             6 => format!("{:?}", (store.queue_front("q")?, store.outgoing(APP, "far", 40, 60)?)),
             _ => format!("{:?}", store.tasks_with_identity(ModuleId(1), i64::MIN)?),

@@ -4,6 +4,7 @@ use crate::{Lane, Micros, Task, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::{NewEvent, Reply, RequestId};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -78,6 +79,8 @@ pub trait HistoryStore {
 /// Semaphores, variables and queues, and the record of tasks' calls.
 pub trait SharedStore {
     fn semaphore(&self, owner: Owner, name: &str) -> Stored<Option<i64>>;
+    /// Those of them that exist, with few round trips to a database.
+    fn semaphores_named(&self, owner: Owner, names: &[&str]) -> Stored<BTreeMap<String, i64>>;
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()>;
     /// In name order.
     fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>>;

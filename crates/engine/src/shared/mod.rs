@@ -130,12 +130,11 @@ impl Engine {
         values: Vec<(String, i64)>,
         conflict: Option<ConflictAction>,
     ) -> Handled<Effective> {
-        let mut wanted = std::collections::BTreeMap::new();
+        let names: Vec<_> = values.iter().map(|(name, _)| name.as_str()).collect();
+        names.iter().try_for_each(|name| check_name(name))?;
+        let (stored, mut wanted) = (self.store.semaphores_named(owner, &names)?, std::collections::BTreeMap::new());
         for (name, value) in values {
-            check_name(&name)?;
-            let old =
-                wanted.get(&name).copied().map_or_else(|| self.store.semaphore(owner, &name), |old| Ok(Some(old)))?;
-            match (old, conflict) {
+            match (wanted.get(&name).or(stored.get(&name)), conflict) {
                 (None, _) | (_, Some(ConflictAction::Overwrite)) => drop(wanted.insert(name, value)),
                 (_, Some(ConflictAction::Ignore)) => {}
                 (Some(old), None) => {

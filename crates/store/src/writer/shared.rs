@@ -4,7 +4,10 @@ use super::Writer;
 use crate::sql::values;
 use scalebox_engine::*;
 use scalebox_model::*;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+const NAMES_PER_READ: usize = 64;
 /// Sorts after every name that starts with the text that it is appended to, short of one that goes on with it.
 const LAST_CHARACTER: char = char::MAX;
 
@@ -12,6 +15,25 @@ impl SharedStore for Writer {
     fn semaphore(&self, owner: Owner, name: &str) -> Stored<Option<i64>> {
         let sql = "SELECT value FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3";
         self.database.one(sql, values![owner.app, owner.vtask, name], |mut row| row.take())
+    }
+
+    fn semaphores_named(&self, owner: Owner, names: &[&str]) -> Stored<BTreeMap<String, i64>> {
+        static SQL: LazyLock<String> = LazyLock::new(|| {
+            let names: Vec<_> = (3..).take(NAMES_PER_READ).map(|number| format!("?{number}")).collect();
+            format!(
+                "SELECT name, value FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name IN ({})",
+                names.join(",")
+            )
+        });
+        let ((groups, rest), mut found) = (names.as_chunks::<NAMES_PER_READ>(), BTreeMap::new());
+        for group in groups {
+            let parameters = [values![owner.app, owner.vtask], &group.map(Into::into)[..]].concat();
+            found.extend(self.database.all(&SQL, &parameters, |mut row| Ok((row.take()?, row.take::<i64>()?)))?);
+        }
+        for name in rest {
+            found.extend(self.semaphore(owner, name)?.map(|value| (name.to_string(), value)));
+        }
+        Ok(found)
     }
 
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
