@@ -193,13 +193,28 @@ fn priced(amounts: &[i64], prices: &[f64]) -> f64 {
 }
 
 /// A resource is dear in so far as the mix will use it up before the others. One that will last is free.
+/// Devices cheapen more slowly: the odd gaps that careless sharing leaves use them up long before their sum would.
 fn prices(mean: &[f64], supply: &[f64]) -> Vec<f64> {
     let pressure = |at: usize| mean[at] * inverse(supply[at]);
     let highest = (0..mean.len()).map(pressure).fold(f64::MIN_POSITIVE, f64::max);
     let weights: Vec<f64> = (0..mean.len())
-        .map(|at| (pressure(at) / highest).powi(16))
+        .map(|at| (pressure(at) / highest).powi(if at == GPU_AT { 1 } else { 16 }))
         .map(|weight| if weight < 0.05 { 0.0 } else { weight })
         .collect();
     let total: f64 = weights.iter().sum();
     weights.iter().zip(mean).map(|(weight, mean)| if *weight > 0.0 { weight / total / mean } else { 0.0 }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_keep_a_price_while_cpus_run_out_first_unless_they_abound() {
+        let is_priced =
+            |supply: [f64; 3]| prices(&[1.0; 3], &supply).iter().map(|price| *price > 0.0).collect::<Vec<_>>();
+        assert_eq!(is_priced([100.0, 150.0, 150.0]), [true, false, true]);
+        assert_eq!(is_priced([100.0, 150.0, 9_000.0]), [true, false, false]);
+        assert_eq!(is_priced([150.0, 150.0, 100.0]), [false, false, true]);
+    }
 }
