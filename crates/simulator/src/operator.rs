@@ -48,7 +48,7 @@ impl World {
         }
         for snapshot in &snapshots {
             self.audit_app(snapshot)?;
-            self.check_quiet(snapshot)?;
+            self.check_quiet(snapshot, snapshots.iter().any(Snapshot::keeps_room))?;
         }
         self.operator.is_done = is_whole;
         if is_whole { Ok(()) } else { self.intervene(&snapshots) }

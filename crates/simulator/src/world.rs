@@ -34,7 +34,7 @@ impl World {
         let mut net = Network::new(seed, focus, trace);
         let others = (0..net.rng.usize(..4)).map(|number| format!("n-{number}"));
         let hosts: Vec<_> = [HEAD_HOST.to_owned()].into_iter().chain(others).collect();
-        let app_count = 1 + usize::from(net.one_in(5));
+        let app_count = 1 + usize::from(net.one_in(if focus == Some(Focus::Quarantine) { 2 } else { 5 }));
         let apps: Vec<_> = (0..app_count).map(|number| workloads::generate(&mut net, number, &hosts)).collect();
         Ok(Self {
             agents: hosts.into_iter().enumerate().map(|(number, name)| Agent::new(&mut net, number, name)).collect(),

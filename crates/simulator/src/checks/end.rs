@@ -17,14 +17,18 @@ impl World {
     }
 
     /// No message is on its way, no script runs, and every short pause has passed.
-    pub fn check_quiet(&mut self, snapshot: &Snapshot) -> Checked {
+    pub fn check_quiet(&mut self, snapshot: &Snapshot, is_room_kept: bool) -> Checked {
         let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
         ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
-        let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| {
-            entry.reason.passes_by_itself() || matches!(entry.reason, Wait::Check { .. } | Wait::FreeSpace { .. })
+        let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| match entry.reason {
+            Wait::NoFit(_) | Wait::NoCpu(_) | Wait::Quota { .. } | Wait::Check { .. } if is_room_kept => false,
+            Wait::Check { .. } | Wait::FreeSpace { .. } => true,
+            ref reason => reason.passes_by_itself(),
         });
         ensure!(!could_run, Check::WorkEnds, "nothing runs, and yet: {snapshot}");
-        self.check_replicas(snapshot)?;
+        if !is_room_kept {
+            self.check_replicas(snapshot)?;
+        }
         let hosts = query!(self, Query::Hosts, Hosts);
         let is_lost = |name: &String| hosts.iter().any(|host| host.name == *name && host.status == HostStatus::Lost);
         for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Ready) {

@@ -79,6 +79,13 @@ impl World {
 }
 
 impl Snapshot {
+    /// Whether it has declared slots with claims, and work still to do. Others rightly wait for those while it is held up.
+    pub fn keeps_room(&self) -> bool {
+        let declares = |spec: &ModuleSpec| !spec.slots.rules.is_empty() && !spec.needs.resources.is_empty();
+        self.modules.values().any(|(_, spec)| declares(spec))
+            && (self.tasks.is_empty() || self.tasks.iter().any(|task| task.state.is_open()))
+    }
+
     pub fn module(&self, name: &str) -> &ModuleSpec {
         self.modules.values().map(|(_, spec)| spec).find(|spec| spec.name == name).expect("a module of the app")
     }

@@ -40,11 +40,17 @@ fn any_needs(net: &mut Network, stages: usize) -> Needs {
 
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
     let mut stages = Stages { hosts: plan.hosts.clone(), modes: Vec::new() };
-    let count = net.rng.usize(2..5);
+    // Declared slots keep their claims until their app is done, so a further stage could wait for ever.
+    let is_declared = plan.spec.router.is_none() && net.one_in(4);
+    let count = if is_declared { 1 } else { net.rng.usize(2..5) };
     for number in 0..count {
-        let mode = if net.one_in(4) { DistMode::HostBound } else { DistMode::Default };
+        let mode = if !is_declared && net.one_in(4) { DistMode::HostBound } else { DistMode::Default };
         let module = plan.add_module(net, &number.to_string(), mode);
         (module.needs, module.slots.rules) = (any_needs(net, count), Vec::new());
+        if is_declared {
+            let rule = |pattern: &str| SlotRule { pattern: pattern.into(), count: 2, group_prefix: None };
+            module.slots.rules = vec![rule(HEAD_HOST), rule("n")];
+        }
         let needs = &mut module.needs;
         needs.best_effort &= !module.faults.never_rerun;
         // The head is in zone a.
@@ -61,7 +67,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         }
         stages.modes.push(mode);
     }
-    if net.rng.bool() {
+    if !is_declared && net.rng.bool() {
         let module = plan.add_module(net, "service", DistMode::Default);
         module.slots.rules.clear();
         module.service = Some(Service { replicas: net.rng.u32(1..4), ready: None });
