@@ -229,3 +229,28 @@ fn a_declared_slot_is_not_started_again_while_it_may_take_no_task() {
     fleet.release("go");
     fleet.finish(app, 0);
 }
+
+#[test]
+fn a_task_that_is_bound_to_a_quarantined_host_does_not_jump_the_line() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "")]);
+    let run = "[ $1 = late ] || { [ $HOST_NAME = n2 ] && ./await go; }";
+    let bound = fleet.run(&module(run, "task_dist_mode: HOST-BOUND"), "");
+    let add = |host: &str, body: &str| fleet.on(bound, format!("task add --header to_host={host} {body}"));
+    add("n2", "good");
+    for body in ["a", "b", "c"] {
+        add("n1", body);
+    }
+    fleet.wait_for_tasks(bound, "failed", 3);
+    fleet.release("go");
+    wait_until("the quarantine", || fleet.on(bound, "event list").contains("host n1 is quarantined"));
+
+    let needs = "priority: 9, require: {host: n1}, rerun: never";
+    let urgent = fleet.run(&module("echo up > urgent; ./await on", needs), &numbers(4));
+    fleet.wait_for_file("urgent");
+    add("n1", "late");
+    fleet.release("on");
+    fleet.finish(urgent, 0);
+    fleet.finish(bound, 1);
+    let events = fleet.on(bound, "event list");
+    assert!(!events.contains("preempted"), "{events}");
+}

@@ -151,9 +151,10 @@ impl Engine {
         Ok(())
     }
 
-    /// Tasks that are bound to a quarantined place run once nothing else does, and no event there says so.
+    /// Tasks that are bound to a quarantined place run once nothing else does, and no event there says so. This
+    /// is outside the order of rank, so it waits until every module that was woken has had its turn.
     fn serve_quarantined(&mut self, module: ModuleId, place: Place) -> Stored<()> {
-        if !self.has_ready(module) || self.works_elsewhere(module, place) {
+        if !self.agenda.woken.is_empty() || !self.has_ready(module) || self.works_elsewhere(module, place) {
             return Ok(());
         }
         let seats: Vec<_> = self.seats(module).filter(|seat| place.holds(*seat)).collect();
