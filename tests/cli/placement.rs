@@ -247,6 +247,17 @@ fn the_declared_slots_of_a_finished_app_give_way() {
 }
 
 #[test]
+fn the_declared_slots_of_a_finished_app_give_way_to_a_check() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1")]);
+    fleet.script("code/check.sh", "test -e open");
+    let checked = fleet.run(&module("true", "code_path: code"), "a");
+    fleet.wait_for_reason(checked, "check.sh");
+    fleet.finish(fleet.run(&format!("{}\n    slots: [n1]", module("true", "slot_req.cpu: 1")), "a"), 0);
+    fleet.release("open");
+    fleet.finish(checked, 0);
+}
+
+#[test]
 fn labels_can_be_set_on_a_running_host() {
     let fleet = fleet_of(&[("n1", "--label disk=ssd")]);
     let app = fleet.run(&module("true", "require: {disk: ssd}"), "a");

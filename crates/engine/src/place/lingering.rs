@@ -23,6 +23,15 @@ impl Engine {
         }
     }
 
+    /// While `check.sh` says no, its module asks for no room, but its warm slot needs its CPU to ask again.
+    pub(super) fn dismiss_lingering_for_checks(&mut self, id: ModuleId) {
+        let checking = self.apps[&self.modules[&id].app].live.checking.iter().map(|slot| self.seat(*slot));
+        let roomless: Vec<_> = checking.filter(|seat| seat.module == id && self.room_gate(*seat).is_err()).collect();
+        for seat in roomless {
+            self.dismiss_lingering(&self.claimants(seat.host).collect::<Vec<_>>());
+        }
+    }
+
     /// The app has run out of work, which may leave its declared slots in a waiter's way for nothing.
     pub(crate) fn offer_lingering(&mut self, app: AppId) {
         let declares_claims = |id: &ModuleId| {

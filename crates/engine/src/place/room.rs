@@ -40,6 +40,7 @@ impl Engine {
             if lacks_quota && wants.slots > 0 {
                 self.dismiss_lingering(&self.lasting_slots_of_project(id));
             }
+            self.dismiss_lingering_for_checks(id);
             self.contend(id, wants, lifted)?;
         } else {
             self.stop_waiting(id);
@@ -120,7 +121,7 @@ impl Engine {
         self.slots_on_host(id, host).iter().filter(is_warm).count() as u64
     }
 
-    fn claimants(&self, host: HostId) -> impl Iterator<Item = SlotId> {
+    pub(super) fn claimants(&self, host: HostId) -> impl Iterator<Item = SlotId> {
         self.books.cell.claims_on(host).into_iter().filter_map(slot_of)
     }
 
