@@ -41,6 +41,16 @@ fn one_host_of_three_that_fails_everything_costs_no_task() {
 }
 
 #[test]
+fn a_host_that_kills_every_runner_costs_no_task() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "--resource cpu=1")]);
+    let run = "if [ $HOST_NAME = n1 ]; then echo $1 >> lost; kill -9 $PPID; else ./await go; fi";
+    let app = fleet.run(&module(run, ""), &numbers(5));
+    fleet.wait_for_lines("lost", 6);
+    fleet.release("go");
+    fleet.finish(app, 0);
+}
+
+#[test]
 fn a_bad_declared_slot_is_quarantined_and_comes_back_after_a_probe() {
     let fleet = Fleet::new(&[]);
     let app = fleet.run(

@@ -23,7 +23,10 @@ impl Engine {
                 if never_rerun || task.extra.losses >= limits::LOSSES_PER_TASK {
                     return self.fail(task);
                 }
-                let spot = task.lane.spot.clone();
+                // One loss may be chance. A host that kills every runner must not use up all that a task has.
+                let host = self.slots[&slot].host;
+                let leaves = outcome.cause == Cause::Lost && task.extra.losses > 1 && !task.lane.spot.is_bound();
+                let spot = if leaves { Spot::AwayFromHost(host) } else { task.lane.spot.clone() };
                 self.requeue(task, spot, None)
             }
             Cause::OutOfMemory if self.grow_memory(slot)? && !never_rerun => {
