@@ -258,6 +258,16 @@ fn the_declared_slots_of_a_finished_app_give_way_to_a_check() {
 }
 
 #[test]
+fn an_update_of_an_idle_app_brings_its_new_slot_timeout_into_force() {
+    let fleet = fleet_of(&[("n1", "")]);
+    let app = fleet.run(&module("true", ""), "a");
+    fleet.finish(app, 0);
+    fleet.app(&format!("{}\n    slots: [n1]", module("true", "slot_timeout_minutes: 0.001")));
+    fleet.on(app, "app update");
+    wait_until("the slots to go", || table(&fleet.list(app, "slot list"), "status").iter().all(|it| it == "READY"));
+}
+
+#[test]
 fn labels_can_be_set_on_a_running_host() {
     let fleet = fleet_of(&[("n1", "--label disk=ssd")]);
     let app = fleet.run(&module("true", "require: {disk: ssd}"), "a");

@@ -160,6 +160,7 @@ impl Engine {
         self.shape_app(app);
         resized.into_iter().try_for_each(|(module, by)| self.resize_permits(module, by))?;
         modules.iter().try_for_each(|module| self.declare_slots(*module))?;
+        self.set_idle_timers(app);
         let warnings = |module: &ModuleId| self.unmatched_patterns(*module).into_iter().chain(self.misfits(*module));
         Ok(modules.iter().flat_map(warnings).collect())
     }

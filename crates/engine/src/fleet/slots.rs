@@ -281,6 +281,7 @@ impl Engine {
         if self.slots[&id].phase == Phase::Starting {
             self.set_phase(id, Phase::On);
             self.begin_turn(id);
+            self.offer_lingering(self.app_of_slot(id));
             self.wake_slot(id);
             // A task that counted on the starting slots may suit none of them, and need one on another host.
             let module = self.slots[&id].module;
@@ -310,18 +311,23 @@ impl Engine {
     pub(crate) fn note_activity(&mut self, id: AppId) {
         let app = &self.apps[&id];
         let is_idle = app.live.open_tasks == 0 || app.status != AppStatus::Running && app.live.leased_tasks == 0;
-        if is_idle == app.live.was_idle {
-            return;
+        if is_idle != app.live.was_idle {
+            self.apps.live(&id).was_idle = is_idle;
+            self.set_idle_timers(id);
         }
+    }
+
+    /// Call it too when the app has a new spec.
+    pub(crate) fn set_idle_timers(&mut self, id: AppId) {
+        let app = &self.apps[&id];
         let usual = if app.live.spec.every_line_is_a_task { FILTER_IDLE_TIME } else { IDLE_TIME };
         for module in &app.modules {
             let idle_time = self.modules[module].live.spec.slots.idle_seconds.map_or(usual, seconds);
-            match is_idle {
+            match app.live.was_idle {
                 true => self.timers.set(Timer::ModuleIdle(*module), self.now + idle_time),
                 false => self.timers.cancel(Timer::ModuleIdle(*module)),
             }
         }
-        self.apps.live(&id).was_idle = is_idle;
         self.offer_lingering(id);
     }
 
