@@ -172,6 +172,22 @@ fn a_higher_priority_evicts_a_task_which_then_resumes_from_its_checkpoint() {
 }
 
 #[test]
+fn a_preemptor_keeps_its_quota_while_its_victim_leaves() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "")]);
+    fleet.scalebox("quota set small cpu=1").ok();
+    let slow = "trap 'echo up > leaving; ./await go; exit' TERM; echo up > victim; ./await go & wait";
+    fleet.run(&module(slow, "require: {host: n1}, grace_seconds: 60"), "a");
+    fleet.wait_for_file("victim");
+    let in_project = |needs| format!("parameters: {{project: small}}\n{}", module("echo $1 >> order", needs));
+    fleet.run(&in_project("priority: 9, require: {host: n1}"), "urgent");
+    fleet.wait_for_file("leaving");
+    let later = fleet.run(&in_project("require: {host: n2}"), "later");
+    fleet.wait_for_reason(later, "quota");
+    fleet.release("go");
+    assert_eq!(fleet.wait_for_lines("order", 2), ["urgent", "later"]);
+}
+
+#[test]
 fn each_further_urgent_task_evicts_for_itself() {
     let fleet = fleet_of(&[("n1", "--resource cpu=1"), ("n2", "--resource cpu=1")]);
     let slow_to_go = "trap 'echo told >> told; ./await go' TERM; echo up >> held; ./await go & wait";

@@ -52,7 +52,7 @@ pub enum Wait {
     NoFit(NoFit),
     #[error("quota: project {project} uses {used} of its {limit} {resource}, and a slot needs {needed}")]
     Quota { project: String, resource: String, needed: Amount, used: Amount, limit: Amount },
-    #[error("quota: what is left of project {project}'s is kept for module {module}, which has waited longer")]
+    #[error("quota: what is left of project {project}'s is kept for module {module}, which goes first")]
     QuotaKept { project: String, module: String },
     #[error("room is held for it here, until the work that is in the way has ended")]
     RoomHeld,

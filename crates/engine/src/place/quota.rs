@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub(super) struct Project {
     used: Resources,
-    /// A module that has waited long. Those that it goes before leave it enough of the quota.
+    /// A module that has waited long, or holds room. Those that it goes before leave it enough of the quota.
     kept_for: Option<ModuleId>,
 }
 
@@ -102,16 +102,18 @@ impl Engine {
         Ok(())
     }
 
-    /// Keeps quota for a starving module, if what the project's lasting slots leave is enough for it.
-    pub(super) fn keep_quota_for(&mut self, id: ModuleId, is_starving: bool) {
+    /// Keeps quota for a module that deserves it, if what the project's lasting slots leave is enough for it.
+    pub(super) fn keep_quota_for(&mut self, id: ModuleId, deserves: bool) {
         if self.quotas.is_empty() && self.books.projects.values().all(|project| project.kept_for.is_none()) {
             return;
         }
-        let keeps = is_starving && self.would_fit_quota(id);
+        let keeps = deserves && self.would_fit_quota(id);
         let project = self.project_of(id).to_owned();
+        let present = self.books.projects.get(&project).and_then(|state| state.kept_for);
+        let is_first = present.is_none_or(|other| self.class(id) < self.class(other));
         let state = self.books.projects.entry(project.clone()).or_default();
         if keeps {
-            state.kept_for.get_or_insert(id);
+            state.kept_for = if is_first { Some(id) } else { present };
         } else if state.kept_for.take_if(|kept| *kept == id).is_some() {
             self.wake_project(&project);
         }

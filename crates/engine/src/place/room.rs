@@ -36,12 +36,14 @@ impl Engine {
                 Some(hosts) => hosts.iter().for_each(|host| _ = waiter.contested.remove(host)),
                 None => waiter.contested.clear(),
             }
-            self.keep_quota_for(id, lacks_quota && wants.slots > 0 && self.is_starving(id));
+            let is_starving = lacks_quota && wants.slots > 0 && self.is_starving(id);
             if lacks_quota && wants.slots > 0 {
                 self.dismiss_lingering(&self.lasting_slots_of_project(id));
             }
             self.dismiss_lingering_for_checks(id);
             self.contend(id, wants, lifted)?;
+            // Otherwise the room would clear for a module that may no longer use it.
+            self.keep_quota_for(id, is_starving || self.books.waiters[&id].holds_room());
         } else {
             self.stop_waiting(id);
         }
