@@ -215,6 +215,25 @@ fn a_wait_queue_admits_items_as_permits_return() {
 }
 
 #[test]
+fn a_wait_queue_says_that_its_head_has_no_room_and_goes_on_once_it_has() {
+    let mut fleet = Fleet::new(&[]);
+    fleet.join("n1", "--resource cpu=1");
+    let service =
+        "modules: {web: {run: 'echo up > web; ./await never', parameters: {replicas: 1, require: {host: n1}}}}";
+    let service = fleet.run(service, "");
+    fleet.wait_for_file("web");
+    let yaml = r#"
+        modules:
+          queue: {base_image: "builtin:wait-queue", slots: [h0], sink_modules: [head]}
+          head: {run: "true", parameters: {vtask_role: head, vtask_size: 1, require: {host: n1}}}
+        "#;
+    let app = fleet.run(yaml, "a b");
+    fleet.wait_for_reason(app, "n1: needs 1 cpu, has 0 free of 1");
+    fleet.on(service, "app cancel");
+    fleet.finish(app, 0);
+}
+
+#[test]
 fn what_a_tail_adds_while_its_app_is_cancelled_runs_once_after_a_retry() {
     let fleet = Fleet::new(&[]);
     let yaml = r#"

@@ -89,13 +89,17 @@ impl Engine {
 
     /// For a declared slot with no room, and for a replica that waits out its pause.
     pub(crate) fn why_down(&self, id: SlotId) -> Option<Wait> {
-        let seat @ Seat { module, host, .. } = self.seat(id);
+        let seat @ Seat { module, .. } = self.seat(id);
         if let Some(due) = self.timers.deadline(Timer::SlotRested(id)).filter(|_| self.is_service(module)) {
             let seconds = due.saturating_sub(self.now) as f64 / SECOND as f64;
             return Some(Wait::Restarting { reason: self.slots[&id].live.last_end.clone(), seconds });
         }
+        self.lacks_room(seat).then(|| self.why_no_room(seat))?
+    }
+
+    pub(crate) fn why_no_room(&self, Seat { module, host, .. }: Seat) -> Option<Wait> {
         let no_fit = || self.books.cell.explain_among(self.shape(module), [host]).map(Wait::NoFit);
-        self.lacks_room(seat).then(|| self.quota_gate(module, 1).err().or_else(no_fit))?
+        self.quota_gate(module, 1).err().or_else(no_fit)
     }
 
     /// Warnings for a module that has just been submitted.

@@ -64,6 +64,16 @@ impl Engine {
         helped.into_iter().for_each(|module| self.wake_on_host(module, host));
     }
 
+    /// A wait queue binds only to a head that has room in sight. The head has no task yet, so it waits in its stead:
+    /// whatever wakes the head wakes the queue.
+    pub(crate) fn wait_for_head(&mut self, queue: ModuleId) {
+        if let Some(head) = self.head_behind_wait_queue(queue).filter(|_| self.has_ready(queue))
+            && self.seats(head).any(|seat| !self.has_room_in_sight(seat))
+        {
+            self.waiter(head);
+        }
+    }
+
     pub(crate) fn stop_waiting(&mut self, id: ModuleId) {
         let Some(waiter) = self.books.waiters.remove(&id) else { return };
         for host in waiter.holds.into_keys() {

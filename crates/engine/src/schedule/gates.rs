@@ -123,7 +123,10 @@ impl Engine {
     /// Permits are to blame only if some seat of the head is in working order.
     fn why_no_seat_binds(&self, head: ModuleId) -> Wait {
         let lane = Lane::default();
-        let fault = |seat| self.host_gate(seat, &lane).and_then(|()| self.slot_gate(seat, &lane)).err();
+        let fault = |seat| {
+            let closed = self.host_gate(seat, &lane).and_then(|()| self.slot_gate(seat, &lane)).err();
+            closed.or_else(|| (!self.has_room_in_sight(seat)).then(|| self.why_no_room(seat))?)
+        };
         let faults: Option<Vec<_>> = self.seats(head).map(fault).collect();
         let no_permit = || Wait::NoHeadPermit { head: self.modules[&head].live.spec.name.clone() };
         faults.into_iter().flatten().next().unwrap_or_else(no_permit)

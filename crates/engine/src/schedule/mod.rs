@@ -163,6 +163,7 @@ impl Engine {
             self.serve_idle_slot(slot)?;
         }
         self.find_room(id, woken, &lifted)?;
+        self.wait_for_head(id);
         named.into_iter().try_for_each(|slot| self.prefetch(slot))
     }
 
