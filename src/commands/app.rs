@@ -1,18 +1,14 @@
 //! `app`.
 
-use super::app_source::{FileOptions, Server, source_at, source_here};
 use super::report::Report;
 use super::run::{self, Run};
 use super::wait::{Outputs, Watch};
 use super::{example, seconds};
 use crate::client::reply;
 use crate::context::Context;
-use crate::output;
 use anyhow::{Context as _, Result};
-use scalebox_appfile::AppSource;
 use scalebox_model::{AppId, AppStatus};
-use scalebox_protocol::{Change, OutputFilter, Query, Reply};
-use std::path::PathBuf;
+use scalebox_protocol::{Change, OutputFilter, Query};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Subcommand)]
@@ -68,7 +64,7 @@ pub enum Command {
     Delete(OneApp),
     /// Apply a changed app file to a live app
     #[command(after_help = example!("scalebox app update --app-id 3 -e prod.env path/to/app"))]
-    Update(Update),
+    Update(super::update::Update),
     /// Let the app send tasks to an app on another server, with `task add --remote-cluster`
     #[command(after_help = example!("scalebox app add-remote --app-id 3 --remote-cluster archive --remote-app-id 8"))]
     AddRemote(super::remote::AddLink),
@@ -102,15 +98,6 @@ pub struct OneApp {
     /// The app, in place of --app-id
     #[arg(conflicts_with = "app_id")]
     id: Option<AppId>,
-}
-
-#[derive(clap::Args)]
-pub struct Update {
-    /// The app's directory, file or git address [default: app.yaml, else where the app came from]
-    #[arg(value_name = "DIR|FILE")]
-    place: Option<PathBuf>,
-    #[command(flatten)]
-    files: FileOptions,
 }
 
 impl Command {
@@ -173,26 +160,6 @@ impl OneApp {
 
     fn to_change(&self, context: &mut Context) -> Result<AppId> {
         self.id.map_or_else(|| context.app(), Ok)
-    }
-}
-
-impl Update {
-    fn execute(mut self, context: &mut Context) -> Result<()> {
-        // The other `app` commands take the id as a word, so people write it here too.
-        let id = self.place.as_ref().filter(|place| !place.exists()).and_then(|place| place.to_str()?.parse().ok());
-        self.place.take_if(|_| id.is_some());
-        let app = OneApp { id }.to_change(context)?;
-        let source = match self.files.source(self.place.as_deref()) {
-            Some(source) => source,
-            None => match context.app_view(app)?.source.map(|source| source_at(source.as_ref())) {
-                Some(git @ AppSource::Git(_)) => git,
-                own => source_here().or(own).with_context(|| format!("app {app} has no file: name one"))?,
-            },
-        };
-        let spec = self.files.read(&source, Server::Start)?.app.context("the file has no `modules` section")?;
-        let reply = context.change(Change::UpdateApp { app, spec: spec.into() })?;
-        output::warn(&reply!(reply, Reply::Created { warnings, .. } => warnings));
-        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ use crate::exit::Exit;
 use crate::output::{self, counted};
 use anyhow::{Context as _, Result};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app};
+use scalebox_model::Invocation;
 use scalebox_protocol::{Home, Query};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ pub struct FileOptions {
     /// A file of NAME=VALUE lines that fill ${NAME}; a_b.env also loads a.env beneath it
     #[arg(long, short = 'e', value_name = "FILE")]
     env_file: Vec<PathBuf>,
+    #[arg(skip)]
+    pub earlier: Invocation,
 }
 
 #[derive(clap::Args)]
@@ -55,7 +58,7 @@ impl FileOptions {
         let data_root = |cluster: &str| data_root(cluster, &home, server).map_err(|error| format!("{error:#}"));
         let context = scalebox_appfile::Context::of_process(&home.0, self.env_file.clone(), data_root);
         let mut context = context.context("cannot find the working directory")?;
-        context.umask = Some(own_umask());
+        (context.umask, context.earlier) = (Some(own_umask()), self.earlier.clone());
         let mut report = Report::default();
         let built = build(&context, &mut report);
         output::write_error(report.render(false).as_bytes());

@@ -31,6 +31,7 @@ mod status;
 mod task;
 mod task_add;
 mod task_logs;
+mod update;
 mod variable;
 mod vtask;
 mod wait;

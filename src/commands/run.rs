@@ -171,12 +171,7 @@ impl Run {
             }
             None => self.files.checked(Server::Start, |context, report| self.code_app().build(context, report))?,
         };
-        if let Some(app) = &mut file.app {
-            app.name = self.app_name.clone().unwrap_or_else(|| app.name.clone());
-            for module in &mut app.modules {
-                module.faults.max_failures = self.max_failures.or(module.faults.max_failures);
-            }
-        }
+        file.app.iter_mut().for_each(|app| app.apply_options(self.app_name.clone(), self.max_failures));
         Ok(file)
     }
 

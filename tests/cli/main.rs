@@ -46,6 +46,7 @@ mod slot_rules;
 mod steering;
 mod streaming;
 mod terminal;
+mod updates;
 mod upgrades;
 mod user_text;
 mod vtask_recovery;

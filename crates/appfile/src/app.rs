@@ -54,8 +54,13 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
     let text = read_text(&found.file, &found.shown, limits::APP_FILE_BYTES);
     let text = text.map_err(|message| report.error(None, message)).ok()?;
     let dir = found.file.parent().unwrap_or(&context.working_dir).to_owned();
-    let pwd = if matches!(source, AppSource::File(_)) { &context.working_dir } else { &dir };
+    let pwd = match (source, &context.earlier.file_and_pwd) {
+        (AppSource::File(_), Some((file, pwd))) if *file == found.source => Path::new(pwd),
+        (AppSource::File(_), _) => &context.working_dir,
+        _ => &dir,
+    };
     let mut variables = Variables::load(context, &dir, pwd, report);
+    variables.invocation.file_and_pwd = Some((found.source.clone(), pwd.to_string_lossy().into()));
     let file = Some(SourceFile::quoted(&found.shown, &text));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
     let mut read = read_app_text(&mut reader, &text, &mut variables, Inherit::Basics)?;
@@ -147,7 +152,8 @@ pub(crate) fn read_app_text(
         reader.error(modules[limits::MODULES_PER_APP].at, message);
     } else if !modules.is_empty() {
         let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules);
-        file.app = Some(AppSpec { submitter: variables.submitter(inherit, reader.report), ..spec });
+        let submitter = variables.submitter(inherit, reader.report);
+        file.app = Some(AppSpec { submitter, invocation: variables.invocation.clone(), ..spec });
         file.start_tasks = start_tasks;
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {
         reader.error(entry(&root, "modules").map_or(Span::line(1), |modules| modules.at), "the app has no `modules`");

@@ -1,5 +1,6 @@
 //! What the caller knows: where the command was typed, and with which variables.
 
+use scalebox_model::Invocation;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,8 @@ pub struct Context<'a> {
     pub umask: Option<u32>,
     /// `-e FILE`. A later one is stronger.
     pub env_files: Vec<PathBuf>,
+    /// For an update: how the file was read before. It fills in what is not given again.
+    pub earlier: Invocation,
     /// The user's and the machine's env files, weakest first. They need not exist.
     pub site_env_files: Vec<PathBuf>,
     /// Where checkouts from git are kept. It is made when first needed.
@@ -39,6 +42,7 @@ impl<'a> Context<'a> {
             environment: as_text.flatten().collect(),
             umask: None,
             env_files,
+            earlier: Invocation::default(),
             site_env_files,
             git_cache: home.join("git"),
             data_root: Box::new(data_root),

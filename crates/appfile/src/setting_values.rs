@@ -10,7 +10,11 @@ use crate::yaml::{Entry, Node, Value};
 use regex::Regex;
 use scalebox_model::*;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::BufReader;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 /// In seconds, over thirty years; in GiB, an exbibyte.
@@ -58,11 +62,29 @@ pub(crate) fn code(reader: &mut Reader, node: &Node) -> Option<Code> {
         path.canonicalize().map_err(|error| format!("`code_path` {}: {error}", path.display()))
     };
     let code = path.and_then(|path| match path.to_str() {
-        Some(text) if path.is_dir() => Ok(Code { path: text.into(), commit: reader.checkouts.commit_of(&path) }),
+        Some(text) if path.is_dir() => {
+            let commit = reader.checkouts.commit_of(&path);
+            Ok(Code { path: text.into(), stamp: if commit.is_some() { 0 } else { stamp_of(&path) }, commit })
+        }
         Some(_) => Err(format!("`code_path` {written} is not a directory")),
         None => Err(format!("`code_path` {} is not a UTF-8 path", path.display())),
     });
     reader.check(node.at, code)
+}
+
+/// From the identity, size and time of the files nearest the top, less hidden ones and what Python writes by itself.
+fn stamp_of(code: &Path) -> u64 {
+    const MOST_FILES: usize = 2_000;
+    let (mut paths, mut hasher) = (vec![code.to_owned()], DefaultHasher::new());
+    for number in 0..MOST_FILES {
+        let Some(path) = paths.get(number) else { break };
+        let Ok(file) = path.metadata() else { continue };
+        (path, file.ino(), file.is_file().then(|| (file.len(), file.ctime(), file.ctime_nsec()))).hash(&mut hasher);
+        let names = path.read_dir().into_iter().flatten().flatten().take(MOST_FILES.saturating_sub(paths.len()));
+        let is_code = |name: &OsStr| !name.as_encoded_bytes().starts_with(b".") && name != "__pycache__";
+        paths.extend(names.filter(|entry| is_code(&entry.file_name())).map(|entry| entry.path()).collect::<Vec<_>>());
+    }
+    hasher.finish()
 }
 
 pub(crate) fn start_tasks(reader: &mut Reader, node: &Node) -> Vec<NewTask> {

@@ -4,7 +4,7 @@ use crate::Context;
 use crate::env_file::{Assignment, is_variable_name, parse_env_file};
 use crate::report::{Place, Report, Severity, SourceFile, Span};
 use crate::text_file::read_text;
-use scalebox_model::{LOCAL_CLUSTER, Submitter, limits};
+use scalebox_model::{Invocation, LOCAL_CLUSTER, Submitter, limits};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,9 @@ pub(crate) struct Variables<'a> {
     /// The cluster whose data root is `CLUSTER_DATA_DIR`.
     pub cluster: String,
     pub data_root: Option<String>,
+    pub invocation: Invocation,
+    /// The earlier shell's values, less those that an env file which is newly named defines.
+    earlier_values: BTreeMap<String, String>,
     /// From env files, weakest first.
     definitions: BTreeMap<String, Vec<Definition>>,
     resolved: HashMap<DefinitionId, Result<String, String>>,
@@ -64,6 +67,8 @@ impl<'a> Variables<'a> {
             pwd: pwd.to_string_lossy().into(),
             cluster: LOCAL_CLUSTER.into(),
             data_root: None,
+            invocation: Invocation::default(),
+            earlier_values: context.earlier.shell_values.clone(),
             definitions: BTreeMap::new(),
             resolved: HashMap::new(),
             resolving: Vec::new(),
@@ -72,15 +77,21 @@ impl<'a> Variables<'a> {
         let mut files = context.site_env_files.clone();
         files.push(app_dir.join("scalebox.env"));
         files.retain(|file| file.exists());
-        for file in context.env_files.iter().map(|file| context.working_dir.join(file)) {
-            files.extend(files_beneath(&file).filter(|weaker| weaker.exists()));
-            files.push(file);
+        files.iter().for_each(|file| variables.load_file(file, false, report));
+        let is_new = !context.env_files.is_empty();
+        let named: Vec<_> = match is_new {
+            true => context.env_files.iter().map(|file| context.working_dir.join(file)).collect(),
+            false => context.earlier.env_files.iter().map(PathBuf::from).collect(),
+        };
+        for file in named {
+            let layers = files_beneath(&file).filter(|weaker| weaker.exists()).chain([file.clone()]);
+            layers.for_each(|layer| variables.load_file(&layer, is_new, report));
+            variables.invocation.env_files.push(file.to_string_lossy().into());
         }
-        files.iter().for_each(|file| variables.load_file(file, report));
         variables
     }
 
-    fn load_file(&mut self, path: &Path, report: &mut Report) {
+    fn load_file(&mut self, path: &Path, is_newly_named: bool, report: &mut Report) {
         let name = path.strip_prefix(&self.context.working_dir).unwrap_or(path).to_string_lossy();
         let text = match read_text(path, &name, limits::APP_FILE_BYTES) {
             Ok(text) => text,
@@ -91,6 +102,9 @@ impl<'a> Variables<'a> {
             let place = file.at(Span::line(line));
             match found {
                 Ok(Assignment { name, value }) => {
+                    if is_newly_named {
+                        self.earlier_values.remove(&name);
+                    }
                     self.definitions.entry(name).or_default().push(Definition { value, place });
                 }
                 Err(message) => report.error(place, message),
@@ -157,7 +171,8 @@ impl<'a> Variables<'a> {
         if name == "PWD" {
             return Ok(Some(self.pwd.clone()));
         }
-        if let Some(value) = self.context.environment.get(name) {
+        if let Some(value) = self.context.environment.get(name).or(self.earlier_values.get(name)) {
+            self.invocation.shell_values.insert(name.into(), value.clone());
             return Ok(Some(value.clone()));
         }
         // In `A=${A}:more` the name means the definition that this one replaces.

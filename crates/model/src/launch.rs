@@ -47,6 +47,8 @@ pub struct Code {
     pub path: String,
     /// Set when the directory is a checkout of this commit, so that hosts may cache their copy.
     pub commit: Option<String>,
+    /// Changes with the directory's files, so that an update restarts the slots that hold the old ones.
+    pub stamp: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

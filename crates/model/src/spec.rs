@@ -22,11 +22,26 @@ pub struct AppSpec {
     /// Module to slot count, on hosts that join later and match none of the module's rules.
     pub slot_group: BTreeMap<String, u32>,
     pub submitter: Submitter,
+    pub invocation: Invocation,
     /// The app file's path or git address.
     pub source: Option<String>,
     pub commit: Option<String>,
     /// `run -- CMD`: every line is a task, even a repeated one.
     pub every_line_is_a_task: bool,
+}
+
+/// What the app file was read with, so that an update reads it in the same way. It may hold secrets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Invocation {
+    /// The app file, and what `${PWD}` was for it.
+    pub file_and_pwd: Option<(String, String)>,
+    /// Absolute.
+    pub env_files: Vec<String>,
+    /// What references took from the process environment.
+    pub shell_values: BTreeMap<String, String>,
+    pub app_name: Option<String>,
+    pub max_failures: Option<MaxFailures>,
 }
 
 /// What tasks inherit from the shell in which the app was started.
@@ -163,6 +178,26 @@ words! {
 }
 
 impl AppSpec {
+    /// Options of the command line are stronger than the file.
+    pub fn apply_options(&mut self, app_name: Option<String>, max_failures: Option<MaxFailures>) {
+        self.name = app_name.clone().unwrap_or(std::mem::take(&mut self.name));
+        for module in &mut self.modules {
+            module.faults.max_failures = max_failures.or(module.faults.max_failures);
+        }
+        (self.invocation.app_name, self.invocation.max_failures) = (app_name, max_failures);
+    }
+
+    /// Keeps what does not come from the file, whoever applies it and from where.
+    pub fn succeed(&mut self, old: &Self) {
+        let Submitter { local_tmpdir, local_shmdir, .. } = std::mem::take(&mut self.submitter);
+        self.submitter = Submitter { local_tmpdir, local_shmdir, ..old.submitter.clone() };
+        self.every_line_is_a_task = old.every_line_is_a_task;
+        self.apply_options(
+            old.invocation.app_name.clone(),
+            self.invocation.max_failures.or(old.invocation.max_failures),
+        );
+    }
+
     /// The names of the modules that are no services.
     fn task_takers(&self) -> impl Iterator<Item = &str> {
         self.modules.iter().filter(|module| module.service.is_none()).map(|module| module.name.as_str())

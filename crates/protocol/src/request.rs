@@ -232,6 +232,8 @@ pub enum Query {
     Clusters,
     Quotas,
     Tokens,
+    /// `Invocation`. It is not for read-only tokens.
+    Invocation(AppId),
     /// `Explanation`. With no app and no task, of every app that has waiting work.
     Explain {
         app: Option<AppId>,
@@ -355,6 +357,7 @@ pub enum Reply {
     Clusters(Vec<ClusterView>),
     Quotas(Vec<QuotaView>),
     Tokens(Vec<TokenView>),
+    Invocation(Box<Invocation>),
     Explanation(Explanation),
     Progress(Progress),
     Tasks(Vec<TaskView>),

@@ -27,7 +27,10 @@ pub(crate) enum Rights {
 
 impl Rights {
     pub fn check(self, message: &ToServer) -> Result<(), &'static str> {
-        let reads = |request: &Request| matches!(request, Request::Query(_) | Request::Read(_));
+        let reads = |request: &Request| match request {
+            Request::Query(query) => !matches!(query, Query::Invocation(_)),
+            request => matches!(request, Request::Read(_)),
+        };
         match (self, message) {
             (Self::Owner, _) | (Self::Stranger, ToServer::Token(_)) => Ok(()),
             (Self::Stranger, _) => Err("a token must come first"),

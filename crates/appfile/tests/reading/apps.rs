@@ -40,7 +40,7 @@ fn an_app_has_every_part() {
     assert_eq!((app.router.as_deref(), app.slot_group["reduce"]), (Some("router"), 2));
     let [router, reduce, pack] = &app.modules[..] else { panic!("{app:?}") };
     assert_eq!(router.slots.rules, [SlotRule::on_head()]);
-    assert_eq!(reduce.launch.code, Some(Code { path: "DIR/router".into(), commit: None }));
+    assert_eq!(reduce.launch.code.as_ref().map(|code| (&*code.path, &code.commit)), Some(("DIR/router", &None)));
     assert_eq!(
         reduce.launch.command.as_deref(),
         Some("docker run -d --rm -e DEVICE=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}}")

@@ -46,6 +46,7 @@ impl Project {
             working_dir: self.dir.clone(),
             environment: self.environment.clone(),
             umask: None,
+            earlier: Default::default(),
             env_files: self.env_files.clone(),
             site_env_files: vec![self.dir.join("machine.env"), self.dir.join("user.env")],
             git_cache: self.dir.join("cache"),

@@ -81,7 +81,7 @@ impl Engine {
 
     pub(super) fn update_app(&mut self, id: AppId, mut spec: AppSpec) -> Handled<Reply> {
         let old = self.find_app(id)?.live.spec.clone();
-        let mut warnings = Vec::new();
+        let (mut warnings, may_get_tasks) = (Vec::new(), self.apps[&id].live.leased_tasks > 0);
         for (module, before) in self.apps[&id].modules.iter().zip(&old.modules) {
             let counts = self.modules[module].shown_counts();
             let has_tasks = self.modules[module].counts.iter().any(|count| *count > 0);
@@ -89,6 +89,13 @@ impl Engine {
                 None if has_tasks => {
                     warnings.push(format!(
                         "module {} is no longer in the file, but it has tasks, so it stays",
+                        before.name
+                    ));
+                    spec.modules.push(before.clone());
+                }
+                None if may_get_tasks && before.service.is_none() && !before.launch.is_builtin(Builtin::Cron) => {
+                    warnings.push(format!(
+                        "module {} is no longer in the file, but running tasks may send to it, so it stays",
                         before.name
                     ));
                     spec.modules.push(before.clone());
@@ -115,7 +122,7 @@ impl Engine {
                 _ => {}
             }
         }
-        spec.every_line_is_a_task = old.every_line_is_a_task;
+        spec.succeed(&old);
         check_spec(&spec)?;
         self.check_quota(&spec)?;
         if spec.project != old.project {
@@ -224,6 +231,8 @@ impl Engine {
                 app_changed || before.launch != after.launch || old.default_sink(before) != new.default_sink(after);
             let ready = |module: &ModuleSpec| module.service.as_ref().map(|service| service.ready.clone());
             let changed = changed || before.needs != after.needs || ready(before) != ready(after);
+            // Nothing tells whether the script that it has loaded is still the one on the disk.
+            let changed = changed || after.launch.resident.is_some() && after.launch.code.is_none();
             self.recall_all(id);
             for slot in self.slots_of(id) {
                 if changed && before.service.is_some() && after.service.is_some() {

@@ -66,7 +66,7 @@ impl<'a> Subject<'a> {
             Query::Apps(app) | Query::Modules(app) | Query::Slots(app) | Query::Explain { app, .. } => {
                 app.map(Self::App)
             }
-            Query::ModuleNames(app) | Query::Watch { app, .. } => Some(Self::App(*app)),
+            Query::ModuleNames(app) | Query::Invocation(app) | Query::Watch { app, .. } => Some(Self::App(*app)),
             Query::Shared(query) => Self::of_scope(query.scope()),
             Query::Ping
             | Query::Status

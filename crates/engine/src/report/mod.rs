@@ -44,6 +44,7 @@ impl Engine {
             }
             Query::Clusters => Reply::Clusters(self.cluster_views()),
             Query::Quotas => Reply::Quotas(self.quota_views()),
+            Query::Invocation(app) => Reply::Invocation(self.find_app(app)?.live.spec.invocation.clone().into()),
             Query::Tokens => Reply::Tokens(self.token_views()),
             Query::Explain { task: Some(task), .. } => Reply::Explanation(self.explain_task(task)?),
             Query::Explain { app, module, task: None } => {

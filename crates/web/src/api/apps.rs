@@ -57,12 +57,21 @@ struct Accepted {
 impl AppInput {
     /// Gives the file and its warnings.
     pub(super) async fn read(self, server: &Server) -> Handled<(AppFile, Vec<String>)> {
+        self.read_after(Invocation::default(), server).await
+    }
+
+    async fn read_after(self, earlier: Invocation, server: &Server) -> Handled<(AppFile, Vec<String>)> {
         let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
-        let read = tokio::task::spawn_blocking(move || self.read_blocking(&home, &clusters));
+        let read = tokio::task::spawn_blocking(move || self.read_blocking(earlier, &home, &clusters));
         read.await.map_err(Problem::internal)?
     }
 
-    fn read_blocking(self, home: &Home, clusters: &[ClusterView]) -> Handled<(AppFile, Vec<String>)> {
+    fn read_blocking(
+        self,
+        earlier: Invocation,
+        home: &Home,
+        clusters: &[ClusterView],
+    ) -> Handled<(AppFile, Vec<String>)> {
         let data_root = |name: &str| {
             let known = clusters.iter().find(|cluster| cluster.name == name).map(|cluster| cluster.data_root.clone());
             Ok(known.unwrap_or_else(|| home.default_data_root().display().to_string()))
@@ -70,6 +79,7 @@ impl AppInput {
         let mut context = Context::of_process(&home.0, Vec::new(), data_root).map_err(Problem::internal)?;
         context.environment.retain(|name, _| INHERITED.contains(&name.as_str()));
         context.environment.extend(self.variables);
+        context.earlier = earlier;
         context.working_dir = std::env::home_dir().unwrap_or(context.working_dir);
         let mut report = Report::default();
         let file = match (self.yaml, self.path) {
@@ -163,7 +173,7 @@ async fn update_app(server: Server, Path(app): Path<AppId>, Json(input): Json<Ap
     if !input.tasks.is_empty() {
         return Err(Problem::invalid(format!("tasks: an update adds none; post them to /api/v1/apps/{app}/tasks")));
     }
-    let (file, warnings) = input.read(&server).await?;
+    let (file, warnings) = input.read_after(*reply!(server.query(Query::Invocation(app)), Invocation), &server).await?;
     accept(&server, Change::UpdateApp { app, spec: spec_of(file.app)? }, warnings).await
 }
 
