@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+pub const HOST_IS_IGNORED: &str = "warning: no module of the app is HOST-BOUND, so the tasks may run on any host";
 const CONFLICT_HEADER: &str = "conflict_action";
 
 #[derive(clap::Args, Default)]
@@ -57,6 +58,10 @@ impl TaskOptions {
         }
         check_headers(&headers).map_err(anyhow::Error::msg)?;
         Ok(Template { module: None, headers })
+    }
+
+    pub fn names_a_host(&self) -> bool {
+        self.to_host.is_some() || self.to_ip.is_some()
     }
 
     /// A body may be a negative number, so the parser hands `-0` over as one. This takes it back as the flag.

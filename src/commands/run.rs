@@ -8,12 +8,12 @@ use crate::client::{Client, reply};
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::input::{self, Input, Syntax};
-use crate::new_tasks::TaskOptions;
+use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions};
 use crate::output::{self, PipeClosed};
 use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
-use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
+use scalebox_model::{AppId, AppSpec, DistMode, InputId, MaxFailures, NewTask, RetryRules};
 use scalebox_protocol::{Added, Change, OutputFilter, Reply, Request};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -195,6 +195,7 @@ impl Run {
             argv: self.command.clone(),
             cluster: self.cluster.clone(),
             slots: *slots,
+            is_host_bound: self.tasks.names_a_host(),
             retry_rules: retry.clone().unwrap_or_default(),
             task_max_seconds: task_max_seconds.map(|time| time.as_secs_f64()),
             ..CommandApp::default()
@@ -221,6 +222,9 @@ impl Run {
         body: Option<OsString>,
     ) -> Result<(Vec<NewTask>, Option<Input>)> {
         let template = self.tasks.template()?;
+        if self.tasks.names_a_host() && spec.modules.iter().all(|module| module.routing.mode != DistMode::HostBound) {
+            output::note(HOST_IS_IGNORED);
+        }
         tasks.extend(body.map(|body| template.task(body)).transpose()?);
         let modules = spec.modules.iter().map(|module| module.name.clone()).collect();
         let syntax = Syntax { format: self.tasks.line_format(spec.every_line_is_a_task), modules, template };

@@ -147,7 +147,14 @@ impl Filter {
 
 impl Selection {
     fn apply(self, change: fn(TaskSelection) -> Change, context: &mut Context) -> Result<()> {
-        let mut selections: Vec<_> = self.ids.into_iter().chain(self.task_id).map(TaskSelection::One).collect();
+        let ids: Vec<_> = self.ids.into_iter().chain(self.task_id).collect();
+        if let Some(app) = context.options.app_id {
+            for id in &ids {
+                let own = read(*id, &mut context.client)?.0.app_id;
+                anyhow::ensure!(own == app, "task {id} is of app {own}, not of app {app}; nothing was changed");
+            }
+        }
+        let mut selections: Vec<_> = ids.into_iter().map(TaskSelection::One).collect();
         if selections.is_empty() {
             if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
                 selections.push(TaskSelection::Matching(self.filter.in_app(context.app()?, context)?));

@@ -4,7 +4,7 @@ use crate::client::reply;
 use crate::context::{Context, switch, variable};
 use crate::input::{self, Input, Syntax};
 use crate::listing::Format;
-use crate::new_tasks::{TaskOptions, Template};
+use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
 use scalebox_model::{AppId, LineFormat, ModuleId, VtaskId};
@@ -54,6 +54,13 @@ impl TaskAdd {
         ensure!(body.is_none() || self.options.task_file.is_none(), "give a BODY or --task-file, not both");
         let single = body.map(|body| template.task(body)).transpose()?;
         let app = context.app()?;
+        if self.options.names_a_host()
+            && !in_task
+            && remote.is_none()
+            && context.modules(app)?.iter().all(|module| !module.host_bound)
+        {
+            output::note(HOST_IS_IGNORED);
+        }
         // $SINK_MODULE and module ids are about this server's apps.
         template.module = if remote.is_some() { self.sink_module.clone() } else { self.target(app, context)? };
         let (added, answer) = if let Some(mut task) = single {

@@ -260,3 +260,11 @@ fn clusters_hosts_and_tokens_are_managed() {
     sandbox.scalebox(format!("token revoke {}", token["id"])).ok();
     assert_eq!(sandbox.scalebox("token list --json").rows().pop().unwrap()["revoked"], true);
 }
+
+#[test]
+fn a_task_of_another_app_than_the_one_named_is_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("scalebox run -- true; echo x | scalebox run --wait -- false").exits(1);
+    assert_contains(&sandbox.scalebox("task retry --app-id 1 1").fails(1), "task 1 is of app 2");
+    assert_eq!(sandbox.scalebox("task retry --app-id 2 1").json()["num_tasks"], 1);
+}

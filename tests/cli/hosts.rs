@@ -149,3 +149,23 @@ fn a_cluster_file_declares_hosts_a_head_and_a_data_root() {
     fleet.finish(app, 0);
     assert_eq!(fleet.lines("ran"), [&format!("boss {}", data.display()), "n1 127.0.0.6", "h0"]);
 }
+
+#[test]
+fn explain_names_a_silent_host_that_holds_running_tasks() {
+    let mut fleet = Fleet::with_server_options("--host-timeout 600", &["n1"]);
+    let app = fleet.run("modules: {work: {slots: [n1], run: 'touch on; ./await go'}}", "one");
+    wait_until("the task", || fleet.path("on").exists());
+    fleet.agent_of("n1").kill();
+    fleet.wait_for_reason(app, "1 task: host n1 is away");
+}
+
+#[test]
+fn a_command_runs_on_the_host_that_is_named() {
+    let fleet = Fleet::new(&["n1"]);
+    let run = fleet.shell("seq 6 | scalebox run --wait --to-host n1 -- sh -c 'echo $HOST_NAME'");
+    assert_eq!(run.ok(), "n1\n".repeat(6));
+    fleet.app("modules: {work: {run: 'true'}}");
+    for command in ["run --to-host n1", "task add --app-id 2 --to-host n1 x"] {
+        assert_contains(&fleet.scalebox(command).exits(0).stderr, "may run on any host");
+    }
+}

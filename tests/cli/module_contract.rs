@@ -257,14 +257,15 @@ fn follow_on_tasks_count_once_whatever_a_script_does_to_its_directory() {
     let sandbox = Sandbox::new();
     let script = r#"case $1 in
             moves) mv $WORK_DIR result ;;
+            renames) mv $WORK_DIR $WORK_DIR.old ;;
             removes) rm -r $WORK_DIR ;;
         esac
         mkdir -p $WORK_DIR && echo after,$1 >> $WORK_DIR/sink-tasks.txt
         [[ $1 != locks ]] || chmod a-w $WORK_DIR"#;
     sandbox.script("code/run.sh", script);
     sandbox.app("modules: {work: {slots: [h0], arguments: {code_path: ./code}}, after: {run: 'echo $1 >> seen'}}");
-    sandbox.scalebox("run --wait").stdin("moves\nremoves\nlocks\nplain\n").ok();
-    assert_eq!(sorted_lines(&sandbox.read("seen")), ["locks", "moves", "plain", "removes"]);
+    sandbox.scalebox("run --wait").stdin("moves\nrenames\nremoves\nlocks\nplain\n").ok();
+    assert_eq!(sorted_lines(&sandbox.read("seen")), ["locks", "moves", "plain", "removes", "renames"]);
 }
 
 #[test]

@@ -194,3 +194,15 @@ fn a_long_file_of_semaphores_meets_those_that_exist() {
     sandbox.scalebox(format!("{create} --conflict-action IGNORE")).ok();
     assert_eq!(sandbox.scalebox("semaphore get s(100|101|199)$").ok(), "{\"s100\":7,\"s101\":1,\"s199\":7}\n");
 }
+
+#[test]
+fn a_name_made_from_a_body_counts_for_itself_or_is_not_found() {
+    let sandbox = Sandbox::new();
+    let yaml = r#"modules: {m: {slots: [h0], run: 'scalebox semaphore increment "$1"', environments: [SEMAPHORE_AUTO_CREATE=yes]}}"#;
+    sandbox.run_app(yaml, "c\ncat\nc++\nJ0437+4715\na (1).txt", 0);
+    let all = serde_json::json!({"J0437+4715": 1, "a (1).txt": 1, "c": 1, "c++": 1, "cat": 1});
+    assert_eq!(sandbox.scalebox("semaphore get .*").json(), all);
+    sandbox.scalebox("semaphore increment --app-id 1 J04+47").fails(2);
+    sandbox.scalebox("variable get done:J04+47").fails(2);
+    assert_eq!(sandbox.scalebox("variable get done:.+").ok(), "{}\n");
+}

@@ -21,6 +21,7 @@ pub struct CommandApp {
     pub cluster: Option<String>,
     /// None is as many as there are free CPUs.
     pub slots: Option<u32>,
+    pub is_host_bound: bool,
     pub retry_rules: RetryRules,
     pub max_failures: Option<MaxFailures>,
     pub task_max_seconds: Option<f64>,
@@ -42,11 +43,13 @@ impl CommandApp {
         let cluster = self.cluster.unwrap_or(LOCAL_CLUSTER.into());
         let output = OutputPolicy { whole_stdout: true, ..OutputPolicy::default() };
         let task_max_seconds = self.task_max_seconds.filter(|seconds| *seconds > 0.0);
+        let mode = if self.is_host_bound { DistMode::HostBound } else { DistMode::Default };
         let module = ModuleSpec {
             name: MODULE.into(),
             cluster: cluster.clone(),
             launch: Launch { run: Some(Run::Argv(argv)), task_max_seconds, output, ..Launch::default() },
             slots: Slots { unclaimed: self.slots, ..Slots::default() },
+            routing: Routing { mode, ..Routing::default() },
             faults: Faults { retry_rules: self.retry_rules, max_failures: self.max_failures, ..Faults::default() },
             ..ModuleSpec::default()
         };

@@ -5,6 +5,7 @@ use crate::reader::{Fields, Reader, is_map};
 use crate::report::{Severity, Span};
 use crate::setting_table::{MODULE_SETTINGS, SLOTS};
 use crate::settings;
+use crate::text_file::read_text;
 use crate::yaml::{Entry, Node, Value};
 use scalebox_model::*;
 use std::path::Path;
@@ -81,6 +82,7 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     }
     crate::needs::check(reader, &spec, |name| written.place_of(name));
     warn_of_idle_settings(reader, &spec, |name| written.place_of(name));
+    check_use_of_vtask_dir(reader, &spec, entry.at);
     if spec.launch.image.is_none() && !spec.launch.volumes.is_empty() {
         let message = "`volumes` does nothing without `base_image`: a plain process sees the host's own paths";
         reader.add(Severity::Warning, fields.get("volumes").at, message);
@@ -250,16 +252,45 @@ fn check_scripts(reader: &mut Reader, launch: &Launch, at: Span) {
     let Some(code) = launch.code.as_ref().filter(|_| launch.run.is_none()) else { return };
     let dir = Path::new(&code.path);
     let is_named = |variable| launch.environments.iter().any(|(name, value)| name == variable && !value.is_empty());
-    if HOOKS.iter().any(|(file, variable)| dir.join(file).is_file() || is_named(*variable)) {
+    let [has_run, other_hooks @ ..] = HOOKS.map(|(file, variable)| dir.join(file).is_file() || is_named(variable));
+    if has_run {
         return;
     }
     // An image can name a script with an ACTION_ variable of its own.
     let has_own_image = launch.image.as_deref().map(ImageKind::of) == Some(ImageKind::Other);
-    let is_script = |name: &Path| name.extension().is_some_and(|extension| extension == "sh" || extension == "py");
-    let has_other_scripts = || dir.read_dir().into_iter().flatten().flatten().any(|file| is_script(&file.path()));
-    let severity = if has_own_image && has_other_scripts() { Severity::Warning } else { Severity::Error };
-    let hooks = HOOKS.map(|(file, _)| file).join(", ");
-    reader.add(severity, at, format!("`code_path` {} has no script: none of {hooks}", code.path));
+    let hooks = HOOKS.map(|(file, _)| file);
+    let names = dir.read_dir().into_iter().flatten().flatten().filter_map(|file| file.file_name().into_string().ok());
+    let other_script =
+        names.filter(|name| (name.ends_with(".sh") || name.ends_with(".py")) && !hooks.contains(&&**name)).min();
+    if !other_hooks.contains(&true) {
+        let severity = if has_own_image && other_script.is_some() { Severity::Warning } else { Severity::Error };
+        reader.add(severity, at, format!("`code_path` {} has no script: none of {}", code.path, hooks.join(", ")));
+    } else if let Some(script) = other_script.filter(|_| !has_own_image) {
+        let message = format!("`code_path` has {script} but no run.sh, so tasks are only passed on to the next module");
+        reader.add(Severity::Warning, at, message);
+    }
+}
+
+/// A script that finds the directory empty may still succeed.
+fn check_use_of_vtask_dir(reader: &mut Reader, spec: &ModuleSpec, at: Span) {
+    let script = match (&spec.launch.run, &spec.launch.code) {
+        (Some(Run::Shell(line)), _) => line.clone(),
+        (None, Some(code)) => {
+            read_text(&Path::new(&code.path).join("run.sh"), "", limits::APP_FILE_BYTES).unwrap_or_default()
+        }
+        _ => return,
+    };
+    let is_on_head = !spec.slots.rules.is_empty() && spec.slots.rules.iter().all(|rule| rule.pattern == HEAD_HOST);
+    let why = match spec.admission.vtask_role {
+        None => "which is empty in a module with no `vtask_role`",
+        Some(_) if spec.routing.mode == DistMode::Default && !is_on_head => {
+            "which each host has for itself; `task_dist_mode: HOST-BOUND` keeps a vtask on one host"
+        }
+        Some(_) => return,
+    };
+    if script.contains("$VTASK_DIR") || script.contains("${VTASK_DIR}") {
+        reader.add(Severity::Warning, at, format!("the script uses VTASK_DIR, {why}"));
+    }
 }
 
 /// Each of these looks like a guard, so its author should know that it is none.

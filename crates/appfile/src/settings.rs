@@ -3,7 +3,7 @@
 use crate::git::hide_credentials;
 use crate::reader::{Reader, is_map};
 use crate::report::{Span, did_you_mean};
-use crate::setting_table::NEEDLESS;
+use crate::setting_table::{APP_SETTINGS, MODULE_SETTINGS, NEEDLESS};
 use crate::setting_values::{flag, number, whole};
 use crate::yaml::{Entry, Node, Value};
 use std::collections::BTreeMap;
@@ -72,7 +72,10 @@ pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps
             written.add(reader, setting, Entry { key: name.into(), at, node });
         } else if !NEEDLESS.contains(&name) {
             let names = table.iter().flat_map(|setting| setting.names).chain(NEEDLESS).copied();
-            written.unknown.push((entry.at, format!("unknown setting `{}`{}", entry.key, did_you_mean(name, names))));
+            let hint = misplaced(MODULE_SETTINGS, name, "a module's `parameters`")
+                .or_else(|| misplaced(APP_SETTINGS, name, "the app's `parameters`"))
+                .unwrap_or_else(|| did_you_mean(name, names));
+            written.unknown.push((entry.at, format!("unknown setting `{}`{hint}", entry.key)));
         }
     }
     written

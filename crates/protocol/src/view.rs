@@ -132,6 +132,7 @@ pub struct ModuleView {
     /// `sink_modules` and `sink_vmodules`.
     pub declared_sinks: Vec<String>,
     pub router: bool,
+    pub host_bound: bool,
     pub paused: bool,
     pub visible: bool,
     pub slots_on: u64,

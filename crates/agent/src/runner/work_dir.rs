@@ -32,8 +32,7 @@ words! {
 pub struct WorkDir {
     path: PathBuf,
     directory: OwnedFd,
-    /// The inode of `..` in the first listing. It changes when a script moves the directory away.
-    parent: Option<u64>,
+    inode: u64,
     is_current_dir: bool,
 }
 
@@ -42,8 +41,7 @@ impl WorkDir {
         std::fs::create_dir_all(path)?;
         let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let is_current_dir = std::env::current_dir().is_ok_and(|current| current == path);
-        let mut opened = Self { path: path.into(), directory, parent: None, is_current_dir };
-        opened.list().map(|_| opened)
+        Ok(Self { path: path.into(), inode: rustix::fs::fstat(&directory)?.st_ino, directory, is_current_dir })
     }
 
     pub fn path_of(&self, file: WorkFile) -> PathBuf {
@@ -60,7 +58,10 @@ impl WorkDir {
         WorkFile::ALL.iter().copied().filter(|&file| self.path_of(file).symlink_metadata().is_ok()).collect()
     }
 
-    fn list(&mut self) -> io::Result<Option<Vec<WorkFile>>> {
+    fn list(&self) -> io::Result<Option<Vec<WorkFile>>> {
+        if rustix::fs::stat(&self.path)?.st_ino != self.inode {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         rustix::fs::seek(&self.directory, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut entries, mut files) = (RawDir::new(&self.directory, &mut buffer), Vec::new());
@@ -69,9 +70,6 @@ impl WorkDir {
                 files.sort();
                 return Ok(Some(files));
             };
-            if entry.file_name() == c".." && *self.parent.get_or_insert(entry.ino()) != entry.ino() {
-                return Err(io::ErrorKind::NotFound.into());
-            }
             files.extend(WorkFile::ALL.iter().find(|file| file.word().as_bytes() == entry.file_name().to_bytes()));
         }
         Ok(None)

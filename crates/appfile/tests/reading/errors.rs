@@ -127,10 +127,21 @@ fn a_setting_that_would_do_nothing_is_a_warning() {
         ("arguments: {vtask_role: tail}", "no module is the `head`"),
         ("arguments: {retry_delay_seconds: 2}", "without `retry_rules`"),
         ("volumes: ['/a:/b:ro']", "without `base_image`"),
+        ("run: ls $VTASK_DIR", "empty in a module with no `vtask_role`"),
+        ("run: ls $VTASK_DIR\narguments: {vtask_role: head}", "which each host has for itself"),
+        ("run: ls\narguments: {slot_group: 2}", "belongs under the app's `parameters`"),
     ] {
         let (file, messages) = Project::new().read(one_module(keys));
         assert!(file.is_some() && messages.contains(why), "{keys}\n{messages}");
     }
+}
+
+#[test]
+fn a_misnamed_script_beside_a_hook_is_pointed_out() {
+    let project = Project::new();
+    let (file, messages) =
+        project.write("code/setup.sh", "").write("code/Run.sh", "").read(one_module("arguments: {code_path: code}"));
+    assert!(file.is_some() && messages.contains("has Run.sh but no run.sh"), "{messages}");
 }
 
 #[test]

@@ -82,6 +82,7 @@ impl Engine {
             self.add_module_reasons(*module, &mut waiting)?;
         }
         self.name_holders(id, &mut waiting)?;
+        waiting.extend(self.held_on_silent_hosts(id));
         waiting.extend(self.outbox_reasons(id));
         if self.config.server.listen.is_none() && app.live.open_tasks > 0 {
             let shut_out = self.hosts.iter().filter(|(host, _)| self.is_shut_out(**host));
@@ -95,6 +96,20 @@ impl Engine {
             waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts: Vec::new(), reason });
         }
         Ok(waiting)
+    }
+
+    /// Their results cannot arrive until the agent is back, or the host timeout moves them.
+    fn held_on_silent_hosts(&self, app: AppId) -> Vec<Waiting> {
+        let silent = self.hosts.iter().filter(|(_, host)| host.live.peer.is_none() && host.status == HostStatus::Away);
+        let slots = silent.flat_map(|(_, host)| &host.live.slots).map(|slot| &self.slots[slot]);
+        let mut held = BTreeMap::<_, u64>::new();
+        for slot in slots.filter(|slot| !slot.live.queue.is_empty() && self.modules[&slot.module].app == app) {
+            *held.entry((slot.module, &self.hosts[&slot.host].name)).or_default() += slot.live.queue.len() as u64;
+        }
+        let entry = |((module, host), tasks): ((ModuleId, &String), u64)| {
+            self.entries(module, tasks, one(Wait::HostDown { host: host.clone(), status: HostStatus::Away }))
+        };
+        held.into_iter().flat_map(entry).collect()
     }
 
     fn add_module_reasons(&self, id: ModuleId, waiting: &mut Vec<Waiting>) -> Stored<()> {

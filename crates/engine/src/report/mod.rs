@@ -134,6 +134,7 @@ impl Engine {
             sink: self.apps[&module.app].live.spec.default_sink(spec).map(Into::into),
             declared_sinks: [&spec.routing.sink_modules[..], &spec.routing.sink_vmodules].concat(),
             router: module.live.is_router,
+            host_bound: spec.routing.mode == DistMode::HostBound,
             paused: module.paused,
             visible: !spec.hidden,
             slots_on: self.slots_on(&module.live.slots.running),

@@ -44,13 +44,33 @@ fn literal_prefix(pattern: &str) -> String {
     prefix.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned()
 }
 
+/// As `J0437+4715` or `a (1).txt`: a regex by its characters, but more likely made from a body.
+fn may_be_a_name(text: &str) -> bool {
+    !text.contains(['*', '^', '$', '[', '{', '|', '\\']) && !text.contains(".+")
+}
+
+/// An empty answer for a missing name would pass for success.
+fn matches_of<T>(kind: &str, text: &str, matches: Vec<(String, T)>) -> Handled<Selection<T>> {
+    if matches.is_empty() && may_be_a_name(text) {
+        Err(not_found(kind, text).into())
+    } else {
+        Ok(Selection::Many(matches))
+    }
+}
+
+fn kind_of_variable(owner: Owner) -> &'static str {
+    if owner == Owner::SERVER { "global" } else { "variable" }
+}
+
 impl Engine {
     /// A name that exists is never read as a regex, so names made from file names work.
     pub(super) fn select_semaphores(&self, owner: Owner, name: &str, auto_create: bool) -> Handled<Selection<i64>> {
         match self.store.semaphore(owner, name)? {
             Some(value) => Ok(Selection::One((name.into(), value))),
-            None if is_regex(name) => self.matching_semaphores(owner, name).map(Selection::Many),
-            None if auto_create => Ok(check_name(name).map(|()| Selection::One((name.into(), 0)))?),
+            None if auto_create && (!is_regex(name) || may_be_a_name(name)) => {
+                Ok(check_name(name).map(|()| Selection::One((name.into(), 0)))?)
+            }
+            None if is_regex(name) => matches_of("semaphore", name, self.matching_semaphores(owner, name)?),
             None => Err(not_found("semaphore", name).into()),
         }
     }
@@ -65,8 +85,8 @@ impl Engine {
     pub(super) fn select_variables(&self, owner: Owner, name: &str) -> Handled<Selection<String>> {
         match self.store.variable(owner, name)? {
             Some(value) => Ok(Selection::One((name.into(), value))),
-            None if is_regex(name) => self.matching_variables(owner, name).map(Selection::Many),
-            None => Err(not_found(if owner == Owner::SERVER { "global" } else { "variable" }, name).into()),
+            None if is_regex(name) => matches_of(kind_of_variable(owner), name, self.matching_variables(owner, name)?),
+            None => Err(not_found(kind_of_variable(owner), name).into()),
         }
     }
 
