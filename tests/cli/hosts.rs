@@ -169,3 +169,18 @@ fn a_command_runs_on_the_host_that_is_named() {
         assert_contains(&fleet.scalebox(command).exits(0).stderr, "may run on any host");
     }
 }
+
+#[test]
+fn a_server_that_was_held_up_loses_no_host() {
+    let mut fleet = Fleet::with_server_options("--host-timeout 3", &["n1"]);
+    let app = fleet.run("modules: {work: {slots: [n1], run: 'echo > started; ./await go'}}", "a");
+    fleet.wait_for_file("started");
+    fleet.server.signal(Signal::STOP);
+    let agent = fleet.agent_of("n1");
+    wait_until("the agent to give up", || agent.stderr().contains("lost the server"));
+    fleet.server.signal(Signal::CONT);
+    fleet.wait_for_host("n1", "up");
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "attempts"), ["1"]);
+}

@@ -27,7 +27,7 @@ impl Engine {
         self.directory.hosts.insert((host.cluster.clone(), host.name.clone()), id);
         if host.status == HostStatus::Away {
             self.hosts.live(&id).last_heard = self.now;
-            self.timers.set(Timer::HostSilent(id), self.now + self.config.host_timeout);
+            self.timers.set(Timer::HostSilent(id), self.now + self.config.host_timeout / 2);
         }
     }
 
@@ -223,11 +223,18 @@ impl Engine {
         }
     }
 
+    /// The second half of the timeout counts from when the first is noticed. So a server that was itself held up, by a
+    /// slow disk or a paused machine, gives its hosts time to be heard.
     pub(crate) fn on_host_silent(&mut self, id: HostId) -> Stored<()> {
         let Some(host) = self.hosts.get(&id).filter(|host| host.status == HostStatus::Away) else { return Ok(()) };
-        let deadline = host.live.last_heard + self.config.host_timeout;
-        if deadline > self.now {
-            self.timers.set(Timer::HostSilent(id), deadline);
+        let (half, heard) = (self.config.host_timeout / 2, host.live.last_heard);
+        if heard + half > self.now {
+            self.timers.set(Timer::HostSilent(id), heard + half);
+            return Ok(());
+        }
+        if host.live.missed_since.is_none_or(|missed| missed <= heard) {
+            self.hosts.live(&id).missed_since = Some(self.now);
+            self.timers.set(Timer::HostSilent(id), self.now + half);
             return Ok(());
         }
         if self.is_shut_out(id) {

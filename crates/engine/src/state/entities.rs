@@ -272,6 +272,8 @@ impl Host {
 pub(crate) struct HostLive {
     pub peer: Option<PeerId>,
     pub last_heard: Micros,
+    /// When it was last found to have been silent for half its timeout.
+    pub missed_since: Option<Micros>,
     pub lifetime: Option<crate::provision::Lifetime>,
     pub slots: BTreeSet<SlotId>,
     /// Its agent's resources under the `total.*` parameters.
