@@ -20,7 +20,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime};
 
-/// Looking for a checkpoint would slow quicker tasks down. What one of them leaves goes with its app.
+/// Looking for a checkpoint or a moved directory would slow quicker tasks down. What one leaves goes with its app.
 const SHORTEST_CHECKPOINTED: Duration = Duration::from_millis(1);
 const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-files.txt belong to no one task: give \
     follow-on tasks in the answer";
@@ -179,11 +179,14 @@ impl Resident {
     }
 
     pub fn take_answers(&mut self, lines: &[u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
+        let is_worth_a_look =
+            self.since.elapsed() >= SHORTEST_CHECKPOINTED || self.asked.front().is_some_and(|due| due.is_alone);
+        if is_worth_a_look {
+            work_dir.replace_if_moved();
+        }
         let is_batched = plan.resident.is_some_and(|most| most > 1);
         let uses_files = is_batched
             && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));
-        let is_worth_a_look =
-            self.since.elapsed() >= SHORTEST_CHECKPOINTED || self.asked.front().is_some_and(|due| due.is_alone);
         let checkpoints = plan.checkpoints.as_ref().filter(|parent| is_worth_a_look && parent.exists());
         for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
             match self.asked.front().filter(|_| !self.is_stopped).map(|due| Answer::read(line, due.task)) {

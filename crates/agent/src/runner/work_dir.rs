@@ -48,6 +48,13 @@ impl WorkDir {
         self.path.join(file.word())
     }
 
+    /// A script may keep the directory as its result with `mv`.
+    pub fn replace_if_moved(&mut self) {
+        if !rustix::fs::stat(&self.path).is_ok_and(|found| found.st_ino == self.inode) {
+            self.replace();
+        }
+    }
+
     /// The engine's files that are there, in reading order.
     pub fn present(&mut self) -> Vec<WorkFile> {
         match self.list() {
@@ -59,9 +66,6 @@ impl WorkDir {
     }
 
     fn list(&self) -> io::Result<Option<Vec<WorkFile>>> {
-        if rustix::fs::stat(&self.path)?.st_ino != self.inode {
-            return Err(io::ErrorKind::NotFound.into());
-        }
         rustix::fs::seek(&self.directory, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut entries, mut files) = (RawDir::new(&self.directory, &mut buffer), Vec::new());
@@ -75,7 +79,7 @@ impl WorkDir {
         Ok(None)
     }
 
-    /// A script may clean up with `rm -rf "$WORK_DIR"`, or keep it as its result with `mv`.
+    /// A script may clean up with `rm -rf "$WORK_DIR"`.
     fn replace(&mut self) {
         if let Ok(reopened) = Self::open(&self.path) {
             *self = Self { is_current_dir: self.is_current_dir, ..reopened };

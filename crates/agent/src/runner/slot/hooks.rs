@@ -30,6 +30,7 @@ impl Slot {
         if self.programs.has(hook) && !is_repeat {
             agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
         }
+        self.work_dir.replace_if_moved();
         let left_by_hook = self.work_dir.present();
         self.work_dir.remove(&left_by_hook);
         match hook {

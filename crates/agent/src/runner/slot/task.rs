@@ -85,6 +85,7 @@ impl Slot {
             report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
+        self.work_dir.replace_if_moved();
         let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
         self.has_grown = printed + written > LARGE_REPORT_BYTES;
         self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
