@@ -296,3 +296,20 @@ fn labels_can_be_set_on_a_running_host() {
     fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "host"), ["n1", "h0"]);
 }
+
+#[test]
+fn nothing_is_evicted_for_a_warm_slot_that_a_gate_holds() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1 --resource gpu=2")]);
+    fleet.run(&module("echo up > web; ./await never", "replicas: 1, priority: 9, slot_req: {cpu: 0, gpu: 1}"), "");
+    fleet.wait_for_file("web");
+    // Its second slot has no device, and so has not met the gate.
+    let scaled = "autoscaling.enabled: yes, autoscaling.min_slots: 2, priority: 5, slot_req: {cpu: 0.5, gpu: 1}";
+    let gated = fleet.run(&module("true", &format!("{scaled}, free_space_gb: {{/: 1000000}}")), "a b");
+    fleet.wait_for_reason(gated, "free_space_gb");
+    let app = fleet.run(&module(HOLDS, ""), "a");
+    fleet.wait_for_lines("held", 1);
+    fleet.on(gated, "task add c");
+    fleet.release("go");
+    fleet.finish(app, 0);
+    assert!(!fleet.on(app, "event list").contains("preempted"));
+}

@@ -67,7 +67,10 @@ impl Engine {
             held -= count;
         }
         // Where it fits, something other than room is in its way.
-        on_hosts.retain(|(host, _)| !self.books.cell.fits(self.next_shape(id, *host), *host));
+        let fits = |(host, _): &mut (HostId, u64)| self.books.cell.fits(self.next_shape(id, *host), *host);
+        let unused: Vec<_> = on_hosts.extract_if(.., fits).filter(|(host, _)| lifted.contains(host)).collect();
+        self.agenda.declined.extend(unused.into_iter().map(|(host, _)| (id, host)));
+        on_hosts.retain(|(host, _)| !self.agenda.declined.contains(&(id, *host)));
         if self.books.cell.outranks_any(self.shape(id)) {
             let spared = self.spared_from(id, &on_hosts, lifted);
             while held < slots && self.quota_gate(id, held + 1).is_ok() && self.preempt(id, &on_hosts, &spared)? {
@@ -115,10 +118,13 @@ impl Engine {
         self.warm_slots(id, host) > self.holds_on(id, host)
     }
 
+    /// Those that lack only their CPU to take a task.
     pub(super) fn warm_slots(&self, id: ModuleId, host: HostId) -> u64 {
         let is_warm = |id: &&SlotId| {
             let slot = &self.slots[id];
-            slot.live.holding == Holding::Warm && slot.phase == Phase::On && self.health_gate(self.seat(**id)).is_ok()
+            let may_run =
+                || (slot.live.gate.is_none() || slot.live.may_check) && self.health_gate(self.seat(**id)).is_ok();
+            slot.live.holding == Holding::Warm && slot.phase == Phase::On && may_run()
         };
         self.slots_on_host(id, host).iter().filter(is_warm).count() as u64
     }

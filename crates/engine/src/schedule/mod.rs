@@ -24,6 +24,9 @@ pub(crate) struct Agenda {
     /// The first of another app in line after the module that is being served, and whether that module has given way to it.
     pub rival: Option<Rank>,
     pub gave_way: bool,
+    /// Room that was held for a module, and that it then left unused. It takes it from no one again in this pass, or two
+    /// waiters could break each other's holds without end.
+    pub declined: BTreeSet<(ModuleId, HostId)>,
     /// Modules with a place that is paused or quarantined.
     suspicious: BTreeSet<ModuleId>,
     /// When the current generation of stored answers began.
@@ -85,6 +88,7 @@ impl Engine {
                 self.note_changed_apps();
             }
             if self.agenda.woken.is_empty() {
+                self.agenda.declined.clear();
                 return Ok(());
             }
             self.review_soon();
