@@ -256,3 +256,28 @@ fn what_a_tail_adds_while_its_app_is_cancelled_runs_once_after_a_retry() {
     fleet.finish(app, 0);
     assert_eq!(fleet.lines("after"), ["a"]);
 }
+
+#[test]
+fn an_atomic_batch_mixes_no_vtasks_and_passes_on_only_shared_headers() {
+    let sandbox = Sandbox::new();
+    let yaml = r#"
+        modules:
+          head: {slots: [h0], run: 'echo $1 > $VTASK_DIR/own; scalebox task add $1', sink_modules: [batch], parameters: {vtask_role: head}}
+          batch:
+            slots: [h0]
+            run: cut -d, -f2 $WORK_DIR/batch-tasks.txt | scalebox task add --sink-module tail
+            parameters: {vtask_role: core, batch_atomic: yes, task_batch_size: 4, initial_task_status: INITIAL}
+          tail: {slots: [h0], run: 'echo $1 $(cat $VTASK_DIR/own)', parameters: {vtask_role: tail}}
+        "#;
+    sandbox.app(yaml);
+    sandbox.scalebox("run").stdin("a\nb\nc\n").ok();
+    sandbox.wait_for_tasks(1, "initial", 3);
+    sandbox.shell("scalebox app resume 1 && scalebox app wait 1").ok();
+    assert_eq!(sorted_lines(&sandbox.scalebox("app output").ok()), ["a a", "b b", "c c"]);
+
+    let yaml = "modules: {a: {slots: [h0], sink_modules: [b], parameters: {batch_atomic: yes, task_batch_size: 4}, \
+                run: scalebox task add all}, b: }";
+    let tasks = sandbox.run_app(yaml, "x,{\"_own\":\"1\",\"_all\":\"7\"}\ny,{\"_own\":\"2\",\"_all\":\"7\"}", 0);
+    let headers = &task(&tasks, "b", "all")["headers"];
+    assert!(headers["_all"] == "7" && headers["_own"].is_null(), "{headers}");
+}

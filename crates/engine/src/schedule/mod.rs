@@ -215,6 +215,13 @@ impl Engine {
             tasks.extend(self.store.ready_tasks(seat.module, &lane, most)?);
         }
         tasks.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
+        if self.modules[&seat.module].live.spec.launch.batch_atomic {
+            // One run has one VTASK_DIR, and its follow-on tasks join one vtask.
+            let (vtask, is_head) =
+                (tasks.first().and_then(|task| task.vtask), self.role(seat.module) == Some(VtaskRole::Head));
+            tasks.retain(|task| task.vtask == vtask);
+            tasks.truncate(if is_head { 1 } else { most });
+        }
         let (mut assignments, mut bytes) = (Vec::new(), 0);
         let counts_starts = self.counts_starts(seat.module);
         for task in tasks.into_iter().take(most) {
