@@ -7,7 +7,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-pub const HOST_IS_IGNORED: &str = "warning: no module of the app is HOST-BOUND, so the tasks may run on any host";
+pub const HOST_IS_IGNORED: &str =
+    "warning: only a HOST-BOUND module keeps to a host, so these tasks may run on any host";
 const CONFLICT_HEADER: &str = "conflict_action";
 
 #[derive(clap::Args, Default)]

@@ -36,7 +36,7 @@ pub enum Command {
     /// Print the record of every attempt of an app, as CSV or JSON lines
     #[command(after_help = example!("scalebox task export --app-id 3 --brief > attempts.csv"))]
     Export(ExportAttempts),
-    /// Run failed or cancelled tasks again
+    /// Run failed tasks again; with ids, --all or --status, cancelled ones too
     #[command(after_help = example!("scalebox task retry 42", "scalebox task retry --app-id 3 --failed"))]
     Retry(Selection),
     /// Cancel tasks, and end all processes of those that run
@@ -157,7 +157,13 @@ impl Selection {
         let mut selections: Vec<_> = ids.into_iter().map(TaskSelection::One).collect();
         if selections.is_empty() {
             if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
-                selections.push(TaskSelection::Matching(self.filter.in_app(context.app()?, context)?));
+                let filter = self.filter.in_app(context.app()?, context)?;
+                let cancelled =
+                    TaskSelection::Matching(TaskFilter { status: Some(TaskStatus::Cancelled), ..filter.clone() });
+                let takes_cancelled =
+                    self.all && filter.status.is_none() && matches!(change(cancelled.clone()), Change::RetryTasks(_));
+                selections.push(TaskSelection::Matching(filter));
+                selections.extend(takes_cancelled.then_some(cancelled));
             } else {
                 let own = variable("TASK_ID")?.context("which tasks? Give ids, a filter such as --failed, or --all")?;
                 selections.push(TaskSelection::One(own));

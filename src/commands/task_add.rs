@@ -54,15 +54,17 @@ impl TaskAdd {
         ensure!(body.is_none() || self.options.task_file.is_none(), "give a BODY or --task-file, not both");
         let single = body.map(|body| template.task(body)).transpose()?;
         let app = context.app()?;
-        if self.options.names_a_host()
-            && !in_task
-            && remote.is_none()
-            && context.modules(app)?.iter().all(|module| !module.host_bound)
-        {
-            output::note(HOST_IS_IGNORED);
-        }
         // $SINK_MODULE and module ids are about this server's apps.
         template.module = if remote.is_some() { self.sink_module.clone() } else { self.target(app, context)? };
+        if self.options.names_a_host() && !in_task && remote.is_none() {
+            let modules = context.modules(app)?;
+            // A module that passes its tasks on may pass the header on too.
+            let target =
+                modules.iter().find(|module| Some(&module.name) == template.module.as_ref() && module.sink.is_none());
+            if target.map_or(modules.iter().all(|module| !module.host_bound), |module| !module.host_bound) {
+                output::note(HOST_IS_IGNORED);
+            }
+        }
         let (added, answer) = if let Some(mut task) = single {
             task.module = template.module;
             let added = reply!(context.change(Change::AddTasks { app, tasks: vec![task], direct })?, Added);

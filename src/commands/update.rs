@@ -38,7 +38,11 @@ impl Update {
             None => own_source(&context.app_view(app)?)?,
         };
         self.files.earlier = *reply!(context.client.query(Query::Invocation(app))?, Invocation);
-        let mut spec = self.files.read(&source, Server::Start)?.app.context("the file has no `modules` section")?;
+        let file = self.files.read(&source, Server::Start)?;
+        let mut spec = file.app.context("the file has no `modules` section")?;
+        if !file.start_tasks.is_empty() {
+            output::note("an update adds no `start_task`; `scalebox task add` adds new ones, and skips the others");
+        }
         spec.invocation.max_failures = self.max_failures;
         let reply = context.change(Change::UpdateApp { app, spec: spec.into() })?;
         output::warn(&reply!(reply, Reply::Created { warnings, .. } => warnings));

@@ -268,3 +268,12 @@ fn a_task_of_another_app_than_the_one_named_is_left_alone() {
     assert_contains(&sandbox.scalebox("task retry --app-id 1 1").fails(1), "task 1 is of app 2");
     assert_eq!(sandbox.scalebox("task retry --app-id 2 1").json()["num_tasks"], 1);
 }
+
+#[test]
+fn a_retry_of_all_takes_cancelled_tasks_too() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {slots: [absent], run: 'true'}}");
+    sandbox.shell("seq 3 | scalebox run && scalebox task cancel --app-id 1 --all").ok();
+    assert_eq!(sandbox.scalebox("task retry --app-id 1 --module work").json()["num_tasks"], 0);
+    assert_eq!(sandbox.scalebox("task retry --app-id 1 --all").json()["num_tasks"], 3);
+}

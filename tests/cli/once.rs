@@ -130,3 +130,31 @@ fn a_host_that_returns_after_its_timeout_doubles_nothing() {
     assert_eq!(follow_ons, ["calling-n2", "later-n1", "quiet-n2"]);
     assert_eq!(fleet.on(app, "semaphore get count"), "2");
 }
+
+#[test]
+fn a_retry_that_creates_its_semaphores_differently_gets_the_new_ones() {
+    let sandbox = Sandbox::new();
+    let script = r#"set -e
+        scalebox semaphore create left $(cat count)
+        scalebox semaphore create passing 2; scalebox semaphore decrement passing
+        [ $(scalebox semaphore get passing) = 1 ]; scalebox semaphore delete passing
+        test -e ok"#;
+    sandbox.script("split", script);
+    sandbox.write("count", "2");
+    sandbox.run_app("modules: {split: {run: ./split}}", "x", 1);
+    for (count, code) in [("3", 1), ("2", 1), ("5", 0)] {
+        sandbox.write("count", count);
+        sandbox.write(if code == 0 { "ok" } else { "other" }, "");
+        sandbox.shell("scalebox task retry 1 && scalebox app wait").exits(code);
+        assert_eq!(sandbox.scalebox("semaphore ls").ok(), format!("{{\"left\":{count}}}\n"));
+    }
+}
+
+#[test]
+fn a_failed_task_that_is_overwritten_counts_once() {
+    let sandbox = Sandbox::new();
+    let module = "{run: 'scalebox semaphore increment count; test -e ok', environments: [SEMAPHORE_AUTO_CREATE=yes]}";
+    sandbox.run_app(&format!("modules: {{part: {module}}}"), "x", 1);
+    sandbox.shell("touch ok; scalebox task add --app-id 1 --conflict-action OVERWRITE x && scalebox app wait").ok();
+    assert_eq!(sandbox.scalebox("semaphore get count").ok(), "1\n");
+}

@@ -206,3 +206,13 @@ fn a_name_made_from_a_body_counts_for_itself_or_is_not_found() {
     sandbox.scalebox("variable get done:J04+47").fails(2);
     assert_eq!(sandbox.scalebox("variable get done:.+").ok(), "{}\n");
 }
+
+#[test]
+fn a_wide_delete_spares_the_engines_counters_and_a_glob_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.run_app("modules: {m: {slots: [h0], parameters: {vtask_role: head, vtask_size: 3}}}", "x", 0);
+    sandbox.scalebox("semaphore create --app-id 1 own 1").ok();
+    assert_contains(&sandbox.scalebox("semaphore delete --app-id 1 x*").fails(1), "`^x.*`");
+    sandbox.scalebox("semaphore delete --app-id 1 .*").ok();
+    assert_eq!(sandbox.scalebox("semaphore ls").ok(), "{\"vtask_size:m\":3}\n");
+}

@@ -82,3 +82,13 @@ fn a_running_task_still_reaches_a_module_that_was_renamed() {
     fleet.finish(app, 0);
     assert_eq!(routes(&fleet.tasks(app)), ["a:one", "old:one"]);
 }
+
+#[test]
+fn a_mended_schedule_begins_to_tick() {
+    let sandbox = Sandbox::new();
+    let yaml = "modules: {clock: {base_image: 'builtin:cron', sink_modules: [tick], environments: [SCHEDULE=61 * * * *, COUNT=1]}, tick: }";
+    sandbox.run_app(yaml, "", 1);
+    sandbox.app(&yaml.replace("61 * * * *", "@every 1s"));
+    sandbox.shell("scalebox app update 1 && scalebox app wait").ok();
+    assert_eq!(table(&sandbox.tasks(1), "module status"), ["clock succeeded", "tick succeeded"]);
+}

@@ -180,3 +180,53 @@ fn a_head_that_is_retried_after_a_member_runs_where_the_permit_is() {
     let heads = fleet.wait_for_lines("heads", 2);
     assert_eq!(heads[0], heads[1]);
 }
+
+#[test]
+fn a_join_on_a_semaphore_that_the_head_created_starts_again_with_the_vtask() {
+    let mut fleet = Fleet::new(&["n1"]);
+    let yaml = r#"
+        modules:
+          head:
+            slots: ["n[12]"]
+            run: scalebox semaphore create left 2 && printf 'a\nb\n' | scalebox task add --sink-module part
+            parameters: {vtask_role: head, task_dist_mode: HOST-BOUND}
+          part:
+            slots: ["n[12]:2"]
+            run: |
+              case $HOST_NAME.$1 in n1.b) ./await never ;; n2.a) ./await b-is-done ;; esac
+              echo $1 > $VTASK_DIR/$1
+              [ $(scalebox semaphore decrement left) != 0 ] || scalebox task add --sink-module tail all
+            parameters: {vtask_role: core, task_dist_mode: HOST-BOUND}
+          tail:
+            slots: ["n[12]"]
+            run: cat $VTASK_DIR/*
+            parameters: {vtask_role: tail, task_dist_mode: HOST-BOUND}
+        "#;
+    let app = fleet.run(yaml, "x");
+    fleet.wait_for_tasks(app, "succeeded", 2);
+    fleet.lose("n1");
+    fleet.join("n2", "");
+    let is_done = |task: &String| task == "b n2 succeeded";
+    wait_until("b", || fleet.table(app, "body host status").iter().any(is_done));
+    fleet.release("b-is-done");
+    fleet.finish(app, 0);
+    assert_eq!(fleet.on(app, "app output --module tail"), "a\nb");
+}
+
+#[test]
+fn a_restore_starts_a_vtask_again_whose_directory_has_gone_since() {
+    let fleet = Fleet::new(&[]);
+    let yaml = r#"
+        modules:
+          head: {slots: [h0], run: 'echo $1 > $VTASK_DIR/raw; scalebox task add $1', sink_modules: [tail], parameters: {vtask_role: head}}
+          tail: {slots: [h0], run: 'echo > held; ./await go; echo $(cat $VTASK_DIR/*) >> seen', parameters: {vtask_role: tail}}
+        "#;
+    let app = fleet.run(yaml, "x");
+    fleet.wait_for_file("held");
+    fleet.scalebox("server backup copy").ok();
+    fleet.release("go");
+    fleet.finish(app, 0);
+    fleet.scalebox("server restore copy").ok();
+    fleet.finish(app, 0);
+    assert_eq!(fleet.lines("seen"), ["x", "x"]);
+}

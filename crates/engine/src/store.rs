@@ -145,6 +145,9 @@ pub enum Trace {
     #[default]
     Stays,
     Added(Owner, Vec<(String, i64)>),
+    /// Semaphores that did not exist, with their first values.
+    Created(Owner, Vec<(String, i64)>),
+    Deleted(Owner, Vec<String>),
     Pulled(QueueItem),
     /// A task left its vtask after this many restarts.
     LeftVtask(u32),

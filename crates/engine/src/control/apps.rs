@@ -119,6 +119,16 @@ impl Engine {
                     ))
                     .into());
                 }
+                Some(after)
+                    if counts.unfinished() > 0
+                        && (&after.routing.group_regex, &after.routing.group_index)
+                            != (&before.routing.group_regex, &before.routing.group_index) =>
+                {
+                    warnings.push(format!(
+                        "module {}: its new groups order only the tasks that come from now on",
+                        before.name
+                    ));
+                }
                 _ => {}
             }
         }

@@ -1,8 +1,9 @@
 //! The built-in `cron` runs inside a task, so it needs one to begin.
 
 use crate::tasks::Source;
-use crate::{Engine, Fault, Stored};
+use crate::{Engine, Fault, Stored, TaskState};
 use scalebox_model::*;
+use scalebox_protocol::{TaskFilter, TaskSelection};
 
 fn has_schedule(launch: &Launch) -> bool {
     let is_schedule = |name: &str| Builtin::SCHEDULE_OPTIONS.iter().any(|option| option.to_uppercase() == name);
@@ -11,11 +12,18 @@ fn has_schedule(launch: &Launch) -> bool {
 }
 
 impl Engine {
-    /// Gives a task to each `cron` module that has none, and a warning for each that will stay idle.
+    /// Gives a task to each `cron` module that has none, another try to one that has failed, and a warning
+    /// for each that will stay idle.
     pub(super) fn start_schedules(&mut self, app: AppId) -> Stored<Vec<String>> {
         let (spec, mut warnings) = (self.apps[&app].live.spec.clone(), Vec::new());
         for (id, module) in self.apps[&app].modules.clone().into_iter().zip(&spec.modules) {
             let name = &module.name;
+            if module.launch.is_builtin(Builtin::Cron) && self.modules[&id].count(TaskState::Failed) > 0 {
+                let failed = TaskFilter { app, module: Some(name.clone()), ..TaskFilter::default() };
+                if let Err(Fault::Store(error)) = self.retry_tasks(TaskSelection::Matching(failed)) {
+                    return Err(error);
+                }
+            }
             if !module.launch.is_builtin(Builtin::Cron) || self.modules[&id].counts.iter().any(|count| *count > 0) {
                 continue;
             }

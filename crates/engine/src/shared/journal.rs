@@ -3,7 +3,7 @@
 use crate::{CallKey, CallRecord, Engine, Handled, Owner, Stored, Task, TaskState, Trace};
 use scalebox_model::*;
 use scalebox_protocol::{Change, Reply, SharedChange};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// How many doubtful joins an app lists. Each is also an event.
 const LISTED_DOUBTS: usize = 20;
@@ -58,7 +58,14 @@ impl Engine {
         let record = match earlier {
             Some(record) => CallRecord { attempt, ..record },
             None => {
-                let Effective { reply, trace, vtask: undone_with } = apply(self, change)?;
+                let Effective { reply, trace, vtask: undone_with } = match change {
+                    Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })
+                        if has_calls && conflict != Some(ConflictAction::Overwrite) =>
+                    {
+                        self.create_again(attempt, self.owner_of(scope)?, values, conflict)?
+                    }
+                    change => apply(self, change)?,
+                };
                 CallRecord { attempt, reply, trace, inside_vtask: vtask.is_some() && undone_with == vtask }
             }
         };
@@ -73,6 +80,46 @@ impl Engine {
             self.vtask_mut(vtask)?.has_leftovers = true;
         }
         Ok(record.reply)
+    }
+
+    /// A semaphore that an earlier attempt created with another value moves by the difference, and is no clash.
+    fn create_again(
+        &mut self,
+        attempt: AttemptId,
+        owner: Owner,
+        mut values: Vec<(String, i64)>,
+        conflict: Option<ConflictAction>,
+    ) -> Handled<Effective> {
+        let task = self.flight.task(attempt).expect("the caller's attempt is current");
+        let (app, id) = (task.app, task.id);
+        let mut earlier = self.store.calls(app, id)?;
+        earlier.retain(|(_, record)| {
+            record.attempt != attempt && matches!(record.trace, Trace::Created(of, _) if of == owner)
+        });
+        let first: BTreeMap<_, _> = created(earlier.iter().map(|(_, record)| record))
+            .map(|((_, name), value)| (name.to_owned(), value))
+            .collect();
+        let again: Vec<_> = values.extract_if(.., |(name, _)| first.contains_key(name)).collect();
+        let mut effective = self.create_semaphores(owner, values, conflict)?;
+        for (name, value) in &again {
+            if self.add_if_exists(owner, name, value.saturating_sub(first[name]))?.is_none() {
+                self.set_semaphore(owner, name, Some(*value))?;
+            }
+        }
+        // The old calls no longer stand for what is there, so a later attempt must not take them for done.
+        let moved: BTreeSet<_> = again.iter().map(|(name, _)| name).collect();
+        for (key, mut record) in earlier {
+            let Trace::Created(_, names) = &mut record.trace else { continue };
+            if names.extract_if(.., |(name, _)| moved.contains(name)).count() > 0 {
+                self.store.put_call(app, id, &key, None)?;
+                let key = CallKey { digest: digest(&(key.digest, attempt)), ..key };
+                self.store.put_call(app, id, &key, Some(&record))?;
+            }
+        }
+        if let Trace::Created(_, names) = &mut effective.trace {
+            names.extend(again);
+        }
+        Ok(effective)
     }
 
     fn occurrences(&mut self, attempt: AttemptId) -> Stored<&mut BTreeMap<[u8; 16], u32>> {
@@ -105,9 +152,23 @@ impl Engine {
         // A member's records outlive its success, for a restart of the vtask.
         let all_go = succeeded && task.vtask.is_none();
         let sums = sum_deltas(own.iter().map(|(_, record)| record));
+        let made: BTreeMap<_, _> = created(own.iter().map(|(_, record)| record)).collect();
+        let mut passing = BTreeSet::new();
+        for (_, record) in &own {
+            if let Trace::Deleted(owner, names) = &record.trace {
+                passing.extend(names.iter().map(|name| (*owner, name.as_str())).filter(|name| made.contains_key(name)));
+            }
+        }
         for (key, record) in &own {
+            let has_passed = |owner: &Owner, name: &str| passing.contains(&(*owner, name));
             let cancels_out = match &record.trace {
-                Trace::Added(owner, deltas) => deltas.iter().all(|(name, _)| sums[&(*owner, name.as_str())] == 0),
+                Trace::Added(owner, deltas) => {
+                    deltas.iter().all(|(name, _)| sums[&(*owner, name.as_str())] == 0 || has_passed(owner, name))
+                }
+                Trace::Created(owner, names) => {
+                    !names.is_empty() && names.iter().all(|(name, _)| has_passed(owner, name))
+                }
+                Trace::Deleted(owner, names) => !names.is_empty() && names.iter().all(|name| has_passed(owner, name)),
                 _ => false,
             };
             if all_go || cancels_out {
@@ -129,6 +190,33 @@ impl Engine {
             return self.take_back(task, calls);
         }
         calls.iter().try_for_each(|(key, _)| self.store.put_call(task.app, task.id, key, None))
+    }
+
+    /// For a vtask that restarts. A semaphore of the app that its members have created, and that no one else has
+    /// changed, counts their own work, which is gone. So it starts again too.
+    pub(crate) fn reset_own_semaphores(&mut self, app: AppId, members: &[TaskId]) -> Stored<()> {
+        let mut calls = Vec::new();
+        for member in members {
+            calls.extend(self.store.calls(app, *member)?.into_iter().map(|(key, record)| (*member, key, record)));
+        }
+        let records = || calls.iter().map(|(.., record)| record).filter(|record| !record.inside_vtask);
+        let (sums, mut own) = (sum_deltas(records()), BTreeSet::new());
+        for ((owner, name), first) in created(records()) {
+            let Some(sum) = sums.get(&(owner, name)) else { continue };
+            if self.store.semaphore(owner, name)? == Some(first.wrapping_add(*sum)) {
+                own.insert((owner, name));
+            }
+        }
+        for (member, key, record) in &calls {
+            let Trace::Added(owner, deltas) = &record.trace else { continue };
+            if deltas.iter().all(|(name, _)| own.contains(&(*owner, name.as_str()))) {
+                self.store.put_call(app, *member, key, None)?;
+                for (name, delta) in deltas {
+                    self.add_if_exists(*owner, name, delta.wrapping_neg())?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn drop_calls(&mut self, task: &Task, select: impl Fn(&CallRecord) -> bool) -> Stored<()> {
@@ -182,4 +270,12 @@ fn sum_deltas<'a>(records: impl Iterator<Item = &'a CallRecord>) -> BTreeMap<(Ow
         }
     }
     sums
+}
+
+fn created<'a>(records: impl Iterator<Item = &'a CallRecord>) -> impl Iterator<Item = ((Owner, &'a str), i64)> {
+    let lists = records.filter_map(|record| match &record.trace {
+        Trace::Created(owner, names) => Some((*owner, names)),
+        _ => None,
+    });
+    lists.flat_map(|(owner, names)| names.iter().map(move |(name, value)| ((owner, name.as_str()), *value)))
 }

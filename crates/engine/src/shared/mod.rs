@@ -10,6 +10,9 @@ use scalebox_model::*;
 use scalebox_protocol::{Extreme, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
 use select::Selection;
 
+/// The record of a call that creates or deletes semaphores names this many at most.
+const NAMES_TRACED: usize = 10_000;
+
 fn not_found(kind: &str, name: &str) -> Refusal {
     RefusalKind::NotFound.because(format!("there is no {kind} `{name}`"))
 }
@@ -28,6 +31,16 @@ fn check_name(name: &str) -> Result<(), Refusal> {
         return Err(RefusalKind::Invalid.because("a name cannot be empty"));
     }
     check_size("name", name, limits::NAME_BYTES)
+}
+
+/// As a regex, `x*` matches every name.
+fn check_is_no_glob(pattern: &str) -> Result<(), Refusal> {
+    match pattern.strip_suffix('*').filter(|start| start.chars().count() == 1 && *start != ".") {
+        Some(start) => {
+            Err(RefusalKind::Invalid.because(format!("the regex `{pattern}` matches every name: write `^{start}.*`")))
+        }
+        None => Ok(()),
+    }
 }
 
 impl Engine {
@@ -55,11 +68,8 @@ impl Engine {
                 self.add_to(owner, selection, if member == Extreme::Min { 1 } else { -1 })
             }
             SharedChange::DeleteSemaphore { scope, name } => {
-                let owner = self.owner_of(scope)?;
-                for (name, _) in self.select_semaphores(owner, &name, false)?.into_members() {
-                    self.set_semaphore(owner, &name, None)?;
-                }
-                Ok(Effective::within(owner))
+                check_is_no_glob(&name)?;
+                self.delete_semaphores(self.owner_of(scope)?, &name)
             }
             SharedChange::SetVariable { scope, name, value } => {
                 check_name(&name).and(check_size("value", &value, limits::VALUE_BYTES))?;
@@ -68,6 +78,7 @@ impl Engine {
                 Ok(Effective::within(owner))
             }
             SharedChange::DeleteVariable { scope, name } => {
+                check_is_no_glob(&name)?;
                 let owner = self.owner_of(scope)?;
                 for name in self.select_variable_names(owner, &name)? {
                     self.store.put_variable(owner, &name, None)?;
@@ -144,8 +155,25 @@ impl Engine {
                 }
             }
         }
-        wanted.into_iter().try_for_each(|(name, value)| self.set_semaphore(owner, &name, Some(value)))?;
-        Ok(Effective::within(owner))
+        wanted.iter().try_for_each(|(name, value)| self.set_semaphore(owner, name, Some(*value)))?;
+        wanted.retain(|name, _| !stored.contains_key(name));
+        let trace = Trace::Created(owner, wanted.into_iter().take(NAMES_TRACED).collect());
+        Ok(Effective { trace, ..Effective::within(owner) })
+    }
+
+    /// A regex takes the engine's own counters only if it names their kind, since a limit rests on them.
+    fn delete_semaphores(&mut self, owner: Owner, pattern: &str) -> Handled<Effective> {
+        let is_spared = |name: &str| {
+            ["vtask_size", "node_progress"].iter().any(|kind| {
+                let own = name.trim_start_matches(':').trim_start_matches("host_").trim_start_matches("slot_");
+                own.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':')) && !pattern.contains(kind)
+            })
+        };
+        let selected = self.select_semaphores(owner, pattern, false)?.into_members().into_iter();
+        let mut names: Vec<_> = selected.map(|(name, _)| name).filter(|name| !is_spared(name)).collect();
+        names.iter().try_for_each(|name| self.set_semaphore(owner, name, None))?;
+        names.truncate(NAMES_TRACED);
+        Ok(Effective { trace: Trace::Deleted(owner, names), ..Effective::within(owner) })
     }
 
     fn add_to(&mut self, owner: Owner, mut selection: Selection<i64>, delta: i64) -> Handled<Effective> {

@@ -105,7 +105,7 @@ impl Engine {
 
     /// For a restored state. A token that `replaced` revoked stays so, and its ids are not given again: hosts may still
     /// hold attempts, runners and directories under them, and other services may know a task by its id.
-    pub fn succeed(&mut self, replaced: &Self) {
+    pub fn succeed(&mut self, replaced: &Self) -> Stored<()> {
         let revoked: BTreeSet<_> =
             replaced.tokens.values().filter(|token| token.revoked).map(|token| &token.fingerprint).collect();
         for token in self.tokens.ids() {
@@ -124,6 +124,7 @@ impl Engine {
         ] {
             *last = given.max(*last);
         }
+        self.recover_restored_vtasks()
     }
 
     pub(crate) fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {

@@ -1,9 +1,9 @@
 //! Adding tasks, all or none: plan every one against the tasks that exist, and only then write.
 
 use super::routing::{FROM_MODULE, VTASK_ID};
-use crate::{Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState};
+use crate::{Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState, Trace};
 use scalebox_model::*;
-use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind};
+use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind, Reply};
 use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -278,7 +278,13 @@ impl Engine {
         if old.state == TaskState::Cleared {
             (new.extra.overwrites, new.extra.has_calls) = (old.extra.overwrites, old.extra.has_calls);
         } else {
-            self.drop_calls(&old, |_| true)?;
+            // What an unfinished task has counted must not count again. What it has added is added anew.
+            let is_head = self.role(old.module) == Some(VtaskRole::Head);
+            self.drop_calls(&old, |record| {
+                let has_added = matches!(record.reply, Reply::Added(_)) || matches!(record.trace, Trace::LeftVtask(_));
+                old.state == TaskState::Succeeded || has_added || is_head && record.inside_vtask
+            })?;
+            new.extra.has_calls = old.extra.has_calls;
             new.extra.overwrites = old.extra.overwrites + u32::from(old.attempts > 0);
             self.disown_head(&old)?;
         }

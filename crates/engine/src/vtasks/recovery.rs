@@ -7,16 +7,29 @@ use scalebox_protocol::RefusalKind;
 
 impl Engine {
     pub(crate) fn recover_vtasks(&mut self, host: HostId) -> Stored<()> {
+        self.for_unfinished_vtasks(|engine, vtask| match vtask.hosts.contains_key(&host) {
+            true => engine.recover_vtask(vtask.id, host),
+            false => Ok(()),
+        })
+    }
+
+    /// Their files on the hosts are no longer those of the backup's time.
+    pub(crate) fn recover_restored_vtasks(&mut self) -> Stored<()> {
+        self.for_unfinished_vtasks(|engine, vtask| match vtask.hosts.is_empty() && vtask.directories.is_empty() {
+            true => Ok(()),
+            false => engine.lose_data(vtask.id, "the state was restored from a backup"),
+        })
+    }
+
+    fn for_unfinished_vtasks(&mut self, act: impl Fn(&mut Self, crate::Vtask) -> Stored<()>) -> Stored<()> {
         for app in self.apps.ids() {
             if self.module_with_role(app, VtaskRole::Head).is_none() {
                 continue;
             }
             for status in [VtaskStatus::Running, VtaskStatus::Waiting, VtaskStatus::Failed, VtaskStatus::Cancelled] {
                 for vtask in self.store.vtasks_in_status(app, status, usize::MAX)? {
-                    if vtask.hosts.contains_key(&host) {
-                        self.recover_vtask(vtask.id, host)?;
-                        self.settle_vtasks()?;
-                    }
+                    act(self, vtask)?;
+                    self.settle_vtasks()?;
                 }
             }
         }
@@ -28,15 +41,21 @@ impl Engine {
         self.presume_starts(id)?;
         let vtask = self.vtask_mut(id)?;
         vtask.outlived.insert(lost);
-        vtask.data_lost = true;
         let vtask = vtask.clone();
         let is_group = self.modules[&vtask.head_module].live.spec.routing.mode == DistMode::SlotBound;
         if let Some(slot) = vtask.slot.filter(|slot| is_group && self.slots.contains_key(slot)) {
             self.slots.edit(&slot).lost_member = Some(lost);
         }
+        self.lose_data(id, &why)
+    }
+
+    fn lose_data(&mut self, id: VtaskId, why: &str) -> Stored<()> {
+        let vtask = self.vtask_mut(id)?;
+        vtask.data_lost = true;
+        let vtask = vtask.clone();
         match vtask.status {
             VtaskStatus::Succeeded => Ok(()),
-            VtaskStatus::Failed | VtaskStatus::Cancelled => self.abort_members(id, Cause::Lost, &why),
+            VtaskStatus::Failed | VtaskStatus::Cancelled => self.abort_members(id, Cause::Lost, why),
             _ if vtask.head.is_none() => self.dissolve(id),
             _ if vtask.unrepeatable => {
                 self.abort_vtask(id, Cause::Lost, format!("{why} after a `rerun: never` member had started"))
@@ -44,7 +63,7 @@ impl Engine {
             _ if vtask.restarts + 1 >= limits::LOSSES_PER_TASK + vtask.restarts_by_hand => {
                 self.abort_vtask(id, Cause::Lost, format!("{why}, and it has lost {} hosts", limits::LOSSES_PER_TASK))
             }
-            _ => self.restart_vtask(id, &why),
+            _ => self.restart_vtask(id, why),
         }
     }
 
@@ -75,13 +94,13 @@ impl Engine {
     /// Fences every member, then clears all but the head, which waits for a permit as a new one does.
     pub(super) fn restart_vtask(&mut self, id: VtaskId, why: &str) -> Stored<()> {
         let vtask = self.vtask_mut(id)?.clone();
+        // What came before the head stays done.
+        let is_before = |member: &TaskId| vtask.head.is_some_and(|head| *member < head) && vtask.binder.is_some();
+        let (before, members): (Vec<_>, Vec<_>) = self.store.vtask_members(id)?.into_iter().partition(is_before);
+        before.into_iter().try_for_each(|member| self.discharge(member))?;
+        self.reset_own_semaphores(vtask.app, &members)?;
         let mut head = None;
-        for member in self.store.vtask_members(id)? {
-            // What came before the head stays done.
-            if vtask.head.is_some_and(|head| member < head) && vtask.binder.is_some() {
-                self.discharge(member)?;
-                continue;
-            }
+        for member in members {
             let mut task = self.task(member)?;
             self.fence(&mut task, why)?;
             self.drop_calls(&task, |record| record.inside_vtask)?;

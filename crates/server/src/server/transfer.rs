@@ -63,7 +63,7 @@ impl Server {
         let mut store = self.seat.writer(self.term.as_ref().map(|term| term.observed.leader))?;
         store.restore(backup)?;
         let mut restored = Engine::load(Box::new(store), config, clock(self.epoch)).map_err(|(_, error)| error)?;
-        restored.succeed(&self.engine);
+        restored.succeed(&self.engine)?;
         let kept = self.keep_present_state()?;
         restored.commit()?;
         log("the state has been restored from a backup");
