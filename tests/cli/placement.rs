@@ -274,6 +274,20 @@ fn the_declared_slots_of_a_finished_app_give_way_to_a_check() {
 }
 
 #[test]
+fn the_declared_slots_of_a_paused_app_give_way_once_its_tasks_are_cancelled() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1")]);
+    let first = fleet.run(&format!("{}\n    slots: [n1]", module(HOLDS, "slot_req.cpu: 1")), "a b");
+    fleet.wait_for_lines("held", 1);
+    fleet.on(first, "app pause");
+    fleet.release("go");
+    fleet.wait_for_tasks(first, "succeeded", 1);
+    let second = fleet.run(&module("true", ""), "a");
+    fleet.wait_for_reason(second, "1 cpu");
+    fleet.on(first, "task cancel 2");
+    fleet.finish(second, 0);
+}
+
+#[test]
 fn an_update_of_an_idle_app_brings_its_new_slot_timeout_into_force() {
     let fleet = fleet_of(&[("n1", "")]);
     let app = fleet.run(&module("true", ""), "a");

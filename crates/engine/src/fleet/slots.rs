@@ -314,6 +314,9 @@ impl Engine {
         if is_idle != app.live.was_idle {
             self.apps.live(&id).was_idle = is_idle;
             self.set_idle_timers(id);
+        } else if is_idle {
+            // A paused app is idle already when its last tasks are cancelled.
+            self.offer_lingering(id);
         }
     }
 
