@@ -68,7 +68,7 @@ impl Command {
                 let source = files.source(file.as_deref()).context("which file? `scalebox cluster create FILE`")?;
                 let clusters = files.read(&source, Server::Start)?.clusters;
                 ensure!(!clusters.is_empty(), "the file has no `clusters` section");
-                create(clusters, context)
+                create(clusters, false, context)
             }
             Self::Up(cluster) => cluster.up(context),
             Self::Down(cluster) => cluster.down(context),
@@ -84,11 +84,14 @@ impl Command {
     }
 }
 
-pub fn create(clusters: Vec<ClusterSpec>, context: &mut Context) -> Result<()> {
-    for cluster in clusters {
-        let done = format!("declared cluster {} with {}", cluster.name, counted(cluster.hosts.len() as u64, "host"));
-        context.change(Change::CreateCluster(cluster.into()))?;
-        output::note(done);
+pub fn create(clusters: Vec<ClusterSpec>, only_if_idle: bool, context: &mut Context) -> Result<()> {
+    if clusters.is_empty() {
+        return Ok(());
+    }
+    let change = Change::CreateClusters { clusters: clusters.clone(), only_if_idle };
+    reply!(context.change(change)?, Names).iter().for_each(output::note);
+    for ClusterSpec { name, hosts, .. } in clusters {
+        output::note(format_args!("declared cluster {name} with {}", counted(hosts.len() as u64, "host")));
     }
     Ok(())
 }

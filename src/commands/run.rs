@@ -112,9 +112,9 @@ impl Run {
             return self.print_yaml(source);
         }
         let AppFile { app, start_tasks, clusters } = self.read(source)?;
-        let Some(spec) = app else { return cluster::create(clusters, context) };
+        let Some(spec) = app else { return cluster::create(clusters, false, context) };
         let (tasks, input) = self.start_tasks(&spec, start_tasks, body)?;
-        cluster::create(clusters, context)?;
+        cluster::create(clusters, true, context)?;
         let interrupts = self.wait.then(Interrupts::catch).transpose()?;
         let created = create(spec, tasks, input, context)?;
         let (app, is_filter) = (created.app, self.wait && !self.command.is_empty());

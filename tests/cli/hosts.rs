@@ -184,3 +184,35 @@ fn a_server_that_was_held_up_loses_no_host() {
     fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "attempts"), ["1"]);
 }
+
+#[test]
+fn run_changes_no_value_of_a_cluster_under_another_app() {
+    let fleet = Fleet::new(&[]);
+    let file = |root: &str, cpu: u32| {
+        let (root, host) = (fleet.path(root), format!("{{parameters: {{total.cpu: {cpu}}}}}"));
+        format!("clusters: {{local: {{parameters: {{data_root: {root:?}}}, hosts: {{h0: {host}}}}}}}\n")
+    };
+    let app = |root, cpu| file(root, cpu) + "modules: {work: {slots: [h0], run: ./await go}}";
+    let first = fleet.run(&app("a", 4), "1");
+    assert!(!fleet.scalebox("run").exits(0).stderr.contains("changed"));
+
+    let other_cluster = app("a", 8).replace("local", "lab");
+    for (yaml, value) in [
+        (app("b", 4), "data_root of cluster local"),
+        (app("a", 8), "total.cpu of host h0 from `4` to `8`"),
+        (other_cluster, "total.cpu of host h0"),
+    ] {
+        fleet.app(&yaml);
+        let refusal = fleet.scalebox("run").fails(1);
+        [value, &format!("app {first}"), "cluster create"].iter().for_each(|part| assert_contains(&refusal, part));
+    }
+    assert_eq!(table(&fleet.scalebox("cluster list --json").rows(), "data_root"), [fleet.path("a").to_str().unwrap()]);
+    assert_eq!(fleet.scalebox("app list --json").rows().len(), 2);
+
+    fleet.app(&file("a", 6));
+    assert_contains(&fleet.scalebox("run").exits(0).stderr, "changed total.cpu of host h0 from `4` to `6`");
+    fleet.release("go");
+    fleet.finish(first, 0);
+    fleet.app(&app("b", 6));
+    assert_contains(&fleet.scalebox("run").exits(0).stderr, "changed data_root of cluster local");
+}

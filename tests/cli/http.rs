@@ -460,3 +460,16 @@ fn the_listening_port_sends_plain_http_to_https() {
     let answer = Api { address: sandbox.server_address(), headers: String::new() }.send("GET /api/v1/status", "");
     assert_eq!((answer.status, answer.body.contains("https://")), (400, true));
 }
+
+#[test]
+fn a_new_app_changes_no_value_of_a_cluster_under_another() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let app = |site: &str| {
+        let modules = "modules: {work: {slots: [absent], run: 'true', parameters: {start_task: a}}}";
+        json!({"yaml": format!("clusters: {{local: {{parameters: {{site: {site}}}}}}}\n{modules}")})
+    };
+    assert_contains(&api.post("/apps", app("a"), 201)["warnings"].to_string(), "changed site of cluster local");
+    assert_contains(&api.post("/apps", app("b"), 422).to_string(), "site of cluster local from `a` to `b`");
+    api.post("/apps", app("a"), 201);
+}

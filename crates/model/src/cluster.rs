@@ -15,6 +15,14 @@ pub struct ClusterSpec {
     pub backend: Option<crate::SlurmSpec>,
 }
 
+impl ClusterSpec {
+    /// A cluster with no head of its own, or that declares `h0`, uses the server's.
+    pub fn own_head(&self) -> Option<&HostSpec> {
+        let declares_h0 = self.hosts.iter().any(|host| host.name == crate::HEAD_HOST);
+        self.hosts.iter().find(|host| host.is_head && !declares_h0)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostSpec {

@@ -126,7 +126,12 @@ pub enum Change {
         host: String,
         change: HostChange,
     },
-    CreateCluster(Box<ClusterSpec>),
+    /// `Names`: a sentence for each value that it replaced. All or nothing.
+    CreateClusters {
+        clusters: Vec<ClusterSpec>,
+        /// Refuse to replace a value under an app that is at work.
+        only_if_idle: bool,
+    },
     /// Answered at once. `Query::Clusters` shows how it goes.
     Cluster {
         cluster: String,

@@ -40,7 +40,7 @@ impl Engine {
                 }
                 Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
                 | Change::Host { .. }
-                | Change::CreateCluster(_)
+                | Change::CreateClusters { .. }
                 | Change::Cluster { .. }
                 | Change::SetQuota { .. }
                 | Change::RevokeToken(_)

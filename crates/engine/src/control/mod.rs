@@ -179,7 +179,9 @@ impl Engine {
                 Reply::Count(self.recover_slots(app, module.as_deref(), slot, host.as_deref())?)
             }
             Change::Host { host, change } => self.change_host(&host, change).map(done)?,
-            Change::CreateCluster(spec) => self.create_cluster(*spec).map(done)?,
+            Change::CreateClusters { clusters, only_if_idle } => {
+                Reply::Names(self.create_clusters(clusters, only_if_idle)?)
+            }
             Change::Cluster { cluster, change } => self.change_cluster(&cluster, change).map(done)?,
             Change::SetQuota { project, limits } => self.set_quota(project, limits).map(done)?,
             Change::FailVtask(vtask) => self.fail_vtask(vtask).map(done)?,

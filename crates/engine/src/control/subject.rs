@@ -50,7 +50,7 @@ impl<'a> Subject<'a> {
             }),
             Change::CreateApp { .. }
             | Change::Host { .. }
-            | Change::CreateCluster(_)
+            | Change::CreateClusters { .. }
             | Change::Cluster { .. }
             | Change::Remote(_)
             | Change::SetQuota { .. }

@@ -23,10 +23,8 @@ impl Engine {
         self.cluster_spec(&host.cluster)?.hosts.iter().find(|declared| declared.name == host.name)
     }
 
-    /// A cluster with no head of its own, or that declares `h0`, uses the server's.
     pub(crate) fn head_of(&self, cluster: &str) -> HostId {
-        let hosts = self.cluster_spec(cluster).map_or(&[][..], |spec| &spec.hosts);
-        let own = hosts.iter().find(|host| host.is_head).filter(|_| hosts.iter().all(|host| host.name != HEAD_HOST));
+        let own = self.cluster_spec(cluster).and_then(ClusterSpec::own_head);
         own.and_then(|host| self.host_named(cluster, &host.name)).unwrap_or(HEAD)
     }
 
@@ -72,28 +70,6 @@ impl Engine {
             [] => Err(RefusalKind::NotFound.because(format!("there is no host {name}"))),
             _ => Err(RefusalKind::Invalid.because(format!("several clusters have a host {name}: say {name}.CLUSTER"))),
         }
-    }
-
-    pub(crate) fn create_cluster(&mut self, spec: ClusterSpec) -> Handled<()> {
-        for name in spec.hosts.iter().map(|host| &host.name).chain([&spec.name]) {
-            check_host_name(name).map_err(|message| RefusalKind::Invalid.because(message))?;
-        }
-        spec.hosts.iter().try_for_each(|host| crate::place::check_amounts(&host.parameters))?;
-        self.clusters.insert(spec.name.clone(), spec.clone());
-        self.declare_pool(&spec.name);
-        let mut hosts = vec![HEAD];
-        for declared in spec.hosts {
-            let known = self.host_named(&spec.name, &declared.name);
-            let id = known.unwrap_or_else(|| self.add_host(&declared.name, &spec.name));
-            let host = self.hosts.edit(&id);
-            host.address = declared.address.or(host.address.take());
-            host.parameters.extend(declared.parameters);
-            hosts.push(id);
-        }
-        hosts.iter().for_each(|host| self.book_host(*host));
-        Ok(hosts
-            .into_iter()
-            .try_for_each(|host| self.offer_host(host, self.hosts[&host].status == HostStatus::Declared))?)
     }
 
     pub(crate) fn change_host(&mut self, name: &str, change: HostChange) -> Handled<()> {

@@ -1,6 +1,7 @@
 //! Clusters, hosts and slots, and the messages of their agents.
 
 mod clusters;
+mod declare;
 mod hosts;
 mod slot_faults;
 mod slots;

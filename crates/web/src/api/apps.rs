@@ -130,9 +130,9 @@ async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Js
     responses((status = CREATED, description = "The app and its tasks are durable", body = Accepted))
 )]
 async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(StatusCode, Json<Accepted>)> {
-    let (file, warnings) = input.read(&server).await?;
+    let (file, mut warnings) = input.read(&server).await?;
     let change = Change::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
-    super::cluster::declare(&server, file.clusters).await?;
+    warnings.extend(super::cluster::declare(&server, file.clusters, true).await?);
     Ok((StatusCode::CREATED, accept(&server, change, warnings).await?))
 }
 

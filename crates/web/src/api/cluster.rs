@@ -92,11 +92,11 @@ async fn list_clusters(server: Server, Extension(role): Extension<Role>) -> Hand
 }
 
 /// To declare a cluster twice changes nothing, so the idempotency key is left for the request's main change.
-pub(super) async fn declare(server: &Server, clusters: Vec<ClusterSpec>) -> Handled<()> {
-    for cluster in clusters {
-        server.call(Request::Change(Change::CreateCluster(cluster.into()))).await?;
+pub(super) async fn declare(server: &Server, clusters: Vec<ClusterSpec>, only_if_idle: bool) -> Handled<Vec<String>> {
+    if clusters.is_empty() {
+        return Ok(Vec::new());
     }
-    Ok(())
+    Ok(reply!(server.call(Request::Change(Change::CreateClusters { clusters, only_if_idle })), Names))
 }
 
 /// Declare the clusters of a cluster file
@@ -106,7 +106,7 @@ async fn create_clusters(server: Server, Json(input): Json<AppInput>) -> Handled
     if file.clusters.is_empty() {
         return Err(Problem::invalid("the file has no `clusters` section"));
     }
-    declare(&server, file.clusters).await.map(|()| StatusCode::NO_CONTENT)
+    declare(&server, file.clusters, false).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
