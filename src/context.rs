@@ -20,7 +20,7 @@ pub struct CommonOptions {
     pub module_id: Option<ModuleId>,
     /// The task that a command is about; in a resident script, the task that makes the call
     #[arg(long, global = true, value_name = "ID")]
-    task_id: Option<scalebox_model::TaskId>,
+    pub task_id: Option<scalebox_model::TaskId>,
     /// Print lists and records as JSON, one object a line
     #[arg(long, global = true)]
     json: bool,

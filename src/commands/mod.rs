@@ -20,6 +20,7 @@ mod module;
 mod provision;
 mod queue;
 mod quota;
+mod reach;
 mod remote;
 mod report;
 mod run;
@@ -192,6 +193,7 @@ impl Owner {
 impl CommandLine {
     pub fn execute(self) -> Result<()> {
         let context = &mut Context::new(self.options);
+        self.command.check_reach(context)?;
         match self.command {
             Command::Run(run) => run.execute(context),
             Command::Init(init) => init.execute(),

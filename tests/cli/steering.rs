@@ -93,3 +93,24 @@ fn a_delete_ends_every_process_and_leaves_other_apps_alone() {
     assert_eq!(fleet.table(other, "attempts"), ["1"]);
     assert_eq!(fleet.lines("held").len(), 2);
 }
+
+#[test]
+fn a_command_refuses_an_option_that_names_less_than_it_changes() {
+    let fleet = Fleet::new(&[]);
+    let app = fleet.run("modules: {work: {slots: [h0], run: ./await go}}", "a");
+    for (command, way_out) in [
+        ("app cancel 1 --task-id 1", "task cancel --task-id 1"),
+        ("app delete 1 --task-id 1", "task cancel --task-id 1"),
+        ("app pause 1 --task-id 1", "task cancel --task-id 1"),
+        ("app cancel --module-id 1", "task cancel --module-id 1"),
+        ("app delete --module-id 1", "task cancel --module-id 1"),
+        ("host drain h0 --module-id 1", "task cancel --module-id 1"),
+        ("server stop --app-id 1", "app cancel --app-id 1"),
+    ] {
+        assert_contains(&fleet.scalebox(command).fails(1), way_out);
+    }
+    fleet.release("go");
+    fleet.finish(app, 0);
+    fleet.scalebox("app set-finished --module-id 1 --task-id 1").ok();
+    fleet.scalebox("app delete").env("MODULE_ID", "1").env("TASK_ID", "1").ok();
+}
