@@ -158,6 +158,7 @@ pub(crate) fn read_app_text(
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {
         reader.error(entry(&root, "modules").map_or(Span::line(1), |modules| modules.at), "the app has no `modules`");
     }
+    variables.warn_of_shell_syntax(reader.report);
     reader.report.accept(file)
 }
 

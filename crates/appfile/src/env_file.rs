@@ -5,6 +5,27 @@ pub(crate) struct Assignment {
     pub name: String,
     /// With its references still in it.
     pub value: String,
+    pub is_single_quoted: bool,
+}
+
+impl Assignment {
+    /// What a shell would have replaced in the value, and what to write. It quotes none of it, since it may be a secret.
+    pub fn shell_syntax(&self) -> Option<&'static str> {
+        if self.is_single_quoted {
+            return None;
+        }
+        let value = self.value.replace("$$", " ");
+        let has_dollar_before = |next: fn(char) -> bool| value.split('$').skip(1).any(|rest| rest.starts_with(next));
+        if has_dollar_before(|c| c == '(') || value.matches('`').count() > 1 {
+            Some("its command is not run: export the variable in your shell, or write the result here")
+        } else if has_dollar_before(|c| c.is_ascii_alphabetic() || c == '_') {
+            Some("its `$NAME` stays as it is: write `${NAME}`, or `$$` for a dollar")
+        } else if value.split(':').any(|path| path == "~" || path.starts_with("~/")) {
+            Some("its `~` stays as it is: write `${HOME}`")
+        } else {
+            None
+        }
+    }
 }
 
 pub(crate) fn is_variable_name(name: &str) -> bool {
@@ -49,7 +70,7 @@ fn assignment(text: &str) -> Result<(Assignment, usize), String> {
         let end = start + 1 + length;
         let after = first_line(&text[end..]);
         if after.trim().is_empty() || after.trim().starts_with('#') {
-            return Ok((Assignment { name, value }, end + after.len()));
+            return Ok((Assignment { name, value, is_single_quoted: quote == '\'' }, end + after.len()));
         }
         if end > line.len() {
             return Err(unclosed());
@@ -57,7 +78,7 @@ fn assignment(text: &str) -> Result<(Assignment, usize), String> {
     }
     let comment = value.match_indices('#').find(|(at, _)| value[..*at].ends_with([' ', '\t']));
     let value = value[..comment.map_or(value.len(), |(at, _)| at)].trim().to_owned();
-    Ok((Assignment { name, value }, line.len()))
+    Ok((Assignment { name, value, is_single_quoted: false }, line.len()))
 }
 
 /// The text up to the closing quote, and the bytes taken with that quote.
@@ -82,7 +103,7 @@ mod tests {
 
     fn parsed(text: &str) -> Vec<String> {
         let show = |(line, found)| match found {
-            Ok(Assignment { name, value }) => format!("{line} {name}<{value}>"),
+            Ok(Assignment { name, value, .. }) => format!("{line} {name}<{value}>"),
             Err(message) => format!("{line} {message}"),
         };
         parse_env_file(text).into_iter().map(show).collect()

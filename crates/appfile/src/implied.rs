@@ -53,7 +53,9 @@ impl CommandApp {
             faults: Faults { retry_rules: self.retry_rules, max_failures: self.max_failures, ..Faults::default() },
             ..ModuleSpec::default()
         };
-        let submitter = load_variables(context, report).submitter(Inherit::Everything, report);
+        let mut variables = load_variables(context, report);
+        let submitter = variables.submitter(Inherit::Everything, report);
+        variables.warn_of_shell_syntax(report);
         let name = self.name.or(program)?;
         let modules = vec![module];
         report.accept(AppSpec { name, cluster, modules, submitter, every_line_is_a_task: true, ..AppSpec::default() })

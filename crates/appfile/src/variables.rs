@@ -39,6 +39,7 @@ pub(crate) enum Inherit {
 struct Definition {
     value: String,
     place: Option<Place>,
+    shell_syntax: Option<&'static str>,
 }
 
 /// One definition of a name: the name, and its rank among that name's definitions.
@@ -101,11 +102,13 @@ impl<'a> Variables<'a> {
         for (line, found) in parse_env_file(&text) {
             let place = file.at(Span::line(line));
             match found {
-                Ok(Assignment { name, value }) => {
+                Ok(assignment) => {
+                    let shell_syntax = assignment.shell_syntax();
+                    let Assignment { name, value, .. } = assignment;
                     if is_newly_named {
                         self.earlier_values.remove(&name);
                     }
-                    self.definitions.entry(name).or_default().push(Definition { value, place });
+                    self.definitions.entry(name).or_default().push(Definition { value, place, shell_syntax });
                 }
                 Err(message) => report.error(place, message),
             }
@@ -203,6 +206,19 @@ impl<'a> Variables<'a> {
         self.resolving.pop();
         self.resolved.insert(id, value.clone());
         value
+    }
+
+    /// Call it last: only the values that have been used matter.
+    pub fn warn_of_shell_syntax(&self, report: &mut Report) {
+        for (name, rank) in self.resolved.keys() {
+            if let Definition { place, shell_syntax: Some(advice), .. } = &self.definitions[name][*rank] {
+                report.add(
+                    Severity::Warning,
+                    place.clone(),
+                    &format!("no shell reads the value of `{name}`, so {advice}"),
+                );
+            }
+        }
     }
 
     /// The names that env files define, with their values. One that cannot be worked out is left out.

@@ -93,3 +93,17 @@ fn tasks_of_an_app_file_inherit_only_the_basics() {
     assert_eq!(submitter.environment, pairs(&[("LC_ALL", "C"), ("PATH", "/bin")]));
     assert_eq!((submitter.local_tmpdir.as_deref(), submitter.local_shmdir), (Some("/a/tmp"), None));
 }
+
+#[test]
+fn shell_syntax_in_an_env_file_stays_and_is_named_where_it_is_used() {
+    let project = Project::new();
+    project.write("scalebox.env", "export A=$HOME/x\nB=~/data\nC=$(date)\nUNUSED=$HOME\nD='$HOME'\nE=^a$|$$b~\n");
+    let (file, messages) = project.read(one_module("label: ${A} ${B} ${C} ${D} ${E} ${A}"));
+    let label = file.unwrap().app.unwrap().modules.remove(0).label;
+    assert_eq!(label.unwrap(), "$HOME/x ~/data $(date) $HOME ^a$|$b~ $HOME/x");
+    let warnings: Vec<_> = messages.split_terminator("\n\n").collect();
+    assert_eq!(warnings.len(), 3, "{messages}");
+    for (warning, (line, advice)) in warnings.iter().zip([(1, "`${NAME}`"), (2, "`${HOME}`"), (3, "export")]) {
+        assert!(warning.contains(advice) && warning.contains(&format!("scalebox.env:{line}")), "{warning}");
+    }
+}
