@@ -109,6 +109,9 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str
         volumes: reader.list(fields.get("volumes")).iter().filter_map(|item| read_volume(reader, item)).collect(),
         ..Launch::default()
     };
+    if let Some(message) = launch.run.as_ref().and_then(misspelt_body) {
+        reader.add(Severity::Warning, fields.get("run").at, message);
+    }
     if launch.image.is_none() {
         find_programs_beside_app(reader, &mut launch);
     }
@@ -143,6 +146,22 @@ pub(crate) fn read_run(reader: &mut Reader, node: &Node) -> Option<Run> {
         reader.error(node.at, "`run` names no program");
     }
     Some(Run::Argv(argv))
+}
+
+/// Each form of `run` has its own word for the body, and passes the other's on as text.
+fn misspelt_body(run: &Run) -> Option<&'static str> {
+    match run {
+        Run::Shell(line) => {
+            let has_braces = line.split(|c: char| c.is_whitespace() || ";|&()<>".contains(c)).any(|word| word == "{}");
+            let is_meant =
+                ["$1", "${1", "$@", "$*", "-exec", "xargs", "parallel"].iter().any(|part| line.contains(part));
+            (has_braces && !is_meant).then_some("`{}` is not the body in a shell line: write `\"$1\"`")
+        }
+        Run::Argv(words) => {
+            let has_dollar = words.iter().any(|word| word == "$1" || word == "${1}");
+            has_dollar.then_some("no shell reads a list, so `$1` is not the body: write `{}`")
+        }
+    }
 }
 
 fn read_word(reader: &mut Reader, item: &Node) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Files that are accepted, and what they mean.
 
-use crate::{Project, pairs};
+use crate::{Project, one_module, pairs};
 use scalebox_model::*;
 
 const SURVEY: &str = r#"name: survey  # 巡天
@@ -167,4 +167,18 @@ fn a_cluster_file_declares_hosts() {
     assert_eq!((file.app.is_none(), &lab.parameters["data_root"]), (true, &project.path("data")));
     assert_eq!((lab.hosts[0].is_head, lab.hosts[0].address.as_deref()), (true, Some("10.0.0.1")));
     assert_eq!(Vec::from_iter(lab.hosts[1].parameters.clone()), pairs(&[("port", "2222"), ("total.cpu", "8")]));
+}
+
+#[test]
+fn the_other_forms_word_for_the_body_draws_a_warning() {
+    let project = Project::new();
+    for (run, advice) in
+        [("'echo {}'", "write `\"$1\"`"), ("'cat {}|wc'", "write `\"$1\"`"), ("[echo, $1]", "write `{}`")]
+    {
+        let (file, messages) = project.read(one_module(&format!("run: {run}")));
+        assert!(file.is_some() && messages.contains(advice) && messages.contains("app.yaml:3"), "{messages}");
+    }
+    for run in ["echo {} > $1", "find . -exec wc {} +", "echo '{}'", "[sh, -c, 'echo $1', sh, {}]"] {
+        project.module(&format!("run: {run}"));
+    }
 }
