@@ -75,7 +75,7 @@ fn table<T: Serialize>(rows: &[T], columns: &[&str], with_heading: bool) -> Resu
     let mut lines = Vec::from_iter(with_heading.then(|| columns.iter().map(|column| column.to_uppercase()).collect()));
     for row in rows {
         let row = serde_json::to_value(row)?;
-        lines.push(columns.iter().map(|column| cell(&row[column])).collect());
+        lines.push(columns.iter().map(|column| column_cell(column, &row[column])).collect());
     }
     Ok(text_table(lines))
 }
@@ -90,6 +90,16 @@ pub fn text_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// A count of 0 is left out, but a limit of 0 forbids.
+fn column_cell(column: &str, value: &Value) -> String {
+    match value {
+        Value::Object(limits) if column == "limits" => {
+            cell(&limits.iter().map(|(name, limit)| (name, cell(limit))).collect())
+        }
+        _ => cell(value),
+    }
 }
 
 fn cell(value: &Value) -> String {

@@ -105,3 +105,21 @@ fn commands_that_need_no_server_start_none() {
     assert_contains(&sandbox.scalebox("task add --help").ok(), "Example:");
     assert!(!sandbox.home().exists());
 }
+
+#[test]
+fn a_near_miss_in_a_quota_or_a_hosts_parameter_draws_a_warning() {
+    let sandbox = Sandbox::new();
+    for (command, meant) in [
+        ("quota set s mem=1", "mem_gb"),
+        ("quota set s cpus=1", "cpu"),
+        ("host set h0 cpu=8", "total.cpu"),
+        ("host set h0 labels.zone=c", "label.zone"),
+        ("host set h0 total.CPU=3", "total.cpu"),
+    ] {
+        assert_contains(&sandbox.scalebox(command).exits(0).stderr, &format!("did you mean `{meant}`?"));
+    }
+    for command in ["quota set s mem= cpus= cpu=0 licence=2", "host set h0 cpu= total.cpu=3 label.cpu=x colour=red"] {
+        assert_eq!(sandbox.scalebox(command).exits(0).stderr, "");
+    }
+    assert_contains(&sandbox.scalebox("quota list").ok(), "cpu=0 licence=2");
+}

@@ -34,17 +34,8 @@ fn amount(name: &str, text: &str) -> Result<Amount, String> {
 pub(crate) fn resources(reader: &mut Reader, node: &Node) -> Resources {
     let mut resources = Resources::new();
     for Entry { key, at, node } in named_entries(reader, node) {
-        let lower = key.to_lowercase();
-        let meant = ABSURD.iter().map(|(name, _)| *name).find(|name| {
-            key != *name
-                && (lower.trim_end_matches('s') == *name || *name == MEMORY && ["mem", "memory"].contains(&&*lower))
-        });
-        if let Some(name) = meant {
-            reader.add(
-                Severity::Warning,
-                at,
-                format!("hosts find no resource `{key}` themselves; did you mean `{name}`?"),
-            );
+        if let Some(message) = doubt_resource(&key) {
+            reader.add(Severity::Warning, at, message);
         }
         let parse = |text: &str| amount(&key, text).map_err(|cause| format!("bad `slot_req.{key}`: {cause}"));
         resources.extend(reader.parse(&node, parse).map(|amount| (key, amount)));

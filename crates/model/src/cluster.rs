@@ -1,5 +1,6 @@
 //! Clusters and hosts as a cluster file declares them.
 
+use crate::needs::meant_resource;
 use crate::words;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -62,4 +63,18 @@ pub fn check_host_name(name: &str) -> Result<(), String> {
         return Err(format!("`{name}` is not a valid name: use 1 to 63 letters, digits, `-` and `_`"));
     }
     Ok(())
+}
+
+/// A warning for a name that is close to one that placement reads. Any name may be a parameter of the user's own.
+pub fn doubt_host_parameter(name: &str) -> Option<String> {
+    let meant = match name.split_once('.') {
+        None => format!("total.{}", meant_resource(name)?),
+        Some((prefix, rest)) => match prefix.to_lowercase().trim_end_matches('s') {
+            "label" => format!("label.{rest}"),
+            "total" | "resource" => format!("total.{}", meant_resource(rest).unwrap_or(rest)),
+            "used" => format!("used.{}", meant_resource(rest).unwrap_or(rest)),
+            _ => return None,
+        },
+    };
+    (meant != name).then(|| format!("`{name}` is taken as a name of your own; did you mean `{meant}`?"))
 }

@@ -135,3 +135,16 @@ pub fn check_resource_name(name: &str) -> Result<(), String> {
     }
     Ok(())
 }
+
+/// The resource that hosts find themselves which `name` is, or is a slip for.
+pub(crate) fn meant_resource(name: &str) -> Option<&'static str> {
+    let lower = name.to_lowercase();
+    let word = if ["mem", "memory"].contains(&&*lower) { MEMORY } else { lower.trim_end_matches('s') };
+    [CPU, MEMORY, GPU].into_iter().find(|known| *known == word)
+}
+
+/// A warning, since any name may be a resource of the user's own.
+pub fn doubt_resource(name: &str) -> Option<String> {
+    let meant = meant_resource(name).filter(|meant| *meant != name)?;
+    Some(format!("hosts find no resource `{name}` themselves; did you mean `{meant}`?"))
+}
