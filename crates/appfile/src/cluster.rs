@@ -2,10 +2,11 @@
 
 use crate::app::entry;
 use crate::reader::Reader;
+use crate::report::Severity;
 use crate::setting_table::DATA_ROOT;
 use crate::settings::flatten;
-use crate::yaml::{Entry, Node};
-use scalebox_model::{ClusterSpec, HostSpec, check_host_name};
+use crate::yaml::{Entry, Node, Value};
+use scalebox_model::{ClusterSpec, HostSpec, check_host_name, check_host_parameter, doubt_host_parameter};
 use std::collections::BTreeMap;
 
 pub(crate) const CLUSTER_KEYS: &[&[&str]] = &[&["label"], &["parameters"], &["hosts"], &["backend"]];
@@ -49,10 +50,24 @@ fn read_host(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> Host
     for key in ["uname", "port"] {
         entries.push(Entry { key: key.into(), at: fields.get(key).at, node: fields.get(key).clone() });
     }
+    for Entry { key, at, node } in entries.iter().cloned().flat_map(flatten) {
+        if !matches!(node.value, Value::Invalid) {
+            reader.check(node.at, check_host_parameter(&key, &node.to_text()));
+        }
+        if let Some(message) = doubt_host_parameter(&key) {
+            reader.add(Severity::Warning, at, message);
+        }
+    }
+    let role = reader.text(fields.get("role"));
+    let is_head = role.is_some_and(|role| role.eq_ignore_ascii_case("head"));
+    if let Some(role) = role.filter(|_| !is_head) {
+        let message = format!("`role: {role}` makes an ordinary host: the only role is `head`");
+        reader.add(Severity::Warning, fields.get("role").at, message);
+    }
     HostSpec {
         name: name.clone(),
         address: reader.string(fields.get("ip_addr")),
-        is_head: reader.text(fields.get("role")).is_some_and(|role| role.eq_ignore_ascii_case("head")),
+        is_head,
         label: reader.string(fields.get("label")),
         parameters: read_parameters(reader, entries),
     }

@@ -78,3 +78,11 @@ pub fn doubt_host_parameter(name: &str) -> Option<String> {
     };
     (meant != name).then(|| format!("`{name}` is taken as a name of your own; did you mean `{meant}`?"))
 }
+
+/// Refuses a `total.*` or `used.*` that is no amount. An empty one is being removed.
+pub fn check_host_parameter(name: &str, value: &str) -> Result<(), String> {
+    if matches!(name.split_once('.'), Some(("total" | "used", _))) && !value.is_empty() {
+        value.parse::<crate::Amount>().map_err(|cause| format!("bad {name}: {cause}"))?;
+    }
+    Ok(())
+}

@@ -182,3 +182,15 @@ fn the_other_forms_word_for_the_body_draws_a_warning() {
         project.module(&format!("run: {run}"));
     }
 }
+
+#[test]
+fn a_hosts_amounts_and_role_are_checked() {
+    let project = Project::new();
+    let file = |host: &str| format!("clusters: {{lab: {{hosts: {{n1: {{{host}}}}}}}}}");
+    let refusal = project.refusal(file("parameters: {total: {cpu: lots}}"));
+    assert!(refusal.contains("bad total.cpu: `lots` is not a number"), "{refusal}");
+    for (host, advice) in [("role: haed", "the only role is `head`"), ("parameters: {cpu: 8}", "mean `total.cpu`?")] {
+        let (file, messages) = project.read(file(host));
+        assert!(file.is_some() && messages.contains(advice), "{messages}");
+    }
+}

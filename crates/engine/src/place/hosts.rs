@@ -19,13 +19,9 @@ pub(super) fn cluster_label(cluster: &str) -> String {
     format!("cluster {cluster}")
 }
 
-/// Refuses a host's `total.*` and `used.*` that are no amounts. An empty one is being removed.
 pub(crate) fn check_amounts(parameters: &BTreeMap<String, String>) -> Result<(), Refusal> {
-    let amounts = parameters.iter().filter(|(name, _)| name.starts_with(TOTAL) || name.starts_with(USED));
-    for (name, text) in amounts.filter(|(_, text)| !text.is_empty()) {
-        text.parse::<Amount>().map_err(|cause| RefusalKind::Invalid.because(format!("bad {name}: {cause}")))?;
-    }
-    Ok(())
+    let checked = parameters.iter().try_for_each(|(name, value)| check_host_parameter(name, value));
+    checked.map_err(|message| RefusalKind::Invalid.because(message))
 }
 
 fn amounts_under(prefix: &str, parameters: &BTreeMap<String, String>) -> impl Iterator<Item = (String, Amount)> {
