@@ -3,6 +3,7 @@
 use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
 use crate::git::{Checkouts, hide_credentials};
 use crate::reader::Reader;
+use crate::report::Severity;
 use crate::variables::{Inherit, Variables};
 use crate::{Context, Report};
 use scalebox_model::*;
@@ -37,6 +38,7 @@ impl CommandApp {
         if self.slots.is_some_and(|slots| slots == 0 || slots > limits::SLOTS_PER_RULE) {
             report.error(None, format!("--slots must be from 1 to the limit of {}", limits::SLOTS_PER_RULE));
         }
+        warn_of_parallel_syntax(&argv, report);
         if !argv.iter().any(|word| word.contains("{}")) {
             argv.push("{}".into());
         }
@@ -56,9 +58,44 @@ impl CommandApp {
         let mut variables = load_variables(context, report);
         let submitter = variables.submitter(Inherit::Everything, report);
         variables.warn_of_shell_syntax(report);
+        warn_of_replaced_variables(&submitter, &module.launch, report);
         let name = self.name.or(program)?;
         let modules = vec![module];
         report.accept(AppSpec { name, cluster, modules, submitter, every_line_is_a_task: true, ..AppSpec::default() })
+    }
+}
+
+fn warn_of_parallel_syntax(argv: &[String], report: &mut Report) {
+    let lists = [":::", "::::", ":::+"].into_iter().filter(|mark| argv.iter().any(|word| word == mark));
+    // `${#}` is the shell's.
+    let holds = |word: &String, mark| word.match_indices(mark).any(|(at, _)| !word[..at].ends_with('$'));
+    let parts = ["{.}", "{/}", "{//}", "{/.}", "{#}", "{%}"].into_iter();
+    let found: Vec<_> = lists.chain(parts.filter(|mark| argv.iter().any(|word| holds(word, *mark)))).collect();
+    if !found.is_empty() {
+        let message = format!(
+            "GNU parallel's `{}` is plain text here: pipe the list, and cut a line up with `sh -c '… \"${{1%.*}}\"' sh {{}}`",
+            found.join("`, `")
+        );
+        report.add(Severity::Warning, None, &message);
+    }
+}
+
+fn warn_of_replaced_variables(submitter: &Submitter, launch: &Launch, report: &mut Report) {
+    let Some(Run::Argv(argv)) = &launch.run else { return };
+    let is_replaced = |name: &&str| match *name {
+        "LOCAL_TMPDIR" if submitter.local_tmpdir.is_some() => false,
+        "LOCAL_SHMDIR" if submitter.local_shmdir.is_some() => false,
+        _ => PLATFORM_VARIABLES.contains(name) && !argv.iter().any(|word| word.starts_with(&format!("{name}="))),
+    };
+    let set = submitter.environment.iter().filter(|(_, value)| !value.is_empty());
+    let names: Vec<_> = set.map(|(name, _)| name.as_str()).filter(is_replaced).collect();
+    // A task's own values came from the platform.
+    if let Some(first) = names.first().filter(|_| !(names.contains(&"SLOT_ID") && names.contains(&"PLAT_MODULE_ID"))) {
+        let message = format!(
+            "tasks get the platform's {}, not yours; to keep yours, start the command with `env {first}=\"${first}\"`",
+            names.join(", ")
+        );
+        report.add(Severity::Warning, None, &message);
     }
 }
 
