@@ -1,6 +1,6 @@
 //! The three rules of autoscaling, on a host whose usage an outside monitor sets.
 
-use crate::placement::module;
+use crate::placement::{fleet_of, module};
 use crate::support::*;
 use serde_json::Value;
 
@@ -61,4 +61,41 @@ fn with_no_slots_and_no_monitor_it_starts_at_the_minimum_and_follows_the_backlog
     fleet.wait_for_lines("started", 3);
     assert!(decisions(&fleet, app, 1)[0].starts_with("grow 1 3 3"));
     wait_until("a measurement", || fleet.scalebox("host show h0 --json").json()["used"]["mem_gb"].is_number());
+}
+
+#[test]
+fn tasks_that_wait_for_the_first_slot_are_not_stalled() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=4"), ("n2", "--resource cpu=4")]);
+    let scaling = "autoscaling: {enabled: yes, min_slots: 0, check_interval_seconds: 600}";
+    for (require, hosts) in [("", "on n1 n2"), ("require: {host: n2},", "on n2")] {
+        let app = fleet.run(&module("true", &format!("{require} {scaling}")), "a b");
+        let said = fleet.wait_for_reason(app, &format!("{hosts}: autoscaling: it has 0 slots"));
+        assert!(!said.contains("stalled") && !said.contains("never"), "{said}");
+    }
+    let app = fleet.run(&module("true", &format!("slot_req.cpu: 5, {scaling}")), "a");
+    assert_contains(&fleet.wait_for_reason(app, "needs 5 cpu, has 4 in all"), "stalled");
+    let too_large = module("true", "slot_req.cpu: 5, autoscaling: {enabled: yes, check_interval_seconds: 0.05}");
+    let app = fleet.run(&format!("{too_large}\n    slots: [n1]"), "a");
+    assert!(decisions(&fleet, app, 1)[0].starts_with("over_capacity 1 0"));
+    assert_contains(&fleet.wait_for_reason(app, "n1: needs 5 cpu, has 4 in all"), "stalled");
+
+    fleet.app(&module("true", "autoscaling: {enabled: yes, min_slots: 0}"));
+    let said = fleet.scalebox("run --wait a").exits(0).stderr;
+    assert!(!said.contains("stalled"), "{said}");
+}
+
+#[test]
+fn slots_that_a_service_leaves_no_cpu_are_a_stall() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=1")]);
+    let warm = fleet.run(&module("true", "autoscaling: {enabled: yes}"), "a");
+    fleet.finish(warm, 0);
+    let service = fleet.run(&module("echo up >> up; ./await go", "replicas: 1"), "");
+    fleet.wait_for_lines("up", 1);
+    let holder = format!("1 replica of module m of app {service} on n1");
+    fleet.on(warm, "task add b");
+    assert_contains(&fleet.wait_for_reason(warm, &holder), "stalled");
+
+    fleet.app(&module("true", "autoscaling: {enabled: yes, min_slots: 0}"));
+    let waiter = fleet.scalebox("run --wait a").spawn();
+    wait_until("the stall", || waiter.stderr().contains(&holder));
 }

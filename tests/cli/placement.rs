@@ -246,6 +246,49 @@ fn the_running_cluster_can_be_exported_and_planned() {
 }
 
 #[test]
+fn declared_slots_and_replicas_that_keep_the_room_are_named() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2 --resource licence=1")]);
+    let yaml = "modules:
+      a: {run: 'true', slots: ['n1:1'], parameters: {slot_req: {licence: 1}}}
+      b: {run: 'true', slots: ['n1:1'], parameters: {slot_req: {licence: 1}}}";
+    let declared = fleet.run(yaml, "a,x");
+    let said = fleet.wait_for_reason(declared, "stalled");
+    assert_contains(&said, "needs 1 licence, has 0 free of 1; the room is kept");
+    assert_contains(&said, &format!("by 1 declared slot of module b of app {declared} on n1"));
+
+    let yaml = "modules:
+      work: {run: 'true'}
+      web: {run: 'echo up >> up; ./await go', parameters: {replicas: 2}}";
+    let app = fleet.run(yaml, "work,x");
+    fleet.wait_for_lines("up", 2);
+    let said = fleet.wait_for_reason(app, "stalled");
+    assert_contains(&said, &format!("by 2 replicas of module web of app {app} on n1"));
+    assert!(!said.contains("declared"), "a licence is not what it lacks: {said}");
+}
+
+#[test]
+fn a_replica_is_not_blamed_for_room_that_a_task_will_free() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=2")]);
+    fleet.run(&module(HOLDS, "replicas: 1"), "");
+    fleet.run(&module(HOLDS, ""), "a");
+    fleet.wait_for_lines("held", 2);
+    let said = fleet.wait_for_reason(fleet.run(&module("true", ""), "a"), "has 0 free of 2");
+    assert!(!said.contains("replica") && !said.contains("stalled"), "{said}");
+}
+
+#[test]
+fn a_slot_count_of_zero_is_told_from_a_pattern_that_matches_no_host() {
+    let fleet = Fleet::new(&[]);
+    for (slots, is_unmatched) in [("'h0:0'", false), ("'h0:0', 'n9:2'", true)] {
+        let app = fleet.run(&format!("{}\n    slots: [{slots}]", module("true", "")), "a");
+        let said = fleet.wait_for_reason(app, "the slot count of `h0` is 0");
+        assert_contains(&said, "stalled");
+        assert_eq!(said.contains("matches"), is_unmatched, "{said}");
+        assert_eq!(said.contains("matches the slot pattern `n9`"), is_unmatched, "{said}");
+    }
+}
+
+#[test]
 fn the_declared_slots_of_a_finished_app_give_way() {
     for (cpus, quota) in [(1, 9), (9, 1)] {
         let fleet = fleet_of(&[("n1", &format!("--resource cpu={cpus}"))]);

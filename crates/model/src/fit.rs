@@ -1,8 +1,10 @@
 //! Why a request fits no host, with the numbers that decided it.
 
-use crate::Amount;
+use crate::{Amount, AppId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+
+const HOLDERS_NAMED: usize = 6;
 
 /// Why one host refuses one request.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
@@ -61,6 +63,25 @@ pub struct RejectedHosts {
     pub reason: Rejection,
 }
 
+/// A module's slots on one host, which keep what a request lacks there even while they are idle.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub host: String,
+    pub app_id: AppId,
+    pub module: String,
+    pub slots: usize,
+    /// Otherwise they are declared slots.
+    pub are_replicas: bool,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, app_id, module, slots, are_replicas } = self;
+        let kind = if *are_replicas { "replica" } else { "declared slot" };
+        write!(f, "{slots} {kind}{} of module {module} of app {app_id} on {host}", if *slots == 1 { "" } else { "s" })
+    }
+}
+
 /// Why no host takes a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NoFit {
@@ -70,6 +91,8 @@ pub struct NoFit {
     pub fragmentation: bool,
     /// The first host of the first entry is the nearest miss.
     pub rejections: Vec<RejectedHosts>,
+    /// Of the hosts that `rejections` names, on those where the end of tasks would not make room.
+    pub holders: Vec<Holder>,
 }
 
 impl fmt::Display for NoFit {
@@ -88,6 +111,12 @@ impl fmt::Display for NoFit {
                 write!(f, " and {} more", count - hosts.len())?;
             }
             write!(f, ": {reason}")?;
+        }
+        for (index, holder) in self.holders.iter().take(HOLDERS_NAMED).enumerate() {
+            write!(f, "{} {holder}", if index == 0 { "; the room is kept, busy or idle, by" } else { "," })?;
+        }
+        if self.holders.len() > HOLDERS_NAMED {
+            write!(f, " and {} more", self.holders.len() - HOLDERS_NAMED)?;
         }
         Ok(())
     }

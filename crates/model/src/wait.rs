@@ -18,6 +18,10 @@ pub enum Wait {
     RetryDelay { seconds: f64 },
     #[error("no host of cluster {cluster} matches the slot pattern {patterns}")]
     NoMatchingHost { cluster: String, patterns: String },
+    #[error("the slot count of {patterns} is 0; `scalebox app update` can raise it")]
+    ZeroSlots { patterns: String },
+    #[error("autoscaling: it has 0 slots there, and gets some at the next check, in {seconds:.1} s")]
+    ScalingUp { seconds: f64 },
     #[error("cluster {cluster} has no host that is up and takes new work")]
     NoHost { cluster: String },
     #[error("bound to host {host}, which has not joined")]
@@ -108,6 +112,7 @@ impl Wait {
                 | Self::HostDown { status: HostStatus::Away, .. }
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
+                | Self::ScalingUp { .. }
                 | Self::AgentStarting { problem: None, .. }
                 | Self::NodeComing { .. }
                 | Self::SlotsBusy

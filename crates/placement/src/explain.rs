@@ -32,6 +32,7 @@ impl Cell {
             never: refused.iter().all(|(_, host)| ever(host).is_err()),
             fragmentation: self.is_fragmented(shape, &refused),
             rejections: self.group_rejections(shape, &refused),
+            holders: Vec::new(),
         })
     }
 

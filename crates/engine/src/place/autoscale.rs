@@ -1,7 +1,8 @@
 //! Autoscaling: a module's count of slots on each host, from the host's capacity and usage and from the backlog.
 
+use crate::schedule::Seat;
 use crate::state::timers::Timer;
-use crate::{Engine, Stored, seconds};
+use crate::{Engine, SECOND, Spot, Stored, seconds};
 use scalebox_model::*;
 use scalebox_protocol::NewEvent;
 
@@ -102,6 +103,32 @@ impl Engine {
         Ok(())
     }
 
+    /// Of the hosts where an autoscaled module has no slot: why tasks wait there, and those that could hold none.
+    pub(crate) fn scaling_reasons(&self, id: ModuleId, spot: &Spot) -> (Vec<(Wait, HostId)>, Vec<HostId>) {
+        let (mut waits, mut unfit) = (Vec::new(), Vec::new());
+        let Some(settings) = self.modules[&id].live.spec.slots.autoscaling else { return (waits, unfit) };
+        let due = self.timers.deadline(Timer::Autoscale(id)).unwrap_or(0);
+        let seconds = due.saturating_sub(self.now) as f64 / SECOND as f64;
+        let is_empty = |host: &HostId| {
+            self.scaled_count(id, *host) == 0
+                && self.scaled_prefix(id, *host, &self.declared_slots(id, *host)).is_some()
+                && self.suits(Seat { module: id, host: *host, slot: None }, spot)
+        };
+        for host in self.hosts.keys().copied().filter(is_empty) {
+            let (name, status) = (self.hosts[&host].name.clone(), self.host_status(host));
+            if status != HostStatus::Up {
+                waits.push((self.login_reason(host).unwrap_or(Wait::HostDown { host: name, status }), host));
+            } else if self.hosts[&host].drained {
+                waits.push((Wait::HostDrained { host: name }, host));
+            } else if !self.may_host(id, host) {
+                unfit.push(host);
+            } else if decide(&settings, self.reading(id, host)).is_some() {
+                waits.push((Wait::ScalingUp { seconds }, host));
+            }
+        }
+        (waits, unfit)
+    }
+
     /// The new count, if it changes now.
     fn scale_on(&mut self, id: ModuleId, host: HostId, settings: &Autoscaling) -> Stored<Option<u32>> {
         let (now, reading) = (self.now, self.reading(id, host));
@@ -115,6 +142,8 @@ impl Engine {
             return Ok(None);
         }
         self.modules.live(&id).scaled.insert(host, now);
+        // New slots that find no room change no phase, and yet the app's watchers must hear of the stall.
+        self.apps.live(&self.modules[&id].app).version += 1;
         self.store.insert_event(self.wall, &self.scaling_event(id, host, reading, (rule, count)))?;
         Ok(Some(count))
     }
@@ -131,7 +160,7 @@ impl Engine {
         let capacity = request.iter().map(holds).chain(module.spec.needs.max_per_host.map(u64::from)).min();
         let part = |name: &String| Some(used.get(name)?.as_f64() / total.get(name).filter(|all| all.0 > 0)?.as_f64());
         let seats = self.slots_on_host(id, host).iter().map(|slot| self.seat(*slot));
-        let mut seats = seats.chain([crate::schedule::Seat { module: id, host, slot: None }]);
+        let mut seats = seats.chain([Seat { module: id, host, slot: None }]);
         Reading {
             slots: self.scaled_count(id, host),
             capacity: capacity.unwrap_or(0).min(limits::SLOTS_PER_RULE.into()) as u32,

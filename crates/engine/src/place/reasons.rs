@@ -1,11 +1,14 @@
 //! Why a module has no room, in the books' own numbers.
 
+use super::hosts::PINNED_CORES;
+use super::slot_of;
 use super::waiters::Waiter;
 use crate::schedule::Seat;
 use crate::state::timers::Timer;
 use crate::{Engine, Lane, SECOND, Spot, Stored};
 use scalebox_model::*;
 use scalebox_placement::HOST_LABEL;
+use std::collections::BTreeMap;
 
 /// A reason, and the host that it is about.
 type Reason = (Wait, Option<String>);
@@ -46,8 +49,48 @@ impl Engine {
             hosts.dedup();
         }
         let no_fit = self.books.cell.explain_among(self.shape(id), hosts).filter(|all| !all.rejections.is_empty());
-        reasons.extend(no_fit.map(|no_fit| (Wait::NoFit(no_fit), None)));
+        reasons.extend(no_fit.map(|no_fit| (self.with_holders(id, no_fit), None)));
         reasons
+    }
+
+    /// Looks only at the few hosts that the reason names, so its cost does not grow with the cluster.
+    pub(crate) fn with_holders(&self, id: ModuleId, mut no_fit: NoFit) -> Wait {
+        for RejectedHosts { hosts, reason, .. } in &no_fit.rejections {
+            let Rejection::Short(lacking) = reason else { continue };
+            let hosts = hosts.iter().filter_map(|name| self.host_named(&self.modules[&id].live.spec.cluster, name));
+            no_fit.holders.extend(hosts.flat_map(|host| self.holders_on(id, host, lacking)));
+        }
+        Wait::NoFit(no_fit)
+    }
+
+    /// The declared slots and replicas that have what the module lacks, unless it fits once all else has gone.
+    fn holders_on(&self, id: ModuleId, host: HostId, lacking: &[Shortfall]) -> Vec<Holder> {
+        let stays = |slot: &SlotId| !self.is_passing(*slot);
+        let gone = self
+            .books
+            .cell
+            .claims_on(host)
+            .into_iter()
+            .filter(|claim| !slot_of(*claim).is_some_and(|slot| stays(&slot)));
+        if self.books.cell.fits_without(self.next_shape(id, host), host, gone) {
+            return Vec::new();
+        }
+        let mut counts = BTreeMap::<ModuleId, usize>::new();
+        for slot in self.claimants(host).filter(stays) {
+            let Grant { resources, pinned_cores, .. } = self.grant(slot);
+            let has = |name: &String| resources.contains_key(name) || name == PINNED_CORES && pinned_cores > 0;
+            if lacking.iter().any(|shortfall| has(&shortfall.resource)) {
+                *counts.entry(self.slots[&slot].module).or_default() += 1;
+            }
+        }
+        let holder = |(module, slots)| Holder {
+            host: self.hosts[&host].name.clone(),
+            app_id: self.modules[&module].app,
+            module: self.modules[&module].live.spec.name.clone(),
+            slots,
+            are_replicas: self.is_service(module),
+        };
+        counts.into_iter().map(holder).collect()
     }
 
     /// Whether slots that will end by themselves are all that is in the way of one of the app's modules.

@@ -195,13 +195,18 @@ impl Engine {
     }
 
     fn lane_reasons(&self, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
-        let (mut waits, mut roomless) = (Vec::new(), Vec::new());
+        let (mut waits, mut roomless) = self.scaling_reasons(module, &lane.spot);
+        let needs_node = self.head_behind_wait_queue(module).unwrap_or(module);
         for seat in self.seats_at(module, &lane.spot) {
             match self.gate(seat, lane)? {
                 Err(down @ Wait::HostDown { .. }) if self.host_status(seat.host) != HostStatus::Up => {
                     waits.push((self.login_reason(seat.host).unwrap_or(down), seat.host))
                 }
-                Err(Wait::NoCpu(_)) if self.is_elastic(module) => roomless.push(seat.host),
+                Err(Wait::NoCpu(_)) if self.is_elastic(module) || !self.has_room_in_sight(seat) => {
+                    roomless.push(seat.host)
+                }
+                // A wait queue's gate tells of its head.
+                Err(Wait::NoFit(no_fit)) => waits.push((self.with_holders(needs_node, no_fit), seat.host)),
                 Ok(()) if self.lacks_room(seat) => roomless.push(seat.host),
                 gate => waits.push((gate.err().unwrap_or_else(|| self.open_seat_reason(seat)), seat.host)),
             }
@@ -211,8 +216,7 @@ impl Engine {
         let of_room = self.room_reasons(module, &lane.spot, roomless, has_host);
         let named = waits.into_iter().map(|(wait, host)| (wait, Some(self.hosts[&host].name.clone())));
         let reasons = gather(named.chain(of_room));
-        let mut reasons = if reasons.is_empty() { one(self.no_seat_reason(module, &lane.spot)) } else { reasons };
-        let needs_node = self.head_behind_wait_queue(module).unwrap_or(module);
+        let mut reasons = if reasons.is_empty() { self.no_seat_reasons(module, &lane.spot) } else { reasons };
         reasons.extend(self.pool_reason(needs_node)?.into_iter().flat_map(one));
         Ok(reasons)
     }
@@ -242,17 +246,25 @@ impl Engine {
         seats
     }
 
-    fn no_seat_reason(&self, module: ModuleId, spot: &Spot) -> Wait {
+    fn no_seat_reasons(&self, module: ModuleId, spot: &Spot) -> Reasons {
         let spec = &self.modules[&module].live.spec;
         let cluster = spec.cluster.clone();
+        let patterns = |are_zero: bool, separator: &str| {
+            let rules = spec.slots.rules.iter().filter(|rule| (rule.count == 0) == are_zero);
+            let patterns: Vec<_> = rules.map(|rule| format!("`{}`", rule.pattern)).collect();
+            (!patterns.is_empty()).then(|| patterns.join(separator))
+        };
         match spot {
-            Spot::Host(name) if self.host_named(&cluster, name).is_none() => Wait::UnknownHost { host: name.clone() },
-            Spot::Host(name) => Wait::NoSlot { target: format!("host {name}") },
-            Spot::Slot(index) => Wait::NoSlot { target: format!("slot number {index}") },
-            _ if self.is_elastic(module) => Wait::NoHost { cluster },
+            Spot::Host(name) if self.host_named(&cluster, name).is_none() => {
+                one(Wait::UnknownHost { host: name.clone() })
+            }
+            Spot::Host(name) => one(Wait::NoSlot { target: format!("host {name}") }),
+            Spot::Slot(index) => one(Wait::NoSlot { target: format!("slot number {index}") }),
+            _ if spec.slots.rules.is_empty() => one(Wait::NoHost { cluster }),
             _ => {
-                let patterns: Vec<_> = spec.slots.rules.iter().map(|rule| format!("`{}`", rule.pattern)).collect();
-                Wait::NoMatchingHost { cluster, patterns: patterns.join(" or ") }
+                let zero = patterns(true, " and ").map(|patterns| Wait::ZeroSlots { patterns });
+                let unmatched = patterns(false, " or ").map(|patterns| Wait::NoMatchingHost { cluster, patterns });
+                zero.into_iter().chain(unmatched).flat_map(one).collect()
             }
         }
     }
