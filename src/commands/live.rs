@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::output;
 use anyhow::Result;
 use scalebox_capacity::{Item, Workload, export};
-use scalebox_model::{CPU, HostStatus, ModuleId};
+use scalebox_model::{CPU, HostStatus, ModuleId, Resources};
 use scalebox_placement::{Group, HOST_LABEL, Host, Request};
 use scalebox_protocol::{HostView, ModuleView, Query, SlotView};
 use std::collections::BTreeMap;
@@ -51,17 +51,16 @@ impl Cluster {
             let (module, host) = (self.modules.get(&slot.module_id)?, positions.get(&slot.host_id).copied());
             // A declared slot cannot move, so it goes with its host.
             let bound_to = if slot.elastic { None } else { Some(&hosts[host?]) };
-            let key = (module.id, slot.resources.clone(), slot.warm, bound_to.map(|host| &host.name));
+            let key = (module.id, claimed(slot), bound_to.map(|host| &host.name));
             let request = requests.entry(key).or_insert_with(|| Arc::new(self.request(module, slot, bound_to))).clone();
             Some(Item { name: format!("{}.{}", group(module).name, slot.id), request, host, ..Item::default() })
         };
-        let items = slots.iter().filter(|slot| !slot.resources.is_empty()).filter_map(&mut item).collect();
+        let items = slots.iter().filter(|slot| !claimed(slot).is_empty()).filter_map(&mut item).collect();
         Workload { hosts, items }
     }
 
     fn request(&self, module: &ModuleView, slot: &SlotView, bound_to: Option<&Host>) -> Request {
-        let (needs, mut resources, mut require) = (&module.needs, slot.resources.clone(), module.needs.require.clone());
-        resources.retain(|name, _| !(slot.warm && name == CPU));
+        let (needs, mut require) = (&module.needs, module.needs.require.clone());
         if let Some(names) = require.get_mut(HOST_LABEL).filter(|_| self.has_several) {
             names.iter_mut().for_each(|name| *name = format!("{name}.{}", module.cluster));
         }
@@ -78,7 +77,7 @@ impl Cluster {
             own.map_or(named, |own| vec![own]).into_iter().map(group)
         };
         Request {
-            resources,
+            resources: claimed(slot),
             require,
             prefer: needs.prefer.clone(),
             group: Some(group(module)),
@@ -89,6 +88,13 @@ impl Cluster {
             best_effort: needs.best_effort,
         }
     }
+}
+
+/// A warm slot has given its CPU back.
+fn claimed(slot: &SlotView) -> Resources {
+    let mut resources = slot.resources.clone();
+    resources.retain(|name, _| !(slot.warm && name == CPU));
+    resources
 }
 
 fn group(module: &ModuleView) -> Group {

@@ -246,6 +246,19 @@ fn the_running_cluster_can_be_exported_and_planned() {
 }
 
 #[test]
+fn an_idle_slot_is_exported_only_if_it_still_claims_something() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=4 --resource licence=1")]);
+    fleet.finish(fleet.run(&module("true", ""), &numbers(12)), 0);
+    let licensed = fleet.run(&module("true", "slot_req.licence: 1"), "a");
+    fleet.finish(licensed, 0);
+    // A slot that was started for a task that another took has its CPU until it is up.
+    let csv =
+        wait_for("one row", || Some(fleet.scalebox("slot list --csv").ok()).filter(|csv| csv.lines().count() == 2));
+    assert!(csv.contains(&format!("{licensed}.m.")) && csv.contains("licence"), "{csv}");
+    assert_eq!(table(&fleet.scalebox("plan --live --json").rows(), "hosts_used moves"), ["1 0"]);
+}
+
+#[test]
 fn declared_slots_and_replicas_that_keep_the_room_are_named() {
     let fleet = fleet_of(&[("n1", "--resource cpu=2 --resource licence=1")]);
     let yaml = "modules:
