@@ -148,10 +148,13 @@ impl Filter {
 impl Selection {
     fn apply(self, change: fn(TaskSelection) -> Change, context: &mut Context) -> Result<()> {
         let ids: Vec<_> = self.ids.into_iter().chain(self.task_id).collect();
-        if let Some(app) = context.options.app_id {
+        if !ids.is_empty() && (context.options.app_id.is_some() || context.options.module_id.is_some()) {
+            let app = context.app()?;
+            let only = context.module_filter(app, None)?;
             for id in &ids {
-                let own = read(*id, &mut context.client)?.0.app_id;
-                anyhow::ensure!(own == app, "task {id} is of app {own}, not of app {app}; nothing was changed");
+                let TaskView { app_id, module, .. } = read(*id, &mut context.client)?.0;
+                let is_named = app_id == app && only.as_ref().is_none_or(|only| *only == module);
+                anyhow::ensure!(is_named, "task {id} is of app {app_id}, module {module}; nothing was changed");
             }
         }
         let mut selections: Vec<_> = ids.into_iter().map(TaskSelection::One).collect();

@@ -266,6 +266,7 @@ fn a_task_of_another_app_than_the_one_named_is_left_alone() {
     let sandbox = Sandbox::new();
     sandbox.shell("scalebox run -- true; echo x | scalebox run --wait -- false").exits(1);
     assert_contains(&sandbox.scalebox("task retry --app-id 1 1").fails(1), "task 1 is of app 2");
+    assert_contains(&sandbox.scalebox("task retry --module-id 1 1").fails(1), "app 2, module main");
     assert_eq!(sandbox.scalebox("task retry --app-id 2 1").json()["num_tasks"], 1);
 }
 
