@@ -158,3 +158,15 @@ fn a_failed_task_that_is_overwritten_counts_once() {
     sandbox.shell("touch ok; scalebox task add --app-id 1 --conflict-action OVERWRITE x && scalebox app wait").ok();
     assert_eq!(sandbox.scalebox("semaphore get count").ok(), "1\n");
 }
+
+#[test]
+fn an_overwritten_task_emits_anew_in_a_batch_that_another_leads() {
+    let sandbox = Sandbox::new();
+    let run = "test -e ok && cut -d, -f2 $WORK_DIR/batch-tasks.txt | scalebox task add --sink-module next";
+    let batch = format!("{{run: '{run}', slots: [h0], parameters: {{batch_atomic: yes, task_batch_size: 4}}}}");
+    sandbox.run_app(&format!("modules: {{batch: {batch}, next: }}"), "x", 1);
+    sandbox.shell("touch ok; scalebox task add --app-id 1 y; scalebox app wait").exits(1);
+    let again = "scalebox task retry 1 && scalebox task add --app-id 1 --conflict-action OVERWRITE y";
+    sandbox.shell(&format!("scalebox app pause 1 && {again} && scalebox app resume 1 && scalebox app wait")).ok();
+    assert_eq!(table(&sandbox.tasks(1), "module body attempts"), ["batch x 2", "batch y 2", "next y 2", "next x 1"]);
+}

@@ -56,12 +56,15 @@ impl Engine {
         let mut follow_on = None;
         if outcome.is_success() && (forward || !emits.is_empty()) {
             let mut source = Source { slot: Some(slot), task: self.flight.task(attempts[0]).cloned() };
-            // A batch passes on only the headers that all its tasks share.
+            // A batch passes on only the headers that all its tasks share, and emits anew if any of them does.
             for other in attempts[1..].iter().filter_map(|attempt| self.flight.task(*attempt)) {
                 let is_shared = |name: &String, value: &mut String| {
                     !name.starts_with('_') || other.headers.get(name) == Some(value)
                 };
-                source.task.iter_mut().for_each(|task| task.headers.retain(is_shared));
+                if let Some(task) = &mut source.task {
+                    task.headers.retain(is_shared);
+                    task.extra.overwrites = task.extra.overwrites.max(other.extra.overwrites);
+                }
             }
             if forward && self.has_sink(slot) {
                 let tasks = attempts.iter().filter_map(|attempt| self.flight.task(*attempt));
