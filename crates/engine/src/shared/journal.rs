@@ -8,6 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 /// How many doubtful joins an app lists. Each is also an event.
 const LISTED_DOUBTS: usize = 20;
 
+/// What an attempt needs of its task's records, so that no call has to read them all.
+#[derive(Default)]
+pub(crate) struct Calls {
+    /// How often the attempt has made each recorded call.
+    occurrences: BTreeMap<[u8; 16], u32>,
+    /// The semaphores that earlier attempts have created.
+    created_before: BTreeSet<String>,
+}
+
 /// What a change answered and did.
 pub(crate) struct Effective {
     pub reply: Reply,
@@ -53,14 +62,14 @@ impl Engine {
         let task = self.flight.task(attempt).expect("the caller's attempt is current");
         let (app, id, vtask, has_calls) = (task.app, task.id, task.vtask, task.extra.has_calls);
         let digest = digest(&change);
-        let key = CallKey { digest, occurrence: *self.occurrences(attempt)?.entry(digest).or_default() };
+        let key = CallKey { digest, occurrence: *self.calls_of(attempt)?.occurrences.entry(digest).or_default() };
         let earlier = if has_calls { self.store.call(app, id, &key)? } else { None };
         let record = match earlier {
             Some(record) => CallRecord { attempt, ..record },
             None => {
                 let Effective { reply, trace, vtask: undone_with } = match change {
                     Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })
-                        if has_calls && conflict != Some(ConflictAction::Overwrite) =>
+                        if conflict != Some(ConflictAction::Overwrite) && self.has_created_before(attempt, &values) =>
                     {
                         self.create_again(attempt, self.owner_of(scope)?, values, conflict)?
                     }
@@ -70,7 +79,7 @@ impl Engine {
             }
         };
         self.store.put_call(app, id, &key, Some(&record))?;
-        self.occurrences(attempt)?.insert(digest, key.occurrence + 1);
+        self.calls_of(attempt)?.occurrences.insert(digest, key.occurrence + 1);
         if !has_calls {
             let mut task = self.task(id)?;
             task.extra.has_calls = true;
@@ -122,24 +131,29 @@ impl Engine {
         Ok(effective)
     }
 
-    fn occurrences(&mut self, attempt: AttemptId) -> Stored<&mut BTreeMap<[u8; 16], u32>> {
-        let mut counts = BTreeMap::new();
+    fn calls_of(&mut self, attempt: AttemptId) -> Stored<&mut Calls> {
+        let mut calls = Calls::default();
         if let Some(task) = self
             .flight
             .task(attempt)
             .filter(|task| task.extra.has_calls && self.flight.attempts[&attempt].calls.is_none())
         {
             // The server may have restarted while the attempt ran.
-            for (key, _) in
-                self.store.calls(task.app, task.id)?.into_iter().filter(|(_, record)| record.attempt == attempt)
-            {
-                counts
-                    .entry(key.digest)
-                    .and_modify(|count: &mut u32| *count = (*count).max(key.occurrence + 1))
-                    .or_insert(key.occurrence + 1);
+            let (own, earlier): (Vec<_>, Vec<_>) =
+                self.store.calls(task.app, task.id)?.into_iter().partition(|(_, record)| record.attempt == attempt);
+            for (key, _) in own {
+                let count = calls.occurrences.entry(key.digest).or_default();
+                *count = (*count).max(key.occurrence + 1);
             }
+            let names = created(earlier.iter().map(|(_, record)| record)).map(|((_, name), _)| name.to_owned());
+            calls.created_before = names.collect();
         }
-        Ok(self.flight.attempts.get_mut(&attempt).expect("the attempt is held").calls.get_or_insert(counts))
+        Ok(self.flight.attempts.get_mut(&attempt).expect("the attempt is held").calls.get_or_insert(calls))
+    }
+
+    fn has_created_before(&self, attempt: AttemptId, values: &[(String, i64)]) -> bool {
+        let calls = self.flight.attempts[&attempt].calls.as_ref();
+        calls.is_some_and(|calls| values.iter().any(|(name, _)| calls.created_before.contains(name)))
     }
 
     /// Goes through the task's records when an attempt ends.

@@ -3,7 +3,7 @@
 mod journal;
 mod select;
 
-pub(crate) use journal::{Effective, digest};
+pub(crate) use journal::{Calls, Effective, digest};
 
 use crate::{Engine, Handled, Owner, QueueItem, Stored, Trace};
 use scalebox_model::*;

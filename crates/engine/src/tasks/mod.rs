@@ -27,8 +27,8 @@ pub(crate) struct Holding {
     pub slot: SlotId,
     /// None once the attempt is fenced. It still takes up its slot until the agent says that it has ended.
     pub task: Option<TaskId>,
-    /// How often the attempt has made each recorded call. Built when it is first needed.
-    pub calls: Option<BTreeMap<[u8; 16], u32>>,
+    /// Built when it is first needed.
+    pub calls: Option<crate::shared::Calls>,
 }
 
 impl Flight {
