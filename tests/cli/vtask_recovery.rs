@@ -230,3 +230,26 @@ fn a_restore_starts_a_vtask_again_whose_directory_has_gone_since() {
     fleet.finish(app, 0);
     assert_eq!(fleet.lines("seen"), ["x", "x"]);
 }
+
+#[test]
+fn a_restore_does_not_repeat_a_member_that_was_handed_out_at_the_backup() {
+    let mut fleet = Fleet::with_server_options("--host-timeout 600", &["n1"]);
+    let yaml = r#"
+        modules:
+          head: {slots: [h0], run: './await go-$1; scalebox task add $1', sink_modules: [pay], parameters: {vtask_role: head}}
+          pay: {slots: [n1], run: 'echo $1 >> paid', parameters: {vtask_role: tail, rerun: never}}
+        "#;
+    fleet.release("go-warm");
+    let app = fleet.run(yaml, "warm");
+    fleet.finish(app, 0);
+    fleet.agent_of("n1").signal(Signal::STOP);
+    fleet.release("go-x");
+    fleet.on(app, "task add x");
+    wait_until("the hand-out", || fleet.table(app, "module body status").contains(&"pay x queued".into()));
+    fleet.scalebox("server backup copy").ok();
+    fleet.agent_of("n1").signal(Signal::CONT);
+    fleet.finish(app, 0);
+    fleet.scalebox("server restore copy").ok();
+    fleet.finish(app, 1);
+    assert_eq!(fleet.lines("paid"), ["warm", "x"]);
+}

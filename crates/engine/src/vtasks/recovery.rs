@@ -38,7 +38,6 @@ impl Engine {
 
     pub(super) fn recover_vtask(&mut self, id: VtaskId, lost: HostId) -> Stored<()> {
         let why = format!("host {} was lost", self.hosts[&lost].name);
-        self.presume_starts(id)?;
         let vtask = self.vtask_mut(id)?;
         vtask.outlived.insert(lost);
         let vtask = vtask.clone();
@@ -50,6 +49,7 @@ impl Engine {
     }
 
     fn lose_data(&mut self, id: VtaskId, why: &str) -> Stored<()> {
+        self.presume_starts(id)?;
         let vtask = self.vtask_mut(id)?;
         vtask.data_lost = true;
         let vtask = vtask.clone();
