@@ -72,8 +72,9 @@ impl Engine {
                 fetched.controllers = Some(Controllers { cpu: true, memory: true });
             }
             Dialect::Docker => {
-                if self.call(&["image", "inspect", "--format={{.Id}}", image], PATIENCE).is_err() {
-                    self.ask(&["version"])?;
+                let is_missing = || self.call(&["image", "inspect", "--format={{.Id}}", image], PATIENCE).is_err();
+                // The daemon may have come up only after the first look.
+                if is_missing() && self.ask(&["version"]).map(|_| is_missing())? {
                     let pulled = self.call(&["pull", "--quiet", image], Duration::MAX);
                     pulled.or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
                 }
