@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import IO, Any
 
-from scalebox._command import Error, Incomplete, NotFound, Waiter, binary, check, run
+from scalebox._command import Error, Incomplete, Waiter, binary, check, run
 from scalebox._shared import Shared
 from scalebox._text import Value, text, texts
 
@@ -87,13 +87,11 @@ class App(Shared):
 
         Raises `Incomplete` at the end if the app has stopped short.
         """
-        if module is not None and module not in self.show()["modules"]:
-            raise NotFound(f"app {self.id} has no module {module!r}")
         names = [field.name for field in fields(Result)]
-        with Waiter(["app", "output", "--json", "--follow", *self._caller(), *(["-k"] if in_order else [])]) as waiter:
+        options = [*(["-k"] if in_order else []), *([] if module is None else [f"--module={module}"])]
+        with Waiter(["app", "output", "--json", "--follow", *self._caller(), *options]) as waiter:
             for task in map(json.loads, waiter.stdout or ()):
-                if module in (None, task["module"]):
-                    yield Result(*(task[name] for name in names))
+                yield Result(*(task[name] for name in names))
             check(waiter.code(), waiter.last_message)
         if gaps := _gaps(self.show()):
             raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")

@@ -196,3 +196,15 @@ fn the_manual_names_every_call() {
     let words: Vec<_> = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).collect();
     assert_eq!(names.split_whitespace().filter(|name| !words.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn results_can_be_narrowed_to_a_module_that_exists() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {first: {sink_modules: [last]}, last: }");
+    let drive = r#"
+app.add(["a"])
+raised(lambda: [result.module for result in app.results("last")])
+raised(lambda: list(app.results("lst")))
+"#;
+    assert_contains(&python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok(), "gave ['last']\nNotFound ");
+}
