@@ -184,6 +184,9 @@ pub fn end_stream(client: &mut Client, sent: Result<()>) -> Result<()> {
 
 pub fn note_skipped(added: &Added, app: AppId) {
     if added.skipped > 0 {
-        output::note(format_args!("skipped {} that app {app} has already", output::counted(added.skipped, "task")));
+        output::note(format_args!(
+            "skipped {} that app {app} has already",
+            scalebox_model::counted(added.skipped, "task")
+        ));
     }
 }

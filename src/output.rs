@@ -72,10 +72,6 @@ fn escape(bytes: &[u8], kept: &[char]) -> String {
 }
 
 /// `1 task`, `2 tasks`.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,8 +1,8 @@
 //! Live progress on standard error: a bar per module on a terminal, and now and then a plain line elsewhere.
 
-use crate::output::{self, counted};
+use crate::output;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use scalebox_model::Wait;
+use scalebox_model::{Wait, counted};
 use scalebox_protocol::{Counts, Progress, Waiting};
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};

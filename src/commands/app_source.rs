@@ -2,10 +2,10 @@
 
 use crate::client::{Client, reply};
 use crate::exit::Exit;
-use crate::output::{self, counted};
+use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app};
-use scalebox_model::Invocation;
+use scalebox_model::{Invocation, counted};
 use scalebox_protocol::{Home, Query};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

@@ -5,9 +5,9 @@ use super::example;
 use super::provision::{self, OneCluster};
 use crate::client::reply;
 use crate::context::Context;
-use crate::output::{self, counted};
+use crate::output;
 use anyhow::{Context as _, Result, ensure};
-use scalebox_model::{ClusterSpec, LOCAL_CLUSTER};
+use scalebox_model::{ClusterSpec, LOCAL_CLUSTER, counted};
 use scalebox_protocol::{Change, Query};
 use std::path::PathBuf;
 

@@ -3,8 +3,9 @@
 use crate::client::reply;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
-use crate::output::{self, counted};
+use crate::output;
 use anyhow::{Result, bail, ensure};
+use scalebox_model::counted;
 use scalebox_protocol::{Change, ClusterChange, ClusterView, Query};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -113,8 +113,8 @@ impl Command {
             Self::Show(task) => show(task.id()?, context),
             Self::Logs(logs) => logs.print(&mut context.client),
             Self::Export(export) => export.execute(context),
-            Self::Retry(selection) => selection.apply(Change::RetryTasks, context),
-            Self::Cancel(selection) => selection.apply(Change::CancelTasks, context),
+            Self::Retry(selection) => selection.apply(Change::RetryTasks, Some(TaskStatus::Cancelled), context),
+            Self::Cancel(selection) => selection.apply(Change::CancelTasks, None, context),
             Self::GetHeader(words) => {
                 let (task, [name]) = words.split("NAME")?;
                 let value = read(task, &mut context.client)?.0.headers.remove(&name);
@@ -146,7 +146,13 @@ impl Filter {
 }
 
 impl Selection {
-    fn apply(self, change: fn(TaskSelection) -> Change, context: &mut Context) -> Result<()> {
+    /// `also_with_all` is a status that the change leaves out unless it is named, and that `--all` takes in.
+    fn apply(
+        self,
+        change: fn(TaskSelection) -> Change,
+        also_with_all: Option<TaskStatus>,
+        context: &mut Context,
+    ) -> Result<()> {
         let ids: Vec<_> = self.ids.into_iter().chain(self.task_id).collect();
         if !ids.is_empty() && (context.options.app_id.is_some() || context.options.module_id.is_some()) {
             let app = context.app()?;
@@ -161,12 +167,9 @@ impl Selection {
         if selections.is_empty() {
             if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
                 let filter = self.filter.in_app(context.app()?, context)?;
-                let cancelled =
-                    TaskSelection::Matching(TaskFilter { status: Some(TaskStatus::Cancelled), ..filter.clone() });
-                let takes_cancelled =
-                    self.all && filter.status.is_none() && matches!(change(cancelled.clone()), Change::RetryTasks(_));
-                selections.push(TaskSelection::Matching(filter));
-                selections.extend(takes_cancelled.then_some(cancelled));
+                let further = also_with_all.filter(|_| self.all && filter.status.is_none());
+                let further = further.map(|status| TaskFilter { status: Some(status), ..filter.clone() });
+                selections.extend([filter].into_iter().chain(further).map(TaskSelection::Matching));
             } else {
                 let own = variable("TASK_ID")?.context("which tasks? Give ids, a filter such as --failed, or --all")?;
                 selections.push(TaskSelection::One(own));

@@ -3,10 +3,10 @@
 use super::task;
 use crate::client::{Client, TimedOut, reply};
 use crate::exit::Exit;
-use crate::output::{self, counted};
+use crate::output;
 use crate::progress::{self, Display, describe_counts};
 use anyhow::Result;
-use scalebox_model::{AppId, TaskId, TaskStatus, Wait};
+use scalebox_model::{AppId, TaskId, TaskStatus, Wait, counted};
 use scalebox_protocol::{Counts, OutputFilter, Progress, Query, Read, Request, TaskFilter, TaskView};
 use std::time::{Duration, Instant};
 

@@ -80,6 +80,9 @@ fn stamp_of(code: &Path) -> u64 {
         let Some(path) = paths.get(number) else { break };
         let Ok(file) = path.metadata() else { continue };
         (path, file.ino(), file.is_file().then(|| (file.len(), file.ctime(), file.ctime_nsec()))).hash(&mut hasher);
+        if !file.is_dir() {
+            continue;
+        }
         let names = path.read_dir().into_iter().flatten().flatten().take(MOST_FILES.saturating_sub(paths.len()));
         let is_code = |name: &OsStr| !name.as_encoded_bytes().starts_with(b".") && name != "__pycache__";
         paths.extend(names.filter(|entry| is_code(&entry.file_name())).map(|entry| entry.path()).collect::<Vec<_>>());

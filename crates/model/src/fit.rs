@@ -78,7 +78,7 @@ impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, app_id, module, slots, are_replicas } = self;
         let kind = if *are_replicas { "replica" } else { "declared slot" };
-        write!(f, "{slots} {kind}{} of module {module} of app {app_id} on {host}", if *slots == 1 { "" } else { "s" })
+        write!(f, "{} of module {module} of app {app_id} on {host}", crate::counted(*slots as u64, kind))
     }
 }
 

@@ -36,6 +36,11 @@ pub use task_line::*;
 pub use time::*;
 pub use wait::*;
 
+/// `1 task`, `2 tasks`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Declares an enum whose variants are fixed words, the same in JSON, in messages and on the command line.
 #[macro_export]
 macro_rules! words {

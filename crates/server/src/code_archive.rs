@@ -62,16 +62,16 @@ mod tests {
     #[test]
     fn links_are_followed_where_they_can_be_and_sockets_left_out() {
         let dir = tempfile::tempdir().unwrap();
-        let [code, shared, copy] = ["code", "shared", "copy"].map(|name| dir.path().join(name));
-        [&code, &shared].into_iter().try_for_each(fs::create_dir).unwrap();
-        fs::write(shared.join("lib"), "text").unwrap();
-        for (target, link) in [("../shared", "out"), ("nothing", ".#lock"), (".", "loop")] {
+        let [code, library, copy] = ["code", "library", "copy"].map(|name| dir.path().join(name));
+        [&code, &library].into_iter().try_for_each(fs::create_dir).unwrap();
+        fs::write(library.join("lib"), "text").unwrap();
+        for (target, link) in [("../library", "out"), ("nothing", ".#lock"), (".", "loop")] {
             symlink(target, code.join(link)).unwrap();
         }
         std::os::unix::net::UnixListener::bind(code.join("socket")).unwrap();
         let mut archive = Vec::new();
         pack(&code, &mut archive).unwrap();
-        fs::remove_dir_all(shared).unwrap();
+        fs::remove_dir_all(library).unwrap();
         tar::Archive::new(&archive[..]).unpack(&copy).unwrap();
         assert_eq!(fs::read_to_string(copy.join("loop/out/lib")).unwrap(), "text");
         assert!(copy.join(".#lock").is_symlink() && !copy.join("socket").exists());

@@ -18,13 +18,16 @@ impl Engine {
         let (spec, mut warnings) = (self.apps[&app].live.spec.clone(), Vec::new());
         for (id, module) in self.apps[&app].modules.clone().into_iter().zip(&spec.modules) {
             let name = &module.name;
-            if module.launch.is_builtin(Builtin::Cron) && self.modules[&id].count(TaskState::Failed) > 0 {
+            if !module.launch.is_builtin(Builtin::Cron) {
+                continue;
+            }
+            if self.modules[&id].count(TaskState::Failed) > 0 {
                 let failed = TaskFilter { app, module: Some(name.clone()), ..TaskFilter::default() };
                 if let Err(Fault::Store(error)) = self.retry_tasks(TaskSelection::Matching(failed)) {
                     return Err(error);
                 }
             }
-            if !module.launch.is_builtin(Builtin::Cron) || self.modules[&id].counts.iter().any(|count| *count > 0) {
+            if self.modules[&id].counts.iter().any(|count| *count > 0) {
                 continue;
             }
             if has_schedule(&module.launch) {

@@ -1,7 +1,7 @@
 //! What is still ahead of an app: tasks that have yet to be emitted, rates, time left and the bottleneck.
 
 use super::{ModuleReport, format, ratio};
-use scalebox_model::WallTime;
+use scalebox_model::{WallTime, counted};
 use scalebox_protocol::{Counts, ModuleSummary};
 
 /// The present rate is that of the last so many seconds, if enough attempts have ended in them to tell.
@@ -71,14 +71,14 @@ pub(super) fn bottleneck(modules: &[ModuleReport]) -> Option<(String, String)> {
         0 => "first tasks still run".into(),
         _ => format!(
             "{} ran tasks {} of the time; a task waited {} and ran {}, on average",
-            format::counted(module.slots_used, "slot"),
+            counted(module.slots_used, "slot"),
             format::percent(module.busy),
             format::duration(module.figures.mean_wait_seconds),
             format::duration(module.figures.mean_run_seconds),
         ),
     };
     if module.tasks.ready > 0 {
-        reason += &format!("; {} still waiting", format::counted(module.tasks.ready, "task"));
+        reason += &format!("; {} still waiting", counted(module.tasks.ready, "task"));
     }
     Some((module.name.clone(), reason))
 }

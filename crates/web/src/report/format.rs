@@ -27,7 +27,3 @@ pub(super) fn duration(seconds: f64) -> String {
 pub(super) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -279,7 +279,7 @@ fn sources(module: &ModuleView, all: &[ModuleView], sums: &ModuleSummary) -> Vec
 
 fn stall(explanation: &Explanation) -> Vec<String> {
     let describe = |waiting: &Waiting| match &waiting.module {
-        Some(module) => format!("{} of {module}: {}", format::counted(waiting.tasks, "task"), waiting.reason),
+        Some(module) => format!("{} of {module}: {}", counted(waiting.tasks, "task"), waiting.reason),
         None => waiting.reason.to_string(),
     };
     let reasons = explanation.waiting.iter().filter(|waiting| explanation.stalled.contains(&waiting.app_id));

@@ -1,7 +1,8 @@
 //! A report as sentences and tables, the same on a terminal and in a page.
 
-use super::format::{counted, duration, percent, rounded, size};
+use super::format::{duration, percent, rounded, size};
 use super::{AppReport, Figures};
+use scalebox_model::counted;
 
 pub struct Section {
     pub title: &'static str,
