@@ -88,6 +88,10 @@ fn a_standby_takes_over_from_a_killed_leader_and_hands_back() {
 
     pair.first.restart_server();
     assert_eq!(pair.first.server_pid(), pair.standby.pid());
+    // A home with no server goes by the addresses that its last one knew.
+    let home = scalebox_protocol::Home(pair.second.home());
+    let knows_the_first = || home.leader_token().is_some_and(|token| token.addresses.len() == 2);
+    wait_until("the leader to learn of its standby", knows_the_first);
     pair.second.scalebox("server stop").ok();
     assert_eq!(pair.standby.wait().code, 0);
     assert_eq!(pair.first.server_pid(), pair.first.server.pid());
