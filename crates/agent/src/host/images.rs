@@ -49,6 +49,11 @@ impl Images {
         None
     }
 
+    /// For when an engine has gone away, so that no slot is launched before it answers again.
+    pub fn forget_answers(&mut self) {
+        self.fetches.retain(|_, fetch| matches!(fetch, Fetch::Running));
+    }
+
     pub fn fetched(&mut self, key: (Engine, String), result: Result<Image, SlotEnd>) {
         self.fetches.retain(|_, fetch| !matches!(fetch, Fetch::Ended(time, _) if time.elapsed() > ANSWER_LIFE));
         self.fetches.insert(key, Fetch::Ended(Instant::now(), result));

@@ -263,6 +263,9 @@ impl Agent {
         let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
         slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
+        if engine.is_err() {
+            self.images.forget_answers();
+        }
         if slot.end.is_none() {
             let reason = slot.killed_for_memory.and_then(memory_reason);
             let description = reason.map_or_else(|| output.describe_end(status), Into::into);
