@@ -31,7 +31,7 @@ pub use view::*;
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// What a server, or a runner that stands in for it inside a task, reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
