@@ -5,9 +5,7 @@ use crate::client::reply;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::new_tasks::key_value;
-use crate::output;
 use anyhow::{Result, bail};
-use scalebox_model::doubt_host_parameter;
 use scalebox_protocol::{Change, HostChange, HostView, Query};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -69,12 +67,7 @@ impl Command {
             Self::Drain(host) => (host, HostChange::Drain),
             Self::Undrain(host) => (host, HostChange::Undrain),
             Self::Delete(host) => (host, HostChange::Delete),
-            Self::Set { host, parameters } => {
-                let parameters = pairs(&parameters)?;
-                let set = parameters.iter().filter(|(_, value)| !value.is_empty());
-                output::warn(&Vec::from_iter(set.filter_map(|(name, _)| doubt_host_parameter(name))));
-                (host, HostChange::Set(parameters))
-            }
+            Self::Set { host, parameters } => (host, HostChange::Set(pairs(&parameters)?)),
         };
         context.change(Change::Host { host, change }).map(drop)
     }

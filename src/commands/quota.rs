@@ -5,9 +5,8 @@ use crate::client::reply;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::new_tasks::key_value;
-use crate::output;
 use anyhow::Result;
-use scalebox_model::{Amount, doubt_resource};
+use scalebox_model::Amount;
 use scalebox_protocol::{Change, Query};
 
 #[derive(clap::Subcommand)]
@@ -40,11 +39,7 @@ fn limit(text: &str) -> Result<(String, Option<Amount>), String> {
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let (project, limits) = match self {
-            Self::Set { project, limits } => {
-                let set = limits.iter().filter(|(_, amount)| amount.is_some());
-                output::warn(&Vec::from_iter(set.filter_map(|(name, _)| doubt_resource(name))));
-                (project, limits.into_iter().collect())
-            }
+            Self::Set { project, limits } => (project, limits.into_iter().collect()),
             Self::Delete { project } => (project, Default::default()),
             Self::List => {
                 let quotas = reply!(context.client.query(Query::Quotas)?, Quotas);

@@ -107,18 +107,30 @@ fn commands_that_need_no_server_start_none() {
 }
 
 #[test]
-fn a_near_miss_in_a_quota_or_a_hosts_parameter_draws_a_warning() {
+fn a_near_miss_in_a_quota_or_a_hosts_parameter_is_refused() {
     let sandbox = Sandbox::new();
+    sandbox.scalebox("host set h0 total.licence=4").ok();
+    wait_until("the head", || sandbox.scalebox("status --json").json()["hosts_up"] == 1);
     for (command, meant) in [
         ("quota set s mem=1", "mem_gb"),
         ("quota set s cpus=1", "cpu"),
+        ("quota set s cpu=1 gup=1", "gpu"),
+        ("quota set s license=1", "licence"),
+        ("host set h0 totl.cpu=8", "total.cpu"),
+        ("host set h0 total_cpu=8", "total.cpu"),
+        ("host set h0 mem_gb=8", "total.mem_gb"),
+        ("host set h0 default_runtim=podman", "default_runtime"),
         ("host set h0 cpu=8", "total.cpu"),
         ("host set h0 labels.zone=c", "label.zone"),
         ("host set h0 total.CPU=3", "total.cpu"),
     ] {
-        assert_contains(&sandbox.scalebox(command).exits(0).stderr, &format!("did you mean `{meant}`?"));
+        assert_contains(&sandbox.scalebox(command).fails(1), &format!("did you mean `{meant}`?"));
     }
-    for command in ["quota set s mem= cpus= cpu=0 licence=2", "host set h0 cpu= total.cpu=3 label.cpu=x colour=red"] {
+    sandbox.scalebox("quota show s").fails(2);
+    for command in [
+        "quota set s mem= cpus= cpu=0 licence=2 tpu=1",
+        "host set h0 cpu= total.cpu=3 label.cpu=x colour=red total.tpu=1 user.id=7 local.dir=/x sort=a",
+    ] {
         assert_eq!(sandbox.scalebox(command).exits(0).stderr, "");
     }
     assert_contains(&sandbox.scalebox("quota list").ok(), "cpu=0 licence=2");

@@ -6,7 +6,9 @@ use crate::report::Severity;
 use crate::setting_table::DATA_ROOT;
 use crate::settings::flatten;
 use crate::yaml::{Entry, Node, Value};
-use scalebox_model::{ClusterSpec, HostSpec, check_host_name, check_host_parameter, doubt_host_parameter};
+use scalebox_model::{
+    ClusterSpec, HostSpec, check_cluster_parameter, check_host_name, check_host_parameter, near_miss,
+};
 use std::collections::BTreeMap;
 
 pub(crate) const CLUSTER_KEYS: &[&[&str]] = &[&["label"], &["parameters"], &["hosts"], &["backend"]];
@@ -39,6 +41,7 @@ fn read_cluster(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> C
         hosts.push(host);
     }
     let entries = reader.map(fields.get("parameters"));
+    check_parameters(reader, &entries, check_cluster_parameter);
     let parameters = read_parameters(reader, entries);
     ClusterSpec { name: name.clone(), label: reader.string(fields.get("label")), parameters, hosts, backend }
 }
@@ -50,19 +53,13 @@ fn read_host(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> Host
     for key in ["uname", "port"] {
         entries.push(Entry { key: key.into(), at: fields.get(key).at, node: fields.get(key).clone() });
     }
-    for Entry { key, at, node } in entries.iter().cloned().flat_map(flatten) {
-        if !matches!(node.value, Value::Invalid) {
-            reader.check(node.at, check_host_parameter(&key, &node.to_text()));
-        }
-        if let Some(message) = doubt_host_parameter(&key) {
-            reader.add(Severity::Warning, at, message);
-        }
-    }
+    check_parameters(reader, &entries, check_host_parameter);
     let role = reader.text(fields.get("role"));
     let is_head = role.is_some_and(|role| role.eq_ignore_ascii_case("head"));
     if let Some(role) = role.filter(|_| !is_head) {
         let message = format!("`role: {role}` makes an ordinary host: the only role is `head`");
-        reader.add(Severity::Warning, fields.get("role").at, message);
+        let severity = if near_miss(role, ["head"]).is_some() { Severity::Error } else { Severity::Warning };
+        reader.add(severity, fields.get("role").at, message);
     }
     HostSpec {
         name: name.clone(),
@@ -70,6 +67,14 @@ fn read_host(reader: &mut Reader, Entry { key: name, at, node }: &Entry) -> Host
         is_head,
         label: reader.string(fields.get("label")),
         parameters: read_parameters(reader, entries),
+    }
+}
+
+fn check_parameters(reader: &mut Reader, entries: &[Entry], check: fn(&str, &str) -> Result<(), String>) {
+    for Entry { key, at, node } in entries.iter().cloned().flat_map(flatten) {
+        if !matches!(node.value, Value::Invalid) {
+            reader.check(at, check(&key, &node.to_text()));
+        }
     }
 }
 

@@ -34,9 +34,7 @@ fn amount(name: &str, text: &str) -> Result<Amount, String> {
 pub(crate) fn resources(reader: &mut Reader, node: &Node) -> Resources {
     let mut resources = Resources::new();
     for Entry { key, at, node } in named_entries(reader, node) {
-        if let Some(message) = doubt_resource(&key) {
-            reader.add(Severity::Warning, at, message);
-        }
+        reader.check(at, check_resource(&key));
         let parse = |text: &str| amount(&key, text).map_err(|cause| format!("bad `slot_req.{key}`: {cause}"));
         resources.extend(reader.parse(&node, parse).map(|amount| (key, amount)));
     }

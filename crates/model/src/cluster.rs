@@ -1,7 +1,6 @@
 //! Clusters and hosts as a cluster file declares them.
 
-use crate::needs::meant_resource;
-use crate::words;
+use crate::{Amount, CPU, GPU, MEMORY, meant_resource, near_miss, words};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -65,24 +64,56 @@ pub fn check_host_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// A warning for a name that is close to one that placement reads. Any name may be a parameter of the user's own.
-pub fn doubt_host_parameter(name: &str) -> Option<String> {
-    let meant = match name.split_once('.') {
-        None => format!("total.{}", meant_resource(name)?),
-        Some((prefix, rest)) => match prefix.to_lowercase().trim_end_matches('s') {
-            "label" => format!("label.{rest}"),
-            "total" | "resource" => format!("total.{}", meant_resource(rest).unwrap_or(rest)),
-            "used" => format!("used.{}", meant_resource(rest).unwrap_or(rest)),
-            _ => return None,
-        },
+/// The parameters that are read from a host, else from its cluster.
+const SHARED_PARAMETERS: [&str; 4] = ["uname", "port", "agent_dir", "default_runtime"];
+
+/// The `total.*`, `used.*` or `label.*` parameter that `name` is, or is a slip for.
+fn meant_placement_parameter(name: &str, value: &str) -> Option<String> {
+    let of_resource = |kind: &str, resource| format!("{kind}.{}", meant_resource(resource).unwrap_or(resource));
+    let Some((prefix, rest)) = name.split_once('.') else {
+        let usual = ["total", "used"].map(|kind| [CPU, MEMORY, GPU].map(|resource| of_resource(kind, resource)));
+        let close = near_miss(name, usual.iter().flatten().map(String::as_str)).map(String::from);
+        return close.or_else(|| Some(of_resource("total", meant_resource(name)?)));
     };
-    (meant != name).then(|| format!("`{name}` is taken as a name of your own; did you mean `{meant}`?"))
+    let kinds = ["total", "used", "label", "resource"];
+    // `local.dir` and `user.id` are close to these too, but name no resource.
+    match near_miss(prefix, kinds).unwrap_or(prefix) {
+        "label" => Some(format!("label.{rest}")),
+        "total" | "resource" if prefix == "total" || value.parse::<Amount>().is_ok() => {
+            Some(of_resource("total", rest))
+        }
+        "used" if prefix == "used" || meant_resource(rest).is_some() => Some(of_resource("used", rest)),
+        _ => None,
+    }
 }
 
-/// Refuses a `total.*` or `used.*` that is no amount. An empty one is being removed.
+fn slip(name: &str, meant: &str) -> String {
+    format!("unknown parameter `{name}`; did you mean `{meant}`?")
+}
+
+/// Any name may be a parameter of the user's own, but for a slip for one that is read. An empty value removes it.
 pub fn check_host_parameter(name: &str, value: &str) -> Result<(), String> {
-    if matches!(name.split_once('.'), Some(("total" | "used", _))) && !value.is_empty() {
-        value.parse::<crate::Amount>().map_err(|cause| format!("bad {name}: {cause}"))?;
+    if value.is_empty() {
+        return Ok(());
+    }
+    if name == "ip_addr" {
+        return Err("`ip_addr` is no parameter: in a cluster file it stands beside a host's `parameters`".into());
+    }
+    let meant = meant_placement_parameter(name, value).or(near_miss(name, SHARED_PARAMETERS).map(String::from));
+    if let Some(meant) = meant.filter(|meant| meant != name) {
+        return Err(slip(name, &meant));
+    }
+    if matches!(name.split_once('.'), Some(("total" | "used", _))) {
+        value.parse::<Amount>().map_err(|cause| format!("bad {name}: {cause}"))?;
     }
     Ok(())
+}
+
+/// The same for a cluster, from which placement reads nothing.
+pub fn check_cluster_parameter(name: &str, value: &str) -> Result<(), String> {
+    if let Some(meant) = meant_placement_parameter(name, value) {
+        return Err(format!("`{name}` does nothing on a cluster: set `{meant}` in each host's `parameters`"));
+    }
+    let known = SHARED_PARAMETERS.into_iter().chain(["data_root", "base_data_dir"]);
+    near_miss(name, known).map_or(Ok(()), |meant| Err(slip(name, meant)))
 }

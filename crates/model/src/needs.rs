@@ -1,6 +1,6 @@
 //! What a module asks of the hosts, and what one of its slots is given.
 
-use crate::{Amount, Resources, Run, words};
+use crate::{Amount, Resources, Run, near_miss, words};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -137,14 +137,20 @@ pub fn check_resource_name(name: &str) -> Result<(), String> {
 }
 
 /// The resource that hosts find themselves which `name` is, or is a slip for.
-pub(crate) fn meant_resource(name: &str) -> Option<&'static str> {
-    let lower = name.to_lowercase();
-    let word = if ["mem", "memory"].contains(&&*lower) { MEMORY } else { lower.trim_end_matches('s') };
-    [CPU, MEMORY, GPU].into_iter().find(|known| *known == word)
+pub fn meant_resource(name: &str) -> Option<&'static str> {
+    match name.to_lowercase().as_str() {
+        CPU | "ncpus" | "vcpus" => Some(CPU),
+        GPU | "ngpus" | "vgpus" => Some(GPU),
+        MEMORY | "mem" | "memory" | "memory_gb" => Some(MEMORY),
+        name => near_miss(name, [CPU, MEMORY, GPU]),
+    }
 }
 
-/// A warning, since any name may be a resource of the user's own.
-pub fn doubt_resource(name: &str) -> Option<String> {
-    let meant = meant_resource(name).filter(|meant| *meant != name)?;
-    Some(format!("hosts find no resource `{name}` themselves; did you mean `{meant}`?"))
+/// Any name may be a resource of the user's own, but for a slip for one that hosts find themselves.
+pub fn check_resource(name: &str) -> Result<(), String> {
+    check_resource_name(name)?;
+    match meant_resource(name).filter(|meant| *meant != name) {
+        Some(meant) => Err(format!("unknown resource `{name}`; did you mean `{meant}`?")),
+        None => Ok(()),
+    }
 }

@@ -41,6 +41,8 @@ pub struct Invocation {
     /// What references took from the process environment.
     pub shell_values: BTreeMap<String, String>,
     pub app_name: Option<String>,
+    /// `run --cluster`, which replaces the file's own `cluster`.
+    pub cluster: Option<String>,
     pub max_failures: Option<MaxFailures>,
 }
 

@@ -190,7 +190,11 @@ fn a_hosts_amounts_and_role_are_checked() {
     let refusal = project.refusal(file("parameters: {total: {cpu: lots}}"));
     assert!(refusal.contains("bad total.cpu: `lots` is not a number"), "{refusal}");
     for (host, advice) in [("role: haed", "the only role is `head`"), ("parameters: {cpu: 8}", "mean `total.cpu`?")] {
-        let (file, messages) = project.read(file(host));
-        assert!(file.is_some() && messages.contains(advice), "{messages}");
+        assert!(project.refusal(file(host)).contains(advice), "{host}");
+    }
+    assert!(project.read(file("role: worker")).0.is_some());
+    for (parameter, advice) in [("data_rot: /a", "mean `data_root`?"), ("total.cpu: 8", "each host's `parameters`")] {
+        let refusal = project.refusal(format!("clusters: {{lab: {{parameters: {{{parameter}}}}}}}"));
+        assert!(refusal.contains(advice), "{refusal}");
     }
 }

@@ -35,7 +35,9 @@ impl Engine {
         }
         let mut quota = present.filter(|_| !changes.is_empty()).unwrap_or_default();
         for (name, limit) in changes {
-            check_resource_name(&name).map_err(invalid)?;
+            limit
+                .map_or_else(|| check_resource_name(&name), |_| self.check_limited_resource(&name))
+                .map_err(invalid)?;
             quota.remove(&name);
             quota.extend(limit.map(|limit| (name, limit)));
         }
@@ -49,6 +51,16 @@ impl Engine {
         self.watchers.epoch += 1;
         self.wake_project(&project);
         Ok(())
+    }
+
+    /// A quota on a mistyped name would limit nothing.
+    fn check_limited_resource(&self, name: &str) -> Result<(), String> {
+        check_resource(name)?;
+        let offered = self.hosts.values().flat_map(|host| host.live.capacity.keys()).map(String::as_str);
+        match near_miss(name, offered).filter(|_| meant_resource(name).is_none()) {
+            Some(meant) => Err(format!("no host has the resource `{name}`; did you mean `{meant}`?")),
+            None => Ok(()),
+        }
     }
 
     /// Refuses an app with a module that could not have even one slot.
