@@ -6,7 +6,7 @@ use crate::exit::Exit;
 use crate::output;
 use crate::progress::{self, Display, describe_counts};
 use anyhow::Result;
-use scalebox_model::{AppId, TaskId, TaskStatus, Wait, counted};
+use scalebox_model::{AppId, TaskId, TaskStatus, counted};
 use scalebox_protocol::{Counts, OutputFilter, Progress, Query, Read, Request, TaskFilter, TaskView};
 use std::time::{Duration, Instant};
 
@@ -127,24 +127,8 @@ impl Watch {
             ));
             return Err(Exit::TIMED_OUT.into());
         }
-        if !progress.status.has_ended() {
-            warn_of_open_vtasks(app, client)?;
-        }
-        if total.failed + total.cancelled > 0 || !progress.problems.is_empty() {
-            Err(Exit::FAILED.into())
-        } else {
-            Ok(())
-        }
+        if total.failed > 0 || !progress.problems.is_empty() { Err(Exit::FAILED.into()) } else { Ok(()) }
     }
-}
-
-/// No task waits, and more input may yet complete their join, so they fail nothing.
-fn warn_of_open_vtasks(app: AppId, client: &mut Client) -> Result<()> {
-    let waiting =
-        reply!(client.query(Query::Explain { app: Some(app), module: None, task: None })?, Explanation).waiting;
-    let open = waiting.iter().filter(|waiting| matches!(waiting.reason, Wait::VtasksAwaitTail { .. }));
-    output::warn(&open.map(|waiting| waiting.reason.to_string()).collect::<Vec<_>>());
-    Ok(())
 }
 
 fn describe_failures(app: AppId, failed: u64, client: &mut Client) -> Result<()> {

@@ -156,7 +156,7 @@ fn tasks_are_retried_and_cancelled_by_id_or_filter() {
     sandbox.scalebox("task cancel --task-id=1").ok();
     sandbox.scalebox("task cancel --app-id 1 --module second").ok();
     sandbox.scalebox("app resume 1").ok();
-    sandbox.scalebox("app wait").exits(1);
+    assert_contains(&sandbox.scalebox("app wait").exits(0).stderr, "1 succeeded, 2 cancelled");
     assert_eq!(column(&sandbox.tasks(1), "status"), ["cancelled", "succeeded", "cancelled"]);
 }
 

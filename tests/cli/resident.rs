@@ -90,7 +90,7 @@ fn cancelling_one_task_of_a_batch_spares_the_others() {
     let app = start(&sandbox, "task_batch_size: 3", "[ $body = slow ] && echo > busy && sleep 600; ok", "slow b c");
     sandbox.wait_for_file("busy");
     sandbox.scalebox(format!("task cancel {}", sandbox.tasks(app)[0]["id"])).ok();
-    assert_eq!(finish(&sandbox, app, 1, "status"), ["cancelled", "succeeded", "succeeded"]);
+    assert_eq!(finish(&sandbox, app, 0, "status"), ["cancelled", "succeeded", "succeeded"]);
 }
 
 #[test]

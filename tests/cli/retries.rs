@@ -69,7 +69,7 @@ fn a_delayed_retry_is_explained_and_outlives_the_server() {
     fleet.restart_server();
     assert_contains(&fleet.on(app, "explain --task-id 1"), "retry_delay_seconds");
     fleet.on(app, "task cancel 1");
-    fleet.finish(app, 1);
+    fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "status attempts"), ["cancelled 1"]);
 }
 

@@ -109,12 +109,16 @@ fn a_stall_prints_its_reason_and_the_wait_goes_on() {
 }
 
 #[test]
-fn the_summary_names_vtasks_that_never_reached_their_tail() {
+fn vtasks_that_never_reached_their_tail_fail_the_wait() {
     let sandbox = Sandbox::new();
     sandbox
         .app("modules: {first: {run: 'true', parameters: {vtask_role: head}}, last: {parameters: {vtask_role: tail}}}");
-    let summary = sandbox.scalebox("run --wait").stdin("a\nb\n").exits(0).stderr;
-    assert_contains(&summary, "warning: 2 vtasks hold permits with no task left to run");
+    let named = "vtasks 1 (`a`), 2 (`b`) never reached tail module last";
+    assert_contains(&sandbox.scalebox("run --wait").stdin("a\nb\n").fails(1), named);
+    sandbox.scalebox("app set-finished --app-id 1").ok();
+    assert_contains(&sandbox.scalebox("app wait").fails(1), named);
+    sandbox.scalebox("app cancel 1").ok();
+    assert_contains(&sandbox.scalebox("app wait").fails(1), "has left vtasks 1 (`a`), 2 (`b`) unfinished");
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn the_next_item_starts_however_the_permits_holder_ends() {
             command => drop(fleet.on(app, command)),
         }
         fleet.release("go");
-        fleet.finish(app, 1);
+        fleet.finish(app, if ending == "task cancel 3" { 0 } else { 1 });
         assert_eq!(fleet.lines("gathered"), ["b"], "{ending}");
         assert_eq!(table(&fleet.list(app, "vtask list"), "body status"), ["a failed", "b succeeded"], "{ending}");
         assert_eq!(fleet.on(app, "semaphore get vtask_size:stage"), "1", "{ending}");

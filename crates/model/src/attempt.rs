@@ -82,6 +82,8 @@ pub struct Details {
     pub message: Option<String>,
     /// Bad lines in statistics files, and other remarks that fail nothing.
     pub notes: Vec<String>,
+    /// How many bytes of standard output there were, if a part of it was cut out.
+    pub stdout_cut_from: Option<u64>,
     pub timestamps: Vec<(WallTime, String)>,
     pub input_bytes: u64,
     pub output_bytes: u64,

@@ -138,6 +138,8 @@ pub struct Totals {
     pub peak_memory_kb: u64,
     pub input_bytes: u64,
     pub output_bytes: u64,
+    /// The standard output and standard error that the store keeps.
+    pub kept_bytes: u64,
     /// From the first start to the last end.
     pub period: Option<(WallTime, WallTime)>,
 }
@@ -156,6 +158,7 @@ impl std::ops::Add for Totals {
             peak_memory_kb: self.peak_memory_kb.max(other.peak_memory_kb),
             input_bytes: self.input_bytes.saturating_add(other.input_bytes),
             output_bytes: self.output_bytes.saturating_add(other.output_bytes),
+            kept_bytes: self.kept_bytes + other.kept_bytes,
             period: periods.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
         }
     }

@@ -87,6 +87,11 @@ pub enum Change {
     InterruptApp {
         app: AppId,
     },
+    /// Ctrl-Z pauses a running app. `fg` ends that pause, unless the app's status has been set since.
+    SuspendApp {
+        app: AppId,
+        suspended: bool,
+    },
     DeleteApp {
         app: AppId,
     },

@@ -291,6 +291,8 @@ pub struct AttemptView {
     pub stdout: Text,
     /// Standard output goes on in this many pieces, for `Read::OutputChunk`.
     pub stdout_chunks: u32,
+    /// How many bytes of standard output there were, if a part of it was cut out.
+    pub stdout_cut_from: Option<u64>,
     pub stderr: Text,
     pub custom_text: String,
     /// The text of a JSON object.
@@ -308,9 +310,11 @@ pub struct OutputPage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskOutput {
     pub task: Option<Box<TaskView>>,
+    pub task_id: TaskId,
     pub attempt: AttemptId,
     pub stdout: Text,
     pub stdout_chunks: u32,
+    pub stdout_cut_from: Option<u64>,
     pub stderr: Text,
 }
 
@@ -374,7 +378,7 @@ pub struct Progress {
     pub settled: bool,
     /// Not empty while the app is stalled.
     pub stall: Vec<Waiting>,
-    /// Besides failed and cancelled tasks, what makes `app wait` exit 1.
+    /// Besides failed tasks, what makes `app wait` exit 1.
     pub problems: Vec<String>,
 }
 

@@ -36,8 +36,9 @@ choices! {
 }
 
 choices! {
-    Action: Pause, Resume, Interrupt, Finish, CancelApp, Delete, Update, CancelTask, CancelModule, RetryTask,
-    RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask, Count,
+    Action: Pause, Resume, Interrupt, Suspend, Finish, CancelApp, Delete, Update, CancelTask, CancelModule,
+    RetryTask, RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask,
+    Count,
 }
 
 pub struct Storm {
@@ -209,6 +210,7 @@ impl World {
             Action::Finish => status(AppStatus::Finished),
             Action::CancelApp => status(AppStatus::Cancelled),
             Action::Interrupt => Some(Change::InterruptApp { app }),
+            Action::Suspend => Some(Change::SuspendApp { app, suspended: net.rng.bool() }),
             Action::Delete => net.one_in(3).then_some(Change::DeleteApp { app }),
             Action::Update => Some(Change::UpdateApp { app, spec: Box::new(self.apps[number].revise(net)) }),
             Action::CancelTask => open.map(|(task, ..)| Change::CancelTasks(TaskSelection::One(*task))),

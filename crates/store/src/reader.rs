@@ -111,14 +111,17 @@ impl Reader {
         let OutputFilter { app, module, input_order, with_tasks, after } = filter;
         let names = if with_tasks || module.is_some() { self.module_names(app)? } else { BTreeMap::new() };
         let sql = if input_order {
-            "SELECT t.id, t.module, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id \
+            "SELECT t.id, t.module, t.state, t.extra, t.attempt, a.id, t.id, a.stdout, a.stdout_chunks, a.stderr, \
+             a.details \
              FROM tasks t LEFT JOIN attempts a ON a.task = t.id AND a.id = t.attempt \
              WHERE t.app = ?1 AND t.id > ?2 ORDER BY t.id"
         } else {
-            "SELECT a.seq, t.module, t.state, t.extra, t.attempt, a.id, a.stdout, a.stdout_chunks, a.stderr, t.id \
+            "SELECT a.seq, t.module, t.state, t.extra, t.attempt, a.id, t.id, a.stdout, a.stdout_chunks, a.stderr, \
+             a.details \
              FROM attempts a CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
         };
-        let (mut page, mut tasks, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, Vec::new(), 0);
+        let most_outputs = if with_tasks { TASKS_WITH_OUTPUT } else { PAGE_ROWS };
+        let (mut page, mut bytes) = (OutputPage { outputs: Vec::new(), next: after }, 0);
         self.database.scan(sql, values![app, after], &mut |mut row| {
             let (position, its_module): (u64, ModuleId) = (row.take()?, row.take()?);
             if module.is_some() && module.as_ref() != names.get(&its_module) {
@@ -139,22 +142,21 @@ impl Reader {
             {
                 let output = TaskOutput {
                     task: None,
+                    task_id: row.take()?,
                     attempt,
                     stdout: row.take()?,
                     stdout_chunks: row.take()?,
                     stderr: row.take()?,
+                    stdout_cut_from: row.take_json_or_default::<Details>()?.stdout_cut_from,
                 };
                 let size = output.stdout.0.len() + output.stderr.0.len() + output.stdout_chunks as usize;
                 bytes += size;
-                if with_tasks {
-                    tasks.push(row.take::<TaskId>()?);
-                }
                 page.outputs.extend((size > 0 || with_tasks).then_some(output));
             }
-            Ok(page.outputs.len() < PAGE_ROWS && tasks.len() < TASKS_WITH_OUTPUT && bytes < PAGE_BYTES)
+            Ok(page.outputs.len() < most_outputs && bytes < PAGE_BYTES)
         })?;
-        for (output, id) in page.outputs.iter_mut().zip(tasks) {
-            let task = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)?;
+        for output in page.outputs.iter_mut().filter(|_| with_tasks) {
+            let task = self.database.one(select_tasks!("WHERE id = ?1"), values![output.task_id], read_task)?;
             output.task = task.and_then(|task| task_view(task, &names)).map(Box::new);
         }
         Ok(page)
@@ -251,6 +253,7 @@ pub(crate) fn read_attempt(mut row: Row) -> Stored<AttemptView> {
         ended: started.map(|started| ShownTime(WallTime(started.0.saturating_add(duration_us)))),
         seconds: duration_us as f64 / 1e6,
         message: details.message,
+        stdout_cut_from: details.stdout_cut_from,
         input_bytes: details.input_bytes,
         output_bytes: details.output_bytes,
         input_files: details.input_files,

@@ -45,7 +45,9 @@ pub(crate) fn current(database: &(dyn Connection + 'static), app: AppId) -> Stor
     let saved = database.one("SELECT record FROM summaries WHERE app = ?1", values![app], |mut row| row.take_json())?;
     let mut summary: Summary = saved.unwrap_or_default();
     let sql = "SELECT seq, module, source, task, number, host, slot, code, cause, waiting_since, started, recorded, \
-               duration_us, cpu_us, peak_memory_kb, details, CASE WHEN code <> 0 THEN stderr END \
+               duration_us, cpu_us, peak_memory_kb, details, CASE WHEN code <> 0 THEN stderr END, \
+               length(stdout) + length(stderr) + CASE WHEN stdout_chunks = 0 THEN 0 ELSE \
+               (SELECT COALESCE(sum(length(bytes)), 0) FROM output_chunks WHERE attempt = attempts.id) END \
                FROM attempts WHERE app = ?1 AND seq > ?2 ORDER BY seq";
     database.scan(sql, values![app, summary.through], &mut |row| {
         add(&mut summary, &Attempt::read(row)?);
@@ -72,6 +74,7 @@ struct Attempt<'a> {
     details: Details,
     /// Only of a failure.
     stderr: Option<&'a [u8]>,
+    kept_bytes: u64,
 }
 
 impl<'a> Attempt<'a> {
@@ -93,6 +96,7 @@ impl<'a> Attempt<'a> {
             peak_memory_kb: row.take()?,
             details: row.take_json_or_default()?,
             stderr: row.take()?,
+            kept_bytes: row.take()?,
         })
     }
 
@@ -112,6 +116,7 @@ impl<'a> Attempt<'a> {
             peak_memory_kb: self.peak_memory_kb,
             input_bytes: self.details.input_bytes,
             output_bytes: self.details.output_bytes,
+            kept_bytes: self.kept_bytes,
             period: self.started.map(|start| (start, WallTime(start.0.saturating_add_unsigned(self.duration_us)))),
         }
     }
@@ -271,6 +276,7 @@ mod tests {
             peak_memory_kb: 0,
             details: Details::default(),
             stderr: Some(stderr.as_bytes()),
+            kept_bytes: 0,
         }
     }
 

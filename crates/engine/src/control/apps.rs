@@ -275,7 +275,7 @@ impl Engine {
             return Err(invalid(format!("a result is past the limit of {} bytes", limits::VALUE_BYTES)).into());
         }
         let app = self.apps.edit(&id);
-        app.status = status;
+        (app.status, app.suspended) = (status, false);
         app.result = result.or(app.result.take());
         for module in app.modules.clone() {
             if had_ended && !status.has_ended() {
@@ -316,6 +316,20 @@ impl Engine {
             self.set_app_status(id, AppStatus::Paused, None)?;
         }
         Ok(self.stop_tasks(id, Cause::Interrupted)?)
+    }
+
+    /// Unlike `app resume`, going on releases no initial task, forgives no failure and ends nobody else's pause.
+    pub(super) fn suspend_app(&mut self, id: AppId, suspended: bool) -> Handled<()> {
+        let app = self.find_app(id)?;
+        if suspended && app.status == AppStatus::Running {
+            self.set_app_status(id, AppStatus::Paused, None)?;
+            self.apps.edit(&id).suspended = true;
+        } else if !suspended && app.suspended {
+            let app = self.apps.edit(&id);
+            (app.status, app.suspended) = (AppStatus::Running, false);
+            self.sync_app(id)?;
+        }
+        Ok(())
     }
 
     fn attempts_of(&self, app: AppId) -> Vec<AttemptId> {

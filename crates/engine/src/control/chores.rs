@@ -10,14 +10,17 @@ const ROWS_PER_PIECE: usize = 4_000;
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Action {
     Retry,
+    /// For `app cancel`.
     Cancel,
+    /// For `task cancel`.
+    Dismiss,
 }
 
 impl Action {
     pub(super) fn applies_to(self, state: TaskState) -> bool {
         match self {
             Self::Retry => state.is_unsuccessful() || state == TaskState::Initial,
-            Self::Cancel => state.is_open(),
+            Self::Cancel | Self::Dismiss => state.is_open(),
         }
     }
 }
@@ -89,6 +92,7 @@ impl Engine {
                     Action::Retry if self.apps[&task.app].status == AppStatus::Cancelled => {}
                     Action::Retry => self.retry_task(task)?,
                     Action::Cancel => self.cancel_task(task)?,
+                    Action::Dismiss => self.dismiss_task(task)?,
                 }
             }
         }

@@ -170,6 +170,7 @@ impl Engine {
             Change::UpdateApp { app, spec } => self.update_app(app, *spec)?,
             Change::SetAppStatus { app, status, result } => self.set_app_status(app, status, result).map(done)?,
             Change::InterruptApp { app } => self.interrupt_app(app).map(done)?,
+            Change::SuspendApp { app, suspended } => self.suspend_app(app, suspended).map(done)?,
             Change::DeleteApp { app } => self.delete_app(app).map(done)?,
             Change::SetInput { app, input, state } => self.set_input(caller.peer, app, input, state).map(done)?,
             Change::RetryTasks(selection) => Reply::Count(self.retry_tasks(selection)?),

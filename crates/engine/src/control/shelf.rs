@@ -82,7 +82,7 @@ impl Engine {
     }
 
     fn shelve(&mut self, id: AppId) -> Stored<()> {
-        let view = self.app_view(id);
+        let view = self.app_view(id)?;
         let mut line = serde_json::to_value(&view)?;
         line["created"] = serde_json::to_value(view.created.0)?;
         let modules = self.apps[&id].modules.clone();
@@ -127,7 +127,7 @@ impl Engine {
             }
         }
         self.rebuild_app(id);
-        let tasks = self.app_view(id).tasks;
+        let tasks = self.app_view(id)?.tasks;
         self.meta.edit(&()).shelf.count(tasks, u64::strict_sub);
         Ok(())
     }

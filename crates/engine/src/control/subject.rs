@@ -30,6 +30,7 @@ impl<'a> Subject<'a> {
             Change::UpdateApp { app, .. }
             | Change::SetAppStatus { app, .. }
             | Change::InterruptApp { app }
+            | Change::SuspendApp { app, .. }
             | Change::DeleteApp { app }
             | Change::SetInput { app, .. }
             | Change::AddTasks { app, .. }

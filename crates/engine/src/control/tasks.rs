@@ -30,10 +30,10 @@ impl Engine {
     pub(super) fn cancel_tasks(&mut self, selection: TaskSelection) -> Handled<u64> {
         match selection {
             TaskSelection::One(id) => {
-                let task = self.find_for(Action::Cancel, id, "it has ended already")?;
-                Ok(self.cancel_task(task).map(|()| 1)?)
+                let task = self.find_for(Action::Dismiss, id, "it has ended already")?;
+                Ok(self.dismiss_task(task).map(|()| 1)?)
             }
-            TaskSelection::Matching(filter) => self.begin_chore(Chore::new(Action::Cancel, filter)),
+            TaskSelection::Matching(filter) => self.begin_chore(Chore::new(Action::Dismiss, filter)),
         }
     }
 
@@ -58,6 +58,11 @@ impl Engine {
         }
         let spot = self.spot_of_running_head(&task)?.unwrap_or_else(|| self.elsewhere(&task));
         self.make_ready(task, spot)
+    }
+
+    pub(super) fn dismiss_task(&mut self, mut task: Task) -> Stored<()> {
+        task.extra.dismissed = true;
+        self.cancel_task(task)
     }
 
     pub(super) fn cancel_task(&mut self, task: Task) -> Stored<()> {

@@ -295,7 +295,7 @@ impl Engine {
     }
 
     /// The engine cannot know what a script counts, so it names the counters that are nearest to zero.
-    fn open_joins(&self, app: AppId, vtask: &Vtask) -> Stored<String> {
+    pub(super) fn open_joins(&self, app: AppId, vtask: &Vtask) -> Stored<String> {
         let mut counters = self.store.semaphores(Owner { app, vtask: vtask.id }, "")?;
         counters.extend(self.store.semaphores(Owner::app(app), "")?);
         counters

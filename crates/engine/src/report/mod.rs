@@ -2,6 +2,7 @@
 
 mod explain;
 mod follow;
+mod problems;
 mod watch;
 
 pub(crate) use follow::Followers;
@@ -10,7 +11,7 @@ pub(crate) use watch::Watchers;
 use crate::control::Caller;
 use crate::place::Holding;
 use crate::state::entities::Phase;
-use crate::{Engine, Handled};
+use crate::{Engine, Handled, Stored};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeSet;
@@ -30,7 +31,9 @@ impl Engine {
             Query::FindApp { module } => Reply::AppId(self.app_by_default(module, own_app)?),
             Query::Apps(app) => {
                 let mut views = if app.or(own_app).is_none() { self.shelved_views()? } else { Vec::new() };
-                views.extend(apps(app)?.into_iter().map(|app| self.app_view(app)));
+                for app in apps(app)? {
+                    views.push(self.app_view(app)?);
+                }
                 views.sort_unstable_by_key(|view| view.id);
                 Reply::Apps(views)
             }
@@ -95,10 +98,10 @@ impl Engine {
         }
     }
 
-    pub(crate) fn app_view(&self, id: AppId) -> AppView {
+    pub(crate) fn app_view(&self, id: AppId) -> Stored<AppView> {
         let app = &self.apps[&id];
         let spec = &app.live.spec;
-        AppView {
+        Ok(AppView {
             id,
             name: spec.name.clone(),
             status: app.status,
@@ -114,9 +117,9 @@ impl Engine {
             tasks: app.modules.iter().map(|module| self.modules[module].shown_counts()).sum(),
             modules: self.module_names(id),
             remotes: self.link_views(id),
-            problems: self.problems(id),
+            problems: self.problems(id)?,
             requests: app.modules.iter().filter_map(|module| self.advice(*module)).collect(),
-        }
+        })
     }
 
     fn module_view(&self, id: ModuleId) -> ModuleView {

@@ -86,25 +86,6 @@ impl Engine {
         gave_up || app.live.open_tasks == 0 && app.open_inputs.is_empty()
     }
 
-    pub(super) fn problems(&self, id: AppId) -> Vec<String> {
-        let app = &self.apps[&id];
-        let paused = app.modules.iter().map(|module| &self.modules[module]).filter(|module| module.paused);
-        let paused = paused.map(|module| {
-            format!("module {}: {}", module.live.spec.name, Wait::MaxFailures { failed: module.shown_counts().failed })
-        });
-        let broken = app.broken_inputs.values().map(|why| format!("an input stream broke: {why}"));
-        let kept = app.kept_vtasks.iter().filter_map(|vtask| self.peek_vtask(*vtask).ok()?);
-        // A vtask that failed through a member shows as that task.
-        let vtasks = kept.filter(|vtask| vtask.status == VtaskStatus::Failed && vtask.unsuccessful == 0);
-        let vtasks = vtasks.map(|vtask| format!("vtask {} has failed: {}", vtask.id, vtask.reason.unwrap_or_default()));
-        paused
-            .chain(broken)
-            .chain(self.remote_problems(id))
-            .chain(vtasks)
-            .chain(app.doubtful_joins.iter().cloned())
-            .collect()
-    }
-
     pub(super) fn progress(&self, id: AppId) -> Handled<Progress> {
         let app = self.find_app(id)?;
         let settled = self.is_settled(id);
@@ -125,7 +106,7 @@ impl Engine {
             modules: app.modules.iter().map(module).collect(),
             settled,
             stall: if self.is_stalled(id, &waiting) { waiting } else { Vec::new() },
-            problems: self.problems(id),
+            problems: self.problems(id)?,
         })
     }
 }

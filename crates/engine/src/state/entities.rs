@@ -47,6 +47,8 @@ pub(crate) struct LastIds {
 #[serde(default)]
 pub(crate) struct App {
     pub status: AppStatus,
+    /// Ctrl-Z has paused it, so `fg` lets it go on.
+    pub suspended: bool,
     pub result: Option<String>,
     pub created: WallTime,
     /// In stage order.
@@ -90,6 +92,8 @@ pub(crate) struct Module {
     pub app: AppId,
     /// By `TaskState`.
     pub counts: [u64; TaskState::ALL.len()],
+    /// Those of its cancelled tasks that `task cancel` has dismissed.
+    pub dismissed: u64,
     pub paused: bool,
     /// Failures that `app resume` has accepted.
     pub failures_forgiven: u64,

@@ -159,6 +159,9 @@ pub struct TaskExtra {
     /// It has called `vtask bind`, so the vtask in its headers is no part of its identity.
     #[serde(skip_serializing_if = "is_default")]
     pub has_bound: bool,
+    /// `task cancel` has ended it or is stopping it, so the app can end well without it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dismissed: bool,
     /// Paths to delete once its vtask succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub held_removals: Option<(HostId, Vec<Vec<u8>>)>,

@@ -71,6 +71,7 @@ impl Engine {
         self.count_task(&task, -1)?;
         task.state = state;
         change(&mut task);
+        task.extra.dismissed &= state == TaskState::Cancelled || state.is_leased();
         self.count_task(&task, 1)?;
         self.save_task(task)
     }
@@ -134,6 +135,9 @@ impl Engine {
         let add = |count: &mut u64| *count = count.checked_add_signed(delta).expect("a count stays above zero");
         let module = self.modules.edit(&task.module);
         add(&mut module.counts[task.state as usize]);
+        if task.state == TaskState::Cancelled && task.extra.dismissed {
+            add(&mut module.dismissed);
+        }
         if !module.ordered && task.sort_key != routing::UNSORTED {
             module.ordered = true;
             self.recall_all(task.module);

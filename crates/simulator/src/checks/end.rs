@@ -130,6 +130,9 @@ impl World {
         for snapshot in &snapshots {
             self.check_result(snapshot)?;
             self.check_records(snapshot)?;
+            let problems = query!(self, Query::Apps(Some(snapshot.id)), Apps).remove(0).problems;
+            let alarm = problems.iter().find(|problem| problem.contains("undone") || problem.contains("never reached"));
+            ensure!(alarm.is_none(), Check::Counts, "all is done, and yet: {alarm:?}");
         }
         for id in self.apps.iter().filter(|app| app.is_deleted).filter_map(|app| app.id) {
             let rows = self.server.disk.writer().scan_tasks(id, TaskId(0), 1)?;
