@@ -49,7 +49,13 @@ impl CommandApp {
         let module = ModuleSpec {
             name: MODULE.into(),
             cluster: cluster.clone(),
-            launch: Launch { run: Some(Run::Argv(argv)), task_max_seconds, output, ..Launch::default() },
+            launch: Launch {
+                spliced: splices(&argv),
+                run: Some(Run::Argv(argv)),
+                task_max_seconds,
+                output,
+                ..Launch::default()
+            },
             slots: Slots { unclaimed: self.slots, ..Slots::default() },
             routing: Routing { mode, ..Routing::default() },
             faults: Faults { retry_rules: self.retry_rules, max_failures: self.max_failures, ..Faults::default() },

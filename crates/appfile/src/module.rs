@@ -112,6 +112,9 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str
     if let Some(message) = launch.run.as_ref().and_then(misspelt_body) {
         reader.add(Severity::Warning, fields.get("run").at, message);
     }
+    if let Some(Run::Argv(argv)) = &launch.run {
+        launch.spliced = splices(argv);
+    }
     if launch.image.is_none() {
         find_programs_beside_app(reader, &mut launch);
     }

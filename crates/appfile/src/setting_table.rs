@@ -200,8 +200,13 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["grace_seconds"],
-        "The time from TERM to KILL; 5 by default.",
+        "The time from TERM to KILL, and the time that background processes get to finish; 5 by default.",
         Number(|m, seconds| m.spec.launch.grace_seconds = Some(seconds)),
+    ),
+    setting(
+        &["background"],
+        "`kill` kills what a script leaves running; `wait`, the default, waits for it and fails the task if it fails.",
+        Text(|m, text| choice(text, &[("wait", false), ("kill", true)]).map(|on| m.spec.launch.kills_background = on)),
     ),
     setting(
         &["retry_rules"],

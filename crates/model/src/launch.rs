@@ -1,12 +1,14 @@
 //! What an agent needs to start a module's slot and run its tasks.
 
-use crate::words;
+use crate::{Quoting, words};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
     pub run: Option<Run>,
+    /// How each `{}` is quoted that `run` puts into a shell's `-c` text. A body that the shell would read there fails.
+    pub spliced: Vec<Quoting>,
     pub code: Option<Code>,
     /// `base_image`, which may hold slot expressions. None is a plain process.
     pub image: Option<String>,
@@ -19,6 +21,8 @@ pub struct Launch {
     pub task_max_seconds: Option<f64>,
     /// None is 5.
     pub grace_seconds: Option<f64>,
+    /// `background: kill`: what a script leaves running is killed, and fails nothing.
+    pub kills_background: bool,
     pub output: OutputPolicy,
     /// `batch_atomic`: one run handles all the tasks of one hand-over.
     pub batch_atomic: bool,

@@ -118,6 +118,8 @@ pub struct Report {
     pub forward: bool,
     /// `removed-files.txt`, as absolute paths on the host. Empty unless it succeeded.
     pub removals: Vec<Removal>,
+    /// The attempt has left something in its `VTASK_DIR`, whatever its outcome.
+    pub used_vtask_dir: bool,
 }
 
 impl Report {
@@ -131,6 +133,7 @@ impl Report {
             emits: Vec::new(),
             forward: false,
             removals: Vec::new(),
+            used_vtask_dir: false,
         }
     }
 }

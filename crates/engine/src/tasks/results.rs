@@ -35,7 +35,8 @@ impl Engine {
     }
 
     pub(crate) fn on_finished(&mut self, host: HostId, report: Report) -> Stored<()> {
-        let Report { attempt, batch, mut outcome, mut measured, stdout_chunks, mut emits, forward, removals } = report;
+        let Report { attempt, batch, mut outcome, mut measured, stdout_chunks, mut emits, forward, removals, .. } =
+            report;
         let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
         if let Some(peer) = self.hosts[&host].live.peer {
             self.outbox.confirmed.entry(peer).or_default().extend(&attempts);
