@@ -48,6 +48,10 @@ pub enum Wait {
     SlotStarting,
     #[error("a slot is in ERROR: {reason}; `scalebox slot recover` tries again")]
     SlotError { reason: String },
+    #[error("the host is short of processes, memory or open files, so fewer tasks run at once: {reason}")]
+    Shortage { reason: String },
+    #[error("they have ended, and succeed once what they wrote is on disk")]
+    Syncing,
     #[error("every slot that could take them is busy")]
     SlotsBusy,
     #[error("no fit, not now: an idle slot {0}")]
@@ -116,6 +120,7 @@ impl Wait {
                 | Self::AgentStarting { problem: None, .. }
                 | Self::NodeComing { .. }
                 | Self::SlotsBusy
+                | Self::Syncing
                 | Self::NoCpu(_)
                 | Self::NoFit(NoFit { never: false, .. })
                 | Self::QuotaKept { .. }

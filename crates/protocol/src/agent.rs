@@ -37,6 +37,12 @@ pub enum FromAgent {
     },
     /// Answers `ShowOutput`, with None if the attempt does not run.
     LiveOutput(RequestId, Option<LiveOutput>),
+    /// A run has succeeded and its processes are gone, so its slot may take the next task. Its `Finished` follows once
+    /// what it wrote is on disk, perhaps after news of later tasks. Sent again after each `Welcome` until then.
+    Syncing {
+        attempts: Vec<AttemptId>,
+        duration_us: u64,
+    },
     /// All of the attempt's processes are gone. Kept until `Confirm`.
     Finished(Box<Report>),
     /// These never started and never will: after a recall, a closed gate, a failure in their slot, or a stop.
@@ -100,6 +106,8 @@ pub enum SlotEnd {
     Failed(String),
     /// Its host's disk is full, or its container engine is away. The slot is in ERROR, and tries again by itself.
     HostUnready(String),
+    /// Its host is short of processes, memory or open files. That is no error: the slot rests, and starts again.
+    Shortage(String),
     /// Its runner or container died after it was up. The slot starts again.
     Died(String),
 }
@@ -110,6 +118,8 @@ pub struct Report {
     /// With `batch_atomic`, the other attempts that this run handled. They share its outcome.
     pub batch: Vec<AttemptId>,
     pub outcome: Outcome,
+    /// A shortage on the host kept it from starting after `Started` was sent. It counts as returned.
+    pub never_ran: bool,
     pub measured: Measured,
     pub stdout_chunks: u32,
     /// Deferred `task add`s, then `sink-tasks.txt`. Empty unless it succeeded.
@@ -128,6 +138,7 @@ impl Report {
             attempt,
             batch: Vec::new(),
             outcome,
+            never_ran: false,
             measured: Measured::default(),
             stdout_chunks: 0,
             emits: Vec::new(),
@@ -180,8 +191,6 @@ pub enum ToAgent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cleanup {
     Paths(Vec<Text>),
-    /// Files whose only other form may be what tasks have made of them, so that goes to the disk first.
-    Inputs(Vec<Text>),
     /// Waits until no attempt with that directory runs on the host.
     VtaskDir(VtaskDir),
     /// All that the host keeps for a deleted app.

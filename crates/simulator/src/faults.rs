@@ -53,6 +53,7 @@ pub struct Storm {
     /// Tasks whose id divides by this fail wherever they run.
     bad_tasks: Option<u64>,
     setups_to_fail: u32,
+    shortages_left: u32,
 }
 
 impl Storm {
@@ -75,6 +76,7 @@ impl Storm {
             bad_place: (net.one_in(4) || net.focus == Some(Focus::Quarantine)).then(|| (net.rng.usize(..3), bad_slot)),
             bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
             setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
+            shortages_left: if net.one_in(4) { net.rng.u32(1..12) } else { 0 },
         }
     }
 
@@ -85,6 +87,11 @@ impl Storm {
 
     pub fn fails_a_setup(&mut self, net: &mut Network) -> bool {
         spend(&mut self.setups_to_fail, net.one_in(4))
+    }
+
+    /// Whether the host has no room for one more process.
+    pub fn is_short(&mut self, net: &mut Network) -> bool {
+        spend(&mut self.shortages_left, net.one_in(5))
     }
 
     pub fn holds_up_a_hello(&mut self, net: &mut Network) -> bool {

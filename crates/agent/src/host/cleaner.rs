@@ -14,14 +14,6 @@ use std::sync::mpsc;
 struct Order {
     id: CleanupId,
     paths: Vec<PathBuf>,
-    are_inputs: bool,
-}
-
-impl Order {
-    fn loses_lasting_data(&self) -> bool {
-        let is_on_a_disk = |path| rustix::fs::statfs(path).is_ok_and(|system| system.f_type != libc::TMPFS_MAGIC);
-        self.are_inputs && self.paths.iter().any(is_on_a_disk)
-    }
 }
 
 pub struct Cleaner {
@@ -39,20 +31,13 @@ impl Cleaner {
     pub fn new(jobs: Jobs, apps_dir: PathBuf) -> Self {
         let (worker, orders) = mpsc::channel::<Order>();
         std::thread::spawn(move || {
-            for first in &orders {
-                let batch: Vec<_> = [first].into_iter().chain(orders.try_iter()).collect();
-                // No one says where a task has written.
-                if batch.iter().any(Order::loses_lasting_data) {
-                    rustix::fs::sync();
-                }
-                for Order { id, paths, .. } in batch {
-                    for path in paths {
-                        if let Err(error) = remove_all(&path) {
-                            crate::warn(format_args!("cannot remove {}: {error}", path.display()));
-                        }
+            for Order { id, paths } in orders {
+                for path in paths {
+                    if let Err(error) = remove_all(&path) {
+                        crate::warn(format_args!("cannot remove {}: {error}", path.display()));
                     }
-                    jobs.deliver(Done::Cleaned(id));
                 }
+                jobs.deliver(Done::Cleaned(id));
             }
         });
         Self { worker, apps_dir, known: HashSet::new(), postponed: Vec::new(), begun: 0, done: 0 }
@@ -66,15 +51,12 @@ impl Cleaner {
 
     pub fn begin_unused(&mut self, is_in_use: impl Fn(&Cleanup) -> bool) {
         for (id, cleanup) in self.postponed.extract_if(.., |(_, cleanup)| !is_in_use(cleanup)) {
-            let are_inputs = matches!(cleanup, Cleanup::Inputs(_));
             let paths = match cleanup {
-                Cleanup::Paths(paths) | Cleanup::Inputs(paths) => {
-                    paths.into_iter().map(|path| OsString::from_vec(path.0).into()).collect()
-                }
+                Cleanup::Paths(paths) => paths.into_iter().map(|path| OsString::from_vec(path.0).into()).collect(),
                 Cleanup::VtaskDir(dir) => vec![vtask_path(&self.apps_dir, dir)],
                 Cleanup::App(app) => vec![app_dir(&self.apps_dir, app)],
             };
-            self.worker.send(Order { id, paths, are_inputs }).expect("the worker lives as long as the cleaner");
+            self.worker.send(Order { id, paths }).expect("the worker lives as long as the cleaner");
             self.begun += 1;
         }
     }

@@ -132,7 +132,7 @@ impl Agent {
             let live = self.slots.values().filter(|slot| !slot.has_ended());
             let mut dirs = live.flat_map(|slot| slot.in_runner.values()).filter_map(|state| state.vtask_dir);
             match cleanup {
-                Cleanup::Paths(_) | Cleanup::Inputs(_) => false,
+                Cleanup::Paths(_) => false,
                 Cleanup::VtaskDir(dir) => dirs.any(|used| used == *dir),
                 Cleanup::App(app) => dirs.any(|used| used.app == *app),
             }

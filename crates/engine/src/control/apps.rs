@@ -335,7 +335,8 @@ impl Engine {
     fn attempts_of(&self, app: AppId) -> Vec<AttemptId> {
         let slots = self.apps[&app].modules.iter().flat_map(|module| &self.modules[module].live.slots.running);
         // Last first: a slot whose running task is stopped would start the next before it heard of that one.
-        slots.flat_map(|slot| self.slots[slot].live.queue.iter().rev()).copied().collect()
+        let of_slot = |slot| self.slots[slot].live.queue.iter().rev().chain(self.slots[slot].live.syncing.keys());
+        slots.flat_map(of_slot).copied().collect()
     }
 
     fn stop_tasks(&mut self, app: AppId, cause: Cause) -> Stored<()> {
@@ -343,7 +344,9 @@ impl Engine {
     }
 
     fn stop_tasks_of(&mut self, app: AppId, cause: Cause, select: impl Fn(&ModuleSpec) -> bool) -> Stored<()> {
-        let tasks = self.attempts_of(app).into_iter().filter_map(|attempt| self.flight.task(attempt));
+        // A run that has succeeded can still be cancelled, but there is nothing left of it to interrupt.
+        let may_stop = |attempt: &AttemptId| cause == Cause::Cancelled || !self.is_syncing(*attempt);
+        let tasks = self.attempts_of(app).into_iter().filter(may_stop).filter_map(|attempt| self.flight.task(attempt));
         let tasks: Vec<_> = tasks.filter(|task| select(&self.modules[&task.module].live.spec)).cloned().collect();
         tasks.into_iter().try_for_each(|task| self.stop_task(task, cause))
     }

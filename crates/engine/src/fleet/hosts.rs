@@ -57,9 +57,6 @@ impl Engine {
                 self.lose_host(id, "another machine joined under its name")?;
             }
         }
-        if self.hosts[&id].kernel != hello.kernel {
-            self.spare_inputs(id)?;
-        }
         let is_back = self.hosts[&id].status != HostStatus::Away || self.hosts[&id].machine == 0;
         let declared_address = self.declared_host(id).and_then(|host| host.address.clone());
         let host = self.hosts.edit(&id);
@@ -162,7 +159,7 @@ impl Engine {
     }
 
     pub(super) fn attempts_on(&self, host: HostId) -> Vec<AttemptId> {
-        self.hosts[&host].live.slots.iter().flat_map(|slot| &self.slots[slot].live.queue).copied().collect()
+        self.hosts[&host].live.slots.iter().flat_map(|slot| self.slots[slot].live.attempts()).collect()
     }
 
     /// Lets every app use a host that has joined, returned or changed. `is_new` if it has taken no work for a while.

@@ -3,6 +3,7 @@
 mod clusters;
 mod declare;
 mod hosts;
+mod shortages;
 mod slot_faults;
 mod slots;
 
@@ -45,6 +46,7 @@ impl Engine {
                 }
             }
             FromAgent::LiveOutput(id, output) => self.on_live_output(host, id, output),
+            FromAgent::Syncing { attempts, duration_us } => self.on_syncing(host, attempts, duration_us)?,
             FromAgent::Finished(report) => self.on_finished(host, *report)?,
             FromAgent::Returned(attempts) => {
                 for attempt in attempts {

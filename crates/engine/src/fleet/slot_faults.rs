@@ -18,7 +18,10 @@ impl Engine {
     pub(super) fn on_slot_ended(&mut self, id: SlotId, end: SlotEnd) -> Stored<()> {
         let why = match &end {
             SlotEnd::Stopped => "its slot ended",
-            SlotEnd::Failed(reason) | SlotEnd::HostUnready(reason) | SlotEnd::Died(reason) => reason,
+            SlotEnd::Failed(reason)
+            | SlotEnd::HostUnready(reason)
+            | SlotEnd::Shortage(reason)
+            | SlotEnd::Died(reason) => reason,
         };
         let started = self.slots[&id].live.started;
         self.put_slot_down(id, why)?;
@@ -28,9 +31,10 @@ impl Engine {
             return self.rest_replica(id, started, reason);
         }
         let false_starts = self.slots[&id].live.false_starts;
-        self.slots.live(&id).false_starts += u32::from(end != SlotEnd::Stopped);
+        self.slots.live(&id).false_starts += u32::from(!matches!(end, SlotEnd::Stopped | SlotEnd::Shortage(_)));
         match end {
             SlotEnd::Stopped => {}
+            SlotEnd::Shortage(reason) => self.rest_after_shortage(id, reason),
             SlotEnd::Died(_) if false_starts == 0 => {}
             SlotEnd::Died(_) if false_starts + 1 < MOST_FALSE_STARTS => {
                 self.timers
@@ -101,7 +105,7 @@ impl Engine {
         let failed = !outcome.is_success()
             && !matches!(outcome.cause, Cause::Cancelled | Cause::Interrupted | Cause::Preempted | Cause::Lost);
         let slot = self.slots.live(&id);
-        (slot.recalled, slot.last_failed) = (false, failed);
+        (slot.recalled, slot.last_failed, slot.shortages) = (false, failed, 0);
         slot.tasks_done += tasks;
         let too_quick = spec.faults.task_min_seconds.filter(|least| failed && duration < seconds(*least));
         slot.quick_failures = if too_quick.is_some() { slot.quick_failures + 1 } else { 0 };
@@ -124,6 +128,9 @@ impl Engine {
     }
 
     pub(super) fn on_gate(&mut self, id: SlotId, wait: Option<Wait>) -> Stored<()> {
+        if let Some(Wait::Shortage { .. }) = wait {
+            self.stop_idle_slots(self.slots[&id].host);
+        }
         let (app, module) = (self.app_of_slot(id), self.slots[&id].module);
         let (app, slot) = (self.apps.live(&app), self.slots.live(&id));
         if let Some(Wait::Check { .. }) = wait {

@@ -108,13 +108,14 @@ impl Engine {
         if let Some(runner) = runner {
             self.tell(host, ToAgent::StopSlot(runner));
         }
-        for attempt in std::mem::take(&mut self.slots.live(&id).queue) {
+        for attempt in self.slots[&id].live.attempts() {
             self.flight.attempts.remove(&attempt);
         }
         self.set_phase(id, Phase::Down);
         self.clear_place(module, Place::Slot(id))?;
         let slots = &mut self.modules.live(&module).slots;
         slots.by_index.remove(&index);
+        slots.dormant.remove(&id);
         slots.groups.retain(|slot| *slot != id);
         slots.by_host.entry(host).or_default().retain(|slot| *slot != id);
         if slots.by_host[&host].is_empty() {
@@ -165,7 +166,7 @@ impl Engine {
         if phase == Phase::Down {
             slot.runner.take().map(|runner| self.directory.runners.remove(&runner));
             let live = self.slots.live(&id);
-            *live = SlotLive { false_starts: live.false_starts, ..SlotLive::default() };
+            *live = SlotLive { false_starts: live.false_starts, shortages: live.shortages, ..SlotLive::default() };
             self.apps.live(&app).checking.remove(&id);
         }
         self.apps.live(&app).version += 1;
@@ -198,6 +199,7 @@ impl Engine {
         let needed = self.apps[&module.app].status == AppStatus::Running
             && !slot.retired
             && slot.error.is_none()
+            && !module.live.slots.dormant.contains(&id)
             && (!module.live.asleep || module.live.spec.launch.options.always_running);
         let possible = self.host_status(slot.host) == HostStatus::Up
             && !self.stopping
@@ -294,7 +296,7 @@ impl Engine {
 
     /// The slot's processes are gone: what had started is lost, and the rest goes back to its queue.
     pub(super) fn put_slot_down(&mut self, id: SlotId, why: &str) -> Stored<()> {
-        for attempt in self.slots[&id].live.queue.clone() {
+        for attempt in self.slots[&id].live.attempts().collect::<Vec<_>>() {
             match self.flight.task(attempt).map(|task| task.state) {
                 Some(TaskState::Running) => self.on_lost(attempt, why)?,
                 _ => self.on_returned(attempt)?,

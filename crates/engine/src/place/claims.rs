@@ -73,7 +73,7 @@ impl Engine {
         self.is_spare(id) && !self.is_resting(id)
     }
 
-    pub(super) fn is_resting(&self, id: SlotId) -> bool {
+    pub(crate) fn is_resting(&self, id: SlotId) -> bool {
         self.timers.is_set(crate::Timer::SlotRested(id))
     }
 

@@ -73,7 +73,7 @@ impl Engine {
 
     fn is_busy(&self, id: SlotId) -> bool {
         let slot = &self.slots[&id];
-        !slot.live.queue.is_empty() || slot.runner.is_some() && self.is_service(slot.module)
+        slot.live.has_attempts() || slot.runner.is_some() && self.is_service(slot.module)
     }
 
     fn busy_slots(&self, module: ModuleId) -> u64 {

@@ -37,6 +37,9 @@ impl Engine {
             (TaskState::Delayed, _) => one(self.retry_delay(task.due)),
             (TaskState::Ready, Ok(())) => self.lane_reasons(task.module, &task.lane)?,
             (TaskState::Ready, Err(wait)) => one(wait),
+            (TaskState::Running, _) if task.attempt.is_some_and(|attempt| self.is_syncing(attempt)) => {
+                one(Wait::Syncing)
+            }
             (state, _) => self.state_reasons(task.module, state)?,
         };
         let mut waiting: Vec<_> = self.entries(task.module, 1, reasons).collect();
@@ -83,6 +86,7 @@ impl Engine {
         }
         self.name_holders(id, &mut waiting)?;
         waiting.extend(self.held_on_silent_hosts(id));
+        waiting.extend(app.modules.iter().flat_map(|module| self.slow_syncs(*module)));
         waiting.extend(self.outbox_reasons(id));
         if self.config.server.listen.is_none() && app.live.open_tasks > 0 {
             let shut_out = self.hosts.iter().filter(|(host, _)| self.is_shut_out(**host));
@@ -103,13 +107,23 @@ impl Engine {
         let silent = self.hosts.iter().filter(|(_, host)| host.live.peer.is_none() && host.status == HostStatus::Away);
         let slots = silent.flat_map(|(_, host)| &host.live.slots).map(|slot| &self.slots[slot]);
         let mut held = BTreeMap::<_, u64>::new();
-        for slot in slots.filter(|slot| !slot.live.queue.is_empty() && self.modules[&slot.module].app == app) {
-            *held.entry((slot.module, &self.hosts[&slot.host].name)).or_default() += slot.live.queue.len() as u64;
+        for slot in slots.filter(|slot| slot.live.has_attempts() && self.modules[&slot.module].app == app) {
+            *held.entry((slot.module, &self.hosts[&slot.host].name)).or_default() +=
+                slot.live.attempts().count() as u64;
         }
         let entry = |((module, host), tasks): ((ModuleId, &String), u64)| {
             self.entries(module, tasks, one(Wait::HostDown { host: host.clone(), status: HostStatus::Away }))
         };
         held.into_iter().flat_map(entry).collect()
+    }
+
+    /// Results that have waited for their host's disks for more than a moment.
+    fn slow_syncs(&self, module: ModuleId) -> impl Iterator<Item = Waiting> {
+        let slots = self.modules[&module].live.slots.running.iter().map(|slot| &self.slots[slot]);
+        let times = slots.flat_map(|slot| slot.live.syncing.values().map(|since| (*since, slot.host)));
+        let slow = times.filter(|(since, _)| since + SECOND <= self.now);
+        let waits: Vec<_> = slow.map(|(_, host)| (Wait::Syncing, Some(self.hosts[&host].name.clone()))).collect();
+        self.entries(module, waits.len() as u64, gather(waits))
     }
 
     fn add_module_reasons(&self, id: ModuleId, waiting: &mut Vec<Waiting>) -> Stored<()> {

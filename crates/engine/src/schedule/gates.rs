@@ -94,6 +94,9 @@ impl Engine {
         if let Some(reason) = &slot.error {
             return Err(Wait::SlotError { reason: reason.clone() });
         }
+        if let Some(reason) = slot.live.shortage.as_ref().filter(|_| self.is_resting(id)) {
+            return Err(Wait::Shortage { reason: reason.clone() });
+        }
         let lost_member = slot.lost_member.filter(|_| !lane.admitted).and_then(|host| self.hosts.get(&host));
         if let Some(host) = lost_member.filter(|host| host.status == HostStatus::Lost) {
             return Err(Wait::HostDown { host: host.name.clone(), status: HostStatus::Lost });

@@ -166,6 +166,7 @@ impl Engine {
         for (_, _, slot) in idle {
             self.serve_idle_slot(slot)?;
         }
+        self.wake_dormant_slots(id)?;
         self.find_room(id, woken, &lifted)?;
         self.wait_for_head(id);
         named.into_iter().try_for_each(|slot| self.prefetch(slot))
@@ -271,7 +272,7 @@ impl Engine {
         let dispatched = self.wall;
         self.move_task(task, TaskState::Queued, |task| {
             let previous = task.attempt.replace(attempt).zip(task.host.replace(host));
-            task.extra.lease = Some(Lease { slot, dispatched, previous, stopping: None, taken });
+            task.extra.lease = Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken });
             task.vtask = vtask.map(|directory| directory.vtask);
             task.headers = headers;
         })?;

@@ -167,6 +167,8 @@ pub(crate) struct ModuleSlots {
     pub idle: BTreeSet<IdleRank>,
     /// Holding attempts that have not started and could run elsewhere.
     pub prefetching: BTreeSet<SlotId>,
+    /// Declared slots that a shortage on their host keeps down until there is a task for them.
+    pub dormant: BTreeSet<SlotId>,
     pub starting: BTreeSet<SlotId>,
     pub running: BTreeSet<SlotId>,
 }
@@ -210,6 +212,8 @@ pub(crate) struct Slot {
 pub(crate) struct SlotLive {
     /// What the agent holds, in order.
     pub queue: VecDeque<AttemptId>,
+    /// Attempts that have left the queue and whose results wait for the host's disks, with the time at which they left.
+    pub syncing: BTreeMap<AttemptId, Micros>,
     pub gate: Option<Wait>,
     /// How often in a row `check.sh` has said no, and whether it may be asked again.
     pub check_refusals: u32,
@@ -228,6 +232,20 @@ pub(crate) struct SlotLive {
     pub quick_failures: u32,
     /// Deaths and failed starts since it last started a task.
     pub false_starts: u32,
+    /// How often a shortage on its host has ended it since it last ran a task, and the last such shortage.
+    pub shortages: u32,
+    pub shortage: Option<String>,
+}
+
+impl SlotLive {
+    /// All that its agent has yet to report, oldest first.
+    pub fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+        self.syncing.keys().chain(&self.queue).copied()
+    }
+
+    pub fn has_attempts(&self) -> bool {
+        self.attempts().next().is_some()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -296,8 +314,8 @@ pub(crate) struct PendingCleanup {
 /// `Cleanup`, with paths as raw bytes, which JSON text would not keep.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum StoredCleanup {
+    #[serde(alias = "Inputs")]
     Paths(Vec<Vec<u8>>),
-    Inputs(Vec<Vec<u8>>),
     Other(Cleanup),
 }
 

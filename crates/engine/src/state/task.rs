@@ -179,6 +179,9 @@ pub struct Lease {
     /// The engine has signalled it, so this is its outcome.
     #[serde(skip_serializing_if = "is_default")]
     pub stopping: Option<Cause>,
+    /// Its run has succeeded and left its slot, and the result waits for the host's disks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub syncing: bool,
     /// Semaphore changes that are undone unless it succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub taken: Vec<(String, i64)>,

@@ -16,28 +16,12 @@ impl Engine {
         }
         match task.vtask {
             _ if inputs.is_empty() => {}
-            None => self.clean(host, task.app, StoredCleanup::Inputs(paths(inputs))),
+            None => self.clean(host, task.app, StoredCleanup::Paths(paths(inputs))),
             Some(vtask) => {
                 self.vtask_mut(vtask)?.has_leftovers = true;
                 task.extra.held_removals = Some((host, paths(inputs)));
                 self.save_task(task)?;
             }
-        }
-        Ok(())
-    }
-
-    /// For a host that has booted again before it confirmed their deletion.
-    pub(crate) fn spare_inputs(&mut self, host: HostId) -> Stored<()> {
-        for id in self.cleanups_of(host) {
-            let PendingCleanup { app, what: StoredCleanup::Inputs(paths), .. } = &*self.cleanups[&id] else { continue };
-            let (app, name) = (Some(*app).filter(|app| self.apps.contains_key(app)), &self.hosts[&host].name);
-            let (first, count) = (String::from_utf8_lossy(&paths[0]), paths.len());
-            let text = format!(
-                "host {name} has booted again and may have lost what a task wrote, so the paths in that task's \
-                 removed-files.txt are not deleted: {count}, beginning with {first}"
-            );
-            self.log(app, "host", "warn", text)?;
-            self.on_cleaned(host, id);
         }
         Ok(())
     }
@@ -59,7 +43,6 @@ impl Engine {
         let cleanup = &self.cleanups[&id];
         let what = match cleanup.what.clone() {
             StoredCleanup::Paths(paths) => Cleanup::Paths(paths.into_iter().map(Text).collect()),
-            StoredCleanup::Inputs(paths) => Cleanup::Inputs(paths.into_iter().map(Text).collect()),
             StoredCleanup::Other(what) => what,
         };
         self.tell(cleanup.host, ToAgent::Clean(id, what));

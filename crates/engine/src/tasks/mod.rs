@@ -35,6 +35,13 @@ impl Flight {
     pub fn task(&self, attempt: AttemptId) -> Option<&Task> {
         self.tasks.get(&self.attempts.get(&attempt)?.task?)
     }
+
+    /// Like a start, it is written when the batch commits.
+    fn mark_syncing(&mut self, attempt: AttemptId) {
+        let Some(task) = self.attempts[&attempt].task.and_then(|id| self.tasks.get_mut(&id)) else { return };
+        task.extra.lease.as_mut().expect("a leased task has a lease").syncing = true;
+        self.unsaved_starts.insert(task.id);
+    }
 }
 
 impl Engine {
@@ -123,6 +130,10 @@ impl Engine {
     pub(crate) fn restore_lease(&mut self, task: Task) {
         let (attempt, lease) = task.attempt.zip(task.extra.lease.as_ref()).expect("a leased task has a lease");
         self.hold(attempt, lease.slot, task.id);
+        if lease.syncing {
+            let slot = self.slots.live(&lease.slot);
+            slot.syncing.extend(slot.queue.pop_back().map(|attempt| (attempt, self.now)));
+        }
         self.flight.tasks.insert(task.id, task);
     }
 

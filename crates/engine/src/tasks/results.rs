@@ -34,15 +34,47 @@ impl Engine {
         NewTask { body: task.body.clone(), headers, ..NewTask::default() }
     }
 
+    /// Frees the slot for its next task. The attempts stay open until their report comes.
+    pub(crate) fn on_syncing(&mut self, host: HostId, mut attempts: Vec<AttemptId>, duration_us: u64) -> Stored<()> {
+        attempts.retain(|attempt| self.holds(host, *attempt) && !self.is_syncing(*attempt));
+        let Some(slot) = attempts.first().map(|attempt| self.flight.attempts[attempt].slot) else { return Ok(()) };
+        attempts.iter().try_for_each(|attempt| self.on_started(*attempt))?;
+        self.note_run(slot, Outcome::SUCCESS, duration_us, attempts.len() as u64)?;
+        for attempt in attempts {
+            self.leave_queue(slot, attempt);
+            self.slots.live(&slot).syncing.insert(attempt, self.now);
+            self.flight.mark_syncing(attempt);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_syncing(&self, attempt: AttemptId) -> bool {
+        let holding = self.flight.attempts.get(&attempt);
+        holding.is_some_and(|holding| self.slots[&holding.slot].live.syncing.contains_key(&attempt))
+    }
+
     pub(crate) fn on_finished(&mut self, host: HostId, report: Report) -> Stored<()> {
-        let Report { attempt, batch, mut outcome, mut measured, stdout_chunks, mut emits, forward, removals, .. } =
-            report;
+        let Report {
+            attempt,
+            batch,
+            mut outcome,
+            never_ran,
+            mut measured,
+            stdout_chunks,
+            mut emits,
+            forward,
+            removals,
+            ..
+        } = report;
         let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
         if let Some(peer) = self.hosts[&host].live.peer {
             self.outbox.confirmed.entry(peer).or_default().extend(&attempts);
         }
         let attempts: Vec<_> = attempts.into_iter().filter(|attempt| self.holds(host, *attempt)).collect();
         let Some(slot) = attempts.first().map(|attempt| self.flight.attempts[attempt].slot) else { return Ok(()) };
+        if never_ran {
+            return attempts.into_iter().try_for_each(|attempt| self.on_never_ran(attempt));
+        }
         for attempt in &attempts {
             self.on_started(*attempt)?;
         }
@@ -85,7 +117,9 @@ impl Engine {
             self.take_removals(attempts[0], host, removals)?;
         }
         self.note_peak(slot, &measured);
-        self.note_run(slot, outcome, measured.duration_us, attempts.len() as u64)?;
+        if !self.is_syncing(attempts[0]) {
+            self.note_run(slot, outcome, measured.duration_us, attempts.len() as u64)?;
+        }
         let (started, duration_us) = (measured.started, measured.duration_us);
         let mut ending = Ending { outcome, measured, stdout_chunks };
         for attempt in attempts {
@@ -124,6 +158,14 @@ impl Engine {
         }
         let spot = task.lane.spot.clone();
         self.requeue(task, spot, None)
+    }
+
+    /// Takes back a start that was announced and did not happen.
+    fn on_never_ran(&mut self, attempt: AttemptId) -> Stored<()> {
+        if let Some(task) = self.flight.task(attempt).filter(|task| task.state == TaskState::Running).cloned() {
+            self.move_task(task, TaskState::Queued, |task| task.attempts -= 1)?;
+        }
+        self.on_returned(attempt)
     }
 
     pub(crate) fn on_lost(&mut self, attempt: AttemptId, why: &str) -> Stored<()> {
@@ -181,16 +223,24 @@ impl Engine {
     /// Frees the attempt's place in its slot, and gives its task unless it was fenced.
     fn vacate(&mut self, attempt: AttemptId) -> Stored<Option<Task>> {
         let Some(holding) = self.flight.attempts.remove(&attempt) else { return Ok(None) };
-        let queue = &mut self.slots.live(&holding.slot).queue;
-        queue.remove(queue.iter().position(|held| *held == attempt).expect("a held attempt is in its slot's queue"));
-        self.file_slot(holding.slot);
-        self.wake_slot(holding.slot);
+        if self.slots.live(&holding.slot).syncing.remove(&attempt).is_none() {
+            self.leave_queue(holding.slot, attempt);
+        } else {
+            self.wake_slot(holding.slot);
+        }
         // A wait queue runs one task at a time, so its other slots were held too.
         let module = self.slots[&holding.slot].module;
         if self.head_behind_wait_queue(module).is_some() {
             self.wake_module(module);
         }
         holding.task.map(|task| self.task(task)).transpose()
+    }
+
+    fn leave_queue(&mut self, slot: SlotId, attempt: AttemptId) {
+        let queue = &mut self.slots.live(&slot).queue;
+        queue.remove(queue.iter().position(|held| *held == attempt).expect("a held attempt is in its slot's queue"));
+        self.file_slot(slot);
+        self.wake_slot(slot);
     }
 
     fn release_lease(&mut self, task: &mut Task, succeeded: bool) -> Stored<Lease> {

@@ -262,7 +262,7 @@ impl Engine {
     /// Lets go of what a member has kept for a restart that can no longer come.
     fn close_member(&mut self, task: &mut Task) -> Stored<()> {
         if let Some((host, paths)) = task.extra.held_removals.take() {
-            self.clean(host, task.app, StoredCleanup::Inputs(paths));
+            self.clean(host, task.app, StoredCleanup::Paths(paths));
         }
         self.close_calls(task)
     }

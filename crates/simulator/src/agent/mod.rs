@@ -35,6 +35,8 @@ pub enum Alarm {
     /// The script comes to its next call, or to its end.
     ScriptMoves(RunnerId, AttemptId),
     ScriptDies(RunnerId, AttemptId, Cause),
+    /// The slot's oldest success has its files on disk.
+    SyncEnds(RunnerId),
 }
 
 struct Link {
@@ -152,6 +154,7 @@ impl Agent {
             Alarm::Beat(peer) => self.beat(around.net, peer),
             Alarm::SetupEnds(runner) => self.end_setup(around, runner),
             Alarm::TeardownEnds(runner) => self.end_slot(around.net, runner, SlotEnd::Stopped),
+            Alarm::SyncEnds(runner) => self.end_sync(around, runner),
             Alarm::GateOpens(runner) => self.open_gate(around.net, runner),
             Alarm::ScriptMoves(runner, attempt) => self.move_script(around, runner, attempt),
             Alarm::ScriptDies(runner, attempt, cause) => {
@@ -238,7 +241,8 @@ impl Agent {
             ToAgent::Welcome { .. } => {
                 let held = self.process.link.as_mut().and_then(|link| link.held.take());
                 let gates: Vec<_> = self.process.slots.values().filter_map(Slot::closed_gate).collect();
-                held.into_iter().flatten().chain(gates).for_each(|message| self.send(net, message));
+                let syncs: Vec<_> = self.process.slots.values().flat_map(Slot::open_syncs).collect();
+                held.into_iter().flatten().chain(gates).chain(syncs).for_each(|message| self.send(net, message));
             }
             ToAgent::Heartbeat => {}
             ToAgent::ReportUsage(on) => self.process.reports_usage = on,
@@ -264,7 +268,7 @@ impl Agent {
         for runner in self.process.slots.keys().copied().collect::<Vec<_>>() {
             self.serve_slot(around, runner)?;
         }
-        if self.process.is_leaving && self.process.slots.values().all(|slot| slot.end.is_some()) {
+        if self.process.is_leaving && self.process.slots.values().all(Slot::is_over) {
             self.send(around.net, FromAgent::Goodbye);
             self.kill(around.net);
             around.net.within(3 * HOST_TIMEOUT, Event::Agent(self.number, Alarm::Boot));
@@ -277,14 +281,14 @@ impl Agent {
             let covers = |dir: &VtaskDir| match &cleanup {
                 Cleanup::VtaskDir(named) => dir == named,
                 Cleanup::App(app) => dir.app == *app,
-                Cleanup::Paths(_) | Cleanup::Inputs(_) => false,
+                Cleanup::Paths(_) => false,
             };
             if self.process.slots.values().filter_map(Slot::dir_in_use).any(|dir| covers(&dir)) {
                 self.process.cleanups.push((id, cleanup));
                 continue;
             }
             self.vtask_dirs.retain(|dir, _| !covers(dir));
-            if let Cleanup::Paths(paths) | Cleanup::Inputs(paths) = &cleanup {
+            if let Cleanup::Paths(paths) = &cleanup {
                 around.shared_files.retain(|file| !paths.contains(&file.as_str().into()));
             }
             self.send(around.net, FromAgent::Cleaned(id));

@@ -11,6 +11,7 @@ use scalebox_protocol::*;
 use std::collections::VecDeque;
 
 const HOOK_TIME: Micros = 20 * MILLISECOND;
+const SYNC_TIME: Micros = 60 * MILLISECOND;
 
 pub struct Slot {
     pub spec: Box<SlotSpec>,
@@ -23,6 +24,8 @@ pub struct Slot {
     /// Each entry makes one run.
     pub waiting: VecDeque<Vec<Assignment>>,
     running: Option<Running>,
+    /// Successes that wait for the disk, oldest first.
+    syncing: VecDeque<Report>,
     /// The attempts that ran when the runner died.
     orphans: Vec<AttemptId>,
     /// The server may have given it up for lost, and its claim with it.
@@ -42,7 +45,16 @@ impl Slot {
     pub fn attempts(&self) -> impl Iterator<Item = (AttemptId, bool)> {
         let running = self.running.iter().flat_map(|run| &run.tasks).map(|task| task.attempt);
         let waiting = self.waiting.iter().flatten().map(|task| (task.attempt, false));
-        running.chain(self.orphans.iter().copied()).map(|attempt| (attempt, true)).chain(waiting)
+        let ended = self.syncing.iter().flat_map(attempts_of).chain(self.orphans.iter().copied());
+        running.chain(ended).map(|attempt| (attempt, true)).chain(waiting)
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.end.is_some() && self.syncing.is_empty()
+    }
+
+    pub fn open_syncs(&self) -> impl Iterator<Item = FromAgent> {
+        self.syncing.iter().map(syncing)
     }
 
     pub fn disconnect(&mut self) {
@@ -66,6 +78,18 @@ impl Slot {
     }
 }
 
+fn attempts_of(report: &Report) -> Vec<AttemptId> {
+    [report.attempt].into_iter().chain(report.batch.iter().copied()).collect()
+}
+
+fn syncing(report: &Report) -> FromAgent {
+    FromAgent::Syncing { attempts: attempts_of(report), duration_us: report.measured.duration_us }
+}
+
+fn shortage() -> SlotEnd {
+    SlotEnd::Shortage("Resource temporarily unavailable".into())
+}
+
 impl Agent {
     fn live_slot(&mut self, runner: RunnerId) -> Option<&mut Slot> {
         self.process.slots.get_mut(&runner).filter(|slot| slot.end.is_none())
@@ -86,6 +110,7 @@ impl Agent {
             disk_is_full,
             waiting,
             running,
+            syncing: VecDeque::new(),
             orphans,
             was_cut_off: false,
         };
@@ -96,6 +121,9 @@ impl Agent {
         let Some(slot) = self.live_slot(runner).filter(|slot| !slot.is_stopping) else { return };
         if around.storm.fails_a_setup(around.net) {
             return self.end_slot(around.net, runner, SlotEnd::Failed("setup.sh exited 1".into()));
+        }
+        if around.storm.is_short(around.net) {
+            return self.end_slot(around.net, runner, shortage());
         }
         slot.is_up = true;
         self.send(around.net, FromAgent::SlotUp(runner));
@@ -159,7 +187,7 @@ impl Agent {
         let is_connected = self.is_connected();
         let slot = self.process.slots.get_mut(&runner).expect("the caller has seen it");
         if let Some(end) = slot.end.clone() {
-            if is_connected {
+            if is_connected && slot.is_over() {
                 self.process.slots.remove(&runner);
                 self.send(around.net, FromAgent::SlotEnded(runner, end));
             }
@@ -197,6 +225,16 @@ impl Agent {
         let tasks = slot.waiting.pop_front().expect("the caller has seen it");
         let (attempts, app): (Vec<_>, _) =
             (tasks.iter().map(|task| task.attempt).collect(), app_of(around.apps, &slot.spec));
+        if around.storm.is_short(around.net) {
+            around.net.count("a shortage keeps a script from starting");
+            attempts.iter().for_each(|attempt| self.send(around.net, FromAgent::Started(*attempt)));
+            let report = Report::new(attempts[0], Outcome::of(Cause::CouldNotStart));
+            let report = Report { never_ran: true, batch: attempts[1..].into(), ..report };
+            self.send(around.net, FromAgent::Finished(Box::new(report.clone())));
+            self.process.results.insert(report.attempt, report);
+            self.end_slot(around.net, runner, shortage());
+            return self.serve_slot(around, runner);
+        }
         tasks.iter().try_for_each(|task| around.ledger.note_spawn(app, &slot.spec, task))?;
         let flaw = around.storm.flaw(around.net, self.number, &slot.spec, &tasks[0]);
         let started = around.net.now;
@@ -287,6 +325,23 @@ impl Agent {
         let Some(run) = slot.running.take_if(|run| run.tasks[0].attempt == report.attempt) else { return };
         report.batch = run.tasks[1..].iter().map(|task| task.attempt).collect();
         report.measured.duration_us = around.net.now - run.started;
+        if report.outcome.is_success() && (!slot.syncing.is_empty() || around.net.one_in(3)) {
+            let news = syncing(&report);
+            slot.syncing.push_back(report);
+            around.net.count("a success waits for the disk");
+            around.net.within(SYNC_TIME, Event::Agent(self.number, Alarm::SyncEnds(runner)));
+            return self.send(around.net, news);
+        }
+        self.deliver(around, runner, report);
+    }
+
+    pub(super) fn end_sync(&mut self, around: &mut Surroundings, runner: RunnerId) {
+        if let Some(report) = self.process.slots.get_mut(&runner).and_then(|slot| slot.syncing.pop_front()) {
+            self.deliver(around, runner, report);
+        }
+    }
+
+    fn deliver(&mut self, around: &mut Surroundings, runner: RunnerId, report: Report) {
         around.ledger.note_report(&report);
         self.send(around.net, FromAgent::Finished(Box::new(report.clone())));
         if !report.outcome.is_success() {

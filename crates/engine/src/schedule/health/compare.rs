@@ -31,7 +31,7 @@ impl Engine {
         let has_task =
             |seat| if gates_may_open { !self.lanes_for(seat).is_empty() } else { self.has_admissible_task(seat) };
         self.seats_outside(id, place).any(|seat| {
-            seat.slot.is_some_and(|slot| !self.slots[&slot].live.queue.is_empty())
+            seat.slot.is_some_and(|slot| self.slots[&slot].live.has_attempts())
                 || self.module_gate(id).is_ok() && has_task(seat)
         })
     }

@@ -64,7 +64,7 @@ impl Engine {
                 .slots
                 .running
                 .iter()
-                .any(|slot| place.holds(self.seat(*slot)) && !self.slots[slot].live.queue.is_empty())
+                .any(|slot| place.holds(self.seat(*slot)) && self.slots[slot].live.has_attempts())
         };
         let pauses = |(place, health): &&(Place, Health)| match health.verdict {
             Verdict::Quarantined { next_probe, .. } => {
