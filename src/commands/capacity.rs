@@ -21,6 +21,7 @@ pub fn simulate(args: &simulate::Args, context: &Context) -> Result<()> {
 }
 
 fn print(answer: Answer) -> Result<()> {
+    answer.notes.iter().for_each(output::note);
     output::write(answer.text.as_bytes())?;
     let Some(failure) = answer.failure else { return Ok(()) };
     output::note(failure);

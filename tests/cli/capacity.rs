@@ -43,3 +43,17 @@ fn room_that_is_split_over_hosts_is_called_fragmentation() {
     sandbox.write("requests.csv", "name,cpu,mem_gb,host\ncache,0,8,a\nsolver,4,0,b\nbatch,2,4,\n");
     assert_contains(&sandbox.scalebox(format!("simulate {FILES}")).ok(), "fragmentation");
 }
+
+#[test]
+fn a_column_of_notes_is_passed_over_and_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("hosts.csv", "name,cpu,notes\nbig,4,fan is loud\n");
+    sandbox.write("requests.csv", "name,cpu,owner\nweb,1,ann\n");
+    for command in ["plan", "simulate"] {
+        let line = format!("{command} --hosts hosts.csv --requests requests.csv --out out.csv");
+        let said = sandbox.scalebox(&line).exits(0).stderr;
+        assert_contains(&said, "hosts.csv: the column `notes` is passed over");
+        assert_contains(&said, "requests.csv: the column `owner` is passed over");
+        assert_contains(&sandbox.read("out.csv"), "web,big");
+    }
+}

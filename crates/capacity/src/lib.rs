@@ -1,5 +1,6 @@
 //! Answers capacity questions offline: the `simulate` and `plan` commands, and the CSV files that they share.
 
+mod columns;
 pub mod export;
 mod packing;
 pub mod plan;
@@ -45,6 +46,8 @@ pub struct Seat {
 pub struct Answer {
     /// For standard output.
     pub text: String,
+    /// For standard error: the columns that were passed over.
+    pub notes: Vec<String>,
     /// For standard error, with exit code 1.
     pub failure: Option<String>,
 }

@@ -14,10 +14,13 @@ use unicode_normalization::UnicodeNormalization;
 const MOST_SECONDS: f64 = 1e10;
 
 impl Workload {
-    pub fn read(hosts: &Path, requests: &Path) -> Result<Self> {
-        let hosts = read_hosts(&Sheet::read(hosts)?)?;
-        let items = RequestReader::new(&Sheet::read(requests)?, &hosts).read()?;
-        Ok(Self { hosts, items })
+    /// The workload, and a note for each column that was passed over.
+    pub fn read(hosts: &Path, requests: &Path) -> Result<(Self, Vec<String>)> {
+        let (mut hosts, mut requests) = (Sheet::read(hosts)?, Sheet::read(requests)?);
+        let notes = crate::columns::pass_over_text(&mut hosts, &mut requests)?;
+        let hosts = read_hosts(&hosts)?;
+        let items = RequestReader::new(&requests, &hosts).read()?;
+        Ok((Self { hosts, items }, notes))
     }
 }
 
@@ -234,6 +237,6 @@ impl<'a> RequestReader<'a> {
     }
 }
 
-fn spread_label(text: &str) -> String {
+pub(crate) fn spread_label(text: &str) -> String {
     text.to_lowercase().trim_start_matches("label.").into()
 }

@@ -89,7 +89,7 @@ impl Sheet {
         let mut rows = rows(text, delimiter).skip(skip + 1).collect::<Result<Vec<_>, _>>().context(file.clone())?;
         rows.retain(|row| row.texts().any(|text| !text.is_empty()) && !row.texts().eq(header.texts()));
         rows.pop_if(|last| last.texts().eq(["```"]));
-        let decimal_comma = rows.iter().flat_map(Row::texts).any(|text| has_decimal_mark(text, ','));
+        let decimal_comma = uses_decimal_comma(&rows);
         let columns = header.texts().map(str::to_lowercase).collect();
         let sheet = Self { file, columns, rows, header, decimal_comma };
         sheet.check_outline()?;
@@ -116,6 +116,22 @@ impl Sheet {
 
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column == name)
+    }
+
+    /// The cells of a column that are not empty.
+    pub fn values(&self, column: usize) -> impl Iterator<Item = &str> {
+        self.rows.iter().map(move |row| row.get(column)).filter(|text| !text.is_empty())
+    }
+
+    /// Empties a column, and gives the note that says so.
+    pub fn pass_over(&mut self, column: usize) -> String {
+        let heading = std::mem::take(&mut self.columns[column]);
+        for row in &mut self.rows {
+            row.cells = row.cells.iter().enumerate().map(|(at, text)| if at == column { "" } else { text }).collect();
+        }
+        self.rows.retain(|row| row.texts().any(|text| !text.is_empty()));
+        self.decimal_comma = uses_decimal_comma(&self.rows);
+        format!("{}: the column `{heading}` is passed over, since it holds text that no request uses", self.file)
     }
 
     pub fn error(&self, row: &Row, column: usize, cause: impl std::fmt::Display) -> anyhow::Error {
@@ -153,6 +169,10 @@ impl Sheet {
     pub fn amount(&self, row: &Row, column: usize) -> Result<Option<Amount>> {
         self.number(row, column, str::parse)
     }
+}
+
+fn uses_decimal_comma(rows: &[Row]) -> bool {
+    rows.iter().flat_map(Row::texts).any(|text| has_decimal_mark(text, ','))
 }
 
 fn digits_around(text: &str, mark: char) -> Option<(&str, &str)> {

@@ -51,8 +51,9 @@ pub fn run(args: &Args, json: bool) -> Result<Answer> {
     let started = Instant::now();
     let (hosts, requests) = (args.hosts.as_deref(), args.requests.as_deref());
     export::check_not_input(&[args.out.as_deref()], &[hosts, requests])?;
-    let workload = Workload::read(hosts.context("--hosts is missing")?, requests.context("--requests is missing")?)?;
-    run_on(&workload, args, json, started)
+    let (workload, notes) =
+        Workload::read(hosts.context("--hosts is missing")?, requests.context("--requests is missing")?)?;
+    Ok(Answer { notes, ..run_on(&workload, args, json, started)? })
 }
 
 /// As [`run`], on a workload from elsewhere, such as a live cluster. The time limit counts from `started`.
@@ -68,7 +69,7 @@ pub fn run_on(workload: &Workload, args: &Args, json: bool, started: Instant) ->
     } else if plan.failure.is_none() {
         write_text(&plan, workload, args.out.is_none(), &mut text)?;
     }
-    Ok(Answer { text, failure: plan.failure.map(|failure| failure.to_string()) })
+    Ok(Answer { text, notes: Vec::new(), failure: plan.failure.map(|failure| failure.to_string()) })
 }
 
 /// Each request that leaves its present host, with that host and the new one.

@@ -50,9 +50,12 @@ pub struct Args {
 pub fn run(args: &Args, json: bool) -> Result<Answer> {
     let inputs = [Some(args.hosts.as_path()), Some(&args.requests), args.usage.as_deref()];
     export::check_not_input(&[args.out.as_deref(), args.report.as_deref()], &inputs)?;
-    let mut scenario = Scenario::new(Workload::read(&args.hosts, &args.requests)?);
+    let (workload, mut notes) = Workload::read(&args.hosts, &args.requests)?;
+    let mut scenario = Scenario::new(workload);
     args.fail.iter().try_for_each(|failure| scenario.add_failure(failure))?;
-    args.usage.iter().try_for_each(|path| scenario.read_usage(path))?;
+    if let Some(path) = &args.usage {
+        notes.extend(scenario.read_usage(path)?);
+    }
     scenario.with_timeline = args.report.is_some();
 
     let outcome = |policy: &Policy| {
@@ -69,5 +72,5 @@ pub fn run(args: &Args, json: bool) -> Result<Answer> {
         std::fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
     }
     let text = if json { serde_json::json!({ "policies": outcomes }).to_string() } else { text::table(&outcomes) };
-    Ok(Answer { text: text + "\n", failure: None })
+    Ok(Answer { text: text + "\n", notes, failure: None })
 }

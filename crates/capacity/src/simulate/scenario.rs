@@ -3,6 +3,7 @@
 use super::Outcome;
 use super::replay::Replay;
 use crate::Workload;
+use crate::columns::is_text;
 use crate::problem::Problem;
 use crate::read::parse_milliseconds;
 use crate::sheet::Sheet;
@@ -73,8 +74,12 @@ impl Scenario {
         Ok(())
     }
 
-    pub fn read_usage(&mut self, path: &Path) -> Result<()> {
-        let sheet = Sheet::read(path)?;
+    /// Gives a note for each column that was passed over.
+    pub fn read_usage(&mut self, path: &Path) -> Result<Vec<String>> {
+        let mut sheet = Sheet::read(path)?;
+        let is_read = |heading: &str| ["name", "at_s", CPU, MEMORY].contains(&heading);
+        let unused = (0..sheet.columns.len()).filter(|at| !is_read(&sheet.columns[*at]) && is_text(&sheet, *at));
+        let notes = Vec::from_iter(unused).into_iter().map(|at| sheet.pass_over(at)).collect();
         let items: FxHashMap<&str, usize> =
             self.workload.items.iter().map(|item| item.name.as_str()).zip(0..).collect();
         for row in &sheet.rows {
@@ -97,6 +102,6 @@ impl Scenario {
             self.usage.entry(item).or_default().push((at_ms, used));
         }
         self.usage.values_mut().for_each(|samples| samples.sort_by_key(|(at_ms, _)| *at_ms));
-        Ok(())
+        Ok(notes)
     }
 }

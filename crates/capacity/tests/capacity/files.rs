@@ -50,3 +50,34 @@ fn two_spellings_of_a_zone_are_not_two_zones() {
     let error = Files::new("name,label.zone\na,east\nb,East\n", "name\n").workload().unwrap_err().to_string();
     assert!(error.contains("row 3, column 2 (label.zone): `East` is spelled `east` above"), "{error}");
 }
+
+#[test]
+fn columns_of_text_that_no_request_uses_are_passed_over() {
+    let hosts = "name,Notes,cpu,rack,bought\na,new disk,4,7,2024-01-05\nb,,4,7b,\n";
+    let requests = "name,cpu,notes,owner\nx,1,new disk,ann\ny,2,\"1,5\",\nz,1,urgent,bob\n";
+    assert_eq!(
+        exported(&Files::new(hosts, requests)),
+        ("name,cpu\na,4\nb,4\n".into(), "name,cpu\nx,1\ny,2\nz,1\n".into())
+    );
+}
+
+#[test]
+fn a_column_of_text_that_a_plan_would_depend_on_is_refused() {
+    let zones = "name,cpu,zone\na,4,east\nb,4,west\n";
+    for (hosts, requests, message) in [
+        (zones, "name,require.zone\nx,east\n", "so name it `label.zone`"),
+        (zones, "name,prefer.zone\nx,east\n", "so name it `label.zone`"),
+        (zones, "name,zone\nx,east\n", "did you mean `require.zone`?"),
+        ("name,labels.rack\na,1\n", "name,group,spread\nx,g,rack\n", "so name it `label.rack`"),
+        (THREE_HOSTS, "name,zone\nx,z1\n", "did you mean `require.zone`?"),
+        (THREE_HOSTS, "name,requires.zone\nx,z1\n", "did you mean `require.zone`?"),
+        (THREE_HOSTS, "name,group,sprad\nx,g,zone\n", "did you mean `spread`?"),
+        (THREE_HOSTS, "name,cpu\nx,two\n", "`two` is not a number"),
+        ("name,disk\na,8G\n", "name,disk\nx,2G\n", "`8G` is not a number"),
+        ("name,disk\na,8\n", "name,disk\nx,lots\n", "`lots` is not a number"),
+        ("name,disk\na,lots\n", "name,disk\nx,2\n", "`lots` is not a number"),
+    ] {
+        let error = Files::new(hosts, requests).workload().unwrap_err().to_string();
+        assert!(error.contains(message), "{hosts}{requests}{error}");
+    }
+}

@@ -41,7 +41,7 @@ impl Files {
     }
 
     fn workload(&self) -> anyhow::Result<Workload> {
-        Workload::read(&self.path("hosts.csv"), &self.path("requests.csv"))
+        Workload::read(&self.path("hosts.csv"), &self.path("requests.csv")).map(|(workload, _)| workload)
     }
 
     /// Runs a command line, in which file names are those of this folder.
