@@ -3,7 +3,7 @@
 use crate::context::variable;
 use crate::new_tasks::key_value;
 use anyhow::{Context as _, Result, anyhow};
-use scalebox_model::{Amount, HEAD_HOST, check_host_name};
+use scalebox_model::{Amount, HEAD_HOST, check_host_name, check_resource};
 use scalebox_protocol::{Home, JoinToken};
 use std::io::Read;
 use std::path::PathBuf;
@@ -90,5 +90,6 @@ fn name(text: &str) -> Result<String, String> {
 
 fn resource(text: &str) -> Result<(String, Amount), String> {
     let (name, amount) = key_value(text)?;
+    check_resource(&name)?;
     Ok((name, amount.parse()?))
 }

@@ -1,12 +1,18 @@
 //! Lists of semaphores: `"name":n` lines, or a JSON map, bare or under `semaphores`.
 
 use crate::text_file::read_text;
+use regex::Regex;
 use scalebox_model::limits::SEMAPHORES_PER_REQUEST as MOST;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::path::Path;
+use std::sync::LazyLock;
 
 const MOST_FILE_BYTES: usize = 128 << 20;
+
+/// What shows that a name with no quotes may be a title, a remark or several entries: `as of 12:30`, `a:1,b:2`.
+static NOT_ONE_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"[\s"'`“”‘’]|:-?[0-9]+(?:[,;#]|//)|^(?://|;)"#).expect("a valid regex"));
 
 /// An error names the file.
 pub fn read_semaphore_file(path: &Path) -> Result<Vec<(String, i64)>, String> {
@@ -32,15 +38,24 @@ fn parse_lines(text: &str) -> Result<Vec<(String, i64)>, String> {
         .collect()
 }
 
+/// `"name":n` or `name:n`, and then perhaps a comma and a `#` comment.
 fn parse_line(line: &str) -> Result<(String, i64), String> {
-    let bad = || r#"expected "name":number"#.to_owned();
-    let (name, value) = line.trim_end_matches(',').rsplit_once(':').ok_or_else(bad)?;
-    let name = match name.trim() {
-        quoted if quoted.starts_with('"') => serde_json::from_str(quoted).map_err(|_| bad())?,
-        bare if bare.is_empty() || bare.contains(['"', '\'']) => return Err(bad()),
-        bare => bare.to_owned(),
-    };
-    with_value(name, value)
+    let bad = || r#"expected one "name":number"#.to_owned();
+    if line.starts_with('"') {
+        let mut strings = serde_json::Deserializer::from_str(line).into_iter::<String>();
+        let name = strings.next().and_then(Result::ok).ok_or_else(bad)?;
+        let rest = line[strings.byte_offset()..].trim_start().strip_prefix(':').ok_or_else(bad)?;
+        let value = rest.split('#').next().unwrap_or_default().trim_end().trim_end_matches(',');
+        return if value.contains(':') { Err(bad()) } else { with_value(name, value) };
+    }
+    let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
+    let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_end().trim_end_matches(',');
+    let (name, value) = line.rsplit_once(':').ok_or_else(bad)?;
+    let name = name.trim_end();
+    if name.is_empty() || NOT_ONE_NAME.is_match(name) {
+        return Err(format!("{}; put a name such as `{name:.100}` in double quotes if it is one", bad()));
+    }
+    with_value(name.into(), value)
 }
 
 fn with_value(name: String, value: &str) -> Result<(String, i64), String> {
@@ -95,11 +110,17 @@ mod tests {
         for text in [
             "\"a:b/c\":3\n\":d\":-1\n",
             "\u{feff}# note\r\n \"a:b/c\" : \"3\",\r\n\r\n:d:-1",
+            "a:b/c:3 # see ticket:2\n\":d\": -1, # was \"e\":4",
             r#"{"a:b/c":3.0,":d":"-1"}"#,
             "{\"semaphores\": {\n\t\"a:b/c\": 3,\n\t\":d\": -1}}\n",
         ] {
             assert_eq!(parse_semaphores(text), Ok(vec![("a:b/c".into(), 3), (":d".into(), -1)]), "{text}");
         }
+    }
+
+    #[test]
+    fn a_hash_within_a_name_starts_no_comment() {
+        assert_eq!(parse_semaphores("\"a #1\":2\nb#1:3"), Ok(vec![("a #1".into(), 2), ("b#1".into(), 3)]));
     }
 
     #[test]
@@ -112,6 +133,12 @@ mod tests {
         for (text, message) in [
             ("\"a\":1\n\nb", "line 3: expected"),
             ("\"a\":1,\"b\":2", "line 1: expected"),
+            ("a:1,b:2", "line 1: expected"),
+            ("a:1 b:2", "line 1: expected"),
+            ("a:1#ticket:2", "line 1: expected"),
+            ("a:1 // ticket:2", "line 1: expected"),
+            ("Made at 12:30\na:1", "line 1: expected"),
+            ("a:1\n“b”:2", "line 2: expected"),
             ("\"a\":1.5", "line 1: the value of `a`"),
             ("{\"a\":9223372036854775808}", "the value of `a`"),
             ("{\"a\":1,\n}", "line 2"),
