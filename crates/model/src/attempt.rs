@@ -14,6 +14,10 @@ words! {
         /// A resident script answered garbage, out of order or not at all.
         BadAnswer = "bad_answer",
         OutputLimit = "output_limit",
+        /// A process that the script left running failed, or had to be killed.
+        Background = "background",
+        /// It left files in the stand-in for the submitter's directory.
+        MissingDirectory = "missing_directory",
         OutOfMemory = "out_of_memory",
         Cancelled = "cancelled",
         /// Its host, agent or runner went away.
@@ -44,12 +48,12 @@ impl Outcome {
     /// The outcome with the code that stands for `cause`.
     pub const fn of(cause: Cause) -> Self {
         let code = match cause {
-            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit => 1,
+            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit | Cause::MissingDirectory => 1,
             Cause::BadFollowOn => 112,
             Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,
             Cause::Timeout => 124,
             Cause::CouldNotStart => 125,
-            Cause::Signal | Cause::OutOfMemory => 137,
+            Cause::Signal | Cause::OutOfMemory | Cause::Background => 137,
             Cause::Cancelled => 143,
         };
         Self { cause, code }
