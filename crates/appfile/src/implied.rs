@@ -2,6 +2,7 @@
 
 use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
 use crate::git::{Checkouts, hide_credentials};
+use crate::placeholders::check_argv;
 use crate::reader::Reader;
 use crate::report::Severity;
 use crate::variables::{Inherit, Variables};
@@ -38,9 +39,11 @@ impl CommandApp {
         if self.slots.is_some_and(|slots| slots == 0 || slots > limits::SLOTS_PER_RULE) {
             report.error(None, format!("--slots must be from 1 to the limit of {}", limits::SLOTS_PER_RULE));
         }
-        warn_of_parallel_syntax(&argv, report);
         if !argv.iter().any(|word| word.contains("{}")) {
             argv.push("{}".into());
+        }
+        if let Err(message) = check_argv(&argv) {
+            report.error(None, message);
         }
         let cluster = self.cluster.unwrap_or(LOCAL_CLUSTER.into());
         let output = OutputPolicy { whole_stdout: true, ..OutputPolicy::default() };
@@ -68,21 +71,6 @@ impl CommandApp {
         let name = self.name.or(program)?;
         let modules = vec![module];
         report.accept(AppSpec { name, cluster, modules, submitter, every_line_is_a_task: true, ..AppSpec::default() })
-    }
-}
-
-fn warn_of_parallel_syntax(argv: &[String], report: &mut Report) {
-    let lists = [":::", "::::", ":::+"].into_iter().filter(|mark| argv.iter().any(|word| word == mark));
-    // `${#}` is the shell's.
-    let holds = |word: &String, mark| word.match_indices(mark).any(|(at, _)| !word[..at].ends_with('$'));
-    let parts = ["{.}", "{/}", "{//}", "{/.}", "{#}", "{%}"].into_iter();
-    let found: Vec<_> = lists.chain(parts.filter(|mark| argv.iter().any(|word| holds(word, *mark)))).collect();
-    if !found.is_empty() {
-        let message = format!(
-            "GNU parallel's `{}` is plain text here: pipe the list, and cut a line up with `sh -c '… \"${{1%.*}}\"' sh {{}}`",
-            found.join("`, `")
-        );
-        report.add(Severity::Warning, None, &message);
     }
 }
 

@@ -3,12 +3,12 @@
 use crate::app::{AppDraft, read_cluster_name};
 use crate::reader::{Fields, Reader, is_map};
 use crate::report::{Severity, Span};
+use crate::scripts::{HOOKS, check_run_script};
 use crate::setting_table::{MODULE_SETTINGS, SLOTS};
-use crate::settings;
-use crate::text_file::read_text;
+use crate::settings::{self, OLD_START_TASK, Unknown};
 use crate::yaml::{Entry, Node, Value};
+use crate::{idle_settings, placeholders};
 use scalebox_model::*;
-use std::path::Path;
 
 pub(crate) const MODULE_KEYS: &[&[&str]] = &[
     &["label"],
@@ -23,14 +23,6 @@ pub(crate) const MODULE_KEYS: &[&[&str]] = &[
     SLOTS,
     &["sink_modules"],
     &["sink_vmodules"],
-];
-
-/// Each hook's file, and the variable that names another file for it.
-const HOOKS: [(&str, &str); 4] = [
-    ("run.sh", "ACTION_RUN"),
-    ("setup.sh", "ACTION_SETUP"),
-    ("teardown.sh", "ACTION_TEARDOWN"),
-    ("check.sh", "ACTION_CHECK"),
 ];
 
 /// A module while its settings are read.
@@ -60,19 +52,12 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
         }
     }
     let code_at = written.place_of("code_path");
-    check_scripts(reader, &spec.launch, code_at.unwrap_or(entry.at));
+    check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at));
     check_groups(reader, &mut spec.routing, written.place_of("group_index").unwrap_or(entry.at));
     let is_stock = spec.launch.image.as_deref().map(ImageKind::of) == Some(ImageKind::Stock);
     let only_forwards =
         code_at.is_none() && fields.get("run").is_unset() && (is_stock || fields.get("base_image").is_unset());
-    for (at, message) in &written.unknown {
-        if only_forwards {
-            let why = "The module has no `run`, `code_path` or image of its own, so it would do no work.";
-            reader.error(*at, format!("{message}\n{why}"));
-        } else {
-            reader.add(Severity::Warning, *at, message);
-        }
-    }
+    report_unknown_settings(reader, &written.judged, &spec.launch, only_forwards);
 
     if on_head && !spec.slots.rules.iter().any(|rule| rule.pattern == HEAD_HOST) {
         spec.slots.rules.push(SlotRule::on_head());
@@ -81,14 +66,30 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
         task.module.get_or_insert_with(|| spec.name.clone());
     }
     crate::needs::check(reader, &spec, |name| written.place_of(name));
-    warn_of_idle_settings(reader, &spec, |name| written.place_of(name));
-    check_use_of_vtask_dir(reader, &spec, entry.at);
-    if spec.launch.image.is_none() && !spec.launch.volumes.is_empty() {
-        let message = "`volumes` does nothing without `base_image`: a plain process sees the host's own paths";
-        reader.add(Severity::Warning, fields.get("volumes").at, message);
-    }
+    idle_settings::check_settings(reader, &spec, |name| written.place_of(name));
+    idle_settings::check_volumes(reader, &spec.launch, fields.get("volumes").at);
+    idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
+    reader.check(entry.at, crate::scripts::check_use_of_vtask_dir(&spec, std::slice::from_ref(&spec)));
     spec.settings = written.texts;
     (spec, start_tasks)
+}
+
+/// A setting that one of the module's `@p:NAME` expressions reads is its own, however it is spelled.
+fn report_unknown_settings(reader: &mut Reader, unknown: &[Unknown], launch: &Launch, only_forwards: bool) {
+    let limits = launch.disk.dir_quota.iter().chain(&launch.disk.free_space).flat_map(|limit| [&limit.dir, &limit.gb]);
+    let values = launch.environments.iter().map(|(_, value)| value);
+    let texts = launch.image.iter().chain(&launch.command).chain(values).chain(limits);
+    let read: Vec<_> = texts.flat_map(|text| expression_parameters(text)).collect();
+    for Unknown { name, at, severity, message } in unknown.iter().filter(|unknown| !read.contains(&unknown.name)) {
+        if let Some(option) = idle_settings::builtin_options(launch).iter().find(|key| key.eq_ignore_ascii_case(name)) {
+            reader.error(*at, format!("`{name}` is no setting: write `{option}=…` under `environments`"));
+        } else if only_forwards && name != OLD_START_TASK {
+            let why = "The module has no `run`, `code_path` or image of its own, so it would do no work.";
+            reader.error(*at, format!("{message}\n{why}"));
+        } else {
+            reader.add(*severity, *at, message);
+        }
+    }
 }
 
 /// A module's name starts task lines, and goes into semaphore names and paths.
@@ -109,9 +110,10 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str
         volumes: reader.list(fields.get("volumes")).iter().filter_map(|item| read_volume(reader, item)).collect(),
         ..Launch::default()
     };
-    if let Some(message) = launch.run.as_ref().and_then(misspelt_body) {
-        reader.add(Severity::Warning, fields.get("run").at, message);
+    if let Some(run) = &launch.run {
+        reader.check(fields.get("run").at, placeholders::check_run(run));
     }
+    add_volumes_of_command(reader, &mut launch, fields.get("command").at);
     if let Some(Run::Argv(argv)) = &launch.run {
         launch.spliced = splices(argv);
     }
@@ -149,22 +151,6 @@ pub(crate) fn read_run(reader: &mut Reader, node: &Node) -> Option<Run> {
         reader.error(node.at, "`run` names no program");
     }
     Some(Run::Argv(argv))
-}
-
-/// Each form of `run` has its own word for the body, and passes the other's on as text.
-fn misspelt_body(run: &Run) -> Option<&'static str> {
-    match run {
-        Run::Shell(line) => {
-            let has_braces = line.split(|c: char| c.is_whitespace() || ";|&()<>".contains(c)).any(|word| word == "{}");
-            let is_meant =
-                ["$1", "${1", "$@", "$*", "-exec", "xargs", "parallel"].iter().any(|part| line.contains(part));
-            (has_braces && !is_meant).then_some("`{}` is not the body in a shell line: write `\"$1\"`")
-        }
-        Run::Argv(words) => {
-            let has_dollar = words.iter().any(|word| word == "$1" || word == "${1}");
-            has_dollar.then_some("no shell reads a list, so `$1` is not the body: write `{}`")
-        }
-    }
 }
 
 fn read_word(reader: &mut Reader, item: &Node) -> Option<String> {
@@ -241,16 +227,38 @@ fn read_environments(reader: &mut Reader, node: &Node) -> Vec<(String, String)> 
     written.into_iter().map(|(_, name, value)| (name, value)).collect()
 }
 
-/// `SOURCE:TARGET[:OPTIONS]`. A source that is one word, and not beside the app, is the engine's named volume.
 fn read_volume(reader: &mut Reader, node: &Node) -> Option<String> {
     let volume = reader.text(node)?.trim();
+    check_volume(reader, volume, node.at)
+}
+
+/// `SOURCE:TARGET[:OPTIONS]`. A source that is one word, and not beside the app, is the engine's named volume.
+fn check_volume(reader: &mut Reader, volume: &str, at: Span) -> Option<String> {
     let (source, rest) = volume.split_at(volume.find(':').unwrap_or(volume.len()));
     if source.is_empty() || !(rest.starts_with(":/") || rest.is_empty() && source.starts_with('/')) {
-        reader.error(node.at, format!("`{volume}` is not a volume, SOURCE:/TARGET[:OPTIONS]"));
+        reader.error(at, format!("`{volume}` is not a volume, SOURCE:/TARGET[:OPTIONS]"));
         return None;
     }
     let is_path = source.contains('/') || reader.path(source).exists();
     Some(if is_path { reader.path_text(source) + rest } else { volume.into() })
+}
+
+/// The stock image and the built-ins run no engine's command, so what it would mount must be among the volumes.
+fn add_volumes_of_command(reader: &mut Reader, launch: &mut Launch, at: Span) {
+    let needs_no_engine = launch.image.as_deref().is_some_and(|image| ImageKind::of(image) != ImageKind::Other);
+    let Some(command) = launch.command.as_ref().filter(|_| needs_no_engine) else { return };
+    let words = shlex::split(command).unwrap_or_default();
+    let Some(image_at) = words.iter().position(|word| word.contains("{{IMAGE}}")) else { return };
+    for (word, next) in words[..image_at].iter().zip(&words[1..]) {
+        let (option, value) = word.split_once('=').unwrap_or((word, next));
+        let is_volume = ["-v", "--volume", "-B", "--bind"].contains(&option);
+        if option == "--mount" || is_volume && (has_expressions(value) || value.contains(",/")) {
+            reader
+                .error(at, format!("this image needs no engine, so `{option} {value}` is not mounted: use `volumes`"));
+        } else if is_volume {
+            launch.volumes.extend(check_volume(reader, value, at));
+        }
+    }
 }
 
 fn read_slot_rules(reader: &mut Reader, node: &Node) -> Vec<SlotRule> {
@@ -267,79 +275,6 @@ fn read_slot_rules(reader: &mut Reader, node: &Node) -> Vec<SlotRule> {
         }
     }
     rules
-}
-
-/// A module with no script forwards its bodies, so a misnamed script would skip the work in silence.
-fn check_scripts(reader: &mut Reader, launch: &Launch, at: Span) {
-    let Some(code) = launch.code.as_ref().filter(|_| launch.run.is_none()) else { return };
-    let dir = Path::new(&code.path);
-    let is_named = |variable| launch.environments.iter().any(|(name, value)| name == variable && !value.is_empty());
-    let [has_run, other_hooks @ ..] = HOOKS.map(|(file, variable)| dir.join(file).is_file() || is_named(variable));
-    if has_run {
-        return;
-    }
-    // An image can name a script with an ACTION_ variable of its own.
-    let has_own_image = launch.image.as_deref().map(ImageKind::of) == Some(ImageKind::Other);
-    let hooks = HOOKS.map(|(file, _)| file);
-    let names = dir.read_dir().into_iter().flatten().flatten().filter_map(|file| file.file_name().into_string().ok());
-    let other_script =
-        names.filter(|name| (name.ends_with(".sh") || name.ends_with(".py")) && !hooks.contains(&&**name)).min();
-    if !other_hooks.contains(&true) {
-        let severity = if has_own_image && other_script.is_some() { Severity::Warning } else { Severity::Error };
-        reader.add(severity, at, format!("`code_path` {} has no script: none of {}", code.path, hooks.join(", ")));
-    } else if let Some(script) = other_script.filter(|_| !has_own_image) {
-        let message = format!("`code_path` has {script} but no run.sh, so tasks are only passed on to the next module");
-        reader.add(Severity::Warning, at, message);
-    }
-}
-
-/// A script that finds the directory empty may still succeed.
-fn check_use_of_vtask_dir(reader: &mut Reader, spec: &ModuleSpec, at: Span) {
-    let script = match (&spec.launch.run, &spec.launch.code) {
-        (Some(Run::Shell(line)), _) => line.clone(),
-        (None, Some(code)) => {
-            read_text(&Path::new(&code.path).join("run.sh"), "", limits::APP_FILE_BYTES).unwrap_or_default()
-        }
-        _ => return,
-    };
-    let is_on_head = !spec.slots.rules.is_empty() && spec.slots.rules.iter().all(|rule| rule.pattern == HEAD_HOST);
-    let why = match spec.admission.vtask_role {
-        None => "which is empty in a module with no `vtask_role`",
-        Some(_) if spec.routing.mode == DistMode::Default && !is_on_head => {
-            "which each host has for itself; `task_dist_mode: HOST-BOUND` keeps a vtask on one host"
-        }
-        Some(_) => return,
-    };
-    if script.contains("$VTASK_DIR") || script.contains("${VTASK_DIR}") {
-        reader.add(Severity::Warning, at, format!("the script uses VTASK_DIR, {why}"));
-    }
-}
-
-/// Each of these looks like a guard, so its author should know that it is none.
-fn warn_of_idle_settings(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&str) -> Option<Span>) {
-    let (disk, faults) = (&spec.launch.disk, &spec.faults);
-    let idle = [
-        (
-            "task_disk_gb",
-            disk.task_disk_gb > 0.0 && disk.dir_quota.is_empty() && disk.free_space.is_empty(),
-            "without `dir_quota_gb` or `free_space_gb` to reserve against",
-        ),
-        (
-            "vtask_size",
-            matches!(spec.admission.vtask_role, Some(VtaskRole::Core | VtaskRole::Tail)),
-            "on a `core` or `tail` module: the head's limits the whole vtask",
-        ),
-        (
-            "retry_delay_seconds",
-            faults.retry_delay_seconds.is_some() && faults.retry_rules.0.is_empty(),
-            "without `retry_rules`",
-        ),
-    ];
-    for (name, _, why) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
-        place_of(name)
-            .into_iter()
-            .for_each(|at| reader.add(Severity::Warning, at, format!("`{name}` does nothing {why}")));
-    }
 }
 
 fn check_groups(reader: &mut Reader, routing: &mut Routing, at: Span) {

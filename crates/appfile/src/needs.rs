@@ -2,7 +2,7 @@
 
 use crate::module::{ModuleDraft, read_run};
 use crate::reader::Reader;
-use crate::report::{Severity, Span, did_you_mean};
+use crate::report::{Severity, Span};
 use crate::setting_values::{flag, number, whole};
 use crate::yaml::{Entry, Node};
 use scalebox_model::*;
@@ -60,8 +60,8 @@ pub(crate) fn avoided(reader: &mut Reader, node: &Node) -> Vec<String> {
         reader.error(node.at, format!("{} names are past the limit of {}", names.len(), limits::NAMES_PER_REQUEST));
     }
     for (at, name) in &names {
-        if !did_you_mean(name, reader.module_names.iter().map(String::as_str)).is_empty() {
-            reader.check_module(Severity::Warning, *at, name);
+        if near_miss(name, reader.module_names.iter().map(String::as_str)).is_some() {
+            reader.check_module(Severity::Error, *at, name);
         }
     }
     names.into_iter().map(|(_, name)| name).collect()
@@ -118,13 +118,12 @@ pub(crate) fn autoscaling(reader: &mut Reader, node: &Node) -> Option<Autoscalin
     let count = |text: &str, least| whole(text, least, limits::SLOTS_PER_RULE.into()).map(|count| count as u32);
     let part =
         |text: &str| number(text).and_then(|part| (part <= 1.0).then_some(part).ok_or(format!("{text} is above 1")));
-    for Entry { key, at, node } in reader.map(node) {
+    let entries = reader.map(node);
+    // An empty `enabled: ${SCALING:-}` is off on purpose.
+    let is_decided = entries.is_empty() || entries.iter().any(|entry| entry.key == "enabled");
+    for Entry { key, at, node } in entries {
         if !KEYS.contains(&key.as_str()) {
-            reader.add(
-                Severity::Warning,
-                at,
-                format!("unknown setting `autoscaling.{key}`{}", did_you_mean(&key, KEYS)),
-            );
+            reader.unknown_name(at, "`autoscaling` setting", &key, &KEYS);
             continue;
         }
         let mut set = |text: &str| match key.as_str() {
@@ -142,8 +141,8 @@ pub(crate) fn autoscaling(reader: &mut Reader, node: &Node) -> Option<Autoscalin
         };
         reader.parse(&node, |text| set(text.trim()).map_err(|cause| format!("bad `autoscaling.{key}`: {cause}")));
     }
-    if enabled.is_none() {
-        reader.add(Severity::Warning, node.at, "autoscaling is off without `autoscaling.enabled: yes`");
+    if !is_decided {
+        reader.error(node.at, "these limits would not hold: add `autoscaling.enabled: yes`, or `no` to keep them off");
     }
     if settings.min_slots > settings.max_slots {
         reader
@@ -165,6 +164,7 @@ pub(crate) fn check(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&s
         ("replicas", is_declared, "a service takes no `slots`; `require: {host: [NAME]}` names its hosts"),
         ("replicas", spec.slots.autoscaling.is_some(), "`replicas` and `autoscaling` both set the count"),
         ("replicas", launch.resident.is_some(), "`resident` is for tasks, and a service has none"),
+        ("replicas", launch.is_builtin(Builtin::Cron), "`cron` runs as a task, and a service has none"),
         ("replicas", !has_program, "a service needs a `run`, a `code_path` or an image"),
         ("oom_growth", is_service, "`oom_growth` is for tasks, and a service has none"),
         ("oom_growth", !asks_for(MEMORY), "`oom_growth` needs a `slot_req.mem_gb` to grow from"),

@@ -4,6 +4,7 @@ use crate::Context;
 use crate::git::Checkouts;
 use crate::report::{Report, Severity, SourceFile, Span, did_you_mean};
 use crate::yaml::{self, Entry, Node, Value};
+use scalebox_model::near_miss;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -86,6 +87,15 @@ impl Reader<'_> {
             }
             _ => Vec::new(),
         };
+        // In `{a:1}` YAML sees the key `a:1` with no value, and an unset value would be passed over.
+        for Entry { key, at, .. } in
+            entries.extract_if(.., |entry| entry.node.is_unset() && is_run_together(&entry.key))
+        {
+            self.error(
+                at,
+                format!("YAML reads `{key}` as one name with no value: write `NAME: VALUE`, with the space"),
+            );
+        }
         let mut lines = HashMap::new();
         entries.retain(|Entry { key, at, .. }| match lines.insert(key.clone(), at.line) {
             Some(line) => {
@@ -127,12 +137,25 @@ impl Reader<'_> {
         self.path(written).to_string_lossy().into()
     }
 
+    /// An error if the name is a slip for a known one, else a warning.
+    pub fn unknown_name(&mut self, at: Span, kind: &str, name: &str, known: &[&str]) {
+        let message = format!("unknown {kind} `{name}`");
+        match near_miss(name, known.iter().copied()) {
+            Some(meant) => self.error(at, format!("{message}; did you mean `{meant}`?")),
+            None => self.add(Severity::Warning, at, message + &did_you_mean(name, known.iter().copied())),
+        }
+    }
+
     pub fn check_module(&mut self, severity: Severity, at: Span, name: &str) {
         if !self.module_names.iter().any(|known| known == name) {
             let close = did_you_mean(name, self.module_names.iter().map(String::as_str));
             self.add(severity, at, format!("the app has no module `{name}`{close}"));
         }
     }
+}
+
+fn is_run_together(key: &str) -> bool {
+    key.contains([':', '=', ' '])
 }
 
 /// The list or map that a string holds. Any other node stays as it is.

@@ -3,7 +3,7 @@
 use crate::git::is_git_address;
 use crate::module::ModuleDraft;
 use crate::reader::{Reader, is_map};
-use crate::report::{Severity, SourceFile, Span, did_you_mean};
+use crate::report::{Severity, SourceFile, Span};
 use crate::setting_table::{MODULE_SETTINGS, SLOT_OPTIONS};
 use crate::settings::{self, Kind};
 use crate::yaml::{Entry, Node, Value};
@@ -140,10 +140,8 @@ pub(crate) fn slot_options(reader: &mut Reader, module: &mut ModuleDraft, node: 
     for (at, name, on) in options {
         match settings::find(MODULE_SETTINGS, &name).map(|setting| &setting.kind) {
             Some(Kind::Flag(set)) if SLOT_OPTIONS.contains(&name.as_str()) => set(module, on),
-            _ => {
-                let close = did_you_mean(&name, SLOT_OPTIONS.iter().copied());
-                reader.add(Severity::Warning, at, format!("unknown slot option `{name}`{close}"));
-            }
+            Some(_) => reader.error(at, format!("`{name}` is no slot option: write it as a setting of its own")),
+            None => reader.unknown_name(at, "slot option", &name, SLOT_OPTIONS),
         }
     }
 }

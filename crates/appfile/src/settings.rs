@@ -1,11 +1,14 @@
 //! Reads what stands under `arguments` and `parameters`, as a table of settings directs.
 
+use crate::app::TOP_KEYS;
 use crate::git::hide_credentials;
+use crate::module::MODULE_KEYS;
 use crate::reader::{Reader, is_map};
-use crate::report::{Span, did_you_mean};
+use crate::report::{Severity, Span, did_you_mean};
 use crate::setting_table::{APP_SETTINGS, MODULE_SETTINGS, NEEDLESS};
 use crate::setting_values::{flag, number, whole};
 use crate::yaml::{Entry, Node, Value};
+use scalebox_model::{meant_resource, near_miss};
 use std::collections::BTreeMap;
 
 pub(crate) struct Setting<T> {
@@ -31,11 +34,22 @@ pub(crate) enum Kind<T> {
 /// The settings of one app or module as they were written.
 pub(crate) struct Written<T: 'static> {
     known: Vec<(&'static Setting<T>, Entry)>,
-    /// The place and the message for each setting that the table lacks.
     pub unknown: Vec<(Span, String)>,
+    pub judged: Vec<Unknown>,
     /// All of them under their flattened names.
     pub texts: BTreeMap<String, String>,
 }
+
+/// A setting that the table lacks. Apps carry settings of their own, so only a slip for a known name is an error.
+pub(crate) struct Unknown {
+    pub name: String,
+    pub at: Span,
+    pub severity: Severity,
+    pub message: String,
+}
+
+/// `start_task` as it was called before 2026. Apps still carry it, and it does nothing.
+pub(crate) const OLD_START_TASK: &str = "start_message";
 
 pub(crate) fn find<T>(table: &'static [Setting<T>], name: &str) -> Option<&'static Setting<T>> {
     table.iter().find(|setting| setting.names.contains(&name))
@@ -58,7 +72,7 @@ pub(crate) fn flatten(entry: Entry) -> Vec<Entry> {
 }
 
 pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps: &[&Node]) -> Written<T> {
-    let mut written = Written { known: Vec::new(), unknown: Vec::new(), texts: BTreeMap::new() };
+    let mut written = Written { known: Vec::new(), unknown: Vec::new(), judged: Vec::new(), texts: BTreeMap::new() };
     let entries: Vec<_> = maps.iter().flat_map(|map| reader.map(map)).collect();
     for entry in entries.into_iter().filter(|entry| !entry.node.is_unset()) {
         let leaves = flatten(entry.clone()).into_iter();
@@ -71,14 +85,37 @@ pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps
             }
             written.add(reader, setting, Entry { key: name.into(), at, node });
         } else if !NEEDLESS.contains(&name) {
-            let names = table.iter().flat_map(|setting| setting.names).chain(NEEDLESS).copied();
-            let hint = misplaced(MODULE_SETTINGS, name, "a module's `parameters`")
-                .or_else(|| misplaced(APP_SETTINGS, name, "the app's `parameters`"))
-                .unwrap_or_else(|| did_you_mean(name, names));
-            written.unknown.push((entry.at, format!("unknown setting `{}`{hint}", entry.key)));
+            let (severity, hint) = match slip_hint(table, name) {
+                Some(hint) => (Severity::Error, hint),
+                None if name == OLD_START_TASK => (Severity::Warning, "; it adds no task: write `start_task`".into()),
+                None => (Severity::Warning, did_you_mean(name, names_of(table).chain(NEEDLESS.iter().copied()))),
+            };
+            let message = format!("unknown setting `{}`{hint}", entry.key);
+            written.unknown.push((entry.at, message.clone()));
+            written.judged.push(Unknown { name: entry.key, at: entry.at, severity, message });
         }
     }
     written
+}
+
+fn names_of<T>(table: &'static [Setting<T>]) -> impl Iterator<Item = &'static str> {
+    table.iter().flat_map(|setting| setting.names).copied()
+}
+
+/// What was meant, if `name` is a known name that is mistyped or stands in the wrong place.
+fn slip_hint<T>(table: &'static [Setting<T>], name: &str) -> Option<String> {
+    let is_key = |keys: &[&[&str]]| keys.concat().contains(&name) && !["name", "label", "version"].contains(&name);
+    let elsewhere = names_of(MODULE_SETTINGS).chain(names_of(APP_SETTINGS));
+    let resource = name.strip_prefix("slot_req_").unwrap_or(name);
+    misplaced(MODULE_SETTINGS, name, "a module's `parameters`")
+        .or_else(|| misplaced(APP_SETTINGS, name, "the app's `parameters`"))
+        .or_else(|| {
+            (is_key(MODULE_KEYS) || is_key(TOP_KEYS)).then(|| "; it is a key, and stands beside `parameters`".into())
+        })
+        .or_else(|| near_miss(name, names_of(table).chain(elsewhere)).map(|meant| format!("; did you mean `{meant}`?")))
+        .or_else(|| {
+            meant_resource(resource).map(|meant| format!("; did you mean a module's `slot_req: {{{meant}: …}}`?"))
+        })
 }
 
 impl<T> Written<T> {

@@ -23,11 +23,18 @@ pub fn check_expressions(text: &str) -> Result<(), String> {
 
 /// The globals that `text` names, each once, in name order.
 pub fn expression_globals(text: &str) -> Vec<String> {
+    names_in(text, |name| if let Name::Global(global) = name { Some(global) } else { None })
+}
+
+/// The same for the parameters of `@p:NAME`.
+pub fn expression_parameters(text: &str) -> Vec<String> {
+    names_in(text, |name| if let Name::Parameter(parameter) = name { Some(parameter) } else { None })
+}
+
+fn names_in(text: &str, select: fn(Name<'_>) -> Option<&str>) -> Vec<String> {
     let mut names = std::collections::BTreeSet::new();
     let _ = substitute(text, &mut |name| {
-        if let Name::Global(global) = name {
-            names.insert(global.to_owned());
-        }
+        names.extend(select(name).map(String::from));
         Ok(None)
     });
     names.into_iter().collect()

@@ -10,6 +10,8 @@ pub struct Launch {
     /// How each `{}` is quoted that `run` puts into a shell's `-c` text. A body that the shell would read there fails.
     pub spliced: Vec<Quoting>,
     pub code: Option<Code>,
+    /// A script in the code directory that is no hook. With it, a slot that finds no run script fails.
+    pub stray_script: Option<String>,
     /// `base_image`, which may hold slot expressions. None is a plain process.
     pub image: Option<String>,
     /// The launch template, which may hold slot expressions.

@@ -44,7 +44,8 @@ fn program_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-fn shell_text<'a>(program: &str, arguments: &'a [String]) -> Option<&'a str> {
+/// The argument that this program would have a shell read as code.
+pub fn shell_text<'a>(program: &str, arguments: &'a [String]) -> Option<&'a str> {
     let mut words = arguments.iter().map(String::as_str);
     let has_c = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
     if SHELL_STARTERS.contains(&program_name(program)) {

@@ -170,17 +170,25 @@ fn a_cluster_file_declares_hosts() {
 }
 
 #[test]
-fn the_other_forms_word_for_the_body_draws_a_warning() {
+fn the_other_forms_word_for_the_body_is_an_error() {
     let project = Project::new();
     for (run, advice) in
-        [("'echo {}'", "write `\"$1\"`"), ("'cat {}|wc'", "write `\"$1\"`"), ("[echo, $1]", "write `{}`")]
+        [("'echo {}'", "write `\"$1\"`"), ("echo {} > $1", "write `\"$1\"`"), ("[echo, $1]", "write `{}`")]
     {
-        let (file, messages) = project.read(one_module(&format!("run: {run}")));
-        assert!(file.is_some() && messages.contains(advice) && messages.contains("app.yaml:3"), "{messages}");
+        let messages = project.refusal(one_module(&format!("run: {run}")));
+        assert!(messages.contains(advice) && messages.contains("app.yaml:3"), "{messages}");
     }
-    for run in ["echo {} > $1", "find . -exec wc {} +", "echo '{}'", "[sh, -c, 'echo $1', sh, {}]"] {
+    for run in ["find . -exec wc {} +", "echo '{}'", "[sh, -c, 'echo $1', sh, {}]"] {
         project.module(&format!("run: {run}"));
     }
+}
+
+#[test]
+fn the_stock_image_mounts_what_its_engines_command_would() {
+    let project = Project::new();
+    let keys = |options| format!("base_image: scalebox/agent\ncommand: docker run {options} {{{{IMAGE}}}} -v /c:/d");
+    assert_eq!(project.module(&keys("-v /a:/b --volume=/e:/f:ro")).launch.volumes, ["/a:/b", "/e:/f:ro"]);
+    assert!(project.refusal(one_module(&keys("--mount type=bind,src=/a,dst=/b"))).contains("use `volumes`"));
 }
 
 #[test]

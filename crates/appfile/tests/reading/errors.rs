@@ -108,10 +108,10 @@ fn a_file_that_is_no_app_says_why() {
 }
 
 #[test]
-fn an_unknown_setting_is_an_error_only_where_it_could_skip_the_work() {
+fn a_setting_of_ones_own_is_an_error_only_where_it_could_skip_the_work() {
     let project = Project::new();
     let is_accepted = |keys: &str| {
-        let (file, messages) = project.read(one_module(&format!("{keys}\narguments: {{codepath: x}}")));
+        let (file, messages) = project.read(one_module(&format!("{keys}\narguments: {{code: x}}")));
         assert!(messages.contains("did you mean `code_path`"), "{messages}");
         file.is_some()
     };
@@ -120,28 +120,104 @@ fn an_unknown_setting_is_an_error_only_where_it_could_skip_the_work() {
 }
 
 #[test]
-fn a_setting_that_would_do_nothing_is_a_warning() {
-    for (keys, why) in [
-        ("arguments: {task_disk_gb: 2}", "`task_disk_gb` does nothing without `dir_quota_gb`"),
-        ("arguments: {vtask_role: core, vtask_size: 2}", "`vtask_size` does nothing on a `core`"),
-        ("arguments: {vtask_role: tail}", "no module is the `head`"),
-        ("arguments: {retry_delay_seconds: 2}", "without `retry_rules`"),
-        ("volumes: ['/a:/b:ro']", "without `base_image`"),
-        ("run: ls $VTASK_DIR", "empty in a module with no `vtask_role`"),
-        ("run: ls $VTASK_DIR\narguments: {vtask_role: head}", "which each host has for itself"),
-        ("run: ls\narguments: {slot_group: 2}", "belongs under the app's `parameters`"),
+fn a_mistyped_or_misplaced_name_is_an_error() {
+    let project = Project::new();
+    for (setting, advice) in [
+        ("retry_rule: ['*:2']", "mean `retry_rules`?"),
+        ("vtask_sise: 1", "mean `vtask_size`?"),
+        ("re_run: never", "mean `rerun`?"),
+        ("Task-Max-Second: 1", "mean `task_max_seconds`?"),
+        ("slot_reqs.cpu: 1", "mean `slot_req`?"),
+        ("mem_gb: 4", "`slot_req: {mem_gb: …}`"),
+        ("gpus: 1", "`slot_req: {gpu: …}`"),
+        ("slot_req: {mem: 4}", "mean `mem_gb`?"),
+        ("slot_req: {cpus: 4}", "mean `cpu`?"),
+        ("slot_req: {cpu:4}", "with the space"),
+        ("rerun=never", "with the space"),
+        ("slot_options: slot_on_haed", "mean `slot_on_head`?"),
+        ("slot_options: resident", "a setting of its own"),
+        ("autoscaling: {enabled: yes, max_slot: 2}", "mean `max_slots`?"),
+        ("avoid: [websever]", "mean `webserver`?"),
+        ("slot_group: 2", "belongs under the app's `parameters`"),
+        ("slots: [h0]", "stands beside `parameters`"),
     ] {
-        let (file, messages) = Project::new().read(one_module(keys));
-        assert!(file.is_some() && messages.contains(why), "{keys}\n{messages}");
+        let messages = project.refusal(one_module(&format!("run: x\nparameters: {{{setting}}}")) + "  webserver:\n");
+        assert!(messages.contains(advice) && messages.contains("app.yaml:4"), "{setting}\n{messages}");
+    }
+    for keys in ["environments: [REGEX_FILTR=a]", "arguments: {regex_filter: a}"] {
+        assert!(project.refusal(one_module(&format!("base_image: builtin:dir-list\n{keys}"))).contains("REGEX_FILTER"));
     }
 }
 
 #[test]
-fn a_misnamed_script_beside_a_hook_is_pointed_out() {
+fn names_of_scaleboxs_apps_and_of_ones_own_are_no_slips() {
     let project = Project::new();
-    let (file, messages) =
-        project.write("code/setup.sh", "").write("code/Run.sh", "").read(one_module("arguments: {code_path: code}"));
-    assert!(file.is_some() && messages.contains("has Run.sh but no run.sh"), "{messages}");
+    let names = "vcluster start_message skip_draining_host initial_slot_status disable_tmp_mapping max_sink_tasks \
+                 slot_max_retries slot_start_batch_size timezone_mode grpc_server global_directories is_cluster_admin \
+                 min bin n id tpu level threads";
+    let settings = names.split(' ').map(|name| format!("{name}: 1")).collect::<Vec<_>>().join(", ");
+    let module = format!("run: x\narguments: {{{settings}, slot_options: disable_tmp_mapping, slot_req.tpu: 1}}");
+    let (file, messages) = project.read(format!("parameters: {{{settings}}}\n{}", one_module(&module)));
+    assert!(file.is_some(), "{messages}");
+    assert!(project.read(one_module("arguments: {start_message: a}")).0.is_some());
+    let module = project.module("run: x\narguments: {mem_gb: 4}\nenvironments: ['HEAP=((@p:mem_gb))']");
+    assert_eq!(module.settings["mem_gb"], "4");
+}
+
+#[test]
+fn a_setting_that_would_do_nothing_is_an_error_if_the_result_or_a_guard_depends_on_it() {
+    for (keys, why, is_error) in [
+        ("arguments: {task_disk_gb: 2}", "`task_disk_gb` does nothing without `dir_quota_gb`", true),
+        ("arguments: {autoscaling.max_slots: 2}", "`autoscaling.enabled: yes`", true),
+        ("volumes: ['/a:/b']", "without `base_image`", true),
+        ("run: ls ${VTASK_DIR}/a", "not set in a module with no `vtask_role`", true),
+        ("volumes: ['/a:/a:ro']", "without `base_image`", false),
+        ("arguments: {retry_delay_seconds: 2}", "without `retry_rules`", false),
+        ("arguments: {vtask_role: core, vtask_size: 2}\n", "`vtask_size` does nothing on a `core`", false),
+    ] {
+        let head = if is_error { "" } else { "  head: {arguments: {vtask_role: head}}" };
+        let (file, messages) = Project::new().read(one_module(keys) + head);
+        assert!(file.is_none() == is_error && messages.contains(why), "{keys}\n{messages}");
+    }
+}
+
+#[test]
+fn a_script_may_use_vtask_dir_where_it_has_one_or_looks_first() {
+    let project = Project::new();
+    for keys in [
+        "run: ls $VTASK_DIR\narguments: {vtask_role: head}",
+        "run: ls ${VTASK_DIR:-.}",
+        "run: if [ -n \"$VTASK_DIR\" ]; then ls $VTASK_DIR; fi",
+        "run: 'ls # not $VTASK_DIR'",
+        "run: ls $VTASK_DIRS",
+    ] {
+        project.module(keys);
+    }
+}
+
+#[test]
+fn a_script_that_would_never_run_is_an_error() {
+    let code = "arguments: {code_path: code}";
+    for (script, text) in
+        [("Run.sh", ""), ("main.py", ""), ("run.sh.txt", ""), ("work", "#!/bin/sh"), ("bin/run.sh", "")]
+    {
+        let project = Project::new();
+        project.write("code/setup.sh", format!("chmod +x {script}")).write(&format!("code/{script}"), text);
+        assert!(project.refusal(one_module(code)).contains(&format!("has {script} but no run.sh")), "{script}");
+        for supplied in ["run: x", "environments: [ACTION_RUN=x]", "base_image: builtin:file-copy"] {
+            assert_eq!(project.module(&format!("{code}\n{supplied}")).launch.stray_script, None);
+        }
+        assert_eq!(project.module(&format!("{code}\nbase_image: own")).launch.stray_script.as_deref(), Some(script));
+    }
+    assert!(Project::new().refusal(one_module("environments: [ACTION_RUM=x]")).contains("mean `ACTION_RUN`?"));
+}
+
+#[test]
+fn a_module_with_only_hooks_and_what_they_load_forwards() {
+    let project = Project::new();
+    project.write("code/check.sh", "source \"$(dirname \"$0\")/lib.sh\"").write("code/lib.sh", "");
+    project.write("code/prepare.sh", "").write("code/README.md", "");
+    project.module("arguments: {code_path: code}\nenvironments: [ACTION_SETUP=prepare.sh]");
 }
 
 #[test]
