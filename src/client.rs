@@ -114,6 +114,11 @@ impl Client {
                 }
                 Err(WireError::Io(error)) if error.kind() == ErrorKind::WouldBlock => return Err(TimedOut.into()),
                 Err(WireError::Closed | WireError::Io(_)) => std::thread::sleep(REDIAL_PAUSE),
+                Err(error @ WireError::Version { .. }) if !self.in_task() => {
+                    bail!(
+                        "the server is of another release: {error}. `scalebox server stop` ends it, and its apps go on when this release's server starts"
+                    )
+                }
                 Err(error) => return Err(error).context("cannot talk to the server"),
             }
         }
@@ -163,6 +168,7 @@ impl Client {
         match connection.exchange(&new_call(Request::StopServer), None) {
             Ok(answer) => drop(answer?),
             Err(WireError::Closed | WireError::Io(_)) => {}
+            Err(WireError::Version { .. }) => return stop_by_signal(&home).map(|()| true),
             Err(error) => return Err(error).context("cannot talk to the server"),
         }
         while connection.channel.receive::<FromServer>().is_ok() {}
@@ -271,6 +277,16 @@ impl Connection {
 
 fn new_call(request: Request) -> ToServer {
     ToServer::Call(Call { id: RequestId::random(), request })
+}
+
+/// For a server of another release, which takes no request of ours. TERM means the same to every release.
+fn stop_by_signal(home: &Home) -> Result<()> {
+    let Some(stream) = dial(home)? else { return Ok(()) };
+    let server = rustix::net::sockopt::socket_peercred(&stream).context("cannot tell the server's process")?.pid;
+    rustix::process::kill_process(server, rustix::process::Signal::TERM).context("cannot stop the server")?;
+    // A connection that says nothing is left open until the server has gone.
+    let _closed = std::io::copy(&mut &stream, &mut std::io::sink());
+    Ok(())
 }
 
 /// None when no server listens.

@@ -5,7 +5,7 @@ import re
 
 from scalebox._command import NotFound, run
 
-REGEX_CHARACTERS = frozenset("*+?^$[]{}()|")
+LOOKS_LIKE_REGEX = re.compile(r"^\^|\.[*+]")
 
 
 class Shared:
@@ -20,8 +20,8 @@ class Shared:
         return run([*command.split(), *self._caller()], *arguments)
 
     def _value(self, command: str, name: str, *arguments: object) -> str:
-        """The command would take a missing name such as `a(1).fits` for a regex, and act on others that match it."""
-        if REGEX_CHARACTERS.isdisjoint(name):
+        """The command would take a missing name such as `a.+b` for a regex, and act on others that match it."""
+        if not LOOKS_LIKE_REGEX.search(name):
             return self._call(command, name, *arguments)
         values = json.loads(self._call(command, f"^{re.escape(name)}$", *arguments))
         if name not in values:

@@ -7,7 +7,7 @@ use crate::listing;
 use crate::output;
 use anyhow::{Result, bail};
 use scalebox_model::ConflictAction;
-use scalebox_protocol::{Change, Extreme, Query, Reply, SharedChange, SharedQuery};
+use scalebox_protocol::{Change, Extreme, Name, Query, Reply, SharedChange, SharedQuery};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -18,19 +18,19 @@ pub enum Command {
     Create(Create),
     /// Print a counter, or a JSON map of those that a regex matches
     #[command(after_help = example!("scalebox semaphore get 'parts:.+'"))]
-    Get { name: String },
+    Get(Selector),
     /// Add 1 and print the new value
     #[command(after_help = example!("scalebox semaphore increment done"))]
-    Increment { name: String },
+    Increment(Selector),
     /// Subtract 1 and print the new value
     #[command(after_help = example!("scalebox semaphore decrement parts:a"))]
-    Decrement { name: String },
+    Decrement(Selector),
     /// Add a number, which may be negative, and print the new value
     #[command(visible_alias = "add-value", after_help = example!("scalebox semaphore increment-n parts:a -3"))]
     IncrementN(Add),
     /// Delete a counter, or those that a regex matches
     #[command(after_help = example!("scalebox semaphore delete parts:a"))]
-    Delete { name: String },
+    Delete(Selector),
     /// Print all counters, or those that start with a pattern
     #[command(visible_alias = "list", after_help = example!("scalebox semaphore ls parts:"))]
     Ls { pattern: Option<String> },
@@ -53,8 +53,30 @@ pub struct Create {
 }
 
 #[derive(clap::Args)]
-pub struct Add {
+pub struct Selector {
+    /// A name; or a regex, if it starts with ^ or holds .* or .+
     name: String,
+    /// Read NAME as a regex, whatever it holds
+    #[arg(long)]
+    regex: bool,
+}
+
+impl From<String> for Selector {
+    fn from(name: String) -> Self {
+        Self { name, regex: false }
+    }
+}
+
+impl From<Selector> for Name {
+    fn from(Selector { name, regex }: Selector) -> Self {
+        Self { text: name, is_regex: regex }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    #[command(flatten)]
+    name: Selector,
     #[arg(allow_negative_numbers = true)]
     n: i64,
 }
@@ -95,15 +117,15 @@ pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> 
             let (values, scope) = (create.values()?, owner.to_change(context)?);
             context.change(Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })).map(drop)
         }
-        Command::Get { name } => {
-            let (auto_create, scope) = (auto_create()?, owner.to_read(context)?);
+        Command::Get(name) => {
+            let (name, auto_create, scope) = (name.into(), auto_create()?, owner.to_read(context)?);
             print(context.client.query(Query::Shared(SharedQuery::Semaphore { scope, name, auto_create }))?)
         }
-        Command::Increment { name } => add(owner, name, 1, context),
-        Command::Decrement { name } => add(owner, name, -1, context),
+        Command::Increment(name) => add(owner, name, 1, context),
+        Command::Decrement(name) => add(owner, name, -1, context),
         Command::IncrementN(Add { name, n }) => add(owner, name, n, context),
-        Command::Delete { name } => {
-            let scope = owner.to_change(context)?;
+        Command::Delete(name) => {
+            let (name, scope) = (name.into(), owner.to_change(context)?);
             context.change(Change::Shared(SharedChange::DeleteSemaphore { scope, name })).map(drop)
         }
         Command::Ls { pattern } => {
@@ -144,8 +166,8 @@ fn auto_create() -> Result<bool> {
     switch("SEMAPHORE_AUTO_CREATE")
 }
 
-fn add(owner: Owner, name: String, delta: i64, context: &mut Context) -> Result<()> {
-    let (auto_create, scope) = (auto_create()?, owner.to_change(context)?);
+fn add(owner: Owner, name: Selector, delta: i64, context: &mut Context) -> Result<()> {
+    let (name, auto_create, scope) = (name.into(), auto_create()?, owner.to_change(context)?);
     print(context.change(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta, auto_create }))?)
 }
 

@@ -17,10 +17,10 @@ impl CommandLine {
             Command::Task(Family { command: task::Command::Add(TaskAdd::one(module, body.into()).into()) })
         };
         let command = match words[..] {
-            ["semaphore", "get", name] => on_semaphore(semaphore::Command::Get { name: plain(name)? }),
-            ["semaphore", "increment", name] => on_semaphore(semaphore::Command::Increment { name: plain(name)? }),
-            ["semaphore", "decrement", name] => on_semaphore(semaphore::Command::Decrement { name: plain(name)? }),
-            ["variable", "get", name] => on_variable(variable::Command::Get { name: plain(name)? }),
+            ["semaphore", "get", name] => on_semaphore(semaphore::Command::Get(plain(name)?.into())),
+            ["semaphore", "increment", name] => on_semaphore(semaphore::Command::Increment(plain(name)?.into())),
+            ["semaphore", "decrement", name] => on_semaphore(semaphore::Command::Decrement(plain(name)?.into())),
+            ["variable", "get", name] => on_variable(variable::Command::Get(plain(name)?.into())),
             ["task", "add", body] => add(None, plain(body)?),
             ["task", "add", "--sink-module", module, body] => add(Some(plain(module)?), plain(body)?),
             _ => return None,

@@ -56,16 +56,16 @@ enum Command {
     CreateSemaphore(semaphore::Create),
     /// Print one of the vtask's counters
     #[command(after_help = example!("scalebox vtask get-semaphore parts"))]
-    GetSemaphore { name: String },
+    GetSemaphore(semaphore::Selector),
     /// Add a number to one of the vtask's counters and print the new value
     #[command(after_help = example!("scalebox vtask add-semaphore-value parts -1"))]
     AddSemaphoreValue(semaphore::Add),
     /// Delete one of the vtask's counters
     #[command(after_help = example!("scalebox vtask delete-semaphore parts"))]
-    DeleteSemaphore { name: String },
+    DeleteSemaphore(semaphore::Selector),
     /// Print one of the vtask's variables
     #[command(after_help = example!("scalebox vtask get-variable format"))]
-    GetVariable { name: String },
+    GetVariable(semaphore::Selector),
     /// Set one of the vtask's variables
     #[command(after_help = example!("scalebox vtask set-variable format fits"))]
     SetVariable(variable::Set),
@@ -94,10 +94,10 @@ impl Vtask {
                 add.execute(flag, context)
             }
             Command::CreateSemaphore(create) => on_semaphore(semaphore::Command::Create(create), context),
-            Command::GetSemaphore { name } => on_semaphore(semaphore::Command::Get { name }, context),
+            Command::GetSemaphore(name) => on_semaphore(semaphore::Command::Get(name), context),
             Command::AddSemaphoreValue(add) => on_semaphore(semaphore::Command::IncrementN(add), context),
-            Command::DeleteSemaphore { name } => on_semaphore(semaphore::Command::Delete { name }, context),
-            Command::GetVariable { name } => on_variable(variable::Command::Get { name }, context),
+            Command::DeleteSemaphore(name) => on_semaphore(semaphore::Command::Delete(name), context),
+            Command::GetVariable(name) => on_variable(variable::Command::Get(name), context),
             Command::SetVariable(set) => on_variable(variable::Command::Set(set), context),
         }
     }

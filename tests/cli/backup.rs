@@ -107,3 +107,26 @@ fn a_server_that_stops_leaves_all_its_state_in_the_one_file() {
     let _server = other.start_server("--store copy.db");
     assert_eq!(other.tasks(1)[0]["status"], "succeeded");
 }
+
+#[test]
+fn a_restore_repeats_no_task_that_must_never_run_twice() {
+    let fleet = Fleet::new(&[]);
+    let yaml = r#"
+        parameters: {initial_status: PAUSED}
+        modules:
+          check: {run: 'scalebox task add "$1"', sink_modules: [pay]}
+          pay: {run: 'echo "$1" >> ledger', parameters: {rerun: never}}
+        "#;
+    let app = fleet.run(yaml, "pay,waiting check,emitted");
+    fleet.scalebox("server backup state.backup").ok();
+    fleet.on(app, "app resume");
+    fleet.finish(app, 0);
+    fleet.scalebox("server restore state.backup").ok();
+    fleet.on(app, "app resume");
+    fleet.finish(app, 1);
+    assert_eq!(sorted_lines(&fleet.read("ledger")), ["emitted", "waiting"]);
+    assert_eq!(fleet.table(app, "module body code"), ["pay waiting 123", "check emitted 0", "pay emitted 123"]);
+    assert_contains(&fleet.on(app, "event list"), "`rerun: never`");
+    fleet.on(app, "task cancel --failed");
+    fleet.finish(app, 0);
+}

@@ -103,3 +103,24 @@ fn each_attempt_counts_attempts_and_a_plain_call_counts_tasks() {
     let run = sandbox.scalebox("run --wait --retry 1:2 -- ./work").env("SEMAPHORE_AUTO_CREATE", "yes");
     assert_eq!(run.stdin("a\n").ok(), "1\n3\n");
 }
+
+#[test]
+fn a_missing_name_is_not_taken_for_a_regex() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {m: {run: 'true'}}");
+    sandbox.scalebox("run").ok();
+    for name in ["css", "ab", "left:a1.txt"] {
+        sandbox.shell(&format!("scalebox semaphore create {name} 5 && scalebox global set {name} 5")).ok();
+    }
+    for name in ["c++", "a*b", "q?", "left:a[1].txt", "css|ab"] {
+        for command in ["semaphore decrement", "semaphore delete", "semaphore get", "global delete", "global get"] {
+            assert_contains(&sandbox.scalebox(command).arg(name).fails(2), "with --regex it would match");
+        }
+    }
+    assert!(!sandbox.scalebox("global delete 'x+y'").fails(2).contains("--regex"));
+    assert_eq!(sandbox.scalebox("semaphore get '.*'").ok(), "{\"ab\":5,\"css\":5,\"left:a1.txt\":5}\n");
+    assert_eq!(sandbox.scalebox("semaphore decrement --regex 'css|ab'").ok(), "{\"ab\":4,\"css\":4}\n");
+    assert_eq!(sandbox.scalebox("semaphore increment 'a*b'").env("SEMAPHORE_AUTO_CREATE", "yes").ok(), "1\n");
+    sandbox.scalebox("global delete --regex c.s").ok();
+    assert_eq!(sandbox.scalebox("global get '^.'").ok(), "{\"ab\":\"5\",\"left:a1.txt\":\"5\"}\n");
+}

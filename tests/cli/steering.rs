@@ -114,3 +114,19 @@ fn a_command_refuses_an_option_that_names_less_than_it_changes() {
     fleet.scalebox("app set-finished --module-id 1 --task-id 1").ok();
     fleet.scalebox("app delete").env("MODULE_ID", "1").env("TASK_ID", "1").ok();
 }
+
+#[test]
+fn a_selection_by_status_acts_or_is_refused() {
+    let fleet = Fleet::new(&[]);
+    let app = fleet.run("modules: {m: {run: 'exit $1'}}", "0 1 2 3");
+    fleet.finish(app, 1);
+    assert_contains(&fleet.scalebox("task retry --status succeeded").fails(1), "--conflict-action OVERWRITE");
+    assert_contains(&fleet.scalebox("task retry --status running").fails(1), "only a failed");
+    assert_contains(&fleet.scalebox("task cancel --status succeeded").fails(1), "only an unfinished or failed task");
+    assert_eq!(fleet.on(app, "task cancel --module m"), r#"{"num_tasks":0}"#);
+    assert_eq!(fleet.on(app, "task cancel 2"), r#"{"num_tasks":1}"#);
+    fleet.finish(app, 1);
+    assert_eq!(fleet.on(app, "task cancel --failed"), r#"{"num_tasks":2}"#);
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "status"), ["succeeded", "cancelled", "cancelled", "cancelled"]);
+}

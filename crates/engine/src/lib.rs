@@ -17,6 +17,7 @@ mod store;
 mod tasks;
 mod vtasks;
 
+pub use control::authorize;
 pub use provision::{Departed, Errand, Finding, JOB_LABEL, Listed, Login, NODE_LABEL, Queue, Ticket};
 pub use state::task::*;
 pub use state::vtask::*;
@@ -56,8 +57,8 @@ pub struct Config {
 
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// From a client with full rights.
-    Call(PeerId, Call),
+    /// From a client, with the role of its token.
+    Call(PeerId, Role, Call),
     /// The server admits a `Hello` as `h0` only from its own machine.
     Agent(PeerId, FromAgent),
     Gone(PeerId),
@@ -185,7 +186,7 @@ impl Engine {
         self.set_clock(now);
         match input {
             Input::Agent(peer, message) if self.is_read_only() => self.turn_agent_away(peer, &message),
-            Input::Call(peer, call) => self.on_call(control::Caller::client(peer), call)?,
+            Input::Call(peer, role, call) => self.on_call(control::Caller::client(peer, role), call)?,
             Input::Agent(peer, message) => self.on_agent_message(peer, message)?,
             Input::Gone(peer) => {
                 self.on_agent_gone(peer)?;

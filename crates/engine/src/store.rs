@@ -82,6 +82,10 @@ pub trait SharedStore {
     /// Those of them that exist, with few round trips to a database.
     fn semaphores_named(&self, owner: Owner, names: &[&str]) -> Stored<BTreeMap<String, i64>>;
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()>;
+    /// Replaces any semaphore of that name.
+    fn create_semaphore(&mut self, owner: Owner, name: &str, value: i64, serial: u64) -> Stored<()>;
+    /// The number that it was created with, or 0 for one of the engine's own.
+    fn semaphore_serial(&self, owner: Owner, name: &str) -> Stored<Option<u64>>;
     /// In name order.
     fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>>;
     fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>>;
@@ -137,6 +141,34 @@ pub struct CallRecord {
     pub trace: Trace,
     /// A restart of the task's vtask undoes the call, so its record goes too.
     pub inside_vtask: bool,
+    /// The serial number of the newest semaphore when the call was applied.
+    #[serde(default)]
+    pub last_semaphore: u64,
+    /// An attempt that made it has succeeded, so it is never taken back.
+    #[serde(default)]
+    pub has_succeeded: bool,
+    /// Its task has been overwritten, or retried by a person, since the call was applied.
+    #[serde(default)]
+    pub is_of_earlier_run: bool,
+}
+
+impl CallRecord {
+    pub(crate) fn new(attempt: AttemptId, reply: Reply, trace: Trace) -> Self {
+        Self {
+            attempt,
+            reply,
+            trace,
+            inside_vtask: false,
+            last_semaphore: 0,
+            has_succeeded: false,
+            is_of_earlier_run: false,
+        }
+    }
+
+    /// Whether it stands for tasks that were added, which a later run adds anew.
+    pub(crate) fn has_added_tasks(&self) -> bool {
+        matches!(self.reply, Reply::Added(_)) || matches!(self.trace, Trace::LeftVtask(_))
+    }
 }
 
 /// What a call did, as far as it matters later.
@@ -149,6 +181,8 @@ pub enum Trace {
     Created(Owner, Vec<(String, i64)>),
     Deleted(Owner, Vec<String>),
     Pulled(QueueItem),
+    /// A hash of each task that a direct add named, by which the attempt's equal lines are counted.
+    Listed(Vec<u64>),
     /// A task left its vtask after this many restarts.
     LeftVtask(u32),
 }

@@ -28,6 +28,8 @@ pub struct AppSpec {
     pub commit: Option<String>,
     /// `run -- CMD`: every line is a task, even a repeated one.
     pub every_line_is_a_task: bool,
+    /// Set by the store's migration, for an app whose equal lines have been one task so far. An update ends it.
+    pub merges_equal_lines: bool,
 }
 
 /// What the app file was read with, so that an update reads it in the same way. It may hold secrets.

@@ -52,6 +52,8 @@ pub enum FromAgent {
         runner: RunnerId,
         attempt: Option<AttemptId>,
         call: Call,
+        /// The call is a change, and the attempt has something in its `VTASK_DIR`.
+        used_vtask_dir: bool,
     },
     Cleaned(CleanupId),
     /// What the whole host and each slot use. Sent every so often between `ReportUsage(true)` and `false`.

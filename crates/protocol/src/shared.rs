@@ -1,6 +1,4 @@
 //! Calls on shared state: semaphores, variables, globals and queues.
-//!
-//! A name for which [`scalebox_model::is_regex`] holds selects many, and the answer is a map (`Numbers`, `Texts`).
 
 use scalebox_model::{AppId, ConflictAction, VtaskId};
 use serde::{Deserialize, Serialize};
@@ -19,20 +17,42 @@ pub enum Extreme {
     Max,
 }
 
+/// The name of one semaphore or variable, or a regex. A regex selects many, and is answered with a map (`Numbers`,
+/// `Texts`).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Name {
+    pub text: String,
+    /// The user has said that it is a regex. Without that, only a missing name that looks like one is.
+    pub is_regex: bool,
+}
+
+impl Name {
+    /// Names that are made from file names often hold `+`, `?` or brackets, and hardly ever these marks.
+    pub fn looks_like_regex(&self) -> bool {
+        self.is_regex || self.text.starts_with('^') || self.text.contains(".*") || self.text.contains(".+")
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), is_regex: false }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SharedChange {
     /// `Done`. All or nothing.
     CreateSemaphores { scope: Scope, values: Vec<(String, i64)>, conflict: Option<ConflictAction> },
     /// `Number` or `Numbers`: the new value.
-    AddToSemaphore { scope: Scope, name: String, delta: i64, auto_create: bool },
+    AddToSemaphore { scope: Scope, name: Name, delta: i64, auto_create: bool },
     /// `Done`.
-    DeleteSemaphore { scope: Scope, name: String },
+    DeleteSemaphore { scope: Scope, name: Name },
     /// `Numbers`, with the one member: increments the smallest, or decrements the largest.
     StepGroup { scope: Scope, pattern: String, member: Extreme },
     /// `Done`.
     SetVariable { scope: Scope, name: String, value: String },
     /// `Done`.
-    DeleteVariable { scope: Scope, name: String },
+    DeleteVariable { scope: Scope, name: Name },
     /// `Done`.
     Push { queue: String, value: String, priority: f64 },
     /// `Text`.
@@ -42,7 +62,7 @@ pub enum SharedChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SharedQuery {
     /// `Number` or `Numbers`. With `auto_create`, a missing one reads as 0.
-    Semaphore { scope: Scope, name: String, auto_create: bool },
+    Semaphore { scope: Scope, name: Name, auto_create: bool },
     /// `Numbers`: those that start with the pattern, which may be empty.
     Semaphores { scope: Scope, pattern: String },
     /// `Numbers`, with the one member.
@@ -50,7 +70,7 @@ pub enum SharedQuery {
     /// `Number`. The argument is `(PREFIX)REST`.
     GroupDistance { scope: Scope, argument: String, from: Extreme },
     /// `Text` or `Texts`.
-    Variable { scope: Scope, name: String },
+    Variable { scope: Scope, name: Name },
     /// `Texts`: those that start with the pattern, which may be empty.
     Variables { scope: Scope, pattern: String },
     /// `Text`.

@@ -3,9 +3,7 @@
 use mio::{Registry, Token};
 use scalebox_engine::PeerId;
 use scalebox_model::{HEAD_HOST, Role, TokenId, limits};
-use scalebox_protocol::{
-    Change, FromAgent, FromServer, Link, Query, RefusalKind, RemoteChange, Request, ToServer, WireError,
-};
+use scalebox_protocol::{FromAgent, FromServer, Link, RefusalKind, ToServer, WireError};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -22,34 +20,31 @@ pub(crate) enum Rights {
     /// On the Unix socket.
     Owner,
     Stranger,
-    Token(TokenId, Role),
+    /// A dashboard's token has no id.
+    Token(Option<TokenId>, Role),
 }
 
 impl Rights {
+    /// What a call may ask is for the engine's `authorize` to say.
     pub fn check(self, message: &ToServer) -> Result<(), &'static str> {
-        let reads = |request: &Request| match request {
-            Request::Query(query) => !matches!(query, Query::Invocation(_)),
-            request => matches!(request, Request::Read(_)),
-        };
         match (self, message) {
             (Self::Owner, _) | (Self::Stranger, ToServer::Token(_)) => Ok(()),
             (Self::Stranger, _) => Err("a token must come first"),
             (_, ToServer::Agent(FromAgent::Hello(hello))) if hello.name == HEAD_HOST => {
                 Err("h0 is the name of the server's own host; give this agent another --name")
             }
-            (Self::Token(_, Role::Admin), _) | (Self::Token(_, Role::Agent), ToServer::Agent(_)) => Ok(()),
-            (Self::Token(_, Role::ReadOnly), ToServer::Call(call)) if reads(&call.request) => Ok(()),
-            (Self::Token(_, role), ToServer::Call(call)) if is_for_servers(&call.request, role) => Ok(()),
+            (Self::Token(_, Role::Admin | Role::Agent), ToServer::Agent(_)) | (_, ToServer::Call(_)) => Ok(()),
             _ => Err("the token's role does not allow this"),
         }
     }
-}
 
-/// A join token serves for a link too, since an agent can add tasks anyway.
-fn is_for_servers(request: &Request, role: Role) -> bool {
-    match request {
-        Request::Change(Change::Remote(RemoteChange::Deliver(_))) => matches!(role, Role::Remote | Role::Agent),
-        request => *request == Request::Query(Query::Ping),
+    /// A stranger gets no further than [`Self::check`].
+    pub fn role(self) -> Option<Role> {
+        match self {
+            Self::Owner => Some(Role::Admin),
+            Self::Stranger => None,
+            Self::Token(_, role) => Some(role),
+        }
     }
 }
 

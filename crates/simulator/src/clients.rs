@@ -4,7 +4,7 @@ use crate::checks::{Check, Checked, ensure};
 use crate::network::{Dialler, Event, HOST_TIMEOUT};
 use crate::world::World;
 use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
-use scalebox_model::CPU;
+use scalebox_model::{CPU, Role};
 use scalebox_protocol::*;
 
 const REDIAL_PAUSE: Micros = 100 * MILLISECOND;
@@ -56,7 +56,7 @@ impl World {
         let (ask, peer) = (&mut self.asks[number], self.net.connect(Dialler::Client(number)));
         ask.peer = Some(peer);
         let call = Call { id: ask.id, request: Request::Change(ask.change.clone()) };
-        self.net.send_up(peer, Input::Call(peer, call));
+        self.net.send_up(peer, Input::Call(peer, Role::Admin, call));
         match self.net.rng.u32(..16) {
             0 => self.net.reset(peer),
             // It gives up on a connection whose request is still on its way.

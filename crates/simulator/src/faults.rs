@@ -248,7 +248,7 @@ impl World {
             Action::FailVtask => running.map(|vtask| Change::FailVtask(vtask.id)),
             Action::RetryVtask => ended.map(|vtask| Change::RetryVtask(vtask.id)),
             Action::Count => {
-                let (scope, name) = (Scope::App(app), TALLY.into());
+                let (scope, name) = (Scope::App(app), Name::from(TALLY));
                 Some(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta: 1, auto_create: true }))
             }
         })

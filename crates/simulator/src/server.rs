@@ -59,7 +59,14 @@ impl Server {
         let engine = self.engine.as_mut().expect("only a server that is up is asked");
         // Asking may bring an app back from the shelf, and the checker's writes are no part of the storm.
         let statements_left = self.disk.fill_after(None);
-        engine.apply(now, Input::Call(asker, Call { id: RequestId([0; 16]), request: Request::Query(query) }))?;
+        engine.apply(
+            now,
+            Input::Call(
+                asker,
+                scalebox_model::Role::Admin,
+                Call { id: RequestId([0; 16]), request: Request::Query(query) },
+            ),
+        )?;
         let answer = engine.commit()?.pop();
         self.disk.fill_after(statements_left);
         match answer {

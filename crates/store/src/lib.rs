@@ -7,6 +7,7 @@ mod backup;
 mod identities;
 mod log;
 mod memory;
+mod migration;
 mod postgres;
 mod reader;
 mod records;

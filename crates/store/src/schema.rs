@@ -3,7 +3,7 @@
 use scalebox_engine::{StoreError, Stored};
 
 /// A store of a newer format is refused untouched.
-pub const FORMAT_VERSION: i64 = 1;
+pub const FORMAT_VERSION: i64 = 2;
 
 const TABLES: &str = include_str!("schema.sql");
 const VIEWS: &str = include_str!("views.sql");

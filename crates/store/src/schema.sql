@@ -119,6 +119,7 @@ CREATE TABLE semaphores (
     vtask INTEGER NOT NULL,
     name TEXT NOT NULL,
     value INTEGER NOT NULL,
+    serial INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (app, vtask, name)
 ) WITHOUT ROWID;
 

@@ -45,11 +45,11 @@ impl SqliteFile {
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 33554432;
                         PRAGMA wal_autocheckpoint = 2000; PRAGMA cache_size = -16384; PRAGMA temp_store = MEMORY;";
         connection.execute_batch(settings).map_err(failed)?;
-        migrate(&connection, version)?;
+        create_schema(&connection, version)?;
         // SQLite makes the log at the first read.
         format_of(&connection)?;
         let log = Log::open(&self.path).map_err(|error| StoreError(format!("its log cannot be opened: {error}")))?;
-        Ok(Writer::new(Sqlite::boxed(connection, Some(log))))
+        Ok(Writer::new(upgraded(Sqlite::boxed(connection, Some(log)), version)?))
     }
 
     pub fn reader(&self) -> Stored<Reader> {
@@ -62,7 +62,7 @@ impl SqliteFile {
     /// For a file that nothing else has open, with no log beside it.
     pub(crate) fn backup(&self) -> Stored<Box<dyn Connection>> {
         let connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        migrate(&connection, format_of(&connection)?)?;
+        create_schema(&connection, format_of(&connection)?)?;
         Ok(Sqlite::boxed(connection, None))
     }
 
@@ -71,8 +71,10 @@ impl SqliteFile {
         let verdict = connection.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0));
         match verdict.unwrap_or_else(|error| error.to_string()) {
             verdict if verdict != "ok" => Err(StoreError(format!("it is damaged: {verdict}"))),
-            _ if format_of(&connection)? == 0 => Err(StoreError(FOREIGN.into())),
-            _ => Ok(Sqlite::boxed(connection, None)),
+            _ => match format_of(&connection)? {
+                0 => Err(StoreError(FOREIGN.into())),
+                version => upgraded(Sqlite::boxed(connection, None), version),
+            },
         }
     }
 
@@ -85,7 +87,7 @@ impl SqliteFile {
 
 pub(crate) fn open_in_memory() -> Stored<Box<dyn Connection>> {
     let connection = connect(rusqlite::Connection::open_in_memory)?;
-    migrate(&connection, 0)?;
+    create_schema(&connection, 0)?;
     Ok(Sqlite::boxed(connection, None))
 }
 
@@ -111,7 +113,8 @@ fn format_of(connection: &rusqlite::Connection) -> Stored<i64> {
     }
 }
 
-fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
+/// Makes the schema in an empty file.
+fn create_schema(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
     if version == 0 {
         let schema = schema::for_sqlite();
         connection
@@ -119,6 +122,16 @@ fn migrate(connection: &rusqlite::Connection, version: i64) -> Stored<()> {
             .map_err(failed)?;
     }
     Ok(())
+}
+
+fn upgraded(database: Box<dyn Connection>, version: i64) -> Stored<Box<dyn Connection>> {
+    if (1..FORMAT_VERSION).contains(&version) {
+        database.begin()?;
+        crate::migration::upgrade(&*database, version)?;
+        database.execute(&format!("PRAGMA user_version = {FORMAT_VERSION}"), &[])?;
+        database.commit()?;
+    }
+    Ok(database)
 }
 
 struct Sqlite {

@@ -77,11 +77,11 @@ fn secret(head: &Parts) -> Handled<String> {
     Ok(token.parse().map_or_else(|_| token.into(), |whole: JoinToken| whole.secret))
 }
 
+/// The server decides what a role may do. This only spares it the body of a change that it would refuse.
 fn check_role(role: Role, head: &Parts) -> Handled<()> {
-    let only_reads = head.method.is_safe() && !head.uri.path().starts_with("/api/v1/tokens");
     match role {
         Role::Admin => Ok(()),
-        Role::ReadOnly if only_reads => Ok(()),
+        Role::ReadOnly if head.method.is_safe() => Ok(()),
         _ => Err(Problem::new(StatusCode::FORBIDDEN, format!("a token of role {role} does not allow this"))),
     }
 }

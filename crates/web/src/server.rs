@@ -28,7 +28,7 @@ macro_rules! reply {
 }
 pub(crate) use reply;
 
-/// It has the owner's rights, so only the guard makes one, and hands it on once the token is checked.
+/// Every connection shows the request's token first, so the server gives it that token's rights and no more.
 #[derive(Clone)]
 pub(crate) struct Server {
     pub home: Arc<Home>,
@@ -43,8 +43,12 @@ impl Server {
     }
 
     pub async fn role(&self) -> Handled<Role> {
+        let check = ToServer::Call(Call {
+            id: RequestId::random(),
+            request: Request::CheckToken { secret: self.secret.to_string() },
+        });
         let answer = async {
-            self.call(Request::CheckToken { secret: self.secret.to_string() }).await.map_err(|problem| {
+            self.exchange(None, &check).await.map_err(|problem| {
                 let is_denied = problem.status == StatusCode::FORBIDDEN;
                 Problem { status: if is_denied { StatusCode::UNAUTHORIZED } else { problem.status }, ..problem }
             })
@@ -70,11 +74,15 @@ impl Server {
         self.send(Call { id: RequestId::random(), request }).await
     }
 
-    /// A connection a call: it costs little, and one that is given up leaves nothing behind.
     async fn send(&self, call: Call) -> Handled<Reply> {
-        let (message, mut sends) = (ToServer::Call(call), 1);
+        self.exchange(Some(&self.secret), &ToServer::Call(call)).await
+    }
+
+    /// A connection a call: it costs little, and one that is given up leaves nothing behind.
+    async fn exchange(&self, secret: Option<&str>, message: &ToServer) -> Handled<Reply> {
+        let mut sends = 1;
         loop {
-            match async { Connection::open(&self.home)?.exchange(&message).await }.await {
+            match async { Connection::open(&self.home, secret)?.exchange(message).await }.await {
                 Err(_) if sends < MOST_SENDS => sends += 1,
                 exchanged => return reply_in(exchanged),
             }
@@ -83,7 +91,7 @@ impl Server {
 
     /// For calls that belong together.
     pub fn connect(&self) -> Handled<Connection> {
-        Connection::open(&self.home).map_err(no_answer)
+        Connection::open(&self.home, Some(&self.secret)).map_err(no_answer)
     }
 }
 
@@ -94,6 +102,7 @@ fn no_answer(why: impl std::fmt::Display) -> Problem {
 fn reply_in(exchanged: Result<FromServer, WireError>) -> Handled<Reply> {
     match exchanged.map_err(no_answer)? {
         FromServer::Answer(_, answer) => Ok(answer?),
+        FromServer::Refused(why) => Err(Problem::new(StatusCode::UNAUTHORIZED, why)),
         other => Err(no_answer(format!("{other:?}"))),
     }
 }
@@ -101,10 +110,14 @@ fn reply_in(exchanged: Result<FromServer, WireError>) -> Handled<Reply> {
 pub(crate) struct Connection(Channel<Unwaiting>);
 
 impl Connection {
-    fn open(home: &Home) -> io::Result<Self> {
+    fn open(home: &Home, secret: Option<&str>) -> Result<Self, WireError> {
         let stream = connect_unix(&home.server_socket())?;
         stream.set_nonblocking(true)?;
-        Ok(Self(Channel::new(Unwaiting { stream: UnixStream::from_std(stream)?, unsent: Vec::new() })))
+        let mut channel = Channel::new(Unwaiting { stream: UnixStream::from_std(stream)?, unsent: Vec::new() });
+        if let Some(secret) = secret {
+            channel.send(&ToServer::Token(secret.into()))?;
+        }
+        Ok(Self(channel))
     }
 
     pub async fn call(&mut self, request: Request) -> Handled<Reply> {

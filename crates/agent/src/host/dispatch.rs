@@ -5,9 +5,9 @@ use super::outbox::Urgency;
 use super::slots::Slot;
 use crate::cgroups::{OomKills, memory_reason};
 use crate::gates::Verdict;
-use crate::wire::{FromRunner, ToRunner, spool_file};
+use crate::wire::{FromRunner, ToRunner, spool_file, vtask_path};
 use scalebox_model::{AttemptId, Cause, Outcome, RunnerId};
-use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Report, RequestId, SlotEnd, VtaskDir};
+use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Report, Request, RequestId, SlotEnd, VtaskDir};
 use std::fs::File;
 
 /// Tasks that the runner has not been given yet.
@@ -179,7 +179,12 @@ impl Agent {
                 self.left_runner(runner, attempts.iter());
                 self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
             }
-            FromRunner::Call(attempt, call) => self.outbox.call(runner, attempt, call),
+            FromRunner::Call(attempt, call) => {
+                let is_change = matches!(call.request, Request::Change(_) | Request::ChangeEachAttempt(_));
+                let dir = attempt.filter(|_| is_change).and_then(|attempt| slot.in_runner.get(&attempt)?.vtask_dir);
+                let files = dir.and_then(|dir| vtask_path(&self.machine.apps_dir(), dir).read_dir().ok());
+                self.outbox.call(runner, attempt, call, files.is_some_and(|mut files| files.next().is_some()));
+            }
             FromRunner::ServiceEnded(reason) => slot.end = Some(SlotEnd::Died(reason)),
             FromRunner::Ended(failure) => {
                 slot.end = failure.map(SlotEnd::Failed).or(slot.end.take()).or(Some(SlotEnd::Stopped));

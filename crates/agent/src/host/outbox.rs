@@ -34,7 +34,8 @@ struct Unconfirmed {
 struct OpenCall {
     runner: RunnerId,
     attempt: Option<AttemptId>,
-    call: Call,
+    id: RequestId,
+    message: FromAgent,
 }
 
 #[derive(Default)]
@@ -82,14 +83,15 @@ impl Outbox {
         self.results.iter().flat_map(|(attempt, result)| result.batch.iter().chain([attempt]).copied())
     }
 
-    pub fn call(&mut self, runner: RunnerId, attempt: Option<AttemptId>, call: Call) {
-        self.send(FromAgent::Call { runner, attempt, call: call.clone() }, Urgency::Now);
-        self.calls.push(OpenCall { runner, attempt, call });
+    pub fn call(&mut self, runner: RunnerId, attempt: Option<AttemptId>, call: Call, used_vtask_dir: bool) {
+        let (id, message) = (call.id, FromAgent::Call { runner, attempt, call, used_vtask_dir });
+        self.send(message.clone(), Urgency::Now);
+        self.calls.push(OpenCall { runner, attempt, id, message });
     }
 
     /// Gives the slot that waits for the answer.
     pub fn answered(&mut self, id: RequestId) -> Option<RunnerId> {
-        let position = self.calls.iter().position(|open| open.call.id == id)?;
+        let position = self.calls.iter().position(|open| open.id == id)?;
         Some(self.calls.remove(position).runner)
     }
 
@@ -100,9 +102,7 @@ impl Outbox {
     /// Call it with each `Hello`.
     pub fn open(&mut self) {
         let results = self.results.keys().map(|&attempt| Item::Result { attempt, next_chunk: 0 });
-        let calls = self.calls.iter().map(|OpenCall { runner, attempt, call }| {
-            Item::Message(Box::new(FromAgent::Call { runner: *runner, attempt: *attempt, call: call.clone() }))
-        });
+        let calls = self.calls.iter().map(|open| Item::Message(Box::new(open.message.clone())));
         self.queue = results.chain(calls).collect();
         (self.is_open, self.due) = (true, Some(Instant::now()));
     }

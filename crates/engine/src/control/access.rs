@@ -1,4 +1,7 @@
-//! What a task may ask: about its own app, globals and queues, and to add tasks to apps of the same project.
+//! What each caller may do and see, whichever way its request comes.
+//!
+//! A client has the role of its token. A task may ask about its own app, globals and queues, and add tasks to apps of
+//! the same project.
 
 use super::subject::Subject;
 use crate::state::entities::{App, AppLive};
@@ -9,6 +12,35 @@ use scalebox_protocol::*;
 
 fn denied(what: impl std::fmt::Display) -> Refusal {
     RefusalKind::Denied.because(format!("a task may not {what}"))
+}
+
+/// Refuses a request that a client with this role may not make. The server's owner is an admin.
+pub fn authorize(role: Role, request: &Request) -> Result<(), Refusal> {
+    let is_allowed = match request {
+        _ if role == Role::Admin => true,
+        Request::Query(Query::Ping) => true,
+        Request::Query(Query::Invocation(_) | Query::Tokens) => false,
+        Request::Query(_) | Request::Read(_) => role == Role::ReadOnly,
+        // A join token serves for a link too, since an agent can add tasks anyway.
+        Request::Change(Change::Remote(RemoteChange::Deliver(_))) => matches!(role, Role::Remote | Role::Agent),
+        _ => false,
+    };
+    if is_allowed {
+        Ok(())
+    } else {
+        Err(RefusalKind::Denied.because(format!("a token of role {role} does not allow this")))
+    }
+}
+
+/// Settings and parameters are free text, and `${NAME}` may have put a secret there, so only an admin sees them.
+pub(super) fn withhold_secrets(role: Role, reply: &mut Reply) {
+    match reply {
+        _ if role == Role::Admin => {}
+        Reply::Modules(modules) => modules.iter_mut().for_each(|module| module.settings.clear()),
+        Reply::Hosts(hosts) => hosts.iter_mut().for_each(|host| host.parameters.clear()),
+        Reply::Clusters(clusters) => clusters.iter_mut().for_each(|cluster| cluster.parameters.clear()),
+        _ => {}
+    }
 }
 
 impl Engine {

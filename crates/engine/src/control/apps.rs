@@ -2,7 +2,7 @@
 
 use super::chores::{Action, Chore};
 use crate::state::entities::{App, Module, Patterns, StoredCleanup};
-use crate::tasks::Source;
+use crate::tasks::{List, Source};
 use crate::{Engine, Fault, Handled, PeerId, Stored, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Cleanup, InputState, Refusal, RefusalKind, Reply, TaskFilter};
@@ -59,7 +59,8 @@ impl Engine {
         self.apps.insert(id, App { status: AppStatus::Initial, created: self.wall, first_hosts, ..App::default() });
         let status = spec.initial_status;
         let mut warnings = self.install_spec(id, spec)?;
-        let added = match self.add_tasks(id, &Source::default(), tasks) {
+        let list = input.map_or(List::Own, |input| List::Stream(input.0));
+        let added = match self.add_tasks(id, &Source { list, ..Source::default() }, tasks) {
             Err(Fault::Refused(refusal)) => {
                 self.remove_app(id)?;
                 while !self.store.purge_app(id, usize::MAX)? {}

@@ -20,7 +20,8 @@ impl Action {
     pub(super) fn applies_to(self, state: TaskState) -> bool {
         match self {
             Self::Retry => state.is_unsuccessful() || state == TaskState::Initial,
-            Self::Cancel | Self::Dismiss => state.is_open(),
+            Self::Cancel => state.is_open(),
+            Self::Dismiss => state.is_open() || state == TaskState::Failed,
         }
     }
 }
@@ -40,7 +41,11 @@ impl Chore {
     }
 
     fn takes(&self, state: TaskState) -> bool {
-        self.action.applies_to(state) && self.filter.status.is_none_or(|status| state.status() == Some(status))
+        match self.filter.status {
+            Some(status) => self.action.applies_to(state) && state.status() == Some(status),
+            // A failure is dismissed only when it is asked for by name.
+            None => self.action.applies_to(state) && !(self.action == Action::Dismiss && state == TaskState::Failed),
+        }
     }
 }
 

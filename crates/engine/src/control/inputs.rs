@@ -32,6 +32,12 @@ impl Engine {
         Ok(())
     }
 
+    /// The stream that this client holds open for the app.
+    pub(super) fn input_of(&self, peer: PeerId, app: AppId) -> Option<InputId> {
+        let mut streams = self.directory.inputs.range((app, InputId(0))..=(app, InputId(u64::MAX)));
+        streams.find(|(_, owner)| **owner == peer).map(|((_, input), _)| *input)
+    }
+
     /// A resent request changes nothing, but the stream that it opened now belongs to the new connection.
     pub(super) fn reattach_input(&mut self, peer: PeerId, change: &Change, reply: &Reply) {
         if let (Change::CreateApp { input: Some(input), .. }, Reply::Created { app, .. })

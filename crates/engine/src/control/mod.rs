@@ -4,18 +4,20 @@ mod access;
 mod apps;
 mod chores;
 mod inputs;
+mod restore;
 mod schedules;
 mod shelf;
 mod subject;
 mod tasks;
 
+pub use access::authorize;
 pub(crate) use chores::Chore;
 pub(crate) use inputs::INPUT_GRACE;
 pub(crate) use shelf::Shelf;
 
-use crate::shared::Effective;
+use crate::shared::{Effective, call_digest};
 use crate::state::entities::Token;
-use crate::tasks::Source;
+use crate::tasks::{List, Source};
 use crate::{Effect, Engine, Fault, Handled, PeerId, SECOND, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Answer, Call, Change, FromServer, NewEvent, Query, RefusalKind, Reply, Request, RequestId};
@@ -32,15 +34,15 @@ pub(crate) struct Caller {
 
 #[derive(Clone, Copy)]
 enum Origin {
-    Client,
+    Client(Role),
     /// A task, or with no attempt a hook.
     Slot(SlotId, Option<AttemptId>),
     EndedSlot,
 }
 
 impl Caller {
-    pub fn client(peer: PeerId) -> Self {
-        Self { peer, origin: Origin::Client }
+    pub fn client(peer: PeerId, role: Role) -> Self {
+        Self { peer, origin: Origin::Client(role) }
     }
 
     pub fn on_host(peer: PeerId, slot: Option<SlotId>, attempt: Option<AttemptId>) -> Self {
@@ -60,7 +62,12 @@ impl Engine {
     pub(crate) fn on_call(&mut self, caller: Caller, Call { id, request }: Call) -> Stored<()> {
         match self.handle(caller, id, request) {
             Ok(None) => {}
-            Ok(Some(reply)) => self.answer(caller.peer, id, Ok(reply)),
+            Ok(Some(mut reply)) => {
+                if let Origin::Client(role) = caller.origin {
+                    access::withhold_secrets(role, &mut reply);
+                }
+                self.answer(caller.peer, id, Ok(reply));
+            }
             Err(Fault::Refused(refusal)) => self.answer(caller.peer, id, Err(refusal)),
             Err(Fault::Store(error)) => return Err(error),
         }
@@ -74,6 +81,9 @@ impl Engine {
     /// None when the answer comes later.
     fn handle(&mut self, caller: Caller, id: RequestId, request: Request) -> Handled<Option<Reply>> {
         self.check_current(caller)?;
+        if let Origin::Client(role) = caller.origin {
+            authorize(role, &request)?;
+        }
         if let Some(attempt) = caller.attempt() {
             self.on_started(attempt)?;
         }
@@ -114,7 +124,7 @@ impl Engine {
 
     fn check_current(&self, caller: Caller) -> Result<(), scalebox_protocol::Refusal> {
         let is_current = match caller.origin {
-            Origin::Client | Origin::Slot(_, None) => true,
+            Origin::Client(_) | Origin::Slot(_, None) => true,
             Origin::Slot(slot, Some(attempt)) => {
                 self.flight.task(attempt).is_some() && self.flight.attempts[&attempt].slot == slot
             }
@@ -137,8 +147,19 @@ impl Engine {
             Origin::Slot(slot, attempt) => attempt.map(|_| self.app_of_slot(slot)),
             _ => self.app_of(Subject::of_change(&change))?,
         };
-        let reply = match caller.attempt().filter(|_| recorded && Self::is_recorded(&change)) {
-            Some(attempt) => self.once(attempt, change, |engine, change| engine.change(caller, change))?,
+        let reply = match caller.attempt() {
+            Some(attempt) => match call_digest(&change).filter(|_| recorded) {
+                Some(digest) => self.once(attempt, digest, change, |engine, change| engine.change(caller, change))?,
+                None => {
+                    self.calls_of(attempt)?;
+                    let Effective { reply, trace, .. } = self.change(caller, change)?;
+                    // The change may have ended the attempt's own app.
+                    if self.flight.attempts.contains_key(&attempt) {
+                        self.calls_of(attempt)?.count_lines(&trace);
+                    }
+                    reply
+                }
+            },
             None => self.change(caller, change)?.reply,
         };
         if self.now - self.agenda.answers_since > ANSWER_GENERATION.max(2 * self.config.host_timeout) {
@@ -159,12 +180,18 @@ impl Engine {
         let reply = match change {
             Change::Shared(change) => return self.change_shared(change),
             Change::AddTasks { app, tasks, .. } => {
-                let source = Source { slot: caller.slot(), task: own_task(self) };
+                let list = self.input_of(caller.peer, app).filter(|_| caller.slot().is_none());
+                let list = list.map_or(List::Own, |input| List::Stream(input.0));
+                let source = Source { slot: caller.slot(), task: own_task(self), list };
                 self.find_app(app)?;
                 self.unshelve_targets(&tasks)?;
-                let reply = Reply::Added(self.add_tasks(app, &source, tasks)?);
+                let (added, trace) = self.add_traced_tasks(app, &source, tasks)?;
                 // After a restart the call is made again. What it sent out of the vtask has records of its own.
-                return Ok(Effective { vtask: source.task.and_then(|task| task.vtask), ..reply.into() });
+                return Ok(Effective {
+                    reply: Reply::Added(added),
+                    trace,
+                    vtask: source.task.and_then(|task| task.vtask),
+                });
             }
             Change::CreateApp { spec, tasks, input } => self.create_app(caller.peer, *spec, tasks, input)?,
             Change::UpdateApp { app, spec } => self.update_app(app, *spec)?,

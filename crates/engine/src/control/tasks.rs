@@ -1,23 +1,37 @@
 //! What people do to tasks: retry, cancel, and change a header.
 
 use super::chores::{Action, Chore};
-use crate::tasks::{FROM_MODULE, Source, VTASK_ID};
-use crate::{Engine, Handled, Stored, Task, TaskState};
+use crate::tasks::{FROM_MODULE, Source, TARGET_HEADERS, VTASK_ID};
+use crate::{CallRecord, Engine, Handled, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{RefusalKind, TaskFilter, TaskSelection};
 
-const TARGET_HEADERS: [&str; 4] = ["to_host", "to_ip", "to_slot", "to_slot_index"];
+const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; to run one that has succeeded \
+                          again, add it with --conflict-action OVERWRITE";
+const CANCEL_RULE: &str = "only an unfinished or failed task can be cancelled";
+
+/// Refuses a selection by a status to which the action never applies.
+fn check_status(action: Action, filter: &TaskFilter, rule: &str) -> Handled<()> {
+    let applies =
+        |status| TaskState::ALL.iter().any(|state| state.status() == Some(status) && action.applies_to(*state));
+    match filter.status {
+        Some(status) if !applies(status) => {
+            Err(RefusalKind::Invalid.because(format!("the selected tasks are {status}: {rule}")).into())
+        }
+        _ => Ok(()),
+    }
+}
 
 impl Engine {
     pub(super) fn retry_tasks(&mut self, selection: TaskSelection) -> Handled<u64> {
         match selection {
             TaskSelection::One(id) => {
-                let task =
-                    self.find_for(Action::Retry, id, "only a failed, cancelled or initial task can be retried")?;
+                let task = self.find_for(Action::Retry, id, RETRY_RULE)?;
                 self.check_not_cancelled(task.app)?;
                 Ok(self.retry_task(task).map(|()| 1)?)
             }
             TaskSelection::Matching(filter) => {
+                check_status(Action::Retry, &filter, RETRY_RULE)?;
                 self.check_not_cancelled(filter.app)?;
                 self.begin_chore(Chore::new(
                     Action::Retry,
@@ -30,10 +44,13 @@ impl Engine {
     pub(super) fn cancel_tasks(&mut self, selection: TaskSelection) -> Handled<u64> {
         match selection {
             TaskSelection::One(id) => {
-                let task = self.find_for(Action::Dismiss, id, "it has ended already")?;
+                let task = self.find_for(Action::Dismiss, id, CANCEL_RULE)?;
                 Ok(self.dismiss_task(task).map(|()| 1)?)
             }
-            TaskSelection::Matching(filter) => self.begin_chore(Chore::new(Action::Dismiss, filter)),
+            TaskSelection::Matching(filter) => {
+                check_status(Action::Dismiss, &filter, CANCEL_RULE)?;
+                self.begin_chore(Chore::new(Action::Dismiss, filter))
+            }
         }
     }
 
@@ -49,6 +66,7 @@ impl Engine {
 
     /// The task gets its retry budget back, and keeps its recorded calls.
     pub(crate) fn retry_task(&mut self, mut task: Task) -> Stored<()> {
+        self.revise_calls(&task, |record| Some(CallRecord { is_of_earlier_run: true, ..record }))?;
         task.extra.retries.clear();
         (task.extra.losses, task.extra.on_free_run) = (0, false);
         if task.state == TaskState::Failed {
@@ -62,6 +80,10 @@ impl Engine {
 
     pub(super) fn dismiss_task(&mut self, mut task: Task) -> Stored<()> {
         task.extra.dismissed = true;
+        if task.state == TaskState::Failed {
+            let module = self.modules.edit(&task.module);
+            module.failures_forgiven = module.failures_forgiven.saturating_sub(1);
+        }
         self.cancel_task(task)
     }
 

@@ -55,7 +55,10 @@ impl Engine {
                     }
                 }
             }
-            FromAgent::Call { runner, attempt, call } => {
+            FromAgent::Call { runner, attempt, call, used_vtask_dir } => {
+                if let Some(attempt) = attempt.filter(|attempt| used_vtask_dir && self.holds(host, *attempt)) {
+                    self.note_vtask_files_at_call(attempt)?;
+                }
                 let slot = self.slot_of_runner(host, runner);
                 self.on_call(Caller::on_host(peer, slot, attempt), call)?;
             }

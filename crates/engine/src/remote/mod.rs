@@ -10,12 +10,17 @@ mod receive;
 pub(crate) use receive::Inflow;
 
 use crate::state::timers::Timer;
-use crate::tasks::{FROM_MODULE, Source};
+use crate::tasks::{FROM_MODULE, List, Plan, Source, hash_given, occurrence};
 use crate::{Effect, Engine, Handled, MILLISECOND, SECOND, Stored, back_off};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// Headers that exist only between two servers: the occurrence of a task from an attempt, or else the id of the list
+/// in which the receiver counts it.
+pub(crate) const OCCURRENCE: &str = "remote_occurrence";
+const LIST: &str = "remote_list";
 
 const TASKS_PER_DELIVERY: usize = 2_000;
 const BYTES_PER_DELIVERY: usize = 1 << 20;
@@ -65,7 +70,9 @@ pub(crate) struct Outgoing {
 
 impl Outgoing {
     fn digest(&self) -> [u8; 16] {
-        crate::shared::digest(&(&self.link, &self.task.module, self.task.headers.get(FROM_MODULE), &self.task.body))
+        let (module, headers) = (&self.task.module, &self.task.headers);
+        let digest = crate::shared::digest(&(&self.link, module, headers.get(FROM_MODULE), &self.task.body));
+        headers.get(OCCURRENCE).map_or(digest, |occurrence| crate::shared::digest(&(digest, occurrence)))
     }
 }
 
@@ -106,6 +113,7 @@ impl Engine {
     /// None for a task that its vtask sent before a restart.
     pub(crate) fn plan_outgoing(
         &self,
+        plan: &mut Plan,
         app: AppId,
         source: &Source,
         server: String,
@@ -118,6 +126,20 @@ impl Engine {
             return Err(RefusalKind::Invalid
                 .because(format!("app {app} has no link to remote cluster {server:.100}: {advice}"))
                 .into());
+        }
+        match (&source.task, source.list) {
+            (Some(_), _) if self.apps[&app].live.spec.merges_equal_lines => {}
+            (Some(emitter), _) => {
+                let line = crate::shared::digest(&(&link, &task.module, &task.body, hash_given(&task.headers)));
+                let number = self.count_line(plan, source, u128::from_le_bytes(line) as u64, None);
+                let occurrence = occurrence(emitter.extra.occurrence, number.into());
+                task.headers.extend((occurrence != 0).then(|| (OCCURRENCE.into(), occurrence.to_string())));
+            }
+            (None, List::Stream(stream)) => drop(task.headers.insert(LIST.into(), stream.to_string())),
+            (None, _) => {
+                let list = occurrence(self.wall.0 as u64, self.links[&link].added + 1);
+                task.headers.insert(LIST.into(), list.to_string());
+            }
         }
         self.add_origin(source, false, &mut task.headers);
         // A vtask is this server's, as its semaphores are.

@@ -1,6 +1,6 @@
 //! The receiving end of a stream of tasks from another server.
 
-use crate::tasks::Source;
+use crate::tasks::{List, Source};
 use crate::{Engine, Fault, Handled};
 use scalebox_model::*;
 use scalebox_protocol::{Delivery, REMOTE_LINE, Refusal, RefusalKind, RemoteApp, Reply};
@@ -29,7 +29,9 @@ impl Engine {
         let last = fresh.last().map_or(arrived, |(number, _)| *number);
         let fresh: Vec<_> = fresh.into_iter().map(|(number, task)| (number, self.localise(app, task))).collect();
         let mut refusals = Vec::new();
-        self.add_delivered(app, &fresh, &mut refusals)?;
+        for of_one_list in fresh.chunk_by(|(_, a), (_, b)| a.headers.get(super::LIST) == b.headers.get(super::LIST)) {
+            self.add_delivered(app, of_one_list, &mut refusals)?;
+        }
         let inflow = self.apps.edit(&app).inflows.entry(stream).or_default();
         inflow.arrived.insert(round, last);
         inflow.refusals.retain(|(number, _)| (first..=arrived).contains(number));
@@ -67,7 +69,11 @@ impl Engine {
         tasks: &[(u64, NewTask)],
         refusals: &mut Vec<(u64, String)>,
     ) -> Handled<()> {
-        match (self.add_tasks(app, &Source::default(), tasks.iter().map(|(_, task)| task.clone()).collect()), tasks) {
+        let (mut list, mut new) = (List::Numbered, Vec::from_iter(tasks.iter().map(|(_, task)| task.clone())));
+        for task in &mut new {
+            list = task.headers.remove(super::LIST).and_then(|id| id.parse().ok()).map_or(list, List::Stream);
+        }
+        match (self.add_tasks(app, &Source { list, ..Source::default() }, new), tasks) {
             (Err(Fault::Refused(refusal)), [(number, task)]) => {
                 refusals.push((*number, format!("`{}` with {}: {refusal}", task.body, headers_json(&task.headers))));
                 Ok(())

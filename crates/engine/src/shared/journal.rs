@@ -1,5 +1,7 @@
 //! Effects happen once: a task's immediate calls are recorded, and a later attempt that repeats one gets its answer.
+//! The records stay until the app is deleted, so that a task which is overwritten does not count again either.
 
+use super::{digest, is_counter_of};
 use crate::{CallKey, CallRecord, Engine, Handled, Owner, Stored, Task, TaskState, Trace};
 use scalebox_model::*;
 use scalebox_protocol::{Change, Reply, SharedChange};
@@ -15,6 +17,16 @@ pub(crate) struct Calls {
     occurrences: BTreeMap<[u8; 16], u32>,
     /// The semaphores that earlier attempts have created.
     created_before: BTreeSet<String>,
+    /// How often the attempt has added each task line directly.
+    pub lines: foldhash::HashMap<u64, u32>,
+}
+
+impl Calls {
+    pub fn count_lines(&mut self, trace: &Trace) {
+        if let Trace::Listed(lines) = trace {
+            lines.iter().for_each(|line| *self.lines.entry(*line).or_default() += 1);
+        }
+    }
 }
 
 /// What a change answered and did.
@@ -37,36 +49,22 @@ impl From<Reply> for Effective {
     }
 }
 
-pub(crate) fn digest(value: &impl serde::Serialize) -> [u8; 16] {
-    xxhash_rust::xxh3::xxh3_128(&postcard::to_stdvec(value).expect("plain data")).to_le_bytes()
-}
-
 impl Engine {
-    /// Setting a variable is left out: repeating it is harmless, and a retry may need to set it again.
-    pub(crate) fn is_recorded(change: &Change) -> bool {
-        match change {
-            Change::Shared(change) => {
-                !matches!(change, SharedChange::SetVariable { .. } | SharedChange::DeleteVariable { .. })
-            }
-            change => matches!(change, Change::AddTasks { .. }),
-        }
-    }
-
     /// Applies the change with `apply`, unless an earlier attempt has made the same call as many times.
     pub(crate) fn once(
         &mut self,
         attempt: AttemptId,
+        digest: [u8; 16],
         change: Change,
         apply: impl FnOnce(&mut Self, Change) -> Handled<Effective>,
     ) -> Handled<Reply> {
         let task = self.flight.task(attempt).expect("the caller's attempt is current");
         let (app, id, vtask, has_calls) = (task.app, task.id, task.vtask, task.extra.has_calls);
-        let digest = digest(&change);
         let key = CallKey { digest, occurrence: *self.calls_of(attempt)?.occurrences.entry(digest).or_default() };
         let earlier = if has_calls { self.store.call(app, id, &key)? } else { None };
         let record = match earlier {
-            Some(record) => CallRecord { attempt, ..record },
-            None => {
+            Some(record) if !self.withdraw_if_outdated(&change, &record)? => CallRecord { attempt, ..record },
+            _ => {
                 let Effective { reply, trace, vtask: undone_with } = match change {
                     Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })
                         if conflict != Some(ConflictAction::Overwrite) && self.has_created_before(attempt, &values) =>
@@ -75,11 +73,15 @@ impl Engine {
                     }
                     change => apply(self, change)?,
                 };
-                CallRecord { attempt, reply, trace, inside_vtask: vtask.is_some() && undone_with == vtask }
+                let inside_vtask = vtask.is_some() && undone_with == vtask;
+                let last_semaphore = self.meta[&()].last_ids.semaphore;
+                CallRecord { inside_vtask, last_semaphore, ..CallRecord::new(attempt, reply, trace) }
             }
         };
         self.store.put_call(app, id, &key, Some(&record))?;
-        self.calls_of(attempt)?.occurrences.insert(digest, key.occurrence + 1);
+        let calls = self.calls_of(attempt)?;
+        calls.occurrences.insert(digest, key.occurrence + 1);
+        calls.count_lines(&record.trace);
         if !has_calls {
             let mut task = self.task(id)?;
             task.extra.has_calls = true;
@@ -89,6 +91,44 @@ impl Engine {
             self.vtask_mut(vtask)?.has_leftovers = true;
         }
         Ok(record.reply)
+    }
+
+    /// Whether a call that an earlier run recorded must be applied again, because what it changed has been reset since:
+    /// that is how apps redo an item. What it added to semaphores that were not reset is then taken off again.
+    fn withdraw_if_outdated(&mut self, change: &Change, record: &CallRecord) -> Stored<bool> {
+        let Change::Shared(change) = change else { return Ok(false) };
+        match (change, &record.trace) {
+            _ if !record.is_of_earlier_run => Ok(false),
+            (SharedChange::CreateSemaphores { conflict: Some(ConflictAction::Overwrite), .. }, _) => Ok(true),
+            (_, Trace::Created(owner, values)) => {
+                let names: Vec<_> = values.iter().map(|(name, _)| name.as_str()).collect();
+                Ok(self.store.semaphores_named(*owner, &names)?.len() < names.len())
+            }
+            (_, Trace::Deleted(owner, names)) => {
+                let names: Vec<_> = names.iter().map(String::as_str).collect();
+                Ok(!self.store.semaphores_named(*owner, &names)?.is_empty())
+            }
+            (_, Trace::Added(owner, deltas)) => {
+                let creates = matches!(change, SharedChange::AddToSemaphore { auto_create: true, .. });
+                let mut standing = Vec::new();
+                for (name, delta) in deltas {
+                    // The engine takes a new permit for each run that follows a success.
+                    let is_spent = record.has_succeeded && is_counter_of("vtask_size", name);
+                    let serial = self.store.semaphore_serial(*owner, name)?;
+                    if !is_spent && serial.map_or(!creates, |serial| serial <= record.last_semaphore) {
+                        standing.push((name, delta));
+                    }
+                }
+                if standing.len() == deltas.len() {
+                    return Ok(false);
+                }
+                for (name, delta) in standing {
+                    self.add_if_exists(*owner, name, delta.wrapping_neg())?;
+                }
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
     }
 
     /// A semaphore that an earlier attempt created with another value moves by the difference, and is no clash.
@@ -112,7 +152,7 @@ impl Engine {
         let mut effective = self.create_semaphores(owner, values, conflict)?;
         for (name, value) in &again {
             if self.add_if_exists(owner, name, value.saturating_sub(first[name]))?.is_none() {
-                self.set_semaphore(owner, name, Some(*value))?;
+                self.create_semaphore(owner, name, *value)?;
             }
         }
         // The old calls no longer stand for what is there, so a later attempt must not take them for done.
@@ -131,7 +171,7 @@ impl Engine {
         Ok(effective)
     }
 
-    fn calls_of(&mut self, attempt: AttemptId) -> Stored<&mut Calls> {
+    pub(crate) fn calls_of(&mut self, attempt: AttemptId) -> Stored<&mut Calls> {
         let mut calls = Calls::default();
         if let Some(task) = self
             .flight
@@ -141,7 +181,8 @@ impl Engine {
             // The server may have restarted while the attempt ran.
             let (own, earlier): (Vec<_>, Vec<_>) =
                 self.store.calls(task.app, task.id)?.into_iter().partition(|(_, record)| record.attempt == attempt);
-            for (key, _) in own {
+            for (key, record) in own {
+                calls.count_lines(&record.trace);
                 let count = calls.occurrences.entry(key.digest).or_default();
                 *count = (*count).max(key.occurrence + 1);
             }
@@ -163,8 +204,8 @@ impl Engine {
         }
         let (own, earlier): (Vec<_>, Vec<_>) =
             self.store.calls(task.app, task.id)?.into_iter().partition(|(_, record)| record.attempt == attempt);
-        // A member's records outlive its success, for a restart of the vtask.
-        let all_go = succeeded && task.vtask.is_none();
+        // A member's adds outlive its success, for a restart of the vtask.
+        let drops_adds = succeeded && task.vtask.is_none();
         let sums = sum_deltas(own.iter().map(|(_, record)| record));
         let made: BTreeMap<_, _> = created(own.iter().map(|(_, record)| record)).collect();
         let mut passing = BTreeSet::new();
@@ -185,24 +226,31 @@ impl Engine {
                 Trace::Deleted(owner, names) => !names.is_empty() && names.iter().all(|name| has_passed(owner, name)),
                 _ => false,
             };
-            if all_go || cancels_out {
+            if cancels_out || drops_adds && record.has_added_tasks() {
                 self.store.put_call(task.app, task.id, key, None)?;
+            } else if succeeded && !record.has_succeeded {
+                self.store.put_call(
+                    task.app,
+                    task.id,
+                    key,
+                    Some(&CallRecord { has_succeeded: true, ..record.clone() }),
+                )?;
             }
         }
         if succeeded {
-            let unrepeated = earlier.into_iter().filter(|(_, record)| all_go || record.trace.can_be_taken_back());
-            self.take_back(task, unrepeated.collect())?;
+            let goes = |record: &CallRecord| record.trace.can_be_taken_back() || drops_adds && record.has_added_tasks();
+            self.take_back(task, earlier.into_iter().filter(|(_, record)| goes(record)).collect())?;
         }
-        task.extra.has_calls = !all_go;
         Ok(())
     }
 
     /// For a member whose vtask has succeeded. What a cleared member did was not repeated after the restart.
     pub(crate) fn close_calls(&mut self, task: &Task) -> Stored<()> {
-        let calls = self.store.calls(task.app, task.id)?;
+        let mut calls = self.store.calls(task.app, task.id)?;
         if task.state == TaskState::Cleared {
             return self.take_back(task, calls);
         }
+        calls.retain(|(_, record)| record.has_added_tasks());
         calls.iter().try_for_each(|(key, _)| self.store.put_call(task.app, task.id, key, None))
     }
 
@@ -233,15 +281,46 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn drop_calls(&mut self, task: &Task, select: impl Fn(&CallRecord) -> bool) -> Stored<()> {
+    /// Rewrites each of the task's records, or deletes it where `revise` gives None.
+    pub(crate) fn revise_calls(
+        &mut self,
+        task: &Task,
+        revise: impl Fn(CallRecord) -> Option<CallRecord>,
+    ) -> Stored<()> {
         let calls = if task.extra.has_calls { self.store.calls(task.app, task.id)? } else { Vec::new() };
         calls
-            .iter()
-            .filter(|(_, record)| select(record))
-            .try_for_each(|(key, _)| self.store.put_call(task.app, task.id, key, None))
+            .into_iter()
+            .try_for_each(|(key, record)| self.store.put_call(task.app, task.id, &key, revise(record).as_ref()))
     }
 
-    fn take_back(&mut self, task: &Task, calls: Vec<(CallKey, CallRecord)>) -> Stored<()> {
+    /// Gives `heir` what `old` has recorded outside its vtask, as the calls of an earlier run.
+    pub(crate) fn inherit_calls(&mut self, old: &Task, heir: &mut Task) -> Stored<()> {
+        for (key, record) in self.store.calls(old.app, old.id)? {
+            if !record.inside_vtask && !record.has_added_tasks() {
+                heir.extra.has_calls = true;
+                self.store.put_call(
+                    heir.app,
+                    heir.id,
+                    &key,
+                    Some(&CallRecord { is_of_earlier_run: true, ..record }),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes and forgets those of these calls that no success has made.
+    fn take_back(&mut self, task: &Task, mut calls: Vec<(CallKey, CallRecord)>) -> Stored<()> {
+        calls.retain(|(_, record)| !record.has_succeeded);
+        for (_, record) in calls.iter_mut().filter(|(_, record)| record.is_of_earlier_run) {
+            // A semaphore that was created anew has none of the change in it.
+            let Trace::Added(owner, deltas) = &mut record.trace else { continue };
+            for (name, delta) in deltas {
+                if self.store.semaphore_serial(*owner, name)? > Some(record.last_semaphore) {
+                    *delta = 0;
+                }
+            }
+        }
         for (key, record) in &calls {
             self.store.put_call(task.app, task.id, key, None)?;
             if let Trace::Pulled(item) = &record.trace {

@@ -1,13 +1,15 @@
 //! Semaphores, variables, globals and queues.
 
+mod digest;
 mod journal;
 mod select;
 
-pub(crate) use journal::{Calls, Effective, digest};
+pub(crate) use digest::{call_digest, digest};
+pub(crate) use journal::{Calls, Effective};
 
 use crate::{Engine, Handled, Owner, QueueItem, Stored, Trace};
 use scalebox_model::*;
-use scalebox_protocol::{Extreme, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
+use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
 use select::Selection;
 
 /// The record of a call that creates or deletes semaphores names this many at most.
@@ -33,14 +35,10 @@ fn check_name(name: &str) -> Result<(), Refusal> {
     check_size("name", name, limits::NAME_BYTES)
 }
 
-/// As a regex, `x*` matches every name.
-fn check_is_no_glob(pattern: &str) -> Result<(), Refusal> {
-    match pattern.strip_suffix('*').filter(|start| start.chars().count() == 1 && *start != ".") {
-        Some(start) => {
-            Err(RefusalKind::Invalid.because(format!("the regex `{pattern}` matches every name: write `^{start}.*`")))
-        }
-        None => Ok(()),
-    }
+/// Whether the engine keeps this semaphore as a counter of this kind, such as `host_vtask_size:fetch:n1`.
+fn is_counter_of(kind: &str, name: &str) -> bool {
+    let name = name.trim_start_matches(':').trim_start_matches("host_").trim_start_matches("slot_");
+    name.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':'))
 }
 
 impl Engine {
@@ -67,10 +65,7 @@ impl Engine {
                 let selection = Selection::Many(vec![self.group_extreme(owner, &pattern, member)?]);
                 self.add_to(owner, selection, if member == Extreme::Min { 1 } else { -1 })
             }
-            SharedChange::DeleteSemaphore { scope, name } => {
-                check_is_no_glob(&name)?;
-                self.delete_semaphores(self.owner_of(scope)?, &name)
-            }
+            SharedChange::DeleteSemaphore { scope, name } => self.delete_semaphores(self.owner_of(scope)?, &name),
             SharedChange::SetVariable { scope, name, value } => {
                 check_name(&name).and(check_size("value", &value, limits::VALUE_BYTES))?;
                 let owner = self.owner_of(scope)?;
@@ -78,7 +73,6 @@ impl Engine {
                 Ok(Effective::within(owner))
             }
             SharedChange::DeleteVariable { scope, name } => {
-                check_is_no_glob(&name)?;
                 let owner = self.owner_of(scope)?;
                 for name in self.select_variable_names(owner, &name)? {
                     self.store.put_variable(owner, &name, None)?;
@@ -122,7 +116,7 @@ impl Engine {
                 self.select_variables(self.owner_of(scope)?, &name)?.into_reply(Reply::Text, Reply::Texts)
             }
             SharedQuery::Variables { scope, pattern } => {
-                Reply::Texts(self.matching_variables(self.owner_of(scope)?, &pattern)?)
+                Reply::Texts(self.listed_variables(self.owner_of(scope)?, &pattern)?)
             }
             SharedQuery::Peek { queue } => Reply::Text(self.queue_front(&queue)?.value),
         })
@@ -155,19 +149,16 @@ impl Engine {
                 }
             }
         }
-        wanted.iter().try_for_each(|(name, value)| self.set_semaphore(owner, name, Some(*value)))?;
+        wanted.iter().try_for_each(|(name, value)| self.create_semaphore(owner, name, *value))?;
         wanted.retain(|name, _| !stored.contains_key(name));
         let trace = Trace::Created(owner, wanted.into_iter().take(NAMES_TRACED).collect());
         Ok(Effective { trace, ..Effective::within(owner) })
     }
 
     /// A regex takes the engine's own counters only if it names their kind, since a limit rests on them.
-    fn delete_semaphores(&mut self, owner: Owner, pattern: &str) -> Handled<Effective> {
+    fn delete_semaphores(&mut self, owner: Owner, pattern: &Name) -> Handled<Effective> {
         let is_spared = |name: &str| {
-            ["vtask_size", "node_progress"].iter().any(|kind| {
-                let own = name.trim_start_matches(':').trim_start_matches("host_").trim_start_matches("slot_");
-                own.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':')) && !pattern.contains(kind)
-            })
+            ["vtask_size", "node_progress"].iter().any(|kind| is_counter_of(kind, name) && !pattern.text.contains(kind))
         };
         let selected = self.select_semaphores(owner, pattern, false)?.into_members().into_iter();
         let mut names: Vec<_> = selected.map(|(name, _)| name).filter(|name| !is_spared(name)).collect();
@@ -182,9 +173,13 @@ impl Engine {
                 || RefusalKind::Invalid.because(format!("semaphore `{name}` would pass the limit of 64 bits"));
             *value = value.checked_add(delta).ok_or_else(overflow)?;
         }
-        let mut deltas = Vec::new();
+        let (mut deltas, is_new) = (Vec::new(), matches!(selection, Selection::Missing(_)));
         for (name, value) in selection.members_mut() {
-            self.set_semaphore(owner, name, Some(*value))?;
+            if is_new {
+                self.create_semaphore(owner, name, *value)?;
+            } else {
+                self.set_semaphore(owner, name, Some(*value))?;
+            }
             deltas.push((name.clone(), delta));
         }
         let reply = selection.into_reply(Reply::Number, Reply::Numbers);
@@ -198,9 +193,20 @@ impl Engine {
         self.set_semaphore(owner, name, Some(new)).map(|()| Some((old, new)))
     }
 
-    /// Every change of a semaphore comes through here, because some of them are gates.
+    /// Its serial number tells it from an earlier semaphore of the same name, for which tasks have recorded calls.
+    fn create_semaphore(&mut self, owner: Owner, name: &str, value: i64) -> Stored<()> {
+        let serial = self.next_id(|ids| &mut ids.semaphore);
+        self.store.create_semaphore(owner, name, value, serial)?;
+        self.on_semaphore_change(owner, name, Some(value))
+    }
+
     pub(crate) fn set_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
         self.store.put_semaphore(owner, name, value)?;
+        self.on_semaphore_change(owner, name, value)
+    }
+
+    /// Some semaphores are gates.
+    fn on_semaphore_change(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
         let Some(app) = self.apps.get(&owner.app).filter(|_| owner == Owner::app(owner.app)) else { return Ok(()) };
         let mut parts = name.splitn(3, ':');
         let (kind, module, place) = (parts.next().unwrap_or_default(), parts.next(), parts.next().unwrap_or_default());

@@ -1,33 +1,35 @@
 //! Finding semaphores and variables by name, regex or group.
 
 use super::{check_name, not_found};
-use crate::{Engine, Handled, Owner};
-use scalebox_model::{is_regex, limits};
-use scalebox_protocol::{Extreme, Refusal, RefusalKind, Reply};
+use crate::{Engine, Fault, Handled, Owner};
+use scalebox_model::{counted, is_regex, limits};
+use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply};
 
 pub(super) enum Selection<T> {
     One((String, T)),
+    /// One that a change would create.
+    Missing((String, T)),
     Many(Vec<(String, T)>),
 }
 
 impl<T> Selection<T> {
     pub fn members_mut(&mut self) -> &mut [(String, T)] {
         match self {
-            Self::One(member) => std::slice::from_mut(member),
+            Self::One(member) | Self::Missing(member) => std::slice::from_mut(member),
             Self::Many(members) => members,
         }
     }
 
     pub fn into_members(self) -> Vec<(String, T)> {
         match self {
-            Self::One(member) => vec![member],
+            Self::One(member) | Self::Missing(member) => vec![member],
             Self::Many(members) => members,
         }
     }
 
     pub fn into_reply(self, one: fn(T) -> Reply, many: fn(Vec<(String, T)>) -> Reply) -> Reply {
         match self {
-            Self::One((_, value)) => one(value),
+            Self::One((_, value)) | Self::Missing((_, value)) => one(value),
             Self::Many(members) => many(members),
         }
     }
@@ -44,18 +46,17 @@ fn literal_prefix(pattern: &str) -> String {
     prefix.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned()
 }
 
-/// As `J0437+4715` or `a (1).txt`: a regex by its characters, but more likely made from a body.
-fn may_be_a_name(text: &str) -> bool {
-    !text.contains(['*', '^', '$', '[', '{', '|', '\\']) && !text.contains(".+")
-}
-
-/// An empty answer for a missing name would pass for success.
-fn matches_of<T>(kind: &str, text: &str, matches: Vec<(String, T)>) -> Handled<Selection<T>> {
-    if matches.is_empty() && may_be_a_name(text) {
-        Err(not_found(kind, text).into())
-    } else {
-        Ok(Selection::Many(matches))
+/// Refuses a name that does not exist. `matches` is what the same text would select as a regex.
+fn missing<T, M>(kind: &str, name: &str, matches: Handled<Vec<M>>) -> Handled<T> {
+    let mut refusal = not_found(kind, name);
+    match matches {
+        Ok(matches) if is_regex(name) && !matches.is_empty() => {
+            refusal.message += &format!("; with --regex it would match {}", counted(matches.len() as u64, kind));
+        }
+        Err(error @ Fault::Store(_)) => return Err(error),
+        _ => {}
     }
+    Err(refusal.into())
 }
 
 fn kind_of_variable(owner: Owner) -> &'static str {
@@ -63,15 +64,13 @@ fn kind_of_variable(owner: Owner) -> &'static str {
 }
 
 impl Engine {
-    /// A name that exists is never read as a regex, so names made from file names work.
-    pub(super) fn select_semaphores(&self, owner: Owner, name: &str, auto_create: bool) -> Handled<Selection<i64>> {
-        match self.store.semaphore(owner, name)? {
-            Some(value) => Ok(Selection::One((name.into(), value))),
-            None if auto_create && (!is_regex(name) || may_be_a_name(name)) => {
-                Ok(check_name(name).map(|()| Selection::One((name.into(), 0)))?)
-            }
-            None if is_regex(name) => matches_of("semaphore", name, self.matching_semaphores(owner, name)?),
-            None => Err(not_found("semaphore", name).into()),
+    pub(super) fn select_semaphores(&self, owner: Owner, name: &Name, auto_create: bool) -> Handled<Selection<i64>> {
+        let text = &name.text;
+        match self.store.semaphore(owner, text)? {
+            Some(value) if !name.is_regex => Ok(Selection::One((text.clone(), value))),
+            _ if name.looks_like_regex() => self.matching_semaphores(owner, text).map(Selection::Many),
+            _ if auto_create => Ok(check_name(text).map(|()| Selection::Missing((text.clone(), 0)))?),
+            _ => missing("semaphore", text, self.matching_semaphores(owner, text)),
         }
     }
 
@@ -82,28 +81,39 @@ impl Engine {
         Ok(semaphores)
     }
 
-    pub(super) fn select_variables(&self, owner: Owner, name: &str) -> Handled<Selection<String>> {
-        match self.store.variable(owner, name)? {
-            Some(value) => Ok(Selection::One((name.into(), value))),
-            None if is_regex(name) => matches_of(kind_of_variable(owner), name, self.matching_variables(owner, name)?),
-            None => Err(not_found(kind_of_variable(owner), name).into()),
+    pub(super) fn select_variables(&self, owner: Owner, name: &Name) -> Handled<Selection<String>> {
+        let text = &name.text;
+        match self.store.variable(owner, text)? {
+            Some(value) if !name.is_regex => Ok(Selection::One((text.clone(), value))),
+            _ if name.looks_like_regex() => self.matching_variables(owner, text).map(Selection::Many),
+            _ => missing(kind_of_variable(owner), text, self.matching_variable_names(owner, text)),
         }
     }
 
     /// As [`Self::select_variables`], with no values.
-    pub(super) fn select_variable_names(&self, owner: Owner, name: &str) -> Handled<Vec<String>> {
-        if !is_regex(name) || self.store.variable(owner, name)?.is_some() {
-            return self.select_variables(owner, name).map(|_| vec![name.into()]);
+    pub(super) fn select_variable_names(&self, owner: Owner, name: &Name) -> Handled<Vec<String>> {
+        if name.is_regex || name.looks_like_regex() && self.store.variable(owner, &name.text)?.is_none() {
+            return self.matching_variable_names(owner, &name.text);
         }
+        self.select_variables(owner, name).map(|_| vec![name.text.clone()])
+    }
+
+    fn matching_variable_names(&self, owner: Owner, pattern: &str) -> Handled<Vec<String>> {
         let mut names = Vec::new();
-        self.scan_variables(owner, name, |name, _| {
+        self.scan_variables(owner, pattern, |name, _| {
             names.push(name.into());
             true
         })?;
         Ok(names)
     }
 
-    pub(super) fn matching_variables(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, String)>> {
+    /// A pattern with no regex character in it is the start of the names.
+    pub(super) fn listed_variables(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, String)>> {
+        let anchored = format!("^{}", regex::escape(pattern));
+        self.matching_variables(owner, if is_regex(pattern) { pattern } else { &anchored })
+    }
+
+    fn matching_variables(&self, owner: Owner, pattern: &str) -> Handled<Vec<(String, String)>> {
         const LIMIT: usize = limits::LISTED_VALUES_BYTES;
         let (mut variables, mut bytes) = (Vec::new(), 0);
         self.scan_variables(owner, pattern, |name, value| {
@@ -120,9 +130,6 @@ impl Engine {
 
     /// Unlike a semaphore's, a variable's regex is searched anywhere in the name.
     fn scan_variables(&self, owner: Owner, pattern: &str, mut take: impl FnMut(&str, &str) -> bool) -> Handled<()> {
-        if !is_regex(pattern) {
-            return Ok(self.store.variables(owner, pattern, &mut take)?);
-        }
         let regex = compile(pattern)?;
         let is_anchored = pattern.starts_with('^') && !pattern.contains('|');
         let prefix = if is_anchored { literal_prefix(pattern) } else { String::new() };

@@ -41,6 +41,7 @@ pub(crate) struct LastIds {
     pub cleanup: u64,
     pub token: u64,
     pub queue_item: u64,
+    pub semaphore: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -143,6 +144,8 @@ pub(crate) struct ModuleLive {
     pub mean_run: Option<Micros>,
     /// `node_progress` of each host, with its groups.
     pub progress: BTreeMap<HostId, (i64, ProgressGroups)>,
+    /// The targets that it has passed over, each with an event.
+    pub passed_over: BTreeSet<String>,
     /// Retried vtasks, by the semaphore whose permit they wait for.
     pub resuming: BTreeMap<Option<String>, BTreeSet<VtaskId>>,
 }

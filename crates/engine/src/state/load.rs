@@ -5,7 +5,6 @@ use super::table::Table;
 use super::timers::Timer;
 use crate::{Config, Engine, Now, Store, StoreError, Stored, TaskState};
 use scalebox_model::*;
-use std::collections::BTreeSet;
 
 const SPECS: &str = "spec";
 
@@ -101,30 +100,6 @@ impl Engine {
         self.timers.set(Timer::Deliver, self.now);
         self.review_soon();
         Ok(())
-    }
-
-    /// For a restored state. A token that `replaced` revoked stays so, and its ids are not given again: hosts may still
-    /// hold attempts, runners and directories under them, and other services may know a task by its id.
-    pub fn succeed(&mut self, replaced: &Self) -> Stored<()> {
-        let revoked: BTreeSet<_> =
-            replaced.tokens.values().filter(|token| token.revoked).map(|token| &token.fingerprint).collect();
-        for token in self.tokens.ids() {
-            let token = self.tokens.edit(&token);
-            token.revoked |= revoked.contains(&token.fingerprint);
-        }
-        let (ids, given) = (&mut self.meta.edit(&()).last_ids, &replaced.meta[&()].last_ids);
-        for (last, given) in [
-            (&mut ids.app, given.app),
-            (&mut ids.task, given.task),
-            (&mut ids.attempt, given.attempt),
-            (&mut ids.vtask, given.vtask),
-            (&mut ids.slot, given.slot),
-            (&mut ids.runner, given.runner),
-            (&mut ids.cleanup, given.cleanup),
-        ] {
-            *last = given.max(*last);
-        }
-        self.recover_restored_vtasks()
     }
 
     pub(crate) fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {

@@ -121,7 +121,7 @@ pub struct TaskExtra {
     /// The target as emitted, which is part of its identity.
     #[serde(skip_serializing_if = "is_default")]
     pub target: Spot,
-    /// Replaces `target` after a `set-header` or a restart of its vtask.
+    /// Replaces `target` after a `set-header` or a restart of its vtask, or to keep it with its vtask's files.
     #[serde(skip_serializing_if = "is_default")]
     pub rebound: Option<Spot>,
     /// The task that emitted it, and that task's `overwrites` at the time.
@@ -130,8 +130,17 @@ pub struct TaskExtra {
     /// A hash of the headers that its emitter gave.
     #[serde(skip_serializing_if = "is_default")]
     pub given_headers: u64,
+    /// Tells it from equal lines of the same list or attempt, and from what those emit. It is 0 for the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub occurrence: u64,
+    /// On the first of equal lines: how many of them each of the latest streams has had.
+    #[serde(skip_serializing_if = "is_default")]
+    pub streams: Vec<(u64, u32)>,
     #[serde(skip_serializing_if = "is_default")]
     pub overwrites: u32,
+    /// For a head: the vtasks that it had before it was overwritten, the latest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_vtasks: Vec<VtaskId>,
     /// It was overwritten while it ran, and runs anew with these headers when that attempt ends.
     #[serde(skip_serializing_if = "is_default")]
     pub anew: Option<Headers>,

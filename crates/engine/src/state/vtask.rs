@@ -28,6 +28,10 @@ pub struct Vtask {
     pub hosts: BTreeMap<HostId, String>,
     /// The hosts that have a `VTASK_DIR` of it.
     pub directories: BTreeSet<HostId>,
+    /// The short names of the hosts on which members have left files in `VTASK_DIR`, the earliest first.
+    pub data_hosts: Vec<String>,
+    /// The vtasks that its head had before it was overwritten, the latest first.
+    pub replaces: Vec<VtaskId>,
     /// Counts the `VTASK_DIR`s that it has had.
     pub generation: u32,
     pub restarts: u32,

@@ -1,41 +1,84 @@
 //! Adding tasks, all or none: plan every one against the tasks that exist, and only then write.
 
-use super::routing::{FROM_MODULE, VTASK_ID};
-use crate::{Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState, Trace};
+use super::routing::VTASK_ID;
+use crate::{CallRecord, Engine, Handled, Lane, Spot, Stored, Task, TaskExtra, TaskState, Trace};
 use scalebox_model::*;
-use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind, Reply};
+use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind};
 use std::collections::{BTreeMap, BTreeSet};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
-/// Who adds tasks: a user (neither field), a hook (a slot) or a task (both).
+/// How many of a head's earlier vtasks are searched for the calls that their members recorded.
+const EARLIER_VTASKS_KEPT: usize = 16;
+
+/// Who adds tasks: a user (no slot and no task), a hook (a slot) or a task (both).
 #[derive(Default)]
 pub(crate) struct Source {
     pub slot: Option<SlotId>,
     pub task: Option<Task>,
+    pub list: List,
+}
+
+/// The list that a request's tasks belong to, within which equal lines are counted.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum List {
+    /// All that the source's attempt adds, or with no attempt the request alone.
+    #[default]
+    Own,
+    /// A list from outside that comes in several requests, with its id.
+    Stream(u64),
+    /// Another server has counted them, and gives each one's occurrence in a header.
+    Numbered,
 }
 
 #[derive(Default)]
 pub(crate) struct Plan {
     /// A task with id 0 is new. Any other replaces the stored task of that id.
-    tasks: Vec<Task>,
+    pub(super) tasks: Vec<Task>,
     /// Where each hash first stands in `tasks`, and where it stands again, which is rare.
-    first_of_hash: foldhash::HashMap<i64, usize>,
+    pub(super) first_of_hash: foldhash::HashMap<i64, usize>,
     more_of_hash: BTreeMap<i64, Vec<usize>>,
+    /// A hash of each line that was counted, and how often its list has had each so far.
+    pub(super) lines: Vec<u64>,
+    pub(super) line_counts: foldhash::HashMap<u64, u32>,
+    /// The stream's new counts of lines whose first task is stored already.
+    pub(super) stream_counts: BTreeMap<TaskId, u32>,
     /// Bound vtasks that a planned head has taken.
     claimed_vtasks: BTreeSet<VtaskId>,
+    /// Targets that a module cannot honour, as `header value`.
+    pub(super) passed_over: BTreeSet<(ModuleId, String)>,
     outgoing: Vec<crate::remote::Outgoing>,
-    added: Added,
+    pub(super) added: Added,
 }
 
-enum Clash {
-    Skip,
-    Replace,
+impl Plan {
+    pub(super) fn with_hash(&self, hash: i64) -> impl Iterator<Item = usize> {
+        self.first_of_hash.get(&hash).into_iter().chain(self.more_of_hash.get(&hash).into_iter().flatten()).copied()
+    }
+
+    pub(super) fn push_with_hash(&mut self, hash: i64, task: Task) {
+        let index = self.tasks.len();
+        if *self.first_of_hash.entry(hash).or_insert(index) != index {
+            self.more_of_hash.entry(hash).or_default().push(index);
+        }
+        self.tasks.push(task);
+    }
 }
 
 impl Engine {
     pub(crate) fn add_tasks(&mut self, app: AppId, source: &Source, tasks: Vec<NewTask>) -> Handled<Added> {
-        let plan = self.plan_tasks(app, source, tasks)?;
-        Ok(self.apply_plan(source, plan)?)
+        self.add_traced_tasks(app, source, tasks).map(|(added, _)| added)
+    }
+
+    /// Also gives what an attempt must remember of the lines.
+    pub(crate) fn add_traced_tasks(
+        &mut self,
+        app: AppId,
+        source: &Source,
+        tasks: Vec<NewTask>,
+    ) -> Handled<(Added, Trace)> {
+        let mut plan = self.plan_tasks(app, source, tasks)?;
+        let trace = Trace::Listed(std::mem::take(&mut plan.lines));
+        Ok((self.apply_plan(source, plan)?, trace))
     }
 
     pub(crate) fn plan_tasks(&self, app: AppId, source: &Source, tasks: Vec<NewTask>) -> Handled<Plan> {
@@ -50,7 +93,8 @@ impl Engine {
         new.check().map_err(|message| RefusalKind::Invalid.because(message))?;
         self.check_may_add(source, app)?;
         if let Some(server) = new.headers.remove(REMOTE_CLUSTER) {
-            plan.outgoing.extend(self.plan_outgoing(app, source, server, new)?);
+            let outgoing = self.plan_outgoing(plan, app, source, server, new)?;
+            plan.outgoing.extend(outgoing);
             return Ok(());
         }
         let NewTask { module, body, mut headers, .. } = new;
@@ -58,14 +102,19 @@ impl Engine {
         let conflict = headers.remove("conflict_action").filter(|action| !action.is_empty());
         let conflict = conflict.map(|action| action.parse()).transpose();
         let conflict = conflict.map_err(|error| RefusalKind::Invalid.because(format!("conflict_action: {error}")))?;
+        let occurrence = match source.list {
+            List::Numbered => headers.remove(crate::remote::OCCURRENCE).and_then(|number| number.parse().ok()),
+            _ => source.task.as_ref().map(|task| task.extra.occurrence),
+        };
         let given_headers = hash_given(&headers);
         self.add_origin(source, self.role(module).is_some(), &mut headers);
         check_headers(&headers)
             .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
-        for (target, headers) in self.targets(source, module, &mut headers)? {
+        for (target, headers) in self.targets(plan, source, module, &mut headers)? {
             let extra = TaskExtra {
                 target,
                 given_headers,
+                occurrence: occurrence.unwrap_or(0),
                 emitter: source.task.as_ref().map(|task| (task.id, task.extra.overwrites)),
                 pod: self.modules[&module].live.is_router.then(|| self.pod_of(source)).flatten(),
                 ..TaskExtra::default()
@@ -121,119 +170,15 @@ impl Engine {
         }
     }
 
-    fn plan_identity(
-        &self,
-        plan: &mut Plan,
-        source: &Source,
-        mut task: Task,
-        conflict: Option<ConflictAction>,
-    ) -> Handled<()> {
-        if self.apps[&task.app].live.spec.every_line_is_a_task {
-            plan.tasks.push(task);
-            return Ok(());
-        }
-        if task.vtask.is_none() && self.left_before_restart(source, || crate::vtasks::leaving_digest(&task))? {
-            plan.added.skipped += 1;
-            return Ok(());
-        }
-        let identity = self.identity_hash(&task);
-        task.identity = Some(identity);
-        let more = plan.more_of_hash.get(&identity).into_iter().flatten();
-        let planned: Vec<_> = plan.first_of_hash.get(&identity).into_iter().chain(more).copied().collect();
-        if let Some(first) = planned.iter().copied().find(|index| self.same_identity(&plan.tasks[*index], &task)) {
-            let first = &mut plan.tasks[first];
-            match self.judge_clash(source, first, &task, conflict)? {
-                Clash::Skip => {}
-                Clash::Replace => *first = Task { id: first.id, ..task },
-            }
-            plan.added.skipped += 1;
-            return Ok(());
-        }
-        let stored = self.store.tasks_with_identity(task.module, identity)?;
-        let mut same = stored.iter().filter(|old| self.same_identity(old, &task));
-        let revivable = |old: &&Task| {
-            old.state == TaskState::Cleared
-                && self.same_origin(old, &task)
-                && planned.iter().all(|index| plan.tasks[*index].id != old.id)
-        };
-        if let Some(old) = same.find(|old| old.state != TaskState::Cleared) {
-            if let Clash::Skip = self.judge_clash(source, old, &task, conflict)? {
-                plan.added.skipped += 1;
-                plan.added.first = plan.added.first.or(plan.tasks.is_empty().then_some(old.id));
-                return Ok(());
-            }
-            task.id = old.id;
-        } else if let Some(cleared) = stored.iter().find(revivable) {
-            task.id = cleared.id;
-        }
-        match planned.is_empty() {
-            true => plan.first_of_hash.extend([(identity, plan.tasks.len())]),
-            false => plan.more_of_hash.entry(identity).or_default().push(plan.tasks.len()),
-        }
-        plan.tasks.push(task);
-        Ok(())
-    }
-
-    /// In a vtask the target is left out, so that a restart on another host finds the task's old id.
-    fn identity_hash(&self, task: &Task) -> i64 {
-        let vtask = self.identity_vtask(task);
-        let target = vtask.is_none().then_some(&task.extra.target);
-        let origin = postcard::to_stdvec(&(task.module, task.header(FROM_MODULE), vtask, target)).expect("plain data");
-        xxh3_64_with_seed(&task.body.0, xxh3_64(&origin)) as i64
-    }
-
-    fn same_origin(&self, a: &Task, b: &Task) -> bool {
-        (a.module, &a.body) == (b.module, &b.body)
-            && a.header(FROM_MODULE) == b.header(FROM_MODULE)
-            && self.identity_vtask(a) == self.identity_vtask(b)
-    }
-
-    fn same_identity(&self, a: &Task, b: &Task) -> bool {
-        a.extra.target == b.extra.target && self.same_origin(a, b)
-    }
-
-    fn judge_clash(
-        &self,
-        source: &Source,
-        old: &Task,
-        new: &Task,
-        conflict: Option<ConflictAction>,
-    ) -> Result<Clash, Refusal> {
-        let same_emitter = old.extra.emitter == new.extra.emitter;
-        let repeats = same_emitter && old.extra.given_headers == new.extra.given_headers;
-        let emitter_runs_anew = !same_emitter && new.extra.emitter.is_some_and(|(_, overwrites)| overwrites > 0);
-        match conflict {
-            Some(ConflictAction::Overwrite) if !repeats || source.task.is_none() => Ok(Clash::Replace),
-            Some(ConflictAction::Ignore) if old.extra.emitter.map(|e| e.0) != new.extra.emitter.map(|e| e.0) => {
-                Ok(Clash::Skip)
-            }
-            _ if emitter_runs_anew => Ok(Clash::Replace),
-            Some(_) => Ok(Clash::Skip),
-            None if repeats => Ok(Clash::Skip),
-            None => {
-                let first = match (old.id.0, old.extra.emitter) {
-                    (0, _) => "an earlier task of the same request".to_owned(),
-                    (id, Some((emitter, _))) => format!("task {id}, emitted by task {emitter}"),
-                    (id, None) => format!("task {id}, added from outside"),
-                };
-                let module = &self.modules[&new.module].live.spec.name;
-                let headers = if same_emitter { ", with other headers" } else { "" };
-                Err(RefusalKind::Clash.because(format!(
-                    "module {module} already has `{:.200}` as {first}{headers}; conflict_action may say IGNORE or OVERWRITE",
-                    new.body.to_string()
-                )))
-            }
-        }
-    }
-
     pub(crate) fn apply_plan(&mut self, source: &Source, plan: Plan) -> Stored<Added> {
-        let Plan { mut tasks, outgoing, added, .. } = plan;
+        let Plan { mut tasks, outgoing, added, stream_counts, passed_over, .. } = plan;
         let last_old = TaskId(self.meta[&()].last_ids.task);
         let mut last = last_old;
         for task in &mut tasks {
             if task.id.0 == 0 {
                 last.0 += 1;
                 task.id = last;
+                self.succeed_earlier_run(task)?;
             }
             self.prepare(source, task)?;
         }
@@ -249,6 +194,10 @@ impl Engine {
         for task in tasks.extract_if(.., |task| task.id <= last_old) {
             self.replace_task(self.task(task.id)?, task)?;
         }
+        if let List::Stream(stream) = source.list {
+            stream_counts.into_iter().try_for_each(|(first, count)| self.save_stream_count(first, stream, count))?;
+        }
+        passed_over.into_iter().try_for_each(|(module, target)| self.note_passed_over(module, target))?;
         self.insert_tasks(&tasks).map(|()| added)
     }
 
@@ -257,6 +206,7 @@ impl Engine {
         if self.modules[&task.module].live.spec.task_id_in_headers {
             task.headers.insert("task_id".into(), task.id.to_string());
         }
+        self.keep_with_data(task)?;
         self.enrol(source, task)?;
         let (waiting, admitted) = self.waiting_state(task)?;
         task.lane = Lane { spot: task.spot().clone(), admitted };
@@ -278,30 +228,34 @@ impl Engine {
         if old.state == TaskState::Cleared {
             (new.extra.overwrites, new.extra.has_calls) = (old.extra.overwrites, old.extra.has_calls);
         } else {
-            // What an unfinished task has counted must not count again. What it has added is added anew.
+            // What the task has counted must not count again. What it has added is added anew.
             let is_head = self.role(old.module) == Some(VtaskRole::Head);
-            self.drop_calls(&old, |record| {
-                let has_added = matches!(record.reply, Reply::Added(_)) || matches!(record.trace, Trace::LeftVtask(_));
-                old.state == TaskState::Succeeded || has_added || is_head && record.inside_vtask
+            self.revise_calls(&old, |record| {
+                let stays = !(record.has_added_tasks() || is_head && record.inside_vtask);
+                stays.then_some(CallRecord { is_of_earlier_run: true, ..record })
             })?;
             new.extra.has_calls = old.extra.has_calls;
             new.extra.overwrites = old.extra.overwrites + u32::from(old.attempts > 0);
+            let earlier = old.vtask.filter(|_| is_head).into_iter().chain(old.extra.earlier_vtasks.iter().copied());
+            new.extra.earlier_vtasks = earlier.take(EARLIER_VTASKS_KEPT).collect();
             self.disown_head(&old)?;
         }
+        new.extra.streams = std::mem::take(&mut old.extra.streams);
         (new.attempts, new.attempt, new.host, new.created) = (old.attempts, old.attempt, old.host.take(), old.created);
         self.move_task(old, new.state, |task| *task = new)
     }
 
     /// Starts the run that an OVERWRITE asked for while the task ran.
     pub(super) fn run_anew(&mut self, old: Task, mut headers: Headers) -> Stored<()> {
-        let TaskExtra { target, emitter, given_headers, pod, .. } = old.extra.clone();
-        let extra = TaskExtra { target, emitter, given_headers, pod, ..TaskExtra::default() };
+        let TaskExtra { target, emitter, given_headers, occurrence, pod, .. } = old.extra.clone();
+        let extra = TaskExtra { target, emitter, given_headers, occurrence, pod, ..TaskExtra::default() };
         let is_head = self.role(old.module) == Some(VtaskRole::Head);
         if is_head {
             Self::strip_vtask_headers(&mut headers);
         }
         let mut new = self.draft(old.app, old.module, old.body.clone(), headers, extra);
         (new.id, new.identity, new.vtask) = (old.id, old.identity, old.vtask.filter(|_| !is_head));
+        self.keep_with_data(&mut new)?;
         let admitted;
         (new.state, admitted) = self.waiting_state(&new)?;
         new.lane = Lane { spot: Spot::clone(new.spot()), admitted };
@@ -310,7 +264,7 @@ impl Engine {
 }
 
 /// Headers that the engine sets are left out, since a script may pass them on as it got them.
-fn hash_given(headers: &Headers) -> u64 {
+pub(crate) fn hash_given(headers: &Headers) -> u64 {
     let given: Vec<_> =
         headers.iter().filter(|(name, _)| !["from_host", "from_ip", "last_from_ip"].contains(&name.as_str())).collect();
     if given.is_empty() { 0 } else { xxh3_64(&postcard::to_stdvec(&given).expect("plain data")) }

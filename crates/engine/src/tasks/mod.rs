@@ -2,12 +2,14 @@
 
 mod cleanup;
 mod emit;
+mod identity;
 mod results;
 mod retry;
 mod routing;
 
-pub(crate) use emit::Source;
-pub(crate) use routing::{FROM_MODULE, VTASK_ID, VTASK_PERMIT};
+pub(crate) use emit::{List, Plan, Source, hash_given};
+pub(crate) use identity::occurrence;
+pub(crate) use routing::{FROM_MODULE, TARGET_HEADERS, VTASK_ID, VTASK_PERMIT};
 
 use crate::{Engine, Handled, Lane, StoreError, Stored, Task, TaskState};
 use scalebox_model::*;
@@ -65,7 +67,7 @@ impl Engine {
             .ok_or_else(|| RefusalKind::NotFound.because(format!("there is no task {id}")))?)
     }
 
-    fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()> {
+    pub(crate) fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()> {
         let counted_alike = |a: &Task, b: &Task| {
             (a.module, a.state, &a.lane, a.vtask, &a.sort_key) == (b.module, b.state, &b.lane, b.vtask, &b.sort_key)
         };

@@ -1,6 +1,6 @@
 //! How attempts end: with a report, given back unstarted, lost, or fenced. Each way returns what the attempt held.
 
-use super::Source;
+use super::{List, Source};
 use crate::{AttemptRecord, Engine, Fault, Lease, Owner, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Report, ToAgent};
@@ -64,7 +64,7 @@ impl Engine {
             mut emits,
             forward,
             removals,
-            ..
+            used_vtask_dir,
         } = report;
         let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
         if let Some(peer) = self.hosts[&host].live.peer {
@@ -82,13 +82,22 @@ impl Engine {
             outcome = Outcome::of(Cause::Lost);
             measured.details_mut().message = Some("it was ended with its host's job".into());
         }
+        if used_vtask_dir
+            && outcome.is_success()
+            && let Some(why) = self.note_vtask_files(attempts[0])?
+        {
+            outcome = Outcome::of(Cause::Interrupted);
+            measured.details_mut().message = Some(why);
+        }
         // One run serves a whole batch, so stopping or fencing one of its tasks interrupts the others.
         if attempts.iter().any(|attempt| self.flight.task(*attempt).is_none_or(|task| stopping(task).is_some())) {
             outcome = Outcome::of(Cause::Interrupted);
         }
         let mut follow_on = None;
         if outcome.is_success() && (forward || !emits.is_empty()) {
-            let mut source = Source { slot: Some(slot), task: self.flight.task(attempts[0]).cloned() };
+            self.calls_of(attempts[0])?;
+            let is_batch = self.modules[&self.slots[&slot].module].live.spec.launch.batch_atomic;
+            let mut source = Source { slot: Some(slot), task: self.flight.task(attempts[0]).cloned(), list: List::Own };
             // A batch passes on only the headers that all its tasks share, and emits anew if any of them does.
             for other in attempts[1..].iter().filter_map(|attempt| self.flight.task(*attempt)) {
                 let is_shared = |name: &String, value: &mut String| {
@@ -98,6 +107,12 @@ impl Engine {
                     task.headers.retain(is_shared);
                     task.extra.overwrites = task.extra.overwrites.max(other.extra.overwrites);
                 }
+            }
+            // Which tasks share a batch is chance, so one that holds a repeated line is told apart by that task's id.
+            let tasks = attempts.iter().filter_map(|attempt| self.flight.task(*attempt));
+            let repeat = tasks.filter(|task| task.extra.occurrence != 0).map(|task| task.id).next();
+            if let Some((task, repeat)) = source.task.as_mut().zip(repeat).filter(|_| is_batch) {
+                task.extra.occurrence = super::occurrence(1, repeat.0);
             }
             if forward && self.has_sink(slot) {
                 let tasks = attempts.iter().filter_map(|attempt| self.flight.task(*attempt));

@@ -8,7 +8,7 @@ const LONGEST_RETRY_DELAY: Micros = 3_600 * SECOND;
 const RETRIES_PER_BATCH: usize = 1_000;
 
 impl Engine {
-    pub(super) fn judge(&mut self, mut task: Task, slot: SlotId, outcome: Outcome) -> Stored<()> {
+    pub(crate) fn judge(&mut self, mut task: Task, slot: SlotId, outcome: Outcome) -> Stored<()> {
         let never_rerun = self.modules[&task.module].live.spec.faults.never_rerun;
         match outcome.cause {
             _ if outcome.is_success() => {

@@ -1,17 +1,21 @@
 //! From a task as it was asked for, to its module, headers, targets and place in the order.
 
-use super::Source;
-use crate::{Engine, Handled, Spot, Task};
+use super::emit::{Plan, Source};
+use crate::{Engine, Fault, Handled, Spot, Stored, Task};
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 
 pub(crate) const FROM_MODULE: &str = "from_module";
 pub(crate) const VTASK_ID: &str = "_vtask_id";
 pub(crate) const VTASK_PERMIT: &str = "_vtask_size_sema";
+pub(crate) const TARGET_HEADERS: [&str; 4] = ["to_host", "to_ip", "to_slot", "to_slot_index"];
 const VTASK_PREFIX: &str = "_vtask_";
 
 /// The sort key of a task with no tag and no groups. Tagged tasks start with 0, and so go first.
 pub(super) const UNSORTED: &[u8] = &[1];
+
+/// How many targets that a module passes over get an event.
+const TARGETS_TOLD: usize = 100;
 
 fn invalid(message: String) -> Refusal {
     RefusalKind::Invalid.because(message)
@@ -73,6 +77,7 @@ impl Engine {
     /// One target, or for a broadcast one per host or slot, each with the header that names it.
     pub(super) fn targets(
         &self,
+        plan: &mut Plan,
         source: &Source,
         sink: ModuleId,
         headers: &mut Headers,
@@ -80,7 +85,13 @@ impl Engine {
         let mut broadcast = |name| headers.remove(name).filter(|value| parse_bool(value) != Some(false));
         let (hosts, slots) = (broadcast("host_broadcast"), broadcast("slot_broadcast"));
         let Some(selector) = slots.as_ref().or(hosts.as_ref()) else {
-            return Ok(vec![(self.target(source, sink, headers)?, std::mem::take(headers))]);
+            let target = self.target(source, sink, headers)?;
+            if target == Spot::Any {
+                let named = TARGET_HEADERS.iter().filter_map(|name| Some((name, headers.get(*name)?)));
+                let named = named.filter(|(_, value)| !value.is_empty());
+                plan.passed_over.extend(named.map(|(name, value)| (sink, format!("{name} `{value:.200}`"))));
+            }
+            return Ok(vec![(target, std::mem::take(headers))]);
         };
         let takes_all = parse_bool(selector).is_some() || ["", "*", "1", "all"].contains(&selector.as_str());
         let pattern = (!takes_all).then(|| HostPattern::new(selector)).transpose().map_err(invalid)?;
@@ -107,26 +118,87 @@ impl Engine {
         Ok(targets)
     }
 
+    /// The kind of target that the module's mode asks for comes first. Another kind is honoured where it can be.
     pub(crate) fn target(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Spot> {
-        match self.modules[&sink].live.spec.routing.mode {
-            DistMode::Default => Ok(Spot::Any),
-            DistMode::HostBound => Ok(self.target_host(source, sink, headers)?.map_or(Spot::Any, Spot::Host)),
-            DistMode::SlotBound => Ok(self.target_slot(source, sink, headers)?.map_or(Spot::Any, Spot::Slot)),
+        let of_its_mode = match self.modules[&sink].live.spec.routing.mode {
+            DistMode::Default => None,
+            DistMode::HostBound => self.named_host(source, sink, headers)?.map(Spot::Host),
+            DistMode::SlotBound => self.target_slot(source, sink, headers)?.map(Spot::Slot),
+        };
+        match of_its_mode {
+            Some(spot) => Ok(spot),
+            None => match self.possible_target(source, sink, headers)? {
+                Some(spot) => Ok(spot),
+                None => Ok(self.implied_host(source, sink, headers)?.map_or(Spot::Any, Spot::Host)),
+            },
         }
     }
 
-    fn target_host(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Option<String>> {
+    /// Scripts pass their own headers on, so a target may be meant for another module. That is no error.
+    fn possible_target(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Stored<Option<Spot>> {
+        if !TARGET_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+            return Ok(None);
+        }
+        let host = match self.named_host(source, sink, headers) {
+            Err(Fault::Store(error)) => return Err(error),
+            host => host.ok().flatten().filter(|name| self.may_have_slot_on(sink, name)),
+        };
+        let is_declared =
+            |index: &u32| !self.is_elastic(sink) && self.modules[&sink].live.slots.by_index.contains_key(index);
+        let slot = || self.named_slot(sink, headers).ok().flatten().filter(is_declared);
+        Ok(host.map(Spot::Host).or_else(|| slot().map(Spot::Slot)))
+    }
+
+    /// A host that has not joined yet counts if the module would get a slot on it.
+    pub(crate) fn may_have_slot_on(&self, id: ModuleId, name: &str) -> bool {
+        let module = &self.modules[&id];
+        let spec = &module.live.spec;
+        match self.host_named(&spec.cluster, name) {
+            Some(host) => self.runs_on(id, host) || spec.slots.rules.is_empty() && self.may_host(id, host),
+            None => {
+                spec.slots.rules.is_empty()
+                    || module.live.patterns.hosts.iter().any(|pattern| pattern.matches(name))
+                    || self.apps[&module.app].live.spec.slot_group.contains_key(&spec.name)
+            }
+        }
+    }
+
+    /// One event for each target and module, however many tasks name it.
+    pub(super) fn note_passed_over(&mut self, id: ModuleId, target: String) -> Stored<()> {
+        let module = &self.modules[&id];
+        let (app, name, told) = (module.app, &module.live.spec.name, &module.live.passed_over);
+        if told.len() >= TARGETS_TOLD || told.contains(&target) {
+            return Ok(());
+        }
+        let text = format!("the header {target} is passed over, since module {name} can have no slot there");
+        self.modules.live(&id).passed_over.insert(target);
+        self.log(Some(app), "routing", "warn", text)
+    }
+
+    /// The host of the vtask that the headers name. A head starts its own.
+    fn host_of_vtask(&self, sink: ModuleId, headers: &Headers) -> Stored<Option<String>> {
+        let is_head = self.role(sink) == Some(VtaskRole::Head);
+        let vtask = headers.get(VTASK_ID).and_then(|id| id.parse().ok()).filter(|_| !is_head);
+        Ok(vtask.map(|id| self.peek_vtask(id)).transpose()?.flatten().and_then(|vtask| vtask.host))
+    }
+
+    fn named_host(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Handled<Option<String>> {
         let spec = &self.modules[&sink].live.spec;
         if let Some(name) = headers.get("to_host").filter(|name| !name.is_empty()) {
             crate::shared::check_size("to_host header", name, limits::NAME_BYTES)?;
             return Ok(Some(self.short_name(&spec.cluster, name)));
         }
-        let is_head = spec.admission.vtask_role == Some(VtaskRole::Head);
-        let vtask = headers.get(VTASK_ID).and_then(|id| id.parse().ok()).filter(|_| !is_head);
-        let vtask_host = vtask.map(|id| self.peek_vtask(id)).transpose()?.flatten().and_then(|vtask| vtask.host);
-        if let Some(address) = headers.get("to_ip").filter(|address| !address.is_empty()) {
-            return Ok(Some(self.host_at(source, sink, address, vtask_host)?));
+        let Some(address) = headers.get("to_ip").filter(|address| !address.is_empty()) else { return Ok(None) };
+        Ok(Some(self.host_at(source, sink, address, self.host_of_vtask(sink, headers)?)?))
+    }
+
+    /// Where a task of a HOST-BOUND module runs if it names no host: with its pod, else with its vtask.
+    fn implied_host(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Stored<Option<String>> {
+        let spec = &self.modules[&sink].live.spec;
+        if spec.routing.mode != DistMode::HostBound {
+            return Ok(None);
         }
+        let vtask_host = self.host_of_vtask(sink, headers)?;
         let pod_host = self.pod_of(source).filter(|(pod, _)| spec.routing.pod_id.as_ref() == Some(pod));
         let serves = |name: &String| self.host_named(&spec.cluster, name).is_some_and(|host| self.runs_on(sink, host));
         Ok(pod_host.map(|(_, host)| host).or(vtask_host.filter(serves)))
@@ -159,6 +231,12 @@ impl Engine {
     }
 
     fn target_slot(&self, source: &Source, sink: ModuleId, headers: &Headers) -> Result<Option<u32>, Refusal> {
+        let from = source.slot.filter(|_| self.modules[&sink].live.is_router).map(|slot| self.slots[&slot].module);
+        let router_index = from.and_then(|from| self.modules[&from].live.spec.routing.router_index);
+        Ok(self.named_slot(sink, headers)?.or(router_index))
+    }
+
+    fn named_slot(&self, sink: ModuleId, headers: &Headers) -> Result<Option<u32>, Refusal> {
         let module = &self.modules[&sink].live;
         if let Some(text) = headers.get("to_slot").filter(|text| !text.is_empty()) {
             let slot = text.parse().ok().and_then(|id| self.slots.get(&id)).filter(|slot| slot.module == sink);
@@ -172,8 +250,7 @@ impl Engine {
                 .map(Some)
                 .map_err(|_| invalid(format!("to_slot_index `{text}` is not a slot's number")));
         }
-        let from = source.slot.filter(|_| module.is_router).map(|slot| &self.modules[&self.slots[&slot].module]);
-        Ok(from.and_then(|from| from.live.spec.routing.router_index))
+        Ok(None)
     }
 
     /// Bytes that compare as the tasks are ordered: by `sort_tag`, then by the groups captured from the body.

@@ -3,6 +3,7 @@
 //! They live in the store. An input edits copies in `touched_vtasks`, and [`Engine::settle_vtasks`] draws the
 //! consequences and writes them when the input ends, so that a result and its follow-on tasks count as one step.
 
+mod affinity;
 mod bind;
 mod permits;
 mod recovery;
@@ -80,6 +81,7 @@ impl Engine {
         let host = host.map(|id| (id, self.hosts[&id].name.clone(), self.hosts[&id].status));
         let is_head = self.role(task.module) == Some(VtaskRole::Head);
         let vtask = self.vtask_mut(id)?;
+        vtask.has_leftovers |= task.extra.has_calls;
         match host {
             _ if task.state == TaskState::Held => vtask.has_leftovers = true,
             Some((host, _, HostStatus::Lost)) if !vtask.outlived.contains(&host) => vtask.stranded_on = Some(host),
@@ -101,7 +103,7 @@ impl Engine {
     pub(crate) fn note_leaving(&mut self, source: &Source, digest: impl FnOnce() -> [u8; 16]) -> Stored<()> {
         let Some((vtask, head)) = self.left_vtask(source)? else { return Ok(()) };
         let trace = Trace::LeftVtask(vtask.restarts);
-        let record = CallRecord { attempt: AttemptId(0), reply: Reply::Done, trace, inside_vtask: false };
+        let record = CallRecord::new(AttemptId(0), Reply::Done, trace);
         self.vtask_mut(vtask.id)?.has_leftovers = true;
         self.store.put_call(vtask.app, head, &CallKey { digest: digest(), occurrence: 0 }, Some(&record))
     }
@@ -167,7 +169,7 @@ impl Engine {
             self.grant_permit(id, seat)?;
         }
         let vtask = self.vtask_mut(id)?;
-        vtask.head = Some(task.id);
+        (vtask.head, vtask.replaces) = (Some(task.id), task.extra.earlier_vtasks.clone());
         headers.insert(VTASK_ID.into(), id.to_string());
         headers.extend(vtask.permit.clone().map(|name| (VTASK_PERMIT.into(), name)));
         self.directory_on(id, seat.host).map(Some)
@@ -270,6 +272,7 @@ impl Engine {
     fn drop_directories(&mut self, id: VtaskId) -> Stored<()> {
         let vtask = self.vtask_mut(id)?;
         let (directory, hosts) = (vtask.directory(), std::mem::take(&mut vtask.directories));
+        vtask.data_hosts.clear();
         vtask.generation += u32::from(!hosts.is_empty());
         for host in hosts {
             self.clean(host, directory.app, StoredCleanup::Other(Cleanup::VtaskDir(directory)));
@@ -298,5 +301,6 @@ impl Engine {
 }
 
 pub(crate) fn leaving_digest(task: &Task) -> [u8; 16] {
-    crate::shared::digest(&(task.module, task.header(FROM_MODULE), &task.body))
+    let digest = crate::shared::digest(&(task.module, task.header(FROM_MODULE), &task.body));
+    if task.extra.occurrence == 0 { digest } else { crate::shared::digest(&(digest, task.extra.occurrence)) }
 }

@@ -70,7 +70,7 @@ impl Engine {
             return Ok(None);
         }
         if vtask.members > 1 {
-            return Ok(Some(self.spot_of_permit(&vtask)));
+            return Ok(Some(self.spot_of_head(&vtask, task)));
         }
         self.return_permit(id)?;
         self.vtask_mut(id)?.hosts.clear();
@@ -81,7 +81,19 @@ impl Engine {
     pub(crate) fn spot_of_running_head(&self, task: &Task) -> Stored<Option<Spot>> {
         let vtask = task.vtask.map(|id| self.peek_vtask(id)).transpose()?.flatten();
         let is_its_head = |vtask: &crate::Vtask| vtask.head == Some(task.id) && vtask.status == VtaskStatus::Running;
-        Ok(vtask.filter(is_its_head).map(|vtask| self.spot_of_permit(&vtask)))
+        Ok(vtask.filter(is_its_head).map(|vtask| self.spot_of_head(&vtask, task)))
+    }
+
+    /// A head goes back to its permit. One that is good anywhere leaves it its own target, or else its files.
+    fn spot_of_head(&self, vtask: &crate::Vtask, head: &Task) -> Spot {
+        match self.spot_of_permit(vtask) {
+            Spot::Any if head.spot().is_bound() => head.spot().clone(),
+            Spot::Any => {
+                let host = vtask.data_hosts.iter().find(|name| self.may_have_slot_on(head.module, name));
+                host.cloned().map_or(Spot::Any, Spot::Host)
+            }
+            spot => spot,
+        }
     }
 
     pub(super) fn spot_of_permit(&self, vtask: &crate::Vtask) -> Spot {
@@ -148,7 +160,7 @@ impl Engine {
             if task.state == TaskState::AwaitsPermit {
                 let vtask = self.vtask_mut(id)?.clone();
                 let spot =
-                    if vtask.head == Some(member) { self.spot_of_permit(&vtask) } else { task.lane.spot.clone() };
+                    if vtask.head == Some(member) { self.spot_of_head(&vtask, &task) } else { task.lane.spot.clone() };
                 self.move_task(task, TaskState::Ready, |task| task.lane = Lane { spot, admitted: true })?;
             }
         }

@@ -1,7 +1,7 @@
 //! Restarting a vtask from its head, after a host that held its data is lost or when a person asks.
 
 use crate::tasks::VTASK_PERMIT;
-use crate::{Engine, Handled, Lane, Owner, Spot, Stored, Task, TaskExtra, TaskState};
+use crate::{CallRecord, Engine, Handled, Lane, Owner, Spot, Stored, Task, TaskExtra, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
@@ -103,7 +103,11 @@ impl Engine {
         for member in members {
             let mut task = self.task(member)?;
             self.fence(&mut task, why)?;
-            self.drop_calls(&task, |record| record.inside_vtask)?;
+            // The restart undoes the member's success, so what its next run does not repeat is taken back.
+            self.revise_calls(&task, |record| {
+                let has_succeeded = record.has_succeeded && record.is_of_earlier_run;
+                (!record.inside_vtask).then_some(CallRecord { has_succeeded, ..record })
+            })?;
             let is_head = vtask.head == Some(member);
             self.move_task(task, TaskState::Cleared, reset)?;
             head = head.or(is_head.then_some(member));
@@ -216,9 +220,19 @@ impl Engine {
 
 /// Keeps a cleared task's identity and the fact that it has recorded calls.
 fn reset(task: &mut Task) {
-    let TaskExtra { target, rebound, emitter, given_headers, overwrites, has_calls, pod, .. } =
-        std::mem::take(&mut task.extra);
-    task.extra =
-        TaskExtra { target, rebound, emitter, given_headers, overwrites, has_calls, pod, ..TaskExtra::default() };
+    let old = std::mem::take(&mut task.extra);
+    task.extra = TaskExtra {
+        target: old.target,
+        rebound: old.rebound,
+        emitter: old.emitter,
+        given_headers: old.given_headers,
+        occurrence: old.occurrence,
+        streams: old.streams,
+        overwrites: old.overwrites,
+        earlier_vtasks: old.earlier_vtasks,
+        has_calls: old.has_calls,
+        pod: old.pod,
+        ..TaskExtra::default()
+    };
     (task.outcome, task.due) = (None, None);
 }

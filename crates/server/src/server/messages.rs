@@ -2,7 +2,7 @@
 
 use super::Server;
 use crate::peers::Rights;
-use scalebox_engine::{Errand, Input, PeerId, Stored, Ticket};
+use scalebox_engine::{Errand, Input, PeerId, Stored, Ticket, authorize};
 use scalebox_model::Role;
 use scalebox_protocol::*;
 
@@ -14,38 +14,59 @@ impl Server {
             self.peers.refuse(id, why.into());
             return Ok(());
         }
-        match message {
-            ToServer::Token(_) if is_servers_secret => peer.admit(Rights::Owner),
-            ToServer::Token(secret) => match self.engine.token(&fingerprint(secret.as_bytes())) {
-                Ok((token, role)) => peer.admit(Rights::Token(token, role)),
-                Err(why) => self.peers.refuse(id, why),
-            },
+        let role = peer.rights.role();
+        let call = match message {
+            ToServer::Token(secret) => {
+                match if is_servers_secret { Ok(Rights::Owner) } else { self.rights_of(&secret) } {
+                    Ok(rights) => self.peers.get(id).expect("it has just spoken").admit(rights),
+                    Err(why) => self.peers.refuse(id, why),
+                }
+                return Ok(());
+            }
             ToServer::Agent(message) => {
                 peer.is_agent = true;
-                self.apply(Input::Agent(id, message))?;
+                return self.apply(Input::Agent(id, message));
             }
-            ToServer::Call(Call { id: request, request: Request::StopServer }) => {
+            ToServer::Call(call) | ToServer::CallFor(_, call) => call,
+        };
+        self.on_call(id, role.expect("a stranger's call is refused"), call)
+    }
+
+    fn on_call(&mut self, peer: PeerId, role: Role, Call { id, request }: Call) -> Stored<()> {
+        if let Err(refusal) = authorize(role, &request) {
+            self.peers.send(peer, &FromServer::Answer(id, Err(refusal)));
+            return Ok(());
+        }
+        match request {
+            Request::StopServer => {
                 self.begin_stop()?;
-                self.batch.answers.push((id, request, Ok(Reply::Done)));
+                self.batch.answers.push((peer, id, Ok(Reply::Done)));
             }
-            ToServer::Call(Call { id: request, request: Request::CreateToken { role } }) => {
+            Request::CreateToken { role } => {
                 let answer = self.create_token(role)?;
-                self.batch.answers.push((id, request, answer));
+                self.batch.answers.push((peer, id, answer));
             }
-            ToServer::Call(Call { id: request, request: Request::CheckToken { secret } }) => {
+            Request::CheckToken { secret } => {
                 let answer = self.check_web_token(&secret);
-                self.peers.send(id, &FromServer::Answer(request, answer));
+                self.peers.send(peer, &FromServer::Answer(id, answer));
             }
-            ToServer::Call(Call { id: request, request: Request::OpenDashboard { port, role } }) => {
+            Request::OpenDashboard { port, role } => {
                 let answer = self.open_dashboard(port, role);
-                self.peers.send(id, &FromServer::Answer(request, answer));
+                self.peers.send(peer, &FromServer::Answer(id, answer));
             }
-            ToServer::Call(Call { id: request, request: Request::Transfer(step) }) => {
-                self.on_transfer(id, request, step)
-            }
-            ToServer::Call(call) | ToServer::CallFor(_, call) => self.apply(Input::Call(id, call))?,
+            Request::Transfer(step) => self.on_transfer(peer, id, step),
+            request => self.apply(Input::Call(peer, role, Call { id, request }))?,
         }
         Ok(())
+    }
+
+    /// Compares fingerprints, so that the time it takes tells nothing of a secret.
+    pub(super) fn rights_of(&self, secret: &str) -> Result<Rights, String> {
+        let shown = fingerprint(secret.as_bytes());
+        match self.dashboard_tokens.iter().find(|(_, token)| fingerprint(token.as_bytes()) == shown) {
+            Some((role, _)) => Ok(Rights::Token(None, *role)),
+            None => self.engine.token(&shown).map(|(token, role)| Rights::Token(Some(token), role)),
+        }
     }
 
     fn create_token(&mut self, role: Role) -> Stored<Answer> {

@@ -237,7 +237,7 @@ impl Server {
                 Effect::ShipCode { peer, runner, directory } => self.workers.ship_code(peer, runner, directory),
                 Effect::Revoked(token) => {
                     for peer in
-                        self.peers.matching(|peer| matches!(peer.rights, Rights::Token(used, _) if used == token))
+                        self.peers.matching(|peer| matches!(peer.rights, Rights::Token(used, _) if used == Some(token)))
                     {
                         self.peers.refuse(peer, format!("token {token} has been revoked"));
                     }

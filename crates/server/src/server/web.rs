@@ -5,7 +5,7 @@ use crate::log;
 use mio::Interest;
 use mio::net::{TcpListener, TcpStream};
 use scalebox_model::Role;
-use scalebox_protocol::{Answer, RefusalKind, Reply, fingerprint, random_secret};
+use scalebox_protocol::{Answer, RefusalKind, Reply, random_secret};
 use scalebox_web::Web;
 use std::io;
 use std::net::Ipv4Addr;
@@ -21,14 +21,9 @@ impl Server {
         Ok(Reply::Names(vec![format!("http://127.0.0.1:{port}/"), token.clone()]))
     }
 
-    /// Compares fingerprints, so that the time it takes tells nothing of a secret.
     pub(super) fn check_web_token(&self, secret: &str) -> Answer {
-        let shown = fingerprint(secret.as_bytes());
-        let role = match self.dashboard_tokens.iter().find(|(_, token)| fingerprint(token.as_bytes()) == shown) {
-            Some((role, _)) => *role,
-            None => self.engine.token(&shown).map_err(|why| RefusalKind::Denied.because(why))?.1,
-        };
-        Ok(Reply::Text(role.to_string()))
+        let rights = self.rights_of(secret).map_err(|why| RefusalKind::Denied.because(why))?;
+        Ok(Reply::Text(rights.role().expect("a token has a role").to_string()))
     }
 
     fn listen_on_loopback(&mut self, wanted: Option<u16>) -> io::Result<u16> {

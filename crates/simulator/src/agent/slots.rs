@@ -38,6 +38,7 @@ struct Running {
     flaw: Option<Flaw>,
     answers: Vec<Answer>,
     call: Option<Call>,
+    used_vtask_dir: bool,
     is_signalled: bool,
 }
 
@@ -64,7 +65,8 @@ impl Slot {
 
     pub fn open_call(&self) -> Option<FromAgent> {
         let run = self.running.as_ref()?;
-        Some(FromAgent::Call { runner: self.spec.runner, attempt: Some(run.tasks[0].attempt), call: run.call.clone()? })
+        let (runner, attempt, used_vtask_dir) = (self.spec.runner, Some(run.tasks[0].attempt), run.used_vtask_dir);
+        Some(FromAgent::Call { runner, attempt, call: run.call.clone()?, used_vtask_dir })
     }
 
     pub fn closed_gate(&self) -> Option<FromAgent> {
@@ -238,7 +240,15 @@ impl Agent {
         tasks.iter().try_for_each(|task| around.ledger.note_spawn(app, &slot.spec, task))?;
         let flaw = around.storm.flaw(around.net, self.number, &slot.spec, &tasks[0]);
         let started = around.net.now;
-        slot.running = Some(Running { tasks, started, flaw, answers: Vec::new(), call: None, is_signalled: false });
+        slot.running = Some(Running {
+            tasks,
+            started,
+            flaw,
+            answers: Vec::new(),
+            call: None,
+            used_vtask_dir: false,
+            is_signalled: false,
+        });
         let longest = app.script_time * if around.net.one_in(30) { 30 } else { 1 };
         around.net.within(longest, Event::Agent(self.number, Alarm::ScriptMoves(runner, attempts[0])));
         around.net.count("scripts run");
@@ -308,6 +318,8 @@ impl Agent {
             };
             if spec.module_name == ROUTER { run.route(app.plan.router_way) } else { app.workload.script(&mut run) }
         });
+        let used_vtask_dir = running.tasks[0].vtask_dir.is_some_and(|dir| !self.vtask_dirs[&dir].is_empty());
+        (running.used_vtask_dir, report.used_vtask_dir) = (used_vtask_dir, used_vtask_dir);
         around.ledger.in_vain.extend(in_vain.map(|why| (attempt, why)));
         match ended.and(running.flaw.map_or(Ok(()), |flaw| Err(Halt::Exits(flaw.code)))) {
             Ok(()) => self.finish(around, runner, report),
@@ -315,7 +327,7 @@ impl Agent {
             Err(Halt::Calls(change)) => {
                 let id = RequestId(around.net.rng.u128(..).to_le_bytes());
                 let call = running.call.insert(Call { id, request: Request::Change(*change) }).clone();
-                self.send(around.net, FromAgent::Call { runner, attempt: Some(attempt), call });
+                self.send(around.net, FromAgent::Call { runner, attempt: Some(attempt), call, used_vtask_dir });
             }
         }
     }

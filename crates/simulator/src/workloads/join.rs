@@ -25,6 +25,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         plan.expect_counted("merge", &item);
         plan.semaphores.insert(format!("join:{item}"), 0);
     }
+    plan.may_be_overwritten = net.one_in(3);
     plan.semaphores.insert(LOCK.into(), 0);
     Box::new(join)
 }

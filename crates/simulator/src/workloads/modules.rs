@@ -61,7 +61,12 @@ impl App {
             module.launch.task_max_seconds = net.one_in(2).then_some(600.0);
             module.admission.vtask_size = module.admission.vtask_size.map(|size| size + net.rng.i64(0..2));
             // Declared slots keep their claims, and could leave no room for the other stages.
-            if module.routing.mode != DistMode::SlotBound && module.needs.resources.is_empty() && net.one_in(3) {
+            // A member with no slot where its vtask's files are would not find them.
+            let may_move = match module.routing.mode {
+                DistMode::Default => module.admission.vtask_role.is_none(),
+                mode => mode == DistMode::HostBound,
+            };
+            if may_move && module.needs.resources.is_empty() && net.one_in(3) {
                 module.slots.rules = slot_rules(net, module.routing.mode, self.plan.hosts.len());
             }
         }

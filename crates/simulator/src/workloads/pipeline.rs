@@ -14,6 +14,8 @@ struct Stage {
     mode: DistMode,
     way: Way,
     fan_out: usize,
+    /// All that it emits are equal lines.
+    repeats: bool,
     /// Calls are recorded against one task, so a script that handles a whole batch makes none.
     makes_calls: bool,
 }
@@ -30,28 +32,37 @@ struct Pipeline {
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
     let mut pipeline =
         Pipeline { hosts: plan.hosts.clone(), stages: Vec::new(), is_gated: false, is_sorted: net.one_in(8) };
-    plan.may_be_overwritten = net.one_in(4);
+    let may_be_overwritten = net.one_in(4);
     for number in 0..net.rng.usize(1..4) {
         let mode = if net.rng.bool() { DistMode::Default } else { any_mode(net) };
-        let makes_calls = !plan.may_be_overwritten && !net.one_in(3);
+        let makes_calls = !net.one_in(3);
         let module = plan.add_module(net, &number.to_string(), mode);
         module.launch.batch_atomic = !makes_calls && net.one_in(3);
         if mode == DistMode::Default && net.one_in(5) {
             module.admission.progress_gaps.push((String::new(), net.rng.i64(1..4)));
         }
-        if number == 0 && mode == DistMode::Default && makes_calls && net.one_in(3) {
+        if number == 0 && mode == DistMode::Default && makes_calls && !may_be_overwritten && net.one_in(3) {
             (module.admission.vtask_size, pipeline.is_gated) = (Some(net.rng.i64(1..4)), true);
         }
         let way = if makes_calls { any_way(net) } else { Way::Deferred };
-        pipeline.stages.push(Stage { mode, way, fan_out: net.rng.usize(1..3), makes_calls });
+        pipeline.stages.push(Stage { mode, way, fan_out: net.rng.usize(1..3), repeats: net.one_in(4), makes_calls });
     }
     for item in 0..net.rng.usize(2..4 + 18 / pipeline.stages.len().pow(2)) {
         let body = format!("i{item}");
         plan.start("0", &body, pipeline.headers(0, &body));
         pipeline.expect(plan, 0, &body);
     }
+    // Which tasks share a batch is chance, so an overwritten batch cannot find what its repeated lines have emitted.
+    let has_batches = plan.spec.modules.iter().any(|module| module.launch.batch_atomic);
+    plan.may_be_overwritten = may_be_overwritten && !(has_batches && pipeline.stages.iter().any(|stage| stage.repeats));
     plan.semaphores.insert(STRAY.into(), 0);
     Box::new(pipeline)
+}
+
+impl Stage {
+    fn part(&self, body: &str, number: usize) -> String {
+        format!("{body}.{}", if self.repeats { 0 } else { number })
+    }
 }
 
 impl Pipeline {
@@ -61,7 +72,7 @@ impl Pipeline {
             true => plan.expect_counted(&number.to_string(), body),
             false => plan.expect(&number.to_string(), body),
         }
-        (0..stage.fan_out).for_each(|part| self.expect(plan, number + 1, &format!("{body}.{part}")));
+        (0..stage.fan_out).for_each(|part| self.expect(plan, number + 1, &stage.part(body, part)));
     }
 
     fn headers(&self, stage: usize, body: &str) -> Headers {
@@ -91,7 +102,7 @@ impl Workload for Pipeline {
             run.count()?;
         }
         for part in (0..stage.fan_out).filter(|_| number + 1 < self.stages.len()) {
-            let body = format!("{body}.{part}");
+            let body = stage.part(&body, part);
             run.send(stage.way, &(number + 1).to_string(), &body, self.headers(number + 1, &body))?;
         }
         if number == 0 && self.is_gated {

@@ -19,23 +19,28 @@ struct Vtasks {
     parts: usize,
     way: Way,
     has_tail: bool,
+    /// Every member can run on every host, so each finds the files of those before it.
+    shares_files: bool,
     /// Cores also send a task out of the vtask.
     side_way: Option<Way>,
 }
 
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
     let mode = if net.rng.bool() { DistMode::HostBound } else { any_mode(net) };
-    let vtasks = Vtasks {
+    let mut vtasks = Vtasks {
         app: plan.spec.name.clone(),
         hosts: plan.hosts.clone(),
         mode,
         parts: net.rng.usize(1..3),
         way: any_way(net),
         has_tail: !net.one_in(4),
+        shares_files: mode == DistMode::HostBound,
         side_way: (net.one_in(3) || net.focus.is_some()).then(|| any_way(net)),
     };
     let binds = net.one_in(4);
     vtasks.add_modules(net, plan, binds);
+    let is_everywhere = |module: &ModuleSpec| module.slots.rules.first().is_none_or(|rule| rule.pattern == HEAD_HOST);
+    vtasks.shares_files |= mode == DistMode::Default && plan.spec.modules.iter().all(is_everywhere);
     let names_hosts = mode == DistMode::HostBound && !binds && net.one_in(4);
     for item in (0..net.rng.usize(2..6)).map(|item| format!("i{item}")) {
         let host = net.rng.choice(&vtasks.hosts).filter(|_| names_hosts);
@@ -103,7 +108,7 @@ impl Vtasks {
     }
 
     fn core(&self, run: &mut Run, item: &str) -> Step {
-        run.needs(self.mode != DistMode::HostBound || run.vtask_dir.contains("staged"), "the staged file");
+        run.needs(!self.shares_files || run.vtask_dir.contains("staged"), "the staged file");
         run.vtask_dir.insert(run.body());
         run.count()?;
         if let Some(way) = self.side_way {
@@ -121,7 +126,7 @@ impl Vtasks {
 
     fn tail(&self, run: &mut Run, item: &str) -> Step {
         let has_parts = (0..self.parts).all(|part| run.vtask_dir.contains(&format!("{item}.{part}")));
-        run.needs(self.mode == DistMode::Default || has_parts, "a core's file");
+        run.needs(self.mode == DistMode::Default && !self.shares_files || has_parts, "a core's file");
         run.send(self.way, "after", item, Headers::new())
     }
 }

@@ -4,9 +4,11 @@
 //! the state safe. The rest tells the others when to take over. A server's sessions hold an advisory lock on its id,
 //! which shows at once that it has died, and it counts beats, which shows that it has frozen or been cut off.
 
+use super::connection::Database;
 use super::session::Session;
 use super::{Postgres, values};
 use crate::schema::{self, FORMAT_VERSION};
+use crate::sql::Connection;
 use crate::sql::{Row, Value, values};
 use scalebox_engine::{StoreError, Stored};
 use std::time::Duration;
@@ -58,7 +60,7 @@ impl Election {
     pub fn join(database: &Postgres, server: i32, addresses: &[String]) -> Stored<Self> {
         Session::check_own_sessions(database, PATIENCE)?;
         let election = Self { session: Session::open(database, Some(PATIENCE))?, server };
-        election.prepare_schema()?;
+        election.prepare_schema(database)?;
         mark_session(&election.session, server)?;
         let (session, addresses) = (&election.session, addresses.join(","));
         let forget = format!(
@@ -78,7 +80,7 @@ impl Election {
         values::read(rows.first().ok_or_else(|| StoreError("a table of the election is empty".into()))?, read)
     }
 
-    fn prepare_schema(&self) -> Stored<()> {
+    fn prepare_schema(&self, database: &Postgres) -> Stored<()> {
         self.session.run_script(&format!("SELECT pg_advisory_lock({LOCKS}, 0)"))?;
         let sql = "SELECT current_setting('server_encoding'), \
                    EXISTS (SELECT FROM pg_namespace WHERE nspname = 'scalebox'), \
@@ -86,7 +88,10 @@ impl Election {
         let (encoding, has_schema, has_tables): (String, i32, i32) =
             self.one(sql, &[], |mut row| Ok((row.take()?, row.take()?, row.take()?)))?;
         if has_tables == 1 {
-            schema::check_format(self.one("SELECT version FROM scalebox.format", &[], |mut row| row.take())?)?;
+            let version = self.one("SELECT version FROM scalebox.format", &[], |mut row| row.take())?;
+            if schema::check_format(version)? < FORMAT_VERSION {
+                self.upgrade(database, version)?;
+            }
         } else if encoding == "UTF8" || encoding == "SQL_ASCII" {
             // `IF NOT EXISTS` would need the right to create one even where it exists.
             let create = if has_schema == 1 { "" } else { "CREATE SCHEMA scalebox;" };
@@ -98,6 +103,27 @@ impl Election {
             return Err(StoreError(format!("its encoding is {encoding}; make the database with `createdb -E UTF8`")));
         }
         self.session.run_script(&format!("SELECT pg_advisory_unlock({LOCKS}, 0)"))
+    }
+
+    /// A server of the earlier release would go on writing its own format, so none may be left.
+    fn upgrade(&self, database: &Postgres, version: i64) -> Stored<()> {
+        let sql = format!(
+            "SELECT count(*), (SELECT epoch FROM leader) FROM servers WHERE EXISTS (SELECT {})",
+            sessions_of("servers.id")
+        );
+        let (running, epoch): (u64, i64) = self.one(&sql, &[], |mut row| Ok((row.take()?, row.take()?)))?;
+        if running > 0 {
+            return Err(StoreError(format!(
+                "it has format version {version}, and is in use by {} of an earlier release: stop every one, standbys \
+                 too, and then start this one",
+                scalebox_model::counted(running, "server")
+            )));
+        }
+        let store = Database::new(Session::open(database, None)?, Some(epoch));
+        store.begin()?;
+        crate::migration::upgrade(&store, version)?;
+        store.execute("UPDATE format SET version = ?1", values![FORMAT_VERSION])?;
+        store.commit()
     }
 
     /// Shows that this server is alive, and looks at the others. If that fails, so do the server's other sessions: they

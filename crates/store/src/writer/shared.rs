@@ -38,12 +38,23 @@ impl SharedStore for Writer {
 
     fn put_semaphore(&mut self, owner: Owner, name: &str, value: Option<i64>) -> Stored<()> {
         self.put(
-            "INSERT INTO semaphores VALUES (?1, ?2, ?3, ?4) \
+            "INSERT INTO semaphores (app, vtask, name, value) VALUES (?1, ?2, ?3, ?4) \
              ON CONFLICT (app, vtask, name) DO UPDATE SET value = excluded.value",
             "DELETE FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3",
             values![owner.app, owner.vtask, name],
             value.map(Into::into),
         )
+    }
+
+    fn create_semaphore(&mut self, owner: Owner, name: &str, value: i64, serial: u64) -> Stored<()> {
+        let sql = "INSERT INTO semaphores VALUES (?1, ?2, ?3, ?4, ?5) \
+                   ON CONFLICT (app, vtask, name) DO UPDATE SET value = excluded.value, serial = excluded.serial";
+        self.write_row(sql, 3, values![owner.app, owner.vtask, name, value, serial])
+    }
+
+    fn semaphore_serial(&self, owner: Owner, name: &str) -> Stored<Option<u64>> {
+        let sql = "SELECT serial FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name = ?3";
+        self.database.one(sql, values![owner.app, owner.vtask, name], |mut row| row.take())
     }
 
     fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>> {

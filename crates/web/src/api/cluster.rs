@@ -1,12 +1,12 @@
 //! Hosts, clusters, quotas and slots.
 
 use super::apps::AppInput;
-use super::{Page, Paging, Touched, done, withhold};
+use super::{Page, Paging, Touched, done};
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
+use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use serde::Deserialize;
@@ -39,13 +39,8 @@ pub(super) fn routes() -> OpenApiRouter {
     get, path = "/hosts", tag = "hosts", params(Paging),
     responses((status = OK, description = "In id order", body = Page<HostView>))
 )]
-async fn list_hosts(
-    server: Server,
-    Extension(role): Extension<Role>,
-    Params(paging): Params<Paging>,
-) -> Handled<Json<Page<HostView>>> {
-    let mut hosts = reply!(server.query(Query::MeasuredHosts), Hosts);
-    withhold(role, &mut hosts, |host| &mut host.parameters);
+async fn list_hosts(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<HostView>>> {
+    let hosts = reply!(server.query(Query::MeasuredHosts), Hosts);
     paging.page(hosts, |host| host.id.0)
 }
 
@@ -85,10 +80,8 @@ action! {
     get, path = "/clusters", tag = "hosts",
     responses((status = OK, description = "In name order", body = Vec<ClusterView>))
 )]
-async fn list_clusters(server: Server, Extension(role): Extension<Role>) -> Handled<Json<Vec<ClusterView>>> {
-    let mut clusters = reply!(server.query(Query::Clusters), Clusters);
-    withhold(role, &mut clusters, |cluster| &mut cluster.parameters);
-    Ok(Json(clusters))
+async fn list_clusters(server: Server) -> Handled<Json<Vec<ClusterView>>> {
+    Ok(Json(reply!(server.query(Query::Clusters), Clusters)))
 }
 
 /// To declare a cluster twice changes nothing, so the idempotency key is left for the request's main change.

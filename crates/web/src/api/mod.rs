@@ -49,10 +49,8 @@ use crate::error::Handled;
 use crate::server::Server;
 use axum::http::{StatusCode, header};
 use paging::{Page, Paging};
-use scalebox_model::Role;
 use scalebox_protocol::Change;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -86,9 +84,12 @@ async fn done(server: &Server, change: Change) -> Handled<StatusCode> {
     server.change(change).await.map(|_| StatusCode::NO_CONTENT)
 }
 
-/// Settings and parameters are free text, and `${NAME}` may have put a secret there, so only an admin sees them.
-fn withhold<T>(role: Role, items: &mut [T], free_text: impl Fn(&mut T) -> &mut BTreeMap<String, String>) {
-    if role != Role::Admin {
+fn withhold<T>(
+    role: scalebox_model::Role,
+    items: &mut [T],
+    free_text: impl Fn(&mut T) -> &mut std::collections::BTreeMap<String, String>,
+) {
+    if role != scalebox_model::Role::Admin {
         items.iter_mut().for_each(|item| free_text(item).clear());
     }
 }

@@ -7,7 +7,7 @@ use axum::extract::{FromRequestParts, Path, Query as Params};
 use axum::http::{StatusCode, request::Parts};
 use axum::{Json, RequestPartsExt};
 use scalebox_model::{AppId, VtaskId};
-use scalebox_protocol::Scope;
+use scalebox_protocol::{Name, Scope};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use utoipa::IntoParams;
@@ -18,7 +18,7 @@ pub(super) type Values<T> = Handled<Json<BTreeMap<String, T>>>;
 /// With no app in the path, the scope is the server's. In the path of a list there is no name, and it is empty.
 pub(super) struct Scoped {
     pub scope: Scope,
-    pub name: String,
+    pub name: Name,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +37,14 @@ pub(super) struct Owner {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+pub(super) struct Reading {
+    /// Read the name as a regex. Without this, only one that starts with `^` or holds `.*` or `.+` is.
+    #[serde(default)]
+    regex: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub(super) struct Names {
     /// Only names that start with this, which may be a regex.
     #[serde(default)]
@@ -50,6 +58,7 @@ impl FromRequestParts<()> for Scoped {
         let unreadable = |why: String| Problem::new(StatusCode::BAD_REQUEST, why);
         let Path(Place { app, name }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
         let Params(Owner { vtask }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
+        let Params(Reading { regex }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
         let scope = match (app, vtask.map(VtaskId)) {
             (None, _) => Scope::Server,
             (Some(app), None) => Scope::App(app),
@@ -60,6 +69,6 @@ impl FromRequestParts<()> for Scoped {
                 Scope::Vtask(vtask)
             }
         };
-        Ok(Self { scope, name })
+        Ok(Self { scope, name: Name { text: name, is_regex: regex } })
     }
 }

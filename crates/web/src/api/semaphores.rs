@@ -1,7 +1,7 @@
 //! Semaphores and their groups.
 
 use super::done;
-use super::scoped::{Names, Owner, Scoped, Values};
+use super::scoped::{Names, Owner, Reading, Scoped, Values};
 use crate::error::{Handled, Problem};
 use crate::server::Server;
 use axum::Json;
@@ -50,12 +50,12 @@ async fn list_semaphores(
 
 /// Show a semaphore
 #[utoipa::path(
-    get, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner),
+    get, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner, Reading),
     responses((status = OK, description = "By name", body = BTreeMap<String, i64>))
 )]
 async fn get_semaphore(server: Server, Scoped { scope, name }: Scoped) -> Values<i64> {
     let query = SharedQuery::Semaphore { scope, name: name.clone(), auto_create: false };
-    numbers(&name, server.query(Query::Shared(query)).await?)
+    numbers(&name.text, server.query(Query::Shared(query)).await?)
 }
 
 /// Create a semaphore, or overwrite it
@@ -68,13 +68,13 @@ async fn set_semaphore(
     Scoped { scope, name }: Scoped,
     Json(input): Json<NumberValue>,
 ) -> Handled<StatusCode> {
-    let (values, conflict) = (vec![(name, input.value)], Some(ConflictAction::Overwrite));
+    let (values, conflict) = (vec![(name.text, input.value)], Some(ConflictAction::Overwrite));
     done(&server, Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })).await
 }
 
 /// Add to a semaphore
 #[utoipa::path(
-    post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared", params(Owner),
+    post, path = "/apps/{app}/semaphores/{name}/add", tag = "shared", params(Owner, Reading),
     responses((status = OK, description = "The new values, by name", body = BTreeMap<String, i64>))
 )]
 async fn add_to_semaphore(
@@ -83,12 +83,12 @@ async fn add_to_semaphore(
     Json(input): Json<NumberValue>,
 ) -> Values<i64> {
     let change = SharedChange::AddToSemaphore { scope, name: name.clone(), delta: input.value, auto_create: false };
-    numbers(&name, server.change(Change::Shared(change)).await?)
+    numbers(&name.text, server.change(Change::Shared(change)).await?)
 }
 
 /// Delete a semaphore
 #[utoipa::path(
-    delete, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner),
+    delete, path = "/apps/{app}/semaphores/{name}", tag = "shared", params(Owner, Reading),
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn delete_semaphore(server: Server, Scoped { scope, name }: Scoped) -> Handled<StatusCode> {
@@ -122,14 +122,14 @@ async fn get_semagroup(
     Scoped { scope, name }: Scoped,
     Params(question): Params<GroupQuestion>,
 ) -> Values<i64> {
-    let pattern = name.clone();
+    let pattern = name.text.clone();
     let query = match question.show {
         GroupFigure::Min => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Min },
         GroupFigure::Max => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Max },
         GroupFigure::AboveMin => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Min },
         GroupFigure::BelowMax => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Max },
     };
-    numbers(&name, server.query(Query::Shared(query)).await?)
+    numbers(&name.text, server.query(Query::Shared(query)).await?)
 }
 
 words! {
@@ -150,12 +150,8 @@ struct GroupInput {
     post, path = "/apps/{app}/semagroups/{pattern}", tag = "shared",
     responses((status = OK, description = "The member and its new value", body = BTreeMap<String, i64>))
 )]
-async fn step_semagroup(
-    server: Server,
-    Scoped { scope, name: pattern }: Scoped,
-    Json(input): Json<GroupInput>,
-) -> Values<i64> {
+async fn step_semagroup(server: Server, Scoped { scope, name }: Scoped, Json(input): Json<GroupInput>) -> Values<i64> {
     let member = if input.step == GroupStep::Increment { Extreme::Min } else { Extreme::Max };
-    let change = SharedChange::StepGroup { scope, pattern, member };
+    let change = SharedChange::StepGroup { scope, pattern: name.text, member };
     numbers("", server.change(Change::Shared(change)).await?)
 }

@@ -1,6 +1,6 @@
 //! Variables, and the server's own, which are the globals.
 
-use super::scoped::{Names, Owner, Scoped, Values};
+use super::scoped::{Names, Owner, Reading, Scoped, Values};
 use super::{TextValue, done};
 use crate::error::{Handled, Problem};
 use crate::server::Server;
@@ -41,11 +41,11 @@ async fn list_variables(
 
 /// Show a variable
 #[utoipa::path(
-    get, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    get, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner, Reading),
     responses((status = OK, description = "By name", body = BTreeMap<String, String>))
 )]
 async fn get_variable(server: Server, Scoped { scope, name }: Scoped) -> Values<String> {
-    texts(&name.clone(), server.query(Query::Shared(SharedQuery::Variable { scope, name })).await?)
+    texts(&name.text.clone(), server.query(Query::Shared(SharedQuery::Variable { scope, name })).await?)
 }
 
 /// Set a variable
@@ -58,12 +58,12 @@ async fn set_variable(
     Scoped { scope, name }: Scoped,
     Json(input): Json<TextValue>,
 ) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::SetVariable { scope, name, value: input.value })).await
+    done(&server, Change::Shared(SharedChange::SetVariable { scope, name: name.text, value: input.value })).await
 }
 
 /// Delete a variable
 #[utoipa::path(
-    delete, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner),
+    delete, path = "/apps/{app}/variables/{name}", tag = "shared", params(Owner, Reading),
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn delete_variable(server: Server, Scoped { scope, name }: Scoped) -> Handled<StatusCode> {
@@ -81,7 +81,7 @@ async fn list_globals(server: Server, scoped: Scoped, names: Params<Names>) -> V
 
 /// Show a global
 #[utoipa::path(
-    get, path = "/globals/{name}", tag = "shared",
+    get, path = "/globals/{name}", tag = "shared", params(Reading),
     responses((status = OK, description = "By name", body = BTreeMap<String, String>))
 )]
 async fn get_global(server: Server, scoped: Scoped) -> Values<String> {
@@ -93,8 +93,12 @@ action! {
     set_global: put "/globals/{name}" in "shared", |name: String, input: TextValue|
     Change::Shared(SharedChange::SetVariable { scope: Scope::Server, name, value: input.value })
 }
-action! {
-    /// Delete a global
-    delete_global: delete "/globals/{name}" in "shared",
-    |name: String| Change::Shared(SharedChange::DeleteVariable { scope: Scope::Server, name })
+
+/// Delete a global
+#[utoipa::path(
+    delete, path = "/globals/{name}", tag = "shared", params(Reading),
+    responses((status = NO_CONTENT, description = "Done"))
+)]
+async fn delete_global(server: Server, scoped: Scoped) -> Handled<StatusCode> {
+    delete_variable(server, scoped).await
 }
