@@ -121,6 +121,7 @@ fn has_stray_braces(line: &str) -> bool {
         let (before, word) = (&words[..at], &words[at]);
         let is_meant = || {
             is_replaced_by_a_tool(&words[..=at])
+                || word.text == "{}" && is_our_json_argument(before)
                 || word.is_quoted && (is_program_text(before, word) || is_json(before, word, uses_body))
                 // A line for another shell, as after `sh -c` or `ssh HOST`.
                 || word.is_quoted && word.text.contains(' ') && !has_stray_braces(&word.text)
@@ -146,6 +147,12 @@ fn is_replaced_by_a_tool(words: &[Word]) -> bool {
         || words.iter().any(|word| ["-exec", "-execdir", "-ok", "-okdir"].contains(&&*word.text))
         || after("xargs").any(names_a_placeholder)
         || after("scalebox").any(|word| word.text == "--")
+}
+
+/// Whether a `scalebox` command takes JSON after these words: headers, or the last argument of an event.
+fn is_our_json_argument(before: &[Word]) -> bool {
+    let words: Vec<_> = before.iter().map(Word::program).collect();
+    matches!(words[..], ["scalebox", .., "--headers"] | ["scalebox", "event", _, _, _, _, _])
 }
 
 /// `-c`, and bundles that end in it such as `-ec`.
@@ -247,6 +254,7 @@ mod tests {
             r#"echo '[{}, {"a": {}}]'"#,
             r#"echo "next,$1,{}" >> "$WORK_DIR/sink-tasks.txt""#,
             "curl -d '{}' localhost",
+            "scalebox task add --headers {} next",
             r#"./fit "$1" --options '{}'"#,
             "H='{}'; ./fit",
             r#"./fit "${2:-{}}" ${#} ${1%.*}"#,

@@ -18,6 +18,7 @@ impl Workload {
     pub fn read(hosts: &Path, requests: &Path) -> Result<(Self, Vec<String>)> {
         let (mut hosts, mut requests) = (Sheet::read(hosts)?, Sheet::read(requests)?);
         let notes = crate::columns::pass_over_text(&mut hosts, &mut requests)?;
+        hosts.check_cells_are_one_line().and(requests.check_cells_are_one_line())?;
         let hosts = read_hosts(&hosts)?;
         let items = RequestReader::new(&requests, &hosts).read()?;
         Ok((Self { hosts, items }, notes))

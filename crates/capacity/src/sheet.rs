@@ -92,11 +92,11 @@ impl Sheet {
         let decimal_comma = uses_decimal_comma(&rows);
         let columns = header.texts().map(str::to_lowercase).collect();
         let sheet = Self { file, columns, rows, header, decimal_comma };
-        sheet.check_outline()?;
+        sheet.check_outline(delimiter.into())?;
         Ok(sheet)
     }
 
-    fn check_outline(&self) -> Result<()> {
+    fn check_outline(&self, delimiter: char) -> Result<()> {
         for (at, column) in self.columns.iter().enumerate().filter(|(_, column)| !column.is_empty()) {
             if self.columns[..at].contains(column) {
                 return Err(self.header_error(at, "the column is there twice"));
@@ -107,11 +107,24 @@ impl Sheet {
             if let Some(at) = (0..row.cells.len()).find(|at| unnamed(*at) && !row.get(*at).is_empty()) {
                 return Err(self.error(row, at, format!("`{}` stands in a column with no heading", row.get(at))));
             }
-            if let Some(at) = row.texts().position(|text| text.contains(['\n', '\r'])) {
-                return Err(self.error(row, at, "the cell runs over several lines; is a closing quote missing?"));
-            }
         }
-        Ok(())
+        // A quote that is not closed swallows the rows below it. Their last cell may be left out.
+        let is_a_row = |line: &str| line.matches(delimiter).count() + 2 >= self.columns.len().max(3);
+        self.refuse_long_cell(|text| text.split(['\n', '\r']).skip(1).any(is_a_row))
+    }
+
+    /// Only a column that is passed over may have line breaks, so call this afterwards.
+    pub fn check_cells_are_one_line(&self) -> Result<()> {
+        self.refuse_long_cell(|text| text.contains(['\n', '\r']))
+    }
+
+    fn refuse_long_cell(&self, is_refused: impl Fn(&str) -> bool) -> Result<()> {
+        match self.rows.iter().find_map(|row| Some((row, row.texts().position(&is_refused)?))) {
+            Some((row, at)) => {
+                Err(self.error(row, at, "the cell runs over several lines; is a closing quote missing?"))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {

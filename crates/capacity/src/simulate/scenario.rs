@@ -80,6 +80,7 @@ impl Scenario {
         let is_read = |heading: &str| ["name", "at_s", CPU, MEMORY].contains(&heading);
         let unused = (0..sheet.columns.len()).filter(|at| !is_read(&sheet.columns[*at]) && is_text(&sheet, *at));
         let notes = Vec::from_iter(unused).into_iter().map(|at| sheet.pass_over(at)).collect();
+        sheet.check_cells_are_one_line()?;
         let items: FxHashMap<&str, usize> =
             self.workload.items.iter().map(|item| item.name.as_str()).zip(0..).collect();
         for row in &sheet.rows {

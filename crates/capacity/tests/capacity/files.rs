@@ -53,7 +53,7 @@ fn two_spellings_of_a_zone_are_not_two_zones() {
 
 #[test]
 fn columns_of_text_that_no_request_uses_are_passed_over() {
-    let hosts = "name,Notes,cpu,rack,bought\na,new disk,4,7,2024-01-05\nb,,4,7b,\n";
+    let hosts = "name,Notes,cpu,rack,bought\na,new disk,4,7,2024-01-05\nb,\"loud fan,\nsee log\",4,7b,\n";
     let requests = "name,cpu,notes,owner\nx,1,new disk,ann\ny,2,\"1,5\",\nz,1,urgent,bob\n";
     assert_eq!(
         exported(&Files::new(hosts, requests)),
@@ -73,6 +73,8 @@ fn a_column_of_text_that_a_plan_would_depend_on_is_refused() {
         (THREE_HOSTS, "name,requires.zone\nx,z1\n", "did you mean `require.zone`?"),
         (THREE_HOSTS, "name,group,sprad\nx,g,zone\n", "did you mean `spread`?"),
         (THREE_HOSTS, "name,cpu\nx,two\n", "`two` is not a number"),
+        ("name,cpu,notes\na,4,\"new\nb,4,old\n", "name\n", "is a closing quote missing?"),
+        ("name,cpu,label.x\na,4,\"new\ndisk\"\n", "name\n", "is a closing quote missing?"),
         ("name,disk\na,8G\n", "name,disk\nx,2G\n", "`8G` is not a number"),
         ("name,disk\na,8\n", "name,disk\nx,lots\n", "`lots` is not a number"),
         ("name,disk\na,lots\n", "name,disk\nx,2\n", "`lots` is not a number"),
