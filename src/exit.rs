@@ -21,6 +21,12 @@ pub fn not_found(message: impl Into<String>) -> anyhow::Error {
     RefusalKind::NotFound.because(message).into()
 }
 
+/// Ends a command that has printed all that it could, with 1 if that is not the whole.
+pub fn incomplete(gaps: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+    let said = gaps.into_iter().inspect(|gap| output::note(format_args!("incomplete: {gap}"))).count();
+    if said > 0 { Err(Exit::FAILED.into()) } else { Ok(()) }
+}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<PipeClosed>() {
         return ExitCode::SUCCESS;

@@ -5,7 +5,8 @@ use crate::new_tasks::Template;
 use crate::output;
 use anyhow::{Context as _, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use scalebox_model::{AppId, LineFormat, NewTask, TaskLines, limits};
+use rustix::fs::{OFlags, fcntl_getfl};
+use scalebox_model::{AppId, LineFormat, ModuleFields, NewTask, TaskLines, TextDecoder, limits};
 use scalebox_protocol::{Added, Request};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
@@ -33,7 +34,10 @@ const FIRST_BYTE: Duration = Duration::from_millis(500);
 /// How to read the lines of one app.
 pub struct Syntax {
     pub format: LineFormat,
+    /// The names that a line's first field may be.
     pub modules: Vec<String>,
+    /// Whether some lines may name a module while others do not, as a task's own may.
+    pub may_mix: bool,
     pub template: Template,
 }
 
@@ -41,6 +45,7 @@ pub struct Input {
     file: File,
     name: String,
     syntax: Syntax,
+    decoder: TextDecoder,
     unparsed: Unparsed,
 }
 
@@ -48,6 +53,7 @@ pub struct Input {
 struct Unparsed {
     bytes: Vec<u8>,
     lines_before: u64,
+    module_fields: ModuleFields,
     reach_the_end: bool,
 }
 
@@ -55,14 +61,14 @@ impl Input {
     /// Standard input stands in for no path and for `-`. A terminal is read only if `-` asks for it.
     pub fn open(path: Option<&Path>, syntax: Syntax) -> Result<Option<Self>> {
         let (file, name) = match path {
-            None if io::stdin().is_terminal() => return Ok(None),
+            None if !may_read_stdin() => return Ok(None),
             Some(path) if path != "-" => {
                 let name = path.display().to_string();
                 (File::open(path).with_context(|| format!("cannot read {name}"))?, name)
             }
             _ => (File::from(io::stdin().as_fd().try_clone_to_owned()?), "standard input".into()),
         };
-        Ok(Some(Self { file, name, syntax, unparsed: Unparsed::default() }))
+        Ok(Some(Self { file, name, syntax, decoder: TextDecoder::default(), unparsed: Unparsed::default() }))
     }
 
     pub fn has_more(&self) -> bool {
@@ -71,13 +77,19 @@ impl Input {
 
     /// Fails on a bad line anywhere in a regular file, or in as much of a pipe as has come.
     pub fn first_batch(&mut self) -> Result<Vec<NewTask>> {
+        let start = if self.file.metadata()?.is_file() { Some(self.file.stream_position()?) } else { None };
+        if let Some(start) = start {
+            self.check_file()?;
+            self.file.seek(SeekFrom::Start(start))?;
+            (self.decoder, self.unparsed) = Default::default();
+        }
         if self.is_readable_within(FIRST_BYTE)? {
             self.fill(FIRST_BATCH)?;
         }
         let mut tasks = Vec::new();
         self.parse_into(&mut tasks)?;
-        if self.has_more() {
-            self.check_ahead()?;
+        if start.is_none() {
+            self.check_what_has_come()?;
         }
         Ok(tasks)
     }
@@ -106,17 +118,18 @@ impl Input {
         Ok(())
     }
 
-    fn check_ahead(&mut self) -> Result<()> {
-        let unparsed = self.unparsed.clone();
-        let position = if self.file.metadata()?.is_file() { Some(self.file.stream_position()?) } else { None };
-        while !self.whole_lines().is_empty() || (position.is_some() && self.has_more()) {
-            if position.is_some() {
-                self.fill(LATER_BATCHES)?;
-            }
+    fn check_file(&mut self) -> Result<()> {
+        while self.has_more() {
+            self.fill(LATER_BATCHES)?;
             self.parse_into(&mut Vec::new())?;
         }
-        if let Some(position) = position {
-            self.file.seek(SeekFrom::Start(position))?;
+        Ok(())
+    }
+
+    fn check_what_has_come(&mut self) -> Result<()> {
+        let unparsed = self.unparsed.clone();
+        while !self.whole_lines().is_empty() {
+            self.parse_into(&mut Vec::new())?;
         }
         self.unparsed = unparsed;
         Ok(())
@@ -131,8 +144,13 @@ impl Input {
             && self.is_readable_within(linger.quiet)?
         {
             chunk.resize(READ_BYTES, 0);
-            let count = self.file.read(&mut chunk).with_context(|| format!("cannot read {}", self.name))?;
-            self.unparsed.bytes.extend(&chunk[..count]);
+            let unreadable = || format!("cannot read {}", self.name);
+            let count = self.file.read(&mut chunk).with_context(unreadable)?;
+            let (read, bytes) = (&chunk[..count], &mut self.unparsed.bytes);
+            match self.syntax.format {
+                LineFormat::NulSeparated => bytes.extend(read),
+                _ => self.decoder.push(read, count == 0, bytes).with_context(unreadable)?,
+            }
             self.unparsed.reach_the_end = count == 0;
         }
         Ok(())
@@ -153,7 +171,8 @@ impl Input {
     }
 
     fn parse_into(&mut self, tasks: &mut Vec<NewTask>) -> Result<()> {
-        let Syntax { format, modules, template } = &self.syntax;
+        let Syntax { format, modules, may_mix, template } = &self.syntax;
+        let mut fields = std::mem::take(&mut self.unparsed.module_fields);
         let text = self.whole_lines();
         let mut lines = TaskLines::new(text, *format, |name| modules.iter().any(|module| module == name));
         let most = BATCH_TASKS.min(BATCH_BYTES / template.bytes().max(1));
@@ -161,14 +180,26 @@ impl Input {
             && let Some(task) = lines.next()
         {
             let line = self.unparsed.lines_before + lines.line();
-            let task = task.map_err(|error| error.message).and_then(|task| template.apply(task));
+            let task = task.map_err(|error| error.message).and_then(|task| {
+                if !may_mix {
+                    fields.check(line, &task).map_err(|why| why + ", or give --sink-module if the lines are data")?;
+                }
+                template.apply(task)
+            });
             tasks.push(task.map_err(|message| anyhow!("{}, line {line}: {message}", self.name))?);
         }
         let (parsed_bytes, parsed_lines) = (text.len() - lines.input().len(), lines.line());
         self.unparsed.bytes.drain(..parsed_bytes);
         self.unparsed.lines_before += parsed_lines;
+        self.unparsed.module_fields = fields;
         Ok(())
     }
+}
+
+/// `nohup` replaces a terminal with a file that is open only for writing.
+fn may_read_stdin() -> bool {
+    let is_write_only = fcntl_getfl(io::stdin()).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::WRONLY);
+    !is_write_only && !io::stdin().is_terminal()
 }
 
 pub fn new_stream_id() -> scalebox_model::InputId {

@@ -1,9 +1,12 @@
 //! Standard output and standard error. All text passes through here, so none can steer a terminal.
 
 use anyhow::{Context as _, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use serde::Serialize;
 use std::fmt::{Display, Write as _};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
@@ -38,13 +41,20 @@ pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 
-fn write_to(mut stream: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
-    if stream.is_terminal() {
-        stream.write_all(escape(bytes, &['\n', '\t']).as_bytes())?;
-    } else {
-        stream.write_all(bytes)?;
+/// The standard library's own writers take a descriptor that is not open for writing as a success.
+fn write_to(stream: impl AsFd + IsTerminal, bytes: &[u8]) -> io::Result<()> {
+    let escaped = stream.is_terminal().then(|| escape(bytes, &['\n', '\t']));
+    let mut rest = escaped.as_ref().map_or(bytes, String::as_bytes);
+    while !rest.is_empty() {
+        match rustix::io::write(&stream, rest) {
+            Ok(written) => rest = &rest[written..],
+            // Another program on the same pipe or terminal has made it non-blocking.
+            Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None),
+            Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
-    stream.flush()
+    Ok(())
 }
 
 /// Text that fits one line of a table or a message, however long it was and whatever it held.
@@ -71,7 +81,6 @@ fn escape(bytes: &[u8], kept: &[char]) -> String {
     escaped
 }
 
-/// `1 task`, `2 tasks`.
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,4 +7,3 @@ modules:
       resident: yes
       task_batch_size: 16
       task_max_seconds: 60
-      output_text_size: 16000000   # the counts are the output, so it must not be cut

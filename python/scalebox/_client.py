@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import IO, Any
 
+from scalebox import _interrupt
 from scalebox._command import Error, Incomplete, Waiter, binary, check, run
 from scalebox._shared import Shared
 from scalebox._text import Value, text, texts
 
 FAILED, TIMED_OUT = 1, 124
 FLUSH_SECONDS = 0.05
-CUT_MARK = "[... output cut: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +44,25 @@ class Result:
         try:
             return json.loads(last_line)
         except ValueError:
-            cut = "; its output was cut, so raise `output_text_size`" if CUT_MARK in self.stdout else ""
-            raise Error(
-                f"task {self.id} {self.status}, and its last line is no JSON: {last_line[:80]!r}{cut}"
-            ) from None
+            raise Error(f"task {self.id} {self.status}, and its last line is no JSON: {last_line[:80]!r}") from None
+
+
+class _CutResult(Result):
+    """Its standard output was cut, and so cannot be read."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "stdout":
+            raise Incomplete(_cut_message(self.id))
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return f"Result(id={self.id}, module={self.module!r}, body={self.body!r}, status={self.status!r}, stdout=<cut>)"
+
+
+def _cut_message(task: int) -> str:
+    return f"the standard output of task {task} was cut; the module's `output_text_size` sets how much is kept"
 
 
 class App(Shared):
@@ -69,7 +84,7 @@ class App(Shared):
         command = [binary(), "task", "add", "--null", "--direct", "--json", *self._caller()]
         command += ["--headers", json.dumps(texts(headers)), *([f"--sink-module={module}"] if module else [])]
         pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
+        with _interrupt.pausing(self.id), subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
             assert adding.stdin is not None
             try:
                 _feed(adding.stdin, [bodies] if isinstance(bodies, str | bytes | os.PathLike | Mapping) else bodies)
@@ -85,33 +100,53 @@ class App(Shared):
     def results(self, module: str | None = None, *, in_order: bool = False) -> Iterator[Result]:
         """Gives each task as it ends, or in the order of creation, until the app has nothing left to do.
 
-        Raises `Incomplete` at the end if the app has stopped short.
+        Raises `Incomplete` at the end if the app has stopped short, or if a task's output was cut.
         """
         names = [field.name for field in fields(Result)]
         options = [*(["-k"] if in_order else []), *([] if module is None else [f"--module={module}"])]
-        with Waiter(["app", "output", "--json", "--follow", *self._caller(), *options]) as waiter:
+        first_cut = None
+        with _interrupt.pausing(self.id), self._waiter("app output --json --follow", options) as waiter:
             for task in map(json.loads, waiter.stdout or ()):
-                yield Result(*(task[name] for name in names))
-            check(waiter.code(), waiter.last_message)
-        if gaps := _gaps(self.show()):
+                is_cut = task["stdout_cut_from"] is not None
+                first_cut = first_cut or (task["id"] if is_cut else None)
+                yield (_CutResult if is_cut else Result)(*(task[name] for name in names))
+            # The command counts failed tasks as a gap, but here each of them is a result.
+            if waiter.code() != FAILED or not waiter.last_message.startswith(b"incomplete:"):
+                check(waiter.code(), waiter.last_message)
+        if gaps := [*self.show()["problems"], *([_cut_message(first_cut)] if first_cut else [])]:
             raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Waits until the app has nothing left to do, and says whether all of it succeeded."""
+        """Waits until the app has nothing left to do. False means that tasks failed or that the app was cancelled.
+
+        Raises `Incomplete` if work is undone though no task shows it, as when a vtask never reached its tail.
+        """
         limit = [] if timeout is None else [f"--timeout={max(timeout, 0)}"]
-        with Waiter(["app", "wait", *self._caller(), *limit]) as waiter:
+        with _interrupt.pausing(self.id), self._waiter("app wait", limit) as waiter:
             code = waiter.code()
         if code == TIMED_OUT:
             raise TimeoutError(f"app {self.id} still has work after {timeout} s")
         # The command exits 1 also when it cannot wait at all.
-        if code == FAILED and ((app := self.show())["tasks"]["failed"] or _gaps(app)):
-            return False
+        if code == FAILED:
+            app = self.show()
+            if app["tasks"]["failed"] or (app["problems"] and app["status"] == "CANCELLED"):
+                return False
+            if app["problems"]:
+                raise Incomplete(f"app {self.id}: {'; '.join(app['problems'])}")
         check(code, waiter.last_message)
         return True
+
+    def _waiter(self, command: str, options: list[str]) -> Waiter:
+        foreground = ["--foreground"] if _interrupt.is_ours(self.id) else []
+        return Waiter([*command.split(), *self._caller(), *foreground, *options])
 
     def show(self) -> dict[str, Any]:
         """As `scalebox app show --json`."""
         return dict(json.loads(self._call("app show --json")))
+
+    def resume(self) -> None:
+        """Goes on after a pause, such as the one that Ctrl-C makes."""
+        self._call("app resume")
 
     def finish(self) -> None:
         """Marks the app FINISHED, which ends its slots."""
@@ -119,12 +154,6 @@ class App(Shared):
 
     def cancel(self) -> None:
         self._call("app cancel")
-
-
-def _gaps(app: dict[str, Any]) -> list[str]:
-    """Why an app that has nothing left to do has not run all its tasks."""
-    cancelled = app["tasks"]["cancelled"]
-    return [*app["problems"], *([f"{cancelled} of its tasks were cancelled"] if cancelled else [])]
 
 
 def _feed(pipe: IO[bytes], bodies: Iterable[Value]) -> None:
@@ -156,4 +185,6 @@ def start(path: str | os.PathLike[str], *, env_file: str | os.PathLike[str] | No
     options = [] if env_file is None else [f"--env-file={os.fspath(env_file)}"]
     file = os.path.join(path, "app.yaml") if os.path.isdir(path) else os.fspath(path)
     place = os.path.abspath(path) if os.path.isdir(path) and os.path.exists(file) else f"--app-file={file}"
-    return App(json.loads(run(["run", *options, place]))["app_id"])
+    app = App(json.loads(run(["run", *options, place]))["app_id"])
+    _interrupt.adopt(app.id)
+    return app

@@ -21,7 +21,7 @@ class NotFound(Error):
 
 
 class Incomplete(Error):
-    """The results are not all there: tasks were cancelled or left waiting, or an input stream broke."""
+    """The results are not all there: work was left undone, an input stream broke, or output was cut."""
 
 
 def binary() -> str:

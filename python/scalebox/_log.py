@@ -10,7 +10,7 @@ from typing import TextIO
 
 # By then the earlier answers have been read, so the pipe names the right task too, and followers see the output.
 HOLD_SECONDS = 0.5
-# More than any record keeps.
+# Longer output goes through the pipe too, which bounds the memory and the size of an answer.
 HOLD_BYTES = 17 << 20
 
 

@@ -3,7 +3,7 @@
 use crate::context::variable;
 use crate::new_tasks::key_value;
 use anyhow::{Context as _, Result, anyhow};
-use scalebox_model::{Amount, HEAD_HOST, check_host_name, check_resource};
+use scalebox_model::{Amount, HEAD_HOST, TextReader, check_host_name, check_resource};
 use scalebox_protocol::{Home, JoinToken};
 use std::io::Read;
 use std::path::PathBuf;
@@ -78,7 +78,8 @@ impl TokenSource {
             )?;
             return text.parse().map_err(|error| anyhow!("SCALEBOX_JOIN: {error}"));
         };
-        let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(JOIN_FILE_BYTES)));
+        let text = std::fs::File::open(path)
+            .and_then(|file| std::io::read_to_string(TextReader::new(file.take(JOIN_FILE_BYTES))));
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
         text.parse().map_err(|error| anyhow!("{}: {error}", path.display()))
     }

@@ -1,14 +1,17 @@
 //! `app`.
 
+use super::app_output::AppOutput;
 use super::report::Report;
 use super::run::{self, Run};
-use super::wait::{Outputs, Watch};
-use super::{example, seconds};
+use super::suspend::Foreground;
+use super::wait::Watch;
+use super::{example, interrupt, seconds};
 use crate::client::reply;
 use crate::context::Context;
+use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_model::{AppId, AppStatus};
-use scalebox_protocol::{Change, OutputFilter, Query};
+use scalebox_protocol::{Change, Query};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Subcommand)]
@@ -31,28 +34,24 @@ pub enum Command {
         /// Stop waiting after this long, with exit code 124
         #[arg(long, value_name = "SECONDS", value_parser = seconds)]
         timeout: Option<Duration>,
-    },
-    /// Print the output of every task that has ended
-    #[command(after_help = example!("scalebox app output --app-id 3 -k > sums.txt"))]
-    Output {
         #[command(flatten)]
-        app: OneApp,
-        /// Only this module's tasks
-        #[arg(long, value_name = "NAME")]
-        module: Option<String>,
-        /// In the order of the input, not the order in which the tasks ended
-        #[arg(long, short = 'k')]
-        keep_order: bool,
-        /// Go on as more tasks end, until the app has nothing left to do
-        #[arg(long, short = 'f')]
-        follow: bool,
+        foreground: Foreground,
     },
+    /// Print the output of every task that has ended; exit 1 if that is not the whole
+    #[command(after_help = example!("scalebox app output --app-id 3 -k > sums.txt"))]
+    Output(AppOutput),
     /// Say where the time went: rates, phases, outliers, failures by cause, and the bottleneck
     #[command(after_help = example!("scalebox app report 3", "scalebox app report 3 --html report.html --trace trace.json"))]
     Report(Report),
     /// Start no more tasks; those that run finish
     #[command(after_help = example!("scalebox app pause 3"))]
-    Pause(OneApp),
+    Pause {
+        #[command(flatten)]
+        app: OneApp,
+        /// Also stop the tasks that run, as Ctrl-C does; they run again after `app resume`
+        #[arg(long)]
+        interrupt: bool,
+    },
     /// Go on after a pause, a Ctrl-C or too many failures, or start an app that was created INITIAL
     #[command(after_help = example!("scalebox app resume 3"))]
     Resume(OneApp),
@@ -116,25 +115,21 @@ impl Command {
                 shown["code_commits"] = pinned.collect();
                 context.format().show(&shown)
             }
-            Self::Wait { app, timeout } => {
-                let mut watch = Watch { started: Instant::now(), app: app.to_read(context)?, timeout, outputs: None };
-                let progress = watch.follow(&mut context.client)?;
+            Self::Wait { app, timeout, foreground } => {
+                let watch = Watch { started: Instant::now(), app: app.to_read(context)?, timeout };
+                let progress =
+                    foreground.during(watch.app, &mut context.client, |client| watch.follow(None, client))?;
                 watch.summarise(&progress, &mut context.client)
             }
-            Self::Output { app, module, keep_order, follow } => {
-                let app = app.to_read(context)?;
-                let module = context.module_filter(app, module)?;
-                let with_tasks = matches!(context.format(), crate::listing::Format::Json);
-                let mut outputs = Outputs(OutputFilter { app, module, input_order: keep_order, with_tasks, after: 0 });
-                if !follow {
-                    return outputs.print_all(&mut context.client);
-                }
-                Watch { started: Instant::now(), app, timeout: None, outputs: Some(outputs) }
-                    .follow(&mut context.client)
-                    .map(drop)
-            }
+            Self::Output(output) => output.execute(context),
             Self::Report(report) => report.execute(context),
-            Self::Pause(app) => set_status(app.to_change(context)?, AppStatus::Paused, None, context),
+            Self::Pause { app, interrupt: true } => {
+                let app = app.to_change(context)?;
+                interrupt::stop_tasks(app, &mut context.client)?;
+                output::note(interrupt::how_to_resume(app, false));
+                Ok(())
+            }
+            Self::Pause { app, .. } => set_status(app.to_change(context)?, AppStatus::Paused, None, context),
             Self::Resume(app) => set_status(app.to_change(context)?, AppStatus::Running, None, context),
             Self::Cancel(app) => set_status(app.to_change(context)?, AppStatus::Cancelled, None, context),
             Self::Delete(app) => {

@@ -29,7 +29,7 @@ impl Interrupts {
             let stopped = stop_tasks(app, &mut client);
             progress::suspend(|| {
                 match stopped {
-                    Ok(()) => output::note(how_to_resume(app, has_output)),
+                    Ok(()) => output::note(format_args!("\n{}", how_to_resume(app, has_output))),
                     Err(error) => output::note(format_args!("error: app {app} may still run: {error:#}")),
                 }
                 std::process::exit(Exit::INTERRUPTED.0.into())
@@ -46,7 +46,7 @@ pub fn give_way() {
     }
 }
 
-fn stop_tasks(app: AppId, client: &mut Client) -> Result<()> {
+pub fn stop_tasks(app: AppId, client: &mut Client) -> Result<()> {
     client.change(Change::InterruptApp { app })?;
     let mut seen = None;
     loop {
@@ -58,10 +58,10 @@ fn stop_tasks(app: AppId, client: &mut Client) -> Result<()> {
     }
 }
 
-fn how_to_resume(app: AppId, has_output: bool) -> String {
+pub fn how_to_resume(app: AppId, has_output: bool) -> String {
     let output = if has_output { format!("\n  scalebox app output --app-id {app}") } else { String::new() };
     format!(
-        "\ninterrupted: app {app} is paused, and its tasks are stopped. To go on:\n  \
+        "interrupted: app {app} is paused, and its tasks are stopped. To go on:\n  \
          scalebox app resume --app-id {app}\n  scalebox app wait --app-id {app}{output}"
     )
 }

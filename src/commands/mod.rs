@@ -5,6 +5,7 @@
 
 mod agent;
 mod app;
+mod app_output;
 mod app_source;
 mod backup;
 mod capacity;
@@ -29,6 +30,7 @@ mod server;
 mod shortcut;
 mod slot;
 mod status;
+mod suspend;
 mod task;
 mod task_add;
 mod task_logs;

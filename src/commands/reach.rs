@@ -14,7 +14,7 @@ impl Command {
         let (whole, narrower) = match self {
             Self::App(Family { command }) => match command {
                 app::Command::Cancel(_) | app::Command::Delete(_) => ("app", task.or(module)),
-                app::Command::Pause(_)
+                app::Command::Pause { .. }
                 | app::Command::Resume(_)
                 | app::Command::Update(_)
                 | app::Command::AddRemote(_) => ("app", task),

@@ -3,6 +3,7 @@
 use super::app::OneApp;
 use crate::client::{Client, reply};
 use crate::context::Context;
+use crate::exit::incomplete;
 use crate::listing::{Format, text_table};
 use crate::output;
 use anyhow::{Context as _, Result};
@@ -76,9 +77,9 @@ fn print(report: &AppReport) -> Result<()> {
 
 fn export(mut export: Export, client: &mut Client, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     while let Some(request) = export.request() {
-        write(&export.take(&reply!(client.read(request)?, Attempts)))?;
+        write(&export.take(client.read(request)?).context("the server gave an answer of the wrong kind")?)?;
     }
-    Ok(())
+    incomplete(export.cuts.describe())
 }
 
 /// `-` is standard output.

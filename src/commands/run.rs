@@ -1,14 +1,16 @@
 //! `run`: create an app, feed it its start tasks, and perhaps see it through.
 
+use super::app_output::Outputs;
 use super::app_source::{FileOptions, Server, names_an_app, source_here};
 use super::interrupt::{self, Interrupts};
-use super::wait::{Outputs, Watch};
+use super::suspend::Suspends;
+use super::wait::Watch;
 use super::{cluster, example, seconds};
 use crate::client::{Client, reply};
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::input::{self, Input, Syntax};
-use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions};
+use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions, Template};
 use crate::output::{self, PipeClosed};
 use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
@@ -49,6 +51,9 @@ pub struct Run {
     /// The cluster of an app that has no file [default: local]
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
+    /// The module that gets the start tasks; then no line names one [default: the router or the first module]
+    #[arg(long, value_name = "MODULE", conflicts_with = "command", help_heading = "Start tasks")]
+    sink_module: Option<String>,
     #[command(flatten, next_help_heading = "Start tasks")]
     tasks: TaskOptions,
     #[command(flatten, next_help_heading = "With a CMD")]
@@ -115,7 +120,7 @@ impl Run {
         let Some(spec) = app else { return cluster::create(clusters, false, context) };
         let (tasks, input) = self.start_tasks(&spec, start_tasks, body)?;
         cluster::create(clusters, true, context)?;
-        let interrupts = self.wait.then(Interrupts::catch).transpose()?;
+        let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
         let created = create(spec, tasks, input, context)?;
         let (app, is_filter) = (created.app, self.wait && !self.command.is_empty());
         let announcement = serde_json::json!({"app_id": app});
@@ -126,12 +131,12 @@ impl Run {
         {
             return Err(error);
         }
-        let Some(interrupts) = interrupts else { return created.feed(&mut context.client) };
+        let Some((interrupts, suspends)) = keys else { return created.feed(&mut context.client) };
         interrupts.stop_app_on_one(app, is_filter, context.client.sibling());
         created.feed_in_background(&mut context.client);
         let input_order = self.per_command.keep_order;
-        let outputs = is_filter.then(|| Outputs(OutputFilter { app, input_order, ..OutputFilter::default() }));
-        see_through(Watch { app, timeout: self.timeout, outputs, started }, &mut context.client)
+        let outputs = is_filter.then(|| Outputs::new(OutputFilter { app, input_order, ..OutputFilter::default() }));
+        see_through(Watch { app, timeout: self.timeout, started }, outputs, suspends, &mut context.client)
     }
 
     fn source_and_body(&self) -> Result<(Option<AppSource>, Option<OsString>)> {
@@ -221,16 +226,32 @@ impl Run {
         mut tasks: Vec<NewTask>,
         body: Option<OsString>,
     ) -> Result<(Vec<NewTask>, Option<Input>)> {
-        let template = self.tasks.template()?;
+        let template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
+        let mut modules: Vec<_> = spec.modules.iter().map(|module| module.name.clone()).collect();
+        if let Some(name) = &self.sink_module {
+            ensure!(
+                modules.contains(name),
+                "--sink-module: the app has no module `{name}`, only {}",
+                modules.join(", ")
+            );
+            modules.clear();
+        }
         if self.tasks.names_a_host() && spec.modules.iter().all(|module| module.routing.mode != DistMode::HostBound) {
             output::note(HOST_IS_IGNORED);
         }
+        let has_body = body.is_some();
         tasks.extend(body.map(|body| template.task(body)).transpose()?);
-        let modules = spec.modules.iter().map(|module| module.name.clone()).collect();
-        let syntax = Syntax { format: self.tasks.line_format(spec.every_line_is_a_task), modules, template };
+        let syntax =
+            Syntax { format: self.tasks.line_format(spec.every_line_is_a_task), modules, may_mix: false, template };
         let mut input = Input::open(self.tasks.task_file.as_deref(), syntax)?;
         match &mut input {
-            Some(input) => tasks.extend(input.first_batch()?),
+            Some(input) => {
+                let lines = input.first_batch()?;
+                if has_body && self.tasks.task_file.is_none() && (!lines.is_empty() || input.has_more()) {
+                    output::note("also reading start tasks from standard input; with `< /dev/null` only the BODY runs");
+                }
+                tasks.extend(lines);
+            }
             None if tasks.is_empty() && spec.every_line_is_a_task => {
                 output::note("the command runs once for every piped line, and nothing is piped");
             }
@@ -278,8 +299,8 @@ impl Created {
     }
 }
 
-fn see_through(mut watch: Watch, client: &mut Client) -> Result<()> {
-    let progress = watch.follow(client);
+fn see_through(watch: Watch, mut outputs: Option<Outputs>, suspends: Suspends, client: &mut Client) -> Result<()> {
+    let progress = suspends.pause_app_during(watch.app, client, |client| watch.follow(outputs.as_mut(), client));
     interrupt::give_way();
     match progress {
         // Nobody wants the rest, and with endless input it would fill the disk.

@@ -7,6 +7,7 @@ use super::task_logs::Logs;
 use crate::client::{Client, reply};
 use crate::context::{Context, variable};
 use crate::exit::not_found;
+use crate::listing::Format;
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
@@ -222,10 +223,25 @@ pub fn print_chunks(attempt: AttemptId, chunks: u32, mut skipped: u64, client: &
     Ok(())
 }
 
+/// The part of an attempt's standard output that was too long for its record.
+pub fn read_chunks(attempt: AttemptId, chunks: u32, client: &mut Client) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for index in 0..chunks {
+        bytes.extend(reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0);
+    }
+    Ok(bytes)
+}
+
 fn show(task: TaskId, context: &mut Context) -> Result<()> {
     let (task, attempts) = read(task, &mut context.client)?;
     let mut records = Vec::new();
-    for attempt in attempts {
+    for mut attempt in attempts {
+        match context.format() {
+            Format::Json => {
+                attempt.stdout.0.extend(read_chunks(attempt.id, attempt.stdout_chunks, &mut context.client)?)
+            }
+            Format::Plain => attempt.point_to_long_stdout(),
+        }
         let mut record = json!(attempt);
         record["extra_attrs"] =
             attempt.extra_attrs.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();

@@ -21,7 +21,7 @@ pub struct TaskAdd {
     body: Option<OsString>,
     #[arg(last = true, hide = true, value_name = "BODY", conflicts_with = "body")]
     body_after_dashes: Option<OsString>,
-    /// The module that gets the tasks [default: $SINK_MODULE, else the router or the first module]
+    /// The module that gets the tasks; then no line names one [default: $SINK_MODULE, else the router or the first module]
     #[arg(long, visible_alias = "module", value_name = "MODULE")]
     sink_module: Option<String>,
     /// In a task: add at once, not when the task succeeds [default: $DIRECT_WRITE_IN_AGENT]
@@ -114,15 +114,17 @@ impl TaskAdd {
         let format = self.options.line_format(view.as_ref().is_some_and(|view| view.literal_lines));
         // Only a stream makes a broken one good, so then even a short list travels as one.
         let may_mend = view.as_ref().is_some_and(|view| !view.problems.is_empty());
+        let lines_name_modules = self.sink_module.as_ref().is_none_or(String::is_empty);
         let modules = match view {
+            _ if !lines_name_modules => Vec::new(),
             Some(view) => view.modules,
             None if is_remote => Vec::new(),
             None => reply!(context.client.query(Query::ModuleNames(app))?, Names),
         };
-        template
-            .headers
-            .extend((is_remote && format == LineFormat::Parsed).then(|| (REMOTE_LINE.into(), String::new())));
-        let syntax = Syntax { format, modules, template };
+        if is_remote && lines_name_modules && format == LineFormat::Parsed {
+            template.headers.insert(REMOTE_LINE.into(), String::new());
+        }
+        let syntax = Syntax { format, modules, may_mix: in_task, template };
         let input = Input::open(self.options.task_file.as_deref(), syntax)?;
         let mut input = input.context("no task to add: give a BODY or --task-file, or pipe task lines")?;
         let tasks = input.first_batch()?;

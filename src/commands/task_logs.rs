@@ -2,7 +2,7 @@
 
 use super::task::{OneTask, print_chunks, read};
 use crate::client::{Client, TimedOut, reply};
-use crate::exit::not_found;
+use crate::exit::{incomplete, not_found};
 use crate::output;
 use anyhow::Result;
 use scalebox_model::{TaskId, TaskStatus};
@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// A task's output stays on its host, which is asked this often while someone follows.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+/// After a piece of this size, its host has more already.
+const LONG_PIECE_BYTES: u64 = 512 << 10;
 const HOST_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -29,10 +31,18 @@ pub struct Logs {
     /// Only standard error
     #[arg(long)]
     stderr: bool,
+    /// Why the standard output that has been printed is not whole.
+    #[arg(skip)]
+    gap: Option<String>,
 }
 
 impl Logs {
-    pub fn print(self, client: &mut Client) -> Result<()> {
+    pub fn print(mut self, client: &mut Client) -> Result<()> {
+        self.print_attempts(client)?;
+        incomplete(self.gap)
+    }
+
+    fn print_attempts(&mut self, client: &mut Client) -> Result<()> {
         let (task, attempts) = read(self.task.id()?, client)?;
         if self.follow && is_open(&task) {
             return self.follow(task.id, attempts.len(), client);
@@ -41,9 +51,13 @@ impl Logs {
             task.status == TaskStatus::Running && self.attempt.is_none_or(|number| number == task.attempts);
         let mut cursor = OutputCursor::default();
         if wants_running && !client.in_task() {
-            // The start and the end of a long output come apart.
-            for _ in 0..2 {
+            // The start and the end of a cut output come apart, and a whole one comes in many pieces.
+            for pieces in 1.. {
+                let before = cursor.stdout;
                 live_output(task.id, cursor, client)?.map(|output| self.print_live(output, &mut cursor)).transpose()?;
+                if pieces > 1 && (self.gap.is_some() || self.stderr || cursor.stdout < before + LONG_PIECE_BYTES) {
+                    break;
+                }
             }
         }
         let wanted = |attempt: &&AttemptView| self.attempt.is_none_or(|number| attempt.attempt == number);
@@ -59,7 +73,7 @@ impl Logs {
     }
 
     /// A later attempt's output is printed only after the records of all before it.
-    fn follow(&self, id: TaskId, mut printed: usize, client: &mut Client) -> Result<()> {
+    fn follow(&mut self, id: TaskId, mut printed: usize, client: &mut Client) -> Result<()> {
         let mut cursor = OutputCursor::default();
         loop {
             let live = live_output(id, cursor, client)?;
@@ -82,8 +96,13 @@ impl Logs {
         }
     }
 
-    fn print_live(&self, live: LiveOutput, cursor: &mut OutputCursor) -> Result<()> {
+    fn print_live(&mut self, live: LiveOutput, cursor: &mut OutputCursor) -> Result<()> {
         *cursor = OutputCursor { attempt: live.attempt_id, stdout: live.stdout.next, stderr: live.stderr.next };
+        if live.stdout.skipped > 0 && !self.stderr {
+            self.gap = Some(
+                "a part of the standard output was cut; the module's `output_text_size` sets how much is kept".into(),
+            );
+        }
         let pieces = [(!self.stderr).then_some(live.stdout), (!self.stdout).then_some(live.stderr)];
         for piece in pieces.into_iter().flatten() {
             if piece.skipped > 0 {
@@ -95,19 +114,22 @@ impl Logs {
     }
 
     /// Leaves out what the cursor has passed.
-    fn print_record(&self, attempt: &AttemptView, cursor: OutputCursor, client: &mut Client) -> Result<()> {
+    fn print_record(&mut self, attempt: &AttemptView, cursor: OutputCursor, client: &mut Client) -> Result<()> {
         let cursor = cursor.in_attempt(attempt.id);
-        let (stdout, stderr) =
-            (unread_part(&attempt.stdout.0, cursor.stdout), unread_part(&attempt.stderr.0, cursor.stderr));
+        let (stdout, has_gap) = unread_part(&attempt.stdout.0, attempt.stdout_cut_from, cursor.stdout);
+        let (stderr, _) = unread_part(&attempt.stderr.0, marked_total(&attempt.stderr.0), cursor.stderr);
         if !self.stderr {
-            output::write(&stdout)?;
+            if has_gap {
+                self.gap = attempt.describe_cut();
+            }
+            output::write(stdout)?;
             print_chunks(attempt.id, attempt.stdout_chunks, cursor.stdout, client)?;
         }
         if !self.stdout && !stderr.is_empty() {
             if !self.stderr && stdout.last().is_some_and(|&last| last != b'\n') {
                 output::write(b"\n")?;
             }
-            output::write(&stderr)?;
+            output::write(stderr)?;
         }
         attempt.message.iter().chain(&attempt.notes).for_each(output::note);
         Ok(())

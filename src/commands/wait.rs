@@ -1,95 +1,36 @@
 //! Watching an app to its end, for `run --wait`, `app wait` and `app output`.
 
+use super::app_output::Outputs;
 use super::task;
 use crate::client::{Client, TimedOut, reply};
 use crate::exit::Exit;
 use crate::output;
-use crate::progress::{self, Display, describe_counts};
+use crate::progress::{Display, describe_counts};
 use anyhow::Result;
-use scalebox_model::{AppId, TaskId, TaskStatus, counted};
-use scalebox_protocol::{Counts, OutputFilter, Progress, Query, Read, Request, TaskFilter, TaskView};
+use scalebox_model::{AppId, AppStatus, TaskId, TaskStatus, counted};
+use scalebox_protocol::{Counts, Progress, Query, Read, Request, TaskFilter, TaskView};
 use std::time::{Duration, Instant};
 
 const SHOWN_FAILURES: u32 = 5;
 const SHOWN_STDERR_LINES: usize = 20;
-
-/// Prints each task's output once, whole, carrying on where it left off.
-pub struct Outputs(pub OutputFilter);
-
-#[derive(serde::Serialize)]
-struct Ended<'a> {
-    #[serde(flatten)]
-    task: &'a scalebox_protocol::TaskView,
-    stdout: &'a scalebox_model::Text,
-    stderr: &'a scalebox_model::Text,
-}
-
-impl Outputs {
-    /// Passes over the tasks that have not ended.
-    pub fn print_all(&mut self, client: &mut Client) -> Result<()> {
-        while self.print_page(true, client)? {}
-        Ok(())
-    }
-
-    /// False if it broke off, so that the progress is still shown while page follows page.
-    fn print_some(&mut self, client: &mut Client) -> Result<bool> {
-        let started = Instant::now();
-        while self.print_page(false, client)? {
-            if started.elapsed() > Duration::from_millis(200) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// False when there was nothing new.
-    fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
-        let page = reply!(client.read(Read::Output { filter: self.0.clone(), settled })?, Output);
-        progress::suspend(|| {
-            let mut gathered = Vec::new();
-            for mut task in page.outputs {
-                if let Some(view) = task.task {
-                    for index in 0..task.stdout_chunks {
-                        task.stdout
-                            .0
-                            .extend(reply!(client.read(Read::OutputChunk { attempt: task.attempt, index })?, Bytes).0);
-                    }
-                    serde_json::to_writer(
-                        &mut gathered,
-                        &Ended { task: &view, stdout: &task.stdout, stderr: &task.stderr },
-                    )?;
-                    gathered.push(b'\n');
-                    continue;
-                }
-                gathered.extend(task.stdout.0);
-                if task.stdout_chunks > 0 || !task.stderr.0.is_empty() {
-                    output::write(&std::mem::take(&mut gathered))?;
-                    task::print_chunks(task.attempt, task.stdout_chunks, 0, client)?;
-                    output::write_error(&task.stderr.0);
-                }
-            }
-            output::write(&gathered)
-        })?;
-        Ok(std::mem::replace(&mut self.0.after, page.next) != page.next)
-    }
-}
+/// Past this much kept output, the summary says how to free it.
+const NOTABLE_OUTPUT_BYTES: u64 = 10_000_000;
 
 pub struct Watch {
     pub app: AppId,
     pub timeout: Option<Duration>,
-    pub outputs: Option<Outputs>,
     pub started: Instant,
 }
 
 impl Watch {
     /// The last progress that was seen when the app settled or the time ran out.
-    pub fn follow(&mut self, client: &mut Client) -> Result<Progress> {
+    pub fn follow(&self, mut outputs: Option<&mut Outputs>, client: &mut Client) -> Result<Progress> {
         let (app, deadline) = (self.app, self.timeout.map(|timeout| self.started + timeout));
         let mut display = Display::new();
         let mut progress = reply!(client.query(Query::Watch { app, seen: None })?, Progress);
         while !progress.settled {
             display.update(&progress);
-            let caught_up = self.outputs.as_mut().map_or(Ok(true), |outputs| outputs.print_some(client))?;
+            let caught_up = outputs.as_mut().map_or(Ok(true), |outputs| outputs.print_some(client))?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(progress);
             }
@@ -99,7 +40,7 @@ impl Watch {
                 answer => progress = reply!(answer?, Progress),
             }
         }
-        if let Some(outputs) = &mut self.outputs {
+        if let Some(outputs) = outputs {
             outputs.print_all(client)?;
         }
         Ok(progress)
@@ -120,6 +61,11 @@ impl Watch {
         let seconds = self.started.elapsed().as_secs_f64();
         output::note(format_args!("app {app}{ending}: {} after {seconds:.1} s", describe_counts(&total)));
         progress.result.iter().for_each(|result| output::note(format_args!("result: {result}")));
+        if progress.status == AppStatus::Finished && progress.settled && total.unfinished() > 0 {
+            let left = counted(total.unfinished(), "waiting task");
+            output::note(format_args!("`scalebox app resume {app}` would start the {left}"));
+        }
+        note_kept_output(app, client)?;
         progress.problems.iter().for_each(|problem| output::note(format_args!("problem: {problem}")));
         if !progress.settled {
             output::note(format_args!(
@@ -129,6 +75,19 @@ impl Watch {
         }
         if total.failed > 0 || !progress.problems.is_empty() { Err(Exit::FAILED.into()) } else { Ok(()) }
     }
+}
+
+fn note_kept_output(app: AppId, client: &mut Client) -> Result<()> {
+    let summary = reply!(client.read(Read::Summary(app))?, Summary);
+    let totals = summary.modules.values().flat_map(|module| module.hosts.values());
+    let bytes: u64 = totals.map(|totals| totals.kept_bytes).sum();
+    if bytes > NOTABLE_OUTPUT_BYTES {
+        let megabytes = bytes as f64 / 1e6;
+        output::note(format_args!(
+            "the server keeps {megabytes:.0} MB of output; `scalebox app delete {app}` frees it"
+        ));
+    }
+    Ok(())
 }
 
 fn describe_failures(app: AppId, failed: u64, client: &mut Client) -> Result<()> {

@@ -63,9 +63,9 @@ fn task_add_takes_every_spelling() {
 #[test]
 fn a_list_can_be_submitted_again() {
     let sandbox = held_app();
-    let list = "a\nsecond,b,{\"k\":\"line\"}\nthird,c\n";
+    let list = "first,a\nsecond,b,{\"k\":\"line\"}\nfirst,third,c\n";
     assert_eq!(sandbox.scalebox("task add --app-id 1 -H k=flag").stdin(list).ok(), "{\"num_tasks\":3}\n");
-    sandbox.write("list.txt", format!("{list}d\n"));
+    sandbox.write("list.txt", format!("{list}first,d\n"));
     let again = sandbox.scalebox("task add --app-id 1 -H k=flag --task-file list.txt").exits(0);
     assert_eq!(again.stdout, "{\"num_tasks\":1}\n");
     assert_contains(&again.stderr, "skipped 3 tasks");
@@ -152,7 +152,7 @@ fn tasks_are_retried_and_cancelled_by_id_or_filter() {
     sandbox.scalebox("app wait").ok();
 
     let sandbox = held_app();
-    sandbox.scalebox("task add --app-id 1").stdin("a\nb\nsecond,c\n").ok();
+    sandbox.scalebox("task add --app-id 1").stdin("first,a\nfirst,b\nsecond,c\n").ok();
     sandbox.scalebox("task cancel --task-id=1").ok();
     sandbox.scalebox("task cancel --app-id 1 --module second").ok();
     sandbox.scalebox("app resume 1").ok();

@@ -379,14 +379,34 @@ fn a_name_stays_one_label_in_the_metrics() {
 }
 
 #[test]
-fn output_that_is_too_long_for_a_record_is_served_whole_and_marked_in_exports() {
+fn output_that_is_too_long_for_a_record_is_served_whole() {
     let sandbox = Sandbox::new();
     let printed = sandbox.scalebox("run --wait -k -- seq").stdin("100000\n1\n").ok();
     let api = Api::open(&sandbox);
     let stdout = |task: u64| api.send(&format!("GET /api/v1/tasks/{task}/stdout"), "").body;
     assert!(stdout(1) + &stdout(2) == printed);
     api.send("GET /api/v1/tasks/1/stdout?attempt=2", "").json(404);
-    assert_contains(&sandbox.scalebox("task export").ok(), "`scalebox task logs 1 --attempt 1` prints it");
+    assert_contains(api.get("/tasks/1")["records"][0]["stdout"].as_str().unwrap(), "too long to show here");
+}
+
+#[test]
+#[ignore = "needs the runner"]
+fn output_that_was_cut_is_not_served_as_the_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.run_app("modules: {log: {run: 'printf %05000d 1', parameters: {output_text_size: 200}}}", "a", 0);
+    let api = Api::open(&sandbox);
+    let refusal = api.send("GET /api/v1/tasks/1/stdout", "").json(409);
+    assert_contains(refusal["error"].as_str().unwrap(), "was cut from 5000 bytes");
+    assert_eq!(api.get("/tasks/1")["records"][0]["stdout_cut_from"], 5000);
+    assert_contains(&api.send("GET /api/v1/apps/1/attempts?format=jsonl", "").body, r#""stdout_cut_from":5000"#);
+}
+
+#[test]
+fn a_body_that_starts_with_a_modules_name_stays_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.run_app("modules: {review: , control: }", "", 0);
+    Api::open(&sandbox).post("/apps/1/tasks", json!({"tasks": tasks(["control,s2", "case,s3"])}), 200);
+    assert_eq!(routes(&sandbox.tasks(1)), ["review:case,s3", "review:control,s2"]);
 }
 
 #[test]

@@ -138,7 +138,7 @@ print(list(app.results()))
     wait_until("the stall", || driver.stderr().contains("stalled: app 1, module train"));
     assert_contains(&driver.stderr(), "unknown setting `retry_rule`");
     sandbox.scalebox("app cancel 1").ok();
-    assert_contains(&driver.wait().stderr, "Incomplete: app 1: 1 of its tasks were cancelled");
+    assert_contains(&driver.wait().stderr, "Incomplete: app 1: cancelling the app or a vtask has left 1 task undone");
 }
 
 /// `raised(call)` prints what the call raises.
@@ -166,7 +166,7 @@ raised(app.wait)
 raised(lambda: scalebox.start(".").wait(float("nan")))
 "#;
     let printed = python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok();
-    let expected = ["cannot be empty", "TypeError", "`output_text_size`", "max_failures", "gave False", "Error"];
+    let expected = ["cannot be empty", "TypeError", "is no JSON", "max_failures", "gave False", "Error"];
     assert_eq!(printed.lines().count(), expected.len(), "{printed}");
     printed.lines().zip(expected).for_each(|(line, part)| assert_contains(line, part));
 }
@@ -207,4 +207,52 @@ raised(lambda: [result.module for result in app.results("last")])
 raised(lambda: list(app.results("lst")))
 "#;
     assert_contains(&python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok(), "gave ['last']\nNotFound ");
+}
+
+#[test]
+#[ignore = "needs the runner"]
+fn long_output_is_whole_and_output_that_was_cut_raises() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {data: {run: seq 100000}, log: {run: seq 100000, parameters: {output_text_size: 200}}}");
+    let drive = r#"
+app.add(["log,a"]), app.add(["b"], "log")
+raised(lambda: [(result.body, len(result.stdout.split())) for result in app.results("data")])
+raised(lambda: next(app.results("log")).stdout)
+raised(lambda: list(app.results()))
+"#;
+    let printed = python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok();
+    assert!(printed.starts_with("gave [('log,a', 100000)]\nIncomplete "), "{printed}");
+    assert_eq!(printed.matches("the standard output of task 2 was cut").count(), 2, "{printed}");
+}
+
+#[test]
+fn a_wait_raises_for_a_vtask_that_never_reached_its_tail() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .app("modules: {first: {run: 'true', parameters: {vtask_role: head}}, last: {parameters: {vtask_role: tail}}}");
+    let printed = python(&sandbox, "-").stdin(RAISED.to_owned() + "app.add('a')\nraised(app.wait)").ok();
+    assert_eq!(printed, "Incomplete app 1: vtask 1 (`a`) never reached tail module last\n");
+}
+
+#[test]
+fn ctrl_c_pauses_the_app_that_a_driver_started_wherever_it_strikes() {
+    let caught = "with contextlib.suppress(KeyboardInterrupt): print('ready', flush=True); app.wait()";
+    let in_a_loop = "for result in app.results(): print('ready', flush=True); time.sleep(600)";
+    for rest in [caught, in_a_loop] {
+        let fleet = Fleet::new(&[]);
+        fleet.app("modules: {work: {slots: [h0], run: '[ $1 = a ] || ./await go'}}");
+        let start = "import contextlib, scalebox, signal, time\n\
+                     signal.signal(signal.SIGINT, signal.default_int_handler)\n\
+                     app = scalebox.start('.')\napp.add(['a', 'b', 'c'])";
+        fleet.write("drive.py", format!("{start}\n{rest}"));
+        let mut driver = python(&fleet, "drive.py").spawn();
+        wait_until("the driver", || driver.stdout().contains("ready"));
+        wait_until("the second task", || fleet.table(1, "status")[1] == "running");
+        driver.signal(Signal::INT);
+        assert_contains(&driver.wait().stderr, "scalebox app resume --app-id 1");
+        assert_eq!(fleet.table(1, "status"), ["succeeded", "ready", "ready"]);
+        fleet.release("go");
+        let go_on = "import scalebox\napp = scalebox.App(1)\napp.resume()\nprint(app.wait())";
+        assert_eq!(python(&fleet, "-").stdin(go_on).ok(), "True\n");
+    }
 }

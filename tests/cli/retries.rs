@@ -13,7 +13,7 @@ fn each_rule_has_its_own_budget_and_a_star_covers_the_rest() {
             run: '[ $1 = both ] && exit $((91 + (TASK_ATTEMPT > 1))); exit $1'
           plain: {run: exit 91}
         "#,
-        "91 92 7 0 both plain,none",
+        "work,91 work,92 work,7 work,0 work,both plain,none",
     );
     fleet.finish(app, 1);
     let expected = ["91 91 2", "92 92 4", "7 7 3", "0 0 1", "both 92 5", "none 91 1"];
@@ -89,7 +89,7 @@ fn a_script_that_traps_the_signal_and_exits_0_has_not_succeeded() {
           held: {slots: [h0], run: *trapping}
           next: {run: 'true'}
         "#,
-        "a held,b",
+        "slow,a held,b",
     );
     fleet.wait_for_file("b");
     fleet.on(app, "task cancel 2");

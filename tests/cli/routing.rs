@@ -12,7 +12,7 @@ fn header_names(task: &Value) -> String {
 #[test]
 fn task_lines_mean_the_same_from_a_pipe_a_file_and_a_task() {
     let sandbox = Sandbox::new();
-    let lines = "\u{feff}plain\r\n\r\nc,named,{\"k\":\"v\"}\r\nnone,a,b\r\n{\"j\":[1,2]},{\"k\":\"w\"}\r\n";
+    let lines = "\u{feff}a,plain\r\n\r\nc,named,{\"k\":\"v\"}\r\na,none,a,b\r\na,{\"j\":[1,2]},{\"k\":\"w\"}\r\n";
     sandbox.write("list", lines);
     let yaml = r#"modules: {a: {}, c: {}, emit: {run: 'cp list "$WORK_DIR/sink-tasks.txt"', sink_modules: [a]}}"#;
     let piped = sandbox.run_app(yaml, lines, 0);
@@ -56,7 +56,7 @@ fn an_emit_with_nowhere_to_go_is_an_error_but_a_forward_just_ends() {
     let yaml = format!(
         "modules: {{forward: , emit: {{run: {EMIT}}}, unknown: {{run: 'scalebox task add --sink-module no x'}}}}"
     );
-    let tasks = sandbox.run_app(&yaml, "x\nemit,x\nunknown,x", 1);
+    let tasks = sandbox.run_app(&yaml, "forward,x\nemit,x\nunknown,x", 1);
     assert_eq!(column(&tasks, "status"), ["succeeded", "failed", "failed"]);
     assert_eq!(tasks[1]["code"], 112);
 }

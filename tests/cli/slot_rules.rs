@@ -88,7 +88,7 @@ fn slot_bound_tasks_follow_an_index_or_the_senders_router_index() {
           router: {run: 'echo "$1 $SLOT_SEQ" >>out', slots: ['h0:3'], parameters: {task_dist_mode: SLOT-BOUND}}
           a: {parameters: {router_index: 2}}
         "#;
-    sandbox.run_app(yaml, "a,sent\nindexed,{\"to_slot_index\":\"1\"}\n", 0);
+    sandbox.run_app(yaml, "a,sent\nrouter,indexed,{\"to_slot_index\":\"1\"}\n", 0);
     let rows = sandbox.scalebox("slot list --json").rows();
     let slot = &rows.iter().find(|slot| slot["module"] == "router" && slot["seq"] == 2).unwrap()["id"];
     sandbox.scalebox(format!("task add --app-id 1 -H to_slot={slot} by-id")).ok();

@@ -51,6 +51,8 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
             reader.error(at, "a resident script answers each task, so it cannot have `batch_atomic`");
         }
     }
+    let prints_data = spec.launch.run.is_some() || spec.launch.resident.is_some();
+    spec.launch.output.whole_stdout = prints_data && written.place_of("output_text_size").is_none();
     let code_at = written.place_of("code_path");
     check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at));
     check_groups(reader, &mut spec.routing, written.place_of("group_index").unwrap_or(entry.at));

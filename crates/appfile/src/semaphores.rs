@@ -22,7 +22,6 @@ pub fn read_semaphore_file(path: &Path) -> Result<Vec<(String, i64)>, String> {
 
 /// Names and values in the order of the text, repeats included.
 pub fn parse_semaphores(text: &str) -> Result<Vec<(String, i64)>, String> {
-    let text = text.trim_start_matches('\u{feff}');
     let values = if text.trim_start().starts_with('{') { parse_map(text)? } else { parse_lines(text)? };
     if values.len() > MOST {
         return Err(format!("it is past the limit of {MOST} semaphores: create them in several parts"));
@@ -109,7 +108,7 @@ mod tests {
     fn every_form_gives_the_same_list() {
         for text in [
             "\"a:b/c\":3\n\":d\":-1\n",
-            "\u{feff}# note\r\n \"a:b/c\" : \"3\",\r\n\r\n:d:-1",
+            "# note\r\n \"a:b/c\" : \"3\",\r\n\r\n:d:-1",
             "a:b/c:3 # see ticket:2\n\":d\": -1, # was \"e\":4",
             r#"{"a:b/c":3.0,":d":"-1"}"#,
             "{\"semaphores\": {\n\t\"a:b/c\": 3,\n\t\":d\": -1}}\n",

@@ -110,7 +110,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["output_text_size"],
-        "Bytes kept of each of stdout, stderr and the custom text; 65535 by default.",
+        "Bytes kept of each of stdout, stderr and the custom text; by default 65535, but all stdout with `run` or `resident`.",
         Whole(0, limits::OUTPUT_TEXT_BYTES as u64, |m, bytes| m.spec.launch.output.text_bytes = bytes as usize),
     ),
     setting(

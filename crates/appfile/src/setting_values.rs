@@ -12,7 +12,6 @@ use scalebox_model::*;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -109,9 +108,17 @@ pub(crate) fn start_tasks(reader: &mut Reader, node: &Node) -> Vec<NewTask> {
 fn task_file(reader: &mut Reader, at: Span, name: &str) -> Option<Vec<NewTask>> {
     let path = reader.path(name);
     let file = std::fs::File::open(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
-    let input = BufReader::new(reader.check(at, file)?);
+    let input = TextReader::new(reader.check(at, file)?);
     let is_module = |name: &str| reader.module_names.iter().any(|module| module == name);
-    let tasks = TaskLines::new(input, LineFormat::Parsed, is_module).collect::<Result<_, _>>();
+    let (mut lines, mut fields) = (TaskLines::new(input, LineFormat::Parsed, is_module), ModuleFields::default());
+    let checked =
+        std::iter::from_fn(|| {
+            let (task, line) = (lines.next()?, lines.line());
+            Some(task.and_then(|task| {
+                fields.check(line, &task).map(|()| task).map_err(|message| LineError { line, message })
+            }))
+        });
+    let tasks = checked.collect::<Result<_, _>>();
     let place = |line| SourceFile::unquoted(name).at(Span::line(line as usize));
     tasks.map_err(|error| reader.report.error(place(error.line), error.message)).ok()
 }

@@ -18,7 +18,7 @@ pub const LISTED_BYTES: usize = 4 << 20;
 pub const RECORD_LINE_BYTES: u64 = 16 << 10;
 /// `task-exec.json`, `task-exec.yaml` or `extra-attrs.yaml`.
 pub const RECORD_MAP_BYTES: usize = 1 << 20;
-/// Standard output of one task of `run -- CMD`, which is never cut.
+/// Standard output of one task, where it is kept whole.
 pub const WHOLE_OUTPUT_BYTES: u64 = 256 << 20;
 /// The largest `output_text_size`.
 pub const OUTPUT_TEXT_BYTES: usize = 16 << 20;

@@ -6,7 +6,11 @@ use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
 
-const BOM: &[u8] = b"\xEF\xBB\xBF";
+#[path = "encoding.rs"]
+mod encoding;
+pub use encoding::*;
+
+const ROOM_FOR_BOM_AND_LINE_END: usize = 5;
 
 /// Reads one line, with or without its line end. A blank line is None.
 ///
@@ -49,16 +53,13 @@ fn too_long() -> String {
     format!("the line is past the limit of {} bytes", limits::TASK_LINE_BYTES)
 }
 
-/// The line without a BOM and its line end, unless it is blank.
+/// The line without its line end, unless it is blank. Where `cat` has joined files, any line may start with a BOM.
 fn line_content(line: &[u8]) -> Result<Option<&[u8]>, String> {
-    let line = line.strip_prefix(BOM).unwrap_or(line);
+    let line = without_bom(line);
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let line = &line[..line.iter().rposition(|&byte| byte != b'\r').map_or(0, |last| last + 1)];
     if line.len() > limits::TASK_LINE_BYTES {
         return Err(too_long());
-    }
-    if (line.starts_with(b"\xFF\xFE") || line.starts_with(b"\xFE\xFF")) && line.contains(&0) {
-        return Err("the text is UTF-16; save it as UTF-8".into());
     }
     Ok((!line.trim_ascii().is_empty()).then_some(line))
 }
@@ -126,6 +127,28 @@ pub struct LineError {
     pub message: String,
 }
 
+/// Refuses a list in which only some lines name a module: their first field may as well be data.
+#[derive(Clone, Default)]
+pub struct ModuleFields {
+    /// The number of the first line, and the module that it names.
+    first: Option<(u64, Option<String>)>,
+}
+
+impl ModuleFields {
+    pub fn check(&mut self, line: u64, task: &NewTask) -> Result<(), String> {
+        let (first, module) = self.first.get_or_insert_with(|| (line, task.module.clone()));
+        let (naming, name, other) = match (module, &task.module) {
+            (Some(name), None) => (*first, &*name, line),
+            (None, Some(name)) => (line, name, *first),
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "the list is ambiguous, as line {naming} starts with the name of module `{name}` and line {other} with \
+             none; start every line with its module"
+        ))
+    }
+}
+
 /// The tasks of a list, in bounded memory. It ends after its first error.
 pub struct TaskLines<R, F> {
     input: R,
@@ -152,7 +175,7 @@ impl<R: BufRead, F: Fn(&str) -> bool> TaskLines<R, F> {
 
     fn read_task(&mut self) -> Result<Option<NewTask>, String> {
         let separator = if self.format == LineFormat::NulSeparated { 0 } else { b'\n' };
-        let most = BOM.len() + limits::TASK_LINE_BYTES + "\r\n".len();
+        let most = limits::TASK_LINE_BYTES + ROOM_FOR_BOM_AND_LINE_END;
         loop {
             self.buffer.clear();
             let read = self.input.by_ref().take(most as u64).read_until(separator, &mut self.buffer);
@@ -248,7 +271,6 @@ mod tests {
         assert_eq!(bodies(list, LineFormat::Parsed).unwrap(), ["a", "b"]);
         assert_eq!(bodies(list, LineFormat::Literal).unwrap(), ["sum,a,{}", "b"]);
         assert_eq!(bodies(b"a\r\n\0\0 \0sum,b", LineFormat::NulSeparated).unwrap(), ["a\r\n", " ", "sum,b"]);
-        assert!(bodies(b"\xFF\xFEa\0\n\0", LineFormat::Parsed).unwrap_err().message.contains("UTF-16"));
     }
 
     #[test]

@@ -77,22 +77,69 @@ pub fn cut_mark(total: u64) -> String {
     format!("{}{total}{}", CUT_MARK[0], CUT_MARK[1])
 }
 
-/// What a follower that has read `offset` bytes of a stream has not seen of its record.
-pub fn unread_part(recorded: &[u8], offset: u64) -> Vec<u8> {
-    let from = |bytes: &[u8], at: u64| bytes.get(at as usize..).unwrap_or_default().to_vec();
-    let Some((mark_start, total)) = find_cut(recorded) else { return from(recorded, offset) };
-    let tail = &recorded[mark_start + cut_mark(total).len()..];
-    match offset.checked_sub(total.saturating_sub(tail.len() as u64)) {
-        Some(within_tail) => from(tail, within_tail),
-        None => from(recorded, offset.min(mark_start as u64)),
+/// The total in the first cut mark of a text. A task can print such a mark too, so this proves no cut.
+pub fn marked_total(recorded: &[u8]) -> Option<u64> {
+    let start = position_of(CUT_MARK[0], recorded)?;
+    let digits = recorded[start + CUT_MARK[0].len()..].split(|byte| *byte == b' ').next()?;
+    let total = str::from_utf8(digits).ok()?.parse().ok()?;
+    recorded[start..].starts_with(cut_mark(total).as_bytes()).then_some(total)
+}
+
+/// What a follower that has read `offset` bytes of a stream has not seen of its record, and whether that has a gap.
+pub fn unread_part(recorded: &[u8], cut_from: Option<u64>, offset: u64) -> (&[u8], bool) {
+    let from = |at: u64| recorded.get(at as usize..).unwrap_or_default();
+    let Some(total) = cut_from else { return (from(offset), false) };
+    let mark = cut_mark(total);
+    let Some(mark_start) = position_of(&mark, recorded) else { return (from(offset), true) };
+    let tail_start = (mark_start + mark.len()) as u64;
+    match offset.checked_sub(total.saturating_sub(recorded.len() as u64 - tail_start)) {
+        Some(within_tail) => (from(tail_start + within_tail), false),
+        None => (from(offset.min(mark_start as u64)), true),
     }
 }
 
-fn find_cut(recorded: &[u8]) -> Option<(usize, u64)> {
-    let start = recorded.windows(CUT_MARK[0].len()).position(|window| window == CUT_MARK[0].as_bytes())?;
-    let digits = recorded[start + CUT_MARK[0].len()..].split(|byte| *byte == b' ').next()?;
-    let total = str::from_utf8(digits).ok()?.parse().ok()?;
-    recorded[start..].starts_with(cut_mark(total).as_bytes()).then_some((start, total))
+fn position_of(part: &str, text: &[u8]) -> Option<usize> {
+    text.windows(part.len()).position(|window| window == part.as_bytes())
+}
+
+/// The standard outputs that a reader has met and that were cut.
+#[derive(Default)]
+pub struct CutOutputs {
+    /// Its task, and its size before the cut.
+    first: Option<(TaskId, u64)>,
+    more: u64,
+}
+
+impl CutOutputs {
+    pub fn count(&mut self, task: TaskId, cut_from: Option<u64>) {
+        if let Some(total) = cut_from {
+            self.more += u64::from(self.first.is_some());
+            self.first.get_or_insert((task, total));
+        }
+    }
+
+    pub fn describe(&self) -> Option<String> {
+        let (task, total) = self.first?;
+        let more = if self.more > 0 { format!(", as was that of {} more", self.more) } else { String::new() };
+        Some(format!(
+            "the standard output of task {task} was cut from {total} bytes{more}; the module's `output_text_size` \
+             sets how much is kept"
+        ))
+    }
+}
+
+impl AttemptView {
+    pub fn describe_cut(&self) -> Option<String> {
+        CutOutputs { first: self.stdout_cut_from.map(|total| (self.task_id, total)), more: 0 }.describe()
+    }
+
+    /// For a view that leaves the chunks out, so that a long output is not taken for an empty one.
+    pub fn point_to_long_stdout(&mut self) {
+        if self.stdout_chunks > 0 {
+            let command = format!("scalebox task logs {} --attempt {} --stdout", self.task_id, self.attempt);
+            self.stdout = Text(format!("[... output too long to show here: `{command}` prints it ...]\n").into());
+        }
+    }
 }
 
 /// Sums over all of an app's attempts. Its size follows the app's modules, hosts and slots, and not its tasks.
@@ -213,12 +260,17 @@ mod tests {
 
     #[test]
     fn a_follower_gets_only_what_it_has_not_read() {
-        let unread = |recorded: &str, offset| String::from_utf8(unread_part(recorded.as_bytes(), offset)).unwrap();
-        assert_eq!([0, 4, 9].map(|offset| unread("whole\n", offset)), ["whole\n", "e\n", ""]);
+        let unread = |recorded: &str, cut_from, offset| {
+            let (text, has_gap) = unread_part(recorded.as_bytes(), cut_from, offset);
+            format!("{}|{has_gap}", str::from_utf8(text).unwrap())
+        };
+        assert_eq!([0, 4, 9].map(|offset| unread("whole", None, offset)), ["whole|false", "e|false", "|false"]);
         let mark = cut_mark(100);
         let cut = format!("head{mark}tail");
-        assert_eq!(unread(&cut, 2), format!("ad{mark}tail"));
-        assert_eq!(unread(&cut, 50), format!("{mark}tail"));
-        assert_eq!([96, 98, 100].map(|offset| unread(&cut, offset)), ["tail", "il", ""]);
+        assert_eq!(marked_total(cut.as_bytes()), Some(100));
+        assert_eq!(unread(&cut, None, 2), format!("ad{mark}tail|false"));
+        assert_eq!(unread(&cut, Some(100), 2), format!("ad{mark}tail|true"));
+        assert_eq!(unread(&cut, Some(100), 50), format!("{mark}tail|true"));
+        assert_eq!([96, 98, 100].map(|offset| unread(&cut, Some(100), offset)), ["tail|false", "il|false", "|false"]);
     }
 }

@@ -43,7 +43,9 @@ impl std::str::FromStr for JoinToken {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim_start_matches('\u{feff}').trim().split('/').collect::<Vec<_>>()[..] {
+        // `$(cat token.txt)` keeps the file's byte order mark.
+        let text = String::from_utf8_lossy(scalebox_model::without_bom(text.as_bytes()));
+        match text.trim().split('/').collect::<Vec<_>>()[..] {
             [TOKEN_PREFIX, addresses, fingerprint, secret] => Ok(Self {
                 addresses: addresses.split(',').filter(|address| !address.is_empty()).map(Into::into).collect(),
                 fingerprint: fingerprint.into(),

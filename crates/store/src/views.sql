@@ -36,6 +36,6 @@ SELECT
     a.duration_us / CAST(1e6 AS DOUBLE PRECISION) AS seconds,
     a.cpu_us / CAST(1e6 AS DOUBLE PRECISION) AS cpu_seconds,
     a.peak_memory_kb,
-    as_text(a.stdout) AS stdout,
+    as_text(CASE WHEN a.stdout_chunks = 0 THEN a.stdout END) AS stdout,
     as_text(a.stderr) AS stderr
 FROM attempts a JOIN modules m ON m.id = a.module;

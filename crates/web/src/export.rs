@@ -1,9 +1,9 @@
 //! An app's attempts as a file, a page at a time, so that memory does not grow with the app.
 
-use scalebox_model::{AppId, SlotId, script_phases, words};
-use scalebox_protocol::{AttemptRow, Read};
+use scalebox_model::{AppId, AttemptId, SlotId, script_phases, words};
+use scalebox_protocol::{AttemptRow, CutOutputs, Read, Reply};
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const PAGE_ATTEMPTS: u32 = 1_000;
 
@@ -13,7 +13,7 @@ const COLUMNS: [&str; 24] = [
     "started", "ended", "recorded", "seconds", "cpu_seconds", "peak_memory_kb", "input_bytes", "output_bytes",
     "timestamps", "input_files", "output_files", "extra_attrs", "notes",
 ];
-const TEXT_COLUMNS: [&str; 3] = ["stdout", "stderr", "custom_text"];
+const TEXT_COLUMNS: [&str; 4] = ["stdout", "stderr", "custom_text", "stdout_cut_from"];
 
 words! {
     pub enum ExportFormat {
@@ -34,37 +34,96 @@ pub struct Export {
     /// In a trace a host is a process, with this number, and a slot is a thread.
     hosts: BTreeMap<String, usize>,
     slots: BTreeSet<SlotId>,
+    /// What is left to write of the last page.
+    parts: VecDeque<Part>,
+    /// The first bytes of a character that goes on in the next chunk.
+    unfinished: Vec<u8>,
+    pub cuts: CutOutputs,
+}
+
+enum Part {
+    Text(Vec<u8>),
+    /// A piece of a long standard output, which stands between quote marks.
+    Chunk {
+        attempt: AttemptId,
+        index: u32,
+        is_last: bool,
+    },
 }
 
 impl Export {
     /// With `texts`, the records have their standard output, standard error and custom text.
     pub fn new(app: AppId, format: ExportFormat, texts: bool) -> Self {
         let texts = texts && format != ExportFormat::Trace;
-        Self { app, format, texts, after: Some(0), hosts: BTreeMap::new(), slots: BTreeSet::new() }
+        let (hosts, slots, parts, unfinished, cuts) = Default::default();
+        Self { app, format, texts, after: Some(0), hosts, slots, parts, unfinished, cuts }
     }
 
     pub fn request(&self) -> Option<Read> {
-        Some(Read::Attempts { app: self.app, after: self.after?, limit: PAGE_ATTEMPTS, texts: self.texts })
+        match self.parts.front() {
+            Some(&Part::Chunk { attempt, index, .. }) => Some(Read::OutputChunk { attempt, index }),
+            _ => Some(Read::Attempts { app: self.app, after: self.after?, limit: PAGE_ATTEMPTS, texts: self.texts }),
+        }
     }
 
-    pub fn take(&mut self, rows: &[AttemptRow]) -> Vec<u8> {
+    /// None for an answer of the wrong kind.
+    pub fn take(&mut self, reply: Reply) -> Option<Vec<u8>> {
+        let mut text = Vec::new();
+        match (self.parts.pop_front(), reply) {
+            (None, Reply::Attempts(rows)) => self.add_page(&rows),
+            (Some(Part::Chunk { index, is_last, .. }), Reply::Bytes(bytes)) => {
+                text = self.quoted_chunk(&bytes.0, index == 0, is_last).into();
+            }
+            _ => return None,
+        }
+        while let Some(Part::Text(more)) = self.parts.front_mut() {
+            text.append(more);
+            self.parts.pop_front();
+        }
+        Some(text)
+    }
+
+    fn add_page(&mut self, rows: &[AttemptRow]) {
         let is_first = std::mem::replace(&mut self.after, rows.last().map(|row| row.position)) == Some(0);
-        match self.format {
-            ExportFormat::Csv => self.csv(rows, is_first),
-            ExportFormat::JsonLines => rows.iter().flat_map(|row| format!("{}\n", record(row)).into_bytes()).collect(),
-            ExportFormat::Trace => self.trace(rows, is_first).into(),
+        if self.format == ExportFormat::Trace {
+            let trace = self.trace(rows, is_first);
+            return self.parts.push_back(Part::Text(trace.into()));
+        }
+        let columns = [&COLUMNS[..], if self.texts { &TEXT_COLUMNS } else { &[] }].concat();
+        if is_first && self.format == ExportFormat::Csv {
+            self.parts.push_back(Part::Text((columns.join(",") + "\n").into()));
+        }
+        for row in rows {
+            let (attempt, chunks) = (row.attempt.id, if self.texts { row.attempt.stdout_chunks } else { 0 });
+            self.cuts.count(row.attempt.task_id, row.attempt.stdout_cut_from.filter(|_| self.texts));
+            let record = record(row);
+            let (before, after) = match (self.format, chunks) {
+                (ExportFormat::Csv, 0) => (csv_cells(&record, &columns), "\n".into()),
+                (ExportFormat::Csv, _) => {
+                    (csv_cells(&record, &COLUMNS) + ",\"", format!("\",{}\n", csv_cells(&record, &TEXT_COLUMNS[1..])))
+                }
+                (_, 0) => (record.to_string(), "\n".into()),
+                _ => (json_up_to_stdout(record), "\"}\n".into()),
+            };
+            self.parts.push_back(Part::Text(before.into()));
+            self.parts.extend((0..chunks).map(|index| Part::Chunk { attempt, index, is_last: index + 1 == chunks }));
+            self.parts.push_back(Part::Text(after.into()));
         }
     }
 
-    fn csv(&self, rows: &[AttemptRow], is_first: bool) -> Vec<u8> {
-        let columns = [&COLUMNS[..], if self.texts { &TEXT_COLUMNS } else { &[] }].concat();
-        let heading = is_first.then(|| columns.iter().map(|name| name.to_string()).collect());
-        let cells = |record: Value| columns.iter().map(|name| cell(&record[name])).collect::<Vec<_>>();
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        for line in heading.into_iter().chain(rows.iter().map(record).map(cells)) {
-            writer.write_record(line).expect("lines of one length can be written to memory");
+    fn quoted_chunk(&mut self, bytes: &[u8], is_first: bool, is_last: bool) -> String {
+        let mut bytes = [&self.unfinished, bytes].concat();
+        let unfinished = bytes.utf8_chunks().last().filter(|_| !is_last).map_or(0, |chunk| chunk.invalid().len());
+        self.unfinished = bytes.split_off(bytes.len() - unfinished);
+        let text = String::from_utf8_lossy(&bytes);
+        match self.format {
+            ExportFormat::Csv if is_first => cell(&text.into()).replace('"', "\"\""),
+            ExportFormat::Csv => text.replace('"', "\"\""),
+            _ => {
+                let string = Value::from(text).to_string();
+                string[1..string.len() - 1].into()
+            }
         }
-        writer.into_inner().expect("memory takes all")
     }
 
     fn trace(&mut self, rows: &[AttemptRow], is_first: bool) -> String {
@@ -113,12 +172,23 @@ fn record(row: &AttemptRow) -> Value {
     (record["module"], record["body"], record["created"]) = (json!(row.module), json!(row.body), json!(row.created));
     let attributes = row.attempt.extra_attrs.as_deref().and_then(|text| serde_json::from_str(text).ok());
     record["extra_attrs"] = attributes.unwrap_or_default();
-    if row.attempt.stdout_chunks > 0 {
-        let (task, number) = (row.attempt.task_id, row.attempt.attempt);
-        let advice = format!("`scalebox task logs {task} --attempt {number}` prints it");
-        record["stdout"] = format!("[... output cut: it is too long for a record; {advice} ...]\n").into();
-    }
     record
+}
+
+/// The record with `stdout` as its last field, up to that field's opening quote mark.
+fn json_up_to_stdout(mut record: Value) -> String {
+    record.as_object_mut().map(|fields| fields.shift_remove("stdout"));
+    let others = record.to_string();
+    format!("{},\"stdout\":\"", &others[..others.len() - 1])
+}
+
+/// These columns of a record, with no line end.
+fn csv_cells(record: &Value, columns: &[&str]) -> String {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(columns.iter().map(|name| cell(&record[name]))).expect("memory takes all");
+    let mut line = writer.into_inner().expect("memory takes all");
+    line.pop();
+    String::from_utf8(line).expect("the cells are text")
 }
 
 /// A spreadsheet would run text that starts like a formula, so such text gets an apostrophe in front.

@@ -4,7 +4,7 @@ use super::Task;
 use super::schedule::Schedule;
 use anyhow::{Context, anyhow, ensure};
 use jiff::{Timestamp, tz::TimeZone};
-use scalebox_model::{Builtin, NewTask, Text, WallTime};
+use scalebox_model::{Builtin, NewTask, Text, TextReader, WallTime};
 use scalebox_protocol::{Change, Request};
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -37,7 +37,7 @@ fn next_time(schedule: &Schedule) -> anyhow::Result<Timestamp> {
 }
 
 fn parse_file(text: &str) -> anyhow::Result<Vec<Entry>> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or(line).trim());
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or(line).trim());
     let entries = lines.zip(1..).filter(|(line, _)| !line.is_empty());
     let entries = entries.map(|(line, number)| Entry::parse(line).with_context(|| format!("line {number}")));
     let entries = entries.collect::<anyhow::Result<Vec<_>>>()?;
@@ -50,7 +50,7 @@ fn entries(task: &Task) -> anyhow::Result<Vec<Entry>> {
     if let Some(text) = Builtin::SCHEDULE_OPTIONS.into_iter().find_map(|name| task.option(name)) {
         return Ok(vec![Entry::parse(&text)?]);
     }
-    match std::fs::read_to_string(Builtin::SCHEDULE_FILE) {
+    match std::fs::File::open(Builtin::SCHEDULE_FILE).map(TextReader::new).and_then(std::io::read_to_string) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(vec![Entry::parse(&task.body.to_string())?]),
         text => text.map_err(Into::into).and_then(|text| parse_file(&text)).context(Builtin::SCHEDULE_FILE),
     }
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_file_names_a_module_after_the_commas_of_a_schedule() {
-        let entries = parse_file("\u{feff}# note\r\n@every 1m, a\r\n\r\n0,30 * * * mon,tue\n0,30 * * * 1,2,b # note");
+        let entries = parse_file("# note\r\n@every 1m, a\r\n\r\n0,30 * * * mon,tue\n0,30 * * * 1,2,b # note");
         let modules: Vec<_> = entries.unwrap().into_iter().map(|entry| entry.module).collect();
         assert_eq!(modules, [Some("a".into()), None, Some("b".into())]);
         for (text, cause) in [("# note\n61 * * * *,a", "line 2"), ("\n", "no schedule"), ("0 0 30 2 *", "never")] {

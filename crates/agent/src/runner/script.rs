@@ -2,14 +2,13 @@
 
 use super::spawn::Spawner;
 use crate::files::{find_program, is_executable};
-use scalebox_model::limits;
+use scalebox_model::{is_utf16, limits, without_bom};
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-const BOM: &[u8] = b"\xEF\xBB\xBF";
 const HEAD_BYTES: u64 = 512;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 
@@ -82,10 +81,10 @@ fn interpreter_words(path: &Path, search_path: &OsStr) -> Result<Option<Vec<OsSt
         }
         Err(error) => return Err(error.to_string()),
     };
-    if head.starts_with(b"\xFF\xFE") || head.starts_with(b"\xFE\xFF") {
+    if is_utf16(&head) {
         return Err("it is UTF-16 text; save it as UTF-8".into());
     }
-    let first_line = head.strip_prefix(BOM).unwrap_or(&head).split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let first_line = without_bom(&head).split(|&byte| byte == b'\n').next().unwrap_or_default();
     if first_line.contains(&0) {
         let cause = "it is not executable: it has no run bit (`chmod +x` sets it), or its file system is noexec";
         return if is_executable(path) { Ok(None) } else { Err(cause.into()) };
@@ -96,7 +95,7 @@ fn interpreter_words(path: &Path, search_path: &OsStr) -> Result<Option<Vec<OsSt
     }
     let is_shell = named.is_empty() || named.iter().any(|word| names_shell(word));
     let has_crlf = first_line.ends_with(b"\r") || (is_shell && head.windows(2).any(|pair| pair == b"\r\n"));
-    let is_clean = !has_crlf && !head.starts_with(BOM);
+    let is_clean = !has_crlf && without_bom(&head) == head;
     if is_clean && !named.is_empty() && is_executable(path) {
         return Ok(None);
     }
@@ -125,7 +124,7 @@ fn cleaned_text(path: &Path) -> Result<OsString, String> {
     if text.len() == limits::BODY_BYTES || text.windows(11).any(|word| word == b"BASH_SOURCE") {
         return Err("it has CRLF line ends or a BOM, which a shell cannot read; `dos2unix` removes them".into());
     }
-    let lines = text.strip_prefix(BOM).unwrap_or(&text).split(|&byte| byte == b'\n');
+    let lines = without_bom(&text).split(|&byte| byte == b'\n');
     let lines: Vec<_> = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
     Ok(OsString::from_vec(lines.join(&b'\n')))
 }

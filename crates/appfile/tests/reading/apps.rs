@@ -145,7 +145,7 @@ fn anchors_and_merges_share_settings() {
 
 #[test]
 fn start_tasks_come_from_bodies_and_files() {
-    let file = Project::new().write("list", "\u{feff}x,y\r\n\r\na,z,{\"k\":1}\r\n").file(
+    let file = Project::new().write("list", "\u{feff}b,x,y\r\n\r\na,z,{\"k\":1}\r\n").file(
         "parameters: {start_task: 007}\nmodules:\n  a: {parameters: {start_task: {n: 1, memo: '2'}}}\n  \
          b: {arguments: {start_task: 'FILE:list'}}\n",
     );

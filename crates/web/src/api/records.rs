@@ -6,7 +6,7 @@ use crate::server::{Server, reply};
 use crate::{AppReport, Export, ExportFormat, budget};
 use axum::Json;
 use axum::extract::{Path, Query as Params};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse};
 use scalebox_model::*;
 use scalebox_protocol::*;
@@ -108,7 +108,7 @@ async fn export_attempts(
     let export = Export::new(app, options.format, options.brief != Some(true));
     let pieces = budget::streamed((server, export), async |(server, mut export): (Server, Export)| {
         let Some(request) = export.request() else { return Ok(None) };
-        let piece = export.take(&reply!(server.read(request), Attempts));
+        let piece = export.take(server.read(request).await?).ok_or_else(Problem::wrong_answer)?;
         Ok(Some((piece, (server, export))))
     });
     let kind = match options.format {
@@ -128,7 +128,8 @@ struct WhichAttempt {
 
 /// An attempt's standard output, byte for byte
 ///
-/// It is all there even if it is too long for the record, which then has `stdout_chunks`.
+/// It is all there even if it is too long for the record, which then has `stdout_chunks`. Output that was cut is
+/// refused with 409; the record has what is left of it.
 #[utoipa::path(
     get, path = "/tasks/{task}/stdout", tag = "records", params(WhichAttempt),
     responses((status = OK, description = "The bytes", content_type = "application/octet-stream"))
@@ -141,6 +142,9 @@ async fn get_stdout(
     let records = reply!(server.read(Read::Task(task)), Reply::Task(_, records) => records);
     let record = records.into_iter().rfind(|record| which.attempt.is_none_or(|number| record.attempt == number));
     let record = record.ok_or_else(|| Problem::not_found(format!("task {task} has no such attempt that has ended")))?;
+    if let Some(cut) = record.describe_cut() {
+        return Err(Problem::new(StatusCode::CONFLICT, cut));
+    }
     let (attempt, chunks) = (record.id, record.stdout_chunks);
     let body = match chunks {
         0 => record.stdout.0.into(),
@@ -176,7 +180,7 @@ async fn get_live_output(
 ) -> Handled<Json<Option<LiveOutput>>> {
     let [attempt, stdout, stderr] = [cursor.attempt_id, cursor.stdout, cursor.stderr].map(Option::unwrap_or_default);
     let query = Query::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
-    let silent = |_| Problem::new(axum::http::StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
+    let silent = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
     let answer =
         async { tokio::time::timeout(HOST_PATIENCE, server.call(Request::Query(query))).await.map_err(silent)? };
     Ok(Json(reply!(answer, LiveOutput)))

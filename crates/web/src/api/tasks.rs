@@ -150,7 +150,9 @@ struct TaskRecord {
     responses((status = OK, description = "The task", body = TaskRecord))
 )]
 async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<TaskRecord>> {
-    Ok(Json(reply!(server.read(Read::Task(task)), Reply::Task(task, records) => TaskRecord { task: *task, records })))
+    let (task, mut records) = reply!(server.read(Read::Task(task)), Reply::Task(task, records) => (*task, records));
+    records.iter_mut().for_each(AttemptView::point_to_long_stdout);
+    Ok(Json(TaskRecord { task, records }))
 }
 
 action! {

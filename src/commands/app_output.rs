@@ -1,0 +1,148 @@
+//! Printing the output of an app's tasks, for `app output` and `run --wait -- CMD`.
+
+use super::app::OneApp;
+use super::suspend::Foreground;
+use super::task;
+use super::wait::Watch;
+use crate::client::{Client, reply};
+use crate::context::{Context, variable};
+use crate::exit::incomplete;
+use crate::listing::Format;
+use crate::{output, progress};
+use anyhow::Result;
+use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
+use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, Query, Read, TaskView};
+use std::time::{Duration, Instant};
+
+#[derive(clap::Args)]
+pub struct AppOutput {
+    #[command(flatten)]
+    app: OneApp,
+    /// Only this module's tasks
+    #[arg(long, value_name = "NAME")]
+    module: Option<String>,
+    /// In the order of the input, not the order in which the tasks ended
+    #[arg(long, short = 'k')]
+    keep_order: bool,
+    /// Go on as more tasks end, until the app has nothing left to do
+    #[arg(long, short = 'f')]
+    follow: bool,
+    #[command(flatten)]
+    foreground: Foreground,
+}
+
+impl AppOutput {
+    pub fn execute(self, context: &mut Context) -> Result<()> {
+        let app = self.app.to_read(context)?;
+        let module = context.module_filter(app, self.module)?;
+        let with_tasks = context.format() == Format::Json;
+        let filter = OutputFilter { app, module: module.clone(), input_order: self.keep_order, with_tasks, after: 0 };
+        let mut outputs = Outputs::new(filter);
+        let client = &mut context.client;
+        let mut gaps = if self.follow {
+            let watch = Watch { started: Instant::now(), app, timeout: None };
+            let progress = self.foreground.during(app, client, |client| watch.follow(Some(&mut outputs), client))?;
+            missing_work(app, module, progress, context)?
+        } else {
+            // The look comes first, since a task that ends during the printing may have been passed over.
+            let progress = reply!(client.query(Query::Watch { app, seen: None })?, Progress);
+            let gaps = missing_work(app, module, progress, context)?;
+            outputs.print_all(&mut context.client)?;
+            gaps
+        };
+        gaps.extend(outputs.cuts.describe());
+        incomplete(gaps)
+    }
+}
+
+/// Why tasks that have succeeded are not all that there should be.
+fn missing_work(app: AppId, module: Option<String>, progress: Progress, context: &mut Context) -> Result<Vec<String>> {
+    let Progress { mut modules, status, settled, problems: mut gaps, .. } = progress;
+    // The app of a task that reads its output is never done, so only what that task reads counts.
+    if let Some(own) = variable::<ModuleId>("MODULE_ID")?.filter(|_| context.client.in_task()) {
+        let own = context.module(app, own)?.name;
+        modules.retain(|other| other.name != own && module.as_ref().is_none_or(|name| other.name == *name));
+    }
+    let tasks: Counts = modules.iter().map(|module| module.tasks).sum();
+    if tasks.failed > 0 {
+        let failed = counted(tasks.failed, "task");
+        gaps.push(format!("{failed} failed, which `scalebox task list --app-id {app} --failed` lists"));
+    }
+    let to_come = if status == AppStatus::Finished { tasks.running } else { tasks.unfinished() };
+    if to_come > 0 {
+        gaps.push(format!("app {app} has {}; --follow waits for the rest", counted(to_come, "unfinished task")));
+    } else if !settled && !status.has_ended() {
+        let explain = Query::Explain { app: Some(app), module: None, task: None };
+        let waiting = reply!(context.client.query(explain)?, Explanation).waiting;
+        if waiting.iter().any(|waiting| matches!(waiting.reason, Wait::InputOpen { .. })) {
+            gaps.push(format!("app {app} is still getting its input; --follow waits for the rest"));
+        }
+    }
+    Ok(gaps)
+}
+
+/// Prints each task's output once, carrying on where it left off.
+pub struct Outputs {
+    filter: OutputFilter,
+    cuts: CutOutputs,
+}
+
+#[derive(serde::Serialize)]
+struct Ended<'a> {
+    #[serde(flatten)]
+    task: &'a TaskView,
+    stdout: &'a Text,
+    stdout_cut_from: Option<u64>,
+    stderr: &'a Text,
+}
+
+impl Outputs {
+    pub fn new(filter: OutputFilter) -> Self {
+        Self { filter, cuts: CutOutputs::default() }
+    }
+
+    /// Passes over the tasks that have not ended.
+    pub fn print_all(&mut self, client: &mut Client) -> Result<()> {
+        while self.print_page(true, client)? {}
+        Ok(())
+    }
+
+    /// False if it broke off, so that the progress is still shown while page follows page.
+    pub fn print_some(&mut self, client: &mut Client) -> Result<bool> {
+        let started = Instant::now();
+        while self.print_page(false, client)? {
+            if started.elapsed() > Duration::from_millis(200) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// False when there was nothing new.
+    fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
+        let page = reply!(client.read(Read::Output { filter: self.filter.clone(), settled })?, Output);
+        progress::suspend(|| {
+            let mut gathered = Vec::new();
+            for mut ended in page.outputs {
+                self.cuts.count(ended.task_id, ended.stdout_cut_from);
+                if let Some(task) = &ended.task {
+                    ended.stdout.0.extend(task::read_chunks(ended.attempt, ended.stdout_chunks, client)?);
+                    let (stdout, stdout_cut_from, stderr) = (&ended.stdout, ended.stdout_cut_from, &ended.stderr);
+                    serde_json::to_writer(&mut gathered, &Ended { task, stdout, stdout_cut_from, stderr })?;
+                    gathered.push(b'\n');
+                } else {
+                    gathered.extend(ended.stdout.0);
+                }
+                if ended.task.is_some() && ended.stdout_chunks > 0 {
+                    output::write(&std::mem::take(&mut gathered))?;
+                } else if ended.task.is_none() && (ended.stdout_chunks > 0 || !ended.stderr.0.is_empty()) {
+                    output::write(&std::mem::take(&mut gathered))?;
+                    task::print_chunks(ended.attempt, ended.stdout_chunks, 0, client)?;
+                    output::write_error(&ended.stderr.0);
+                }
+            }
+            output::write(&gathered)
+        })?;
+        Ok(std::mem::replace(&mut self.filter.after, page.next) != page.next)
+    }
+}
