@@ -98,6 +98,51 @@ fn a_damaged_store_takes_no_more_changes_and_its_advice_brings_the_backup_back()
     sandbox.scalebox("app wait --timeout 60").ok();
 }
 
+/// Twenty tasks that are only in the log, and the files as a power loss would leave them.
+fn crashed_store() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.app("parameters: {initial_status: PAUSED}\nmodules: {work: {run: 'true'}}");
+    sandbox.shell("scalebox run && scalebox server backup b && scalebox server stop").ok();
+    sandbox.shell("for n in $(seq 20); do scalebox task add --app-id 1 $n; done").ok();
+    // The index is copied first, so that it is not ahead of the log.
+    sandbox.shell("mkdir copy && cp $SCALEBOX_HOME/state.db{-shm,-wal,} copy && scalebox server stop").ok();
+    sandbox.shell("cp copy/* $SCALEBOX_HOME").ok();
+    sandbox
+}
+
+#[test]
+fn damage_in_the_log_is_named_and_both_ways_on_work() {
+    let sandbox = crashed_store();
+    let zeros = "dd if=/dev/zero of=$SCALEBOX_HOME/state.db-wal bs=4096 count=2 seek=40 conv=notrunc";
+    let damage = || sandbox.shell(&format!("cp copy/* $SCALEBOX_HOME && rm $SCALEBOX_HOME/*-shm && {zeros}")).ok();
+    let sums = || sandbox.shell("cksum $SCALEBOX_HOME/state.db{,-*}").ok();
+    damage();
+    let before = sums();
+    let said = sandbox.scalebox("task list --app-id 1").fails(1);
+    assert_contains(&said, "state.db-wal is damaged");
+    assert_contains(&sandbox.scalebox("server restore b").fails(1), "aside");
+    assert_eq!(sums(), before);
+
+    sandbox.shell(said.split_once("run: ").unwrap().1).ok();
+    assert!((1..20).contains(&sandbox.tasks(1).len()));
+    sandbox.scalebox("server stop").ok();
+
+    damage();
+    sandbox.shell("mv $SCALEBOX_HOME/state.db* . && scalebox server restore b").ok();
+    assert_eq!(sandbox.tasks(1).len(), 0);
+}
+
+#[test]
+fn a_log_that_is_missing_or_cut_short_is_named_and_a_whole_one_is_read() {
+    let sandbox = crashed_store();
+    for (damage, words) in [("rm", "is missing"), ("truncate -s 100000", "cut short"), ("truncate -s 0", "cut short")] {
+        sandbox.shell(&format!("cp copy/* $SCALEBOX_HOME && {damage} $SCALEBOX_HOME/state.db-wal")).ok();
+        assert_contains(&sandbox.scalebox("status").fails(1), words);
+    }
+    sandbox.shell("cp copy/* $SCALEBOX_HOME").ok();
+    assert_eq!(sandbox.tasks(1).len(), 20);
+}
+
 #[test]
 fn a_server_that_stops_leaves_all_its_state_in_the_one_file() {
     let (sandbox, other) = (Sandbox::new(), Sandbox::new());

@@ -25,7 +25,9 @@ pub(crate) fn choose(Options { home, store, background, .. }: &Options) -> anyho
     let claim = claim.with_context(unopened)?;
     // SQLite gives its side files the mode of this one.
     private_file().open(&path).with_context(unopened)?;
-    Ok((Location::Sqlite(SqliteFile { exclusive: is_on_network(&path)?, path }), Some(claim)))
+    let file = SqliteFile { exclusive: is_on_network(&path)?, path: path.clone() };
+    file.check_log().with_context(unopened)?;
+    Ok((Location::Sqlite(file), Some(claim)))
 }
 
 pub(crate) fn remember(home: &Home, location: &Location) -> std::io::Result<()> {

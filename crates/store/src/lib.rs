@@ -17,6 +17,7 @@ mod sql;
 mod sqlite;
 mod summary;
 mod task_list;
+mod wal;
 mod writer;
 
 pub use memory::InMemory;
