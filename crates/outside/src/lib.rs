@@ -1,7 +1,9 @@
-//! One run of an outside command, which may hang.
+//! One run of an outside command, which may hang, and the threads that wait for such things.
 
+mod shortage;
 mod ssh;
 
+pub use shortage::{Threads, ends_in_shortage, names_shortage, outwait_shortage, start_thread};
 pub use ssh::SSH_OPTIONS;
 
 use anyhow::{Context, bail};
@@ -10,8 +12,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::channel;
+use std::thread::Builder;
 use std::time::Duration;
 
 /// How much of a command's complaint, or of a log, is passed on.
@@ -26,11 +29,16 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patienc
     command.stdin(Stdio::piped()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     // SAFETY: setsid is async-signal-safe. With no terminal, nothing can ask for a password or be hit by Ctrl-C.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-    let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
-    let (group, mut stdin) = (Pid::from_child(&child), child.stdin.take().expect("it was piped"));
-    std::thread::spawn(move || io::copy(&mut input, &mut stdin));
+    // The threads come first, so that a host with no room for them leaves no command running.
+    let ((give_stdin, stdin), (give_child, child)) = (channel::<ChildStdin>(), channel::<Child>());
     let (ended, end) = channel();
-    std::thread::spawn(move || ended.send(child.wait()));
+    let started = Builder::new()
+        .spawn(move || stdin.recv().map(|mut stdin| io::copy(&mut input, &mut stdin)))
+        .and_then(|_| Builder::new().spawn(move || child.recv().map(|mut child| ended.send(child.wait()))))
+        .and_then(|_| command.spawn());
+    let mut child = started.with_context(|| format!("cannot run {name}"))?;
+    let (group, stdin) = (Pid::from_child(&child), child.stdin.take().expect("it was piped"));
+    let _the_threads_wait_for_these = (give_stdin.send(stdin), give_child.send(child));
     let Ok(status) = end.recv_timeout(patience) else {
         let _has_just_ended = kill_process_group(group, Signal::KILL);
         bail!("{name} gave no answer in {} s", patience.as_secs());

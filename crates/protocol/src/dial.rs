@@ -37,7 +37,11 @@ impl JoinToken {
         };
         for address in self.addresses.clone() {
             let (token, sender) = (self.clone(), sender.clone());
-            std::thread::spawn(move || sender.send((address.clone(), token.shake_hands(&address))).is_ok());
+            let shake = move || sender.send((address.clone(), token.shake_hands(&address))).is_ok();
+            if std::thread::Builder::new().spawn(shake.clone()).is_err() {
+                // With no room for a thread, the addresses take turns.
+                shake();
+            }
             if let Some(stream) = results.recv_timeout(HEAD_START).ok().and_then(&mut judge) {
                 return Ok(stream);
             }

@@ -22,11 +22,14 @@ pub fn start_in_background(home: &Home) -> anyhow::Result<()> {
     turn.lock().with_context(|| format!("cannot lock a file in {}", home.0.display()))?;
     let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
     while connect_unix(&home.server_socket()).is_err() {
-        let mut child =
-            crate::own_binary(home, &["server", "start", "--background"])?.stdout(Stdio::piped()).spawn()?;
+        let mut child = crate::own_binary(home, &["server", "start", "--background"])?
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start a server")?;
         let mut report = String::new();
         child.stdout.take().expect("it was piped").read_to_string(&mut report)?;
-        std::thread::spawn(move || child.wait());
+        // With no room for the thread, a server that ends stays a zombie until this process does.
+        let _ = std::thread::Builder::new().spawn(move || child.wait());
         match report.strip_prefix(TAKEN) {
             None if report == READY => break,
             None if report.is_empty() => bail!("the server ended as it started; see {}", home.log().display()),

@@ -22,8 +22,14 @@ impl Couriers {
 
     pub fn deliver(&mut self, app: AppId, server: String, token: String, delivery: Delivery) {
         if self.threads.get(&server).is_none_or(|(known, _)| *known != token) {
-            let deliveries = self.start(server.clone(), token.clone());
-            self.threads.insert(server.clone(), (token, deliveries));
+            match self.start(server.clone(), token.clone()) {
+                Ok(deliveries) => self.threads.insert(server.clone(), (token, deliveries)),
+                Err(error) => {
+                    let answer = Err(RefusalKind::Unreachable.because(format!("cannot start a thread: {error}")));
+                    let input = Input::Delivered { app, server, last: last_of(&delivery), answer };
+                    return drop((self.answers.0.send(input), self.waker.wake()));
+                }
+            };
         }
         self.threads[&server].1.send((app, delivery)).expect("a courier runs until its sender is dropped");
     }
@@ -32,20 +38,24 @@ impl Couriers {
         self.answers.1.try_recv().ok()
     }
 
-    fn start(&self, server: String, token: String) -> Sender<(AppId, Delivery)> {
+    fn start(&self, server: String, token: String) -> std::io::Result<Sender<(AppId, Delivery)>> {
         let (sender, deliveries) = channel::<(AppId, Delivery)>();
         let (waker, answers) = (self.waker.clone(), self.answers.0.clone());
-        std::thread::spawn(move || {
+        std::thread::Builder::new().spawn(move || {
             let mut client = None;
             for (app, delivery) in deliveries {
-                let last = delivery.first + delivery.tasks.len() as u64 - 1;
+                let last = last_of(&delivery);
                 let answer = carry(&mut client, &token, delivery);
                 let _server_has_gone =
                     (answers.send(Input::Delivered { app, server: server.clone(), last, answer }), waker.wake());
             }
-        });
-        sender
+        })?;
+        Ok(sender)
     }
+}
+
+fn last_of(delivery: &Delivery) -> u64 {
+    delivery.first + delivery.tasks.len() as u64 - 1
 }
 
 fn carry(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {

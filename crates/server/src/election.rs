@@ -81,7 +81,7 @@ impl Candidate {
         self.start_afresh();
         let ((sender, news), (_ends_the_thread, ended)) = (channel(), channel());
         let mut known = observed.clone();
-        std::thread::spawn(move || {
+        scalebox_outside::start_thread(move || {
             let tell = |news| drop((sender.send(news), waker.wake()));
             while ended.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
                 match election.beat().map(|seen| Observed { leader_beats: None, ..seen }) {

@@ -2,8 +2,9 @@
 
 use crate::peers::Peers;
 use mio::Waker;
-use scalebox_engine::PeerId;
+use scalebox_engine::{PeerId, Stored};
 use scalebox_model::{AppId, RunnerId, Text};
+use scalebox_outside::Threads;
 use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
 use scalebox_store::{Location, Reader};
 use std::io::{self, BufWriter, Write};
@@ -18,6 +19,7 @@ type Done = (PeerId, RequestId, Answer);
 
 pub(crate) struct Workers {
     store: Location,
+    threads: Threads,
     waker: Arc<Waker>,
     jobs: (Sender<Job>, Arc<Mutex<Receiver<Job>>>),
     answers: (Sender<Done>, Receiver<Done>),
@@ -27,42 +29,45 @@ pub(crate) struct Workers {
 }
 
 impl Workers {
-    pub fn new(store: Location, waker: Arc<Waker>) -> Self {
+    pub fn new(store: Location, threads: Threads, waker: Arc<Waker>) -> Self {
         let (sender, receiver) = channel();
         let jobs = (sender, Arc::new(Mutex::new(receiver)));
-        Self { store, waker, jobs, answers: channel(), readers: 0, open_jobs: 0, shipments: Vec::new() }
+        Self { store, threads, waker, jobs, answers: channel(), readers: 0, open_jobs: 0, shipments: Vec::new() }
     }
 
     /// A reader is started only when all are busy, so an idle server has none.
     pub fn read(&mut self, job: Job) {
         self.open_jobs += 1;
-        if self.readers < self.open_jobs.min(MOST_READERS) {
+        if self.readers < self.open_jobs.min(MOST_READERS) && self.start_reader().is_ok() {
             self.readers += 1;
-            self.start_reader();
         }
-        self.jobs.0.send(job).expect("the workers keep the receiver");
+        if self.readers > 0 {
+            return self.jobs.0.send(job).expect("the workers keep the receiver");
+        }
+        // The host has no room for a reader.
+        let (store, waker, answers) = (self.store.clone(), self.waker.clone(), self.answers.0.clone());
+        self.threads.start(move || {
+            let _server_has_gone = (answers.send(answer(&store.reader(), job)), waker.wake());
+        });
     }
 
-    fn start_reader(&self) {
+    fn start_reader(&self) -> io::Result<()> {
         let (store, waker, jobs, answers) =
             (self.store.clone(), self.waker.clone(), self.jobs.1.clone(), self.answers.0.clone());
-        std::thread::spawn(move || {
+        let serve = move || {
             let mut reader = store.reader();
-            while let Some((peer, id, read, only_app)) = jobs.lock().ok().and_then(|jobs| jobs.recv().ok()) {
+            while let Some(job) = jobs.lock().ok().and_then(|jobs| jobs.recv().ok()) {
                 reader = reader.ok().filter(Reader::is_connected).map_or_else(|| store.reader(), Ok);
-                let reader = reader
-                    .as_ref()
-                    .map_err(|error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}")));
-                let answer = reader.and_then(|reader| reader.read(read, only_app));
-                let _server_has_gone = (answers.send((peer, id, answer)), waker.wake());
+                let _server_has_gone = (answers.send(answer(&reader, job)), waker.wake());
             }
-        });
+        };
+        std::thread::Builder::new().spawn(serve).map(drop)
     }
 
     pub fn back_up(&mut self, peer: PeerId, id: RequestId, file: Arc<tempfile::NamedTempFile>) {
         let (store, waker, answers) = (self.store.clone(), self.waker.clone(), self.answers.0.clone());
         self.open_jobs += 1;
-        std::thread::spawn(move || {
+        self.threads.start(move || {
             let made = store.reader().and_then(|reader| reader.back_up(file.path()));
             let answer = made.map_err(|error| RefusalKind::Invalid.because(format!("cannot make a backup: {error}")));
             let _server_has_gone = (answers.send((peer, id, answer.map(|()| Reply::Done))), waker.wake());
@@ -72,7 +77,7 @@ impl Workers {
     pub fn ship_code(&mut self, peer: PeerId, runner: RunnerId, directory: String) {
         let (sender, receiver) = sync_channel(2);
         let parts = Parts { sender, waker: self.waker.clone() };
-        std::thread::spawn(move || {
+        self.threads.start(move || {
             let output = BufWriter::with_capacity(CODE_PART_BYTES, parts.clone());
             let packed = crate::code_archive::pack(directory.as_ref(), output);
             let _host_has_gone =
@@ -98,6 +103,11 @@ impl Workers {
         });
         shipped
     }
+}
+
+fn answer(reader: &Stored<Reader>, (peer, id, read, only_app): Job) -> Done {
+    let unreadable = |error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}"));
+    (peer, id, reader.as_ref().map_err(unreadable).and_then(|reader| reader.read(read, only_app)))
 }
 
 #[derive(Clone)]

@@ -5,10 +5,12 @@ mod ssh;
 
 use mio::Waker;
 use scalebox_engine::{Errand, Finding, Input, Ticket};
+use scalebox_outside::Threads;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 pub(crate) struct Errands {
+    threads: Threads,
     waker: Arc<Waker>,
     answers: (Sender<Input>, Receiver<Input>),
     /// What the agents that this server starts join with. It is kept nowhere else.
@@ -16,14 +18,14 @@ pub(crate) struct Errands {
 }
 
 impl Errands {
-    pub fn new(waker: Arc<Waker>) -> Self {
-        Self { waker, answers: channel(), token: None }
+    pub fn new(threads: Threads, waker: Arc<Waker>) -> Self {
+        Self { threads, waker, answers: channel(), token: None }
     }
 
     pub fn start(&self, ticket: Ticket, errand: Errand) {
         let (waker, answers) = (self.waker.clone(), self.answers.0.clone());
         let token = self.token.as_ref().map(ToString::to_string).unwrap_or_default();
-        std::thread::spawn(move || {
+        self.threads.start(move || {
             let result = run(errand, &token).map_err(|error| format!("{error:#}"));
             let _server_has_gone = (answers.send(Input::ErrandDone(ticket, result)), waker.wake());
         });

@@ -7,6 +7,7 @@ use crate::peers::Peers;
 use crate::seat::Seat;
 use crate::workers::Workers;
 use crate::{log, standby};
+use anyhow::Context;
 use mio::{Poll, Waker};
 use scalebox_engine::{Config, Engine};
 use scalebox_protocol::ServerView;
@@ -47,6 +48,7 @@ impl Server {
         (poll, waker): (Poll, Arc<Waker>),
         epoch: Instant,
     ) -> anyhow::Result<Self> {
+        let threads = scalebox_outside::Threads::new().context("cannot start a thread")?;
         let (doors, home) = (seat.open_doors(poll.registry())?, seat.options.home.clone());
         let listening = engine.config.server.listen.as_ref().map(|at| format!(", listening on {at}"));
         let leading = term.as_ref().map(|term| format!(", as the leader of epoch {}", term.observed.leader.epoch));
@@ -54,8 +56,8 @@ impl Server {
         log(format!("server {} is up in {}{details}", std::process::id(), home.0.display()));
         Ok(Self {
             peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED),
-            workers: Workers::new(seat.location.clone(), waker.clone()),
-            errands: crate::errands::Errands::new(waker.clone()),
+            workers: Workers::new(seat.location.clone(), threads.clone(), waker.clone()),
+            errands: crate::errands::Errands::new(threads, waker.clone()),
             couriers: crate::couriers::Couriers::new(waker),
             dashboards: Vec::new(),
             dashboard_tokens: Default::default(),
