@@ -1,6 +1,8 @@
 """One machine: throughput, latency, idling and recovery."""
 
+import os
 import re
+import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -58,6 +60,25 @@ def script(bench: Bench) -> None:
     with Installation(bench) as scalebox:
         rates = bench.compare(spawners(bench, scalebox, bench.scaled(4_000), str(program)), "tasks/s")
     bench.figure("= against the limit", [rates["scalebox"] / rates[LIMIT]], "x")
+
+
+def synced(bench: Bench) -> None:
+    """4,000 tasks on two slots that each write a file of 4 kB"""
+    count = bench.scaled(4_000)
+    with Installation(bench) as scalebox:
+
+        def rate(sync_outputs: bool) -> float:
+            outputs = tempfile.mkdtemp(dir=scalebox.dir)
+            write = ["dd", "if=/dev/zero", f"of={outputs}/{{}}", "bs=4096", "count=1", "status=none"]
+            module = {"run": write, "slots": [f"h0:{WORKERS}"], "parameters": {"sync_outputs": sync_outputs}}
+            # Neither side pays for what the other has left unwritten.
+            os.sync()
+            return count / seconds_of(lambda: scalebox.start_app({"write": module}, numbered_lines(count), wait=True))
+
+        scalebox.pids()
+        contenders: Contenders = {"scalebox": lambda: rate(True), "sync_outputs: no": lambda: rate(False)}
+        with_sync, without = bench.compare(contenders, "tasks/s").values()
+    bench.at_least("against no sync", with_sync / without, 0.7)
 
 
 def chain(bench: Bench) -> None:
@@ -161,4 +182,4 @@ def restart(bench: Bench) -> None:
         bench.at_most("median", bench.compare({"scalebox": milliseconds}, "ms")["scalebox"], 1_000, "ms")
 
 
-ROWS = [spawn, bare, script, chain, call, first, idle, retry, restart]
+ROWS = [spawn, bare, script, synced, chain, call, first, idle, retry, restart]

@@ -20,6 +20,7 @@ mod limits;
 mod machine;
 mod namespace;
 mod power_loss;
+mod shortages;
 mod slurm;
 mod ssh;
 mod stores;

@@ -18,6 +18,8 @@ words! {
         Background = "background",
         /// It left files in the stand-in for the submitter's directory.
         MissingDirectory = "missing_directory",
+        /// It exited 0, but what it wrote could not be put on disk.
+        SyncFailed = "sync_failed",
         OutOfMemory = "out_of_memory",
         Cancelled = "cancelled",
         /// Its host, agent or runner went away.
@@ -48,7 +50,7 @@ impl Outcome {
     /// The outcome with the code that stands for `cause`.
     pub const fn of(cause: Cause) -> Self {
         let code = match cause {
-            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit | Cause::MissingDirectory => 1,
+            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit | Cause::MissingDirectory | Cause::SyncFailed => 1,
             Cause::BadFollowOn => 112,
             Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,
             Cause::Timeout => 124,
