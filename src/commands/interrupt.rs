@@ -24,7 +24,7 @@ impl Interrupts {
     }
 
     pub fn stop_app_on_one(mut self, app: AppId, has_output: bool, mut client: Client) {
-        std::thread::spawn(move || {
+        scalebox_outside::start_thread(move || {
             self.0.forever().next();
             let stopped = stop_tasks(app, &mut client);
             progress::suspend(|| {

@@ -291,7 +291,7 @@ impl Created {
             return input::note_skipped(&self.added, self.app);
         }
         let mut connected = std::mem::replace(client, client.sibling());
-        std::thread::spawn(move || {
+        scalebox_outside::start_thread(move || {
             if let Err(error) = self.feed(&mut connected) {
                 progress::suspend(|| output::note(format_args!("error: {error:#}")));
             }

@@ -59,7 +59,7 @@ impl Suspends {
     ) -> Result<T> {
         let pause = Arc::new(Mutex::new(Pause { app, client: client.sibling(), is_on: false }));
         let shared = Arc::clone(&pause);
-        std::thread::spawn(move || {
+        scalebox_outside::start_thread(move || {
             for signal in self.signals.forever() {
                 let mut pause = shared.lock().expect("no holder panics");
                 // Where no shell can type `fg`, the kernel does not stop the command, and a second Ctrl-Z goes on.

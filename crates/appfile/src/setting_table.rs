@@ -239,6 +239,11 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
         Number(|m, seconds| m.spec.faults.task_min_seconds = above_zero(seconds)),
     ),
     setting(
+        &["sync_outputs"],
+        "No records a success without waiting until what the task wrote is on disk.",
+        Flag(|m, on| m.spec.launch.skips_sync = !on),
+    ),
+    setting(
         &["quarantine"],
         "No keeps using a host or slot where every task fails.",
         Flag(|m, on| m.spec.faults.no_quarantine = !on),
