@@ -86,9 +86,9 @@ fn the_summary_says_how_to_free_much_output_and_that_frees_it() {
     let summary = |bytes: &str| sandbox.scalebox("run --wait -- head /dev/zero -c").stdin(bytes).exits(0).stderr;
     assert!(!summary("9000000").contains("app delete"));
     assert_contains(&summary("20000000\n60000\n10000000"), "keeps 30 MB of output; `scalebox app delete 2` frees it");
-    sandbox.shell("scalebox app delete 1 && scalebox app delete 2").ok();
+    sandbox.shell("scalebox app delete 1 && scalebox app delete 2 && scalebox server stop").ok();
     let size = |name: &str| sandbox.home().join(name).metadata().map_or(0, |file| file.len());
-    wait_until("the store to shrink", || size("state.db") + size("state.db-wal") < 5_000_000);
+    assert!(size("state.db") + size("state.db-wal") < 5_000_000);
 }
 
 #[test]

@@ -196,7 +196,10 @@ impl Engine {
             Input::Delivered { .. } | Input::ErrandDone(..) if self.is_read_only() => {}
             Input::ErrandDone(ticket, result) => self.on_errand_done(ticket, result)?,
             Input::Delivered { app, server, last, answer } => self.on_delivered(app, server, last, answer)?,
-            Input::Stop => self.on_stop(),
+            Input::Stop => {
+                self.purge_before_stop()?;
+                self.on_stop();
+            }
         }
         self.settle_vtasks()
     }

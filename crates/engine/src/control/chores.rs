@@ -6,6 +6,8 @@ use scalebox_protocol::TaskFilter;
 use serde::{Deserialize, Serialize};
 
 const ROWS_PER_PIECE: usize = 4_000;
+/// A few seconds' work.
+const PIECES_AT_A_STOP: usize = 250;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Action {
@@ -109,6 +111,22 @@ impl Engine {
         !self.directory.apps_with_chores.is_empty() || !meta.purges.is_empty() || meta.has_old_answers
     }
 
+    fn purge_piece(&mut self, app: AppId) -> Stored<()> {
+        if self.store.purge_app(app, ROWS_PER_PIECE)? {
+            self.meta.edit(&()).purges.remove(0);
+        }
+        Ok(())
+    }
+
+    /// Whoever deletes an app and then stops the server expects the space back, and the next start may be far off.
+    pub(crate) fn purge_before_stop(&mut self) -> Stored<()> {
+        for _ in 0..PIECES_AT_A_STOP {
+            let Some(app) = self.meta[&()].purges.first().copied().filter(|_| !self.is_read_only()) else { break };
+            self.purge_piece(app)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn do_chores(&mut self) -> Stored<()> {
         if let Some(app) = self.directory.apps_with_chores.pop_first() {
             if let Some(mut chore) = self.apps.edit(&app).chores.pop_front() {
@@ -120,9 +138,7 @@ impl Engine {
             }
             self.apps.live(&app).version += 1;
         } else if let Some(app) = self.meta[&()].purges.first().copied() {
-            if self.store.purge_app(app, ROWS_PER_PIECE)? {
-                self.meta.edit(&()).purges.remove(0);
-            }
+            self.purge_piece(app)?;
         } else if self.meta[&()].has_old_answers
             && self.store.forget_answers(self.meta[&()].answer_generation - 1, ROWS_PER_PIECE)?
         {
