@@ -40,6 +40,8 @@ pub struct Delivery {
     pub stream: u64,
     /// Tells these tasks from others that had their numbers before the sender's state went back, as to a backup.
     pub round: u64,
+    /// The input stream that all its tasks belong to. With none, the sender has counted their equal lines.
+    pub list: Option<u64>,
     pub first: u64,
     pub tasks: Vec<NewTask>,
 }

@@ -17,10 +17,8 @@ use scalebox_protocol::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Headers that exist only between two servers: the occurrence of a task from an attempt, or else the id of the list
-/// in which the receiver counts it.
+/// A header that exists only between two servers: the occurrence of a task that the sender has counted.
 pub(crate) const OCCURRENCE: &str = "remote_occurrence";
-const LIST: &str = "remote_list";
 
 const TASKS_PER_DELIVERY: usize = 2_000;
 const BYTES_PER_DELIVERY: usize = 1 << 20;
@@ -32,6 +30,9 @@ pub(crate) struct Link {
     /// By the number of their first task.
     #[serde(default)]
     rounds: BTreeMap<u64, u64>,
+    /// The same for the input stream that tasks belong to, if any. The receiver counts a stream's equal lines.
+    #[serde(default)]
+    lists: BTreeMap<u64, Option<u64>>,
     added: u64,
     delivered: u64,
     refused: u64,
@@ -39,18 +40,22 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// The round of the next task to deliver, and how many tasks it has left.
-    fn next_round(&self) -> (u64, u64) {
-        let round = self.rounds.range(..=self.delivered + 1).next_back().map_or(0, |(_, round)| *round);
-        let last = self.rounds.range(self.delivered + 2..).next().map_or(self.added, |(first, _)| first - 1);
-        (round, last - self.delivered)
+    /// The stretch of the next task to deliver, and how many tasks that stretch has left.
+    fn next_in<T: Copy + Default>(&self, stretches: &BTreeMap<u64, T>) -> (T, u64) {
+        let current = stretches.range(..=self.delivered + 1).next_back().map(|(_, value)| *value);
+        let last = stretches.range(self.delivered + 2..).next().map_or(self.added, |(first, _)| first - 1);
+        (current.unwrap_or_default(), last - self.delivered)
     }
 
     fn note_delivered(&mut self, last: u64) {
-        self.delivered = last;
-        if let Some((&current, _)) = self.rounds.range(..=last + 1).next_back() {
-            self.rounds = self.rounds.split_off(&current);
+        fn forget_before<T>(stretches: &mut BTreeMap<u64, T>, next: u64) {
+            if let Some((&current, _)) = stretches.range(..=next).next_back() {
+                *stretches = stretches.split_off(&current);
+            }
         }
+        self.delivered = last;
+        forget_before(&mut self.rounds, last + 1);
+        forget_before(&mut self.lists, last + 1);
     }
 }
 
@@ -100,8 +105,8 @@ impl Engine {
         let key = (app, server);
         match self.links.get(&key) {
             None => {
-                let (rounds, added, delivered, refused, first_refusal) = Default::default();
-                self.links.insert(key, Link { to, stream, rounds, added, delivered, refused, first_refusal });
+                let (rounds, lists, added, delivered, refused, first_refusal) = Default::default();
+                self.links.insert(key, Link { to, stream, rounds, lists, added, delivered, refused, first_refusal });
             }
             // What is still in the outbox follows the link to its new app.
             Some(_) => self.links.edit(&key).to = to,
@@ -127,19 +132,11 @@ impl Engine {
                 .because(format!("app {app} has no link to remote cluster {server:.100}: {advice}"))
                 .into());
         }
-        match (&source.task, source.list) {
-            (Some(_), _) if self.apps[&app].live.spec.merges_equal_lines => {}
-            (Some(emitter), _) => {
-                let line = crate::shared::digest(&(&link, &task.module, &task.body, hash_given(&task.headers)));
-                let number = self.count_line(plan, source, u128::from_le_bytes(line) as u64, None);
-                let occurrence = occurrence(emitter.extra.occurrence, number.into());
-                task.headers.extend((occurrence != 0).then(|| (OCCURRENCE.into(), occurrence.to_string())));
-            }
-            (None, List::Stream(stream)) => drop(task.headers.insert(LIST.into(), stream.to_string())),
-            (None, _) => {
-                let list = occurrence(self.wall.0 as u64, self.links[&link].added + 1);
-                task.headers.insert(LIST.into(), list.to_string());
-            }
+        if source.list == List::Own && !self.apps[&app].live.spec.merges_equal_lines {
+            let line = crate::shared::digest(&(&link, &task.module, &task.body, hash_given(&task.headers)));
+            let number = self.count_line(plan, source, u128::from_le_bytes(line) as u64, None);
+            let occurrence = occurrence(source.task.as_ref().map_or(0, |task| task.extra.occurrence), number.into());
+            task.headers.extend((occurrence != 0).then(|| (OCCURRENCE.into(), occurrence.to_string())));
         }
         self.add_origin(source, false, &mut task.headers);
         // A vtask is this server's, as its semaphores are.
@@ -159,6 +156,10 @@ impl Engine {
             let link = self.links.edit(&outgoing.link);
             link.added += 1;
             link.rounds.extend((!has_round).then_some((link.added, self.wall.0 as u64)));
+            let list = if let List::Stream(stream) = source.list { Some(stream) } else { None };
+            if list != link.lists.last_key_value().and_then(|(_, last)| *last) {
+                link.lists.insert(link.added, list);
+            }
             self.store.push_outgoing(
                 *app,
                 server,
@@ -179,14 +180,15 @@ impl Engine {
             |link: &crate::state::table::Entry<Link, LinkLive>| link.added > link.delivered && !link.live.in_flight;
         for key in self.links.iter().filter(|(_, link)| is_due(link)).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             let (link, (app, server)) = (&self.links[&key], key.clone());
-            let (round, left) = link.next_round();
+            let ((round, in_round), (list, in_list)) = (link.next_in(&link.rounds), link.next_in(&link.lists));
+            let left = in_round.min(in_list);
             let stored =
                 self.store.outgoing(app, &server, TASKS_PER_DELIVERY.min(left as usize), BYTES_PER_DELIVERY)?;
             let tasks = stored.iter().map(|bytes| postcard::from_bytes(bytes)).collect::<Result<_, _>>();
             let tasks =
                 tasks.map_err(|error| crate::StoreError(format!("a task in the outbox cannot be read: {error}")))?;
             let delivery =
-                Delivery { to: link.to.clone(), stream: link.stream, round, first: link.delivered + 1, tasks };
+                Delivery { to: link.to.clone(), stream: link.stream, round, list, first: link.delivered + 1, tasks };
             let token = String::clone(&self.remotes[&server]);
             self.links.live(&key).in_flight = true;
             self.emit(Effect::Deliver { app, server, token, delivery });

@@ -17,7 +17,7 @@ pub(crate) struct Inflow {
 }
 
 impl Engine {
-    pub(super) fn receive(&mut self, Delivery { to, stream, round, first, tasks }: Delivery) -> Handled<Reply> {
+    pub(super) fn receive(&mut self, Delivery { to, stream, round, list, first, tasks }: Delivery) -> Handled<Reply> {
         let app = self.receiver(&to, stream)?;
         let status = self.apps[&app].status;
         let arrived =
@@ -29,9 +29,8 @@ impl Engine {
         let last = fresh.last().map_or(arrived, |(number, _)| *number);
         let fresh: Vec<_> = fresh.into_iter().map(|(number, task)| (number, self.localise(app, task))).collect();
         let mut refusals = Vec::new();
-        for of_one_list in fresh.chunk_by(|(_, a), (_, b)| a.headers.get(super::LIST) == b.headers.get(super::LIST)) {
-            self.add_delivered(app, of_one_list, &mut refusals)?;
-        }
+        let source = Source { list: list.map_or(List::Numbered, List::Stream), ..Source::default() };
+        self.add_delivered(app, &source, &fresh, &mut refusals)?;
         let inflow = self.apps.edit(&app).inflows.entry(stream).or_default();
         inflow.arrived.insert(round, last);
         inflow.refusals.retain(|(number, _)| (first..=arrived).contains(number));
@@ -66,22 +65,19 @@ impl Engine {
     fn add_delivered(
         &mut self,
         app: AppId,
+        source: &Source,
         tasks: &[(u64, NewTask)],
         refusals: &mut Vec<(u64, String)>,
     ) -> Handled<()> {
-        let (mut list, mut new) = (List::Numbered, Vec::from_iter(tasks.iter().map(|(_, task)| task.clone())));
-        for task in &mut new {
-            list = task.headers.remove(super::LIST).and_then(|id| id.parse().ok()).map_or(list, List::Stream);
-        }
-        match (self.add_tasks(app, &Source { list, ..Source::default() }, new), tasks) {
+        match (self.add_tasks(app, source, tasks.iter().map(|(_, task)| task.clone()).collect()), tasks) {
             (Err(Fault::Refused(refusal)), [(number, task)]) => {
                 refusals.push((*number, format!("`{}` with {}: {refusal}", task.body, headers_json(&task.headers))));
                 Ok(())
             }
             (Err(Fault::Refused(_)), _) => {
                 let (early, late) = tasks.split_at(tasks.len() / 2);
-                self.add_delivered(app, early, refusals)?;
-                self.add_delivered(app, late, refusals)
+                self.add_delivered(app, source, early, refusals)?;
+                self.add_delivered(app, source, late, refusals)
             }
             (added, _) => added.map(drop),
         }

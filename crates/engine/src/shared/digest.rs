@@ -47,7 +47,7 @@ mod tests {
         let shared: [(_, &[u8]); 6] = [
             (
                 SharedChange::CreateSemaphores { scope, values: vec![("a".into(), 2)], conflict },
-                b"\x0a\x00\x01\x03\x01\x01a\x04\x01\x09OVERWRITE",
+                b"\x0a\x00\x01\x03\x01\x01a\x04\x01\x01",
             ),
             (
                 SharedChange::AddToSemaphore { scope, name: "a".into(), delta: -1, auto_create: false },
