@@ -23,7 +23,7 @@ fn a_daemon_from_setup_lasts_as_long_as_the_slot() {
     let sandbox = Sandbox::new();
     sandbox.app(APP);
     sandbox.script("code/setup.sh", "setsid sleep 600 &\necho $! > daemon");
-    sandbox.script("code/run.sh", "kill -0 $(cat daemon) || exit 1\nsleep 600 &\necho $! > stray");
+    sandbox.script("code/run.sh", "kill -0 $(cat daemon) || exit 1\nsetsid sleep 600 &\necho $! > stray");
     sandbox.scalebox("run --wait").stdin("a\nb\n").ok();
     let [daemon, stray] = ["daemon", "stray"].map(|file| sandbox.wait_for_file(file).parse().unwrap());
     assert!(is_alive(daemon) && !is_alive(stray));

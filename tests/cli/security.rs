@@ -155,7 +155,7 @@ fn a_task_reaches_its_own_app_globals_queues_and_its_projects_inputs() {
         "server stop",
     ];
     fleet.write("commands", allowed.iter().chain(&denied).map(|command| format!("{command}\n")).collect::<String>());
-    let run = "while read -r line; do scalebox $line < /dev/null; echo $? $line >> codes; done < commands";
+    let run = "set +e; while read -r line; do scalebox $line < /dev/null; echo $? $line >> codes; done < commands";
     let app =
         fleet.run(&format!("{{parameters: {{project: ours}}, modules: {{work: {{slots: [n1], run: '{run}'}}}}}}"), "a");
     fleet.finish(app, 0);
