@@ -4,7 +4,7 @@ use crate::client::{Client, reply};
 use crate::exit::not_found;
 use crate::listing::Format;
 use anyhow::{Context as _, Result, anyhow};
-use scalebox_model::{AppId, ModuleId, parse_bool};
+use scalebox_model::{AppId, ModuleId, parse_bool, variable_for_commands};
 use scalebox_protocol::{AppView, Change, ModuleView, Query, Refusal, RefusalKind, Reply, Request};
 use std::fmt::Display;
 use std::str::FromStr;
@@ -115,7 +115,8 @@ impl Context {
 
 /// An environment variable. An empty one is unset.
 pub fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
-    let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let text = variable_for_commands(name, |name| std::env::var_os(name));
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(None) };
     let text = text.to_string_lossy();
     text.parse().map(Some).map_err(|error| anyhow!("the variable {name}={text} is not valid: {error}"))
 }

@@ -1,6 +1,7 @@
 //! `app`.
 
 use super::app_output::AppOutput;
+use super::app_source::{FileOptions, Server};
 use super::report::Report;
 use super::run::{self, Run};
 use super::suspend::Foreground;
@@ -10,7 +11,8 @@ use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Context as _, Result};
-use scalebox_model::{AppId, AppStatus};
+use scalebox_appfile::read_reviver;
+use scalebox_model::{AppId, AppStatus, Submitter};
 use scalebox_protocol::{Change, Query};
 use std::time::{Duration, Instant};
 
@@ -159,5 +161,19 @@ impl OneApp {
 }
 
 fn set_status(app: AppId, status: AppStatus, result: Option<String>, context: &mut Context) -> Result<()> {
-    context.change(Change::SetAppStatus { app, status, result }).map(drop)
+    let reviver = if status.has_ended() { None } else { reviver_of(app, context)? };
+    context.change(Change::SetAppStatus { app, status, result, reviver }).map(drop)
+}
+
+/// An app that has ended has lost its variables, and gets this command's.
+fn reviver_of(app: AppId, context: &mut Context) -> Result<Option<Box<Submitter>>> {
+    let view = context.app_view(app)?;
+    if !view.status.has_ended() {
+        return Ok(None);
+    }
+    let mut files = FileOptions::default();
+    files.earlier = *reply!(context.client.query(Query::Invocation(app))?, Invocation);
+    let reviver = files.checked(Server::Start, |context, report| read_reviver(context, &view.cluster, report))?;
+    super::inheritance::warn_of_server_limits(&reviver, context)?;
+    Ok(Some(reviver.into()))
 }

@@ -10,7 +10,7 @@ use scalebox_protocol::{Home, Query};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct FileOptions {
     /// The app file [default: app.yaml]
     #[arg(long, short = 'f', alias = "file", value_name = "FILE")]
@@ -58,7 +58,7 @@ impl FileOptions {
         let data_root = |cluster: &str| data_root(cluster, &home, server).map_err(|error| format!("{error:#}"));
         let context = scalebox_appfile::Context::of_process(&home.0, self.env_file.clone(), data_root);
         let mut context = context.context("cannot find the working directory")?;
-        (context.umask, context.earlier) = (Some(own_umask()), self.earlier.clone());
+        (context.attributes, context.earlier) = (scalebox_agent::own_attributes()?, self.earlier.clone());
         let mut report = Report::default();
         let built = build(&context, &mut report);
         output::write_error(report.render(false).as_bytes());
@@ -101,13 +101,6 @@ pub fn names_an_app(word: &OsStr) -> bool {
     let path = Path::new(word);
     let is_yaml = |ending: &OsStr| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml");
     path.extension().is_some_and(is_yaml) || !matches!(source_at(path), AppSource::File(_))
-}
-
-/// It can only be read by setting it, which is safe while the command has one thread.
-fn own_umask() -> u32 {
-    let umask = rustix::process::umask(rustix::fs::Mode::empty());
-    rustix::process::umask(umask);
-    umask.as_raw_mode()
 }
 
 fn data_root(cluster: &str, home: &Home, server: Server) -> Result<String> {

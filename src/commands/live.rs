@@ -77,6 +77,7 @@ impl Cluster {
             own.map_or(named, |own| vec![own]).into_iter().map(group)
         };
         Request {
+            only_devices: None,
             resources: claimed(slot),
             require,
             prefer: needs.prefer.clone(),

@@ -14,6 +14,7 @@ mod dashboard;
 mod event;
 mod generate;
 mod host;
+mod inheritance;
 mod init;
 mod interrupt;
 mod live;

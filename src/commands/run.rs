@@ -265,6 +265,7 @@ fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mu
     if spec.modules.iter().any(|module| !module.needs.resources.is_empty() || !module.needs.require.is_empty()) {
         super::host::await_head(context)?;
     }
+    super::inheritance::warn_of_server_limits(&spec.submitter, context)?;
     let rest = input.map(|input| (input, input::new_stream_id()));
     let change = Change::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
     let (app, added, warnings) =

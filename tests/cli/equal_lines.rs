@@ -77,7 +77,8 @@ fn ignore_drops_repeats() {
     assert_eq!(sandbox.scalebox("run --wait -k -- echo").stdin("a\nb\na\n").ok(), "a\nb\na\n");
     assert_eq!(sandbox.scalebox("task add --conflict-action IGNORE").stdin("a\nc\nc\n").json()["num_tasks"], 1);
     // Also among what equal lines emit.
-    let yaml = "modules: {a: {run: scalebox task add --conflict-action IGNORE all, sink_modules: [b]}, b: {run: 'true'}}";
+    let yaml =
+        "modules: {a: {run: scalebox task add --conflict-action IGNORE all, sink_modules: [b]}, b: {run: 'true'}}";
     assert_eq!(routes(&sandbox.run_app(yaml, "x\nx\n", 0)), ["a:x", "a:x", "b:all"]);
 }
 

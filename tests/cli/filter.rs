@@ -158,17 +158,3 @@ fn gnu_parallels_syntax_stays_text_with_one_warning() {
     let plain = sandbox.scalebox("run --wait -- sh -c 'echo ${#}' sh").stdin("a").exits(0);
     assert!(!plain.stderr.contains("warning"), "{plain:?}");
 }
-
-#[test]
-fn the_submitter_hears_which_variables_the_platform_replaces() {
-    let sandbox = Sandbox::new();
-    let run = || sandbox.scalebox("run --wait -- sh -c env").stdin("a\nb\n");
-    let ended = run().env("WORK_DIR", "0987").env("CLUSTER", "0987").exits(0);
-    assert_eq!(ended.stderr.matches("the platform's CLUSTER, WORK_DIR, not yours").count(), 1, "{ended:?}");
-    let kept =
-        sandbox.scalebox("run --wait -- env CLUSTER=mine printenv").env("CLUSTER", "mine").stdin("CLUSTER").exits(0);
-    assert!(kept.stdout == "mine\n" && !kept.stderr.contains("warning"), "{kept:?}");
-    let as_in_a_task =
-        scalebox_model::PLATFORM_VARIABLES.iter().fold(run(), |call, name| call.env(name, "0987")).exits(0);
-    assert!(!as_in_a_task.stdout.contains("=0987\n") && !as_in_a_task.stderr.contains("warning"), "{as_in_a_task:?}");
-}

@@ -72,7 +72,7 @@ fn env_files_and_app_files_give_an_app_or_an_error() {
         arguments: {free_space_gb: '{\"/tmp\":((n+1))}', retry_rules: ['91:2'], node_progress_gap: {n: 2}}\n";
     let sandbox = Sandbox::new();
     let context = Context {
-        umask: None,
+        attributes: Default::default(),
         earlier: Default::default(),
         working_dir: sandbox.dir(),
         environment: BTreeMap::new(),

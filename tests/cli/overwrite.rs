@@ -19,7 +19,10 @@ fn join_of(fleet: &Fleet, parts: u32) -> u64 {
 }
 
 fn overwrite(fleet: &Fleet, app: u64, bodies: &str) {
-    fleet.scalebox(format!("task add --app-id {app} --conflict-action OVERWRITE")).stdin(bodies.replace(' ', "\n")).ok();
+    fleet
+        .scalebox(format!("task add --app-id {app} --conflict-action OVERWRITE"))
+        .stdin(bodies.replace(' ', "\n"))
+        .ok();
 }
 
 #[test]
@@ -107,7 +110,8 @@ fn what_a_success_has_counted_is_never_taken_back() {
 #[test]
 fn each_run_gives_its_own_permit_back() {
     let fleet = Fleet::new(&[]);
-    let app = fleet.run("modules: {m: {run: 'scalebox semaphore increment vtask_size:m', parameters: {vtask_size: 1}}}", "");
+    let app =
+        fleet.run("modules: {m: {run: 'scalebox semaphore increment vtask_size:m', parameters: {vtask_size: 1}}}", "");
     for _ in 0..3 {
         overwrite(&fleet, app, "a");
         fleet.finish(app, 0);

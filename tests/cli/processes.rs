@@ -190,7 +190,8 @@ fn the_umask_is_the_submitters_whoever_started_the_server() {
 fn a_task_inherits_the_umask_and_nothing_stray() {
     let sandbox = Sandbox::new();
     sandbox.write("tasks", "grep -E '^(Umask|SigBlk|SigIgn)' /proc/self/status\nls /proc/self/fd\n");
-    let line = "umask 027; trap '' HUP QUIT USR1; scalebox run --wait -k -- sh -c 'eval \"exec $1\"' sh {} < tasks 7< tasks";
+    let line =
+        "umask 027; trap '' HUP QUIT USR1; scalebox run --wait -k -- sh -c 'eval \"exec $1\"' sh {} < tasks 7< tasks";
     let output = sandbox.shell(line).ok();
     assert_eq!(output, "Umask:\t0027\nSigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n0\n1\n2\n3\n");
 }

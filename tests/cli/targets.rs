@@ -18,11 +18,15 @@ fn a_task_runs_on_the_host_that_it_names() {
 #[test]
 fn a_target_where_the_module_can_have_no_slot_is_passed_over_with_one_event() {
     let fleet = Fleet::new(&["n1"]);
-    let app = fleet.run("modules: {m: {run: 'echo $HOST_NAME', slots: [h0]}}", r#"a,{"to_host":"n1"} b,{"to_host":"n1"}"#);
+    let app =
+        fleet.run("modules: {m: {run: 'echo $HOST_NAME', slots: [h0]}}", r#"a,{"to_host":"n1"} b,{"to_host":"n1"}"#);
     fleet.finish(app, 0);
     assert_eq!(fleet.on(app, "app output"), "h0\nh0");
     let events = fleet.list(app, "event list");
-    assert_eq!(column(&events, "text"), ["the header to_host `n1` is passed over, since module m can have no slot there"]);
+    assert_eq!(
+        column(&events, "text"),
+        ["the header to_host `n1` is passed over, since module m can have no slot there"]
+    );
 }
 
 #[test]

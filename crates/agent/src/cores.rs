@@ -16,6 +16,10 @@ pub fn cpu_set(cores: &[usize]) -> CpuSet {
     set
 }
 
+pub fn members(set: &CpuSet) -> Vec<usize> {
+    (0..CpuSet::MAX_CPU).filter(|core| set.is_set(*core)).collect()
+}
+
 fn node_of(core: usize) -> Option<u32> {
     let entries = std::fs::read_dir(format!("/sys/devices/system/cpu/cpu{core}")).ok()?;
     entries.flatten().find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
@@ -24,10 +28,8 @@ fn node_of(core: usize) -> Option<u32> {
 impl Cores {
     pub fn find() -> Self {
         let mut nodes = BTreeMap::<_, Vec<_>>::new();
-        for own in sched_getaffinity(None).iter() {
-            (0..CpuSet::MAX_CPU)
-                .filter(|core| own.is_set(*core))
-                .for_each(|core| nodes.entry(node_of(core)).or_default().push(core));
+        for core in sched_getaffinity(None).iter().flat_map(members) {
+            nodes.entry(node_of(core)).or_default().push(core);
         }
         Self { nodes: nodes.into_values().collect(), pinned: Vec::new() }
     }
@@ -59,11 +61,19 @@ impl Cores {
     }
 
     /// The cores of a new slot that wants `count` of its own, or None where it has all of the agent's.
-    pub fn admit(&mut self, slot: Mark, count: u32) -> Option<Vec<usize>> {
-        if count == 0 {
-            return (!self.pinned.is_empty()).then(|| self.shared());
+    /// They are among the `submitters` cores, if enough of those are free.
+    pub fn admit(&mut self, slot: Mark, count: u32, submitters: Option<&[usize]>) -> Option<Vec<usize>> {
+        if count == 0 && self.pinned.is_empty() {
+            return None;
         }
-        let cores = self.choose(count as usize);
+        let is_allowed = |core: &usize| self.is_free(core) && submitters.is_none_or(|cores| cores.contains(core));
+        let nodes = self.nodes.iter().map(|node| node.iter().copied().filter(is_allowed).collect());
+        let allowed = Self { nodes: nodes.collect(), pinned: Vec::new() };
+        let among = if allowed.all().len() >= count.max(1) as usize { &allowed } else { &*self };
+        if count == 0 {
+            return Some(among.shared());
+        }
+        let cores = among.choose(count as usize);
         self.change(slot, |pinned| pinned.push((slot, cores.clone())));
         Some(cores)
     }

@@ -1,5 +1,6 @@
 //! Hosts, slots, processes, containers and local admission.
 
+mod attributes;
 mod builtin;
 mod cgroups;
 mod cores;
@@ -17,6 +18,8 @@ mod tools;
 mod wire;
 
 pub use tools::command_line;
+
+pub use attributes::{ULIMITS, own_attributes};
 
 use scalebox_model::Resources;
 use scalebox_protocol::{Home, JoinToken};

@@ -1,13 +1,13 @@
 //! This host: who it is, what it has, and the directories that its agent keeps.
 
 use crate::Options;
+use crate::attributes::{own_locality, own_umask};
 use crate::cgroups::Cgroups;
 use crate::discovery::{Found, Gpu, discover};
 use crate::processes::Mark;
 use crate::stable_hash;
 use crate::tools::Tools;
 use anyhow::{Context, anyhow, ensure};
-use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
 use scalebox_model::{Amount, HEAD_HOST, LOCAL_CLUSTER, check_host_name};
 use scalebox_protocol::{Hello, private_file, random_bytes};
@@ -31,7 +31,7 @@ pub struct Machine {
     pub user: String,
     /// The main one first.
     pub groups: Vec<u32>,
-    /// The user's own limit, which tasks get. The agent raises its own, for its slots' sockets.
+    /// The user's own limit, for tasks whose submitter gives none. The agent raises its own, for its slots' sockets.
     pub open_files: Option<u64>,
     home: PathBuf,
     hello: Hello,
@@ -57,8 +57,6 @@ impl Machine {
         }
         let found = discover(options)?;
         let hello = introduce(options, &found, machine_id(&own_dir.join("machine"))?)?;
-        let umask = process::umask(Mode::empty());
-        process::umask(umask);
         let open_files = process::getrlimit(Resource::Nofile);
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         Ok(Some(Self {
@@ -68,7 +66,7 @@ impl Machine {
             tools: Tools::install(own_dir.join("tools")).context("cannot install the helpers of tasks")?,
             cgroups: Cgroups::find(),
             gpus: found.gpus,
-            umask: umask.as_raw_mode(),
+            umask: own_umask(),
             user: std::env::var("USER").unwrap_or("scalebox".into()),
             groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),
             open_files: open_files.current,
@@ -89,6 +87,10 @@ impl Machine {
 
     pub fn home_is_removed(&self) -> bool {
         self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
     }
 
     pub fn own_dir(&self, name: &str) -> PathBuf {
@@ -119,6 +121,8 @@ fn introduce(options: &Options, found: &Found, machine: u64) -> anyhow::Result<H
         resources: found.resources.clone(),
         labels: found.labels.clone(),
         devices: found.gpus.iter().map(|gpu| gpu.id.clone()).collect(),
+        device_names: found.gpus.iter().map(|gpu| gpu.names.clone()).collect(),
+        locality: own_locality(),
         ..Hello::default()
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::launch::{Mount, PathMap};
 use crate::processes::Mark;
-use scalebox_model::{AppId, AttemptId, Cause, OutputPolicy, Run, Service, Wait};
+use scalebox_model::{AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Run, Service, Ulimits, Wait};
 use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -69,7 +69,8 @@ pub struct Plan {
     pub mark: Mark,
     pub enclosure: Enclosure,
     pub umask: u32,
-    pub open_files: Option<u64>,
+    pub ulimits: Ulimits,
+    pub process: Option<ProcessAttributes>,
     pub app: AppId,
     pub module_name: String,
     pub module_names: Vec<String>,
@@ -116,28 +117,70 @@ pub enum Enclosure {
     },
 }
 
-/// The layers over the runner's own environment, weakest first. An empty value removes a variable.
+/// The layers of the scripts' variables, weakest first.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Environment {
-    /// These are weaker than the runner's own.
     pub defaults: Vec<(String, String)>,
+    /// None is the runner's own, which an image or a launch command has given it.
+    pub inherited: Option<Vec<(OsText, OsText)>>,
     pub platform: Vec<(String, String)>,
-    /// `environments`, which also win over the variables of each task.
+    /// The platform's names whose values are the submitter's.
+    pub overridden: Vec<String>,
+    /// `environments`, which also win over the variables of each task. An empty value removes a variable.
     pub module: Vec<(String, String)>,
     pub first_on_path: PathBuf,
     pub last_on_path: Vec<PathBuf>,
+}
+
+impl Environment {
+    pub fn is_overridden(&self, name: &str) -> bool {
+        self.overridden.iter().any(|overridden| overridden == name)
+    }
+
+    /// As the layers give it, apart from the runner's own.
+    pub fn time_zone(&self) -> Option<&std::ffi::OsStr> {
+        let of_module = self.module.iter().rfind(|(name, _)| name == "TZ").map(|(_, zone)| zone.as_ref());
+        of_module.or_else(|| self.inherited.iter().flatten().find(|(name, _)| **name == *"TZ").map(|(_, zone)| &**zone))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Places {
     pub slot_dir: PathBuf,
     pub work_dir: PathBuf,
+    #[serde(with = "any_path")]
     pub start_dir: PathBuf,
     /// Holds each app's `VTASK_DIR`s.
     pub apps_dir: PathBuf,
     /// Paths on the host.
     pub scratch: Vec<PathBuf>,
     /// Directories on the host that no task may have removed, nor any above them.
+    #[serde(with = "any_paths")]
     pub shared: Vec<PathBuf>,
     pub to_host: PathMap,
+}
+
+/// serde's own form refuses a path that is not UTF-8, as the submitter's directory may be.
+pub mod any_path {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        OsText::from(path).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsText::deserialize(deserializer).map(|path| path.0.into())
+    }
+}
+
+mod any_paths {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(paths.iter().map(OsText::from))
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+        Ok(Vec::<OsText>::deserialize(deserializer)?.into_iter().map(|path| path.0.into()).collect())
+    }
 }

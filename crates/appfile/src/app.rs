@@ -7,7 +7,7 @@ use crate::reader::{Fields, Reader};
 use crate::report::{Report, Severity, SourceFile, Span};
 use crate::setting_table::APP_SETTINGS;
 use crate::text_file::read_text;
-use crate::variables::{Inherit, Variables};
+use crate::variables::Variables;
 use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, settings};
 use scalebox_model::{
@@ -63,7 +63,7 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
     variables.invocation.file_and_pwd = Some((found.source.clone(), pwd.to_string_lossy().into()));
     let file = Some(SourceFile::quoted(&found.shown, &text));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
-    let mut read = read_app_text(&mut reader, &text, &mut variables, Inherit::Basics)?;
+    let mut read = read_app_text(&mut reader, &text, &mut variables)?;
     if let Some(app) = &mut read.app {
         if app.name.is_empty() {
             app.name = found.default_name;
@@ -83,7 +83,7 @@ pub fn read_app_from_text(text: &str, context: &Context, report: &mut Report) ->
     let mut variables = Variables::load(context, &dir, &dir, report);
     let (file, checkouts) = (Some(SourceFile::quoted(DEFAULT_APP_FILE, text)), Checkouts::new(context));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
-    let mut read = read_app_text(&mut reader, text, &mut variables, Inherit::Basics)?;
+    let mut read = read_app_text(&mut reader, text, &mut variables)?;
     read.app.iter_mut().filter(|app| app.name.is_empty()).for_each(|app| app.name = "app".into());
     Some(read)
 }
@@ -129,12 +129,7 @@ pub(crate) fn name_of_dir(dir: &Path) -> String {
     dir.file_name().map_or("app".into(), |name| name.to_string_lossy().into())
 }
 
-pub(crate) fn read_app_text(
-    reader: &mut Reader,
-    text: &str,
-    variables: &mut Variables,
-    inherit: Inherit,
-) -> Option<AppFile> {
+pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Variables) -> Option<AppFile> {
     let mut root = yaml::parse(text).map_err(|(at, message)| reader.error(at, message)).ok()?;
     if let Some(jobs) = entry(&root, "jobs") {
         let message = "`jobs` is the format from before 2026. Today `jobs` is `modules`, `sink_jobs` is `sink_modules`, \
@@ -152,7 +147,7 @@ pub(crate) fn read_app_text(
         reader.error(modules[limits::MODULES_PER_APP].at, message);
     } else if !modules.is_empty() {
         let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules);
-        let submitter = variables.submitter(inherit, reader.report);
+        let submitter = variables.submitter(reader.report);
         file.app = Some(AppSpec { submitter, invocation: variables.invocation.clone(), ..spec });
         file.start_tasks = start_tasks;
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {

@@ -1,7 +1,8 @@
 //! What the caller knows: where the command was typed, and with which variables.
 
-use scalebox_model::Invocation;
+use scalebox_model::{Invocation, Submitter};
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 /// Gives the data root of the named cluster.
@@ -10,9 +11,9 @@ type DataRoot<'a> = dyn Fn(&str) -> Result<String, String> + 'a;
 pub struct Context<'a> {
     /// Absolute. Paths on the command line are relative to it.
     pub working_dir: PathBuf,
-    pub environment: BTreeMap<String, String>,
-    /// Tasks get it, so that their files are as private or as shared as the submitter's own.
-    pub umask: Option<u32>,
+    pub environment: BTreeMap<OsString, OsString>,
+    /// What tasks inherit besides the directory and the variables, which the reader fills in.
+    pub attributes: Submitter,
     /// `-e FILE`. A later one is stronger.
     pub env_files: Vec<PathBuf>,
     /// For an update: how the file was read before. It fills in what is not given again.
@@ -26,26 +27,29 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    /// The context of this process, whose state directory is `home`. Variables that are not UTF-8 are left out.
+    /// The context of this process, whose state directory is `home`.
     pub fn of_process(
         home: &Path,
         env_files: Vec<PathBuf>,
         data_root: impl Fn(&str) -> Result<String, String> + 'a,
     ) -> std::io::Result<Self> {
-        let as_text = std::env::vars_os().map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let mut site_env_files = vec![PathBuf::from("/etc/scalebox/environments")];
         site_env_files.extend(std::env::home_dir().map(|user| user.join(".scalebox/environments")));
         site_env_files.push(home.join("environments"));
         site_env_files.dedup();
         Ok(Self {
             working_dir: std::env::current_dir()?,
-            environment: as_text.flatten().collect(),
-            umask: None,
+            environment: std::env::vars_os().collect(),
+            attributes: Submitter::default(),
             env_files,
             earlier: Invocation::default(),
             site_env_files,
             git_cache: home.join("git"),
             data_root: Box::new(data_root),
         })
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.environment.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 }

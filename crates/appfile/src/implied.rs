@@ -4,8 +4,7 @@ use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
 use crate::git::{Checkouts, hide_credentials};
 use crate::placeholders::check_argv;
 use crate::reader::Reader;
-use crate::report::Severity;
-use crate::variables::{Inherit, Variables};
+use crate::variables::Variables;
 use crate::{Context, Report};
 use scalebox_model::*;
 use std::path::Path;
@@ -65,31 +64,19 @@ impl CommandApp {
             ..ModuleSpec::default()
         };
         let mut variables = load_variables(context, report);
-        let submitter = variables.submitter(Inherit::Everything, report);
+        let submitter = Submitter { overrides_platform: true, ..variables.submitter(report) };
         variables.warn_of_shell_syntax(report);
-        warn_of_replaced_variables(&submitter, &module.launch, report);
         let name = self.name.or(program)?;
         let modules = vec![module];
-        report.accept(AppSpec { name, cluster, modules, submitter, every_line_is_a_task: true, ..AppSpec::default() })
-    }
-}
-
-fn warn_of_replaced_variables(submitter: &Submitter, launch: &Launch, report: &mut Report) {
-    let Some(Run::Argv(argv)) = &launch.run else { return };
-    let is_replaced = |name: &&str| match *name {
-        "LOCAL_TMPDIR" if submitter.local_tmpdir.is_some() => false,
-        "LOCAL_SHMDIR" if submitter.local_shmdir.is_some() => false,
-        _ => PLATFORM_VARIABLES.contains(name) && !argv.iter().any(|word| word.starts_with(&format!("{name}="))),
-    };
-    let set = submitter.environment.iter().filter(|(_, value)| !value.is_empty());
-    let names: Vec<_> = set.map(|(name, _)| name.as_str()).filter(is_replaced).collect();
-    // A task's own values came from the platform.
-    if let Some(first) = names.first().filter(|_| !(names.contains(&"SLOT_ID") && names.contains(&"PLAT_MODULE_ID"))) {
-        let message = format!(
-            "tasks get the platform's {}, not yours; to keep yours, start the command with `env {first}=\"${first}\"`",
-            names.join(", ")
-        );
-        report.add(Severity::Warning, None, &message);
+        report.accept(AppSpec {
+            name,
+            cluster,
+            modules,
+            submitter,
+            invocation: variables.invocation,
+            every_line_is_a_task: true,
+            ..AppSpec::default()
+        })
     }
 }
 
@@ -115,7 +102,7 @@ impl CodeApp {
         let text = self.write(context, &mut variables, report)?;
         let (dir, checkouts) = (context.working_dir.clone(), Checkouts::new(context));
         let mut reader = Reader { context, report, file: None, dir, checkouts, module_names: Vec::new() };
-        read_app_text(&mut reader, &text, &mut variables, Inherit::Everything)
+        read_app_text(&mut reader, &text, &mut variables)
     }
 
     /// `--print-yaml`: the app file that these flags stand for.

@@ -34,3 +34,4 @@ pub use implied::{CodeApp, CommandApp};
 pub use report::Report;
 pub use schema::json_schema;
 pub use semaphores::{parse_semaphores, read_semaphore_file};
+pub use variables::read_reviver;

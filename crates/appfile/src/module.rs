@@ -72,6 +72,7 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     idle_settings::check_volumes(reader, &spec.launch, fields.get("volumes").at);
     idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
     reader.check(entry.at, crate::scripts::check_use_of_vtask_dir(&spec, std::slice::from_ref(&spec)));
+    choose_mounts(&mut spec.launch);
     spec.settings = written.texts;
     (spec, start_tasks)
 }
@@ -91,6 +92,15 @@ fn report_unknown_settings(reader: &mut Reader, unknown: &[Unknown], launch: &La
         } else {
             reader.add(*severity, *at, message);
         }
+    }
+}
+
+/// A `run` module works in the submitter's directory. Only a run.sh, as in the original's apps, needs the host's root.
+fn choose_mounts(launch: &mut Launch) {
+    if let Some(image) = launch.image.as_ref().filter(|_| launch.run.is_some()) {
+        launch.mounts_working_dir = true;
+        // The other images are the host's own files anyway.
+        launch.options.disable_local_mapping |= ImageKind::of(image) == ImageKind::Other;
     }
 }
 

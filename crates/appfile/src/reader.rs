@@ -128,7 +128,7 @@ impl Reader<'_> {
 
     /// An absolute path. `~/` is the home directory, and any other relative path starts at the app file.
     pub fn path(&self, written: &str) -> PathBuf {
-        let in_home = written.strip_prefix("~/").zip(self.context.environment.get("HOME"));
+        let in_home = written.strip_prefix("~/").zip(self.context.variable("HOME"));
         let path = in_home.map_or_else(|| self.dir.join(written), |(rest, home)| Path::new(home).join(rest));
         path.components().collect()
     }

@@ -26,7 +26,9 @@ pub(crate) fn check_run_script(reader: &mut Reader, launch: &mut Launch, at: Spa
     let image = launch.image.as_deref().map(ImageKind::of);
     let named = |variable: &str| {
         let own = launch.environments.iter().rfind(|(name, _)| name == variable).map(|(_, value)| value);
-        own.or(reader.context.environment.get(variable)).filter(|value| !value.is_empty())
+        own.map(String::as_str)
+            .or_else(|| reader.context.variable(variable)?.to_str())
+            .filter(|value| !value.is_empty())
     };
     let is_in_command = launch.command.as_ref().is_some_and(|command| command.contains(RUN_VARIABLE));
     if launch.run.is_some() || named(RUN_VARIABLE).is_some() || is_in_command {
@@ -44,7 +46,7 @@ pub(crate) fn check_run_script(reader: &mut Reader, launch: &mut Launch, at: Spa
     if dir.join(HOOKS[0].0).is_file() {
         return;
     }
-    let hooks: Vec<_> = HOOKS.iter().map(|(file, variable)| named(variable).map_or(*file, String::as_str)).collect();
+    let hooks: Vec<_> = HOOKS.iter().map(|(file, variable)| named(variable).unwrap_or(file)).collect();
     let has_hook = HOOKS.iter().any(|(file, variable)| dir.join(file).is_file() || named(variable).is_some());
     match (find_other_script(dir, &hooks), image) {
         // Only the image's host can tell whether the image has a run script.

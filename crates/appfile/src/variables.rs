@@ -4,37 +4,14 @@ use crate::Context;
 use crate::env_file::{Assignment, is_variable_name, parse_env_file};
 use crate::report::{Place, Report, Severity, SourceFile, Span};
 use crate::text_file::read_text;
-use scalebox_model::{Invocation, LOCAL_CLUSTER, Submitter, limits};
+use scalebox_model::{Invocation, LOCAL_CLUSTER, OsText, Submitter, limits, remove_platform_values};
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 const MOST_NESTING: usize = 64;
 /// All the text that references may put into one app.
 const MOST_EXPANDED_BYTES: usize = 4 * limits::APP_FILE_BYTES;
-
-/// What a plain process gets from the submitter of an app file, besides `LC_*`.
-const INHERITED: &[&str] = &[
-    "PATH",
-    "HOME",
-    "LANG",
-    "LANGUAGE",
-    "LOCPATH",
-    "TZ",
-    "LD_LIBRARY_PATH",
-    "LIBRARY_PATH",
-    "PYTHONPATH",
-    "PERL5LIB",
-    "CLASSPATH",
-    "NODE_PATH",
-    "R_LIBS",
-    "RUBYLIB",
-];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Inherit {
-    Basics,
-    Everything,
-}
 
 struct Definition {
     value: String,
@@ -47,7 +24,7 @@ type DefinitionId = (String, usize);
 
 pub(crate) struct Variables<'a> {
     context: &'a Context<'a>,
-    pwd: String,
+    pwd: PathBuf,
     /// The cluster whose data root is `CLUSTER_DATA_DIR`.
     pub cluster: String,
     pub data_root: Option<String>,
@@ -62,19 +39,23 @@ pub(crate) struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub fn load(context: &'a Context<'a>, app_dir: &Path, pwd: &Path, report: &mut Report) -> Self {
-        let mut variables = Self {
+    fn new(context: &'a Context<'a>, pwd: &Path) -> Self {
+        Self {
             context,
-            pwd: pwd.to_string_lossy().into(),
+            pwd: pwd.into(),
             cluster: LOCAL_CLUSTER.into(),
             data_root: None,
-            invocation: Invocation::default(),
+            invocation: Invocation { erased_values: context.earlier.erased_values.clone(), ..Invocation::default() },
             earlier_values: context.earlier.shell_values.clone(),
             definitions: BTreeMap::new(),
             resolved: HashMap::new(),
             resolving: Vec::new(),
             expanded_bytes: 0,
-        };
+        }
+    }
+
+    pub fn load(context: &'a Context<'a>, app_dir: &Path, pwd: &Path, report: &mut Report) -> Self {
+        let mut variables = Self::new(context, pwd);
         let mut files = context.site_env_files.clone();
         files.push(app_dir.join("scalebox.env"));
         files.retain(|file| file.exists());
@@ -98,6 +79,9 @@ impl<'a> Variables<'a> {
             Ok(text) => text,
             Err(message) => return report.error(None, message),
         };
+        // A pipe, as in `-e <(…)`, cannot be read again.
+        let lasting = path.canonicalize().ok().filter(|path| path.is_file());
+        self.invocation.loaded_env_files.extend(lasting.map(OsText::from));
         let file = SourceFile::unquoted(&name);
         for (line, found) in parse_env_file(&text) {
             let place = file.at(Span::line(line));
@@ -107,6 +91,7 @@ impl<'a> Variables<'a> {
                     let Assignment { name, value, .. } = assignment;
                     if is_newly_named {
                         self.earlier_values.remove(&name);
+                        self.invocation.erased_values.remove(&name);
                     }
                     self.definitions.entry(name).or_default().push(Definition { value, place, shell_syntax });
                 }
@@ -172,11 +157,18 @@ impl<'a> Variables<'a> {
 
     fn value(&mut self, name: &str, depth: usize) -> Result<Option<String>, String> {
         if name == "PWD" {
-            return Ok(Some(self.pwd.clone()));
+            return as_text(name, self.pwd.as_os_str()).map(Some);
         }
-        if let Some(value) = self.context.environment.get(name).or(self.earlier_values.get(name)) {
+        let exported = self.context.variable(name).map(|value| as_text(name, value)).transpose()?;
+        if let Some(value) = exported.or_else(|| self.earlier_values.get(name).cloned()) {
+            self.invocation.erased_values.remove(name);
             self.invocation.shell_values.insert(name.into(), value.clone());
-            return Ok(Some(value.clone()));
+            return Ok(Some(value));
+        }
+        if self.invocation.erased_values.contains(name) {
+            return Err(format!(
+                "the variable `{name}` came from the shell, and its value was erased when the app ended; export it again"
+            ));
         }
         // In `A=${A}:more` the name means the definition that this one replaces.
         let visible = match self.resolving.last() {
@@ -227,31 +219,60 @@ impl<'a> Variables<'a> {
         names.into_iter().filter_map(|name| self.reference(&name, 0).ok().map(|value| (name, value))).collect()
     }
 
-    pub fn submitter(&mut self, inherit: Inherit, report: &mut Report) -> Submitter {
+    pub fn submitter(&mut self, report: &mut Report) -> Submitter {
         let mut environment = self.context.environment.clone();
-        match inherit {
-            Inherit::Basics => environment.retain(|name, _| name.starts_with("LC_") || INHERITED.contains(&&**name)),
-            Inherit::Everything => {
-                for name in self.definitions.keys().cloned().collect::<Vec<_>>() {
-                    environment.extend(self.file_value(&name, Severity::Warning, report).map(|value| (name, value)));
+        remove_platform_values(&mut environment);
+        let mut scratch_dir = |name| {
+            let value = self.file_value(name)?.map_err(|(place, message)| report.error(place, message));
+            value.ok().filter(|value| !value.is_empty())
+        };
+        let (local_tmpdir, local_shmdir) = (scratch_dir("LOCAL_TMPDIR"), scratch_dir("LOCAL_SHMDIR"));
+        let mut file_variables = Vec::new();
+        let unexported = self.definitions.keys().filter(|name| !environment.contains_key(OsStr::new(name)));
+        for name in unexported.cloned().collect::<Vec<_>>() {
+            match self.file_value(&name).expect("an env file defines it") {
+                Ok(value) => file_variables.push((name.into(), value.into())),
+                // The original's env files hold such names for other apps. If this app used it, that was an error.
+                Err((place, cause)) if report.errors() == 0 => {
+                    report.add(Severity::Warning, place, &format!("tasks do not get `{name}`: {cause}"));
                 }
+                Err(_) => {}
             }
         }
         Submitter {
-            working_dir: self.context.working_dir.to_string_lossy().into(),
-            environment: environment.into_iter().collect(),
-            local_tmpdir: self.file_value("LOCAL_TMPDIR", Severity::Error, report),
-            local_shmdir: self.file_value("LOCAL_SHMDIR", Severity::Error, report),
-            umask: self.context.umask,
+            working_dir: self.context.working_dir.clone().into(),
+            environment: environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            file_variables,
+            local_tmpdir,
+            local_shmdir,
+            ..self.context.attributes.clone()
         }
     }
 
-    /// The value of a name that an env file defines, unless it is empty.
-    fn file_value(&mut self, name: &str, failure: Severity, report: &mut Report) -> Option<String> {
+    /// None if no env file defines the name.
+    fn file_value(&mut self, name: &str) -> Option<Result<String, (Option<Place>, String)>> {
         let place = self.definitions.get(name)?.last()?.place.clone();
-        let value = self.reference(name, 0).map_err(|message| report.add(failure, place, &message));
-        value.ok().filter(|value| !value.is_empty())
+        Some(self.reference(name, 0).map_err(|message| (place, message)))
     }
+}
+
+/// What a command gives to the ended app that it revives: its own variables, over those of the app's env files.
+/// `context.earlier` is the app's.
+pub fn read_reviver(context: &Context, cluster: &str, report: &mut Report) -> Option<Submitter> {
+    let earlier = &context.earlier;
+    let pwd = earlier.file_and_pwd.as_ref().map_or(&*context.working_dir, |(_, pwd)| Path::new(pwd));
+    let mut variables = Variables::new(context, pwd);
+    variables.cluster = cluster.into();
+    earlier.loaded_env_files.iter().for_each(|file| variables.load_file(Path::new(&file.0), false, report));
+    let submitter = variables.submitter(report);
+    report.accept(submitter)
+}
+
+fn as_text(name: &str, value: &OsStr) -> Result<String, String> {
+    value
+        .to_str()
+        .map(Into::into)
+        .ok_or_else(|| format!("the value of `{name}` is not UTF-8, so no app file can use it"))
 }
 
 fn first(mut errors: Vec<String>) -> String {

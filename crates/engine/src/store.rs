@@ -18,6 +18,9 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
+/// The kind of the documents that hold apps' specs. They may hold secrets, so the store shreds one that is replaced.
+pub const SPECS: &str = "spec";
+
 pub trait Store: TaskStore + HistoryStore + SharedStore {
     fn has_writes(&self) -> bool;
     fn commit(&mut self) -> Stored<()>;

@@ -19,6 +19,8 @@ pub struct Launch {
     /// In order; later wins. Values may hold slot expressions. An empty value removes the variable.
     pub environments: Vec<(String, String)>,
     pub volumes: Vec<String>,
+    /// Its container has the submitter's directory, and starts scripts there and not in `WORK_DIR`.
+    pub mounts_working_dir: bool,
     pub options: SlotOptions,
     pub task_max_seconds: Option<f64>,
     /// None is 5.
@@ -146,31 +148,3 @@ impl ImageKind {
         }
     }
 }
-
-/// What the platform sets or removes for every task, whatever the submitter has exported.
-pub const PLATFORM_VARIABLES: &[&str] = &[
-    "APP_ID",
-    "MODULE_ID",
-    "PLAT_MODULE_ID",
-    "MODULE_NAME",
-    "PLAT_MODULE_NAME",
-    "SLOT_ID",
-    "SLOT_SEQ",
-    "SLOT_ROLE",
-    "TASK_ID",
-    "TASK_ATTEMPT",
-    "CLUSTER",
-    "HOST_NAME",
-    "LOCAL_IP",
-    "LOCAL_TMPDIR",
-    "LOCAL_SHMDIR",
-    "CLUSTER_DATA_ROOT",
-    "SINK_MODULE",
-    "FROM_MODULE",
-    "FROM_IP",
-    "WORK_DIR",
-    "TASK_MAX_SECONDS",
-    "TASK_TIMEOUT_SECONDS",
-    "VTASK_DIR",
-    "CHECKPOINT_DIR",
-];

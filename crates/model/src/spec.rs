@@ -1,8 +1,8 @@
 //! A checked app, as the app file reader hands it to the server.
 
-use crate::{Autoscaling, Launch, MaxFailures, Needs, RetryRules, Service, SlotRule, words};
+use crate::{Autoscaling, Launch, MaxFailures, Needs, OsText, RetryRules, Service, SlotRule, Submitter, words};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The cluster of the server's own host, and of any app or agent that names none.
 pub const LOCAL_CLUSTER: &str = "local";
@@ -40,27 +40,16 @@ pub struct Invocation {
     pub file_and_pwd: Option<(String, String)>,
     /// Absolute.
     pub env_files: Vec<String>,
+    /// Those, with the files beneath them and the site's and the app's own, weakest first. A revival reads them again.
+    pub loaded_env_files: Vec<OsText>,
     /// What references took from the process environment.
     pub shell_values: BTreeMap<String, String>,
+    /// The names of the `shell_values` that were erased when the app ended.
+    pub erased_values: BTreeSet<String>,
     pub app_name: Option<String>,
     /// `run --cluster`, which replaces the file's own `cluster`.
     pub cluster: Option<String>,
     pub max_failures: Option<MaxFailures>,
-}
-
-/// What tasks inherit from the shell in which the app was started.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Submitter {
-    /// Where a plain process starts, on hosts that have it.
-    pub working_dir: String,
-    /// The weakest layer of a plain process's environment. It may hold secrets, so no view shows it.
-    pub environment: Vec<(String, String)>,
-    /// From env files. They replace the platform's.
-    pub local_tmpdir: Option<String>,
-    pub local_shmdir: Option<String>,
-    /// None leaves each agent's own.
-    pub umask: Option<u32>,
 }
 
 words! {
@@ -193,13 +182,28 @@ impl AppSpec {
 
     /// Keeps what does not come from the file, whoever applies it and from where.
     pub fn succeed(&mut self, old: &Self) {
-        let Submitter { local_tmpdir, local_shmdir, .. } = std::mem::take(&mut self.submitter);
-        self.submitter = Submitter { local_tmpdir, local_shmdir, ..old.submitter.clone() };
+        let Submitter { file_variables, local_tmpdir, local_shmdir, .. } = std::mem::take(&mut self.submitter);
+        self.submitter = Submitter { file_variables, local_tmpdir, local_shmdir, ..old.submitter.clone() };
         self.every_line_is_a_task = old.every_line_is_a_task;
         self.apply_options(
             old.invocation.app_name.clone(),
             self.invocation.max_failures.or(old.invocation.max_failures),
         );
+    }
+
+    /// An app that has ended starts no task, so it needs none of its submitter's secrets.
+    pub fn erase_variables(&mut self) {
+        (self.submitter.environment, self.submitter.file_variables) = Default::default();
+        let Invocation { shell_values, erased_values, .. } = &mut self.invocation;
+        erased_values.extend(std::mem::take(shell_values).into_keys());
+    }
+
+    pub fn has_variables(&self) -> bool {
+        self.submitter.variables().next().is_some() || !self.invocation.shell_values.is_empty()
+    }
+
+    pub fn asks_for_gpus(&self) -> bool {
+        self.modules.iter().any(|module| module.needs.resources.get(crate::GPU).is_some_and(|amount| amount.0 > 0))
     }
 
     /// The names of the modules that are no services.

@@ -9,6 +9,7 @@ use crate::score::Scorer;
 use crate::{Amounts, CPU, ClaimId, GPU, GPU_AT, Host, HostLoad, MAX_DEVICES, MEMORY, ONE, Policy, to_amount};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scalebox_model::HostId;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -152,7 +153,16 @@ impl Cell {
     }
 
     pub(crate) fn room(&self, host: &HostState, need: &Need) -> Room {
-        host.booked.room(host.kind, &self.kinds.all[host.kind], need.best_effort)
+        host.booked.room(host, &self.kinds.all[host.kind], need)
+    }
+
+    /// The most that the host could give to this need.
+    pub(crate) fn capacity(&self, host: &HostState, need: &Need) -> Cow<'_, Amounts> {
+        let mut capacity = Cow::Borrowed(&self.kinds.all[host.kind].capacity);
+        if let Some(only) = need.devices_on(host.id) {
+            capacity.to_mut()[GPU_AT] = only.range(..(capacity[GPU_AT] / ONE) as u32).count() as i64 * ONE;
+        }
+        capacity
     }
 
     pub(crate) fn touch(&mut self, id: HostId) {

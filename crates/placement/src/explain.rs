@@ -23,7 +23,7 @@ impl Cell {
         for host in hosts.into_iter().filter_map(|id| self.hosts.get(&id)) {
             refused.push((self.filter(shape, host).err()?, host));
         }
-        let ever = |host: &HostState| filter::ever(need, &self.kinds.all[host.kind]);
+        let ever = |host: &HostState| self.ever(need, host);
         refused.sort_by_cached_key(|(refusal, host)| {
             let wrong_labels = !matches!(ever(host), Ok(()) | Err(Refusal::TooSmall));
             (wrong_labels, ever(host).is_err(), *refusal != Refusal::Short, self.distance(need, host), host.id)
@@ -70,8 +70,8 @@ impl Cell {
 
     /// How far a host is from having room: the missing part of each amount, in millionths, added up.
     pub(crate) fn distance(&self, need: &Need, host: &HostState) -> i64 {
-        let kind = &self.kinds.all[host.kind];
-        let has = if filter::covers(&kind.capacity, need) { self.room(host, need).free } else { kind.capacity.clone() };
+        let capacity = self.capacity(host, need);
+        let has = if filter::covers(&capacity, need) { self.room(host, need).free } else { capacity.into_owned() };
         let missing = |&(at, amount): &(usize, i64)| ((amount - has[at]).max(0) as f64 / amount as f64 * 1e6) as i64;
         need.amounts.iter().map(missing).sum()
     }
@@ -80,7 +80,7 @@ impl Cell {
         let group = || rules.group.as_ref().map(|group| group.name.clone()).unwrap_or_default();
         let value = |label: &str| host.spec.label(label).map(String::from);
         let spread_label = || self.labels.all[need.spread.expect("a spread label")].clone();
-        let capacity = &self.kinds.all[host.kind].capacity;
+        let capacity = &self.capacity(host, need);
         let free = self.room(host, need).free;
         let shortfalls = |has: &[i64]| {
             let short = need.amounts.iter().filter(|&&(at, amount)| amount > has[at]);

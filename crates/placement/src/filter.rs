@@ -37,12 +37,6 @@ pub(crate) fn covers(amounts: &[i64], need: &Need) -> bool {
     need.amounts.iter().all(|&(resource, amount)| amount <= amounts[resource])
 }
 
-/// Whether an empty host of this kind would do. No eviction or wait gets past these.
-pub(crate) fn ever(need: &Need, kind: &Kind) -> Verdict {
-    labels(need, kind)?;
-    refuse_if(!covers(&kind.capacity, need), Refusal::TooSmall)
-}
-
 /// The rules about who else is on the host.
 pub(crate) fn neighbours(rules: &Rules, room: &Room) -> Verdict {
     let group = rules.group.as_ref().map(|group| group.id);
@@ -55,6 +49,12 @@ pub(crate) fn neighbours(rules: &Rules, room: &Room) -> Verdict {
 }
 
 impl Cell {
+    /// Whether the host would do when empty. No eviction or wait gets past these.
+    pub(crate) fn ever(&self, need: &Need, host: &HostState) -> Verdict {
+        labels(need, &self.kinds.all[host.kind])?;
+        refuse_if(!covers(&self.capacity(host, need), need), Refusal::TooSmall)
+    }
+
     /// How many of its group have this kind's value of the spread label.
     pub(crate) fn spread_rivals(&self, shape: &Shape, kind: usize) -> i32 {
         let taken = || {
@@ -71,7 +71,7 @@ impl Cell {
 
     pub(crate) fn filter(&self, shape: &Shape, host: &HostState) -> Result<Room, Refusal> {
         refuse_if(!host.open, Refusal::Closed)?;
-        ever(&shape.need, &self.kinds.all[host.kind])?;
+        self.ever(&shape.need, host)?;
         self.spread_allows(shape, host.kind)?;
         let room = self.room(host, &shape.need);
         neighbours(&shape.rules, &room)?;

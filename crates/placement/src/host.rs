@@ -1,7 +1,7 @@
 //! One host: what it has, what is booked on it, and the room that leaves.
 
 use crate::claims::Claim;
-use crate::request::Choice;
+use crate::request::{Choice, Need};
 use crate::{Amounts, CPU_AT, ClaimId, GPU_AT, HOST_LABEL, MEMORY_AT, ONE};
 use scalebox_model::{HostId, Resources};
 use smallvec::SmallVec;
@@ -146,26 +146,31 @@ impl Booked {
         self.claims += sign;
     }
 
-    pub fn free_by_device(&self, kind: &Kind) -> impl Iterator<Item = i64> {
-        (0..(kind.capacity[GPU_AT] / ONE) as usize).map(|device| ONE - self.device_use.get(device).unwrap_or(&0))
+    /// A device that is not among `only` has nothing free.
+    pub fn free_by_device(&self, kind: &Kind, only: Option<&BTreeSet<u32>>) -> impl Iterator<Item = i64> {
+        (0..(kind.capacity[GPU_AT] / ONE) as u32).map(move |device| match only {
+            Some(only) if !only.contains(&device) => 0,
+            _ => ONE - self.device_use.get(device as usize).unwrap_or(&0),
+        })
     }
 
-    pub fn room(&self, kind_number: usize, kind: &Kind, best_effort: bool) -> Room {
+    pub fn room(&self, host: &HostState, kind: &Kind, need: &Need) -> Room {
+        let only = need.devices_on(host.id);
         let mut free: Amounts =
             kind.capacity.iter().zip(&self.claimed).map(|(all, used)| (all - used).max(0)).collect();
         let gap = |resource: usize| (kind.capacity[resource] - self.reserved[resource]).max(0);
-        if best_effort {
+        if need.best_effort {
             (free[CPU_AT], free[MEMORY_AT]) = (gap(CPU_AT), gap(MEMORY_AT));
         } else {
             // Best-effort work yields CPU by slowing down, but yields memory only by leaving.
             free[MEMORY_AT] = free[MEMORY_AT].min(gap(MEMORY_AT));
         }
-        let whole_devices = self.free_by_device(kind).filter(|free| *free == ONE).count() as i64;
+        let whole_devices = self.free_by_device(kind, only).filter(|free| *free == ONE).count() as i64;
         let mut shares: SmallVec<_> =
-            self.free_by_device(kind).filter(|free| (1..ONE).contains(free)).map(|free| free as i16).collect();
+            self.free_by_device(kind, only).filter(|free| (1..ONE).contains(free)).map(|free| free as i16).collect();
         shares.sort_unstable();
         free[GPU_AT] = gpu_offer(whole_devices, &shares);
         let (members, shunned) = (self.members.clone(), self.shunned.clone());
-        Room { kind: kind_number, free, whole_devices, shares, empty: self.claims == 0, members, shunned }
+        Room { kind: host.kind, free, whole_devices, shares, empty: self.claims == 0, members, shunned }
     }
 }

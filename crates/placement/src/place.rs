@@ -58,7 +58,8 @@ impl Cell {
     pub fn hold_on(&mut self, id: ClaimId, shape: &Shape, host: HostId) {
         let Some(state) = self.hosts.get(&host) else { return };
         let mut emptiest: Vec<(u32, i64)> =
-            (0..).zip(state.booked.free_by_device(&self.kinds.all[state.kind])).collect();
+            (0..).zip(state.booked.free_by_device(&self.kinds.all[state.kind], None)).collect();
+        emptiest.retain(|(device, _)| shape.need.devices_on(host).is_none_or(|only| only.contains(device)));
         emptiest.sort_by_key(|(_, free)| Reverse(*free));
         let devices = emptiest.iter().take(shape.need.devices().0).map(|(device, _)| *device).collect();
         self.book(id, shape, Placement { host, devices }, Stage::Held);
@@ -122,7 +123,8 @@ impl Cell {
         if self.scorer.is_none() {
             let mut hosts = vec![0; self.kinds.all.len()];
             self.hosts.values().for_each(|host| hosts[host.kind] += 1);
-            let devices = self.hosts.values().flat_map(|host| host.booked.free_by_device(&self.kinds.all[host.kind]));
+            let devices =
+                self.hosts.values().flat_map(|host| host.booked.free_by_device(&self.kinds.all[host.kind], None));
             let gaps = Gaps::new(devices, self.claims.len());
             self.scorer =
                 Some(Scorer::new(self.policy, self.resources.all.len(), &self.kinds.all, &hosts, &self.history, &gaps));
@@ -130,6 +132,10 @@ impl Cell {
     }
 
     pub(crate) fn best_host(&mut self, shape: &Shape) -> Option<HostId> {
+        // The index holds each host's room as all other needs see it.
+        if shape.need.only_devices.is_some() {
+            return self.choose_among(shape, self.hosts.keys().copied().collect::<Vec<_>>());
+        }
         self.prepare_scorer();
         let Shape { need, rules } = shape;
         let view = usize::from(need.best_effort);
@@ -161,7 +167,9 @@ impl Cell {
     fn choose_devices(&self, need: &Need, host: &HostState, room: &Room) -> Placement {
         let kind = &self.kinds.all[host.kind];
         let (_, chosen_free) = self.scorer.as_ref().expect("a prepared scorer").score(need, kind, room, &mut None);
-        let matching = (0..).zip(host.booked.free_by_device(kind)).filter(|(_, free)| *free == chosen_free);
+        let matching = (0..)
+            .zip(host.booked.free_by_device(kind, need.devices_on(host.id)))
+            .filter(|(_, free)| *free == chosen_free);
         Placement { host: host.id, devices: matching.map(|(device, _)| device).take(need.devices().0).collect() }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::claims::Stage;
 use crate::request::Rank;
-use crate::{Cell, ClaimId, Shape, filter};
+use crate::{Cell, ClaimId, Shape};
 use scalebox_model::HostId;
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -108,7 +108,7 @@ impl Cell {
 
     fn victims_on(&mut self, shape: &Shape, id: HostId, spared: &dyn Fn(ClaimId) -> bool) -> Option<Victims> {
         let host = self.hosts.get(&id).filter(|host| host.open)?;
-        filter::ever(&shape.need, &self.kinds.all[host.kind]).ok()?;
+        self.ever(&shape.need, host).ok()?;
         let may_evict = |id: &ClaimId| {
             let claim = &self.claims[id];
             // An idle claim of the very same shape would only be swapped for its twin.

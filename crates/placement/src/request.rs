@@ -1,9 +1,9 @@
 //! What a slot asks for, as users say it and as the cell compiles it.
 
 use crate::{Cell, GPU_AT, HOST_LABEL, ONE};
-use scalebox_model::Resources;
+use scalebox_model::{HostId, Resources};
 use smallvec::SmallVec;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// For each label, the values of which a host needs one.
@@ -32,6 +32,8 @@ pub struct Request {
     pub priority: i64,
     /// It may use CPU and memory that others claim but do not use, and ranks below all work that is not best-effort.
     pub best_effort: bool,
+    /// On this one host it may use only the devices at these positions.
+    pub only_devices: Option<(HostId, BTreeSet<u32>)>,
 }
 
 /// A label's number and the numbers of the values that will do.
@@ -46,9 +48,15 @@ pub(crate) struct Need {
     pub prefer: Vec<Choice>,
     pub spread: Option<usize>,
     pub best_effort: bool,
+    pub only_devices: Option<(HostId, BTreeSet<u32>)>,
 }
 
 impl Need {
+    /// None if it may use all of the host's.
+    pub fn devices_on(&self, host: HostId) -> Option<&BTreeSet<u32>> {
+        self.only_devices.as_ref().filter(|(narrowed, _)| *narrowed == host).map(|(_, devices)| devices)
+    }
+
     pub fn amount(&self, resource: usize) -> i64 {
         self.amounts.iter().find(|(at, _)| *at == resource).map_or(0, |(_, amount)| *amount)
     }
@@ -101,6 +109,7 @@ impl Cell {
             prefer: self.choices(&request.prefer),
             spread: request.spread.as_ref().filter(|_| !one_per_host).map(|label| self.label_number(label)),
             best_effort: request.best_effort,
+            only_devices: request.only_devices.clone(),
         };
         let need = self.needs.get(&need).cloned().unwrap_or_else(|| Arc::new(need));
         self.needs.insert(need.clone());

@@ -25,15 +25,15 @@ impl Cell {
             let Shape { need, rules } = &claim.shape;
             rivals -= i32::from(rules.group == shape.rules.group && need.spread == shape.need.spread);
         }
-        let room = booked.room(host.kind, kind, shape.need.best_effort);
-        filter::ever(&shape.need, kind).and(filter::neighbours(&shape.rules, &room)).is_ok()
+        let room = booked.room(host, kind, &shape.need);
+        self.ever(&shape.need, host).and(filter::neighbours(&shape.rules, &room)).is_ok()
             && rivals <= 0
             && filter::covers(&room.free, &shape.need)
     }
 
     /// Whether the host, open or not, could take it when empty.
     pub fn could_ever_fit_on(&self, shape: &Shape, host: HostId) -> bool {
-        self.hosts.get(&host).is_some_and(|host| filter::ever(&shape.need, &self.kinds.all[host.kind]).is_ok())
+        self.hosts.get(&host).is_some_and(|host| self.ever(&shape.need, host).is_ok())
     }
 
     /// Whether any claim is idle, leaving or of lower rank, so that [`Cell::preempt`] is worth a try.

@@ -84,7 +84,11 @@ pub struct Hello {
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
     /// The ids of its GPUs. With none, they are numbered from 0.
+    /// Those of `h0` past the count in `resources` are spare: the command that started the server could not see them.
     pub devices: Vec<String>,
+    /// In the same order.
+    pub device_names: Vec<DeviceNames>,
+    pub locality: Locality,
     pub enforcement: Enforcement,
     pub time_left: Option<TimeLeft>,
     /// Slots that are starting (false) or up (true), and those whose `SlotEnded` follows `Welcome`.
@@ -240,6 +244,9 @@ pub struct SlotSpec {
     /// Where under the data root its tasks' `CHECKPOINT_DIR`s are. None for a slot that claims nothing.
     pub checkpoints: Option<String>,
     pub submitter: Submitter,
+    pub is_submitters_machine: bool,
+    /// Then a slot that is given no device sees none.
+    pub app_asks_for_gpus: bool,
     /// Those globals that the launch's slot expressions name and that exist.
     pub globals: BTreeMap<String, String>,
     /// The host's parameters over the cluster's, then the module's settings: for `default_runtime` and `@p:NAME`.

@@ -82,6 +82,8 @@ pub enum Change {
         app: AppId,
         status: AppStatus,
         result: Option<String>,
+        /// The caller's variables, without which an app that has ended cannot be opened again.
+        reviver: Option<Box<Submitter>>,
     },
     /// Ctrl-C: pauses the app and stops its running tasks, at no cost to them.
     InterruptApp {

@@ -207,7 +207,14 @@ impl World {
         let failed = net.rng.choice(tasks.iter().filter(|(.., state)| state.is_unsuccessful()).collect::<Vec<_>>());
         let mut vtask = |status| store.vtasks_in_status(app, status, usize::MAX).map(|all| net.rng.choice(all));
         let (running, ended) = (vtask(VtaskStatus::Running)?, vtask(VtaskStatus::Failed)?);
-        let status = |status| Some(Change::SetAppStatus { app, status, result: None });
+        let status = |status| {
+            Some(Change::SetAppStatus {
+                app,
+                status,
+                result: None,
+                reviver: Some(crate::workloads::submitter().into()),
+            })
+        };
         let name = self.agents[net.rng.usize(..self.agents.len())].name.clone();
         let host = |change| Some(Change::Host { host: name, change });
         let module = net.rng.choice(&plan.spec.modules).map(|module| module.name.clone());

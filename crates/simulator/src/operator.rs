@@ -86,7 +86,8 @@ impl World {
 /// A failed vtask is retried either as a whole or through its members.
 fn remedies(snapshot: &Snapshot, retries_whole_vtasks: bool) -> Vec<Change> {
     let app = snapshot.id;
-    let resume = Change::SetAppStatus { app, status: AppStatus::Running, result: None };
+    let reviver = Some(crate::workloads::submitter().into());
+    let resume = Change::SetAppStatus { app, status: AppStatus::Running, result: None, reviver };
     if snapshot.status != AppStatus::Running {
         return vec![resume];
     }

@@ -61,11 +61,29 @@ pub(crate) trait Connection: Send {
         Ok(true)
     }
 
-    /// Between transactions: lets the files shrink to what they hold, if nobody is reading them.
-    fn shrink_files(&self) {}
+    /// Between transactions: lets the files shrink to what they hold, and empties the log.
+    /// Says false if a reader is in the way.
+    fn shrink_files(&self) -> bool {
+        true
+    }
+
+    /// How many of a row's first bytes may stay behind in the files after it has been deleted with [`Self::shredding`].
+    fn unshredded_bytes(&self) -> usize {
+        0
+    }
+
+    /// Where the database can, what `write` replaces or deletes is overwritten with zeros.
+    fn shredding(&self, write: &mut dyn FnMut() -> Stored<()>) -> Stored<()> {
+        write()
+    }
 }
 
 impl dyn Connection {
+    /// JSON that starts with enough blanks for all the rest of it to be shredded later.
+    pub fn padded_for_shredding(&self, json: &str) -> String {
+        " ".repeat(self.unshredded_bytes()) + json
+    }
+
     pub fn all<T>(&self, sql: &str, parameters: &[Value], read: impl Fn(Row) -> Stored<T>) -> Stored<Vec<T>> {
         self.first(usize::MAX, sql, parameters, read)
     }

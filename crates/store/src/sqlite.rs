@@ -194,11 +194,25 @@ impl Connection for Sqlite {
         Ok([0, before].contains(&free_pages().map_err(failed)?))
     }
 
-    fn shrink_files(&self) {
-        // It must not wait for readers. If there is one, the files shrink with a later checkpoint.
+    fn shrink_files(&self) -> bool {
+        // It must not wait for readers.
         let _ = self.connection.busy_timeout(Duration::ZERO);
-        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let is_blocked = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
         let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
+        is_blocked != Ok(true)
+    }
+
+    /// This much of a row lies in a b-tree page of 4 KiB, and leaves copies when pages are balanced. The rest is in
+    /// overflow pages of its own.
+    fn unshredded_bytes(&self) -> usize {
+        1024
+    }
+
+    fn shredding(&self, write: &mut dyn FnMut() -> Stored<()>) -> Stored<()> {
+        // Were it always on, deleting an app would write all its pages again.
+        let set = |is_on: bool| self.connection.pragma_update(None, "secure_delete", is_on).map_err(failed);
+        set(true)?;
+        write().and(set(false))
     }
 }
 

@@ -49,7 +49,7 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
             add_lines(list, is_listable(&path).then_some(&path))?;
         }
     }
-    if std::env::var_os("SINK_MODULE").is_some() {
+    if std::env::var_os("SINK_MODULE").is_some_and(|sink| !sink.is_empty()) {
         task.emit(vec![NewTask { body: task.body.clone(), ..NewTask::default() }])?;
     }
     Ok(())

@@ -53,7 +53,7 @@ impl Task {
     /// The header, else the variable of that name in upper case.
     fn option(&self, name: &str) -> Option<String> {
         let header = self.headers.get(name).filter(|value| !value.is_empty()).cloned();
-        header.or_else(|| std::env::var(name.to_ascii_uppercase()).ok())
+        header.or_else(|| std::env::var(name.to_ascii_uppercase()).ok().filter(|value| !value.is_empty()))
     }
 
     fn call(&mut self, request: Request) -> anyhow::Result<Reply> {

@@ -1,5 +1,6 @@
 //! The GPUs that this agent may hand out, from the vendors' tools and the variables that narrow them.
 
+use scalebox_model::{DeviceNames, visible_list};
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -14,32 +15,27 @@ const SLURM_GPUS: [&str; 3] = ["SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_ST
 pub struct Gpu {
     /// An index or a UUID, as the variables take it.
     pub id: String,
-    /// Empty where it is not known.
-    pub uuid: String,
+    pub names: DeviceNames,
     name: String,
 }
 
-pub fn visible() -> Vec<Gpu> {
+/// The visible devices, and the machine's others.
+pub fn find() -> (Vec<Gpu>, Vec<Gpu>) {
     let nvidia = ask("nvidia-smi", &["--query-gpu=index,uuid,name", "--format=csv,noheader"]);
     let nvidia = nvidia.as_deref().map(read_nvidia).unwrap_or_default();
     let amd = nvidia.is_empty().then(|| ask("rocm-smi", &["--showproductname", "--json"])).flatten();
-    allowed(nvidia, amd.as_deref().map(read_rocm).unwrap_or_default(), |name| std::env::var(name).ok())
+    let amd = amd.as_deref().map(read_rocm).unwrap_or_default();
+    let mut others = [&nvidia[..], &amd].concat();
+    let visible = allowed(nvidia, amd, |name| std::env::var(name).ok());
+    // One that could not be looked up, such as a MIG instance, may be any of them or a part of it.
+    others.retain(|other| visible.iter().all(|gpu| !gpu.names.index.is_empty() && gpu.names != other.names));
+    (visible, others)
 }
 
 fn allowed(nvidia: Vec<Gpu>, amd: Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) -> Vec<Gpu> {
-    let [cuda, rocr, hip] = ["CUDA", "ROCR", "HIP"].map(|runtime| variable(&format!("{runtime}_VISIBLE_DEVICES")));
     let is_amd = !amd.is_empty();
     let installed = if is_amd { amd } else { nvidia };
-    let list = match (cuda, rocr, hip) {
-        // HIP counts among the devices that ROCR's list has left. Slurm gives both the same list.
-        (_, Some(rocr), Some(hip)) if is_amd && hip != rocr => {
-            let left = narrow(&installed, &rocr);
-            let ids = hip.split(',').map_while(|position| Some(&*left.get(position.trim().parse::<usize>().ok()?)?.id));
-            Some(ids.collect::<Vec<_>>().join(","))
-        }
-        (cuda, rocr, hip) if is_amd => rocr.or(hip).or(cuda),
-        (cuda, rocr, hip) => cuda.or(rocr).or(hip),
-    };
+    let list = visible_list(is_amd, &variable);
     let job_has_none = variable("SLURM_JOB_ID").is_some() && SLURM_GPUS.into_iter().find_map(variable).is_none();
     match list {
         Some(list) => narrow(&installed, &list),
@@ -66,7 +62,8 @@ fn read_nvidia(text: &str) -> Vec<Gpu> {
     let gpu = |line: &str| {
         let mut fields = line.splitn(3, ',').map(|field| field.trim().to_owned());
         let id = fields.next().filter(|index| index.parse::<u32>().is_ok())?;
-        Some(Gpu { id, uuid: fields.next()?, name: fields.next()? })
+        let names = DeviceNames { index: id.clone(), uuid: fields.next()?, is_amd: false };
+        Some(Gpu { id, names, name: fields.next()? })
     };
     text.lines().filter_map(gpu).collect()
 }
@@ -83,28 +80,33 @@ fn read_rocm(text: &str) -> Vec<Gpu> {
         Some((card.strip_prefix("card")?.parse().ok()?, name.unwrap_or_default().into()))
     };
     let names: BTreeMap<u32, String> = cards.iter().filter_map(named).collect();
-    (0..).zip(names.into_values()).map(|(id, name)| Gpu { id: id.to_string(), uuid: String::new(), name }).collect()
+    let gpu = |(index, name): (u32, String)| {
+        let names = DeviceNames { index: index.to_string(), uuid: String::new(), is_amd: true };
+        Gpu { id: index.to_string(), names, name }
+    };
+    (0..).zip(names.into_values()).map(gpu).collect()
 }
 
 /// As the drivers read the list: it ends at the first entry that names no single device. An entry that cannot be
 /// looked up is taken at its word: a MIG instance, an AMD UUID, or any where no tool lists the devices.
 fn narrow(installed: &[Gpu], list: &str) -> Vec<Gpu> {
-    let knows_uuids = installed.iter().any(|gpu| !gpu.uuid.is_empty());
+    let knows_uuids = installed.iter().any(|gpu| !gpu.names.uuid.is_empty());
     let common_name = installed.first().filter(|first| installed.iter().all(|gpu| gpu.name == first.name));
     let find = |id: &str| {
         let is_uuid = id.starts_with("GPU-");
         let is_credible =
             id.starts_with("MIG-") || is_uuid && !knows_uuids || installed.is_empty() && id.parse::<u32>().is_ok();
-        let named = installed.iter().filter(|gpu| gpu.id == id || is_uuid && gpu.uuid.starts_with(id));
-        let (uuid, name) = match named.collect::<Vec<_>>()[..] {
-            [gpu] => (gpu.uuid.clone(), gpu.name.clone()),
-            [] if is_credible => (String::new(), common_name.map(|gpu| gpu.name.clone()).unwrap_or_default()),
+        let named = installed.iter().filter(|gpu| gpu.id == id || is_uuid && gpu.names.uuid.starts_with(id));
+        let (names, name) = match named.collect::<Vec<_>>()[..] {
+            [gpu] => (gpu.names.clone(), gpu.name.clone()),
+            [] if is_credible => (DeviceNames::default(), common_name.map(|gpu| gpu.name.clone()).unwrap_or_default()),
             _ => return None,
         };
-        Some(Gpu { id: id.into(), uuid, name })
+        Some(Gpu { id: id.into(), names, name })
     };
     let mut seen = BTreeSet::new();
-    let is_new = |gpu: &Gpu| seen.insert(if gpu.uuid.is_empty() { gpu.id.clone() } else { gpu.uuid.clone() });
+    let is_new =
+        |gpu: &Gpu| seen.insert(if gpu.names.uuid.is_empty() { gpu.id.clone() } else { gpu.names.uuid.clone() });
     list.split(',').map(str::trim).map_while(find).filter(is_new).collect()
 }
 

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 pub struct Found {
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
+    /// Those past the count in `resources` are spare.
     pub gpus: Vec<Gpu>,
 }
 
@@ -32,7 +33,7 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
     let cpus = std::thread::available_parallelism().context("cannot count the CPUs")?;
     let installed = memory_field(&std::fs::read_to_string("/proc/meminfo")?, "MemTotal");
     let memory = installed.into_iter().chain(cgroups::memory_limit()).min().context("cannot measure the memory")?;
-    let gpus = gpus::visible();
+    let (mut gpus, others) = gpus::find();
 
     let mut resources =
         Resources::from([(CPU.into(), Amount::whole(cpus.get() as u64)), (MEMORY.into(), Amount::from_bytes(memory))]);
@@ -48,6 +49,10 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
         "--resource gpu={offered} is more than the {} devices that are visible",
         gpus.len()
     );
+    // A server that some command has started also serves later ones, which may see other devices. A job's are its own.
+    if options.restart_server.is_some() && crate::attributes::own_locality().slurm_job.is_none() {
+        gpus.extend(others);
+    }
     let mut labels = BTreeMap::from([("arch".into(), rustix::system::uname().machine().to_string_lossy().into())]);
     labels.extend(gpus::model(&gpus).map(|model| ("gpu_model".into(), model)));
     labels.extend(options.labels.clone());

@@ -178,7 +178,8 @@ impl Agent {
             }
         };
         slot.oom_kills = OomKills::watch_in(&plan.confinement.cgroups, plan.confinement.best_effort);
-        plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores);
+        let submitters_cores = recipe.process_attributes().map(|process| &process.cores[..]);
+        plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores, submitters_cores);
         let launcher =
             Launcher::start(runner, command, plan, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
         (slot.phase, slot.mark) = (Phase::Launched(Box::new(launcher)), Some(mark));

@@ -1,27 +1,58 @@
 //! The variables that are the same for all of a slot's tasks.
 
 use super::{Place, Recipe, inside};
+use crate::attributes::own_locality;
 use crate::machine::Machine;
 use crate::wire::{CALL_SOCKET, Environment, Places};
+use scalebox_model::{OsText, SLOT_VARIABLES, START_VALUES, VISIBLE_DEVICES, displaced_name, platform_variables};
 use scalebox_protocol::SLOT_SOCKET_VARIABLE;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::Path;
 
 /// Tells `get_host_path` and the built-in modules that the host's paths are mapped.
 pub const IN_CONTAINER_VARIABLE: &str = "SCALEBOX_IN_CONTAINER";
 
+/// With the visible-device lists and Slurm's variables, these mean nothing on another machine.
+const MACHINE_VARIABLES: [&str; 6] =
+    ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
+/// The runner needs these of the agent's, and on another machine tasks get them where the submitter has none.
+pub(super) const AGENT_BASICS: [&str; 3] = ["HOME", "LD_LIBRARY_PATH", "TZ"];
+
+fn belongs_to_machine(name: &OsStr) -> bool {
+    MACHINE_VARIABLES.iter().chain(&VISIBLE_DEVICES).any(|known| name == *known)
+        || ["SLURM_", "SLURMD_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
 impl Recipe {
+    /// The weakest layer outside a container. On the submitter's machine, none of it is the agent's.
+    pub(super) fn inherited_variables(&self) -> BTreeMap<OsText, OsText> {
+        let submitter = &self.spec.submitter;
+        if self.spec.is_submitters_machine {
+            return submitter.variables().cloned().collect();
+        }
+        let mut variables = BTreeMap::from([("TMPDIR".into(), "/tmp".into())]);
+        // A shell sets it without exporting it, so the agent may lack it.
+        variables.extend(submitter.variable("HOSTNAME").map(|_| ("HOSTNAME".into(), own_locality().node.into())));
+        let own = std::env::vars_os()
+            .filter(|(name, _)| belongs_to_machine(name) || AGENT_BASICS.iter().any(|basic| name == basic));
+        variables.extend(own.map(|(name, value)| (name.into(), value.into())));
+        variables.extend(submitter.variables().filter(|(name, _)| !belongs_to_machine(name)).cloned());
+        variables
+    }
+
     pub(super) fn environment(&self, machine: &Machine, places: &Places) -> Environment {
         let (spec, tools) = (&self.spec, Path::new(inside::TOOLS));
-        let (submitted, first_on_path, last_on_path) = match self.place {
-            Place::Host => (&spec.submitter.environment[..], machine.tools.for_host(), Vec::new()),
-            Place::Namespace => (&spec.submitter.environment[..], tools.into(), vec![inside::CODE.into()]),
+        let (first_on_path, last_on_path) = match self.place {
+            Place::Host => (machine.tools.for_host(), Vec::new()),
+            Place::Namespace => (tools.into(), vec![inside::CODE.into()]),
             // The image's own functions.sh is found before ours.
-            Place::Container { .. } => (&[][..], tools.join("bin"), vec![inside::CODE.into(), tools.join("share")]),
+            Place::Container { .. } => (tools.join("bin"), vec![inside::CODE.into(), tools.join("share")]),
         };
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let [tmp_dir, shm_dir] = self.scratch_dirs(machine);
         let max_seconds = spec.launch.task_max_seconds.map(|seconds| seconds.to_string()).unwrap_or_default();
-        let platform = [
+        let values: [_; SLOT_VARIABLES.len()] = [
             ("APP_ID", spec.app.to_string()),
             ("MODULE_ID", spec.module.to_string()),
             ("PLAT_MODULE_ID", spec.module.to_string()),
@@ -40,18 +71,22 @@ impl Recipe {
             ("WORK_DIR", text(&places.work_dir)),
             ("TASK_MAX_SECONDS", max_seconds.clone()),
             ("TASK_TIMEOUT_SECONDS", max_seconds),
-            (SLOT_SOCKET_VARIABLE, text(&places.slot_dir.join(CALL_SOCKET))),
-            (IN_CONTAINER_VARIABLE, if self.is_plain() { "" } else { "yes" }.into()),
         ];
-        let platform = submitted
-            .iter()
-            .cloned()
-            .chain(platform.map(|(name, value)| (name.into(), value)))
-            .chain(self.device_variables(machine))
-            .collect();
+        let users_value = |name| Some((name, spec.submitter.variable(name)?.to_string_lossy().into_owned()));
+        let overridden: BTreeMap<_, _> =
+            platform_variables().filter(|_| spec.submitter.overrides_platform).filter_map(users_value).collect();
+        let start_values: BTreeMap<_, _> = values.iter().cloned().chain(overridden.clone()).collect();
+        let name_for = |name| if overridden.contains_key(name) { displaced_name(name) } else { name.into() };
+        let mut platform = Vec::from(values.map(|(name, value)| (name_for(name), value)));
+        platform.push((START_VALUES.into(), serde_json::to_string(&start_values).expect("a map of strings is JSON")));
+        platform.push((SLOT_SOCKET_VARIABLE.into(), text(&places.slot_dir.join(CALL_SOCKET))));
+        platform.extend((!self.is_plain()).then(|| (IN_CONTAINER_VARIABLE.into(), "yes".into())));
+        platform.extend(self.device_variables(machine));
         Environment {
             defaults: self.thread_variables(),
+            inherited: self.starts_runner_directly().then(|| self.inherited_variables().into_iter().collect()),
             platform,
+            overridden: overridden.into_keys().map(Into::into).collect(),
             module: self.environments.clone(),
             first_on_path,
             last_on_path,

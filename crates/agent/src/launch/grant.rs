@@ -6,7 +6,7 @@ use crate::cgroups::Cgroups;
 use crate::machine::Machine;
 use crate::processes::Mark;
 use crate::wire::{Confinement, app_dir};
-use scalebox_model::CPU;
+use scalebox_model::{CPU, VISIBLE_DEVICES};
 use std::path::{Path, PathBuf};
 
 const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
@@ -61,17 +61,27 @@ impl Recipe {
     pub(super) fn device_variables(&self, machine: &Machine) -> Vec<(String, String)> {
         let devices = &self.spec.grant.devices;
         if devices.is_empty() {
-            return Vec::new();
+            // It would take devices that the app's other modules have claimed, unless its launch command picks some.
+            let picks_its_own = self.template.0.iter().any(|word| word.contains("_VISIBLE_DEVICES"));
+            let hidden = VISIBLE_DEVICES.into_iter().filter(|_| self.spec.app_asks_for_gpus && !picks_its_own);
+            return hidden.map(|name| (name.into(), String::new())).collect();
         }
         // The daemon numbers all of the machine's devices, where an agent in a Slurm job numbers only its own.
         let is_renumbered = self.is_limited_by_engine() && Path::new(NVIDIA_DRIVER).exists();
-        let uuid = |id: &String| machine.gpus.iter().find(|gpu| is_renumbered && gpu.id == *id && !gpu.uuid.is_empty());
-        let for_cuda: Vec<_> = devices.iter().map(|id| uuid(id).map_or(id, |gpu| &gpu.uuid).as_str()).collect();
+        let uuid = |id: &String| {
+            let gpu = machine.gpus.iter().find(|gpu| is_renumbered && gpu.id == *id)?;
+            Some(&gpu.names.uuid).filter(|uuid| !uuid.is_empty())
+        };
+        let for_cuda: Vec<_> = devices.iter().map(|id| uuid(id).unwrap_or(id).as_str()).collect();
+        let order = match self.spec.is_submitters_machine {
+            true => self.spec.submitter.variable(DEVICE_ORDER).map(|order| order.to_string_lossy().into()),
+            false => std::env::var(DEVICE_ORDER).ok(),
+        };
         let positions: Vec<_> = (0..devices.len()).map(|position| position.to_string()).collect();
         let variables = [
             ("CUDA_VISIBLE_DEVICES", for_cuda.join(",")),
             // The numbers are nvidia-smi's. CUDA's own order is another on a host with several models.
-            (DEVICE_ORDER, std::env::var(DEVICE_ORDER).unwrap_or("PCI_BUS_ID".into())),
+            (DEVICE_ORDER, order.unwrap_or("PCI_BUS_ID".into())),
             ("ROCR_VISIBLE_DEVICES", devices.join(",")),
             // HIP would apply CUDA's list to what ROCR's has left. Its own goes first, and keeps all of those.
             ("HIP_VISIBLE_DEVICES", positions.join(",")),

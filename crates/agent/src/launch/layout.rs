@@ -1,6 +1,7 @@
 //! What a slot sees of its host: the mounts that it gets, and where its own directories are.
 
 use super::engine::Dialect;
+use super::mounts::is_nameable;
 use super::{Image, Mount, PathMap, Place, Recipe, inside};
 use crate::machine::Machine;
 use crate::slot_dir::SlotDir;
@@ -8,6 +9,46 @@ use crate::wire::Places;
 use anyhow::Context;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+/// A mount at or above one of these would hide the image's own programs.
+const IMAGE_DIRS: [&str; 14] = [
+    "/bin",
+    "/dev/pts",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/opt",
+    "/run",
+    "/sbin",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local/bin",
+    "/usr/local/lib",
+    "/usr/share",
+    "/var/lib",
+];
+/// The engine or the platform fills these, so no directory of the host can keep a path in them.
+const RESERVED_DIRS: [&str; 8] = [
+    "/proc",
+    "/sys",
+    "/.scalebox",
+    inside::CODE,
+    inside::SHARED_CODE,
+    inside::WORK_DIR,
+    inside::DATA_ROOT,
+    inside::HOST_ROOT,
+];
+
+/// An engine reaches a source that it cannot name through a link in the slot's directory.
+pub(super) fn with_nameable_sources(mounts: &[Mount], dir: &SlotDir) -> std::io::Result<Vec<Mount>> {
+    let mut mounts = mounts.to_vec();
+    for (number, mount) in mounts.iter_mut().filter(|mount| !is_nameable(&mount.source)).enumerate() {
+        let link = dir.path.join(format!("source-{number}"));
+        std::os::unix::fs::symlink(&mount.source, &link)?;
+        mount.source = link;
+    }
+    Ok(mounts)
+}
 
 impl Recipe {
     /// Parents first. The module's volumes replace the platform's, and the command's own replace both.
@@ -36,6 +77,7 @@ impl Recipe {
             own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
         let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
         let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
+        mounts.extend(self.working_dir_mount());
         mounts.extend(tools);
         mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
         mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
@@ -59,36 +101,73 @@ impl Recipe {
         for mount in self.template_mounts() {
             by_target.remove(&mount.target);
         }
+        self.hide_secrets(machine, dir, &mut by_target).context("cannot hide the host's secrets")?;
         Ok(by_target.into_values().collect())
     }
 
-    fn template_mounts(&self) -> Vec<Mount> {
-        if self.image().is_some() { self.template.mounts() } else { Vec::new() }
+    /// Where the slot sees the submitter's directory: at its own path if possible, so that absolute names hold.
+    fn working_dir_inside(&self) -> &Path {
+        let dir = self.working_dir();
+        let is_free = || {
+            !IMAGE_DIRS.iter().chain(&RESERVED_DIRS).any(|taken| Path::new(taken).starts_with(dir))
+                && !RESERVED_DIRS.iter().any(|taken| dir.starts_with(taken))
+                && !self.own_mounts().iter().any(|own| dir.starts_with(&own.target))
+                && (self.image().is_none() || is_nameable(dir))
+        };
+        // One that this host lacks has no mount, and the runner names it.
+        let keeps_path = self.is_plain() || self.mounts_working_dir_itself() || !dir.is_dir() || is_free();
+        if keeps_path { dir } else { Path::new(inside::START_DIR) }
     }
 
-    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, code: Option<&Path>, mounts: &[Mount]) -> Places {
+    fn mounts_working_dir_itself(&self) -> bool {
+        PathMap(self.own_mounts()).on_host(self.working_dir()).is_some_and(|source| source == self.working_dir())
+    }
+
+    fn working_dir_mount(&self) -> Option<Mount> {
+        let dir = self.working_dir();
+        // An image gets the host's root only through `volumes`. Docker would make a missing directory, for root.
+        let may_be_mounted = dir.is_dir() && (dir.parent().is_some() || self.image().is_none());
+        (self.spec.launch.mounts_working_dir && may_be_mounted && !self.mounts_working_dir_itself())
+            .then(|| Mount::new(dir, self.working_dir_inside()))
+    }
+
+    /// The module's volumes, and what its command mounts.
+    pub(super) fn own_mounts(&self) -> Vec<Mount> {
+        self.spec.launch.volumes.iter().map(|volume| Mount::parse(volume)).chain(self.template_mounts()).collect()
+    }
+
+    /// With these mounts, all that the slot sees of its host.
+    pub(super) fn view(&self, mounts: &[Mount]) -> PathMap {
         let seen_as_it_is = match self.image() {
             None => Some("/".into()),
             Some((engine, _)) => std::env::home_dir().filter(|_| engine.dialect == Dialect::Apptainer),
         };
         let unchanged = seen_as_it_is.map(|path: PathBuf| Mount::new(&path, &path));
+        PathMap(unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect())
+    }
+
+    pub(super) fn template_mounts(&self) -> Vec<Mount> {
+        if self.image().is_some() { self.template.mounts() } else { Vec::new() }
+    }
+
+    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, code: Option<&Path>, mounts: &[Mount]) -> Places {
         let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
         let own = [dir.path.clone(), machine.apps_dir(), self.spec.data_root.clone().into()];
-        let users =
-            [std::env::home_dir(), code.map(Path::to_owned), Some(self.spec.submitter.working_dir.clone().into())];
+        let users = [std::env::home_dir(), code.map(Path::to_owned), Some(self.working_dir().into())];
         let shared = scratch.clone().chain(own).chain(users.into_iter().flatten());
         let with_and_without_links = |path: PathBuf| [path.canonicalize().ok(), Some(path)].into_iter().flatten();
         let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
         Places {
             slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
             work_dir: seen(dir.work_dir(), inside::WORK_DIR),
-            start_dir: seen(self.spec.submitter.working_dir.clone().into(), inside::WORK_DIR),
+            start_dir: match self.is_plain() || self.spec.launch.mounts_working_dir {
+                true => self.working_dir_inside().into(),
+                false => inside::WORK_DIR.into(),
+            },
             apps_dir: machine.apps_dir(),
             scratch: scratch.flat_map(with_and_without_links).collect(),
             shared: shared.flat_map(with_and_without_links).collect(),
-            to_host: PathMap(
-                unchanged.into_iter().chain(mounts.iter().cloned()).chain(self.template_mounts()).collect(),
-            ),
+            to_host: self.view(mounts),
         }
     }
 }

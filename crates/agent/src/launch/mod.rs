@@ -6,6 +6,7 @@ mod environment;
 mod grant;
 mod layout;
 mod mounts;
+mod secrets;
 mod template;
 
 pub use engine::Engine;
@@ -14,6 +15,7 @@ pub use environment::IN_CONTAINER_VARIABLE;
 pub use mounts::{HostPath, Mount, PathMap, inside};
 pub use template::RUNNER;
 
+use crate::attributes::{adopter, set_ulimits};
 use crate::gates::Limits;
 use crate::machine::Machine;
 use crate::processes::Mark;
@@ -21,7 +23,8 @@ use crate::slot_dir::{Footprint, SlotDir};
 use crate::wire::{Enclosure, Places, Plan, SLOT_DIR_VARIABLE};
 use anyhow::{Context, anyhow, ensure};
 use engine::{Dialect, TEMPORARY_DIR_VARIABLES};
-use scalebox_model::{Builtin, ImageKind, SlotValues, SpaceLimit, expand_expressions};
+use environment::AGENT_BASICS;
+use scalebox_model::{Builtin, ImageKind, ProcessAttributes, SlotValues, SpaceLimit, Ulimits, expand_expressions};
 use scalebox_protocol::SlotSpec;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -67,8 +70,8 @@ fn expand(spec: &SlotSpec, text: &str) -> anyhow::Result<String> {
 
 /// The submitter's `PATH` comes first: the agent's may be that of a shell long gone.
 fn search_path(spec: &SlotSpec) -> OsString {
-    let submitted = spec.submitter.environment.iter().rev().find(|(name, _)| name == "PATH");
-    let paths: Vec<_> = submitted.map(|(_, path)| path.into()).into_iter().chain(std::env::var_os("PATH")).collect();
+    let submitted = spec.submitter.variable("PATH").map(OsString::from);
+    let paths: Vec<_> = submitted.into_iter().chain(std::env::var_os("PATH")).collect();
     paths.join(":".as_ref())
 }
 
@@ -127,6 +130,25 @@ impl Recipe {
         matches!(self.place, Place::Host)
     }
 
+    /// Otherwise an engine or a launch command comes between, and the runner passes on what that has given it.
+    fn starts_runner_directly(&self) -> bool {
+        self.image().is_none() && self.template.0 == [RUNNER]
+    }
+
+    fn ulimits(&self, machine: &Machine) -> Ulimits {
+        let mut ulimits = Ulimits::from([("nofile".into(), machine.open_files)]);
+        ulimits.extend(self.spec.submitter.ulimits.clone());
+        ulimits
+    }
+
+    pub fn process_attributes(&self) -> Option<&ProcessAttributes> {
+        self.spec.submitter.process.as_ref().filter(|_| self.spec.is_submitters_machine)
+    }
+
+    fn working_dir(&self) -> &Path {
+        Path::new(&self.spec.submitter.working_dir.0)
+    }
+
     /// `LOCAL_TMPDIR` and `LOCAL_SHMDIR`.
     fn scratch_dirs(&self, machine: &Machine) -> [PathBuf; 2] {
         let submitter = &self.spec.submitter;
@@ -176,7 +198,8 @@ impl Recipe {
                 }
             },
             umask: spec.submitter.umask.unwrap_or(machine.umask),
-            open_files: machine.open_files.filter(|_| self.image().is_none()),
+            ulimits: if self.starts_runner_directly() { self.ulimits(machine) } else { Ulimits::new() },
+            process: self.process_attributes().filter(|_| self.starts_runner_directly()).cloned(),
             app: spec.app,
             module_name: spec.module_name.clone(),
             module_names: spec.module_names.clone(),
@@ -201,21 +224,40 @@ impl Recipe {
         Ok(Launch { command, plan, limits })
     }
 
+    fn plain_command(&self, machine: &Machine, dir: &SlotDir) -> anyhow::Result<Command> {
+        let words = self.template.fill(&Filling { runner: machine.tools.runner_on_host(), ..Filling::default() })?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear();
+        if self.starts_runner_directly() {
+            command.envs(AGENT_BASICS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        } else {
+            // A launch command starts as in the submitter's shell, so that what it changes holds for the tasks.
+            command.envs(self.inherited_variables().into_iter().map(|(name, value)| (name.0, value.0)));
+            command.env("PATH", search_path(&self.spec));
+            let (ulimits, adopt) = (self.ulimits(machine), self.process_attributes().map(adopter));
+            let prepare = move || {
+                set_ulimits(&ulimits);
+                adopt.iter().for_each(|adopt| adopt());
+                Ok(())
+            };
+            // SAFETY: it makes only system calls.
+            unsafe { command.pre_exec(prepare) };
+        }
+        command.env(SLOT_DIR_VARIABLE, &dir.path);
+        Ok(command)
+    }
+
     fn command(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount], image: &Image) -> anyhow::Result<Command> {
         let Place::Container { engine, .. } = &self.place else {
-            let words =
-                self.template.fill(&Filling { runner: machine.tools.runner_on_host(), ..Filling::default() })?;
-            let mut command = Command::new(&words[0]);
-            let kept =
-                ["HOME", "LD_LIBRARY_PATH", "TZ"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-            command.args(&words[1..]).env_clear().envs(kept).env("PATH", search_path(&self.spec));
-            command.env(SLOT_DIR_VARIABLE, &dir.path);
-            return Ok(command);
+            return self.plain_command(machine, dir);
         };
         let words = self.template.fill(&Filling {
             // All other variables reach the runner through its socket, which keeps secrets out of argv.
             envs: vec!["--env".into(), format!("{SLOT_DIR_VARIABLE}={}", inside::SLOT_DIR)],
-            volumes: mounts.iter().flat_map(|mount| engine.mount_words(mount)).collect(),
+            volumes: layout::with_nameable_sources(mounts, dir)?
+                .iter()
+                .flat_map(|mount| engine.mount_words(mount))
+                .collect(),
             options: [
                 engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
                 self.grant_options(engine, image),
@@ -236,12 +278,12 @@ impl Recipe {
 
     fn limits(&self, places: &Places) -> anyhow::Result<Limits> {
         let bytes = |gb: f64| (gb * f64::from(1 << 30)).round() as u64;
-        let base = if self.is_plain() { &self.spec.submitter.working_dir } else { &self.spec.data_root };
+        let base = if self.is_plain() { self.working_dir() } else { Path::new(&self.spec.data_root) };
         let work_out = |limit: &SpaceLimit| {
             let text = expand(&self.spec, &limit.gb)?;
             let gb = text.trim().parse::<f64>().ok().filter(|gb| *gb >= 0.0);
             let named = PathBuf::from(expand(&self.spec, &limit.dir)?);
-            let dir = places.to_host.on_host(&named).unwrap_or_else(|| Path::new(base).join(named));
+            let dir = places.to_host.on_host(&named).unwrap_or_else(|| base.join(named));
             Ok((dir, bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?)))
         };
         let all = |limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {

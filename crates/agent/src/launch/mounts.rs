@@ -1,5 +1,6 @@
 //! Which of the host's paths a container sees, and where.
 
+use crate::wire::any_path;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -11,14 +12,23 @@ pub mod inside {
     pub const DATA_ROOT: &str = "/cluster_data_root";
     pub const HOST_ROOT: &str = "/local_data_root";
     pub const SLOT_DIR: &str = "/.scalebox/slot";
+    /// The submitter's directory, where it cannot have its own path.
+    pub const START_DIR: &str = "/.scalebox/start";
     pub const TOOLS: &str = "/.scalebox/tools";
     pub const FUNCTIONS: [&str; 2] = ["/usr/local/bin/functions.sh", "/usr/local/lib/scalebox/functions.sh"];
+}
+
+/// Whether every engine takes the path as it is. They trim blanks, and pass paths on in JSON.
+pub(super) fn is_nameable(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| !text.contains(char::is_control) && text.trim_end() == text)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     /// Not absolute: the name of an engine's own volume.
+    #[serde(with = "any_path")]
     pub source: PathBuf,
+    #[serde(with = "any_path")]
     pub target: PathBuf,
     /// As the engine reads them: `ro,z`.
     pub options: String,
@@ -60,7 +70,7 @@ pub struct PathMap(pub Vec<Mount>);
 
 impl PathMap {
     /// The innermost mount that holds the path, and the rest of the path.
-    fn mount_of<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
+    pub(super) fn mount_of<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
         let holding = self.0.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.target).ok()?)));
         holding
             .max_by_key(|(mount, _)| mount.target.components().count())

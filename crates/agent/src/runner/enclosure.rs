@@ -1,11 +1,12 @@
 //! Makes the runner's process what its tasks should inherit.
 
-use super::namespace;
+use super::{namespace, ulimits};
+use crate::attributes::{adopter, set_ulimits};
 use crate::launch::{PathMap, inside};
 use crate::wire::{Enclosure, Places, Plan};
 use anyhow::Context;
 use rustix::fs::{Gid, Mode, Uid};
-use rustix::process::{self, Resource, Rlimit};
+use rustix::process;
 use rustix::thread;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -25,6 +26,13 @@ pub fn detach() -> anyhow::Result<()> {
     Ok(rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?)
 }
 
+/// Call it before the slot's own confinement, which is stronger.
+pub fn inherit(plan: &Plan) {
+    set_ulimits(&plan.ulimits);
+    ulimits::lift();
+    plan.process.iter().for_each(|process| adopter(process)());
+}
+
 pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
     plan.mark.wear();
     match &plan.enclosure {
@@ -40,17 +48,12 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
         }
     }
     process::umask(Mode::from_raw_mode(plan.umask));
-    if let Some(limit) = plan.open_files {
-        // A launch command may have lowered the hard limit further.
-        let _ = process::setrlimit(
-            Resource::Nofile,
-            Rlimit { current: Some(limit), ..process::getrlimit(Resource::Nofile) },
-        );
-    }
-    let layers = &plan.environment;
-    if let Some((_, zone)) = layers.platform.iter().chain(&layers.module).rfind(|(name, _)| name == "TZ") {
+    match plan.environment.time_zone() {
         // SAFETY: the runner has one thread. It reads times that name no zone as its tasks wrote them.
-        unsafe { std::env::set_var("TZ", zone) };
+        Some(zone) => unsafe { std::env::set_var("TZ", zone) },
+        // SAFETY: as above.
+        None if plan.environment.inherited.is_some() => unsafe { std::env::remove_var("TZ") },
+        None => {}
     }
     let places = &mut plan.places;
     if std::env::set_current_dir(&places.start_dir).is_err() {

@@ -7,6 +7,7 @@ mod checkpoints;
 mod confinement;
 mod emits;
 mod enclosure;
+mod environment;
 mod namespace;
 mod output;
 mod pipes;
@@ -21,6 +22,7 @@ mod signals;
 mod slot;
 mod spawn;
 mod timestamp;
+mod ulimits;
 mod work_dir;
 
 use crate::wire::{CALL_SOCKET, FromRunner, Plan, ToRunner};
@@ -65,6 +67,7 @@ pub fn run() -> anyhow::Result<()> {
 
 impl Runner {
     fn new(poll: Poll, mut plan: Plan) -> anyhow::Result<Self> {
+        enclosure::inherit(&plan);
         confinement::enter(&plan.confinement)?;
         enclosure::enter(&mut plan)?;
         let signals = Signals::take()?;

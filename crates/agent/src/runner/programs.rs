@@ -1,21 +1,19 @@
 //! A module's run script and hooks: where they are, and the arguments and variables that they get.
 
 use super::checkpoints::Checkpoints;
+use super::environment::{TaskVariables, slot_variables};
 use super::pipes::Pipes;
 use super::script::{Script, shell};
 use super::spawn::{Spawner, variable};
 use crate::files::find_program;
-use crate::wire::{Environment, Plan, SLOT_DIR_VARIABLE, vtask_path};
+use crate::wire::{Plan, vtask_path};
 use scalebox_model::{Run, headers_json, words};
 use scalebox_protocol::Assignment;
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const TASK_VARIABLES: [&str; 6] = ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR", "CHECKPOINT_DIR"];
+use std::path::PathBuf;
 
 words! {
     pub enum Hook {
@@ -50,20 +48,22 @@ pub struct Programs {
     for_tasks: Spawner,
     for_hooks: Spawner,
     search_path: OsString,
-    set_by_module: [bool; TASK_VARIABLES.len()],
+    task_variables: TaskVariables,
+    /// The same variables, all empty.
+    with_no_task: Vec<CString>,
     apps_dir: PathBuf,
 }
 
 impl Programs {
     pub fn find(plan: &Plan, pipes: &Pipes) -> io::Result<Self> {
-        let environment = layered(&plan.environment);
+        let environment = slot_variables(&plan.environment);
         let search_path = environment[OsStr::new("PATH")].clone();
         let look_up = |variable: &str, file: &str| {
             // A link that leads nowhere counts, so that its tasks fail and are not forwarded.
             let in_hook_dirs = |name: &OsStr| {
                 plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.symlink_metadata().is_ok())
             };
-            match environment.get(OsStr::new(variable)) {
+            match environment.get(OsStr::new(variable)).filter(|name| !name.is_empty()) {
                 Some(name) => Some(in_hook_dirs(name).or(find_program(name, &search_path)).unwrap_or(name.into())),
                 None => in_hook_dirs(file.as_ref()),
             }
@@ -93,6 +93,7 @@ impl Programs {
                 return Err(refuse("has no run.sh and no hook".into()));
             }
         }
+        let task_variables = TaskVariables::new(&plan.environment);
         Ok(Self {
             run,
             ready: plan.service.as_ref().and_then(|service| command(service.ready.as_ref()?, &beside_hooks)),
@@ -101,7 +102,8 @@ impl Programs {
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
             search_path,
-            set_by_module: TASK_VARIABLES.map(|name| plan.environment.module.iter().any(|(set, _)| set == name)),
+            with_no_task: task_variables.with_values(Default::default())?,
+            task_variables,
             apps_dir: plan.places.apps_dir.clone(),
         })
     }
@@ -147,22 +149,22 @@ impl Programs {
         let checkpoints = plan.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
         let variables: Vec<_> =
             checkpoints.chain([most]).collect::<io::Result<_>>().map_err(|error| error.to_string())?;
-        start_with_no_task(program, &spawner, &self.search_path, &variables)
+        start_with_no_task(program, &spawner, &self.search_path, &[&self.with_no_task[..], &variables].concat())
     }
 
     pub fn start_service(&mut self) -> Result<libc::pid_t, String> {
         let program = self.run.as_mut().ok_or("the module has no `run` and no run.sh")?;
-        start_with_no_task(program, &self.for_hooks, &self.search_path, &[])
+        start_with_no_task(program, &self.for_hooks, &self.search_path, &self.with_no_task)
     }
 
     pub fn start_probe(&mut self) -> Result<libc::pid_t, String> {
         let program = self.ready.as_mut().ok_or("`ready` names no program")?;
-        start_with_no_task(program, &self.for_hooks, &self.search_path, &[])
+        start_with_no_task(program, &self.for_hooks, &self.search_path, &self.with_no_task)
     }
 
     /// `check.sh` also learns of the task that waits.
     pub fn start_hook(&mut self, hook: Hook, task: Option<&Assignment>) -> Result<libc::pid_t, String> {
-        let variables = task.map_or(Ok(Vec::new()), |task| self.task_variables(task))?;
+        let variables = task.map_or_else(|| Ok(self.with_no_task.clone()), |task| self.task_variables(task))?;
         let words = task.map(body_and_headers);
         let words: Vec<&OsStr> = words.iter().flatten().map(OsString::as_os_str).collect();
         let script = self.hooks.get_mut(&hook).expect("only a hook that exists is started");
@@ -171,7 +173,7 @@ impl Programs {
 
     fn task_variables(&self, task: &Assignment) -> Result<Vec<CString>, String> {
         let header = |name| task.headers.get(name).map(OsString::from).unwrap_or_default();
-        let values: [OsString; TASK_VARIABLES.len()] = [
+        let values = [
             task.task.to_string().into(),
             task.number.to_string().into(),
             header("from_module"),
@@ -179,9 +181,7 @@ impl Programs {
             task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)).unwrap_or_default().into(),
             self.checkpoints.as_ref().map(|checkpoints| checkpoints.path(task.task)).unwrap_or_default().into(),
         ];
-        let wanted = (0..values.len()).filter(|&index| !values[index].is_empty() && !self.set_by_module[index]);
-        let variables = wanted.map(|index| variable(TASK_VARIABLES[index].as_ref(), &values[index]));
-        variables.collect::<io::Result<_>>().map_err(|error| error.to_string())
+        self.task_variables.with_values(values).map_err(|error| error.to_string())
     }
 }
 
@@ -204,21 +204,4 @@ fn body_and_headers(task: &Assignment) -> [OsString; 2] {
 
 fn with_body(word: &str, body: &[u8]) -> OsString {
     OsStr::from_bytes(&word.split("{}").map(str::as_bytes).collect::<Vec<_>>().join(body)).into()
-}
-
-/// The runner's own variables are those of the image and the launch command.
-fn layered(layers: &Environment) -> BTreeMap<OsString, OsString> {
-    let pair = |(name, value): &(String, String)| (OsString::from(name), OsString::from(value));
-    let mut environment: BTreeMap<_, _> =
-        layers.defaults.iter().map(pair).chain(std::env::vars_os()).chain(layers.platform.iter().map(pair)).collect();
-    for name in TASK_VARIABLES.into_iter().chain([SLOT_DIR_VARIABLE]) {
-        environment.remove(OsStr::new(name));
-    }
-    environment.extend(layers.module.iter().map(pair));
-    environment.retain(|_, value| !value.is_empty());
-    let path = environment.remove(OsStr::new("PATH")).unwrap_or(DEFAULT_PATH.into());
-    let parts = [layers.first_on_path.as_path(), path.as_ref()].into_iter();
-    let parts: Vec<_> = parts.chain(layers.last_on_path.iter().map(PathBuf::as_path)).map(Path::as_os_str).collect();
-    environment.insert("PATH".into(), parts.join(OsStr::new(":")));
-    environment
 }

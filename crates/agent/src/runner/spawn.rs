@@ -67,9 +67,9 @@ impl Spawner {
         let (argv, envp) = (pointers(argv.iter()), pointers(self.environment.iter().chain(variables)));
         let (mut pid, actions, attributes) = (0, self.actions.as_ptr(), self.attributes.as_ptr());
         // SAFETY: both lists end with a null pointer, and their strings outlive the call.
-        check(unsafe {
+        check(super::ulimits::imposed_during(|| unsafe {
             libc::posix_spawn(&mut pid, program.as_ptr(), actions, attributes, argv.as_ptr(), envp.as_ptr())
-        })?;
+        }))?;
         Ok(pid)
     }
 }

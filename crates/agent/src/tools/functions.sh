@@ -43,7 +43,7 @@ get_host_path() {
     case ${SCALEBOX_IN_CONTAINER:-no}:${1-} in
     no:/* | *:/tmp | *:/tmp/* | *:/dev/shm | *:/dev/shm/*) printf '%s\n' "$1" ;;
     no:*) printf '%s\n' "${CLUSTER_DATA_ROOT-}/${1-}" ;;
-    *:/*) printf '%s\n' "/local_data_root$1" ;;
+    *:/*) if [ -d /local_data_root ]; then printf '%s\n' "/local_data_root$1"; else printf '%s\n' "$1"; fi ;;
     *) printf '%s\n' "/cluster_data_root/${1-}" ;;
     esac
 }

@@ -14,7 +14,8 @@ fn a_command_gets_the_body_and_the_whole_environment() {
             .build(&project.context(), &mut Report::default())
     };
     let app = build("/bin/echo ${X}", Some(2)).unwrap();
-    assert_eq!(app.submitter.environment, pairs(&[("A", "own"), ("B", "own")]));
+    assert_eq!(app.submitter.environment, pairs(&[("A", "own")]));
+    assert_eq!(app.submitter.file_variables, pairs(&[("B", "own")]));
     assert_eq!(app.modules[0].launch.run, Some(Run::Argv(words("/bin/echo ${X} {}"))));
     assert_eq!((&*app.name, app.modules[0].slots.unclaimed), ("echo", Some(2)));
     assert!(app.every_line_is_a_task && app.modules[0].launch.output.whole_stdout);
@@ -37,7 +38,8 @@ fn code_directories_make_an_app_that_its_printed_file_repeats() {
     assert_eq!((Some(&app.name), app.router.as_ref()), (flags.app_name.as_ref(), Some(&router.name)));
     assert_eq!(ImageKind::of(router.launch.image.as_ref().unwrap()), ImageKind::Stock);
     assert_eq!((&router.slots.rules[0], &main.slots.rules[0]), (&SlotRule::on_head(), &"^n[01]$:2".parse().unwrap()));
-    assert_eq!([&main.launch.environments, &app.submitter.environment], [&pairs(&[("A", "1")]); 2]);
+    assert_eq!(main.launch.environments, pairs(&[("A", "1")]));
+    assert_eq!(app.submitter.file_variables, pairs(&[("A", "1")]));
     assert_eq!(project.app(flags.yaml(&project.context(), &mut Report::default()).unwrap()).modules, app.modules);
 }
 

@@ -9,12 +9,13 @@ mod variables;
 use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app};
 use scalebox_model::{AppSpec, ModuleSpec};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 struct Project {
     _keep: tempfile::TempDir,
     dir: PathBuf,
-    environment: BTreeMap<String, String>,
+    environment: BTreeMap<OsString, OsString>,
     env_files: Vec<PathBuf>,
 }
 
@@ -45,7 +46,7 @@ impl Project {
         Context {
             working_dir: self.dir.clone(),
             environment: self.environment.clone(),
-            umask: None,
+            attributes: Default::default(),
             earlier: Default::default(),
             env_files: self.env_files.clone(),
             site_env_files: vec![self.dir.join("machine.env"), self.dir.join("user.env")],
@@ -97,6 +98,6 @@ fn one_module(keys: &str) -> String {
     format!("modules:\n  m:\n{}", keys.lines().map(|line| format!("    {line}\n")).collect::<String>())
 }
 
-fn pairs(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+fn pairs<T: From<&'static str>>(pairs: &[(&'static str, &'static str)]) -> Vec<(T, T)> {
     pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
 }

@@ -86,11 +86,12 @@ fn a_bad_env_file_is_named_but_not_quoted() {
 }
 
 #[test]
-fn tasks_of_an_app_file_inherit_only_the_basics() {
+fn tasks_of_an_app_file_inherit_the_shell_and_the_env_files() {
     let mut project = Project::new();
     project.set("PATH", "/bin").set("LC_ALL", "C").set("SECRET", "x");
     let submitter = project.write("scalebox.env", "A=/a\nLOCAL_TMPDIR=${A}/tmp\n").app(one_module("")).submitter;
-    assert_eq!(submitter.environment, pairs(&[("LC_ALL", "C"), ("PATH", "/bin")]));
+    assert_eq!(submitter.environment, pairs(&[("LC_ALL", "C"), ("PATH", "/bin"), ("SECRET", "x")]));
+    assert_eq!(submitter.file_variables, pairs(&[("A", "/a"), ("LOCAL_TMPDIR", "/a/tmp")]));
     assert_eq!((submitter.local_tmpdir.as_deref(), submitter.local_shmdir), (Some("/a/tmp"), None));
 }
 

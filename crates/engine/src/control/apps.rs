@@ -72,6 +72,7 @@ impl Engine {
         };
         warnings.extend(self.start_schedules(id)?);
         self.apps.edit(&id).status = status;
+        self.erase_variables_if_ended(id)?;
         self.note_arrival(id);
         self.sync_app(id)?;
         if let Some(input) = input {
@@ -140,6 +141,7 @@ impl Engine {
             self.move_to_project(id, old.project_name(), spec.project_name());
         }
         warnings.extend(self.install_spec(id, spec)?);
+        self.erase_variables_if_ended(id)?;
         self.restart_changed_slots(id, &old)?;
         warnings.extend(self.start_schedules(id)?);
         self.sync_app(id)?;
@@ -235,7 +237,8 @@ impl Engine {
     fn restart_changed_slots(&mut self, app: AppId, old: &AppSpec) -> Stored<()> {
         let new = self.apps[&app].live.spec.clone();
         let names = |spec: &AppSpec| spec.modules.iter().map(|module| module.name.clone()).collect::<Vec<_>>();
-        let app_changed = names(old) != names(&new) || old.submitter != new.submitter;
+        let app_changed =
+            names(old) != names(&new) || old.submitter != new.submitter || old.asks_for_gpus() != new.asks_for_gpus();
         for (id, after) in self.apps[&app].modules.clone().into_iter().zip(&new.modules) {
             let Some(before) = old.modules.iter().find(|before| before.name == after.name) else { continue };
             let changed =
@@ -270,16 +273,33 @@ impl Engine {
         self.apps[&app].modules.clone().into_iter().try_for_each(|module| self.sync_slots(module))
     }
 
-    pub(super) fn set_app_status(&mut self, id: AppId, status: AppStatus, result: Option<String>) -> Handled<()> {
+    pub(super) fn set_app_status(
+        &mut self,
+        id: AppId,
+        status: AppStatus,
+        result: Option<String>,
+        reviver: Option<Box<Submitter>>,
+    ) -> Handled<()> {
         let had_ended = self.find_app(id)?.status.has_ended();
         if result.as_ref().is_some_and(|text| text.len() > limits::VALUE_BYTES) {
             return Err(invalid(format!("a result is past the limit of {} bytes", limits::VALUE_BYTES)).into());
         }
+        let is_revived = had_ended && !status.has_ended();
+        if is_revived && reviver.is_none() {
+            return Err(invalid(format!("app {id} has just ended; give the command again to open it")).into());
+        }
         let app = self.apps.edit(&id);
         (app.status, app.suspended) = (status, false);
         app.result = result.or(app.result.take());
-        for module in app.modules.clone() {
-            if had_ended && !status.has_ended() {
+        match reviver.filter(|_| is_revived) {
+            Some(reviver) => {
+                self.edit_spec(id, |spec| spec.submitter.replace_shell(*reviver))?;
+                self.shape_app(id);
+            }
+            None => self.erase_variables_if_ended(id)?,
+        }
+        for module in self.apps[&id].modules.clone() {
+            if is_revived {
                 self.declare_slots(module)?;
             }
             if status != AppStatus::Running {
@@ -303,6 +323,23 @@ impl Engine {
         Ok(self.sync_app(id)?)
     }
 
+    fn erase_variables_if_ended(&mut self, id: AppId) -> Stored<()> {
+        let app = &self.apps[&id];
+        if app.status.has_ended() && app.live.spec.has_variables() {
+            self.edit_spec(id, AppSpec::erase_variables)?;
+        }
+        Ok(())
+    }
+
+    /// For a change that leaves the modules as they are.
+    fn edit_spec(&mut self, id: AppId, edit: impl FnOnce(&mut AppSpec)) -> Stored<()> {
+        let mut spec = AppSpec::clone(&self.apps[&id].live.spec);
+        edit(&mut spec);
+        self.put_spec(id, Some(&spec))?;
+        self.apps.live(&id).spec = Rc::new(spec);
+        Ok(())
+    }
+
     pub(crate) fn check_not_cancelled(&self, app: AppId) -> Result<(), Refusal> {
         match self.find_app(app)?.status {
             AppStatus::Cancelled => {
@@ -314,7 +351,7 @@ impl Engine {
 
     pub(super) fn interrupt_app(&mut self, id: AppId) -> Handled<()> {
         if !self.find_app(id)?.status.has_ended() {
-            self.set_app_status(id, AppStatus::Paused, None)?;
+            self.set_app_status(id, AppStatus::Paused, None, None)?;
         }
         Ok(self.stop_tasks(id, Cause::Interrupted)?)
     }
@@ -323,7 +360,7 @@ impl Engine {
     pub(super) fn suspend_app(&mut self, id: AppId, suspended: bool) -> Handled<()> {
         let app = self.find_app(id)?;
         if suspended && app.status == AppStatus::Running {
-            self.set_app_status(id, AppStatus::Paused, None)?;
+            self.set_app_status(id, AppStatus::Paused, None, None)?;
             self.apps.edit(&id).suspended = true;
         } else if !suspended && app.suspended {
             let app = self.apps.edit(&id);

@@ -195,7 +195,9 @@ impl Engine {
             }
             Change::CreateApp { spec, tasks, input } => self.create_app(caller.peer, *spec, tasks, input)?,
             Change::UpdateApp { app, spec } => self.update_app(app, *spec)?,
-            Change::SetAppStatus { app, status, result } => self.set_app_status(app, status, result).map(done)?,
+            Change::SetAppStatus { app, status, result, reviver } => {
+                self.set_app_status(app, status, result, reviver).map(done)?
+            }
             Change::InterruptApp { app } => self.interrupt_app(app).map(done)?,
             Change::SuspendApp { app, suspended } => self.suspend_app(app, suspended).map(done)?,
             Change::DeleteApp { app } => self.delete_app(app).map(done)?,

@@ -105,6 +105,7 @@ impl Engine {
         host.parameters.extend(parameters);
         host.parameters.retain(|_, value| !value.is_empty());
         self.book_host(id);
+        self.reshape_for_devices(id);
         self.stop_unwelcome_slots(id);
         self.offer_host(id, false)
     }

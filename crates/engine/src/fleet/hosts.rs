@@ -65,13 +65,16 @@ impl Engine {
         (host.address, host.agent_pid) = (declared_address.or(Some(hello.address)), Some(hello.pid));
         (host.resources, host.labels) = (hello.resources, hello.labels);
         (host.devices, host.enforcement) = (hello.devices, hello.enforcement);
+        (host.device_names, host.locality) = (hello.device_names, hello.locality);
         self.index_host(id);
         self.hosts.live(&id).peer = Some(peer);
         self.directory.agents.insert(peer, id);
         self.set_lifetime(id, hello.time_left);
         self.note_reached(id);
         self.tell(id, self.welcome());
+        self.hosts.live(&id).offers_all_devices = false;
         self.book_host(id);
+        self.reshape_for_devices(id);
         self.ask_for_usage(id);
         let runners = hello.runners.into_iter().collect();
         self.reconcile_attempts(id, hello.attempts.into_iter().collect(), &runners)?;

@@ -245,6 +245,8 @@ impl Engine {
             service: spec.service.clone(),
             checkpoints: self.claims_resources(id).then(|| self.checkpoints_of(module.app)),
             submitter: app.submitter.clone(),
+            is_submitters_machine: self.is_submitters_machine(module.app, slot.host),
+            app_asks_for_gpus: app.asks_for_gpus(),
             globals: self.globals_of(&spec.launch)?,
             parameters,
         })

@@ -36,6 +36,7 @@ impl Engine {
             return;
         }
         let mut capacity = host.resources.clone();
+        capacity.extend(host.live.offers_all_devices.then(|| (GPU.into(), Amount::whole(host.devices.len() as u64))));
         capacity.extend(amounts_under(TOTAL, &host.parameters));
         let cpus = *capacity.entry(CPU.into()).or_insert(Amount::ONE);
         if let Some(gpus) = capacity.get_mut(GPU).filter(|_| !host.devices.is_empty()) {

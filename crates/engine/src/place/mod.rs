@@ -5,6 +5,7 @@
 mod autoscale;
 mod claims;
 mod declared;
+mod devices;
 mod elastic;
 mod grant;
 mod hosts;

@@ -2,6 +2,7 @@
 
 use super::hosts::{PINNED_CORES, cluster_label};
 use crate::Engine;
+use crate::state::entities::HEAD;
 use scalebox_model::*;
 use scalebox_placement::{Group, Request, Shape};
 use std::collections::BTreeSet;
@@ -65,6 +66,9 @@ impl Engine {
         let spec = module.live.spec.clone();
         let mut resources = requested(&spec);
         resources.extend(module.grown_memory.map(|memory| (MEMORY.into(), memory)));
+        if resources.contains_key(GPU) {
+            self.offer_spare_devices(module.app);
+        }
         let whole = self.shape_with(id, &resources);
         let cpu = self.books.cell.shape(&Request {
             resources: resources.get_key_value(CPU).map(|(name, cpu)| (name.clone(), *cpu)).into_iter().collect(),
@@ -91,7 +95,9 @@ impl Engine {
         if spec.slots.rules.is_empty() {
             require.insert(cluster_label(&spec.cluster), vec![String::new()]);
         }
+        let narrowed = resources.contains_key(GPU).then(|| self.narrowed_devices(self.modules[&id].app)).flatten();
         let request = Request {
+            only_devices: narrowed.map(|devices| (HEAD, devices)),
             resources,
             require,
             prefer: needs.prefer.clone(),

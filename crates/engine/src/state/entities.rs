@@ -269,6 +269,10 @@ pub(crate) struct Host {
     #[serde(default)]
     pub devices: Vec<String>,
     #[serde(default)]
+    pub device_names: Vec<DeviceNames>,
+    #[serde(default)]
+    pub locality: Locality,
+    #[serde(default)]
     pub enforcement: Enforcement,
 }
 
@@ -288,6 +292,8 @@ impl Host {
             labels: BTreeMap::new(),
             parameters: BTreeMap::new(),
             devices: Vec::new(),
+            device_names: Vec::new(),
+            locality: Locality::default(),
             enforcement: Enforcement::default(),
         }
     }
@@ -303,6 +309,8 @@ pub(crate) struct HostLive {
     pub slots: BTreeSet<SlotId>,
     /// Its agent's resources under the `total.*` parameters.
     pub capacity: Resources,
+    /// Its spare devices count too.
+    pub offers_all_devices: bool,
     /// Its agent's last report of the whole host, and when that came.
     pub usage: Option<(Usage, Micros)>,
 }

@@ -3,10 +3,8 @@
 use super::entities::*;
 use super::table::Table;
 use super::timers::Timer;
-use crate::{Config, Engine, Now, Store, StoreError, Stored, TaskState};
+use crate::{Config, Engine, Now, SPECS, Store, StoreError, Stored, TaskState};
 use scalebox_model::*;
-
-const SPECS: &str = "spec";
 
 impl Engine {
     /// Reads only the active work, so it takes no longer after ten million tasks than after ten. It gives the store

@@ -2,7 +2,7 @@
 
 use super::{Check, Checked, Snapshot, TALLY, ensure};
 use crate::world::World;
-use scalebox_engine::{Task, TaskState};
+use scalebox_engine::{SPECS, Store, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::Counts;
 
@@ -16,6 +16,7 @@ impl World {
         check_counts(snapshot)?;
         check_reasons(snapshot)?;
         self.check_acknowledged(snapshot)?;
+        self.check_variables(snapshot)?;
         snapshot.tasks.iter().try_for_each(|task| self.check_task(snapshot, task))?;
         self.apps[snapshot.number].workload.audit(snapshot)
     }
@@ -33,6 +34,13 @@ impl World {
         let answered = app.counts_answered.iter().max().copied().unwrap_or(0);
         ensure!(tally >= answered, Check::Durable, "a counter is {tally} after it was acknowledged at {answered}");
         ensure!(tally <= app.counts_asked, Check::Once, "{} increments have made {tally}", app.counts_asked);
+        Ok(())
+    }
+
+    fn check_variables(&self, snapshot: &Snapshot) -> Checked {
+        let spec = self.server.disk.writer().document(SPECS, &snapshot.id.to_string())?;
+        let (is_stored, status) = (spec.is_some_and(|json| json.contains("API_KEY")), snapshot.status);
+        ensure!(is_stored != status.has_ended(), Check::Durable, "variables stored: {is_stored}, in a {status} app");
         Ok(())
     }
 

@@ -97,6 +97,11 @@ pub struct App {
     pub counts_answered: Vec<i64>,
 }
 
+/// The shell that starts every app, and revives it.
+pub fn submitter() -> Submitter {
+    Submitter { environment: vec![("API_KEY".into(), "secret".into())], ..Submitter::default() }
+}
+
 pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
     let only = net.focus.map(|focus| if focus == Focus::Quarantine { "placement" } else { "vtasks" });
     let kinds = KINDS.iter().filter(|(name, ..)| only.is_none_or(|only| only == *name));
@@ -104,7 +109,12 @@ pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
     let (kind, _, generator) = weighted[net.rng.usize(..weighted.len())];
     let mut plan = Plan {
         hosts: hosts.to_vec(),
-        spec: AppSpec { name: number.to_string(), cluster: LOCAL_CLUSTER.into(), ..AppSpec::default() },
+        spec: AppSpec {
+            name: number.to_string(),
+            cluster: LOCAL_CLUSTER.into(),
+            submitter: submitter(),
+            ..AppSpec::default()
+        },
         router_way: any_way(net),
         starts: Vec::new(),
         inputs: Files::new(),

@@ -13,6 +13,10 @@ use scalebox_protocol::{Reply, RequestId};
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 
+const PUT_DOCUMENT: &str =
+    "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value";
+const DELETE_DOCUMENT: &str = "DELETE FROM documents WHERE kind = ?1 AND key = ?2";
+
 type Fronts = BTreeMap<Lane, (Vec<u8>, TaskId)>;
 
 pub struct Writer {
@@ -35,7 +39,8 @@ impl Writer {
             identities: RefCell::default(),
             fronts: RefCell::default(),
             summaries_due: BTreeMap::new(),
-            shrinks_after_commit: false,
+            // The last server may have been killed with an erased secret still in its log.
+            shrinks_after_commit: true,
         }
     }
 
@@ -63,6 +68,17 @@ impl Writer {
         self.transaction()?.write_row(sql, key_columns, parameters)
     }
 
+    /// A spec holds its submitter's secrets, so the one that is replaced must stay in no free page and in no log.
+    fn put_spec(&mut self, key: &str, spec: Option<&str>) -> Stored<()> {
+        self.shrinks_after_commit |= self.document(SPECS, key)?.is_some();
+        let database = self.transaction()?;
+        let padded = spec.map(|spec| database.padded_for_shredding(spec));
+        database.shredding(&mut || match padded.as_deref() {
+            Some(spec) => database.write_row(PUT_DOCUMENT, 2, values![SPECS, key, spec]),
+            None => database.write_row(DELETE_DOCUMENT, 2, values![SPECS, key]),
+        })
+    }
+
     /// Writes `value` after the `key` columns, or with None deletes the row.
     fn put(&mut self, upsert: &str, delete: &str, key: &[Value], value: Option<Value>) -> Stored<()> {
         match value {
@@ -82,9 +98,7 @@ impl Store for Writer {
             self.database.commit()?;
             self.in_transaction = false;
         }
-        if std::mem::take(&mut self.shrinks_after_commit) {
-            self.database.shrink_files();
-        }
+        self.shrinks_after_commit = self.shrinks_after_commit && !self.database.shrink_files();
         Ok(())
     }
 
@@ -109,12 +123,10 @@ impl Store for Writer {
     }
 
     fn put_document(&mut self, kind: &str, key: &str, value: Option<&str>) -> Stored<()> {
-        self.put(
-            "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value",
-            "DELETE FROM documents WHERE kind = ?1 AND key = ?2",
-            values![kind, key],
-            value.map(Into::into),
-        )
+        if kind == SPECS {
+            return self.put_spec(key, value);
+        }
+        self.put(PUT_DOCUMENT, DELETE_DOCUMENT, values![kind, key], value.map(Into::into))
     }
 
     fn answer(&self, generation: u64, id: RequestId) -> Stored<Option<Reply>> {
@@ -161,7 +173,8 @@ impl Store for Writer {
                 return self.database.release_space().map(|_| false);
             }
         }
-        self.shrinks_after_commit = self.database.release_space()?;
-        Ok(self.shrinks_after_commit)
+        let is_all = self.database.release_space()?;
+        self.shrinks_after_commit |= is_all;
+        Ok(is_all)
     }
 }

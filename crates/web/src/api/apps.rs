@@ -7,7 +7,7 @@ use crate::server::{Server, reply};
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app, read_app_from_text};
+use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app, read_app_from_text, read_reviver};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 /// Of the server's own variables, those that an app gets.
-const INHERITED: [&str; 3] = ["PATH", "HOME", "LANG"];
+const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "TZ"];
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -39,7 +39,7 @@ pub(super) struct AppInput {
     yaml: Option<String>,
     /// A directory or file on the server's machine, or a git address.
     path: Option<String>,
-    /// They fill `${NAME}`.
+    /// They fill `${NAME}`, and plain processes get them.
     #[serde(default)]
     variables: BTreeMap<String, String>,
     /// Start tasks, for a new app.
@@ -72,15 +72,7 @@ impl AppInput {
         home: &Home,
         clusters: &[ClusterView],
     ) -> Handled<(AppFile, Vec<String>)> {
-        let data_root = |name: &str| {
-            let known = clusters.iter().find(|cluster| cluster.name == name).map(|cluster| cluster.data_root.clone());
-            Ok(known.unwrap_or_else(|| home.default_data_root().display().to_string()))
-        };
-        let mut context = Context::of_process(&home.0, Vec::new(), data_root).map_err(Problem::internal)?;
-        context.environment.retain(|name, _| INHERITED.contains(&name.as_str()));
-        context.environment.extend(self.variables);
-        context.earlier = earlier;
-        context.working_dir = std::env::home_dir().unwrap_or(context.working_dir);
+        let mut context = context_of_server(earlier, home, clusters, self.variables)?;
         let mut report = Report::default();
         let file = match (self.yaml, self.path) {
             (Some(text), directory) => {
@@ -102,6 +94,30 @@ impl AppInput {
         file.start_tasks.extend(new_tasks(self.tasks)?);
         Ok((file, messages.split_terminator("\n\n").map(Into::into).collect()))
     }
+}
+
+/// A request has no shell. It stands for one in the home directory, with `variables` and a few of the server's own.
+fn context_of_server<'a>(
+    earlier: Invocation,
+    home: &'a Home,
+    clusters: &'a [ClusterView],
+    variables: BTreeMap<String, String>,
+) -> Handled<Context<'a>> {
+    let is_bad =
+        |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
+    if let Some((name, _)) = variables.iter().find(is_bad) {
+        return Err(Problem::invalid(format!("variables: {name:?} needs a name with no `=`, and can hold no NUL")));
+    }
+    let data_root = |name: &str| {
+        let known = clusters.iter().find(|cluster| cluster.name == name).map(|cluster| cluster.data_root.clone());
+        Ok(known.unwrap_or_else(|| home.default_data_root().display().to_string()))
+    };
+    let mut context = Context::of_process(&home.0, Vec::new(), data_root).map_err(Problem::internal)?;
+    context.environment.retain(|name, _| INHERITED.iter().chain(&VISIBLE_DEVICES).any(|kept| name == kept));
+    context.environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+    context.earlier = earlier;
+    context.working_dir = std::env::home_dir().unwrap_or(context.working_dir);
+    Ok(context)
 }
 
 fn spec_of(app: Option<AppSpec>) -> Handled<Box<AppSpec>> {
@@ -177,25 +193,46 @@ async fn update_app(server: Server, Path(app): Path<AppId>, Json(input): Json<Ap
     accept(&server, Change::UpdateApp { app, spec: spec_of(file.app)? }, warnings).await
 }
 
-fn set(app: AppId, status: AppStatus) -> Change {
-    Change::SetAppStatus { app, status, result: None }
+async fn set(server: Server, app: AppId, input: impl Into<StatusInput>) -> Handled<StatusCode> {
+    let StatusInput { status, result, variables } = input.into();
+    let view = app_view(&server, app).await?;
+    let is_revived = view.status.has_ended() && !status.has_ended();
+    let reviver = if is_revived { Some(reviver_of(&server, view, variables).await?.into()) } else { None };
+    done(&server, Change::SetAppStatus { app, status, result, reviver }).await
+}
+
+async fn reviver_of(server: &Server, app: AppView, variables: BTreeMap<String, String>) -> Handled<Submitter> {
+    let earlier = *reply!(server.query(Query::Invocation(app.id)), Invocation);
+    let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
+    let read = tokio::task::spawn_blocking(move || {
+        let (context, mut report) = (context_of_server(earlier, &home, &clusters, variables)?, Report::default());
+        let reviver = read_reviver(&context, &app.cluster, &mut report);
+        reviver.ok_or_else(|| Problem::invalid(report.render(false).trim_end()))
+    });
+    read.await.map_err(Problem::internal)?
 }
 
 action! {
     /// End an app's tasks and remove it with all its records
     delete_app: delete "/apps/{app}" in "apps", |app: AppId| Change::DeleteApp { app }
 }
-action! {
-    /// Start no more tasks; those that run finish
-    pause_app: post "/apps/{app}/pause" in "apps", |app: AppId| set(app, AppStatus::Paused)
+
+/// Start no more tasks; those that run finish
+#[utoipa::path(post, path = "/apps/{app}/pause", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
+async fn pause_app(server: Server, Path(app): Path<AppId>) -> Handled<StatusCode> {
+    set(server, app, AppStatus::Paused).await
 }
-action! {
-    /// Go on after a pause or too many failures
-    resume_app: post "/apps/{app}/resume" in "apps", |app: AppId| set(app, AppStatus::Running)
+
+/// Go on after a pause or too many failures
+#[utoipa::path(post, path = "/apps/{app}/resume", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
+async fn resume_app(server: Server, Path(app): Path<AppId>) -> Handled<StatusCode> {
+    set(server, app, AppStatus::Running).await
 }
-action! {
-    /// Cancel all unfinished tasks and end the app
-    cancel_app: post "/apps/{app}/cancel" in "apps", |app: AppId| set(app, AppStatus::Cancelled)
+
+/// Cancel all unfinished tasks and end the app
+#[utoipa::path(post, path = "/apps/{app}/cancel", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
+async fn cancel_app(server: Server, Path(app): Path<AppId>) -> Handled<StatusCode> {
+    set(server, app, AppStatus::Cancelled).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -203,12 +240,21 @@ action! {
 struct StatusInput {
     status: AppStatus,
     result: Option<String>,
+    /// For the tasks of a finished or cancelled app that this opens again. Its earlier ones have been erased.
+    #[serde(default)]
+    variables: BTreeMap<String, String>,
 }
 
-action! {
-    /// Set an app's status and result
-    set_app_status: put "/apps/{app}/status" in "apps",
-    |app: AppId, input: StatusInput| Change::SetAppStatus { app, status: input.status, result: input.result }
+impl From<AppStatus> for StatusInput {
+    fn from(status: AppStatus) -> Self {
+        Self { status, result: None, variables: BTreeMap::new() }
+    }
+}
+
+/// Set an app's status and result
+#[utoipa::path(put, path = "/apps/{app}/status", tag = "apps", responses((status = NO_CONTENT, description = "Done")))]
+async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Json<StatusInput>) -> Handled<StatusCode> {
+    set(server, app, input).await
 }
 
 /// List an app's modules
