@@ -201,11 +201,10 @@ fn follow_on_tasks_and_removals_count_only_on_success_and_other_files_stay() {
         "#,
     );
     let [bad, good] = ["bad", "good"].map(|name| sandbox.write(name, ""));
-    let tasks = sandbox.run_app("modules: {a: {slots: [h0], arguments: {code_path: code}}, b: }", "bad\ngood", 1);
-    assert_eq!(
-        (routes(&tasks), sandbox.read("seen")),
-        (vec!["a:bad".into(), "a:good".into(), "b:good".into()], "bad\ngood\n".into())
-    );
+    let tasks =
+        sandbox.run_app("modules: {a: {slots: [h0], arguments: {code_path: code}}, b: }", "bad\ngood\nworse", 1);
+    assert_eq!(routes(&tasks), ["a:bad", "a:good", "a:worse", "b:good"]);
+    assert_eq!(sandbox.read("seen"), "good\nworse\n");
     wait_until("the removal", || !good.exists());
     assert!(bad.exists());
 }

@@ -3,7 +3,8 @@
 use crate::placement::{fleet_of, module};
 use crate::support::*;
 
-const SERVES: &str = "trap 'echo -$HOST_NAME$V >> log; exit' TERM; echo +$HOST_NAME$V >> log; ./await never & wait";
+const SERVES: &str =
+    "trap 'echo -$HOST_NAME${V-} >> log; exit' TERM; echo +$HOST_NAME${V-} >> log; ./await never & wait";
 
 #[track_caller]
 pub fn wait_for_slots_on(fleet: &Fleet, app: u64, hosts: &[&str]) {
@@ -37,7 +38,7 @@ fn a_replica_that_ends_starts_again_after_a_growing_pause() {
     let app = fleet.run(&module("echo $EPOCHREALTIME >> starts; echo no database; exit 3", "replicas: 1"), "");
     let starts: Vec<f64> = fleet.wait_for_lines("starts", 4).iter().map(|time| time.parse().unwrap()).collect();
     assert!(starts[3] - starts[2] >= 0.8, "{starts:?}");
-    fleet.wait_for_reason(app, "it exited with code 3: no database");
+    fleet.wait_for_reason(app, "line 1: `exit 3` exited with code 3: no database");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// A number that all processes of a slot carry, so that they are found even when their runner and agent are dead.
@@ -73,16 +74,69 @@ pub fn marked_processes() -> impl Iterator<Item = (Pid, Mark)> {
     all_processes().filter_map(|pid| Some((pid, Mark::of_process(pid)?)))
 }
 
-struct Status {
-    is_zombie: bool,
-    parent: i32,
+pub struct Status {
+    /// The start of the program's name, which even a zombie has.
+    pub name: String,
+    pub is_zombie: bool,
+    pub parent: i32,
+    pub session: i32,
 }
 
-fn status(pid: Pid) -> Option<Status> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The program's name comes first, in brackets, and may hold any byte.
-    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
-    Some(Status { is_zombie: fields.next()? == "Z", parent: fields.next()?.parse().ok()? })
+impl Status {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The program's name comes first, in brackets, and may hold any byte.
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let mut fields = fields.split_whitespace();
+        Some(Self {
+            name: name.into(),
+            is_zombie: fields.next()? == "Z",
+            parent: fields.next()?.parse().ok()?,
+            session: fields.nth(1)?.parse().ok()?,
+        })
+    }
+}
+
+/// One bit for each signal.
+#[derive(Default)]
+pub struct SignalSets {
+    pending: u64,
+    caught: u64,
+    ignored: u64,
+}
+
+impl SignalSets {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let set = |name| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), 16).ok();
+        Some(Self { pending: set("SigPnd:")? | set("ShdPnd:")?, caught: set("SigCgt:")?, ignored: set("SigIgn:")? })
+    }
+
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.ignored >> (signal - 1) & 1 == 1
+    }
+
+    /// It is pending, or has a handler that may be at work on it.
+    pub fn may_have_got(&self, signal: i32) -> bool {
+        (self.pending | self.caught) >> (signal - 1) & 1 == 1
+    }
+}
+
+/// Empty for a process that is ending.
+pub fn command_line(pid: Pid) -> Vec<String> {
+    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&words).split_terminator('\0').map(String::from).collect()
+}
+
+pub fn has_standard_output(pid: Pid) -> bool {
+    std::fs::read_link(format!("/proc/{pid}/fd/1")).is_ok()
+}
+
+pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
 }
 
 /// This process's descendants, parents first.
@@ -92,7 +146,7 @@ pub fn descendants() -> Vec<Pid> {
 
 pub fn descendants_of(ancestor: Pid) -> Vec<Pid> {
     let mut children = HashMap::<i32, Vec<Pid>>::new();
-    for (pid, status) in all_processes().filter_map(|pid| Some((pid, status(pid)?))) {
+    for (pid, status) in all_processes().filter_map(|pid| Some((pid, Status::of(pid)?))) {
         children.entry(status.parent).or_default().push(pid);
     }
     let mut found = children.remove(&ancestor.as_raw_pid()).unwrap_or_default();
@@ -112,7 +166,7 @@ pub fn kill_marked(wanted: impl Fn(Mark) -> bool) {
         let killed = all_processes()
             .filter(|&pid| Mark::of_process(pid).is_some_and(&wanted) && pid != process::getpid())
             .filter(|&pid| process::kill_process(pid, Signal::KILL).is_ok())
-            .filter(|&pid| status(pid).is_some_and(|status| !status.is_zombie));
+            .filter(|&pid| Status::of(pid).is_some_and(|status| !status.is_zombie));
         if killed.count() == 0 {
             return;
         }

@@ -2,7 +2,9 @@
 
 use crate::launch::{Mount, PathMap};
 use crate::processes::Mark;
-use scalebox_model::{AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Run, Service, Ulimits, Wait};
+use scalebox_model::{
+    AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Quoting, Run, Service, Ulimits, Wait,
+};
 use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -76,6 +78,7 @@ pub struct Plan {
     pub module_names: Vec<String>,
     pub has_sink: bool,
     pub run: Option<Run>,
+    pub spliced: Vec<Quoting>,
     /// It must hold a script, unless there is a `run` or a variable names one.
     pub code_dir: Option<PathBuf>,
     /// Where hooks are looked up, in order.
@@ -84,6 +87,9 @@ pub struct Plan {
     pub places: Places,
     pub task_timeout: Option<Duration>,
     pub grace: Duration,
+    pub kills_background: bool,
+    /// What a failed attempt has made in `WORK_DIR` stays there.
+    pub keeps_failed_files: bool,
     pub output: OutputPolicy,
     pub batch_atomic: bool,
     /// For a resident script, how many tasks it may have unanswered.

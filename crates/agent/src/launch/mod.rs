@@ -188,6 +188,7 @@ impl Recipe {
         let limits = self.limits(&places)?;
         let (spec, launch) = (&self.spec, &self.spec.launch);
         let shared_code = self.builtin.map_or(inside::SHARED_CODE.into(), |builtin| machine.tools.builtin_dir(builtin));
+        let work_dir_is_a_volume = places.to_host.on_host(&places.work_dir) != Some(dir.work_dir());
         let plan = Plan {
             mark: dir.mark(),
             enclosure: match self.place {
@@ -205,6 +206,7 @@ impl Recipe {
             module_names: spec.module_names.clone(),
             has_sink: spec.sink_module.is_some(),
             run: launch.run.clone(),
+            spliced: launch.spliced.clone(),
             code_dir: code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() }),
             hook_dirs: match self.place {
                 Place::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
@@ -214,6 +216,8 @@ impl Recipe {
             places,
             task_timeout: launch.task_max_seconds.filter(|&limit| limit > 0.0).map(seconds),
             grace: self.grace(),
+            kills_background: launch.kills_background,
+            keeps_failed_files: launch.options.reserved_on_exit || work_dir_is_a_volume,
             output: launch.output.clone(),
             batch_atomic: launch.batch_atomic,
             resident: launch.resident.map(|most| most as usize),

@@ -56,12 +56,8 @@ pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
         None => {}
     }
     let places = &mut plan.places;
-    if std::env::set_current_dir(&places.start_dir).is_err() {
-        std::env::set_current_dir(&places.work_dir).context("cannot enter WORK_DIR")?;
-    }
-    // With no links in them, these can be compared with the paths that tasks name.
-    places.start_dir = std::env::current_dir()?;
-    places.work_dir = places.work_dir.canonicalize()?;
+    // With no links in it, this can be compared with the paths that tasks name.
+    places.work_dir = places.work_dir.canonicalize().context("cannot find WORK_DIR")?;
     Ok(())
 }
 

@@ -2,14 +2,17 @@
 
 mod agent;
 mod answer;
+mod background;
 mod callers;
 mod checkpoints;
 mod confinement;
 mod emits;
 mod enclosure;
 mod environment;
+mod inventory;
 mod namespace;
 mod output;
+mod phrases;
 mod pipes;
 mod process;
 mod programs;
@@ -18,9 +21,11 @@ mod record;
 mod removals;
 mod resident;
 mod script;
+mod shell_line;
 mod signals;
 mod slot;
 mod spawn;
+mod start_dir;
 mod timestamp;
 mod ulimits;
 mod work_dir;
@@ -32,6 +37,7 @@ use callers::Callers;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use scalebox_protocol::{Call, WireError};
+use shell_line::ShellLine;
 use signals::Signals;
 use slot::Slot;
 use std::time::{Duration, Instant};
@@ -41,7 +47,8 @@ const SIGNALS: Token = Token(1);
 const TASK_OUTPUT: Token = Token(2);
 const HOOK_OUTPUT: Token = Token(3);
 const RESIDENT: Token = Token(4);
-const NEW_CALLERS: Token = Token(5);
+const SHELL_TRAIL: Token = Token(5);
+const NEW_CALLERS: Token = Token(6);
 
 struct Runner {
     poll: Poll,
@@ -79,7 +86,10 @@ impl Runner {
             (slot.pipes.stdout.descriptor(), TASK_OUTPUT),
             (slot.pipes.stderr.descriptor(), TASK_OUTPUT),
             (slot.pipes.hooks.descriptor(), HOOK_OUTPUT),
-        ] {
+        ]
+        .into_iter()
+        .chain(slot.programs.shell_line.as_ref().and_then(ShellLine::descriptor).zip(Some(SHELL_TRAIL)))
+        {
             poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
         Ok(Self { poll, signals, callers, slot })
@@ -125,6 +135,7 @@ impl Runner {
             TASK_OUTPUT => return Ok(self.slot.read_output()),
             HOOK_OUTPUT => return Ok(self.slot.read_hook_output()),
             RESIDENT => return Ok(self.slot.read_answers(agent)),
+            SHELL_TRAIL => self.slot.programs.shell_line.iter_mut().for_each(ShellLine::read_trail),
             AGENT => {
                 while let Some(message) = agent.link.receive()? {
                     self.obey(agent, message);

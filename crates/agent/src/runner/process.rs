@@ -1,13 +1,13 @@
 //! One run of a script, from its spawn until all of its processes are gone.
 
+use super::background::{Background, LINGER, Remains};
 use crate::processes::{Mark, descendants};
 use rustix::process::{Pid, Signal, kill_process};
 use scalebox_model::{Cause, Outcome};
-use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
-/// Lets the likes of `exec > >(tee log)` write their last bytes after the script has ended.
-const LINGER: Duration = Duration::from_millis(100);
+/// From TERM to KILL, for what a script has left and has had its time.
+const LAST_GRACE: Duration = Duration::from_secs(1);
 const KILL_AGAIN: Duration = Duration::from_millis(20);
 
 /// What becomes of processes that `setup.sh` has started.
@@ -29,6 +29,8 @@ pub struct Process {
     /// Once set, this is the outcome, whatever the script exits with.
     stopped: Option<Cause>,
     exit: Option<Outcome>,
+    /// None where what the script leaves running is killed at once, and counts for nothing.
+    pub background: Option<Background>,
     pub duration: Duration,
     pub cpu_us: u64,
     pub peak_memory_kb: u64,
@@ -48,6 +50,7 @@ impl Process {
             kill_at: None,
             stopped: None,
             exit: None,
+            background: None,
             duration: Duration::ZERO,
             cpu_us: 0,
             peak_memory_kb: 0,
@@ -56,9 +59,9 @@ impl Process {
         }
     }
 
-    /// Sends TERM at that time and KILL after the grace, unless the script has ended or is being stopped by then.
+    /// Sends TERM at that time and KILL after the grace, unless the run has ended or is being ended by then.
     pub fn stop_at(&mut self, time: Instant, cause: Cause) {
-        if self.exit.is_none() && self.stopped.is_none() && self.term_at.is_none_or(|(planned, _)| time < planned) {
+        if self.kill_at.is_none() && self.term_at.is_none_or(|(planned, _)| time < planned) {
             self.term_at = Some((time, cause));
         }
     }
@@ -68,17 +71,23 @@ impl Process {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.kill_at.or(self.term_at.map(|(time, _)| time))
+        let next_look = self.background.as_ref().and_then(|background| background.next_look);
+        self.kill_at.or(self.term_at.map(|(time, _)| time).into_iter().chain(next_look).min())
     }
 
     /// Call it once ended children are counted, or the deadline has come. It gives the outcome once no process is left.
     pub fn conclude(&mut self, has_children: bool, now: Instant) -> Option<Outcome> {
         if let Some(exit) = self.exit {
             let leaves_daemons = matches!(self.daemons, Daemons::Leave) && self.stopped.is_none();
-            if !has_children || leaves_daemons || self.only_others_are_left() {
+            let Some(left) = (has_children && !leaves_daemons).then(|| self.own_processes()).flatten() else {
+                if self.background.as_ref().is_some_and(|background| background.next_look.is_some()) {
+                    self.duration = now - self.started;
+                }
                 return Some(self.stopped.map_or(exit, Outcome::of));
+            };
+            if self.kill_at.is_none() {
+                self.await_or_end(&left, exit, now);
             }
-            self.kill_at.get_or_insert(now + LINGER);
         }
         if let Some((_, cause)) = self.term_at.take_if(|(time, _)| *time <= now) {
             // With a grace it would go on growing.
@@ -94,21 +103,45 @@ impl Process {
         None
     }
 
+    /// A script that has failed has no work left that is worth waiting for.
+    fn await_or_end(&mut self, left: &[Pid], exit: Outcome, now: Instant) {
+        let script_ended = self.started + self.duration;
+        let background = self.background.as_mut().filter(|_| exit.is_success());
+        match background.map(|background| background.may_go_on(left, script_ended, now)) {
+            Some(true) => {}
+            Some(false) => {
+                (self.term_at, self.kill_at) = (None, Some(now + self.grace.min(LAST_GRACE)));
+                self.signal_tree(&[Signal::TERM, Signal::CONT]);
+            }
+            None => (self.term_at, self.kill_at) = (None, Some(now + LINGER)),
+        }
+    }
+
+    /// Once it has concluded with this outcome: the failure of a process that a successful script had left.
+    pub fn background_failure(&self, outcome: Outcome) -> Option<(Outcome, String)> {
+        self.background.as_ref().filter(|_| outcome.is_success())?.failure.clone()
+    }
+
+    pub fn is_script(&self, child: &EndedChild) -> bool {
+        self.pid == child.pid
+    }
+
     pub fn has_exited(&self) -> bool {
         self.exit.is_some()
     }
 
-    pub fn count(&mut self, pid: libc::pid_t, status: libc::c_int, usage: &libc::rusage, now: Instant) {
+    pub fn count(&mut self, child: &EndedChild, now: Instant) {
+        let EndedChild { pid, outcome, usage, .. } = *child;
         let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
         self.cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
         self.peak_memory_kb = self.peak_memory_kb.max(usage.ru_maxrss as u64);
         if self.probe.take_if(|probe| *probe == pid).is_some() {
-            self.probe_passed = Some(status == 0);
+            self.probe_passed = Some(outcome.is_success());
         }
         if pid == self.pid && self.exit.is_none() {
-            let signal = libc::WIFSIGNALED(status).then(|| Outcome::signal(libc::WTERMSIG(status)));
-            self.exit = Some(signal.unwrap_or(Outcome::exit(libc::WEXITSTATUS(status))));
-            (self.duration, self.term_at) = (now - self.started, None);
+            (self.exit, self.duration) = (Some(outcome), now - self.started);
+        } else if let (Some(background), Some(remains), None) = (&mut self.background, &child.remains, self.kill_at) {
+            background.child_failed(outcome, remains);
         }
     }
 
@@ -116,11 +149,11 @@ impl Process {
         matches!(self.daemons, Daemons::Spare(mark) if Mark::of_process(pid) == Some(mark))
     }
 
-    /// Others are the slot's daemons, and processes that have become a user whom the runner cannot signal.
-    fn only_others_are_left(&self) -> bool {
-        let is_other = |&pid: &Pid| self.is_spared(pid) || is_out_of_reach(pid);
+    /// None if all that is left are the slot's daemons, and processes of a user whom the runner cannot signal.
+    fn own_processes(&self) -> Option<Vec<Pid>> {
         let left = descendants();
-        !left.is_empty() && left.iter().all(is_other)
+        let own: Vec<_> = left.iter().copied().filter(|&pid| !self.is_spared(pid) && !is_out_of_reach(pid)).collect();
+        (left.is_empty() || !own.is_empty()).then_some(own)
     }
 
     fn signal_tree(&self, signals: &[Signal]) {
@@ -136,23 +169,37 @@ fn is_out_of_reach(pid: Pid) -> bool {
     rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::PERM)
 }
 
+pub struct EndedChild {
+    pid: libc::pid_t,
+    outcome: Outcome,
+    usage: libc::rusage,
+    /// Only of one that has failed.
+    remains: Option<Remains>,
+}
+
 /// Collects every child that has ended, and says whether any other is left.
-pub fn reap(mut ended: impl FnMut(libc::pid_t, libc::c_int, &libc::rusage)) -> bool {
+pub fn reap(mut ended: impl FnMut(&EndedChild)) -> bool {
     loop {
-        let (mut status, mut usage) = (0, MaybeUninit::zeroed());
-        // SAFETY: both pointers are to memory of the right type.
-        match unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, usage.as_mut_ptr()) } {
-            0 => return true,
-            -1 => return false,
-            // SAFETY: `rusage` holds only integers, and it was zeroed.
-            pid => ended(pid, status, unsafe { usage.assume_init_ref() }),
+        // SAFETY: both types hold only integers and raw pointers, for which zero is valid.
+        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = unsafe { std::mem::zeroed() };
+        // SAFETY: the pointer is to memory of the right type. The child stays in `/proc` until `wait4`.
+        if unsafe { libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) } == -1 {
+            return false;
         }
+        // SAFETY: `waitid` has set these fields, or left them zero.
+        let (pid, status) = unsafe { (info.si_pid(), info.si_status()) };
+        let Some(child) = Pid::from_raw(pid) else { return true };
+        let outcome = if info.si_code == libc::CLD_EXITED { Outcome::exit(status) } else { Outcome::signal(status) };
+        let remains = if outcome.is_success() { None } else { Remains::of(child) };
+        // SAFETY: the status may be null, and the other pointer is to memory of the right type.
+        unsafe { libc::wait4(pid, std::ptr::null_mut(), libc::WNOHANG, &mut usage) };
+        ended(&EndedChild { pid, outcome, usage, remains });
     }
 }
 
 /// Kills all descendants, and waits until they are gone.
 pub fn kill_everything() {
-    while reap(|_, _, _| {}) {
+    while reap(|_| {}) {
         let left = descendants();
         if !left.is_empty() && left.iter().all(|&pid| is_out_of_reach(pid)) {
             return;

@@ -4,16 +4,20 @@ use super::checkpoints::Checkpoints;
 use super::environment::{TaskVariables, slot_variables};
 use super::pipes::Pipes;
 use super::script::{Script, shell};
+use super::shell_line::ShellLine;
 use super::spawn::{Spawner, variable};
 use crate::files::find_program;
 use crate::wire::{Plan, vtask_path};
-use scalebox_model::{Run, headers_json, words};
+use scalebox_model::{Outcome, Quoting, Run, headers_json, words};
 use scalebox_protocol::Assignment;
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+
+const SPLICE_ADVICE: &str = "which the shell would read as code where {} is part of its -c text. Pass the body as an \
+    argument, as in `sh -c 'cmd \"$1\"' sh {}`, or use no shell: `cmd {}`. To run each body as code, write `sh -c {}`";
 
 words! {
     pub enum Hook {
@@ -42,6 +46,9 @@ enum Arguments {
 
 pub struct Programs {
     run: Option<(Script, Arguments)>,
+    /// Set where `run` is one.
+    pub shell_line: Option<ShellLine>,
+    spliced: Vec<Quoting>,
     ready: Option<(Script, Arguments)>,
     pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
@@ -69,15 +76,23 @@ impl Programs {
             }
             .map(Script::new)
         };
-        let command = |run: &Run, find: &dyn Fn(&str) -> PathBuf| match run {
-            Run::Shell(line) => {
-                let words = ["-c", line, &plan.module_name].map(OsString::from);
-                Some((Script::new(shell(&search_path)), Arguments::Leading(words.into())))
-            }
-            Run::Argv(words) => words.first().map(|name| (Script::new(find(name)), Arguments::Template(words.clone()))),
+        let shell = shell(&search_path);
+        let in_shell = |line: &ShellLine| {
+            let words = ["-c", &line.code, &plan.module_name].map(OsString::from);
+            (Script::new(&shell), Arguments::Leading(words.into()))
         };
+        let as_list = |words: &[String], find: &dyn Fn(&str) -> PathBuf| {
+            words.first().map(|name| (Script::new(find(name)), Arguments::Template(words.into())))
+        };
+        let mut shell_line = None;
         let run = match &plan.run {
-            Some(run) => command(run, &|name| name.into()),
+            Some(Run::Shell(line)) => Some(in_shell(shell_line.insert(ShellLine::new(
+                line,
+                &shell,
+                &plan.module_name,
+                &plan.places.slot_dir,
+            )?))),
+            Some(Run::Argv(words)) => as_list(words, &|name| name.into()),
             None => look_up("ACTION_RUN", "run.sh").map(|script| (script, Arguments::Leading(Vec::new()))),
         };
         let beside_hooks = |name: &str| {
@@ -96,7 +111,12 @@ impl Programs {
         let task_variables = TaskVariables::new(&plan.environment);
         Ok(Self {
             run,
-            ready: plan.service.as_ref().and_then(|service| command(service.ready.as_ref()?, &beside_hooks)),
+            shell_line,
+            spliced: plan.spliced.clone(),
+            ready: plan.service.as_ref().and_then(|service| match service.ready.as_ref()? {
+                Run::Shell(line) => Some(in_shell(&ShellLine::untraced(line, &shell))),
+                Run::Argv(words) => as_list(words, &beside_hooks),
+            }),
             checkpoints: plan.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, plan.mark)),
             hooks,
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
@@ -116,8 +136,21 @@ impl Programs {
         self.hooks.contains_key(&hook)
     }
 
+    /// Call it after each run of the run script. For a shell line, it names the command that has failed.
+    pub fn shell_failure(&mut self, outcome: Outcome, stderr: &[u8]) -> Option<(Outcome, String)> {
+        self.shell_line.as_mut()?.failure(outcome, stderr)
+    }
+
+    fn prelude(&self) -> Option<CString> {
+        self.shell_line.as_ref()?.prelude.clone()
+    }
+
     pub fn start_task(&mut self, task: &Assignment) -> Result<libc::pid_t, String> {
-        let variables = self.task_variables(task)?;
+        if let Some(special) = self.spliced.iter().find_map(|quoting| quoting.first_special(&task.body.0)) {
+            return Err(format!("the body holds {special:?}, {SPLICE_ADVICE}"));
+        }
+        let mut variables = self.task_variables(task)?;
+        variables.extend(self.prelude());
         if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
             std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
         }
@@ -143,18 +176,28 @@ impl Programs {
         plan: &Plan,
         descriptors: [std::os::fd::BorrowedFd; 4],
     ) -> Result<libc::pid_t, String> {
+        let prelude = self.prelude();
         let program = self.run.as_mut().expect("only a module with a run script is resident");
         let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
         let most = variable("SCALEBOX_RESIDENT".as_ref(), plan.resident.unwrap_or(1).to_string().as_ref());
         let checkpoints = plan.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
-        let variables: Vec<_> =
-            checkpoints.chain([most]).collect::<io::Result<_>>().map_err(|error| error.to_string())?;
+        let variables: Vec<_> = checkpoints
+            .chain([most])
+            .chain(prelude.map(Ok))
+            .collect::<io::Result<_>>()
+            .map_err(|error| error.to_string())?;
         start_with_no_task(program, &spawner, &self.search_path, &[&self.with_no_task[..], &variables].concat())
     }
 
     pub fn start_service(&mut self) -> Result<libc::pid_t, String> {
+        let prelude = self.prelude();
         let program = self.run.as_mut().ok_or("the module has no `run` and no run.sh")?;
-        start_with_no_task(program, &self.for_hooks, &self.search_path, &self.with_no_task)
+        start_with_no_task(
+            program,
+            &self.for_hooks,
+            &self.search_path,
+            &[&self.with_no_task, prelude.as_slice()].concat(),
+        )
     }
 
     pub fn start_probe(&mut self) -> Result<libc::pid_t, String> {

@@ -6,9 +6,9 @@ use super::removals::Removals;
 use super::timestamp::parse_timestamp_line;
 use super::work_dir::{WorkDir, WorkFile};
 use crate::files::total_bytes;
-use crate::wire::Plan;
+use crate::wire::{Plan, vtask_path};
 use scalebox_model::{Cause, Details, Outcome, limits};
-use scalebox_protocol::Report;
+use scalebox_protocol::{Report, VtaskDir};
 use serde_json::{Map, Value};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -26,6 +26,21 @@ struct Record<'a> {
     custom_text: Capped,
     /// Of the timestamps and file names.
     listed_bytes: usize,
+}
+
+pub fn has_files(plan: &Plan, vtask_dir: Option<VtaskDir>) -> bool {
+    let entries = vtask_dir.and_then(|dir| vtask_path(&plan.places.apps_dir, dir).read_dir().ok());
+    entries.is_some_and(|mut entries| entries.next().is_some())
+}
+
+/// Fails an attempt that has succeeded so far. Of one that has failed already, this is a note.
+pub fn fail(report: &mut Report, outcome: Outcome, message: String) {
+    let details = report.measured.details_mut();
+    if report.outcome.is_success() {
+        (report.outcome, details.message) = (outcome, Some(message));
+    } else {
+        details.notes.push(message);
+    }
 }
 
 /// Completes a report whose outcome is the script's own, and clears the files. Says roughly how much memory that took.

@@ -31,7 +31,8 @@ impl Removals {
         let has_room = self.after_commit.len() < most && self.bytes < most_bytes;
         ensure!(has_room, "the list is past the limit of {most} paths or {most_bytes} bytes");
         let Some(path) = resolve(named)? else { return Ok(()) };
-        let is_needed = places.start_dir.starts_with(&path) || places.slot_dir.starts_with(&path);
+        let is_needed = std::env::current_dir().is_ok_and(|start_dir| start_dir.starts_with(&path))
+            || places.slot_dir.starts_with(&path);
         ensure!(!is_needed, "the slot needs it");
         match places.to_host.locate(&path) {
             HostPath::Protected => bail!("it is a mount point or read-only"),

@@ -1,6 +1,7 @@
 //! `resident: yes`: one script serves all of a slot's tasks, a JSON line each way.
 
 use super::answer::{Answer, write_question};
+use super::background::Background;
 use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
 use super::output::Capped;
@@ -8,13 +9,14 @@ use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process};
 use super::programs::Programs;
 use super::record;
+use super::start_dir::StartDir;
 use super::work_dir::{WorkDir, WorkFile};
 use crate::files::remove_all;
 use crate::wire::Plan;
 use mio::unix::pipe::{Receiver, Sender};
 use mio::{Interest, Registry, Token};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime, limits};
-use scalebox_protocol::{Assignment, Report};
+use scalebox_protocol::{Assignment, Report, VtaskDir};
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -29,6 +31,7 @@ const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-fi
 pub struct Asked {
     pub attempt: AttemptId,
     pub task: TaskId,
+    vtask_dir: Option<VtaskDir>,
     /// Nothing is asked beside a task that has been tried before, so that a crash is pinned on the right one.
     is_alone: bool,
     pub emits: Emits,
@@ -76,8 +79,10 @@ impl Resident {
         let pid = programs
             .start_resident(plan, [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()])?;
         let since = Instant::now();
+        let mut process = Process::new(pid, since, plan.grace, Daemons::Spare(plan.mark.lasting()));
+        process.background = Background::of(plan);
         Ok(Self {
-            process: Process::new(pid, since, plan.grace, Daemons::Spare(plan.mark.lasting())),
+            process,
             questions: Some(questions),
             answers,
             unsent: Vec::new(),
@@ -103,8 +108,15 @@ impl Resident {
         if self.asked.is_empty() {
             self.since = Instant::now();
         }
-        let Assignment { attempt, task, number, .. } = *task;
-        self.asked.push_back(Asked { attempt, task, is_alone: number > 1, emits: Emits::default(), blame: None });
+        let Assignment { attempt, task, number, vtask_dir, .. } = *task;
+        self.asked.push_back(Asked {
+            attempt,
+            task,
+            vtask_dir,
+            is_alone: number > 1,
+            emits: Emits::default(),
+            blame: None,
+        });
         Ok(())
     }
 
@@ -171,14 +183,27 @@ impl Resident {
     }
 
     /// Call it once the script has ended. One that was cut off in mid-line has not answered.
-    pub fn read_last_line(&mut self, plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
+    pub fn read_last_line(
+        &mut self,
+        plan: &Plan,
+        work_dir: &mut WorkDir,
+        start_dir: &StartDir,
+        reports: &mut Vec<Report>,
+    ) {
         let line = std::mem::take(&mut self.unread);
         if self.asked.front().is_some_and(|due| Answer::read(&line, due.task).is_ok()) {
-            self.take_answers(&line, plan, work_dir, reports);
+            self.take_answers(&line, plan, work_dir, start_dir, reports);
         }
     }
 
-    pub fn take_answers(&mut self, lines: &[u8], plan: &Plan, work_dir: &mut WorkDir, reports: &mut Vec<Report>) {
+    pub fn take_answers(
+        &mut self,
+        lines: &[u8],
+        plan: &Plan,
+        work_dir: &mut WorkDir,
+        start_dir: &StartDir,
+        reports: &mut Vec<Report>,
+    ) {
         let is_worth_a_look =
             self.since.elapsed() >= SHORTEST_CHECKPOINTED || self.asked.front().is_some_and(|due| due.is_alone);
         if is_worth_a_look {
@@ -188,12 +213,13 @@ impl Resident {
         let uses_files = is_batched
             && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));
         let checkpoints = plan.checkpoints.as_ref().filter(|parent| is_worth_a_look && parent.exists());
+        let lost = start_dir.lost_files();
         for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
             match self.asked.front().filter(|_| !self.is_stopped).map(|due| Answer::read(line, due.task)) {
                 Some(Ok(_)) if uses_files => self.refuse(BATCHED_FILES.into()),
                 Some(Ok(answer)) => {
                     let task = answer.id;
-                    let report = self.answered(answer, plan, (!is_batched).then_some(work_dir));
+                    let report = self.answered(answer, plan, (!is_batched).then_some(work_dir), lost.as_deref());
                     if let Some(parent) = checkpoints.filter(|_| report.outcome.is_success()) {
                         let _ = remove_all(&checkpoint_path(parent, task));
                     }
@@ -204,15 +230,27 @@ impl Resident {
                 None => self.stop(usize::MAX, Cause::Interrupted, None),
             }
         }
+        // The files go only with the script, which may still write to them.
+        if lost.is_some() {
+            self.dismiss(plan);
+        }
     }
 
     fn refuse(&mut self, message: String) {
         self.stop(0, Cause::BadAnswer, Some(message));
     }
 
-    fn answered(&mut self, mut answer: Answer, plan: &Plan, work_dir: Option<&mut WorkDir>) -> Report {
-        self.has_answered = true;
-        let Asked { attempt, mut emits, .. } = self.asked.pop_front().expect("an answer was due");
+    /// `lost` is the message for files in the stand-in directory.
+    fn answered(
+        &mut self,
+        mut answer: Answer,
+        plan: &Plan,
+        work_dir: Option<&mut WorkDir>,
+        lost: Option<&str>,
+    ) -> Report {
+        let is_first = !std::mem::replace(&mut self.has_answered, true);
+        let started = SystemTime::now() - self.since.elapsed();
+        let Asked { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
         self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
         self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
         let mut report = self.report(attempt, Outcome::exit(answer.code.into()), plan);
@@ -222,8 +260,20 @@ impl Resident {
             report.outcome = Outcome::of(Cause::BadFollowOn);
             report.measured.details_mut().message = Some(format!("the answer's tasks: {message}"));
         }
+        if let Some(message) = lost {
+            record::fail(&mut report, Outcome::of(Cause::MissingDirectory), message.into());
+        }
+        report.used_vtask_dir = record::has_files(plan, vtask_dir);
         match work_dir {
-            Some(work_dir) => _ = record::collect(plan, work_dir, emits, &mut report),
+            Some(work_dir) => {
+                record::collect(plan, work_dir, emits, &mut report);
+                if report.outcome.is_success() {
+                    work_dir.keep();
+                } else if work_dir.roll_back(plan, started) && is_first {
+                    // What the script made as it started cannot be told from its first task's files.
+                    self.dismiss(plan);
+                }
+            }
             None if report.outcome.is_success() => report.emits = emits.tasks,
             None => {}
         }
@@ -244,19 +294,29 @@ impl Resident {
     }
 
     /// The reports of the tasks that the script left unanswered. At most one of them pays for its end.
-    pub fn ended(mut self, exit: Outcome, plan: &Plan, work_dir: &mut WorkDir) -> Vec<Report> {
-        let left = work_dir.present();
-        work_dir.remove(&left);
+    pub fn ended(mut self, exit: Outcome, programs: &mut Programs, plan: &Plan, work_dir: &mut WorkDir) -> Vec<Report> {
+        let stderr = std::mem::replace(&mut self.stderr, Capped::new(&plan.output)).finish();
+        let failure = programs.shell_failure(exit, &stderr).map(|(_, message)| message);
+        self.stderr.push(&stderr);
+        work_dir.clear();
+        // With batches, the files may be those of tasks that have succeeded.
+        if self.asked.is_empty() || plan.resident.is_some_and(|most| most > 1) {
+            work_dir.keep();
+        } else {
+            work_dir.roll_back(plan, SystemTime::now() - self.since.elapsed());
+        }
         // A script may retire after some tasks. If this task makes it leave, it does so again as the next one's first.
         let has_retired = exit.is_success() && self.has_answered;
         let is_at_fault = self.asked.len() == 1 && !self.is_stopped && !has_retired;
         let mut reports = Vec::new();
-        for Asked { attempt, blame, .. } in std::mem::take(&mut self.asked) {
+        for Asked { attempt, blame, vtask_dir, .. } in std::mem::take(&mut self.asked) {
             let (outcome, message) = match blame {
                 Some((cause, message)) => (Outcome::of(cause), message),
                 None if is_at_fault => {
                     let outcome = if exit.is_success() { Outcome::of(Cause::BadAnswer) } else { exit };
-                    (outcome, Some(format!("the resident script ended with code {} and never answered", exit.code)))
+                    let mut message = format!("the resident script ended with code {} and never answered", exit.code);
+                    message.extend(failure.iter().map(|failure| format!(": {failure}")));
+                    (outcome, Some(message))
                 }
                 None => (
                     Outcome::of(Cause::Interrupted),
@@ -265,6 +325,7 @@ impl Resident {
             };
             let mut report = self.report(attempt, outcome, plan);
             report.measured.details_mut().message = message;
+            report.used_vtask_dir = record::has_files(plan, vtask_dir);
             reports.push(report);
         }
         reports

@@ -1,6 +1,8 @@
-//! The files that a task may leave in `WORK_DIR` for the engine.
+//! `WORK_DIR`: the files that a task may leave there for the engine, and which of its own outlast it.
 
+use super::inventory::Inventory;
 use crate::files::remove_all;
+use crate::wire::Plan;
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use scalebox_model::{headers_json, words};
 use scalebox_protocol::Assignment;
@@ -8,6 +10,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// With more of the script's own files than this, asking for each name is quicker than listing them all.
 const MOST_LISTED: usize = 64;
@@ -33,15 +36,17 @@ pub struct WorkDir {
     path: PathBuf,
     directory: OwnedFd,
     inode: u64,
-    is_current_dir: bool,
+    /// Whether the last listing showed anything but the engine's files.
+    has_own_files: bool,
+    kept: Inventory,
 }
 
 impl WorkDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(path)?;
         let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let is_current_dir = std::env::current_dir().is_ok_and(|current| current == path);
-        Ok(Self { path: path.into(), inode: rustix::fs::fstat(&directory)?.st_ino, directory, is_current_dir })
+        let inode = rustix::fs::fstat(&directory)?.st_ino;
+        Ok(Self { path: path.into(), inode, directory, has_own_files: true, kept: Inventory::take(path) })
     }
 
     pub fn path_of(&self, file: WorkFile) -> PathBuf {
@@ -62,10 +67,12 @@ impl WorkDir {
             Ok(None) => {}
             Err(_) => self.replace(),
         }
+        self.has_own_files = true;
         WorkFile::ALL.iter().copied().filter(|&file| self.path_of(file).symlink_metadata().is_ok()).collect()
     }
 
-    fn list(&self) -> io::Result<Option<Vec<WorkFile>>> {
+    fn list(&mut self) -> io::Result<Option<Vec<WorkFile>>> {
+        self.has_own_files = false;
         rustix::fs::seek(&self.directory, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut entries, mut files) = (RawDir::new(&self.directory, &mut buffer), Vec::new());
@@ -74,7 +81,11 @@ impl WorkDir {
                 files.sort();
                 return Ok(Some(files));
             };
-            files.extend(WorkFile::ALL.iter().find(|file| file.word().as_bytes() == entry.file_name().to_bytes()));
+            let name = entry.file_name().to_bytes();
+            match WorkFile::ALL.iter().find(|file| file.word().as_bytes() == name) {
+                Some(&file) => files.push(file),
+                None => self.has_own_files |= name != b"." && name != b"..",
+            }
         }
         Ok(None)
     }
@@ -82,11 +93,29 @@ impl WorkDir {
     /// A script may clean up with `rm -rf "$WORK_DIR"`.
     fn replace(&mut self) {
         if let Ok(reopened) = Self::open(&self.path) {
-            *self = Self { is_current_dir: self.is_current_dir, ..reopened };
+            *self = Self { kept: Inventory::empty(), ..reopened };
         }
-        if self.is_current_dir || std::env::current_dir().is_err() {
-            let _ = std::env::set_current_dir(&self.path);
-        }
+    }
+
+    /// Call it after a hook or a success, once the engine's files are cleared: what is there now stays.
+    pub fn keep(&mut self) {
+        self.kept = if self.has_own_files { Inventory::take(&self.path) } else { Inventory::empty() };
+    }
+
+    /// Call it after any other attempt: what that has made goes. Says whether there was anything.
+    pub fn roll_back(&mut self, plan: &Plan, started: SystemTime) -> bool {
+        let has_removed = self.has_own_files
+            && !plan.keeps_failed_files
+            && self.kept.restore(&self.path, started, plan.mark.lasting(), &plan.places.to_host);
+        self.keep();
+        has_removed
+    }
+
+    /// Clears the engine's files after a run that has no record.
+    pub fn clear(&mut self) {
+        self.replace_if_moved();
+        let left = self.present();
+        self.remove(&left);
     }
 
     pub fn remove(&self, files: &[WorkFile]) {

@@ -15,10 +15,8 @@ impl Slot {
             return self.hook_ended(agent, hook, Outcome::SUCCESS, String::new());
         }
         self.pipes.hooks.reset();
-        match self
-            .programs
-            .start_hook(hook, self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]))
-        {
+        let task = self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]);
+        match self.start_dir.enter().and_then(|()| self.programs.start_hook(hook, task)) {
             Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
             Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
         }
@@ -30,9 +28,8 @@ impl Slot {
         if self.programs.has(hook) && !is_repeat {
             agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
         }
-        self.work_dir.replace_if_moved();
-        let left_by_hook = self.work_dir.present();
-        self.work_dir.remove(&left_by_hook);
+        self.work_dir.clear();
+        self.work_dir.keep();
         match hook {
             Hook::Setup if outcome.is_success() && self.plan.service.is_some() => {}
             Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),

@@ -7,11 +7,13 @@ mod serving;
 mod task;
 
 use super::Agent;
+use super::background::Background;
 use super::output::{Capped, Stdout};
 use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
+use super::start_dir::StartDir;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, Plan};
@@ -43,7 +45,8 @@ enum Stage {
 
 pub struct Slot {
     plan: Plan,
-    programs: Programs,
+    pub programs: Programs,
+    start_dir: StartDir,
     work_dir: WorkDir,
     pub pipes: Pipes,
     buffer: Vec<u8>,
@@ -64,7 +67,10 @@ pub struct Slot {
 impl Slot {
     pub fn new(plan: Plan) -> std::io::Result<Self> {
         let pipes = Pipes::new()?;
+        let mut start_dir = StartDir::new(&plan.places);
+        start_dir.enter().map_err(std::io::Error::other)?;
         Ok(Self {
+            start_dir,
             programs: Programs::find(&plan, &pipes)?,
             work_dir: WorkDir::open(&plan.places.work_dir)?,
             oom_kills: plan
@@ -202,10 +208,11 @@ impl Slot {
     /// Call it when a child has ended or the deadline has come.
     pub fn watch_processes(&mut self, agent: &mut Agent) {
         let now = Instant::now();
-        let has_children = reap(|pid, status, usage| {
-            let resident = self.serving.script.iter_mut().map(|script| &mut script.process);
+        let has_children = reap(|child| {
+            let is_hook = self.running.as_ref().is_some_and(|(_, process)| process.is_script(child));
+            let resident = self.serving.script.iter_mut().filter(|_| !is_hook).map(|script| &mut script.process);
             let processes = self.running.iter_mut().map(|(_, process)| process).chain(resident);
-            processes.for_each(|process| process.count(pid, status, usage, now));
+            processes.for_each(|process| process.count(child, now));
         });
         self.watch_resident(agent, has_children, now);
         self.stop_if_out_of_memory(now);
@@ -222,7 +229,12 @@ impl Slot {
             (Job::Service(output, _), _) => {
                 self.service_ended(agent, outcome, String::from_utf8_lossy(&output.finish()).into());
             }
-            (Job::Hook(hook, output), _) => {
+            (Job::Hook(hook, mut output), process) => {
+                let lost = (outcome.is_success() && hook != Hook::Check).then(|| self.start_dir.clear()).flatten();
+                let failure = lost.map(|message| (Outcome::of(Cause::MissingDirectory), message));
+                let failure = failure.or(process.background_failure(outcome));
+                failure.iter().for_each(|(_, message)| output.push(format!("scalebox: {message}\n").as_bytes()));
+                let outcome = failure.map_or(outcome, |(outcome, _)| outcome);
                 self.hook_ended(agent, hook, outcome, String::from_utf8_lossy(&output.finish()).into());
             }
         }
@@ -231,6 +243,7 @@ impl Slot {
     /// Starts whatever comes next, until something runs or nothing is left to do.
     pub fn proceed(&mut self, agent: &mut Agent) -> Result<(), WireError> {
         while self.running.is_none() {
+            self.follow_start_dir();
             match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
                 (Stage::Open, _) if self.plan.service.is_some() => self.start_service(agent),
                 // If it cannot start, the first task says why.
@@ -276,6 +289,9 @@ impl Slot {
             _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
         };
         let mut process = Process::new(pid, started, self.plan.grace, daemons);
+        if matches!(job, Job::Task(_) | Job::Hook(Hook::Teardown, _)) {
+            process.background = Background::of(&self.plan);
+        }
         if let Some(timeout) = timeout {
             process.stop_at(started + timeout, Cause::Timeout);
         }

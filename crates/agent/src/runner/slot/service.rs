@@ -16,7 +16,7 @@ impl Slot {
     pub(super) fn start_service(&mut self, agent: &mut Agent) {
         self.pipes.hooks.reset();
         let readiness = self.plan.service.as_ref().and_then(|service| service.ready.as_ref()).map(|_| Readiness::new());
-        match self.programs.start_service() {
+        match self.start_dir.enter().and_then(|()| self.programs.start_service()) {
             Ok(pid) => {
                 if readiness.is_none() {
                     agent.send(&FromRunner::Up);
@@ -41,7 +41,9 @@ impl Slot {
     }
 
     pub(super) fn service_ended(&mut self, agent: &mut Agent, outcome: Outcome, output: String) {
-        let exited = || format!("it exited with code {}: {}", outcome.code, last_words(&output));
+        let failure = self.programs.shell_failure(outcome, output.as_bytes()).map(|(_, message)| message);
+        let failure = failure.unwrap_or_else(|| format!("it exited with code {}", outcome.code));
+        let exited = || format!("{failure}: {}", last_words(&output));
         let reason = memory_reason(outcome.cause).map_or_else(exited, Into::into);
         agent.send(&FromRunner::HookOutput { hook: OUTPUT.into(), output });
         if std::mem::replace(&mut self.stage, Stage::Ending) == Stage::Open {

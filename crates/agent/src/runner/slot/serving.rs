@@ -11,12 +11,16 @@ use std::time::{Duration, Instant};
 
 /// A task may take less time than waking the agent does, so news waits this long while more tasks are in stock.
 const HOLD: Duration = Duration::from_millis(2);
+/// The name under which `slot show` has the runner's remarks on a script that has ended.
+const OUTPUT: &str = "resident script";
 
 #[derive(Default)]
 pub(super) struct Serving {
     pub script: Option<Resident>,
     /// Whether the script has been started ahead of the first task, so that it loads meanwhile.
     pub is_warmed: bool,
+    /// The identity of the start directory when the script started.
+    started_in: Option<(u64, u64)>,
     reports: Vec<Report>,
     /// How many of the script's unanswered tasks the agent knows to have started.
     announced: usize,
@@ -31,10 +35,27 @@ impl Slot {
     pub(super) fn start_resident(&mut self, agent: &Agent) -> Result<&mut Resident, String> {
         self.serving.is_warmed = true;
         if self.serving.script.is_none() {
+            self.serving.started_in = self.start_dir.identity();
+            self.start_dir.enter()?;
             self.serving.script =
                 Some(Resident::start(&self.plan, &mut self.programs, &self.pipes, &agent.registry, RESIDENT)?);
         }
         Ok(self.serving.script.as_mut().expect("it was just started"))
+    }
+
+    /// A script cannot be moved to another directory, so it starts afresh if its own has been replaced.
+    pub(super) fn follow_start_dir(&mut self) {
+        let Some(script) = self.serving.script.as_mut().filter(|script| script.asked.is_empty()) else { return };
+        if self.waiting.is_empty() || self.start_dir.identity() == self.serving.started_in {
+            return;
+        }
+        if self.plan.places.start_dir == self.plan.places.work_dir {
+            // The script has moved WORK_DIR itself. The runner follows, for the relative paths in its files.
+            self.serving.started_in = self.start_dir.identity();
+            let _ = self.start_dir.enter();
+        } else {
+            script.dismiss(&self.plan);
+        }
     }
 
     /// Whether the next task may be checked and asked now. `check.sh` admits one task at a time.
@@ -85,7 +106,7 @@ impl Slot {
         let Serving { script: Some(script), reports, news_due, .. } = &mut self.serving else { return false };
         let before = reports.len();
         if !lines.is_empty() {
-            script.take_answers(&lines, &self.plan, &mut self.work_dir, reports);
+            script.take_answers(&lines, &self.plan, &mut self.work_dir, &self.start_dir, reports);
         }
         if reports[before..].iter().any(|report| !report.outcome.is_success()) {
             self.tell_news(agent);
@@ -103,9 +124,15 @@ impl Slot {
         script.check_timeout(&self.plan, now);
         let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
         let mut script = self.serving.script.take().expect("it was just seen");
-        script.read_last_line(&self.plan, &mut self.work_dir, &mut self.serving.reports);
+        script.read_last_line(&self.plan, &mut self.work_dir, &self.start_dir, &mut self.serving.reports);
         let exit = self.with_oom_kill(exit);
-        self.serving.reports.extend(script.ended(exit, &self.plan, &mut self.work_dir));
+        // What goes wrong after the last answer belongs to no task.
+        let unfinished = script.process.background_failure(exit).map(|(_, message)| message);
+        let remarks: Vec<_> = unfinished.into_iter().chain(self.start_dir.clear()).collect();
+        if !remarks.is_empty() {
+            agent.send(&FromRunner::HookOutput { hook: OUTPUT.into(), output: remarks.join("\n") + "\n" });
+        }
+        self.serving.reports.extend(script.ended(exit, &mut self.programs, &self.plan, &mut self.work_dir));
         self.tell_news(agent);
     }
 

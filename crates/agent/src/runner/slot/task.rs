@@ -7,8 +7,8 @@ use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
 use crate::runner::{Agent, record};
 use crate::wire::{FromRunner, spool_file};
-use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime};
-use scalebox_protocol::{Report, WireError};
+use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
+use scalebox_protocol::{Report, VtaskDir, WireError};
 use std::time::{Instant, SystemTime};
 
 /// So much of the runner's memory would show in the next task's peak.
@@ -19,7 +19,8 @@ pub(super) struct TaskRun {
     pub attempts: Vec<AttemptId>,
     /// The first, whose `CHECKPOINT_DIR` the run has.
     id: TaskId,
-    started: WallTime,
+    started: SystemTime,
+    vtask_dir: Option<VtaskDir>,
     pub stdout: Stdout,
     pub stderr: Capped,
     pub emits: Emits,
@@ -29,7 +30,7 @@ impl Slot {
     pub(super) fn start_task(&mut self, agent: &mut Agent) -> Result<(), WireError> {
         let batch = self.waiting.pop_front().expect("a task waits");
         let attempts: Vec<_> = batch.iter().map(|task| task.attempt).collect();
-        let wall_time = WallTime::from(SystemTime::now());
+        let wall_time = SystemTime::now();
         if !self.programs.has_run() {
             for attempt in attempts {
                 let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
@@ -46,12 +47,20 @@ impl Slot {
         self.pipes.stderr.reset();
         let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
         let started = Instant::now();
-        match listed.and_then(|()| self.programs.start_task(&batch[0])) {
+        match listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.programs.start_task(&batch[0])) {
             Ok(pid) => {
                 let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
                 let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
                 self.supervise(
-                    Job::Task(TaskRun { attempts, id: batch[0].task, started: wall_time, stdout, stderr, emits }),
+                    Job::Task(TaskRun {
+                        attempts,
+                        id: batch[0].task,
+                        started: wall_time,
+                        vtask_dir: batch[0].vtask_dir,
+                        stdout,
+                        stderr,
+                        emits,
+                    }),
                     pid,
                     started,
                 );
@@ -62,7 +71,7 @@ impl Slot {
     }
 
     pub(super) fn could_not_start(&mut self, agent: &mut Agent, attempts: &[AttemptId], message: String) {
-        let mut report = new_report(attempts, SystemTime::now().into(), Outcome::of(Cause::CouldNotStart));
+        let mut report = new_report(attempts, SystemTime::now(), Outcome::of(Cause::CouldNotStart));
         report.measured.stderr = Text(format!("scalebox: {message}\n").into());
         report.measured.details_mut().message = Some(message);
         self.report(agent, report);
@@ -84,18 +93,42 @@ impl Slot {
         if outcome.cause == Cause::OutOfMemory {
             report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
+        self.judge(process, &mut report);
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
         self.work_dir.replace_if_moved();
         let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        if report.outcome.is_success() {
+            self.work_dir.keep();
+        } else {
+            self.work_dir.roll_back(&self.plan, task.started);
+        }
+        report.used_vtask_dir = record::has_files(&self.plan, task.vtask_dir);
         self.has_grown = printed + written > LARGE_REPORT_BYTES;
         self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
         self.report(agent, report);
     }
+
+    /// Names the command that has failed, and fails a run that has exited 0 with part of its work undone or lost.
+    fn judge(&mut self, process: &Process, report: &mut Report) {
+        let failure = self.programs.shell_failure(report.outcome, &report.measured.stderr.0);
+        let counts = |(outcome, _): &(Outcome, _)| outcome.cause != Cause::Background || !self.plan.kills_background;
+        if let Some((outcome, message)) = failure.filter(counts).or(process.background_failure(report.outcome)) {
+            (report.outcome, report.measured.details_mut().message) = (outcome, Some(message));
+        }
+        for note in process.background.iter().flat_map(|background| &background.notes) {
+            report.measured.details_mut().notes.push(note.clone());
+        }
+        if let Some(message) = self.start_dir.clear() {
+            record::fail(report, Outcome::of(Cause::MissingDirectory), message);
+        } else if let Some(absence) = self.start_dir.absence.as_ref().filter(|_| !report.outcome.is_success()) {
+            report.measured.details_mut().notes.push(format!("{absence}, so the task started in an empty one"));
+        }
+    }
 }
 
-fn new_report(attempts: &[AttemptId], started: WallTime, outcome: Outcome) -> Report {
+fn new_report(attempts: &[AttemptId], started: SystemTime, outcome: Outcome) -> Report {
     let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
-    report.measured.started = Some(started);
+    report.measured.started = Some(started.into());
     report
 }
 
