@@ -85,7 +85,7 @@ impl TokenSource {
     }
 }
 
-fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, String> {
     check_host_name(text).map(|()| text.into())
 }
 

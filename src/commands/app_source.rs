@@ -20,6 +20,9 @@ pub struct FileOptions {
     env_file: Vec<PathBuf>,
     #[arg(skip)]
     pub earlier: Invocation,
+    /// `run --cluster`.
+    #[arg(skip)]
+    pub chosen_cluster: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -59,6 +62,7 @@ impl FileOptions {
         let context = scalebox_appfile::Context::of_process(&home.0, self.env_file.clone(), data_root);
         let mut context = context.context("cannot find the working directory")?;
         (context.attributes, context.earlier) = (scalebox_agent::own_attributes()?, self.earlier.clone());
+        context.cluster.clone_from(&self.chosen_cluster);
         let mut report = Report::default();
         let built = build(&context, &mut report);
         output::write_error(report.render(false).as_bytes());

@@ -26,6 +26,7 @@ mod reach;
 mod remote;
 mod report;
 mod run;
+mod run_words;
 mod semaphore;
 mod server;
 mod shortcut;

@@ -3,6 +3,7 @@
 use super::app_output::Outputs;
 use super::app_source::{FileOptions, Server, names_an_app, source_here};
 use super::interrupt::{self, Interrupts};
+use super::run_words::{check_is_no_mistyped_app, is_body_after_dashes};
 use super::suspend::Suspends;
 use super::wait::Watch;
 use super::{cluster, example, seconds};
@@ -32,7 +33,7 @@ pub struct Run {
     #[arg(value_name = "DIR|FILE] [BODY", allow_negative_numbers = true)]
     words: Vec<OsString>,
     /// Run this for every line of input; {} is the line, which goes last if there is no {}
-    #[arg(last = true, value_name = "CMD", conflicts_with_all = ["app_file", "CodeOptions"])]
+    #[arg(last = true, value_name = "CMD", conflicts_with = "CodeOptions")]
     command: Vec<String>,
     #[command(flatten)]
     files: FileOptions,
@@ -48,8 +49,8 @@ pub struct Run {
     /// The app's name
     #[arg(long, value_name = "NAME")]
     app_name: Option<String>,
-    /// The cluster of an app that has no file [default: local]
-    #[arg(long, value_name = "NAME")]
+    /// The cluster to run on, in place of the app file's [default: local]
+    #[arg(long, value_name = "NAME", value_parser = super::agent::name)]
     cluster: Option<String>,
     /// The module that gets the start tasks; then no line names one [default: the router or the first module]
     #[arg(long, value_name = "MODULE", conflicts_with = "command", help_heading = "Start tasks")]
@@ -77,6 +78,12 @@ struct CommandOptions {
     /// Print outputs in the order of the input
     #[arg(long, short = 'k')]
     keep_order: bool,
+}
+
+impl CommandOptions {
+    fn are_unset(&self) -> bool {
+        self.slots.is_none() && self.retry.is_none() && self.task_max_seconds.is_none() && !self.keep_order
+    }
 }
 
 #[derive(clap::Args)]
@@ -112,12 +119,17 @@ impl Run {
     pub fn execute(mut self, context: &mut Context) -> Result<()> {
         let started = Instant::now();
         self.words.retain(|word| !self.tasks.claims(word));
+        self.files.chosen_cluster.clone_from(&self.cluster);
         let (source, body) = self.source_and_body()?;
         if self.code.print_yaml {
             return self.print_yaml(source);
         }
         let AppFile { app, start_tasks, clusters } = self.read(source)?;
-        let Some(spec) = app else { return cluster::create(clusters, false, context) };
+        let Some(spec) = app else {
+            let wants_an_app = body.is_some() || self.tasks.task_file.is_some() || self.cluster.is_some() || self.wait;
+            ensure!(!wants_an_app, "the file has no `modules`, so it runs nothing; `scalebox cluster create` reads it");
+            return cluster::create(clusters, false, context);
+        };
         let (tasks, input) = self.start_tasks(&spec, start_tasks, body)?;
         cluster::create(clusters, true, context)?;
         let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
@@ -139,24 +151,38 @@ impl Run {
         see_through(Watch { app, timeout: self.timeout, started }, outputs, suspends, &mut context.client)
     }
 
-    fn source_and_body(&self) -> Result<(Option<AppSource>, Option<OsString>)> {
-        let (place, bodies) = match self.words.split_first() {
-            Some((first, rest)) if self.files.app_file.is_none() && names_an_app(first) => (Some(first), rest),
-            _ => (None, &self.words[..]),
-        };
-        if let Some(place) = place {
-            ensure!(self.command.is_empty(), "give an app ({}) or a command after `--`, not both", place.display());
-        }
-        if let [first, second, ..] = bodies {
+    fn source_and_body(&mut self) -> Result<(Option<AppSource>, Option<OsString>)> {
+        let has_place = self.files.app_file.is_none() && self.words.first().is_some_and(|first| names_an_app(first));
+        let place = has_place.then(|| self.words.remove(0));
+        let named = self.files.app_file.clone().map(OsString::from).or(place.clone());
+        if let [first, second, ..] = &self.words[..] {
             let (first, second) = (first.display(), second.display());
             bail!("`{first}` and `{second}` cannot both be the start task: pipe a list, or put a command after `--`");
         }
-        if let (None, None, [body]) = (place, &self.files.app_file, bodies) {
-            let body = output::excerpt(&body.to_string_lossy());
-            output::note(format_args!("`{body}` is no directory and no .yaml file, so it is a start task's body"));
+        let mut body = self.words.pop();
+        let may_be_body = body.is_none() && self.per_command.are_unset() && self.tasks.task_file.is_none();
+        match (&self.command[..], &named, &body) {
+            ([word], ..) if may_be_body && is_body_after_dashes(word, named.is_some()) => {
+                output::note(format_args!("`{}` is no program, so it is a start task's body", output::excerpt(word)));
+                body = self.command.pop().map(OsString::from);
+            }
+            ([_, ..], Some(app), _) => bail!("give an app ({}) or a command after `--`, not both", app.display()),
+            ([_, ..], None, None) | ([], Some(_), _) | ([], None, None) => {}
+            (command, None, Some(word)) => {
+                if command.is_empty() {
+                    check_is_no_mistyped_app(word)?;
+                }
+                let word = output::excerpt(&word.to_string_lossy());
+                output::note(format_args!("`{word}` is no directory and no .yaml file, so it is a start task's body"));
+            }
         }
-        let source = self.files.source(place.map(AsRef::as_ref)).or_else(source_here);
-        Ok((source.filter(|_| self.command.is_empty()), bodies.first().cloned()))
+        let source = self.files.source(place.as_ref().map(AsRef::as_ref)).or_else(source_here);
+        let source = source.filter(|_| self.command.is_empty());
+        ensure!(
+            source.is_none() || (CodeApp { app_name: None, cluster: None, ..self.code_app() }) == CodeApp::default(),
+            "the image, code and slot options are for an app with no file, and there is one: set them in that file"
+        );
+        Ok((source, body))
     }
 
     fn read(&self, source: Option<AppSource>) -> Result<AppFile> {
@@ -166,14 +192,7 @@ impl Run {
                     self.files.checked(Server::Start, |context, report| self.command_app().build(context, report));
                 AppFile { app: Some(app?), ..AppFile::default() }
             }
-            Some(source) => {
-                if (CodeApp { app_name: None, ..self.code_app() }) != CodeApp::default() {
-                    output::note(
-                        "warning: there is an app file, so --cluster and the image, code and slot options are not used",
-                    );
-                }
-                self.files.read(&source, Server::Start)?
-            }
+            Some(source) => self.files.read(&source, Server::Start)?,
             None => self.files.checked(Server::Start, |context, report| self.code_app().build(context, report))?,
         };
         file.app.iter_mut().for_each(|app| app.apply_options(self.app_name.clone(), self.max_failures));
@@ -191,6 +210,8 @@ impl Run {
                 return output::write(yaml?.as_bytes());
             }
         };
+        let changes_the_app = self.cluster.is_some() || self.app_name.is_some();
+        ensure!(!changes_the_app, "--print-yaml prints an app file as it is, so it takes no --cluster or --app-name");
         output::write(&std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?)
     }
 

@@ -31,7 +31,7 @@ fn run_finds_its_app_in_every_spelling() {
         assert_eq!(sandbox.scalebox("app show --json").json()["name"], name, "{arguments}");
         assert_eq!(column(&sandbox.tasks(app), "body"), bodies, "{arguments}");
     }
-    assert_contains(&sandbox.scalebox("run sbu").exits(0).stderr, "`sbu` is no directory");
+    assert_contains(&sandbox.scalebox("run item").exits(0).stderr, "`item` is no directory");
 }
 
 #[test]

@@ -150,11 +150,10 @@ fn output_can_be_narrowed_to_one_module() {
 }
 
 #[test]
-fn gnu_parallels_syntax_stays_text_with_one_warning() {
+fn braces_that_are_no_placeholder_stay_text() {
     let sandbox = Sandbox::new();
-    let ended = sandbox.scalebox("run --wait -k -- echo {.} x/{/} '{#}' ::: {}").stdin("a\r\n \n\nb\n").exits(0);
-    assert_eq!(ended.stdout, "{.} x/{/} {#} ::: a\n{.} x/{/} {#} ::: b\n");
-    assert_eq!(ended.stderr.matches("GNU parallel's `:::`, `{.}`, `{/}`, `{#}` is plain text").count(), 1);
+    let ended = sandbox.scalebox("run --wait -k -- echo a{3} {x} {}").stdin("a\r\n \n\nb\n").exits(0);
+    assert_eq!(ended.stdout, "a{3} {x} a\na{3} {x} b\n");
     let plain = sandbox.scalebox("run --wait -- sh -c 'echo ${#}' sh").stdin("a").exits(0);
     assert!(!plain.stderr.contains("warning"), "{plain:?}");
 }

@@ -45,6 +45,7 @@ mod services;
 mod shared_commands;
 mod shared_state;
 mod shell_functions;
+mod slips;
 mod slot_rules;
 mod steering;
 mod streaming;

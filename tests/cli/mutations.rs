@@ -73,6 +73,7 @@ fn env_files_and_app_files_give_an_app_or_an_error() {
     let sandbox = Sandbox::new();
     let context = Context {
         attributes: Default::default(),
+        cluster: None,
         earlier: Default::default(),
         working_dir: sandbox.dir(),
         environment: BTreeMap::new(),

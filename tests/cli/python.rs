@@ -122,7 +122,7 @@ for result in app.results(in_order=True):
 #[test]
 fn a_driver_streams_its_tasks_and_hears_of_warnings_and_stalls() {
     let sandbox = Sandbox::new();
-    sandbox.app("modules: {train: {run: 'true', parameters: {slot_req: {licence: 4}, retry_rule: 1}}}");
+    sandbox.app("modules: {train: {run: 'true', parameters: {slot_req: {licence: 4}, own_setting: 1}}}");
     let drive = r#"
 import scalebox, time
 app = scalebox.start(".")
@@ -136,7 +136,7 @@ print(list(app.results()))
     sandbox.write("drive.py", drive);
     let mut driver = python(&sandbox, "drive.py").spawn();
     wait_until("the stall", || driver.stderr().contains("stalled: app 1, module train"));
-    assert_contains(&driver.stderr(), "unknown setting `retry_rule`");
+    assert_contains(&driver.stderr(), "unknown setting `own_setting`");
     sandbox.scalebox("app cancel 1").ok();
     assert_contains(&driver.wait().stderr, "Incomplete: app 1: cancelling the app or a vtask has left 1 task undone");
 }

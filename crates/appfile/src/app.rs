@@ -5,7 +5,8 @@ use crate::git::{Checkouts, GitAddress};
 use crate::module::read_module;
 use crate::reader::{Fields, Reader};
 use crate::report::{Report, Severity, SourceFile, Span};
-use crate::setting_table::APP_SETTINGS;
+use crate::scripts::{RUN_VARIABLE, check_use_of_vtask_dir};
+use crate::setting_table::{APP_SETTINGS, DATA_ROOT};
 use crate::text_file::read_text;
 use crate::variables::Variables;
 use crate::yaml::{self, Entry, Node, Value};
@@ -45,6 +46,8 @@ pub(crate) struct AppDraft {
     pub start_tasks: Vec<NewTask>,
     /// Of the modules that name none.
     pub priority: i64,
+    /// An env file gives every module an `ACTION_RUN`.
+    pub env_file_names_run_script: bool,
 }
 
 /// Reads an app file or a cluster file.
@@ -60,6 +63,7 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
         _ => &dir,
     };
     let mut variables = Variables::load(context, &dir, pwd, report);
+    variables.invocation.cluster = context.chosen_cluster().cloned();
     variables.invocation.file_and_pwd = Some((found.source.clone(), pwd.to_string_lossy().into()));
     let file = Some(SourceFile::quoted(&found.shown, &text));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
@@ -81,6 +85,7 @@ pub fn read_app_from_text(text: &str, context: &Context, report: &mut Report) ->
     }
     let (text, dir) = (text.trim_start_matches('\u{feff}'), context.working_dir.clone());
     let mut variables = Variables::load(context, &dir, &dir, report);
+    variables.invocation.cluster = context.chosen_cluster().cloned();
     let (file, checkouts) = (Some(SourceFile::quoted(DEFAULT_APP_FILE, text)), Checkouts::new(context));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
     let mut read = read_app_text(&mut reader, text, &mut variables)?;
@@ -137,6 +142,11 @@ pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Var
         reader.error(jobs.at, message);
         return None;
     }
+    if let (Some(cluster), Value::Map(entries)) = (reader.context.chosen_cluster(), &mut root.value) {
+        entries.retain(|entry| entry.key != "cluster");
+        let value = Value::Text { text: cluster.clone(), is_quoted: true };
+        entries.push(Entry { key: "cluster".into(), at: Span::line(1), node: Node { at: Span::line(1), value } });
+    }
     choose_data_root(reader, &root, variables);
     prepare(reader, variables, &mut root, Level::Top);
     let fields = reader.fields(&root, TOP_KEYS, |key| settings::misplaced(APP_SETTINGS, key, "`parameters`"));
@@ -146,15 +156,32 @@ pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Var
         let message = format!("{} modules are past the limit of {}", modules.len(), limits::MODULES_PER_APP);
         reader.error(modules[limits::MODULES_PER_APP].at, message);
     } else if !modules.is_empty() {
-        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules);
+        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules, variables);
         let submitter = variables.submitter(reader.report);
         file.app = Some(AppSpec { submitter, invocation: variables.invocation.clone(), ..spec });
         file.start_tasks = start_tasks;
+        check_update_keeps_data_roots(reader, &file.clusters, fields.get("clusters").at);
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {
         reader.error(entry(&root, "modules").map_or(Span::line(1), |modules| modules.at), "the app has no `modules`");
     }
-    variables.warn_of_shell_syntax(reader.report);
+    variables.report_faults(reader.report);
     reader.report.accept(file)
+}
+
+/// An update declares no cluster, so tasks would get a new `${CLUSTER_DATA_DIR}` beside the old data root.
+fn check_update_keeps_data_roots(reader: &mut Reader, clusters: &[ClusterSpec], at: Span) {
+    for cluster in clusters.iter().filter(|_| reader.context.earlier.file_and_pwd.is_some()) {
+        let Some(declared) = cluster.parameters.get(DATA_ROOT[0]) else { continue };
+        if reader.check(at, (reader.context.data_root)(&cluster.name)).is_some_and(|present| present != *declared) {
+            let name = &cluster.name;
+            reader.error(
+                at,
+                format!(
+                    "an update cannot change the data root of cluster {name}: run `scalebox cluster create FILE` first"
+                ),
+            );
+        }
+    }
 }
 
 pub(crate) fn entry<'n>(node: &'n Node, key: &str) -> Option<&'n Entry> {
@@ -225,7 +252,7 @@ pub(crate) fn read_cluster_name(reader: &mut Reader, node: &Node) -> Option<Stri
     reader.parse(node, |name| check_host_name(name).map(|()| name.to_owned()))
 }
 
-fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppDraft {
+fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], variables: &Variables) -> AppDraft {
     reader.module_names = modules.iter().map(|module| module.key.clone()).collect();
     let spec = AppSpec {
         name: reader.string(fields.get("name")).unwrap_or_default(),
@@ -234,11 +261,12 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppD
         cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(LOCAL_CLUSTER.into()),
         ..AppSpec::default()
     };
-    let mut app = AppDraft { spec, start_tasks: Vec::new(), priority: 0 };
+    let mut app =
+        AppDraft { spec, env_file_names_run_script: variables.is_in_a_file(RUN_VARIABLE), ..AppDraft::default() };
     let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters")]);
     written.apply(reader, &mut app);
-    for (at, message) in written.unknown {
-        reader.add(Severity::Warning, at, message);
+    for unknown in written.unknown {
+        reader.add(unknown.severity, unknown.at, unknown.message);
     }
     for entry in modules {
         let (mut module, start_tasks) = read_module(reader, entry, &app);
@@ -256,7 +284,18 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry]) -> AppD
     if let Some(member) = roles().position(|role| role.is_some())
         && !roles().any(|role| role == Some(VtaskRole::Head))
     {
-        reader.add(Severity::Warning, modules[member].at, "`vtask_role` does nothing while no module is the `head`");
+        reader.error(modules[member].at, "`vtask_role` does nothing while no module is the `head`");
+    }
+    for (module, entry) in app.spec.modules.iter().zip(modules) {
+        reader.check(entry.at, check_use_of_vtask_dir(module, &app.spec.modules));
+    }
+    if let Some(cluster) = &reader.context.cluster
+        && app.spec.modules.iter().all(|module| module.cluster != *cluster)
+    {
+        reader.error(
+            modules[0].at,
+            format!("--cluster {cluster} would change nothing: every module names its own `cluster`"),
+        );
     }
     app
 }

@@ -16,6 +16,8 @@ pub struct Context<'a> {
     pub attributes: Submitter,
     /// `-e FILE`. A later one is stronger.
     pub env_files: Vec<PathBuf>,
+    /// `--cluster`, which replaces the file's own `cluster`.
+    pub cluster: Option<String>,
     /// For an update: how the file was read before. It fills in what is not given again.
     pub earlier: Invocation,
     /// The user's and the machine's env files, weakest first. They need not exist.
@@ -27,6 +29,11 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    /// An update keeps the `--cluster` that the app was started with.
+    pub(crate) fn chosen_cluster(&self) -> Option<&String> {
+        self.cluster.as_ref().or(self.earlier.cluster.as_ref())
+    }
+
     /// The context of this process, whose state directory is `home`.
     pub fn of_process(
         home: &Path,
@@ -42,6 +49,7 @@ impl<'a> Context<'a> {
             environment: std::env::vars_os().collect(),
             attributes: Submitter::default(),
             env_files,
+            cluster: None,
             earlier: Invocation::default(),
             site_env_files,
             git_cache: home.join("git"),

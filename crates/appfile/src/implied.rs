@@ -64,8 +64,9 @@ impl CommandApp {
             ..ModuleSpec::default()
         };
         let mut variables = load_variables(context, report);
+        variables.check_named_files(report);
         let submitter = Submitter { overrides_platform: true, ..variables.submitter(report) };
-        variables.warn_of_shell_syntax(report);
+        variables.report_faults(report);
         let name = self.name.or(program)?;
         let modules = vec![module];
         report.accept(AppSpec {

@@ -54,12 +54,14 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     let prints_data = spec.launch.run.is_some() || spec.launch.resident.is_some();
     spec.launch.output.whole_stdout = prints_data && written.place_of("output_text_size").is_none();
     let code_at = written.place_of("code_path");
-    check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at));
+    if !app.env_file_names_run_script {
+        check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at));
+    }
     check_groups(reader, &mut spec.routing, written.place_of("group_index").unwrap_or(entry.at));
     let is_stock = spec.launch.image.as_deref().map(ImageKind::of) == Some(ImageKind::Stock);
     let only_forwards =
         code_at.is_none() && fields.get("run").is_unset() && (is_stock || fields.get("base_image").is_unset());
-    report_unknown_settings(reader, &written.judged, &spec.launch, only_forwards);
+    report_unknown_settings(reader, &written.unknown, &spec.launch, only_forwards);
 
     if on_head && !spec.slots.rules.iter().any(|rule| rule.pattern == HEAD_HOST) {
         spec.slots.rules.push(SlotRule::on_head());
@@ -71,7 +73,6 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     idle_settings::check_settings(reader, &spec, |name| written.place_of(name));
     idle_settings::check_volumes(reader, &spec.launch, fields.get("volumes").at);
     idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
-    reader.check(entry.at, crate::scripts::check_use_of_vtask_dir(&spec, std::slice::from_ref(&spec)));
     choose_mounts(&mut spec.launch);
     spec.settings = written.texts;
     (spec, start_tasks)

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
 
-const RUN_VARIABLE: &str = "ACTION_RUN";
+pub(crate) const RUN_VARIABLE: &str = "ACTION_RUN";
 /// Each hook's file, and the variable that names another file for it.
 pub(crate) const HOOKS: [(&str, &str); 4] = [
     ("run.sh", RUN_VARIABLE),

@@ -34,8 +34,7 @@ pub(crate) enum Kind<T> {
 /// The settings of one app or module as they were written.
 pub(crate) struct Written<T: 'static> {
     known: Vec<(&'static Setting<T>, Entry)>,
-    pub unknown: Vec<(Span, String)>,
-    pub judged: Vec<Unknown>,
+    pub unknown: Vec<Unknown>,
     /// All of them under their flattened names.
     pub texts: BTreeMap<String, String>,
 }
@@ -72,7 +71,7 @@ pub(crate) fn flatten(entry: Entry) -> Vec<Entry> {
 }
 
 pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps: &[&Node]) -> Written<T> {
-    let mut written = Written { known: Vec::new(), unknown: Vec::new(), judged: Vec::new(), texts: BTreeMap::new() };
+    let mut written = Written { known: Vec::new(), unknown: Vec::new(), texts: BTreeMap::new() };
     let entries: Vec<_> = maps.iter().flat_map(|map| reader.map(map)).collect();
     for entry in entries.into_iter().filter(|entry| !entry.node.is_unset()) {
         let leaves = flatten(entry.clone()).into_iter();
@@ -91,8 +90,7 @@ pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps
                 None => (Severity::Warning, did_you_mean(name, names_of(table).chain(NEEDLESS.iter().copied()))),
             };
             let message = format!("unknown setting `{}`{hint}", entry.key);
-            written.unknown.push((entry.at, message.clone()));
-            written.judged.push(Unknown { name: entry.key, at: entry.at, severity, message });
+            written.unknown.push(Unknown { name: entry.key, at: entry.at, severity, message });
         }
     }
     written

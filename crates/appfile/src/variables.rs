@@ -16,7 +16,9 @@ const MOST_EXPANDED_BYTES: usize = 4 * limits::APP_FILE_BYTES;
 struct Definition {
     value: String,
     place: Option<Place>,
-    shell_syntax: Option<&'static str>,
+    fault: Option<&'static str>,
+    /// This command's `-e` names its file.
+    is_newly_named: bool,
 }
 
 /// One definition of a name: the name, and its rank among that name's definitions.
@@ -86,14 +88,12 @@ impl<'a> Variables<'a> {
         for (line, found) in parse_env_file(&text) {
             let place = file.at(Span::line(line));
             match found {
-                Ok(assignment) => {
-                    let shell_syntax = assignment.shell_syntax();
-                    let Assignment { name, value, .. } = assignment;
+                Ok(Assignment { name, value, fault }) => {
                     if is_newly_named {
                         self.earlier_values.remove(&name);
                         self.invocation.erased_values.remove(&name);
                     }
-                    self.definitions.entry(name).or_default().push(Definition { value, place, shell_syntax });
+                    self.definitions.entry(name).or_default().push(Definition { value, place, fault, is_newly_named });
                 }
                 Err(message) => report.error(place, message),
             }
@@ -201,16 +201,26 @@ impl<'a> Variables<'a> {
     }
 
     /// Call it last: only the values that have been used matter.
-    pub fn warn_of_shell_syntax(&self, report: &mut Report) {
+    pub fn report_faults(&self, report: &mut Report) {
         for (name, rank) in self.resolved.keys() {
-            if let Definition { place, shell_syntax: Some(advice), .. } = &self.definitions[name][*rank] {
-                report.add(
-                    Severity::Warning,
-                    place.clone(),
-                    &format!("no shell reads the value of `{name}`, so {advice}"),
-                );
+            if let Definition { place, fault: Some(fault), .. } = &self.definitions[name][*rank] {
+                report.error(place.clone(), format!("the value of `{name}` cannot be used, since {fault}"));
             }
         }
+    }
+
+    /// A file that `-e` gives to a command is there only for its tasks, so none of its names may be left out.
+    pub fn check_named_files(&mut self, report: &mut Report) {
+        let named = self.definitions.iter().filter(|(_, all)| all.last().is_some_and(|last| last.is_newly_named));
+        for name in named.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            if let Some(Err((place, cause))) = self.file_value(&name) {
+                report.error(place, cause);
+            }
+        }
+    }
+
+    pub fn is_in_a_file(&self, name: &str) -> bool {
+        self.definitions.contains_key(name)
     }
 
     /// The names that env files define, with their values. One that cannot be worked out is left out.
@@ -265,6 +275,7 @@ pub fn read_reviver(context: &Context, cluster: &str, report: &mut Report) -> Op
     variables.cluster = cluster.into();
     earlier.loaded_env_files.iter().for_each(|file| variables.load_file(Path::new(&file.0), false, report));
     let submitter = variables.submitter(report);
+    variables.report_faults(report);
     report.accept(submitter)
 }
 

@@ -144,6 +144,9 @@ fn a_mistyped_or_misplaced_name_is_an_error() {
         let messages = project.refusal(one_module(&format!("run: x\nparameters: {{{setting}}}")) + "  webserver:\n");
         assert!(messages.contains(advice) && messages.contains("app.yaml:4"), "{setting}\n{messages}");
     }
+    for (setting, advice) in [("initial_statu: PAUSED", "mean `initial_status`?"), ("rerun: never", "a module's")] {
+        assert!(project.refusal(format!("parameters: {{{setting}}}\nmodules: {{m: }}")).contains(advice), "{setting}");
+    }
     for keys in ["environments: [REGEX_FILTR=a]", "arguments: {regex_filter: a}"] {
         assert!(project.refusal(one_module(&format!("base_image: builtin:dir-list\n{keys}"))).contains("REGEX_FILTER"));
     }
@@ -168,6 +171,7 @@ fn names_of_scaleboxs_apps_and_of_ones_own_are_no_slips() {
 fn a_setting_that_would_do_nothing_is_an_error_if_the_result_or_a_guard_depends_on_it() {
     for (keys, why, is_error) in [
         ("arguments: {task_disk_gb: 2}", "`task_disk_gb` does nothing without `dir_quota_gb`", true),
+        ("arguments: {vtask_role: tail}", "no module is the `head`", true),
         ("arguments: {autoscaling.max_slots: 2}", "`autoscaling.enabled: yes`", true),
         ("volumes: ['/a:/b']", "without `base_image`", true),
         ("run: ls ${VTASK_DIR}/a", "not set in a module with no `vtask_role`", true),
@@ -193,6 +197,8 @@ fn a_script_may_use_vtask_dir_where_it_has_one_or_looks_first() {
     ] {
         project.module(keys);
     }
+    project.write("code/run.sh", "case $MODULE_NAME in head) ls $VTASK_DIR;; esac");
+    project.app("modules: {m: {arguments: {code_path: code}}, head: {arguments: {code_path: code, vtask_role: head}}}");
 }
 
 #[test]
@@ -208,6 +214,7 @@ fn a_script_that_would_never_run_is_an_error() {
             assert_eq!(project.module(&format!("{code}\n{supplied}")).launch.stray_script, None);
         }
         assert_eq!(project.module(&format!("{code}\nbase_image: own")).launch.stray_script.as_deref(), Some(script));
+        project.write("scalebox.env", format!("ACTION_RUN={script}")).module(code);
     }
     assert!(Project::new().refusal(one_module("environments: [ACTION_RUM=x]")).contains("mean `ACTION_RUN`?"));
 }

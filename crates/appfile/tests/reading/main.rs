@@ -47,6 +47,7 @@ impl Project {
             working_dir: self.dir.clone(),
             environment: self.environment.clone(),
             attributes: Default::default(),
+            cluster: None,
             earlier: Default::default(),
             env_files: self.env_files.clone(),
             site_env_files: vec![self.dir.join("machine.env"), self.dir.join("user.env")],

@@ -21,10 +21,9 @@ fn stronger_sources_win() {
 #[test]
 fn defaults_dollars_and_references() {
     let mut project = Project::new();
-    project.write("user.env", "MORE=a").write(
-        "scalebox.env",
-        "\u{feff}A='${B}/x'\r\nexport B=\"${C:-c}\"\r\nUNUSED=${NOPE}\r\nMORE=${MORE}:b\r\nOWN=${OWN:-d}\r\n",
-    );
+    project
+        .write("user.env", "MORE=a")
+        .write("scalebox.env", "\u{feff}A='${B}/x'\r\nexport B=\"${C:-c}\"\r\nMORE=${MORE}:b\r\nOWN=${OWN:-d}\r\n");
     project.set("EMPTY", "").set("RAW", "${A} $$");
     for (text, expected) in [
         ("${A}", "c/x"),
@@ -35,6 +34,13 @@ fn defaults_dollars_and_references() {
     ] {
         assert_eq!(label(&project, text), expected);
     }
+}
+
+#[test]
+fn a_name_for_another_app_is_left_out_with_a_warning() {
+    let (file, messages) = Project::new().write("scalebox.env", "UNUSED=${NOPE}").read(one_module(""));
+    assert_eq!(file.unwrap().app.unwrap().submitter.file_variables, pairs(&[]));
+    assert!(messages.contains("tasks do not get `UNUSED`"), "{messages}");
 }
 
 #[test]
@@ -96,15 +102,14 @@ fn tasks_of_an_app_file_inherit_the_shell_and_the_env_files() {
 }
 
 #[test]
-fn shell_syntax_in_an_env_file_stays_and_is_named_where_it_is_used() {
-    let project = Project::new();
-    project.write("scalebox.env", "export A=$HOME/x\nB=~/data\nC=$(date)\nUNUSED=$HOME\nD='$HOME'\nE=^a$|$$b~\n");
-    let (file, messages) = project.read(one_module("label: ${A} ${B} ${C} ${D} ${E} ${A}"));
-    let label = file.unwrap().app.unwrap().modules.remove(0).label;
-    assert_eq!(label.unwrap(), "$HOME/x ~/data $(date) $HOME ^a$|$b~ $HOME/x");
-    let warnings: Vec<_> = messages.split_terminator("\n\n").collect();
-    assert_eq!(warnings.len(), 3, "{messages}");
-    for (warning, (line, advice)) in warnings.iter().zip([(1, "`${NAME}`"), (2, "`${HOME}`"), (3, "export")]) {
-        assert!(warning.contains(advice) && warning.contains(&format!("scalebox.env:{line}")), "{warning}");
-    }
+fn shell_syntax_in_an_env_file_works_or_its_line_is_named() {
+    let mut project = Project::new();
+    project.set("HOME", "/me").write("scalebox.env", "export A=$HOME/x\nB=~/data\nD='$HOME'\nE=^a$|$$b~\n");
+    assert_eq!(label(&project, "${A} ${B} ${D} ${E}"), "/me/x /me/data $HOME ^a$|$b~");
+
+    project.write("scalebox.env", "A=$NOPE/x\nC=$(cat secret)\n");
+    let messages = project.refusal(one_module("label: ${A}"));
+    assert!(messages.contains("`A` uses it at scalebox.env:1") && messages.contains("scalebox.env:2"), "{messages}");
+    assert!(!messages.contains("secret"));
+    assert!(project.set("C", "exported").read(one_module("")).0.is_some());
 }
