@@ -10,6 +10,13 @@ impl Sandbox {
         self.app(yaml);
         self.tasks(self.scalebox("run --wait").stdin(input).exits(code).app_id())
     }
+
+    /// The record of the task's last attempt.
+    #[track_caller]
+    pub fn record(&self, task: u64) -> Value {
+        let shown = self.scalebox(format!("task show {task} --json")).json();
+        shown["records"].as_array().and_then(|records| records.last()).expect("an attempt").clone()
+    }
 }
 
 /// `module:body` of each task, sorted.

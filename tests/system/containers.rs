@@ -60,6 +60,37 @@ fn app(sandbox: &Sandbox, module: Value) {
 }
 
 #[test]
+fn a_shell_line_is_judged_alike_in_an_image_with_no_bash() {
+    let line = r#"ls -A $WORK_DIR
+        case=$1; touch $WORK_DIR/made-by-$1
+        test $case != fails
+        (sleep 0.5; echo late; test $case != child) &"#;
+    for user in [User::Root, User::Ordinary] {
+        in_busybox("docker", |sandbox, image| {
+            let parameters = json!({"quarantine": "no", "grace_seconds": 600});
+            app(sandbox, json!({"base_image": image.name, "run": line, "slots": ["h0"], "parameters": parameters}));
+            user.scalebox(sandbox, "run --wait --timeout 60").stdin("fails\nchild\ngood\n").exits(1);
+            assert_eq!(table(&sandbox.tasks(1), "cause code"), ["exit 1", "background 1", "exit 0"]);
+            assert_eq!(sandbox.record(1)["message"], "line 3: `test $case != fails` exited with code 1");
+            assert_eq!(sandbox.record(3)["stdout"], "late\n");
+        });
+    }
+}
+
+#[test]
+fn a_container_stands_in_for_a_directory_that_its_host_lacks() {
+    in_busybox("docker", |sandbox, image| {
+        let module = json!({"base_image": image.name, "run": "echo result > $1.out"});
+        sandbox.app(&json!({"parameters": {"initial_status": "PAUSED"}, "modules": {"boxed": module}}).to_string());
+        let far = far_dir();
+        sandbox.scalebox("run -f").arg(sandbox.path("app.yaml")).dir(far.path()).stdin("a\n").ok();
+        drop(far);
+        sandbox.scalebox("app resume 1").ok();
+        assert_contains(&sandbox.scalebox("app wait --timeout 60 1").fails(1), "`a.out` went into a stand-in");
+    });
+}
+
+#[test]
 fn docker_keeps_the_contract_in_an_image_with_no_c_library() {
     for user in [User::Root, User::Ordinary] {
         in_busybox("docker", |sandbox, image| {
