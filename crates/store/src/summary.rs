@@ -124,7 +124,12 @@ impl<'a> Attempt<'a> {
     fn last_words(&self) -> String {
         let stderr = String::from_utf8_lossy(self.stderr.unwrap_or_default());
         let last_line = stderr.rsplit(['\n', '\r']).map(without_colours).find(|line| !line.is_empty());
-        self.details.message.clone().or(last_line).unwrap_or_default().chars().take(MOST_CHARACTERS).collect()
+        let words = match (self.details.message.clone(), last_line) {
+            // The message names the command that has failed, and that command has said why.
+            (Some(message), Some(line)) if self.outcome.cause == Cause::Exit => format!("{message}: {line}"),
+            (message, line) => message.or(line).unwrap_or_default(),
+        };
+        words.chars().take(MOST_CHARACTERS).collect()
     }
 }
 
