@@ -493,3 +493,22 @@ fn a_new_app_changes_no_value_of_a_cluster_under_another() {
     assert_contains(&api.post("/apps", app("b"), 422).to_string(), "site of cluster local from `a` to `b`");
     api.post("/apps", app("a"), 201);
 }
+
+#[test]
+fn a_request_gives_its_variables_to_the_app_that_it_creates_or_revives() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let yaml = "modules: {m: {run: 'echo ${WHO-nobody}'}}";
+    api.post("/apps", json!({"yaml": yaml, "variables": {"A=B": "1"}}), 422);
+    api.post("/apps", json!({"yaml": yaml, "variables": {"WHO": "creator"}}), 201);
+    let work_and_cancel = |body: &str| {
+        sandbox.shell(&format!("scalebox task add --app-id 1 {body} && scalebox app wait 1")).ok();
+        api.post("/apps/1/cancel", "", 204);
+    };
+    work_and_cancel("a");
+    api.send("PUT /api/v1/apps/1/status", json!({"status": "RUNNING", "variables": {"WHO": "reviver"}})).json(204);
+    work_and_cancel("b");
+    api.post("/apps/1/resume", "", 204);
+    work_and_cancel("c");
+    assert_eq!(sandbox.scalebox("app output -k").ok(), "creator\nreviver\nnobody\n");
+}

@@ -60,7 +60,8 @@ fn the_environment_has_three_layers() {
     for name in ["SLOT_ID", "LOCAL_SHMDIR", "CLUSTER_DATA_ROOT", "WORK_DIR"] {
         assert!(variables.contains_key(name), "{name}");
     }
-    for name in ["SECRET", "LANG", "EMPTY", "SLOT_ROLE"] {
+    assert_eq!((variables["SECRET"], variables["SLOT_ROLE"]), ("1", ""));
+    for name in ["LANG", "EMPTY"] {
         assert!(!variables.contains_key(name), "{name}");
     }
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 const STOCK: &str = "hub.example/scalebox/agent:latest";
 const AWKWARD: &str = "-n a  'b' \"c\" $(touch x) `touch x` {}, {d} 数据";
 /// Some test machines can run neither crun nor a raised limit.
-const PODMAN: &str = "podman --runtime runc run --network host --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 \
+pub const PODMAN: &str = "podman --runtime runc run --network host --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 \
     {{ENVS}} {{VOLUMES}} {{IMAGE}}";
 
 const PROBE: &str = r#"#!/bin/sh

@@ -18,6 +18,7 @@ mod full_disk;
 mod git_lfs;
 mod limits;
 mod machine;
+mod mounts;
 mod namespace;
 mod power_loss;
 mod shortages;

@@ -58,13 +58,13 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
     let text = text.map_err(|message| report.error(None, message)).ok()?;
     let dir = found.file.parent().unwrap_or(&context.working_dir).to_owned();
     let pwd = match (source, &context.earlier.file_and_pwd) {
-        (AppSource::File(_), Some((file, pwd))) if *file == found.source => Path::new(pwd),
+        (AppSource::File(_), Some((file, pwd))) if *file == found.source => Path::new(&pwd.0),
         (AppSource::File(_), _) => &context.working_dir,
         _ => &dir,
     };
     let mut variables = Variables::load(context, &dir, pwd, report);
     variables.invocation.cluster = context.chosen_cluster().cloned();
-    variables.invocation.file_and_pwd = Some((found.source.clone(), pwd.to_string_lossy().into()));
+    variables.invocation.file_and_pwd = Some((found.source.clone(), pwd.into()));
     let file = Some(SourceFile::quoted(&found.shown, &text));
     let mut reader = Reader { context, report, file, dir, checkouts, module_names: Vec::new() };
     let mut read = read_app_text(&mut reader, &text, &mut variables)?;
@@ -112,7 +112,7 @@ fn locate(source: &AppSource, context: &Context, checkouts: &mut Checkouts) -> R
     let path = context.working_dir.join(&typed);
     let dir = path.parent().unwrap_or(&path).canonicalize().map_err(|error| format!("cannot read {shown}: {error}"))?;
     let file = dir.join(path.file_name().unwrap_or_default());
-    let source = file.to_str().ok_or_else(|| format!("the path of {shown} is not UTF-8"))?.to_owned();
+    let source = file.to_string_lossy().into_owned();
     Ok(Located { file, shown, source, default_name: name_of_dir(&dir), commit: None })
 }
 
@@ -190,7 +190,7 @@ pub(crate) fn entry<'n>(node: &'n Node, key: &str) -> Option<&'n Entry> {
 }
 
 /// `CLUSTER_DATA_DIR` depends on the file's own `cluster` and `clusters`, so those are looked at first.
-fn choose_data_root(reader: &Reader, root: &Node, variables: &mut Variables) {
+fn choose_data_root(reader: &mut Reader, root: &Node, variables: &mut Variables) {
     let mut expanded = |node: &Node| variables.expand(node.as_text()?).ok().filter(|text| !text.is_empty());
     let cluster = entry(root, "cluster").and_then(|cluster| expanded(&cluster.node)).unwrap_or(LOCAL_CLUSTER.into());
     let data_root = declared_data_root(root, &cluster).and_then(expanded);

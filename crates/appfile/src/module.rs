@@ -174,14 +174,11 @@ fn read_word(reader: &mut Reader, item: &Node) -> Option<String> {
     }
 }
 
-/// A plain process starts where `run` was typed, but `./tool` in an app file is the one beside that file.
-fn find_programs_beside_app(reader: &Reader, launch: &mut Launch) {
+fn find_programs_beside_app(reader: &mut Reader, launch: &mut Launch) {
     let program = if let Some(Run::Argv(argv)) = &mut launch.run { argv.first_mut() } else { None };
     let hooks = launch.environments.iter_mut().filter(|(name, _)| HOOKS.iter().any(|(_, variable)| name == variable));
     for path in program.into_iter().chain(hooks.map(|(_, path)| path)) {
-        if path.contains('/') && reader.path(path).is_file() {
-            *path = reader.path_text(path);
-        }
+        reader.find_beside_app(path);
     }
 }
 

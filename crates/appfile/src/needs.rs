@@ -89,10 +89,8 @@ pub(crate) fn ready(reader: &mut Reader, module: &mut ModuleDraft, node: &Node) 
     };
     if let Some(Run::Argv(words)) = &mut run
         && let Some(program) = words.first_mut().filter(|_| module.spec.launch.image.is_none())
-        && program.contains('/')
-        && reader.path(program).is_file()
     {
-        *program = reader.path_text(program);
+        reader.find_beside_app(program);
     }
     module.spec.service.get_or_insert_default().ready = run;
 }

@@ -133,8 +133,21 @@ impl Reader<'_> {
         path.components().collect()
     }
 
-    pub fn path_text(&self, written: &str) -> String {
-        self.path(written).to_string_lossy().into()
+    /// Settings are text, so a path that is not UTF-8 is an error.
+    pub fn path_text(&mut self, written: &str) -> String {
+        let path = self.path(written);
+        if path.to_str().is_none() {
+            self.report.error(None, format!("`{written}` stands for {}, which is not UTF-8", path.display()));
+        }
+        path.to_string_lossy().into()
+    }
+
+    /// A plain process starts where `run` was typed, but `./tool` in an app file is the one beside that file.
+    pub fn find_beside_app(&mut self, program: &mut String) {
+        let must_stay_relative = self.dir.to_str().is_none() && self.dir == self.context.working_dir;
+        if program.contains('/') && self.path(program).is_file() && !must_stay_relative {
+            *program = self.path_text(program);
+        }
     }
 
     /// An error if the name is a slip for a known one, else a warning.

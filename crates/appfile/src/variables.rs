@@ -270,7 +270,7 @@ impl<'a> Variables<'a> {
 /// `context.earlier` is the app's.
 pub fn read_reviver(context: &Context, cluster: &str, report: &mut Report) -> Option<Submitter> {
     let earlier = &context.earlier;
-    let pwd = earlier.file_and_pwd.as_ref().map_or(&*context.working_dir, |(_, pwd)| Path::new(pwd));
+    let pwd = earlier.file_and_pwd.as_ref().map_or(&*context.working_dir, |(_, pwd)| Path::new(&pwd.0));
     let mut variables = Variables::new(context, pwd);
     variables.cluster = cluster.into();
     earlier.loaded_env_files.iter().for_each(|file| variables.load_file(Path::new(&file.0), false, report));

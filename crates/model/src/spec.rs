@@ -37,7 +37,7 @@ pub struct AppSpec {
 #[serde(default)]
 pub struct Invocation {
     /// The app file, and what `${PWD}` was for it.
-    pub file_and_pwd: Option<(String, String)>,
+    pub file_and_pwd: Option<(String, OsText)>,
     /// Absolute.
     pub env_files: Vec<String>,
     /// Those, with the files beneath them and the site's and the app's own, weakest first. A revival reads them again.

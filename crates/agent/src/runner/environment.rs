@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// All but those that differ from task to task.
-pub fn slot_variables(layers: &Environment) -> BTreeMap<OsString, OsString> {
+pub fn slot_variables(layers: &Environment, start_dir: &Path) -> BTreeMap<OsString, OsString> {
     let pair = |(name, value): &(String, String)| (OsString::from(name), OsString::from(value));
     let mut environment: BTreeMap<_, _> = layers.defaults.iter().map(pair).collect();
     match &layers.inherited {
@@ -20,6 +20,12 @@ pub fn slot_variables(layers: &Environment) -> BTreeMap<OsString, OsString> {
             environment.extend(inherited.iter().cloned().map(|(OsText(name), OsText(value))| (name, value)))
         }
         None => environment.extend(std::env::vars_os()),
+    }
+    // A shell would correct it, but other programs believe it.
+    if let Some(dir) = environment.get_mut(OsStr::new("PWD"))
+        && Path::new(dir).canonicalize().ok().as_deref() != Some(start_dir)
+    {
+        *dir = start_dir.into();
     }
     environment.extend(layers.platform.iter().map(pair));
     for name in TASK_VARIABLES.into_iter().filter(|name| !layers.is_overridden(name)).chain([SLOT_DIR_VARIABLE]) {

@@ -63,7 +63,7 @@ pub struct Programs {
 
 impl Programs {
     pub fn find(plan: &Plan, pipes: &Pipes) -> io::Result<Self> {
-        let environment = slot_variables(&plan.environment);
+        let environment = slot_variables(&plan.environment, &plan.places.start_dir);
         let search_path = environment[OsStr::new("PATH")].clone();
         let look_up = |variable: &str, file: &str| {
             // A link that leads nowhere counts, so that its tasks fail and are not forwarded.
