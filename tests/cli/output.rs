@@ -26,7 +26,6 @@ fn every_reader_gives_the_long_output_of_a_run_line_whole() {
 }
 
 #[test]
-#[ignore = "needs the runner"]
 fn resident_scripts_and_atomic_batches_keep_their_output_whole() {
     let resident =
         r#"while read -r line; do seq 100000; id=${line#*:}; echo "{\"id\":${id%%,*},\"code\":0}" >&3; done"#;
@@ -43,7 +42,6 @@ fn resident_scripts_and_atomic_batches_keep_their_output_whole() {
 }
 
 #[test]
-#[ignore = "needs the runner"]
 fn every_reader_of_output_that_was_cut_exits_1() {
     for module in ["run: seq 100000, parameters: {output_text_size: 1000}", "parameters: {code_path: code}"] {
         let sandbox = Sandbox::new();
@@ -165,4 +163,18 @@ fn a_failed_write_to_standard_output_exits_1() {
             assert_contains(&said, "cannot write to standard output");
         }
     }
+}
+
+#[test]
+fn endless_output_fails_its_task_at_the_limit_but_not_a_service() {
+    for settings in ["{}", "{resident: yes}"] {
+        let sandbox = Sandbox::new();
+        let yaml = format!("modules: {{print: {{run: 'read -r _ || true; cat /dev/zero', parameters: {settings}}}}}");
+        assert_eq!(sandbox.run_app(&yaml, "a", 1)[0]["cause"], "output_limit");
+        assert_contains(&sandbox.scalebox("task logs 1").fails(1), "past the limit of 256 MiB");
+    }
+    let fleet = Fleet::new(&[]);
+    let logs = "head -c 300000000 /dev/zero; echo $? > code; ./await never";
+    fleet.run(&format!("modules: {{web: {{run: '{logs}', parameters: {{replicas: 1}}}}}}"), "");
+    assert_eq!(fleet.wait_for_file("code"), "0");
 }

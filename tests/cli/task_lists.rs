@@ -61,7 +61,6 @@ fn a_stream_breaks_at_its_first_line_of_the_other_form() {
 }
 
 #[test]
-#[ignore = "needs the runner"]
 fn a_utf16_list_gives_the_clean_lists_tasks_wherever_it_is_read() {
     let expected = ["work:a b", "work:上海"];
     for list in [utf16("上海\r\na b\r\n", u16::to_le_bytes), utf16("上海\na b", u16::to_be_bytes)] {

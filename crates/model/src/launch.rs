@@ -76,7 +76,7 @@ pub struct SlotOptions {
 pub struct OutputPolicy {
     pub text_bytes: usize,
     pub keep: Keep,
-    /// `run -- CMD`: standard output is the product. It is never cut; past the limit the task fails.
+    /// Standard output is data. It is never cut; past the limit the task fails.
     pub whole_stdout: bool,
 }
 

@@ -1,14 +1,10 @@
 //! Task lines, `[module,]body[,{headers}]`, and lists of them.
 
-use crate::{Headers, NewTask, Text, check_headers, limits};
+use crate::{Headers, NewTask, Text, check_headers, limits, without_bom};
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
-
-#[path = "encoding.rs"]
-mod encoding;
-pub use encoding::*;
 
 const ROOM_FOR_BOM_AND_LINE_END: usize = 5;
 

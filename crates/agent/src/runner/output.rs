@@ -1,14 +1,16 @@
 //! Keeps what scripts print within bounds.
 
-use crate::wire::OUTPUT_CHUNK_BYTES;
-use scalebox_model::{Keep, OutputPolicy, Text, limits};
-use scalebox_protocol::{OutputPiece, cut_mark};
+use crate::wire::{OUTPUT_CHUNK_BYTES, Plan, spool_file};
+use scalebox_model::{Cause, Keep, Outcome, OutputPolicy, Text, limits};
+use scalebox_protocol::{OutputPiece, Report, cut_mark};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 const LONGEST_INLINE_STDOUT: usize = 64 << 10;
+/// In the slot's directory. A resident script prints before it is known for which attempt.
+const OPEN_SPOOL: &str = "stdout";
 /// How far a follower may fall behind before it misses output, and the most that it gets at a time.
 const FOLLOWED_BYTES: usize = 1 << 20;
 
@@ -109,28 +111,31 @@ pub enum Stdout {
         file: Option<File>,
         total: u64,
     },
-    /// It could not be kept whole, for this reason.
-    Lost(String),
+    /// It could not be kept whole.
+    Lost {
+        reason: String,
+        total: u64,
+    },
 }
 
 impl Stdout {
-    pub fn new(policy: &OutputPolicy, spool: impl FnOnce() -> PathBuf) -> Self {
-        if policy.whole_stdout {
-            Self::Whole { held: Vec::new(), path: spool(), file: None, total: 0 }
+    pub fn new(plan: &Plan) -> Self {
+        if plan.output.whole_stdout {
+            Self::Whole { held: Vec::new(), path: plan.places.slot_dir.join(OPEN_SPOOL), file: None, total: 0 }
         } else {
-            Self::Capped(Capped::new(policy))
+            Self::Capped(Capped::new(&plan.output))
         }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         match self {
             Self::Capped(text) => text.push(bytes),
-            Self::Lost(_) => {}
+            Self::Lost { total, .. } => *total += bytes.len() as u64,
             Self::Whole { held, path, file, total } => {
                 *total += bytes.len() as u64;
                 let kept = match file {
                     _ if *total > limits::WHOLE_OUTPUT_BYTES => Err(io::Error::other(format!(
-                        "it is past the limit of {} MiB; write it to a file",
+                        "it is past the limit of {} MiB; write it to a file, or set output_text_size if it is a log",
                         limits::WHOLE_OUTPUT_BYTES >> 20
                     ))),
                     Some(file) => file.write_all(bytes),
@@ -140,7 +145,7 @@ impl Stdout {
                 };
                 if let Err(error) = kept {
                     let _ = std::fs::remove_file(path);
-                    *self = Self::Lost(format!("standard output cannot be kept whole: {error}"));
+                    *self = Self::lost(&error, *total);
                 }
             }
         }
@@ -150,7 +155,7 @@ impl Stdout {
     pub fn since(&mut self, offset: u64) -> OutputPiece {
         match self {
             Self::Capped(text) => text.since(offset),
-            Self::Lost(_) => piece(&[], offset, 0),
+            Self::Lost { .. } => piece(&[], offset, 0),
             Self::Whole { held, file: None, .. } => piece(held.get(offset as usize..).unwrap_or_default(), offset, 0),
             Self::Whole { path, .. } => {
                 let mut buffer = vec![0; FOLLOWED_BYTES];
@@ -160,13 +165,31 @@ impl Stdout {
         }
     }
 
-    /// The text for the report, and the number of chunks that the spool file makes.
-    pub fn finish(self) -> Result<(Vec<u8>, u32), String> {
+    fn lost(error: &io::Error, total: u64) -> Self {
+        Self::Lost { reason: format!("standard output cannot be kept whole: {error}"), total }
+    }
+
+    /// Puts the text into the report, or leaves a long one where the agent looks for it. A loss fails the attempt.
+    pub fn finish(self, plan: &Plan, report: &mut Report) {
         match self {
-            Self::Capped(text) => Ok((text.finish(), 0)),
-            Self::Whole { held, file: None, .. } => Ok((held, 0)),
-            Self::Whole { total, .. } => Ok((Vec::new(), total.div_ceil(OUTPUT_CHUNK_BYTES) as u32)),
-            Self::Lost(reason) => Err(reason),
+            Self::Capped(text) => {
+                if text.total > text.limit as u64 {
+                    report.measured.details_mut().stdout_cut_from = Some(text.total);
+                }
+                report.measured.stdout = Text(text.finish());
+            }
+            Self::Whole { held, file: None, .. } => report.measured.stdout = Text(held),
+            Self::Whole { path, total, .. } => {
+                match std::fs::rename(path, spool_file(&plan.places.slot_dir, report.attempt)) {
+                    Ok(()) => report.stdout_chunks = total.div_ceil(OUTPUT_CHUNK_BYTES) as u32,
+                    Err(error) => Self::lost(&error, total).finish(plan, report),
+                }
+            }
+            Self::Lost { reason, total } => {
+                report.outcome = Outcome::of(Cause::OutputLimit);
+                let details = report.measured.details_mut();
+                (details.message, details.stdout_cut_from) = (Some(reason), Some(total));
+            }
         }
     }
 }

@@ -7,12 +7,12 @@ use super::timestamp::parse_timestamp_line;
 use super::work_dir::{WorkDir, WorkFile};
 use crate::files::total_bytes;
 use crate::wire::{Plan, vtask_path};
-use scalebox_model::{Cause, Details, Outcome, limits};
+use scalebox_model::{Cause, Details, Outcome, TextReader, limits};
 use scalebox_protocol::{Report, VtaskDir};
 use serde_json::{Map, Value};
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -90,7 +90,8 @@ impl Record<'_> {
     }
 
     fn read(&mut self, file: WorkFile, path: &Path) -> Result<(), String> {
-        let mut input = open_text(path).map_err(|error| error.to_string())?;
+        let (mut bytes, length) = open_regular(path).map_err(|error| error.to_string())?;
+        let mut input = TextReader::new(&bytes);
         match file {
             WorkFile::BatchTasks => Ok(()),
             WorkFile::SinkTasks | WorkFile::RemovedFiles if !self.report.outcome.is_success() => Ok(()),
@@ -104,8 +105,11 @@ impl Record<'_> {
             WorkFile::InputFiles | WorkFile::OutputFiles => {
                 self.each_line(file, input, |record, line| record.add_file(file == WorkFile::InputFiles, line))
             }
+            WorkFile::AuxOut | WorkFile::CustomOut if length > limits::RECORD_MAP_BYTES as u64 => {
+                self.custom_text.push_file(&mut bytes).map_err(|error| error.to_string())
+            }
             WorkFile::AuxOut | WorkFile::CustomOut => {
-                self.custom_text.push_file(&mut input).map_err(|error| error.to_string())
+                io::copy(&mut input, &mut self.custom_text).map(drop).map_err(|error| error.to_string())
             }
             WorkFile::ExecJson | WorkFile::ExecYaml => {
                 let text = read_text(input)?;
@@ -223,16 +227,12 @@ impl Record<'_> {
     }
 }
 
-fn open_text(path: &Path) -> io::Result<BufReader<File>> {
-    // Opening a named pipe would wait for ever.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+/// The file and its length. Opening a named pipe would wait for ever.
+fn open_regular(path: &Path) -> io::Result<(File, u64)> {
+    match path.metadata()? {
+        found if found.is_file() => Ok((File::open(path)?, found.len())),
+        _ => Err(io::Error::other("it is not a regular file")),
     }
-    let mut input = BufReader::new(File::open(path)?);
-    if input.fill_buf()?.starts_with(b"\xEF\xBB\xBF") {
-        input.consume(3);
-    }
-    Ok(input)
 }
 
 fn read_text(input: impl Read) -> Result<String, String> {

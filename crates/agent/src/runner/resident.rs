@@ -4,7 +4,7 @@ use super::answer::{Answer, write_question};
 use super::background::Background;
 use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
-use super::output::Capped;
+use super::output::{Capped, Stdout};
 use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process};
 use super::programs::Programs;
@@ -50,7 +50,7 @@ pub struct Resident {
     /// Since when the oldest task has been the oldest.
     since: Instant,
     /// What the script has printed since its last answer.
-    pub stdout: Capped,
+    pub stdout: Stdout,
     pub stderr: Capped,
     has_answered: bool,
     is_stopped: bool,
@@ -89,7 +89,7 @@ impl Resident {
             unread: Vec::new(),
             asked: VecDeque::new(),
             since,
-            stdout: Capped::new(&plan.output),
+            stdout: Stdout::new(plan),
             stderr: Capped::new(&plan.output),
             has_answered: false,
             is_stopped: false,
@@ -288,8 +288,8 @@ impl Resident {
         let measured = &mut report.measured;
         (measured.started, measured.duration_us) =
             (Some(WallTime::from(SystemTime::now() - duration)), duration.as_micros() as u64);
-        measured.stdout = Text(std::mem::replace(&mut self.stdout, Capped::new(&plan.output)).finish());
         measured.stderr = Text(std::mem::replace(&mut self.stderr, Capped::new(&plan.output)).finish());
+        std::mem::replace(&mut self.stdout, Stdout::new(plan)).finish(plan, &mut report);
         report
     }
 
@@ -324,7 +324,8 @@ impl Resident {
                 ),
             };
             let mut report = self.report(attempt, outcome, plan);
-            report.measured.details_mut().message = message;
+            let details = report.measured.details_mut();
+            details.message = details.message.take().or(message);
             report.used_vtask_dir = record::has_files(plan, vtask_dir);
             reports.push(report);
         }

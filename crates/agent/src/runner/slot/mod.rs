@@ -170,12 +170,15 @@ impl Slot {
     pub fn read_output(&mut self) -> bool {
         if let Some(script) = &mut self.serving.script {
             let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| script.stdout.push(bytes));
+            if matches!(script.stdout, Stdout::Lost { .. }) {
+                script.stop(0, Cause::OutputLimit, None);
+            }
             return self.pipes.stderr.drain(&mut self.buffer, |bytes| script.stderr.push(bytes)) || more_stdout;
         }
         let Some((Job::Task(task), process)) = &mut self.running else { return false };
         let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| task.stdout.push(bytes));
         let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| task.stderr.push(bytes));
-        if matches!(task.stdout, Stdout::Lost(_)) {
+        if matches!(task.stdout, Stdout::Lost { .. }) {
             process.stop_at(Instant::now(), Cause::OutputLimit);
         }
         more_stdout || more_stderr

@@ -6,7 +6,7 @@ use crate::runner::emits::Emits;
 use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
 use crate::runner::{Agent, record};
-use crate::wire::{FromRunner, spool_file};
+use crate::wire::FromRunner;
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
 use scalebox_protocol::{Report, VtaskDir, WireError};
 use std::time::{Instant, SystemTime};
@@ -49,7 +49,7 @@ impl Slot {
         let started = Instant::now();
         match listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.programs.start_task(&batch[0])) {
             Ok(pid) => {
-                let stdout = Stdout::new(&self.plan.output, || spool_file(&self.plan.places.slot_dir, attempts[0]));
+                let stdout = Stdout::new(&self.plan);
                 let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
                 self.supervise(
                     Job::Task(TaskRun {
@@ -83,13 +83,7 @@ impl Slot {
         measured.duration_us = process.duration.as_micros() as u64;
         (measured.cpu_us, measured.peak_memory_kb) = (process.cpu_us, process.peak_memory_kb);
         measured.stderr = Text(task.stderr.finish());
-        match task.stdout.finish() {
-            Ok((text, chunks)) => (measured.stdout, report.stdout_chunks) = (Text(text), chunks),
-            Err(reason) => {
-                measured.details_mut().message = Some(reason);
-                report.outcome = Outcome::of(Cause::OutputLimit);
-            }
-        }
+        task.stdout.finish(&self.plan, &mut report);
         if outcome.cause == Cause::OutOfMemory {
             report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
