@@ -83,7 +83,8 @@ pub fn read_app_from_text(text: &str, context: &Context, report: &mut Report) ->
         report.error(None, format!("an app of {} bytes is past the limit of {}", text.len(), limits::APP_FILE_BYTES));
         return None;
     }
-    let (text, dir) = (text.trim_start_matches('\u{feff}'), context.working_dir.clone());
+    let text = &*String::from_utf8_lossy(scalebox_model::without_bom(text.as_bytes()));
+    let dir = context.working_dir.clone();
     let mut variables = Variables::load(context, &dir, &dir, report);
     variables.invocation.cluster = context.chosen_cluster().cloned();
     let (file, checkouts) = (Some(SourceFile::quoted(DEFAULT_APP_FILE, text)), Checkouts::new(context));
