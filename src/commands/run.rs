@@ -75,6 +75,9 @@ struct CommandOptions {
     /// End a task after this long, with code 124
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     task_max_seconds: Option<Duration>,
+    /// With no, record a success without waiting until what the task wrote is on disk [default: yes]
+    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    sync_outputs: Option<bool>,
     /// Print outputs in the order of the input
     #[arg(long, short = 'k')]
     keep_order: bool,
@@ -216,7 +219,7 @@ impl Run {
     }
 
     fn command_app(&self) -> CommandApp {
-        let CommandOptions { slots, retry, task_max_seconds, .. } = &self.per_command;
+        let CommandOptions { slots, retry, task_max_seconds, sync_outputs, .. } = &self.per_command;
         CommandApp {
             argv: self.command.clone(),
             cluster: self.cluster.clone(),
@@ -224,6 +227,7 @@ impl Run {
             is_host_bound: self.tasks.names_a_host(),
             retry_rules: retry.clone().unwrap_or_default(),
             task_max_seconds: task_max_seconds.map(|time| time.as_secs_f64()),
+            skips_sync: *sync_outputs == Some(false),
             ..CommandApp::default()
         }
     }

@@ -90,14 +90,16 @@ pub fn clear_all_slots(machine: &Machine) {
     if !paths.is_empty() || machine.home_is_removed() {
         kill_marked(|mark| mark.same_agent(machine.mark));
     }
+    let clear = |path: &Path| match fs::read(path.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok())
+    {
+        Some(footprint) => drop(SlotDir { path: path.into(), footprint }.remove()),
+        None => drop(remove_all(path)),
+    };
     std::thread::scope(|scope| {
-        for path in paths {
-            scope.spawn(|| {
-                match fs::read(path.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
-                    Some(footprint) => drop(SlotDir { path, footprint }.remove()),
-                    None => drop(remove_all(&path)),
-                }
-            });
+        for path in &paths {
+            if std::thread::Builder::new().spawn_scoped(scope, || clear(path)).is_err() {
+                clear(path);
+            }
         }
     });
 }

@@ -3,7 +3,7 @@
 use crate::launch::{Mount, PathMap};
 use crate::processes::Mark;
 use scalebox_model::{
-    AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Quoting, Run, Service, Ulimits, Wait,
+    AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Quoting, Run, Service, Text, Ulimits, Wait,
 };
 use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
@@ -56,13 +56,35 @@ pub enum FromRunner {
     /// Sent before the spawn, so that the agent knows what ran even if the task kills its runner.
     Started(AttemptId),
     LiveOutput(RequestId, Option<LiveOutput>),
-    Finished(Box<Report>),
+    /// With its writes, if a script has run and succeeded.
+    Finished(Box<Report>, Option<Writes>),
     Returned(Vec<AttemptId>),
     Call(Option<AttemptId>, Call),
     /// A service has ended by itself, and the slot follows.
     ServiceEnded(String),
+    /// A shortage on the host has kept a program from starting, and the slot ends.
+    Shortage(String),
     /// The last message, with the reason if the slot has failed.
     Ended(Option<String>),
+}
+
+/// What a run has written, as far as its runner can tell. Paths are the host's, with no link in them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Writes {
+    /// What the kernel has counted as bound for a disk.
+    pub bytes: u64,
+    /// The part of that which its declared files and the engine's files in `WORK_DIR` explain.
+    pub bytes_known: u64,
+    /// How much its `VTASK_DIR` has grown.
+    pub scratch_bytes: u64,
+    /// How many files of these three kinds it has made.
+    pub known_files: u64,
+    /// The regular files that it names as its output.
+    pub declared: Vec<Text>,
+    /// Something has changed that neither the counts nor `declared` cover.
+    pub has_other_changes: bool,
+    /// Paths that it is known to have used, such as its directory.
+    pub places: Vec<Text>,
 }
 
 /// All that a runner needs to know. Paths are as the runner sees them.

@@ -26,6 +26,7 @@ pub struct CommandApp {
     pub retry_rules: RetryRules,
     pub max_failures: Option<MaxFailures>,
     pub task_max_seconds: Option<f64>,
+    pub skips_sync: bool,
 }
 
 impl CommandApp {
@@ -55,6 +56,7 @@ impl CommandApp {
                 spliced: splices(&argv),
                 run: Some(Run::Argv(argv)),
                 task_max_seconds,
+                skips_sync: self.skips_sync,
                 output,
                 ..Launch::default()
             },

@@ -4,6 +4,7 @@
 //! command line uses. All of it runs on one thread of its own, which starts with the first connection.
 
 mod api;
+mod blocking;
 mod budget;
 mod connection;
 mod dashboard;

@@ -47,7 +47,8 @@ fn allowed(nvidia: Vec<Gpu>, amd: Vec<Gpu>, variable: impl Fn(&str) -> Option<St
 
 fn ask(tool: &'static str, arguments: &'static [&'static str]) -> Option<String> {
     let (sender, answer) = std::sync::mpsc::channel();
-    std::thread::spawn(move || sender.send(Command::new(tool).args(arguments).stdin(Stdio::null()).output()));
+    let run = move || Command::new(tool).args(arguments).stdin(Stdio::null()).output();
+    scalebox_outside::start_thread(move || drop(sender.send(scalebox_outside::outwait_shortage(run))));
     match answer.recv_timeout(TOOL_TIMEOUT) {
         Ok(Ok(output)) if output.status.success() => return Some(String::from_utf8_lossy(&output.stdout).into()),
         Ok(Ok(output)) => crate::warn(format_args!("{tool} ended with {}, so it lists no GPU", output.status)),

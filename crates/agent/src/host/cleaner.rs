@@ -28,9 +28,9 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    pub fn new(jobs: Jobs, apps_dir: PathBuf) -> Self {
+    pub fn new(jobs: Jobs, apps_dir: PathBuf) -> std::io::Result<Self> {
         let (worker, orders) = mpsc::channel::<Order>();
-        std::thread::spawn(move || {
+        std::thread::Builder::new().spawn(move || {
             for Order { id, paths } in orders {
                 for path in paths {
                     if let Err(error) = remove_all(&path) {
@@ -39,8 +39,8 @@ impl Cleaner {
                 }
                 jobs.deliver(Done::Cleaned(id));
             }
-        });
-        Self { worker, apps_dir, known: HashSet::new(), postponed: Vec::new(), begun: 0, done: 0 }
+        })?;
+        Ok(Self { worker, apps_dir, known: HashSet::new(), postponed: Vec::new(), begun: 0, done: 0 })
     }
 
     pub fn add(&mut self, id: CleanupId, cleanup: Cleanup) {

@@ -38,7 +38,8 @@ impl Drop for CodeCopy {
     fn drop(&mut self) {
         if self.is_passing {
             let path = std::mem::take(&mut self.path);
-            std::thread::spawn(move || remove_all(&path));
+            // With no room for a thread, it goes when the agent ends.
+            let _ = std::thread::Builder::new().spawn(move || remove_all(&path));
         }
     }
 }

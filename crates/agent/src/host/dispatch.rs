@@ -3,12 +3,11 @@
 use super::Agent;
 use super::outbox::Urgency;
 use super::slots::Slot;
-use crate::cgroups::{OomKills, memory_reason};
+use super::syncer::Look;
 use crate::gates::Verdict;
-use crate::wire::{FromRunner, ToRunner, spool_file, vtask_path};
-use scalebox_model::{AttemptId, Cause, Outcome, RunnerId};
-use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Report, Request, RequestId, SlotEnd, VtaskDir};
-use std::fs::File;
+use crate::wire::{FromRunner, ToRunner, vtask_path};
+use scalebox_model::{AttemptId, Cause, RunnerId, Wait};
+use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Request, RequestId, SlotEnd, VtaskDir};
 
 /// Tasks that the runner has not been given yet.
 pub struct Held {
@@ -20,6 +19,10 @@ pub struct Held {
 pub struct InRunner {
     pub has_started: bool,
     vtask_dir: Option<VtaskDir>,
+    /// Another task has had that directory while this one ran.
+    pub shared_vtask_dir: bool,
+    /// The syncer's last look before the runner had it.
+    pub look: Look,
 }
 
 impl Agent {
@@ -83,9 +86,13 @@ impl Agent {
                 }
             }
             let tasks = slot.held.pop_front().expect("it was just seen").tasks;
-            slot.in_runner.extend(
-                tasks.iter().map(|task| (task.attempt, InRunner { has_started: false, vtask_dir: task.vtask_dir })),
-            );
+            let look = self.syncer.fresh_look();
+            slot.in_runner.extend(tasks.iter().map(|task| {
+                (
+                    task.attempt,
+                    InRunner { has_started: false, vtask_dir: task.vtask_dir, shared_vtask_dir: false, look },
+                )
+            }));
             self.tell_runner(runner, &ToRunner::Run(tasks));
         }
     }
@@ -116,6 +123,8 @@ impl Agent {
         if let Some((&runner, _)) = self.slots.iter().find(|(_, slot)| has_it(slot)) {
             self.give_back_held(runner, |held| held == attempt);
             self.tell_runner(runner, &ToRunner::Stop(attempt, cause));
+        } else {
+            self.syncer.stop(cause, |syncing| syncing == attempt);
         }
     }
 
@@ -147,10 +156,11 @@ impl Agent {
         {
             match link.receive() {
                 Ok(Some(message)) => self.hear_runner(runner, message),
-                Ok(None) => return,
-                Err(_) => return self.sweep(runner),
+                Ok(None) => break,
+                Err(_) => self.sweep(runner),
             }
         }
+        self.pass_on_successes(runner);
     }
 
     fn hear_runner(&mut self, runner: RunnerId, message: FromRunner) {
@@ -158,6 +168,7 @@ impl Agent {
         match message {
             FromRunner::Up => {
                 slot.is_up = true;
+                self.syncer.look();
                 self.early_deaths.remove(&slot.recipe.spec.slot);
                 self.outbox.send(FromAgent::SlotUp(runner), Urgency::Now);
             }
@@ -170,11 +181,12 @@ impl Agent {
             }
             FromRunner::Started(attempt) => {
                 slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);
+                self.note_shared_vtask_dir(runner, attempt);
                 self.meter.watch_tasks();
                 self.outbox.send(FromAgent::Started(attempt), Urgency::Soon);
             }
             FromRunner::LiveOutput(id, output) => self.outbox.send(FromAgent::LiveOutput(id, output), Urgency::Now),
-            FromRunner::Finished(report) => self.finished(runner, report),
+            FromRunner::Finished(report, writes) => self.finished(runner, report, writes),
             FromRunner::Returned(attempts) => {
                 self.left_runner(runner, attempts.iter());
                 self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
@@ -186,49 +198,33 @@ impl Agent {
                 self.outbox.call(runner, attempt, call, files.is_some_and(|mut files| files.next().is_some()));
             }
             FromRunner::ServiceEnded(reason) => slot.end = Some(SlotEnd::Died(reason)),
+            FromRunner::Shortage(reason) => {
+                (slot.end, slot.is_stopping) = (Some(SlotEnd::Shortage(reason.clone())), true);
+                self.lower_ceiling(&reason);
+                self.outbox.send(FromAgent::Gate(runner, Some(Wait::Shortage { reason })), Urgency::Now);
+                self.give_back_held(runner, |_| true);
+            }
             FromRunner::Ended(failure) => {
                 slot.end = failure.map(SlotEnd::Failed).or(slot.end.take()).or(Some(SlotEnd::Stopped));
             }
         }
     }
 
-    fn left_runner<'a>(&mut self, runner: RunnerId, attempts: impl Iterator<Item = &'a AttemptId>) {
+    fn note_shared_vtask_dir(&mut self, runner: RunnerId, started: AttemptId) {
+        let Some(dir) = self.slots[&runner].in_runner.get(&started).and_then(|state| state.vtask_dir) else { return };
+        let states = self.slots.values_mut().flat_map(|slot| slot.in_runner.values_mut());
+        let users: Vec<_> = states.filter(|state| state.has_started && state.vtask_dir == Some(dir)).collect();
+        if users.len() > 1 {
+            users.into_iter().for_each(|state| state.shared_vtask_dir = true);
+        }
+    }
+
+    pub(super) fn left_runner<'a>(&mut self, runner: RunnerId, attempts: impl Iterator<Item = &'a AttemptId>) {
         let slot = self.slots.get_mut(&runner).expect("its link was just read");
         for attempt in attempts {
             slot.in_runner.remove(attempt);
         }
         self.gates.release(runner);
         self.begin_cleanups();
-    }
-
-    /// For a runner that the kernel has killed for memory. What it ran shares the cause, and is not merely lost.
-    pub(super) fn report_oom_kill(&mut self, runner: RunnerId, cause: Cause) {
-        let mut started = self.slots[&runner].started();
-        let Some(first) = started.next() else { return };
-        let mut report = Report { batch: started.collect(), ..Report::new(first, Outcome::of(cause)) };
-        report.measured.details_mut().message = memory_reason(cause).map(Into::into);
-        self.finished(runner, Box::new(report));
-    }
-
-    fn finished(&mut self, runner: RunnerId, mut report: Box<Report>) {
-        self.left_runner(runner, report.batch.iter().chain([&report.attempt]));
-        let slot = self.slots.get_mut(&runner).expect("its link was just read");
-        let spool = slot.launcher().filter(|_| report.stdout_chunks > 0).and_then(|launcher| {
-            let path = spool_file(&launcher.dir.path, report.attempt);
-            File::open(&path)
-                .and_then(|file| std::fs::remove_file(path).map(|()| file))
-                .map_err(|error| {
-                    (report.outcome, report.stdout_chunks) = (Outcome::of(Cause::OutputLimit), 0);
-                    report.measured.details_mut().message = Some(format!("standard output was lost: {error}"));
-                })
-                .ok()
-        });
-        let has_failed = !report.outcome.is_success();
-        slot.oom_kills.as_mut().filter(|_| has_failed).and_then(OomKills::take);
-        let has_stock = !slot.in_runner.is_empty() || !slot.held.is_empty();
-        self.outbox.report(report, spool, if has_stock && !has_failed { Urgency::Soon } else { Urgency::Now });
-        if has_failed {
-            self.give_back_held(runner, |_| true);
-        }
     }
 }

@@ -5,6 +5,7 @@ use crate::gates::Scan;
 use crate::launch::{Engine, EngineAway, Image};
 use mio::{Registry, Token, Waker};
 use scalebox_model::{CleanupId, RunnerId};
+use scalebox_outside::Threads;
 use scalebox_protocol::{DialError, SlotEnd, TlsStream};
 use std::io;
 use std::process::ExitStatus;
@@ -17,6 +18,7 @@ pub enum Done {
     ImageFetched((Engine, String), Result<Image, SlotEnd>),
     Scanned(Box<Scan>),
     Cleaned(CleanupId),
+    Synced(super::syncer::Device, Result<(), String>),
     Sampled(Box<crate::sample::Sample>),
     /// Nothing of the slot is left. With its launcher's status, if that ended by itself.
     Swept(RunnerId, Option<ExitStatus>, Result<(), EngineAway>),
@@ -26,17 +28,18 @@ pub enum Done {
 pub struct Jobs {
     results: mpsc::Sender<Done>,
     waker: Arc<Waker>,
+    pub threads: Threads,
 }
 
 impl Jobs {
     pub fn new(registry: &Registry, token: Token) -> io::Result<(Self, mpsc::Receiver<Done>)> {
         let (results, receiver) = mpsc::channel();
-        Ok((Self { results, waker: Arc::new(Waker::new(registry, token)?) }, receiver))
+        Ok((Self { results, waker: Arc::new(Waker::new(registry, token)?), threads: Threads::new()? }, receiver))
     }
 
     pub fn start(&self, work: impl FnOnce() -> Done + Send + 'static) {
         let jobs = self.clone();
-        std::thread::spawn(move || jobs.deliver(work()));
+        self.threads.start(move || jobs.deliver(work()));
     }
 
     /// It fails only when the agent is exiting.

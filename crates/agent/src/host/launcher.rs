@@ -14,6 +14,7 @@ use scalebox_outside::last_words;
 use scalebox_protocol::{Link, listen_unix};
 use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 const KEPT_OUTPUT_BYTES: usize = 4 << 10;
@@ -121,7 +122,11 @@ impl Launcher {
 
     /// Takes the runner's connection, if it has come, and queues the plan.
     pub fn accept(&mut self, registry: &Registry) -> io::Result<()> {
-        let Some(Ok((stream, _))) = self.awaited.as_ref().map(|(listener, _)| listener.accept()) else { return Ok(()) };
+        let (stream, _) = match self.awaited.as_ref().map(|(listener, _)| listener.accept()) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+            Some(accepted) => accepted?,
+            None => return Ok(()),
+        };
         let (_, plan) = self.awaited.take().expect("it was just used");
         let link = self.link.insert(Link::unix(stream));
         link.send(&ToRunner::Plan(plan));
@@ -139,10 +144,11 @@ impl Launcher {
         jobs.start(move || {
             // A process that waits for one of the launcher's helpers, as for its FUSE server, dies only with it.
             let status = std::thread::scope(|scope| {
-                if !has_said_goodbye {
-                    scope.spawn(|| kill_marked(|mark| mark.same_slot(dir.mark())));
-                }
-                wait_or_kill(&mut child, patience)
+                let kill = || kill_marked(|mark| mark.same_slot(dir.mark()));
+                let lacks_thread = !has_said_goodbye && Builder::new().spawn_scoped(scope, kill).is_err();
+                let status = wait_or_kill(&mut child, patience);
+                lacks_thread.then(kill);
+                status
             });
             Done::Swept(runner, status, dir.remove())
         });

@@ -1,5 +1,6 @@
 //! The agent: one event loop between the server and this host's runners.
 
+mod ceiling;
 mod cleaner;
 mod code;
 mod dialer;
@@ -8,8 +9,10 @@ mod images;
 mod jobs;
 mod launcher;
 mod outbox;
+mod results;
 mod shutdown;
 mod slots;
+mod syncer;
 mod uplink;
 mod usage;
 
@@ -57,6 +60,10 @@ struct Agent {
     meter: usage::Meter,
     cores: Cores,
     cleaner: cleaner::Cleaner,
+    syncer: syncer::Syncer,
+    /// Those that the present read from a runner has brought.
+    successes: Vec<(syncer::Finished, Option<syncer::Run>)>,
+    ceiling: Option<ceiling::Ceiling>,
     code: code::CodeStore,
     images: images::Images,
     shutdown: Option<shutdown::Shutdown>,
@@ -75,7 +82,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     std::fs::create_dir_all(machine.own_dir("slots"))?;
     let poll = Poll::new()?;
     let (jobs, done) = Jobs::new(poll.registry(), JOBS)?;
-    let mut agent = Agent::new(options, machine, poll.registry().try_clone()?, jobs);
+    let mut agent = Agent::new(options, machine, poll.registry().try_clone()?, jobs)?;
     let result = agent.serve(poll, &done);
     agent.slots.clear();
     clear_all_slots(&agent.machine);
@@ -95,9 +102,9 @@ fn listen_for_signals(registry: &Registry) -> std::io::Result<mio::net::UnixStre
 }
 
 impl Agent {
-    fn new(options: &Options, machine: Machine, registry: Registry, jobs: Jobs) -> Self {
+    fn new(options: &Options, machine: Machine, registry: Registry, jobs: Jobs) -> std::io::Result<Self> {
         let scans = jobs.clone();
-        Self {
+        Ok(Self {
             registry,
             dialer: dialer::Dialer::new(options, jobs.clone()),
             connection: None,
@@ -109,7 +116,10 @@ impl Agent {
             launches: 0,
             code_was_abandoned: false,
             gates: Gates::new(move |dir| scans.start(|| Done::Scanned(Box::new(Scan::run(dir))))),
-            cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir()),
+            cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir())?,
+            syncer: syncer::Syncer::new(&machine, jobs.clone())?,
+            successes: Vec::new(),
+            ceiling: None,
             code: code::CodeStore::new(machine.own_dir("code"), jobs.clone()),
             images: images::Images::new(machine.own_dir("images"), jobs.clone()),
             meter: usage::Meter::default(),
@@ -119,7 +129,7 @@ impl Agent {
             leaves_when_forgotten: options.leaves_when_forgotten,
             machine,
             jobs,
-        }
+        })
     }
 
     fn serve(&mut self, mut poll: Poll, done: &mpsc::Receiver<Done>) -> anyhow::Result<()> {
@@ -153,10 +163,18 @@ impl Agent {
         let has_work = (!self.stirred.is_empty() || self.code_was_abandoned).then(Instant::now);
         let launchers = self.silent_launchers.values().map(|(time, _)| *time).min();
         let shutdown = self.shutdown_deadline();
-        [has_work, self.uplink_deadline(), self.gates.deadline(), self.meter.deadline(), launchers, shutdown]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            has_work,
+            self.uplink_deadline(),
+            self.gates.deadline(),
+            self.meter.deadline(),
+            self.syncer.deadline(),
+            launchers,
+            shutdown,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn do_what_is_due(&mut self, now: Instant) -> anyhow::Result<()> {
@@ -171,6 +189,8 @@ impl Agent {
                 self.outbox.send(FromAgent::Gate(runner, reason), Urgency::Now);
             }
         }
+        self.syncer.do_what_is_due(Instant::now());
+        self.deliver_synced();
         self.advance_shutdown(now);
         self.serve_uplink(now)
     }
@@ -204,6 +224,7 @@ impl Agent {
                 self.gates.space_may_be_free();
                 self.stir_held();
             }
+            Done::Synced(device, result) => self.syncer.synced(device, result),
             Done::Sampled(sample) => self.sampled(*sample),
             Done::Swept(runner, status, engine) => self.swept(runner, status, engine),
         }

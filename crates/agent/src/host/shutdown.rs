@@ -99,6 +99,8 @@ impl Agent {
             for runner in self.slots.keys().copied().collect::<Vec<_>>() {
                 self.end_slot(runner, SlotEnd::Stopped);
             }
+            self.syncer.stop(Cause::Interrupted, |_| true);
+            self.deliver_synced();
         }
         if self.slots.is_empty() && self.is_connected() {
             self.outbox.send(FromAgent::Goodbye, Urgency::Now);

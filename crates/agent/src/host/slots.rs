@@ -1,6 +1,7 @@
 //! A slot's life on this host: getting its code and image, starting its runner, and clearing up after it.
 
 use super::Agent;
+use super::ceiling::Ceiling;
 use super::code::{CodeCopy, CodeKey};
 use super::dispatch::{Held, InRunner};
 use super::launcher::{Launcher, LauncherOutput, Source};
@@ -12,6 +13,7 @@ use crate::slot_dir::SlotDir;
 use crate::wire::ToRunner;
 use anyhow::Context;
 use scalebox_model::{Amount, AttemptId, Cause, RunnerId};
+use scalebox_outside::{ends_in_shortage, names_shortage};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
@@ -144,9 +146,21 @@ impl Agent {
             None => Some(Ok(Image::default())),
         };
         let Some(image) = image else { return };
+        if let Some(ceiling) = self.ceiling.as_ref().filter(|ceiling| self.launched_slots() >= ceiling.slots()) {
+            return self.end_slot(runner, SlotEnd::Shortage(ceiling.reason.clone()));
+        }
         if let Err(end) = image.and_then(|image| self.launch(runner, &image).map_err(|error| end_after(&error))) {
             self.end_slot(runner, end);
         }
+    }
+
+    fn launched_slots(&self) -> usize {
+        self.slots.values().filter(|slot| slot.mark.is_some()).count()
+    }
+
+    pub(super) fn lower_ceiling(&mut self, reason: &str) {
+        let launched = self.launched_slots();
+        Ceiling::lower(&mut self.ceiling, launched, reason);
     }
 
     pub(super) fn code_arrived(&mut self, key: CodeKey, copy: Result<CodeCopy, String>) {
@@ -261,6 +275,7 @@ impl Agent {
     }
 
     pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>, engine: Result<(), EngineAway>) {
+        let launched = self.launched_slots();
         let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
         slot.mark.take().into_iter().for_each(|mark| self.cores.release(mark));
@@ -279,6 +294,11 @@ impl Agent {
             };
             slot.end = Some(match slot.is_up || (was_killed && may_try_again()) {
                 true => SlotEnd::Died(format!("the slot's runner died: {description}")),
+                // A container engine's client needs many threads, and has its own words for their lack.
+                false if names_shortage(&description) => {
+                    Ceiling::lower(&mut self.ceiling, launched, &description);
+                    SlotEnd::Shortage(description)
+                }
                 false if let Err(away) = engine => end_after(&away.into()),
                 false => SlotEnd::Failed(format!("the slot could not start: {description}")),
             });
@@ -296,11 +316,21 @@ impl Agent {
         }
     }
 
-    /// While the server is away an ended slot stays, so that the next `Hello` lists what it had started.
+    /// An ended slot stays while its results wait for the disk. It also stays while the server is away, so that the
+    /// next `Hello` lists what it had started.
     pub(super) fn report_end(&mut self, runner: RunnerId) {
-        if self.is_connected() && self.slots.get(&runner).is_some_and(Slot::has_ended) {
-            let end = self.slots.remove(&runner).and_then(|slot| slot.end).expect("an ended slot has its reason");
-            self.outbox.send(FromAgent::SlotEnded(runner, end), Urgency::Now);
+        let is_over = self.slots.get(&runner).is_some_and(Slot::has_ended) && self.syncer.is_done_with(runner);
+        if !is_over || !self.is_connected() {
+            return;
         }
+        let end = match self.slots.remove(&runner).and_then(|slot| slot.end).expect("an ended slot has its reason") {
+            SlotEnd::Failed(reason) | SlotEnd::HostUnready(reason) if ends_in_shortage(&reason) => {
+                self.lower_ceiling(&reason);
+                SlotEnd::Shortage(reason)
+            }
+            end => end,
+        };
+        self.syncer.forget_slot(runner);
+        self.outbox.send(FromAgent::SlotEnded(runner, end), Urgency::Now);
     }
 }

@@ -36,11 +36,14 @@ impl Connection {
 
 impl Agent {
     pub(super) fn greet(&mut self, mut link: Link) -> anyhow::Result<()> {
+        self.deliver_synced();
         let mut hello = self.machine.hello();
         hello.time_left = self.lifetime.map(super::shutdown::Lifetime::time_left);
         for (&runner, slot) in &self.slots {
             hello.runners.push((runner, slot.is_up));
             hello.attempts.extend(slot.in_runner.iter().map(|(&attempt, state)| (attempt, state.has_started)));
+            let syncing = self.syncer.waiting(runner).flat_map(super::syncer::Finished::attempts);
+            hello.attempts.extend(syncing.map(|attempt| (attempt, true)));
         }
         hello.attempts.extend(self.outbox.unconfirmed().map(|attempt| (attempt, true)));
         link.register(&self.registry, SERVER)?;
@@ -113,6 +116,7 @@ impl Agent {
             (connection.heartbeat, connection.timeout) = (Some((interval, Instant::now() + interval)), timeout);
         }
         self.dialer.welcomed();
+        self.announce_syncing();
         for (runner, reason) in self.gates.closed() {
             self.outbox.send(FromAgent::Gate(runner, Some(reason.clone())), Urgency::Now);
         }

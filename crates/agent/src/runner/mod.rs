@@ -29,6 +29,7 @@ mod start_dir;
 mod timestamp;
 mod ulimits;
 mod work_dir;
+mod writes;
 
 use crate::wire::{CALL_SOCKET, FromRunner, Plan, ToRunner};
 use agent::Agent;

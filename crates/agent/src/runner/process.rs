@@ -34,6 +34,8 @@ pub struct Process {
     pub duration: Duration,
     pub cpu_us: u64,
     pub peak_memory_kb: u64,
+    /// Bound for a disk, as the kernel has counted them.
+    pub written_bytes: u64,
     /// A service's `ready` command while it runs, and then how it ended.
     pub probe: Option<libc::pid_t>,
     pub probe_passed: Option<bool>,
@@ -54,6 +56,7 @@ impl Process {
             duration: Duration::ZERO,
             cpu_us: 0,
             peak_memory_kb: 0,
+            written_bytes: 0,
             probe: None,
             probe_passed: None,
         }
@@ -134,6 +137,7 @@ impl Process {
         let EndedChild { pid, outcome, usage, .. } = *child;
         let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
         self.cpu_us += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
+        self.written_bytes += usage.ru_oublock as u64 * 512;
         self.peak_memory_kb = self.peak_memory_kb.max(usage.ru_maxrss as u64);
         if self.probe.take_if(|probe| *probe == pid).is_some() {
             self.probe_passed = Some(outcome.is_success());

@@ -29,7 +29,10 @@ impl Readiness {
                 self.deadline = now + self.pause;
             }
             _ if now < self.deadline => {}
-            (None, None) => (service.probe, self.deadline) = (Some(programs.start_probe()?), now + TIMEOUT),
+            (None, None) => match programs.start_probe() {
+                Err(message) if scalebox_outside::ends_in_shortage(&message) => self.deadline = now + LONGEST_PAUSE,
+                started => (service.probe, self.deadline) = (Some(started?), now + TIMEOUT),
+            },
             (Some(probe), None) => {
                 // SAFETY: it only sends a signal, to the group of a child that has not been collected.
                 unsafe { libc::killpg(probe, libc::SIGKILL) };

@@ -6,7 +6,7 @@ use super::removals::Removals;
 use super::timestamp::parse_timestamp_line;
 use super::work_dir::{WorkDir, WorkFile};
 use crate::files::total_bytes;
-use crate::wire::{Plan, vtask_path};
+use crate::wire::{Plan, Writes, vtask_path};
 use scalebox_model::{Cause, Details, Outcome, TextReader, limits};
 use scalebox_protocol::{Report, VtaskDir};
 use serde_json::{Map, Value};
@@ -21,6 +21,7 @@ const MOST_NOTES: usize = 20;
 struct Record<'a> {
     plan: &'a Plan,
     report: &'a mut Report,
+    writes: &'a mut Writes,
     emits: Emits,
     removals: Removals,
     custom_text: Capped,
@@ -44,10 +45,11 @@ pub fn fail(report: &mut Report, outcome: Outcome, message: String) {
 }
 
 /// Completes a report whose outcome is the script's own, and clears the files. Says roughly how much memory that took.
-pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report) -> usize {
+pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report, writes: &mut Writes) -> usize {
     let mut record = Record {
         plan,
         report,
+        writes,
         emits,
         removals: Removals::default(),
         custom_text: Capped::new(&plan.output),
@@ -91,6 +93,10 @@ impl Record<'_> {
 
     fn read(&mut self, file: WorkFile, path: &Path) -> Result<(), String> {
         let (mut bytes, length) = open_regular(path).map_err(|error| error.to_string())?;
+        // The runner has written that one itself.
+        if file != WorkFile::BatchTasks {
+            self.writes.add_work_file(path);
+        }
         let mut input = TextReader::new(&bytes);
         match file {
             WorkFile::BatchTasks => Ok(()),
@@ -179,6 +185,9 @@ impl Record<'_> {
             Some((&line[..comma], str::from_utf8(&line[comma + 1..]).ok()?.trim().parse::<u64>().ok()?))
         });
         let path = Path::new(OsStr::from_bytes(stated.map_or(line, |(path, _)| path)));
+        if !is_input {
+            self.writes.declare(self.plan, path);
+        }
         let details = self.details();
         let listed = if is_input { details.input_files.len() } else { details.output_files.len() };
         let (may_list, details) = (self.may_list(listed, line.len()), self.details());

@@ -11,8 +11,9 @@ use super::programs::Programs;
 use super::record;
 use super::start_dir::StartDir;
 use super::work_dir::{WorkDir, WorkFile};
+use super::writes::ResidentMeter;
 use crate::files::remove_all;
-use crate::wire::Plan;
+use crate::wire::{Plan, Writes};
 use mio::unix::pipe::{Receiver, Sender};
 use mio::{Interest, Registry, Token};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime, limits};
@@ -52,6 +53,7 @@ pub struct Resident {
     /// What the script has printed since its last answer.
     pub stdout: Stdout,
     pub stderr: Capped,
+    pub meter: ResidentMeter,
     has_answered: bool,
     is_stopped: bool,
 }
@@ -91,6 +93,7 @@ impl Resident {
             since,
             stdout: Stdout::new(plan),
             stderr: Capped::new(&plan.output),
+            meter: ResidentMeter::new(pid),
             has_answered: false,
             is_stopped: false,
         })
@@ -105,6 +108,7 @@ impl Resident {
     /// The line leaves with the next [`Self::send`].
     pub fn ask(&mut self, task: &Assignment, plan: &Plan) -> Result<(), String> {
         write_question(task, plan, &mut self.unsent)?;
+        self.meter.task_asked();
         if self.asked.is_empty() {
             self.since = Instant::now();
         }
@@ -264,9 +268,10 @@ impl Resident {
             record::fail(&mut report, Outcome::of(Cause::MissingDirectory), message.into());
         }
         report.used_vtask_dir = record::has_files(plan, vtask_dir);
+        let mut writes = Writes::default();
         match work_dir {
             Some(work_dir) => {
-                record::collect(plan, work_dir, emits, &mut report);
+                record::collect(plan, work_dir, emits, &mut report, &mut writes);
                 if report.outcome.is_success() {
                     work_dir.keep();
                 } else if work_dir.roll_back(plan, started) && is_first {
@@ -277,6 +282,7 @@ impl Resident {
             None if report.outcome.is_success() => report.emits = emits.tasks,
             None => {}
         }
+        self.meter.answered.push(writes);
         report
     }
 

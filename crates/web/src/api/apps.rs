@@ -62,8 +62,7 @@ impl AppInput {
 
     async fn read_after(self, earlier: Invocation, server: &Server) -> Handled<(AppFile, Vec<String>)> {
         let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
-        let read = tokio::task::spawn_blocking(move || self.read_blocking(earlier, &home, &clusters));
-        read.await.map_err(Problem::internal)?
+        crate::blocking::on_own_thread(move || self.read_blocking(earlier, &home, &clusters)).await?
     }
 
     fn read_blocking(
@@ -204,12 +203,12 @@ async fn set(server: Server, app: AppId, input: impl Into<StatusInput>) -> Handl
 async fn reviver_of(server: &Server, app: AppView, variables: BTreeMap<String, String>) -> Handled<Submitter> {
     let earlier = *reply!(server.query(Query::Invocation(app.id)), Invocation);
     let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
-    let read = tokio::task::spawn_blocking(move || {
+    let read = crate::blocking::on_own_thread(move || {
         let (context, mut report) = (context_of_server(earlier, &home, &clusters, variables)?, Report::default());
         let reviver = read_reviver(&context, &app.cluster, &mut report);
         reviver.ok_or_else(|| Problem::invalid(report.render(false).trim_end()))
     });
-    read.await.map_err(Problem::internal)?
+    read.await?
 }
 
 action! {

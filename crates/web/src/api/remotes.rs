@@ -43,8 +43,8 @@ async fn add_remote(
     let bad_token = |why: &dyn std::fmt::Display| Problem::invalid(format!("token: {why}"));
     let token: JoinToken = input.token.trim().parse().map_err(|why| bad_token(&why))?;
     let change = Change::Remote(RemoteChange::AddServer { name, token: token.to_string() });
-    let dialled = tokio::task::spawn_blocking(move || RemoteClient::dial(&token).map(drop));
-    let unreachable = match dialled.await.map_err(Problem::internal)? {
+    let dialled = crate::blocking::on_own_thread(move || RemoteClient::dial(&token).map(drop));
+    let unreachable = match dialled.await? {
         Ok(()) => None,
         Err(refusal) if refusal.kind == RefusalKind::Unreachable => Some(refusal.message),
         Err(refusal) => return Err(bad_token(&refusal)),

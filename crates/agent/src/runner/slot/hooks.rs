@@ -18,6 +18,7 @@ impl Slot {
         let task = self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]);
         match self.start_dir.enter().and_then(|()| self.programs.start_hook(hook, task)) {
             Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
+            Err(message) if self.puts_off_hook(agent, hook, &message) => {}
             Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
         }
     }

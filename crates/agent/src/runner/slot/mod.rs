@@ -4,6 +4,7 @@ mod calls;
 mod hooks;
 mod service;
 mod serving;
+mod shortage;
 mod task;
 
 use super::Agent;
@@ -16,7 +17,7 @@ use super::readiness::Readiness;
 use super::start_dir::StartDir;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
-use crate::wire::{FromRunner, Plan};
+use crate::wire::{FromRunner, Plan, Writes};
 use scalebox_model::{AttemptId, Cause, Outcome, limits};
 use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
@@ -62,6 +63,9 @@ pub struct Slot {
     /// The last task's report has taken much memory.
     has_grown: bool,
     next_oom_check: Option<Instant>,
+    /// Whether any program has started, so that there may be something to tear down.
+    has_run_anything: bool,
+    late_teardown: Option<shortage::LateTeardown>,
 }
 
 impl Slot {
@@ -89,6 +93,8 @@ impl Slot {
             running: None,
             serving: Default::default(),
             has_grown: false,
+            has_run_anything: false,
+            late_teardown: None,
         })
     }
 
@@ -99,7 +105,7 @@ impl Slot {
             _ => process.deadline(),
         });
         let oom_check = self.next_oom_check.filter(|_| self.running.is_some());
-        [process, oom_check, resident, self.serving.news_due].into_iter().flatten().min()
+        [process, oom_check, resident, self.teardown_due(), self.serving.news_due].into_iter().flatten().min()
     }
 
     /// Once the slot has ended: why it has failed, if it has.
@@ -267,6 +273,7 @@ impl Slot {
                     self.start_hook(agent, Hook::Setup);
                     self.plan.mark.wear();
                 }
+                (Stage::Ending, _) if self.teardown_due().is_some_and(|due| due > Instant::now()) => break,
                 (Stage::Ending, _) => self.start_hook(agent, Hook::Teardown),
                 (Stage::Open, next) if self.programs.has(Hook::Check) && self.checked != next => {
                     self.checked = next;
@@ -299,7 +306,7 @@ impl Slot {
             process.stop_at(started + timeout, Cause::Timeout);
         }
         self.next_oom_check = self.oom_kills.as_ref().map(|_| started + OOM_CHECK_PAUSE);
-        self.running = Some((job, process));
+        (self.running, self.has_run_anything) = (Some((job, process)), true);
     }
 
     /// The kernel kills only one process, and the rest of the run might wait for that one for ever.
@@ -319,9 +326,9 @@ impl Slot {
     }
 
     /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.
-    fn report(&mut self, agent: &mut Agent, report: Report) {
+    fn report(&mut self, agent: &mut Agent, report: Report, writes: Option<Writes>) {
         let has_failed = !report.outcome.is_success();
-        agent.send(&FromRunner::Finished(Box::new(report)));
+        agent.send(&FromRunner::Finished(Box::new(report), writes.filter(|_| !has_failed)));
         if has_failed {
             self.give_back(agent, |_| true);
         }

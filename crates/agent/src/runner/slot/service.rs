@@ -23,6 +23,7 @@ impl Slot {
                 }
                 self.supervise(Job::Service(Capped::new(&OutputPolicy::default()), readiness), pid, Instant::now());
             }
+            Err(message) if self.ends_for_shortage(agent, &message) => {}
             Err(message) => self.stage = Stage::Ended(Some(message)),
         }
     }

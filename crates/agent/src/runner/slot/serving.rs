@@ -4,7 +4,7 @@ use super::Slot;
 use crate::runner::programs::Hook;
 use crate::runner::resident::Resident;
 use crate::runner::{Agent, RESIDENT};
-use crate::wire::FromRunner;
+use crate::wire::{FromRunner, Writes};
 use scalebox_model::{AttemptId, Cause};
 use scalebox_protocol::{Report, WireError};
 use std::time::{Duration, Instant};
@@ -39,6 +39,7 @@ impl Slot {
             self.start_dir.enter()?;
             self.serving.script =
                 Some(Resident::start(&self.plan, &mut self.programs, &self.pipes, &agent.registry, RESIDENT)?);
+            self.has_run_anything = true;
         }
         Ok(self.serving.script.as_mut().expect("it was just started"))
     }
@@ -91,8 +92,12 @@ impl Slot {
         let started = asked.skip(serving.announced.saturating_sub(serving.reports.len()));
         let started: Vec<_> = started.map(|asked| asked.attempt).collect();
         (serving.announced, serving.news_due) = (serving.script.as_ref().map_or(0, |script| script.asked.len()), None);
+        let measured = serving.script.as_mut().map(|script| script.meter.measure(&self.plan));
+        let mut measured = measured.into_iter().flatten();
         for report in std::mem::take(&mut serving.reports) {
-            self.report(agent, report);
+            // A script that has ended can no longer be measured.
+            let writes = measured.next().unwrap_or_else(|| Writes::unknown(&self.plan));
+            self.report(agent, report, Some(writes));
         }
         started.into_iter().for_each(|attempt| agent.send(&FromRunner::Started(attempt)));
     }

@@ -5,8 +5,9 @@ use crate::cgroups::memory_reason;
 use crate::runner::emits::Emits;
 use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
+use crate::runner::writes::Baseline;
 use crate::runner::{Agent, record};
-use crate::wire::FromRunner;
+use crate::wire::{FromRunner, Writes, vtask_path};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
 use scalebox_protocol::{Report, VtaskDir, WireError};
 use std::time::{Instant, SystemTime};
@@ -21,6 +22,7 @@ pub(super) struct TaskRun {
     id: TaskId,
     started: SystemTime,
     vtask_dir: Option<VtaskDir>,
+    baseline: Baseline,
     pub stdout: Stdout,
     pub stderr: Capped,
     pub emits: Emits,
@@ -34,7 +36,7 @@ impl Slot {
         if !self.programs.has_run() {
             for attempt in attempts {
                 let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
-                self.report(agent, report);
+                self.report(agent, report, None);
             }
             return Ok(());
         }
@@ -46,7 +48,8 @@ impl Slot {
         self.pipes.stdout.reset();
         self.pipes.stderr.reset();
         let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
-        let started = Instant::now();
+        let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.plan.places.apps_dir, dir));
+        let (baseline, started) = (Baseline::take(&batch[0].body, vtask_dir), Instant::now());
         match listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.programs.start_task(&batch[0])) {
             Ok(pid) => {
                 let stdout = Stdout::new(&self.plan);
@@ -56,6 +59,7 @@ impl Slot {
                         attempts,
                         id: batch[0].task,
                         started: wall_time,
+                        baseline,
                         vtask_dir: batch[0].vtask_dir,
                         stdout,
                         stderr,
@@ -73,8 +77,9 @@ impl Slot {
     pub(super) fn could_not_start(&mut self, agent: &mut Agent, attempts: &[AttemptId], message: String) {
         let mut report = new_report(attempts, SystemTime::now(), Outcome::of(Cause::CouldNotStart));
         report.measured.stderr = Text(format!("scalebox: {message}\n").into());
+        report.never_ran = self.ends_for_shortage(agent, &message);
         report.measured.details_mut().message = Some(message);
-        self.report(agent, report);
+        self.report(agent, report, None);
     }
 
     pub(super) fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
@@ -90,7 +95,8 @@ impl Slot {
         self.judge(process, &mut report);
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
         self.work_dir.replace_if_moved();
-        let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report);
+        let mut writes = Writes::default();
+        let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report, &mut writes);
         if report.outcome.is_success() {
             self.work_dir.keep();
         } else {
@@ -99,7 +105,8 @@ impl Slot {
         report.used_vtask_dir = record::has_files(&self.plan, task.vtask_dir);
         self.has_grown = printed + written > LARGE_REPORT_BYTES;
         self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
-        self.report(agent, report);
+        task.baseline.complete(&self.plan, process.written_bytes, &mut writes);
+        self.report(agent, report, Some(writes));
     }
 
     /// Names the command that has failed, and fails a run that has exited 0 with part of its work undone or lost.
