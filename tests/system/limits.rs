@@ -22,7 +22,7 @@ fn a_cgroup_keeps_a_plain_process_within_its_request_and_goes_with_its_slot() {
     let task = run_one(&sandbox, json!({"run": run, "parameters": {"slot_req.mem_gb": 0.05}}), 1);
     assert_eq!(task["cause"], "out_of_memory");
 
-    let spins = "TIMEFORMAT=%P; { time timeout 2 bash -c 'while :; do :; done'; } 2> percent; true";
+    let spins = "TIMEFORMAT=%P; { time timeout 2 bash -c 'while :; do :; done'; } 2> percent || true";
     run_one(&sandbox, json!({"run": spins, "parameters": {"slot_req.cpu": 0.05}}), 0);
     assert!(sandbox.wait_for_file("percent").parse::<f64>().unwrap() < 10.0);
 
