@@ -1,6 +1,7 @@
 //! The connection to the server, or inside a task to the slot's runner. It outlasts restarts of the server.
 
 use crate::leader::{Leader, SILENCE, Stream};
+use crate::other_release::{self, OtherRelease};
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -114,11 +115,7 @@ impl Client {
                 }
                 Err(WireError::Io(error)) if error.kind() == ErrorKind::WouldBlock => return Err(TimedOut.into()),
                 Err(WireError::Closed | WireError::Io(_)) => std::thread::sleep(REDIAL_PAUSE),
-                Err(error @ WireError::Version { .. }) if !self.in_task() => {
-                    bail!(
-                        "the server is of another release: {error}. `scalebox server stop` ends it, and its apps go on when this release's server starts"
-                    )
-                }
+                Err(WireError::Version { theirs }) if !self.in_task() => return Err(OtherRelease(theirs).into()),
                 Err(error) => return Err(error).context("cannot talk to the server"),
             }
         }
@@ -168,7 +165,7 @@ impl Client {
         match connection.exchange(&new_call(Request::StopServer), None) {
             Ok(answer) => drop(answer?),
             Err(WireError::Closed | WireError::Io(_)) => {}
-            Err(WireError::Version { .. }) => return stop_by_signal(&home).map(|()| true),
+            Err(WireError::Version { .. }) => return other_release::stop(connection.channel.stream()).map(|()| true),
             Err(error) => return Err(error).context("cannot talk to the server"),
         }
         while connection.channel.receive::<FromServer>().is_ok() {}
@@ -277,16 +274,6 @@ impl Connection {
 
 fn new_call(request: Request) -> ToServer {
     ToServer::Call(Call { id: RequestId::random(), request })
-}
-
-/// For a server of another release, which takes no request of ours. TERM means the same to every release.
-fn stop_by_signal(home: &Home) -> Result<()> {
-    let Some(stream) = dial(home)? else { return Ok(()) };
-    let server = rustix::net::sockopt::socket_peercred(&stream).context("cannot tell the server's process")?.pid;
-    rustix::process::kill_process(server, rustix::process::Signal::TERM).context("cannot stop the server")?;
-    // A connection that says nothing is left open until the server has gone.
-    let _closed = std::io::copy(&mut &stream, &mut std::io::sink());
-    Ok(())
 }
 
 /// None when no server listens.

@@ -1,7 +1,8 @@
 //! Reaching the server that leads, from the home of any of the servers on one database.
 
+use crate::other_release::OtherRelease;
 use crate::output;
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use scalebox_protocol::*;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -73,6 +74,7 @@ impl Leader {
         while let Some(token) = home.leader_token() {
             match Self::find(home, &token) {
                 Ok(found) => return Ok(Some(found)),
+                Err(why) if why.is::<OtherRelease>() => return Err(why),
                 Err(why) if started.elapsed() >= patience => bail!("cannot reach the leading server: {why}"),
                 Err(why) if started.elapsed() > QUIET_TIME && !std::mem::replace(&mut has_noted, true) => {
                     output::note(format_args!("waiting {} s for a server to lead: {why}", patience.as_secs()));
@@ -88,25 +90,28 @@ impl Leader {
         found.is_some_and(|(_, leader)| leader.process != self.process)
     }
 
-    fn find(home: &Home, token: &JoinToken) -> Result<(Channel<Stream>, Self), String> {
+    fn find(home: &Home, token: &JoinToken) -> Result<(Channel<Stream>, Self)> {
         let absent = |_| {
             let store = home.last_store().unwrap_or("URL".into());
-            format!("none runs here (`scalebox server start --store {store}` starts one)")
+            anyhow!("none runs here (`scalebox server start --store {store}` starts one)")
         };
         let local = connect_unix(&home.server_socket()).map_err(absent);
         let local = local.and_then(|stream| Self::ask(home, Channel::new(Stream::Unix(stream)), LOCAL_ANSWER_TIME));
         local.or_else(|here| {
-            if token.addresses.is_empty() || token.fingerprint.is_empty() {
-                return Err(format!("{here}; a leader elsewhere can be reached only if it has --listen"));
+            if here.is::<OtherRelease>() {
+                return Err(here);
             }
-            let stream = token.dial().map_err(|error| format!("{here}; {error}"))?;
+            if token.addresses.is_empty() || token.fingerprint.is_empty() {
+                bail!("{here}; a leader elsewhere can be reached only if it has --listen");
+            }
+            let stream = token.dial().map_err(|error| anyhow!("{here}; {error}"))?;
             let mut channel = Channel::new(Stream::Tls(Box::new(stream)));
-            channel.send(&ToServer::Token(token.secret.clone())).map_err(|error| error.to_string())?;
+            channel.send(&ToServer::Token(token.secret.clone()))?;
             Self::ask(home, channel, SILENCE)
         })
     }
 
-    fn ask(home: &Home, mut channel: Channel<Stream>, time: Duration) -> Result<(Channel<Stream>, Self), String> {
+    fn ask(home: &Home, mut channel: Channel<Stream>, time: Duration) -> Result<(Channel<Stream>, Self)> {
         let mut exchange = || {
             channel.stream().set_read_timeout(Some(time))?;
             channel.send(&ToServer::Call(Call { id: RequestId::random(), request: Request::Query(Query::Status) }))?;
@@ -116,9 +121,9 @@ impl Leader {
             Ok(FromServer::Answer(_, Ok(Reply::Status(status)))) => {
                 Ok((channel, Self { home: home.clone(), process: (status.server.pid, status.server.home) }))
             }
-            Ok(FromServer::Answer(_, Err(Refusal { message: why, .. })) | FromServer::Refused(why)) => Err(why),
-            Err(error @ WireError::Version { .. }) => Err(error.to_string()),
-            _ => Err("the server gives no answer".into()),
+            Ok(FromServer::Answer(_, Err(Refusal { message: why, .. })) | FromServer::Refused(why)) => bail!(why),
+            Err(WireError::Version { theirs }) => Err(OtherRelease(theirs).into()),
+            _ => bail!("the server gives no answer"),
         }
     }
 }

@@ -9,6 +9,7 @@ mod leader;
 mod listing;
 mod maths;
 mod new_tasks;
+mod other_release;
 mod output;
 mod progress;
 

@@ -9,12 +9,14 @@
 
 mod apps;
 mod command;
+mod fixtures;
 mod fleet;
 mod process;
 mod sandbox;
 
 pub use apps::*;
 pub use command::*;
+pub use fixtures::*;
 pub use fleet::*;
 pub use process::*;
 pub use sandbox::*;

@@ -6,6 +6,7 @@ use serde_json::Value;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -15,6 +16,9 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_scalebox");
 
 pub struct Sandbox {
     root: PathBuf,
+    binary: PathBuf,
+    /// Who runs its commands, if not the user of the tests.
+    user: Option<u32>,
     _directory: TempDir,
 }
 
@@ -31,7 +35,30 @@ impl Sandbox {
         for name in ["work", "user"] {
             std::fs::create_dir(root.join(name)).unwrap();
         }
-        Self { root, _directory: directory }
+        Self { root, binary: BINARY.into(), user: None, _directory: directory }
+    }
+
+    /// Root may read any file, so under root its commands run as `nobody`.
+    pub fn of_ordinary_user() -> Self {
+        const NOBODY: u32 = 65_534;
+        let mut sandbox = Self::new();
+        if rustix::process::geteuid().is_root() {
+            // The build directory may be closed to that user.
+            let copy = sandbox.root.join("bin/scalebox");
+            sandbox.program("install").arg("-D").arg(BINARY).arg(&copy).ok();
+            sandbox.program("chown").arg("-R").arg(NOBODY.to_string()).arg(&sandbox.root).ok();
+            (sandbox.binary, sandbox.user) = (copy, Some(NOBODY));
+        }
+        sandbox
+    }
+
+    /// Copies a file or directory of the repository into the working directory, for the sandbox's user.
+    pub fn copy_in(&self, path: &str) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+        assert!(Command::new("cp").arg("-r").arg(source).arg(self.dir()).status().unwrap().success());
+        if let Some(user) = self.user {
+            assert!(Command::new("chown").arg("-R").arg(user.to_string()).arg(self.dir()).status().unwrap().success());
+        }
     }
 
     /// Holds all the rest. A test that needs another `SCALEBOX_HOME` puts it here, so that its processes are ended.
@@ -99,7 +126,7 @@ impl Sandbox {
     /// `arguments` are split as a shell would, and nothing in them is expanded.
     pub fn scalebox(&self, arguments: impl AsRef<str>) -> Call {
         let arguments = shlex::split(arguments.as_ref()).expect("quotes that match");
-        arguments.into_iter().fold(self.program(BINARY), Call::arg)
+        arguments.into_iter().fold(self.program(&self.binary), Call::arg)
     }
 
     /// A bash command line, with `scalebox` on its path.
@@ -109,12 +136,15 @@ impl Sandbox {
 
     /// Any program, with the sandbox's directory and variables and none of the developer's.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Call {
-        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!("{}:{}", self.binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(program);
         command.current_dir(self.dir()).env_clear().env("PATH", path).env("LANG", "C.UTF-8");
         command.env("HOME", self.user_home()).env("SCALEBOX_HOME", self.home());
         command
             .envs(["DOCKER_HOST", "LLVM_PROFILE_FILE"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         Call::new(command)
     }
 

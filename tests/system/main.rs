@@ -26,4 +26,5 @@ mod slurm;
 mod ssh;
 mod stores;
 mod three_hosts;
+mod upgrades;
 mod web;

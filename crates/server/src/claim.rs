@@ -35,13 +35,14 @@ pub(crate) fn is_on_network(directory: &Path) -> io::Result<bool> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("another server uses this state: process {pid} on {machine}{}", if *.is_on_this_machine { "" } else { ELSEWHERE })]
+#[error("another server uses this state: process {pid} on {machine}{}", if *.is_on_this_machine { HERE } else { ELSEWHERE })]
 pub(crate) struct Taken {
     pid: String,
     machine: String,
     pub is_on_this_machine: bool,
 }
 
+const HERE: &str = "; `scalebox server stop` ends it";
 const ELSEWHERE: &str = "; run commands there, or set SCALEBOX_HOME to a directory of this machine's own";
 
 pub(crate) struct Claim {

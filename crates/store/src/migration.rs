@@ -1,14 +1,16 @@
 //! Bringing a store of an earlier format up to this one, within the caller's transaction.
 
 use crate::sql::{Connection, values};
-use scalebox_engine::{SPECS, Stored};
-use scalebox_model::{AppStatus, ImageKind};
+use scalebox_engine::{SPECS, StoreError, Stored};
+use scalebox_model::{AppId, AppStatus, ImageKind};
+use scalebox_protocol::marked_total;
 use serde_json::{Value, json};
 
 /// Turns off the options that a shell line has by default.
 const NO_SHELL_OPTIONS: &str = "set +eu +o pipefail; ";
 
-pub(crate) fn upgrade(database: &(dyn Connection + 'static), from: i64) -> Stored<()> {
+/// `views` are the statements that replace the views with this format's.
+pub(crate) fn upgrade(database: &(dyn Connection + 'static), from: i64, views: &[String]) -> Stored<()> {
     if from < 2 {
         database.execute("ALTER TABLE semaphores ADD COLUMN serial BIGINT NOT NULL DEFAULT 0", &[])?;
         rewrite_documents(database, SPECS, |id, app| {
@@ -16,10 +18,10 @@ pub(crate) fn upgrade(database: &(dyn Connection + 'static), from: i64) -> Store
             if has_ended(database, id)? {
                 erase_variables(app);
             }
-            Ok(())
+            record_cuts(database, id, app)
         })?;
     }
-    Ok(())
+    views.iter().try_for_each(|statement| database.execute(statement, &[]).map(drop))
 }
 
 fn rewrite_documents(
@@ -46,6 +48,30 @@ fn has_ended(database: &(dyn Connection + 'static), id: &str) -> Stored<bool> {
     let record: Value = database.one(sql, values![id], |mut row| row.take_json())?.unwrap_or_default();
     let status = record.get("app").unwrap_or(&record)["status"].as_str();
     Ok(status.and_then(|word| word.parse().ok()).is_some_and(AppStatus::has_ended))
+}
+
+/// Format 1 has only the mark in the text to show that an attempt's standard output was cut.
+fn record_cuts(database: &(dyn Connection + 'static), id: &str, app: &Value) -> Stored<()> {
+    let mut modules = app["modules"].as_array().into_iter().flatten();
+    if modules.all(|module| module["launch"]["output"]["whole_stdout"] == true) {
+        return Ok(());
+    }
+    let id: AppId = id.parse().map_err(|_| StoreError(format!("a spec has the key `{id}`, which is no app's id")))?;
+    let mut cuts = Vec::new();
+    database.scan("SELECT seq, stdout FROM attempts WHERE app = ?1 ORDER BY seq", values![id], &mut |mut row| {
+        let position: u64 = row.take()?;
+        cuts.extend(marked_total(row.take()?).map(|total| (position, total)));
+        Ok(true)
+    })?;
+    for (position, total) in cuts {
+        let sql = "SELECT details FROM attempts WHERE seq = ?1";
+        let details = database.one(sql, values![position], |mut row| row.take_json_or_default())?;
+        let mut details: Value = details.unwrap_or_default();
+        details["stdout_cut_from"] = json!(total);
+        let sql = "UPDATE attempts SET details = ?2 WHERE seq = ?1";
+        database.execute(sql, values![position, details.to_string().as_str()])?;
+    }
+    Ok(())
 }
 
 fn erase_variables(app: &mut Value) {
@@ -75,5 +101,72 @@ fn keep_defaults_of_format_1(app: &mut Value) {
                 line.insert_str(0, NO_SHELL_OPTIONS);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use scalebox_model::{AppSpec, Launch, Run};
+
+    fn migrated(mut app: Value) -> AppSpec {
+        keep_defaults_of_format_1(&mut app);
+        serde_json::from_value(app).unwrap()
+    }
+
+    fn migrated_launch(launch: Value) -> Launch {
+        migrated(json!({"modules": [{"launch": launch}]})).modules.remove(0).launch
+    }
+
+    #[test]
+    fn shell_lines_lose_the_new_options_and_keep_their_line_numbers() {
+        let line = Some(Run::Shell("set +eu +o pipefail; a\nb".into()));
+        let module = json!({"launch": {"run": {"Shell": "a\nb"}}, "service": {"ready": {"Shell": "a\nb"}}});
+        let module = migrated(json!({"modules": [module]})).modules.remove(0);
+        assert_eq!([&module.launch.run, &module.service.unwrap().ready], [&line; 2]);
+
+        let list = migrated_launch(json!({"run": {"Argv": ["sh", "-c", "echo {}"]}}));
+        assert_eq!(list.run, Some(Run::Argv(["sh", "-c", "echo {}"].map(String::from).into())));
+        assert!(list.spliced.is_empty() && list.kills_background);
+    }
+
+    #[test]
+    fn equal_lines_stay_one_task_only_where_they_were() {
+        assert!(migrated(json!({"every_line_is_a_task": false})).merges_equal_lines);
+        assert!(!migrated(json!({"every_line_is_a_task": true})).merges_equal_lines);
+    }
+
+    #[test]
+    fn a_container_keeps_the_hosts_root_and_its_start_directory() {
+        let launch = |image: Option<&str>, is_disabled: bool| {
+            let options = json!({"disable_local_mapping": is_disabled});
+            migrated_launch(json!({"image": image, "run": {"Shell": "a"}, "volumes": ["/a:/b"], "options": options}))
+        };
+        let container = launch(Some("debian"), false);
+        assert_eq!(container.volumes, ["/:/local_data_root", "/a:/b"]);
+        assert!(!container.mounts_working_dir);
+        for other in [launch(Some("debian"), true), launch(Some("scalebox/agent"), false), launch(None, false)] {
+            assert_eq!(other.volumes, ["/a:/b"]);
+        }
+    }
+
+    #[test]
+    fn empty_variables_stay_unset_and_the_platforms_still_win() {
+        let environment = json!([["EMPTY", ""], ["CLUSTER", "mine"]]);
+        let submitter = migrated(json!({"submitter": {"environment": environment}})).submitter;
+        assert_eq!(submitter.environment, [("CLUSTER".into(), "mine".into())]);
+        assert!(!submitter.overrides_platform);
+    }
+
+    #[test]
+    fn an_ended_app_keeps_only_the_names_of_its_shell_values() {
+        let mut app = json!({
+            "submitter": {"environment": [["TOKEN", "s3cret"]]},
+            "invocation": {"shell_values": {"KEY": "s3cret"}},
+        });
+        erase_variables(&mut app);
+        assert!(!app.to_string().contains("s3cret"));
+        let app: AppSpec = serde_json::from_value(app).unwrap();
+        assert_eq!(Vec::from_iter(app.invocation.erased_values), ["KEY"]);
     }
 }

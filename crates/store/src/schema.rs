@@ -22,8 +22,13 @@ pub(crate) fn tables() -> impl Iterator<Item = &'static str> {
     TABLES.split("CREATE TABLE ").skip(1).filter_map(|definition| definition.split(' ').next())
 }
 
-/// The functions are written out, so that the views work in any program that opens the file.
 pub(crate) fn for_sqlite() -> String {
+    TABLES.to_string() + &views_for_sqlite().join(";") + ";"
+}
+
+/// Statements that make or replace the views. The functions are written out, so that the views work in any program
+/// that opens the file.
+pub(crate) fn views_for_sqlite() -> Vec<String> {
     let conversions = [
         ("as_time(", "strftime('%Y-%m-%dT%H:%M:%fZ', ({}) / 1e6, 'unixepoch')"),
         ("as_text(", "CAST({} AS TEXT)"),
@@ -36,7 +41,22 @@ pub(crate) fn for_sqlite() -> String {
         });
         converted.unwrap_or_else(|| line.into()) + "\n"
     };
-    TABLES.to_string() + &VIEWS.lines().map(convert).collect::<String>()
+    let statements = |view: &str| {
+        let name = view.split(' ').next().unwrap_or_default();
+        let definition: String = view.lines().map(convert).collect();
+        [format!("DROP VIEW IF EXISTS {name}"), format!("CREATE VIEW {definition}")]
+    };
+    views().flat_map(statements).collect()
+}
+
+/// A view that is replaced in place keeps its grants, and users' own views on it.
+pub(crate) fn views_for_postgres() -> Vec<String> {
+    views().map(|view| format!("CREATE OR REPLACE VIEW {view}")).collect()
+}
+
+/// Each from its name to the end of its query.
+fn views() -> impl Iterator<Item = &'static str> {
+    VIEWS.split("CREATE VIEW ").skip(1).map(|view| view.trim_end().trim_end_matches(';'))
 }
 
 /// SQLite's integers and reals have 64 bits, and its texts sort byte by byte.

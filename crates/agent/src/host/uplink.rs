@@ -127,8 +127,10 @@ impl Agent {
     }
 
     fn disconnect(&mut self, error: WireError) -> anyhow::Result<()> {
-        if matches!(error, WireError::Version { .. } | WireError::NotScalebox) {
-            bail!("cannot join the server: {error}");
+        match error {
+            WireError::Version { .. } => bail!("cannot join the server: {error}; run the same release on both"),
+            WireError::NotScalebox => bail!("cannot join the server: {error}"),
+            _ => {}
         }
         if self.connection.take().is_some_and(|connection| connection.is_welcomed()) {
             self.dialer.away_since = Instant::now();
