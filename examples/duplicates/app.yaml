@@ -1,7 +1,7 @@
-# Finds the files under a directory that have the same content.
+# Finds the files under a directory that have the same content, leaving out empty ones.
 #
-#   scalebox run --wait examples/duplicates
-#   ROOT=~/photos scalebox run --wait examples/duplicates
+#   scalebox run --wait examples/duplicates && scalebox app output
+#   ROOT=~/photos scalebox run --wait examples/duplicates && scalebox app output
 #
 # scan ──> hash, hash, hash, … ──> report
 name: duplicates
@@ -9,7 +9,7 @@ modules:
   scan:
     arguments:
       code_path: ./scan
-      start_task: ${ROOT:-/usr/share}
+      start_task: ${ROOT:-/usr/share/doc}
     environments:
       RESULTS: ${RESULTS:-${CLUSTER_DATA_DIR}/duplicates}
       FILES_PER_TASK: ${FILES_PER_TASK:-200}

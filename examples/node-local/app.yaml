@@ -1,6 +1,6 @@
-# Compresses the files of a directory on the hosts' own disks.
+# Compresses the regular files that lie directly in a directory, on the hosts' own disks.
 #
-#   scalebox run --wait examples/node-local
+#   MOST_FILES=100 scalebox run --wait examples/node-local
 #   SOURCE=/shared/raw RESULTS=/shared/packed scalebox run --wait examples/node-local
 #
 # Each file is one vtask: it stays on one host from stage to gather, and starts again elsewhere if that host is lost.
@@ -13,7 +13,8 @@ modules:
       start_task: ${SOURCE:-/usr/bin}
       slot_options: slot_on_head
     environments:
-      MOST_FILES: ${MOST_FILES:-100}
+      # Set it to try the pipeline on only the first few.
+      MOST_FILES: ${MOST_FILES:-all}
     sink_modules: [stage]
   stage:
     arguments:

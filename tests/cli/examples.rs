@@ -47,7 +47,16 @@ fn duplicates_finds_the_groups_of_equal_files() {
 fn duplicates_also_finishes_with_nothing_to_hash() {
     let sandbox = Sandbox::new();
     run_example(&sandbox, "duplicates").env("ROOT", sandbox.dir()).ok();
-    assert_contains(&sandbox.scalebox("app show").ok(), "0 files have a duplicate");
+    assert!(sandbox.scalebox("app output").ok().starts_with("0 files have a duplicate"));
+}
+
+#[test]
+fn duplicates_reports_on_every_directory_that_it_is_given() {
+    let sandbox = Sandbox::new();
+    write_files(&sandbox, "many");
+    sandbox.write("few/a", "a");
+    run_example(&sandbox, "duplicates").arg("many").env("ROOT", "few").env("FILES_PER_TASK", "1").ok();
+    assert_eq!(sandbox.scalebox("app output").ok().matches("files have a duplicate").count(), 2);
 }
 
 #[test]

@@ -37,6 +37,7 @@ mod overwrite;
 mod placement;
 mod processes;
 mod python;
+mod real_input;
 mod records;
 mod remote;
 mod resident;

@@ -13,7 +13,7 @@ fn page(path: &str) -> String {
 /// A `yaml` block becomes `app.yaml`. In a `console` block, each `$` line must print the lines below it.
 fn follow(path: &str) {
     let sandbox = Sandbox::new();
-    sandbox.program("cp").arg("-r").arg(Path::new(REPOSITORY).join("examples")).arg(".").ok();
+    sandbox.copy_in("examples");
     let mut commands = 0;
     for block in page(path).split("```").skip(1).step_by(2) {
         if let Some(yaml) = block.strip_prefix("yaml\n") {

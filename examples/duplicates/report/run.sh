@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Body: the job's directory. Writes the groups of equal files, with a blank line between groups.
+# Body: the job's directory. Writes the groups of equal files, with a blank line between groups, and says where.
 set -euo pipefail
 export LC_ALL=C
 
@@ -10,5 +10,5 @@ find "$job" -name '*.sums' -exec cat {} + | sort -z | uniq -z -w 64 --all-repeat
 
 echo "$job" >"$WORK_DIR/removed-files.txt"
 echo "$report" >"$WORK_DIR/output-files.txt"
-files=$(grep -c . "$report" || true)
-scalebox app set-finished "$files files have a duplicate; they are listed in $report"
+files=$(grep -c . "$report" || (($? == 1)))
+echo "$files files have a duplicate; they are listed in $report"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Body: a directory. Emits one task for each of its first MOST_FILES files.
+# Body: a directory. Emits one task for each of its files, or for the first MOST_FILES of them.
 set -euo pipefail
 
-find "$(realpath -e -- "$1")" -maxdepth 1 -type f -readable -print0 |
-    LC_ALL=C sort -z | sed -zn "1,${MOST_FILES}p" | scalebox task add -0
+source=$(realpath -e -- "$1")
+find "$source" -maxdepth 1 -type f -print0 | LC_ALL=C sort -z | sed -zn "1,${MOST_FILES/all/\$}p" | scalebox task add -0

@@ -7,7 +7,7 @@ modules:
     arguments: {code_path: ./split}
     sink_modules: [shout]
   shout:
-    run: echo "$1" | tr a-z A-Z
+    run: tr a-z A-Z <<< "${1#*:}"
     parameters:
       retry_rules: ["*:2"]
       task_max_seconds: 60
