@@ -7,8 +7,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-pub const HOST_IS_IGNORED: &str =
-    "warning: only a HOST-BOUND module keeps to a host, so these tasks may run on any host";
 const CONFLICT_HEADER: &str = "conflict_action";
 
 #[derive(clap::Args, Default)]
@@ -19,7 +17,7 @@ pub struct TaskOptions {
     /// Headers for every task, as a JSON object
     #[arg(long, value_name = "JSON")]
     headers: Vec<String>,
-    /// The host that runs the tasks of a HOST-BOUND module
+    /// The host that runs the tasks
     #[arg(long, value_name = "HOST")]
     to_host: Option<String>,
     /// The same, by the host's address

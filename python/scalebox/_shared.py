@@ -6,6 +6,7 @@ import re
 from scalebox._command import NotFound, run
 
 LOOKS_LIKE_REGEX = re.compile(r"^\^|\.[*+]")
+COMMAND_LINE_HINT = "; with --regex"
 
 
 class Shared:
@@ -22,7 +23,10 @@ class Shared:
     def _value(self, command: str, name: str, *arguments: object) -> str:
         """The command would take a missing name such as `a.+b` for a regex, and act on others that match it."""
         if not LOOKS_LIKE_REGEX.search(name):
-            return self._call(command, name, *arguments)
+            try:
+                return self._call(command, name, *arguments)
+            except NotFound as error:
+                raise NotFound(str(error).partition(COMMAND_LINE_HINT)[0]) from None
         values = json.loads(self._call(command, f"^{re.escape(name)}$", *arguments))
         if name not in values:
             raise NotFound(f"there is no {command.split()[0]} `{name}`")

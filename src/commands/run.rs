@@ -11,12 +11,12 @@ use crate::client::{Client, reply};
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::input::{self, Input, Syntax};
-use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions, Template};
+use crate::new_tasks::{TaskOptions, Template};
 use crate::output::{self, PipeClosed};
 use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
-use scalebox_model::{AppId, AppSpec, DistMode, InputId, MaxFailures, NewTask, RetryRules};
+use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
 use scalebox_protocol::{Added, Change, OutputFilter, Reply, Request};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -260,9 +260,6 @@ impl Run {
                 modules.join(", ")
             );
             modules.clear();
-        }
-        if self.tasks.names_a_host() && spec.modules.iter().all(|module| module.routing.mode != DistMode::HostBound) {
-            output::note(HOST_IS_IGNORED);
         }
         let has_body = body.is_some();
         tasks.extend(body.map(|body| template.task(body)).transpose()?);

@@ -40,8 +40,8 @@ pub enum Command {
     /// Run failed tasks again; with ids, --all or --status, cancelled ones too
     #[command(after_help = example!("scalebox task retry 42", "scalebox task retry --app-id 3 --failed"))]
     Retry(Selection),
-    /// Cancel tasks, and end all processes of those that run
-    #[command(after_help = example!("scalebox task cancel 42", "scalebox task cancel --app-id 3 --module reduce"))]
+    /// End unfinished tasks; with ids, --all or --failed, dismiss failed ones too, so that a wait can exit 0
+    #[command(after_help = example!("scalebox task cancel 42", "scalebox task cancel --app-id 3 --failed"))]
     Cancel(Selection),
     /// Print one header
     #[command(override_usage = "scalebox task get-header [ID] <NAME>")]
@@ -114,8 +114,8 @@ impl Command {
             Self::Show(task) => show(task.id()?, context),
             Self::Logs(logs) => logs.print(&mut context.client),
             Self::Export(export) => export.execute(context),
-            Self::Retry(selection) => selection.apply(Change::RetryTasks, Some(TaskStatus::Cancelled), context),
-            Self::Cancel(selection) => selection.apply(Change::CancelTasks, None, context),
+            Self::Retry(selection) => selection.apply(Change::RetryTasks, TaskStatus::Cancelled, context),
+            Self::Cancel(selection) => selection.apply(Change::CancelTasks, TaskStatus::Failed, context),
             Self::GetHeader(words) => {
                 let (task, [name]) = words.split("NAME")?;
                 let value = read(task, &mut context.client)?.0.headers.remove(&name);
@@ -151,7 +151,7 @@ impl Selection {
     fn apply(
         self,
         change: fn(TaskSelection) -> Change,
-        also_with_all: Option<TaskStatus>,
+        also_with_all: TaskStatus,
         context: &mut Context,
     ) -> Result<()> {
         let ids: Vec<_> = self.ids.into_iter().chain(self.task_id).collect();
@@ -168,8 +168,8 @@ impl Selection {
         if selections.is_empty() {
             if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
                 let filter = self.filter.in_app(context.app()?, context)?;
-                let further = also_with_all.filter(|_| self.all && filter.status.is_none());
-                let further = further.map(|status| TaskFilter { status: Some(status), ..filter.clone() });
+                let further = (self.all && filter.status.is_none())
+                    .then(|| TaskFilter { status: Some(also_with_all), ..filter.clone() });
                 selections.extend([filter].into_iter().chain(further).map(TaskSelection::Matching));
             } else {
                 let own = variable("TASK_ID")?.context("which tasks? Give ids, a filter such as --failed, or --all")?;

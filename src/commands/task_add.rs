@@ -4,7 +4,7 @@ use crate::client::reply;
 use crate::context::{Context, switch, variable};
 use crate::input::{self, Input, Syntax};
 use crate::listing::Format;
-use crate::new_tasks::{HOST_IS_IGNORED, TaskOptions, Template};
+use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
 use scalebox_model::{AppId, LineFormat, ModuleId, VtaskId};
@@ -56,15 +56,6 @@ impl TaskAdd {
         let app = context.app()?;
         // $SINK_MODULE and module ids are about this server's apps.
         template.module = if remote.is_some() { self.sink_module.clone() } else { self.target(app, context)? };
-        if self.options.names_a_host() && !in_task && remote.is_none() {
-            let modules = context.modules(app)?;
-            // A module that passes its tasks on may pass the header on too.
-            let target =
-                modules.iter().find(|module| Some(&module.name) == template.module.as_ref() && module.sink.is_none());
-            if target.map_or(modules.iter().all(|module| !module.host_bound), |module| !module.host_bound) {
-                output::note(HOST_IS_IGNORED);
-            }
-        }
         let (added, answer) = if let Some(mut task) = single {
             task.module = template.module;
             let added = reply!(context.change(Change::AddTasks { app, tasks: vec![task], direct })?, Added);

@@ -17,7 +17,7 @@ fn no_repeated_word_or_sentence_is_dropped() {
     // What the second sentence emits does not clash with what the first has.
     sandbox.scalebox("run --wait").stdin("so so\nso so\n").ok();
     assert_eq!(sandbox.scalebox("app output").ok(), "SO\n".repeat(4));
-    let again = sandbox.scalebox("task add").stdin("so so\nso so\nso so\n").exits(0);
+    let again = sandbox.scalebox("task add --app-id 2").stdin("so so\nso so\nso so\n").exits(0);
     assert_eq!(again.stdout, "{\"num_tasks\":1}\n");
     assert_contains(&again.stderr, "skipped 2 tasks");
     sandbox.scalebox("app wait").ok();
@@ -32,8 +32,8 @@ fn lines_are_counted_across_the_batches_of_a_long_list() {
     sandbox.scalebox("run").stdin(list(16_000)).ok();
     let ready = || sandbox.scalebox("status --json").json()["tasks"]["ready"].clone();
     assert_eq!(ready(), 16_000);
-    assert_eq!(sandbox.scalebox("task add").stdin(list(16_000)).json()["num_tasks"], 0);
-    assert_eq!(sandbox.scalebox("task add").stdin(list(23_000)).json()["num_tasks"], 7_000);
+    assert_eq!(sandbox.scalebox("task add --app-id 1").stdin(list(16_000)).json()["num_tasks"], 0);
+    assert_eq!(sandbox.scalebox("task add --app-id 1").stdin(list(23_000)).json()["num_tasks"], 7_000);
     assert_eq!(ready(), 23_000);
 }
 
@@ -41,7 +41,7 @@ fn lines_are_counted_across_the_batches_of_a_long_list() {
 fn a_stream_keeps_its_counts_through_a_crash_of_the_server() {
     let mut fleet = Fleet::new(&[]);
     let app = fleet.run("modules: {m: {run: 'true'}}", "");
-    let mut adding = fleet.scalebox("task add").spawn();
+    let mut adding = fleet.scalebox(format!("task add --app-id {app}")).spawn();
     for count in 1..=3 {
         adding.send("same\n");
         fleet.wait_for_tasks(app, "succeeded", count);
@@ -75,7 +75,10 @@ fn ignore_drops_repeats() {
     let printed = sandbox.scalebox("run --wait -k --conflict-action IGNORE -- echo").stdin("a\nb\na\n").ok();
     assert_eq!(printed, "a\nb\n");
     assert_eq!(sandbox.scalebox("run --wait -k -- echo").stdin("a\nb\na\n").ok(), "a\nb\na\n");
-    assert_eq!(sandbox.scalebox("task add --conflict-action IGNORE").stdin("a\nc\nc\n").json()["num_tasks"], 1);
+    assert_eq!(
+        sandbox.scalebox("task add --app-id 2 --conflict-action IGNORE").stdin("a\nc\nc\n").json()["num_tasks"],
+        1
+    );
     // Also among what equal lines emit.
     let yaml =
         "modules: {a: {run: scalebox task add --conflict-action IGNORE all, sink_modules: [b]}, b: {run: 'true'}}";

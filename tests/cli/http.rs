@@ -433,6 +433,39 @@ fn semaphores_groups_and_a_vtasks_own_names_are_those_of_the_command_line() {
 }
 
 #[test]
+fn a_name_is_a_regex_only_when_the_request_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.run_app("modules: {work: }", "", 0);
+    let api = Api::open(&sandbox);
+    for place in ["/globals", "/apps/1/variables", "/apps/1/semaphores"] {
+        let value = if place.ends_with("semaphores") { json!(5) } else { json!("5") };
+        for name in ["css", "other"] {
+            api.send(&format!("PUT /api/v1{place}/{name}"), json!({"value": value})).json(204);
+        }
+        for method in ["GET", "DELETE"] {
+            api.send(&format!("{method} /api/v1{place}/c%2B"), "").json(404);
+        }
+        assert_eq!(api.get(&format!("{place}/c%2B?regex=true")), json!({"css": value}));
+        api.send(&format!("DELETE /api/v1{place}/c%2B?regex=true"), "").json(204);
+        assert_eq!(api.get(place), json!({"other": value}));
+    }
+    api.post("/apps/1/semaphores/o%2B/add", json!({"value": 1}), 404);
+    assert_eq!(api.post("/apps/1/semaphores/o%2B/add?regex=true", json!({"value": 1}), 200), json!({"other": 6}));
+}
+
+#[test]
+fn equal_tasks_of_one_request_are_separate_and_sending_them_again_adds_none() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    api.post("/apps", json!({"yaml": PAUSED_APP, "tasks": tasks(["a", "b", "a"])}), 201);
+    assert_eq!(column(&sandbox.tasks(1), "body"), ["a", "b", "a"]);
+    for _ in 0..2 {
+        api.post("/apps/1/tasks", json!({"tasks": tasks(["a", "b", "a", "b"])}), 200);
+        assert_eq!(column(&sandbox.tasks(1), "body"), ["a", "b", "a", "b"]);
+    }
+}
+
+#[test]
 fn a_backup_from_the_api_can_be_restored() {
     let (sandbox, other) = (Sandbox::new(), Sandbox::new());
     let api = Api::open(&sandbox);

@@ -62,7 +62,7 @@ fn a_counter_that_was_reset_is_counted_down_again() {
     let app = join_of(&fleet, 2);
     let resets = ["true", "scalebox semaphore create left 2 --conflict-action OVERWRITE"];
     for reset in resets.into_iter().chain(["scalebox semaphore delete left && scalebox semaphore create left 2"]) {
-        fleet.shell(reset).ok();
+        fleet.shell(reset).env("APP_ID", app.to_string()).ok();
         for (body, left) in [("a", "1"), ("a", "1"), ("b", "0")] {
             overwrite(&fleet, app, body);
             fleet.finish(app, 0);

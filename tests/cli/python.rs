@@ -188,6 +188,18 @@ print(app.decrement("a(1) 数-#"), app.semaphore("a1 数-#"), app.variable("a(1)
 }
 
 #[test]
+fn equal_bodies_of_one_add_each_give_a_result() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {run: 'echo $1'}}");
+    let drive = r#"
+bodies = [f"sentence {n % 19}" for n in range(50)]
+print(app.add(iter(bodies)), app.add(bodies))
+print([result.stdout.strip() for result in app.results(in_order=True)] == bodies)
+"#;
+    assert_eq!(python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok(), "50 0\nTrue\n");
+}
+
+#[test]
 fn the_manual_names_every_call() {
     let list = "import scalebox\nfor name in scalebox.__all__:\n    \
                 print(name, *(member for member in vars(getattr(scalebox, name)) if member[0] != '_'))";

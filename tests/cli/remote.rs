@@ -147,3 +147,21 @@ fn after_the_sender_is_restored_its_old_tasks_do_not_double_and_its_new_ones_arr
     near.finish(app, 0);
     assert_eq!(column(&far.tasks(sink), "body"), ["in-backup", "after-backup", "after-restore"]);
 }
+
+#[test]
+fn equal_lines_are_separate_tasks_on_the_other_side() {
+    let (near, far) = (Fleet::new(&[]), Fleet::new(&[]));
+    let sink = far.run(SINK, "");
+    let script = "seq 2 | sed s/.*/emitted/ | scalebox task add --remote-cluster far; [ $TASK_ATTEMPT = 2 ]";
+    let app = near
+        .run(&format!("name: survey\nmodules: {{send: {{run: '{script}', parameters: {{retry_rules: ['*']}}}}}}"), "");
+    link(&near, app, &token_of(&far));
+    for _ in 0..2 {
+        near.scalebox(format!("task add --app-id {app} --remote-cluster far")).stdin("a\nb\na\n").ok();
+        near.finish(app, 0);
+        assert_eq!(column(&far.tasks(sink), "body"), ["a", "b", "a"]);
+    }
+    near.scalebox(format!("task add --app-id {app}")).stdin("x\nx\n").ok();
+    near.finish(app, 0);
+    assert_eq!(column(&far.tasks(sink)[3..], "body"), ["emitted"; 4]);
+}

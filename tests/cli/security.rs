@@ -164,3 +164,26 @@ fn a_task_reaches_its_own_app_globals_queues_and_its_projects_inputs() {
     assert_eq!(succeeded, allowed);
     assert_eq!([fleet.tasks(1).len(), fleet.tasks(2).len()], [2, 1]);
 }
+
+#[test]
+fn a_read_only_token_sees_no_settings_parameters_or_tokens_through_the_command_line() {
+    let fleet = Fleet::new(&[]);
+    let yaml = "{modules: {work: {run: 'true', parameters: {api_key: s3cret}}}, clusters: {local: {parameters: {key: s3cret}}}}";
+    let app = fleet.run(yaml, "a");
+    fleet.scalebox("host set h0 api_key=s3cret").ok();
+    let home = fleet.root().join("reader");
+    fleet.write(home.join("leader.token"), token(&fleet, "read-only").to_string());
+    let as_reader = |command: &str| fleet.scalebox(command).env("SCALEBOX_HOME", &home);
+    for command in
+        ["module show work", "module list", "host show h0", "host list", "cluster show local", "cluster list"]
+    {
+        assert_contains(&fleet.scalebox(format!("{command} --json")).ok(), "s3cret");
+        assert!(!as_reader(command).arg("--json").ok().contains("s3cret"), "{command}");
+    }
+    for command in
+        ["token list", "token create --role admin", "dashboard", "server backup copy", "app update 1", "app pause 1"]
+    {
+        assert_contains(&as_reader(command).fails(1), "read-only does not allow");
+    }
+    assert_eq!(as_reader("task list --json").rows().len(), fleet.tasks(app).len());
+}

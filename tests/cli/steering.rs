@@ -120,13 +120,29 @@ fn a_selection_by_status_acts_or_is_refused() {
     let fleet = Fleet::new(&[]);
     let app = fleet.run("modules: {m: {run: 'exit $1'}}", "0 1 2 3");
     fleet.finish(app, 1);
-    assert_contains(&fleet.scalebox("task retry --status succeeded").fails(1), "--conflict-action OVERWRITE");
-    assert_contains(&fleet.scalebox("task retry --status running").fails(1), "only a failed");
-    assert_contains(&fleet.scalebox("task cancel --status succeeded").fails(1), "only an unfinished or failed task");
+    assert_contains(
+        &fleet.scalebox("task retry --app-id 1 --status succeeded").fails(1),
+        "--conflict-action OVERWRITE",
+    );
+    assert_contains(&fleet.scalebox("task retry --app-id 1 --status running").fails(1), "only a failed");
+    assert_contains(
+        &fleet.scalebox("task cancel --app-id 1 --status succeeded").fails(1),
+        "only an unfinished or failed task",
+    );
     assert_eq!(fleet.on(app, "task cancel --module m"), r#"{"num_tasks":0}"#);
     assert_eq!(fleet.on(app, "task cancel 2"), r#"{"num_tasks":1}"#);
     fleet.finish(app, 1);
     assert_eq!(fleet.on(app, "task cancel --failed"), r#"{"num_tasks":2}"#);
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "status"), ["succeeded", "cancelled", "cancelled", "cancelled"]);
+}
+
+#[test]
+fn cancelling_all_tasks_dismisses_the_failed_ones_too() {
+    let fleet = Fleet::new(&[]);
+    let app = fleet.run("modules: {m: {run: '[ $1 != hold ] || ./await go; exit $1', slots: [h0]}}", "0 1 hold 2");
+    wait_until("the third task", || fleet.table(app, "status")[..3] == ["succeeded", "failed", "running"]);
+    assert_eq!(fleet.on(app, "task cancel --all"), r#"{"num_tasks":3}"#);
     fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "status"), ["succeeded", "cancelled", "cancelled", "cancelled"]);
 }

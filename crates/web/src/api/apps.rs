@@ -1,12 +1,12 @@
 //! Apps: creating them, changing them, and why they wait.
 
 use super::tasks::{AddedTasks, TaskInput, new_tasks};
-use super::{Page, Paging, done, withhold};
+use super::{Page, Paging, done};
 use crate::error::{Handled, Problem};
 use crate::server::{Server, reply};
+use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app, read_app_from_text, read_reviver};
 use scalebox_model::*;
 use scalebox_protocol::*;
@@ -261,14 +261,8 @@ async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Jso
     get, path = "/apps/{app}/modules", tag = "apps",
     responses((status = OK, description = "In stage order", body = Vec<ModuleView>))
 )]
-async fn list_modules(
-    server: Server,
-    Extension(role): Extension<Role>,
-    Path(app): Path<AppId>,
-) -> Handled<Json<Vec<ModuleView>>> {
-    let mut modules = reply!(server.query(Query::Modules(Some(app))), Modules);
-    withhold(role, &mut modules, |module| &mut module.settings);
-    Ok(Json(modules))
+async fn list_modules(server: Server, Path(app): Path<AppId>) -> Handled<Json<Vec<ModuleView>>> {
+    Ok(Json(reply!(server.query(Query::Modules(Some(app))), Modules)))
 }
 
 #[derive(Deserialize, IntoParams)]

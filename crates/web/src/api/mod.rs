@@ -84,16 +84,6 @@ async fn done(server: &Server, change: Change) -> Handled<StatusCode> {
     server.change(change).await.map(|_| StatusCode::NO_CONTENT)
 }
 
-fn withhold<T>(
-    role: scalebox_model::Role,
-    items: &mut [T],
-    free_text: impl Fn(&mut T) -> &mut std::collections::BTreeMap<String, String>,
-) {
-    if role != scalebox_model::Role::Admin {
-        items.iter_mut().for_each(|item| free_text(item).clear());
-    }
-}
-
 /// How many tasks or slots a change has touched.
 #[derive(Serialize, ToSchema)]
 struct Touched {
