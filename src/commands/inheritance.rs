@@ -16,9 +16,12 @@ use scalebox_protocol::{Home, Query};
 const NICE_LIMIT_BASE: i64 = 20;
 
 pub fn warn_of_server_limits(submitter: &Submitter, context: &mut Context) -> Result<()> {
+    if context.client.in_task() {
+        return Ok(());
+    }
     let server = reply!(context.client.query(Query::Status)?, Status).server;
     // Another home's server may be on another machine, where the process id means something else.
-    let is_here = std::path::Path::new(&server.home) == Home::from_env()?.0 && !context.client.in_task();
+    let is_here = std::path::Path::new(&server.home) == Home::from_env()?.0;
     let differences = is_here.then(|| differences(submitter, server.pid)).flatten().unwrap_or_default();
     if !differences.is_empty() {
         output::note(format_args!(

@@ -64,3 +64,13 @@ fn an_update_takes_no_default_in_place_of_an_erased_value() {
     sandbox.shell("scalebox app update 1 && scalebox task add --app-id 1 b && scalebox app wait 1").ok();
     assert_eq!(sandbox.scalebox("app output -k").ok(), "real\nagain\n");
 }
+
+#[test]
+fn a_task_that_revives_its_app_passes_on_the_users_variables_and_not_its_slots() {
+    let sandbox = Sandbox::new();
+    let line = "[ $0 = b ] || { scalebox app set-finished && scalebox app resume; } && echo $WHO $TASK_ID";
+    let run = sandbox.scalebox("run --slots 1 -- sh -c").arg(line).env("WHO", "user");
+    let app = run.stdin("a\nb\n").app_id();
+    sandbox.wait_for_tasks(app, "succeeded", 2);
+    assert_eq!(sandbox.scalebox("app output -k").ok(), "user 1\nuser 2\n");
+}

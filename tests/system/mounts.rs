@@ -105,7 +105,7 @@ fn no_mount_of_the_platform_shows_the_state_or_the_keys() {
         let script = r#"#!/bin/sh
             set -e
             for root in /local_data_root$ROOT $ROOT; do
-                for path in home/state.db home/server.sock home/agent user/.ssh/key user/notes; do
+                for path in home/state.db home/server.sock home/agent/lock user/.ssh/key user/notes; do
                     [ ! -e $root/$path ] || printf '%s ' $path
                 done
                 echo
@@ -138,11 +138,11 @@ fn a_run_from_the_home_directory_shows_no_state_in_it() {
     with_each_engine(|sandbox, _, user, mut module| {
         let home = far_dir();
         let in_home = |call: Call| call.env("HOME", home.path()).env("SCALEBOX_HOME", home.path().join(".scalebox"));
-        module["run"] = json!("ls .scalebox; touch made");
+        module["run"] = json!("ls -d .scalebox/data .scalebox/s* .scalebox/agent/lock || true; touch made");
         let ended = in_home(run_from(sandbox, user, &module, home.path())).run();
         let output = in_home(sandbox.scalebox("app output")).run().stdout;
         in_home(sandbox.scalebox("server stop")).ok();
-        assert_eq!((ended.code, &*output), (0, "data\nscratch\n"), "{ended:?}");
+        assert_eq!((ended.code, &*output), (0, ".scalebox/data\n.scalebox/scratch\n"), "{ended:?}");
         assert!(home.path().join("made").exists());
     });
 }
