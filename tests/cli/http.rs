@@ -545,3 +545,18 @@ fn a_request_gives_its_variables_to_the_app_that_it_creates_or_revives() {
     work_and_cancel("c");
     assert_eq!(sandbox.scalebox("app output -k").ok(), "creator\nreviver\nnobody\n");
 }
+
+#[test]
+fn a_mistyped_name_is_refused_as_on_the_command_line() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    let yaml = "modules: {m: {run: 'true', parameters: {re_run: never}}}";
+    for (request, input, meant) in [
+        ("POST /api/v1/apps", json!({"yaml": yaml}), "rerun"),
+        ("PUT /api/v1/quotas/survey", json!({"limits": {"mem": 1}}), "mem_gb"),
+        ("PATCH /api/v1/hosts/h0", json!({"parameters": {"total.cpus": "2"}}), "total.cpu"),
+    ] {
+        assert_contains(&api.send(request, input).json(422).to_string(), &format!("did you mean `{meant}`?"));
+    }
+    sandbox.scalebox("quota show survey").fails(2);
+}

@@ -91,6 +91,27 @@ fn a_container_stands_in_for_a_directory_that_its_host_lacks() {
 }
 
 #[test]
+fn a_misnamed_script_is_an_error_unless_the_image_has_a_run_script() {
+    let sandbox = Sandbox::new();
+    let tree = busybox_tree(&sandbox);
+    sandbox.write("code/setup.sh", "#!/bin/sh\n");
+    sandbox.write("code/main.sh", "#!/bin/sh\necho did $1\n");
+    let module = |image: &Image| json!({"base_image": image.name, "arguments": {"code_path": "code"}});
+    let image = Image::import(&sandbox, "docker");
+    app(&sandbox, module(&image));
+    sandbox.scalebox("run a").ok();
+    assert_contains(&sandbox.slot_error(1), "has main.sh but no run.sh");
+    sandbox.scalebox("server stop").ok();
+    drop(image);
+
+    sandbox.write(tree.join("app/share/bin/run.sh"), "#!/bin/sh\nsh /app/bin/main.sh $1\n");
+    let image = Image::import(&sandbox, "docker");
+    app(&sandbox, module(&image));
+    sandbox.scalebox("run --wait --timeout 60 b").ok();
+    assert_eq!(sandbox.scalebox("app output 2").ok(), "did b\n");
+}
+
+#[test]
 fn docker_keeps_the_contract_in_an_image_with_no_c_library() {
     for user in [User::Root, User::Ordinary] {
         in_busybox("docker", |sandbox, image| {

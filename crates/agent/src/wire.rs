@@ -103,6 +103,8 @@ pub struct Plan {
     pub spliced: Vec<Quoting>,
     /// It must hold a script, unless there is a `run` or a variable names one.
     pub code_dir: Option<PathBuf>,
+    /// A script in `code_dir` that is no hook. With it, a module that has no run script must not forward.
+    pub stray_script: Option<String>,
     /// Where hooks are looked up, in order.
     pub hook_dirs: Vec<PathBuf>,
     pub environment: Environment,

@@ -208,6 +208,7 @@ impl Recipe {
             run: launch.run.clone(),
             spliced: launch.spliced.clone(),
             code_dir: code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() }),
+            stray_script: launch.stray_script.clone(),
             hook_dirs: match self.place {
                 Place::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
                 _ => vec![inside::CODE.into(), inside::SHARED_CODE.into()],

@@ -104,6 +104,9 @@ impl Programs {
             let refuse = |cause: String| io::Error::other(format!("the code in {} {cause}", dir.display()));
             rustix::fs::access(dir, rustix::fs::Access::EXEC_OK)
                 .map_err(|error| refuse(format!("cannot be read: {error}")))?;
+            if let (None, Some(script)) = (&run, &plan.stray_script) {
+                return Err(refuse(format!("has {script} but no run.sh, and the image has no run script either")));
+            }
             if run.is_none() && hooks.is_empty() {
                 return Err(refuse("has no run.sh and no hook".into()));
             }
