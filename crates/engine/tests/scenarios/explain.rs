@@ -1,0 +1,63 @@
+//! The reasons that `explain` gives, and when it calls an app stalled.
+
+use crate::harness::*;
+
+#[test]
+fn each_group_of_tasks_has_its_count_its_hosts_and_its_reason() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.change_host("n1", HostChange::Drain);
+    let app = s.submit("work: {slots: [h0:1, n1:1]}", "a@h0 b@h0 c@h0 d@n1");
+    let waiting = s.explain(app).waiting.into_iter();
+    let groups: Vec<_> = waiting.map(|group| (group.tasks, group.hosts.join(" "), group.reason)).collect();
+    let drained = Wait::HostDrained { host: "n1".into() };
+    assert_eq!(groups, [(2, "h0".into(), Wait::SlotsBusy), (1, "n1".into(), drained)]);
+    assert_eq!(s.explain(app).stalled, []);
+    s.run_to_rest();
+    assert_eq!(s.explain(app).stalled, [app]);
+}
+
+#[test]
+fn a_request_that_no_host_can_meet_names_the_shortfall() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    let app = s.submit("work: {parameters: {slot_req: {cpu: 4}}}", "a");
+    let reasons: Vec<_> = s.waits(app).iter().map(Wait::to_string).collect();
+    assert_eq!(reasons, ["no fit, and never on the present hosts; nearest miss h0: needs 4 cpu, has 2 in all"]);
+    assert_eq!(s.explain(app).stalled, [app]);
+}
+
+#[test]
+fn waiting_for_another_apps_task_is_no_stall_but_waiting_for_a_replica_is() {
+    let mut s = Scenario::new(&["h0"]);
+    s.submit("other: {}", "x");
+    let app = s.submit("work: {}", "a");
+    assert_eq!(s.explain(app).stalled, []);
+    s.submit_with("priority: 5", "web: {run: serve, parameters: {replicas: 1}}", "");
+    s.obey_stop("x");
+    assert_eq!(s.explain(app).stalled, [app]);
+}
+
+#[test]
+fn check_sh_is_not_blamed_while_another_gate_is_closed() {
+    let mut s = Scenario::new(&["h0"]);
+    s.fail_check("work@h0");
+    let app = s.submit("work: {slots: [h0:1], parameters: {vtask_size: 1}}", "a");
+    assert_eq!(s.waits(app), [Wait::Check { code: 1, output: String::new() }]);
+    s.change(add_to(app, "vtask_size:work", -1));
+    assert_eq!(s.waits(app), [Wait::NoPermit { semaphore: "vtask_size:work".into(), value: 0, holders: 0 }]);
+}
+
+#[test]
+fn a_disconnected_host_that_holds_a_running_task_is_named() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit("work: {}", "a@n1");
+    s.disconnect("n1");
+    assert_eq!(s.waits(app), [Wait::HostDown { host: "n1".into(), status: HostStatus::Away }]);
+    assert_eq!(s.explain(app).stalled, []);
+}
+
+#[test]
+fn a_slot_count_of_zero_is_not_blamed_on_the_pattern() {
+    let mut s = Scenario::new(&["h0"]);
+    let app = s.submit("work: {slots: [h0:0]}", "a");
+    assert_eq!(s.waits(app), [Wait::ZeroSlots { patterns: "`h0`".into() }]);
+}

@@ -1,0 +1,65 @@
+//! A state that goes back to a backup. Playing the first steps a second time makes the backup.
+
+use crate::harness::*;
+use crate::vtask_recovery::WITH_A_MEMBER_THAT_RUNS_ONCE;
+use crate::vtasks::PIPELINE;
+
+const APP: AppId = AppId(1);
+
+/// Gives the scenario, and a backup of it.
+fn backed_up(hosts: &[&str], first_steps: impl Fn(&mut Scenario)) -> (Scenario, Scenario) {
+    let play = || {
+        let mut s = Scenario::new(hosts);
+        first_steps(&mut s);
+        s
+    };
+    (play(), play())
+}
+
+#[test]
+fn work_since_the_backup_runs_again_and_no_task_id_is_given_twice() {
+    let (mut s, backup) = backed_up(&["h0"], |s| _ = s.submit("work: {}", "a"));
+    s.finish("a");
+    s.add(APP, "b");
+    s.restore(backup);
+    assert_eq!(s.stopping(), "b@h0");
+    s.add(APP, "c");
+    s.run_to_rest();
+    assert_eq!((s.started(), s.task("c").id), ("a b a c".into(), TaskId(3)));
+    assert_eq!(s.counts(APP), "2 succeeded");
+}
+
+#[test]
+fn tasks_under_rerun_never_that_may_have_run_since_the_backup_fail() {
+    let (mut s, backup) = backed_up(&["h0"], |s| _ = s.submit("work: {parameters: {rerun: never}}", "a b"));
+    s.add(APP, "c");
+    s.run_to_rest();
+    s.restore(backup);
+    assert_eq!(s.add(APP, "a b c"), 0);
+    s.run_to_rest();
+    assert_eq!((s.started(), s.counts(APP)), ("a b c".into(), "3 failed".into()));
+    assert_eq!(s.task("c").code, 123);
+}
+
+#[test]
+fn a_vtask_whose_files_may_be_gone_starts_again_from_its_head() {
+    let (mut s, backup) = backed_up(&["h0", "n1"], |s| {
+        s.submit(PIPELINE, "a");
+        s.finish_and_emit("a", "tail:end");
+    });
+    s.finish("end");
+    s.restore(backup);
+    assert_eq!((s.running(), s.vtask("a").restarts), ("a@h0".into(), 1));
+}
+
+#[test]
+fn a_member_under_rerun_never_that_was_handed_out_at_the_backup_fails_its_vtask() {
+    let (mut s, backup) = backed_up(&["h0", "n1", "n2"], |s| {
+        s.submit(WITH_A_MEMBER_THAT_RUNS_ONCE, "a");
+        s.go_silent("n2");
+        s.finish_and_emit("a", "once:x");
+    });
+    s.restore(backup);
+    s.run_to_rest();
+    assert_eq!((s.started(), s.vtask("a").status), ("a x".into(), VtaskStatus::Failed));
+}
