@@ -390,7 +390,6 @@ fn output_that_is_too_long_for_a_record_is_served_whole() {
 }
 
 #[test]
-#[ignore = "needs the runner"]
 fn output_that_was_cut_is_not_served_as_the_whole() {
     let sandbox = Sandbox::new();
     sandbox.run_app("modules: {log: {run: 'printf %05000d 1', parameters: {output_text_size: 200}}}", "a", 0);

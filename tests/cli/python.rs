@@ -222,7 +222,6 @@ raised(lambda: list(app.results("lst")))
 }
 
 #[test]
-#[ignore = "needs the runner"]
 fn long_output_is_whole_and_output_that_was_cut_raises() {
     let sandbox = Sandbox::new();
     sandbox.app("modules: {data: {run: seq 100000}, log: {run: seq 100000, parameters: {output_text_size: 200}}}");
