@@ -42,6 +42,25 @@ fn free_cpu_here_and_free_memory_there_is_fragmentation() {
 }
 
 #[test]
+fn a_request_that_is_kept_to_some_devices_of_a_host_takes_holds_and_evicts_only_those() {
+    let mut cell = cell_of(&[&[(GPU, 4.0)], &[(GPU, 1.0)]]);
+    let only_devices = Some((HostId(0), [1, 3].into()));
+    let request = Request { resources: amounts(&[(GPU, 1.0)]), only_devices, ..Request::default() };
+    let narrow = cell.shape(&request);
+    let mut taken: Vec<_> = (0..4).filter_map(|id| cell.place(ClaimId(id), &narrow)).collect();
+    taken.sort_by_key(|placement| (placement.host, placement.devices.clone()));
+    assert_eq!(taken, [(0, 1), (0, 3), (1, 0)].map(|(host, at)| Placement { host: HostId(host), devices: vec![at] }));
+    cell.hold_on(ClaimId(4), &narrow, HostId(0));
+    let free = shape(&mut cell, &[(GPU, 2.0)], 0);
+    assert_eq!(cell.place(ClaimId(5), &free).unwrap().devices, [0, 2]);
+    let urgent = cell.shape(&Request { resources: amounts(&[(GPU, 2.0)]), priority: 1, ..request.clone() });
+    let victims = cell.preempt(ClaimId(6), &urgent).unwrap().victims;
+    assert!(victims.len() == 2 && !victims.contains(&ClaimId(5)), "{victims:?}");
+    let large = cell.shape(&Request { resources: amounts(&[(GPU, 3.0)]), ..request });
+    assert!(cell.explain(&large).unwrap().never);
+}
+
+#[test]
 fn a_share_passes_over_the_tightest_gap_when_the_mix_fills_that_exactly() {
     let mut cell = cell_of(&[&[(GPU, 1.0)], &[(GPU, 1.0)]]);
     for (id, share) in (0..).zip([0.2, 0.3].repeat(8)) {
