@@ -19,8 +19,10 @@ enum Clash {
 }
 
 /// The occurrence of the line that comes after `number` equal ones, from an emitter whose own is `inherited`.
+/// It is 0 where nothing on the way was a repeat. Otherwise even a first line is hashed, since the inherited value is
+/// also the one that the emitter's first twin gives its own second line.
 pub(crate) fn occurrence(inherited: u64, number: u64) -> u64 {
-    if number == 0 { inherited } else { xxh3_64_with_seed(&number.to_le_bytes(), inherited) }
+    if inherited == 0 && number == 0 { 0 } else { xxh3_64_with_seed(&number.to_le_bytes(), inherited) }
 }
 
 impl Engine {
@@ -33,8 +35,12 @@ impl Engine {
     ) -> Handled<()> {
         let spec = &self.apps[&task.app].live.spec;
         let drops_repeats = conflict == Some(ConflictAction::Ignore);
+        let is_counted = !drops_repeats && !spec.merges_equal_lines && source.list != List::Numbered;
+        let inherited = task.extra.occurrence;
         if drops_repeats {
             task.extra.occurrence = 0;
+        } else if is_counted {
+            task.extra.occurrence = occurrence(inherited, 0);
         }
         let mut identity = self.identity_hash(&task);
         let mut stored = self.store.tasks_with_identity(task.module, identity)?;
@@ -47,7 +53,7 @@ impl Engine {
             plan.tasks.push(task);
             return Ok(());
         }
-        if !drops_repeats && !spec.merges_equal_lines && source.list != List::Numbered {
+        if is_counted {
             let first = stored.iter().find(|old| self.same_identity(old, &task));
             let number = self.count_line(plan, source, identity as u64 ^ task.extra.given_headers, first);
             if let List::Stream(stream) = source.list {
@@ -61,7 +67,7 @@ impl Engine {
                 }
             }
             if number > 0 {
-                task.extra.occurrence = occurrence(task.extra.occurrence, number.into());
+                task.extra.occurrence = occurrence(inherited, number.into());
                 identity = self.identity_hash(&task);
                 stored = self.store.tasks_with_identity(task.module, identity)?;
             }

@@ -30,6 +30,14 @@ fn equal_lines_each_get_their_own_follow_on_task() {
 }
 
 #[test]
+fn the_equal_lines_of_equal_emitters_do_not_clash() {
+    let mut s = Scenario::new(&["h0"]);
+    let app = s.submit(TWO_STAGES, "a a a");
+    s.run_with(|s, body, _| s.finish_and_emit(body, if body == "a" { "x x x" } else { "" }));
+    assert_eq!(s.counts(app), "12 succeeded");
+}
+
+#[test]
 fn the_second_of_two_emitters_of_one_body_fails_and_adds_nothing() {
     let mut s = Scenario::new(&["h0 cpu=2"]);
     let app = s.submit(TWO_STAGES, "a b");
