@@ -126,7 +126,7 @@ fn a_quarantined_host_holds_no_one_back_through_the_progress_gap() {
     s.submit("work: {slots: [h0:1, n1:1], parameters: {node_progress_gap: 2}}", "a b c d");
     quarantine_n1(&mut s);
     s.finish("d");
-    assert_eq!(s.history("d"), "exit1@n1 ok@h0");
+    assert_eq!(["b", "c", "d"].map(|body| s.history(body)), ["exit1@n1 ok@h0"; 3]);
 }
 
 #[test]
@@ -170,8 +170,9 @@ fn a_task_that_is_bound_to_a_quarantined_host_takes_no_cpu_from_a_higher_priorit
     s.add(app, "bound@n1");
     s.finish("u");
     assert_eq!(s.running(), "v@n1");
+    assert_eq!(s.events("preemption"), [""; 0]);
     s.finish("v");
-    assert_eq!(s.assignment("bound").number, 1);
+    assert_eq!(s.running(), "bound@n1");
 }
 
 #[test]
@@ -221,6 +222,17 @@ fn a_task_that_must_leave_its_slot_takes_it_again_if_its_host_gets_no_other() {
     s.set_status(app, AppStatus::Running);
     s.run_to_rest();
     assert_eq!(s.counts(app), "4 succeeded");
+}
+
+#[test]
+fn a_task_that_must_leave_its_slot_takes_the_one_that_replaces_it() {
+    let mut s = Scenario::new(&["h0 cpu=2 gpu=2"]);
+    s.submit("work: {parameters: {slot_req: {gpu: 1}}}", "a b c d");
+    ["b", "c", "d"].into_iter().for_each(|body| s.fail(body));
+    s.finish("a");
+    assert_eq!(s.running(), "b@h0");
+    s.kill_slot("work@h0");
+    assert_eq!(s.running(), "b@h0 c@h0");
 }
 
 #[test]

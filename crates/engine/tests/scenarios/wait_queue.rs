@@ -34,7 +34,7 @@ fn the_end_of_a_queues_one_task_frees_its_other_slots() {
     let mut s = Scenario::new(&["h0", "n1"]);
     s.submit(&app("h0:1, n1:1", ""), "a@h0 b@n1");
     assert_eq!(s.running(), "a@h0");
-    s.fail("a");
+    s.finish("a");
     assert_eq!(s.running(), "b@n1");
 }
 
