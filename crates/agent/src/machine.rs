@@ -1,11 +1,11 @@
 //! This host: who it is, what it has, and the directories that its agent keeps.
 
-use crate::Options;
 use crate::attributes::{own_locality, own_umask};
 use crate::cgroups::Cgroups;
 use crate::discovery::{Found, Gpu, discover};
+use crate::hash::stable_hash;
+use crate::options::Options;
 use crate::processes::Mark;
-use crate::stable_hash;
 use crate::tools::Tools;
 use anyhow::{Context, anyhow, ensure};
 use rustix::process::{self, Resource, Rlimit};

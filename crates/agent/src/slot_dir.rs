@@ -1,7 +1,7 @@
 //! A slot's directory, which also records what a later agent must clear away if this one dies.
 
+use crate::container::{Engine, EngineAway};
 use crate::files::remove_all;
-use crate::launch::{Engine, EngineAway};
 use crate::machine::Machine;
 use crate::processes::{Mark, kill_marked};
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ impl SlotDir {
         self.footprint.cgroups.iter().for_each(|dir| crate::cgroups::remove(dir));
         for path in self.private_dirs().chain([self.path.clone()]) {
             if let Err(error) = remove_all(&path) {
-                crate::warn(format_args!("cannot remove {}: {error}", path.display()));
+                crate::log::warn(format_args!("cannot remove {}: {error}", path.display()));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The stream between an agent and one slot's runner. Both are the same binary.
 
-use crate::launch::{Mount, PathMap};
+use crate::any_path;
+use crate::container::{Mount, PathMap};
 use crate::processes::Mark;
 use scalebox_model::{
     AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Quoting, Run, Service, Text, Ulimits, Wait,
@@ -185,32 +186,7 @@ pub struct Places {
     /// Paths on the host.
     pub scratch: Vec<PathBuf>,
     /// Directories on the host that no task may have removed, nor any above them.
-    #[serde(with = "any_paths")]
+    #[serde(with = "any_path::list")]
     pub shared: Vec<PathBuf>,
     pub to_host: PathMap,
-}
-
-/// serde's own form refuses a path that is not UTF-8, as the submitter's directory may be.
-pub mod any_path {
-    use super::*;
-
-    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        OsText::from(path).serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        OsText::deserialize(deserializer).map(|path| path.0.into())
-    }
-}
-
-mod any_paths {
-    use super::*;
-
-    pub fn serialize<S: serde::Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(paths.iter().map(OsText::from))
-    }
-
-    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
-        Ok(Vec::<OsText>::deserialize(deserializer)?.into_iter().map(|path| path.0.into()).collect())
-    }
 }

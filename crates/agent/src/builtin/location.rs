@@ -1,6 +1,6 @@
 //! Where a built-in module's files are: a path, or `user@host[:port]/path`.
 
-use crate::launch::{IN_CONTAINER_VARIABLE, inside};
+use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use anyhow::{Context, ensure};
 use scalebox_model::Text;
 use scalebox_outside::{SSH_OPTIONS, last_words};

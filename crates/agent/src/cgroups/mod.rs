@@ -172,7 +172,7 @@ pub fn remove(dir: &Path) {
             _ => return,
         }
     }
-    crate::warn(format_args!("cannot remove {}: it still holds a process", dir.display()));
+    crate::log::warn(format_args!("cannot remove {}: it still holds a process", dir.display()));
 }
 
 #[cfg(test)]

@@ -51,9 +51,9 @@ fn ask(tool: &'static str, arguments: &'static [&'static str]) -> Option<String>
     scalebox_outside::start_thread(move || drop(sender.send(scalebox_outside::outwait_shortage(run))));
     match answer.recv_timeout(TOOL_TIMEOUT) {
         Ok(Ok(output)) if output.status.success() => return Some(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(Ok(output)) => crate::warn(format_args!("{tool} ended with {}, so it lists no GPU", output.status)),
+        Ok(Ok(output)) => crate::log::warn(format_args!("{tool} ended with {}, so it lists no GPU", output.status)),
         Ok(Err(_not_installed)) => {}
-        Err(_) => crate::warn(format_args!("{tool} does not answer, so it lists no GPU")),
+        Err(_) => crate::log::warn(format_args!("{tool} does not answer, so it lists no GPU")),
     }
     None
 }

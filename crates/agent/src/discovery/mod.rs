@@ -4,8 +4,8 @@ mod gpus;
 
 pub use gpus::Gpu;
 
-use crate::Options;
 use crate::cgroups;
+use crate::options::Options;
 use anyhow::{Context, anyhow, ensure};
 use scalebox_model::{Amount, CPU, GPU, MEMORY, Resources, check_resource_name};
 use std::collections::BTreeMap;

@@ -34,7 +34,7 @@ impl Cleaner {
             for Order { id, paths } in orders {
                 for path in paths {
                     if let Err(error) = remove_all(&path) {
-                        crate::warn(format_args!("cannot remove {}: {error}", path.display()));
+                        crate::log::warn(format_args!("cannot remove {}: {error}", path.display()));
                     }
                 }
                 jobs.deliver(Done::Cleaned(id));

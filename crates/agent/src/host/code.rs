@@ -2,7 +2,7 @@
 
 use super::jobs::{Done, Jobs};
 use crate::files::{remove_all, sync_tree};
-use crate::stable_hash;
+use crate::hash::stable_hash;
 use scalebox_model::{RunnerId, limits};
 use scalebox_protocol::{CodePart, SlotSpec};
 use std::collections::HashMap;

@@ -1,7 +1,7 @@
 //! Reaching the server, and reaching it again.
 
 use super::jobs::{Done, Jobs};
-use crate::{Options, RestartServer};
+use crate::options::{Options, RestartServer};
 use anyhow::bail;
 use scalebox_protocol::{DialError, Home, JoinToken, Link, TlsStream, ToServer, connect_unix, replace_file};
 use std::net::IpAddr;
@@ -114,7 +114,7 @@ impl Dialer {
         let Some(token) = &self.join else { return };
         let known = JoinToken { addresses, fingerprint: token.fingerprint.clone(), secret: String::new() };
         if let Err(error) = replace_file(&self.servers_file(), &known.to_string()) {
-            crate::warn(format_args!("cannot keep the servers' addresses: {error}"));
+            crate::log::warn(format_args!("cannot keep the servers' addresses: {error}"));
         }
         self.add_servers(known.addresses);
     }
@@ -154,7 +154,7 @@ impl Dialer {
     /// Once for each time that the server is away.
     pub fn complain(&mut self, problem: std::fmt::Arguments) {
         if !std::mem::replace(&mut self.has_complained, true) {
-            crate::warn(format_args!("{problem}; trying again"));
+            crate::log::warn(format_args!("{problem}; trying again"));
         }
     }
 
@@ -169,7 +169,7 @@ impl Dialer {
 
     pub fn restarted(&mut self, result: anyhow::Result<()>) {
         if let Err(error) = result {
-            crate::warn(format_args!("cannot restart the server: {error:#}"));
+            crate::log::warn(format_args!("cannot restart the server: {error:#}"));
         }
         self.next_restart = Some(Instant::now() + self.away_since.elapsed().clamp(RESTART_PAUSES.0, RESTART_PAUSES.1));
     }

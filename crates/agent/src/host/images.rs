@@ -2,7 +2,7 @@
 
 use super::jobs::{Done, Jobs};
 use super::slots::end_after;
-use crate::launch::{Engine, Image};
+use crate::container::{Engine, Image};
 use scalebox_protocol::SlotEnd;
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -1,8 +1,8 @@
 //! Slow work, done on other threads so that the agent's loop never waits for it.
 
 use super::code::{CodeCopy, CodeKey};
+use crate::container::{Engine, EngineAway, Image};
 use crate::gates::Scan;
-use crate::launch::{Engine, EngineAway, Image};
 use mio::{Registry, Token, Waker};
 use scalebox_model::{CleanupId, RunnerId};
 use scalebox_outside::Threads;

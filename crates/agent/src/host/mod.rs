@@ -16,10 +16,10 @@ mod syncer;
 mod uplink;
 mod usage;
 
-use crate::Options;
 use crate::cores::Cores;
 use crate::gates::{Gates, Scan};
 use crate::machine::Machine;
+use crate::options::Options;
 use crate::slot_dir::clear_all_slots;
 use anyhow::ensure;
 use jobs::{Done, Jobs};
@@ -137,7 +137,7 @@ impl Agent {
         let mut events = Events::with_capacity(256);
         while !self.may_exit() {
             let timeout = self.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            crate::wait_for_events(&mut poll, &mut events, timeout)?;
+            crate::events::wait(&mut poll, &mut events, timeout)?;
             for event in &events {
                 match event.token() {
                     SERVER => self.read_server()?,

@@ -1,7 +1,8 @@
 //! The variables that are the same for all of a slot's tasks.
 
-use super::{Place, Recipe, inside};
+use super::{Place, Recipe};
 use crate::attributes::own_locality;
+use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use crate::machine::Machine;
 use crate::wire::{CALL_SOCKET, Environment, Places};
 use scalebox_model::{OsText, SLOT_VARIABLES, START_VALUES, VISIBLE_DEVICES, displaced_name, platform_variables};
@@ -9,9 +10,6 @@ use scalebox_protocol::SLOT_SOCKET_VARIABLE;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
-
-/// Tells `get_host_path` and the built-in modules that the host's paths are mapped.
-pub const IN_CONTAINER_VARIABLE: &str = "SCALEBOX_IN_CONTAINER";
 
 /// With the visible-device lists and Slurm's variables, these mean nothing on another machine.
 const MACHINE_VARIABLES: [&str; 6] =

@@ -1,8 +1,8 @@
 //! How what a slot was granted reaches its processes: variables, limits, devices and checkpoints.
 
-use super::engine::Dialect;
-use super::{Engine, Image, Place, Recipe};
+use super::{Place, Recipe};
 use crate::cgroups::Cgroups;
+use crate::container::{Dialect, Engine, Image};
 use crate::machine::Machine;
 use crate::processes::Mark;
 use crate::wire::{Confinement, app_dir};

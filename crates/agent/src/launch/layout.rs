@@ -1,8 +1,7 @@
 //! What a slot sees of its host: the mounts that it gets, and where its own directories are.
 
-use super::engine::Dialect;
-use super::mounts::is_nameable;
-use super::{Image, Mount, PathMap, Place, Recipe, inside};
+use super::{Place, Recipe};
+use crate::container::{Dialect, Image, Mount, PathMap, inside, is_nameable};
 use crate::machine::Machine;
 use crate::slot_dir::SlotDir;
 use crate::wire::Places;

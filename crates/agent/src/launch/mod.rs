@@ -1,28 +1,20 @@
 //! From a slot's spec to the command that starts its runner and the plan that the runner follows.
 
-mod engine;
-mod engine_calls;
 mod environment;
 mod grant;
 mod layout;
-mod mounts;
 mod secrets;
-mod template;
-
-pub use engine::Engine;
-pub use engine_calls::{EngineAway, Image};
-pub use environment::IN_CONTAINER_VARIABLE;
-pub use mounts::{HostPath, Mount, PathMap, inside};
-pub use template::RUNNER;
 
 use crate::attributes::{adopter, set_ulimits};
+use crate::container::{
+    Dialect, Engine, Filling, IMAGE, Image, Mount, RUNNER, TEMPORARY_DIR_VARIABLES, Template, inside,
+};
 use crate::gates::Limits;
 use crate::machine::Machine;
 use crate::processes::Mark;
 use crate::slot_dir::{Footprint, SlotDir};
 use crate::wire::{Enclosure, Places, Plan, SLOT_DIR_VARIABLE};
 use anyhow::{Context, anyhow, ensure};
-use engine::{Dialect, TEMPORARY_DIR_VARIABLES};
 use environment::AGENT_BASICS;
 use scalebox_model::{Builtin, ImageKind, ProcessAttributes, SlotValues, SpaceLimit, Ulimits, expand_expressions};
 use scalebox_protocol::SlotSpec;
@@ -31,7 +23,6 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use template::{Filling, IMAGE, Template};
 
 const DEFAULT_GRACE_SECONDS: f64 = 5.0;
 const LONGEST_SECONDS: f64 = 1e9;

@@ -1,8 +1,7 @@
 //! Hiding `SCALEBOX_HOME` and `~/.ssh` where the platform's mounts would show them to a container.
 
-use super::engine::Dialect;
-use super::mounts::is_nameable;
-use super::{Mount, Recipe};
+use super::Recipe;
+use crate::container::{Dialect, Mount, is_nameable};
 use crate::machine::Machine;
 use crate::slot_dir::SlotDir;
 use std::collections::{BTreeMap, BTreeSet};

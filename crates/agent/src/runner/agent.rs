@@ -1,7 +1,7 @@
 //! The runner's end of its stream with the agent.
 
 use super::AGENT;
-use crate::launch::inside;
+use crate::container::inside;
 use crate::wire::{AGENT_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
 use anyhow::{Context, bail};
 use mio::Poll;

@@ -2,7 +2,7 @@
 
 use super::{namespace, ulimits};
 use crate::attributes::{adopter, set_ulimits};
-use crate::launch::{PathMap, inside};
+use crate::container::{PathMap, inside};
 use crate::wire::{Enclosure, Places, Plan};
 use anyhow::Context;
 use rustix::fs::{Gid, Mode, Uid};

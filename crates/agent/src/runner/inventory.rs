@@ -3,8 +3,8 @@
 //! A full list after every success would cost too much. A short one settles most cases exactly, and the files' birth
 //! times settle the rest. What neither settles stays.
 
+use crate::container::{HostPath, PathMap};
 use crate::files::remove_all;
-use crate::launch::{HostPath, PathMap};
 use crate::processes::{Mark, descendants, open_files};
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
 use std::collections::{HashSet, VecDeque};

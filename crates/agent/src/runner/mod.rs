@@ -122,7 +122,7 @@ impl Runner {
             agent.link.flush(self.poll.registry())?;
             let until_deadline =
                 self.slot.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            crate::wait_for_events(
+            crate::events::wait(
                 &mut self.poll,
                 &mut events,
                 if ready.is_empty() { until_deadline } else { Some(Duration::ZERO) },

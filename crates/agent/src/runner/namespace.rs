@@ -1,6 +1,6 @@
 //! The stock image: the host's own files under a new root, with a container's paths added.
 
-use crate::launch::Mount;
+use crate::container::Mount;
 use anyhow::Context;
 use rustix::fs::StatVfsMountFlags as Has;
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};

@@ -1,7 +1,7 @@
 //! The paths of one attempt's `removed-files.txt`, checked as they come.
 
+use crate::container::HostPath;
 use crate::files::remove_all;
-use crate::launch::HostPath;
 use crate::wire::Places;
 use anyhow::{bail, ensure};
 use scalebox_model::{Text, limits};

@@ -1,7 +1,7 @@
 //! The host's dynamic loader and libraries, copied so that the binary runs in any image.
 
 use super::{BINARY_IN_CONTAINER, write_script};
-use crate::launch::inside;
+use crate::container::inside;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

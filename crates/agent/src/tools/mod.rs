@@ -3,8 +3,8 @@
 pub mod json;
 mod loader;
 
+use crate::container::{Mount, RUNNER, inside};
 use crate::files::remove_all;
-use crate::launch::{Mount, RUNNER, inside};
 use scalebox_model::Builtin;
 use std::cell::Cell;
 use std::ffi::OsString;

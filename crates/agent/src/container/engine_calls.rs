@@ -2,8 +2,8 @@
 
 use super::engine::{Dialect, Engine, is_image_file};
 use super::mounts::inside;
+use crate::hash::stable_hash;
 use crate::processes::Mark;
-use crate::stable_hash;
 use anyhow::Context;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! Which of the host's paths a container sees, and where.
 
-use crate::wire::any_path;
+use crate::any_path;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -19,7 +19,7 @@ pub mod inside {
 }
 
 /// Whether every engine takes the path as it is. They trim blanks, and pass paths on in JSON.
-pub(super) fn is_nameable(path: &Path) -> bool {
+pub fn is_nameable(path: &Path) -> bool {
     path.to_str().is_some_and(|text| !text.contains(char::is_control) && text.trim_end() == text)
 }
 
@@ -70,7 +70,7 @@ pub struct PathMap(pub Vec<Mount>);
 
 impl PathMap {
     /// The innermost mount that holds the path, and the rest of the path.
-    pub(super) fn mount_of<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
+    pub fn mount_of<'a>(&self, path: &'a Path) -> Option<(&Mount, &'a Path)> {
         let holding = self.0.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.target).ok()?)));
         holding
             .max_by_key(|(mount, _)| mount.target.components().count())
