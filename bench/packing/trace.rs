@@ -110,7 +110,7 @@ fn workload(nodes: &[Node], pods: &[&Pod]) -> Workload {
 }
 
 fn simulated(nodes: &[Node], pods: &[&Pod]) -> Vec<bool> {
-    Scenario::new(workload(nodes, pods)).simulate(Policy::Default, 0).seats.iter().map(Option::is_some).collect()
+    Scenario::new(workload(nodes, pods)).simulate(Policy::Default, 0).destinations.iter().map(Option::is_some).collect()
 }
 
 /// The percentage of GPU allocated when 100% has arrived, and at the end.

@@ -78,8 +78,8 @@ fn read(path: &Path) -> Result<Option<Workload>> {
 
 fn check(workload: &Workload, plan: &Plan, optimum: i64) -> Result<()> {
     let mut free: Vec<Resources> = workload.hosts.iter().map(|host| host.resources.clone()).collect();
-    for (item, seat) in workload.items.iter().zip(&plan.seats) {
-        let free = &mut free[seat.as_ref().context("an item has no host")?.host];
+    for (item, destination) in workload.items.iter().zip(&plan.destinations) {
+        let free = &mut free[destination.as_ref().context("an item has no host")?.host];
         for (free, size) in free.values_mut().zip(item.request.resources.values()) {
             free.0 = free.0.checked_sub(size.0).context("a host is overfull")?;
         }

@@ -37,18 +37,18 @@ impl SourceFile {
         Self::quoted(name, "")
     }
 
-    pub fn at(self: &Rc<Self>, span: Span) -> Option<Place> {
-        Some(Place { file: self.clone(), span })
+    pub fn at(self: &Rc<Self>, span: Span) -> Option<SourceSpan> {
+        Some(SourceSpan { file: self.clone(), span })
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct SourceSpan {
     file: Rc<SourceFile>,
     span: Span,
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for SourceSpan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}:{}", self.file.name, self.span.line)
     }
@@ -63,7 +63,7 @@ pub(crate) enum Severity {
 #[derive(Debug)]
 struct Diagnostic {
     severity: Severity,
-    place: Option<Place>,
+    place: Option<SourceSpan>,
     message: String,
 }
 
@@ -97,11 +97,11 @@ impl Report {
         text
     }
 
-    pub(crate) fn error(&mut self, place: Option<Place>, message: impl AsRef<str>) {
+    pub(crate) fn error(&mut self, place: Option<SourceSpan>, message: impl AsRef<str>) {
         self.add(Severity::Error, place, message.as_ref());
     }
 
-    pub(crate) fn add(&mut self, severity: Severity, place: Option<Place>, message: &str) {
+    pub(crate) fn add(&mut self, severity: Severity, place: Option<SourceSpan>, message: &str) {
         let count = if severity == Severity::Error { &mut self.errors } else { &mut self.warnings };
         *count += 1;
         if *count <= MOST_SHOWN {
@@ -128,7 +128,7 @@ impl Diagnostic {
     fn group(&self) -> Group<'_> {
         let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
         let group = Group::with_title(level.primary_title(&self.message));
-        let Some(Place { file, span }) = &self.place else { return group };
+        let Some(SourceSpan { file, span }) = &self.place else { return group };
         let line = file.lines.get(span.line.wrapping_sub(1)).filter(|line| line.len() <= MOST_MESSAGE_CHARS);
         let Some(line) = line.map(|line| hide_credentials(line)) else {
             return group.element(Origin::path(&file.name).line(span.line));

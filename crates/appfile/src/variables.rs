@@ -2,7 +2,7 @@
 
 use crate::Context;
 use crate::env_file::{Assignment, is_variable_name, parse_env_file};
-use crate::report::{Place, Report, Severity, SourceFile, Span};
+use crate::report::{Report, Severity, SourceFile, SourceSpan, Span};
 use crate::text_file::read_text;
 use scalebox_model::{Invocation, LOCAL_CLUSTER, OsText, Submitter, limits, remove_platform_values};
 use std::collections::{BTreeMap, HashMap};
@@ -15,7 +15,7 @@ const MOST_EXPANDED_BYTES: usize = 4 * limits::APP_FILE_BYTES;
 
 struct Definition {
     value: String,
-    place: Option<Place>,
+    place: Option<SourceSpan>,
     fault: Option<&'static str>,
     /// This command's `-e` names its file.
     is_newly_named: bool,
@@ -260,7 +260,7 @@ impl<'a> Variables<'a> {
     }
 
     /// None if no env file defines the name.
-    fn file_value(&mut self, name: &str) -> Option<Result<String, (Option<Place>, String)>> {
+    fn file_value(&mut self, name: &str) -> Option<Result<String, (Option<SourceSpan>, String)>> {
         let place = self.definitions.get(name)?.last()?.place.clone();
         Some(self.reference(name, 0).map_err(|message| (place, message)))
     }

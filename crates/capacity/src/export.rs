@@ -1,7 +1,7 @@
 //! Writes the hosts, requests and result files.
 
 use crate::sheet::FORMULA_STARTS;
-use crate::{Item, Seat, Workload};
+use crate::{Destination, Item, Workload};
 use anyhow::{Context, Result};
 use scalebox_model::Resources;
 use scalebox_placement::{Host, LabelChoices};
@@ -79,13 +79,17 @@ fn write_rows(rows: &[Cells], out: impl Write) -> Result<()> {
 }
 
 /// Writes `name,host,gpus` for every item.
-pub(crate) fn write_seats(path: &Path, workload: &Workload, seats: &[Option<Seat>]) -> Result<()> {
+pub(crate) fn write_destinations(path: &Path, workload: &Workload, destinations: &[Option<Destination>]) -> Result<()> {
     let write = || -> Result<()> {
         let mut writer = csv::Writer::from_path(path)?;
         writer.write_record(["name", "host", "gpus"])?;
-        for (item, seat) in workload.items.iter().zip(seats) {
-            let host = seat.as_ref().map(|seat| text(&workload.hosts[seat.host].name)).unwrap_or_default();
-            let devices: Vec<String> = seat.iter().flat_map(|seat| &seat.devices).map(u32::to_string).collect();
+        for (item, destination) in workload.items.iter().zip(destinations) {
+            let host = destination
+                .as_ref()
+                .map(|destination| text(&workload.hosts[destination.host].name))
+                .unwrap_or_default();
+            let devices: Vec<String> =
+                destination.iter().flat_map(|destination| &destination.devices).map(u32::to_string).collect();
             writer.write_record([text(&item.name), host, devices.join("|")])?;
         }
         Ok(writer.flush()?)

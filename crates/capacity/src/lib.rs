@@ -35,7 +35,7 @@ pub struct Item {
 
 /// Where an item went.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct Destination {
     /// A position in [`Workload::hosts`].
     pub host: usize,
     pub devices: Vec<u32>,

@@ -18,10 +18,10 @@ use std::thread::Builder;
 use std::time::Duration;
 
 /// How much of a command's complaint, or of a log, is passed on.
-const WORDS_BYTES: u64 = 2_000;
+const TAIL_BYTES: u64 = 2_000;
 
 /// Gives its standard output. The error of a command that fails is what it said itself.
-pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patience: Duration) -> anyhow::Result<String> {
+pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, timeout: Duration) -> anyhow::Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
     // Not pipes, which a shared ssh connection keeps open after the command has ended, and not on a disk that may be full.
     let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
@@ -39,11 +39,11 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patienc
     let mut child = started.with_context(|| format!("cannot run {name}"))?;
     let (group, stdin) = (Pid::from_child(&child), child.stdin.take().expect("it was piped"));
     let _the_threads_wait_for_these = (give_stdin.send(stdin), give_child.send(child));
-    let Ok(status) = end.recv_timeout(patience) else {
+    let Ok(status) = end.recv_timeout(timeout) else {
         let _has_just_ended = kill_process_group(group, Signal::KILL);
-        bail!("{name} gave no answer in {} s", patience.as_secs());
+        bail!("{name} gave no answer in {} s", timeout.as_secs());
     };
-    match (status?, last_words_in(&mut stderr)?) {
+    match (status?, file_tail(&mut stderr)?) {
         (status, _) if status.success() => {
             let mut bytes = Vec::new();
             stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
@@ -55,15 +55,15 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, patienc
 }
 
 /// The end of a program's complaint, on one line.
-pub fn last_words(output: &[u8]) -> String {
-    one_line(&String::from_utf8_lossy(&output[output.len().saturating_sub(WORDS_BYTES as usize)..]))
+pub fn output_tail(output: &[u8]) -> String {
+    one_line(&String::from_utf8_lossy(&output[output.len().saturating_sub(TAIL_BYTES as usize)..]))
 }
 
-pub fn last_words_in(file: &mut File) -> io::Result<String> {
+pub fn file_tail(file: &mut File) -> io::Result<String> {
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(WORDS_BYTES)))?;
-    file.take(WORDS_BYTES).read_to_end(&mut bytes)?;
-    Ok(last_words(&bytes))
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    Ok(output_tail(&bytes))
 }
 
 /// Without the rows of `@` that ssh puts around a warning.
@@ -76,8 +76,8 @@ pub fn one_line(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn shell(line: &str, patience: Duration) -> Result<String, String> {
-        run(Command::new("sh").args(["-c", line]), &b"input"[..], patience).map_err(|error| error.to_string())
+    fn shell(line: &str, timeout: Duration) -> Result<String, String> {
+        run(Command::new("sh").args(["-c", line]), &b"input"[..], timeout).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! The server that starts by itself: starting it, and its side of that hand-shake.
+//! Starting a server in the background, and how that server reports to the command that started it.
 
-use crate::claim::Taken;
+use crate::lock_file::AlreadyLocked;
 use anyhow::{Context, bail};
 use scalebox_protocol::{Home, connect_unix, private_file};
 use std::io::{Read, Write};
@@ -8,14 +8,14 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 const READY: &str = "ready";
-const TAKEN: &str = "taken: ";
+const LOCKED: &str = "taken: ";
 /// How long a server that holds the home may take to start listening, or to leave.
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Returns once a server, whoever started it, takes connections.
 pub fn start_in_background(home: &Home) -> anyhow::Result<()> {
     home.create().with_context(|| format!("cannot create {}", home.0.display()))?;
-    // Commands that race queue up here, and all but the first find its server.
+    // Commands that start at once take turns on this lock, so all but the first find a server running.
     let turn = private_file()
         .open(home.0.join("start.lock"))
         .with_context(|| format!("cannot write in {}", home.0.display()))?;
@@ -30,11 +30,11 @@ pub fn start_in_background(home: &Home) -> anyhow::Result<()> {
         child.stdout.take().expect("it was piped").read_to_string(&mut report)?;
         // With no room for the thread, a server that ends stays a zombie until this process does.
         let _ = std::thread::Builder::new().spawn(move || child.wait());
-        match report.strip_prefix(TAKEN) {
+        match report.strip_prefix(LOCKED) {
             None if report == READY => break,
             None if report.is_empty() => bail!("the server ended as it started; see {}", home.log().display()),
             None => bail!("{report}"),
-            Some(holder) if started.elapsed() > PATIENCE => bail!("{holder}, but it takes no connections"),
+            Some(holder) if started.elapsed() > TIMEOUT => bail!("{holder}, but it takes no connections"),
             Some(_) => std::thread::sleep(pause),
         }
         pause = (pause * 2).min(Duration::from_millis(500));
@@ -42,7 +42,7 @@ pub fn start_in_background(home: &Home) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Lets go of what the starter had open, so that a pipe which it was part of can end.
+/// Closes the descriptors inherited from the starter, so that a pipeline which the starter was part of can end.
 pub(crate) fn detach() {
     let descriptors = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<i32> = descriptors.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
@@ -52,12 +52,12 @@ pub(crate) fn detach() {
     }
 }
 
-/// Tells the starter how it went, and closes the pipe that it waits on.
+/// Tells the starter whether the server is up, and closes the pipe that the starter waits on.
 pub(crate) fn report<T>(started: &anyhow::Result<T>) {
     let report = match started {
         Ok(_) => READY.into(),
-        Err(error) => match error.downcast_ref::<Taken>() {
-            Some(taken) if taken.is_on_this_machine => format!("{TAKEN}{taken}"),
+        Err(error) => match error.downcast_ref::<AlreadyLocked>() {
+            Some(locked) if locked.is_on_this_machine => format!("{LOCKED}{locked}"),
             _ => format!("{error:#}"),
         },
     };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 /// What an entry takes in the archive besides its content.
 const HEADER_BYTES: u64 = 512;
 
-/// It measures first, so that too much is refused before anything is sent.
+/// Code that is too large is refused before any of it is sent.
 pub fn pack(directory: &Path, output: impl Write) -> io::Result<()> {
     let mut bytes = 0;
     walk(directory, Path::new("."), &mut Vec::new(), &mut |_, metadata| {

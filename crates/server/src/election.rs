@@ -10,79 +10,91 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 pub(crate) const BEAT: Duration = Duration::from_millis(250);
-/// Patience is counted in a standby's own beats, so a database that stalls everyone deposes no one.
+/// A standby counts its own beats and not seconds, so a database that stalls every server deposes no leader.
 const BEATS_FOR_SILENT_LEADER: u32 = 20;
 const BEATS_FOR_DEAD_LEADER: u32 = 2;
 
-pub(crate) struct Candidate {
+pub(crate) struct ElectionCandidate {
     pub database: Postgres,
     id: i32,
     addresses: Vec<String>,
     election: Option<Election>,
-    /// The leader and its beats at the last look, and for how many looks they have been so.
-    last_look: Option<(Leadership, Option<i64>)>,
-    same_looks: u32,
-    /// For a leader with no session. It is long after the database was away, since the leader too is reconnecting.
-    patience: u32,
+    /// The leader and its count of beats as last seen. `unchanged_beats` counts our own beats since they changed.
+    last_seen: Option<(Leadership, Option<i64>)>,
+    unchanged_beats: u32,
+    /// How long to wait for a leader that has no session. After an outage of the database this is long, since the
+    /// leader is reconnecting too.
+    beats_to_wait: u32,
     /// Whether another server has been seen to beat as the leader.
-    pub follows: bool,
+    pub is_follower: bool,
 }
 
-/// Goes on beating on a thread of its own, so that a long turn of the loop does not cost the lead.
+/// One term as the leader. It beats on a thread of its own, so that a long turn of the loop does not cost the lead.
 pub(crate) struct Term {
     pub observed: Observed,
-    news: Receiver<Stored<Observed>>,
+    updates: Receiver<Stored<Observed>>,
     _ends_the_thread: Sender<()>,
 }
 
-impl Candidate {
+impl ElectionCandidate {
     pub fn new(database: Postgres, addresses: Vec<String>) -> Self {
         let id = (i32::from_le_bytes(random_bytes()) & i32::MAX).max(1);
-        Self { database, id, addresses, election: None, last_look: None, same_looks: 0, patience: 0, follows: false }
+        Self {
+            database,
+            id,
+            addresses,
+            election: None,
+            last_seen: None,
+            unchanged_beats: 0,
+            beats_to_wait: 0,
+            is_follower: false,
+        }
     }
 
-    /// Beats once, and takes the lead if that is due. Says whether it has.
-    pub fn look(&mut self) -> Stored<(Observed, bool)> {
-        let looked = self.look_and_take_over();
-        if looked.is_err() {
+    /// Beats once, and takes the lead if the leader has been silent for long enough. The flag says whether this server
+    /// now leads.
+    pub fn poll_election(&mut self) -> Stored<(Observed, bool)> {
+        let polled = self.beat_and_take_over();
+        if polled.is_err() {
             self.start_afresh();
         }
-        looked
+        polled
     }
 
     fn start_afresh(&mut self) {
-        (self.election, self.last_look, self.patience, self.follows) = (None, None, BEATS_FOR_SILENT_LEADER, false);
+        (self.election, self.last_seen, self.beats_to_wait, self.is_follower) =
+            (None, None, BEATS_FOR_SILENT_LEADER, false);
     }
 
-    fn look_and_take_over(&mut self) -> Stored<(Observed, bool)> {
+    fn beat_and_take_over(&mut self) -> Stored<(Observed, bool)> {
         let election = match &self.election {
             Some(election) => election,
             None => self.election.insert(Election::join(&self.database, self.id, &self.addresses)?),
         };
         let seen = election.beat()?;
-        let look = (seen.leader, seen.leader_beats);
-        let last_look = self.last_look.replace(look);
-        self.same_looks = if last_look == Some(look) { self.same_looks + 1 } else { 0 };
+        let current = (seen.leader, seen.leader_beats);
+        let last_seen = self.last_seen.replace(current);
+        self.unchanged_beats = if last_seen == Some(current) { self.unchanged_beats + 1 } else { 0 };
         if seen.leader_beats.is_some() {
-            self.patience = BEATS_FOR_DEAD_LEADER;
-            self.follows |= last_look.is_some_and(|last| last != look);
+            self.beats_to_wait = BEATS_FOR_DEAD_LEADER;
+            self.is_follower |= last_seen.is_some_and(|last| last != current);
         }
-        let patience = if seen.leader_beats.is_some() { BEATS_FOR_SILENT_LEADER } else { self.patience };
-        let is_due = seen.leader.server == self.id || self.same_looks >= patience;
+        let beats_to_wait = if seen.leader_beats.is_some() { BEATS_FOR_SILENT_LEADER } else { self.beats_to_wait };
+        let is_due = seen.leader.server == self.id || self.unchanged_beats >= beats_to_wait;
         Ok(match is_due.then(|| election.take_over(seen.leader)).transpose()?.flatten() {
             Some(leader) => (Observed { leader, leader_beats: None, ..seen }, true),
             None => (seen, false),
         })
     }
 
-    /// For what [`Candidate::look`] gave when it took the lead.
+    /// `observed` is what [`ElectionCandidate::poll_election`] returned when it took the lead.
     pub fn begin_term(&mut self, observed: Observed, waker: Arc<Waker>) -> Term {
         let election = self.election.take().expect("it has just been elected");
         self.start_afresh();
-        let ((sender, news), (_ends_the_thread, ended)) = (channel(), channel());
+        let ((sender, updates), (_ends_the_thread, ended)) = (channel(), channel());
         let mut known = observed.clone();
         scalebox_outside::start_thread(move || {
-            let tell = |news| drop((sender.send(news), waker.wake()));
+            let tell = |updates| drop((sender.send(updates), waker.wake()));
             while ended.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
                 match election.beat().map(|seen| Observed { leader_beats: None, ..seen }) {
                     Ok(seen) if seen == known => {}
@@ -95,19 +107,20 @@ impl Candidate {
                 }
             }
         });
-        Term { observed, news, _ends_the_thread }
+        Term { observed, updates, _ends_the_thread }
     }
 }
 
 impl Term {
     /// Says whether `observed` has changed. An error ends the term.
     pub fn catch_up(&mut self) -> Stored<bool> {
-        let latest = self.news.try_iter().last().transpose()?;
+        let latest = self.updates.try_iter().last().transpose()?;
         Ok(latest.map(|observed| self.observed = observed).is_some())
     }
 }
 
-/// Leaves the way to the leader where commands and `h0`'s agent find it, even when this server has died.
+/// Writes the servers' addresses and secret to the home, where commands and `h0`'s agent find them even after this
+/// server has died.
 pub(crate) fn publish(home: &Home, observed: &Observed) {
     let Observed { addresses, secret, fingerprint, .. } = observed.clone();
     let token = JoinToken { addresses, fingerprint: fingerprint.unwrap_or_default(), secret };

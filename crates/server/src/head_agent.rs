@@ -38,7 +38,7 @@ impl HeadAgent {
         self.child.take_if(|child| !matches!(child.try_wait(), Ok(None)));
     }
 
-    /// If an earlier server's agent is still there, the new one finds its lock and leaves.
+    /// If an earlier server's agent is still running, the new agent finds the home locked and exits.
     pub fn start(&mut self, home: &Home) {
         self.next_try = Instant::now() + self.pause;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);

@@ -4,21 +4,21 @@
 //! While it waits for the disk, the next batch gathers in the sockets' buffers.
 
 mod background;
-mod claim;
 mod code_archive;
-mod couriers;
 mod election;
 mod errands;
 mod head_agent;
-mod identity;
-mod listener;
+mod instance;
+mod listen_address;
 mod location;
+mod lock_file;
 mod peers;
 mod reserve;
-mod seat;
 mod secrets;
+mod senders;
 mod server;
 mod standby;
+mod tls_identity;
 mod workers;
 
 pub use background::start_in_background;
@@ -45,7 +45,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     }
     let (background, unstarted) =
         (options.background, format!("cannot start a server in {}", options.home.0.display()));
-    let started = seat::Seat::take(options).and_then(server::Server::start).context(unstarted);
+    let started = instance::Instance::acquire(options).and_then(server::Server::start).context(unstarted);
     if background {
         background::report(&started);
     }
@@ -56,7 +56,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Where backups lie on their way in and out.
+/// Holds backups while they are downloaded or uploaded.
 fn transfers_dir(home: &Home) -> std::path::PathBuf {
     home.0.join("transfers")
 }
@@ -70,7 +70,7 @@ fn log(message: impl std::fmt::Display) {
 /// Starts this binary again, in a session of its own so that no terminal's signals reach it.
 fn own_binary(home: &Home, arguments: &[&str]) -> std::io::Result<std::process::Command> {
     use std::os::unix::process::CommandExt;
-    // The path keeps the process's name in `ps`; the link still works when the file has been replaced.
+    // The binary's path keeps the process's name in `ps`. `/proc/self/exe` still works when the file has been replaced.
     let path = std::env::current_exe().ok().filter(|path| path.exists());
     let mut command = std::process::Command::new(path.unwrap_or("/proc/self/exe".into()));
     command.args(arguments).env("SCALEBOX_HOME", &home.0).current_dir("/");

@@ -1,14 +1,16 @@
 //! Which store a server uses: the one that it is given, else that of the home's last server.
 
-use crate::claim::{Claim, is_on_network};
+use crate::lock_file::{LockFile, is_on_network};
 use crate::{Options, secrets};
 use anyhow::{Context, anyhow, bail, ensure};
 use scalebox_protocol::{Home, private_file, replace_file};
 use scalebox_store::{Location, Postgres, SqliteFile};
 use std::path::{Path, PathBuf};
 
-/// Gives a file with the claim on it, since servers of several homes may be pointed at one.
-pub(crate) fn choose(Options { home, store, background, .. }: &Options) -> anyhow::Result<(Location, Option<Claim>)> {
+/// A SQLite store comes with its lock file, since servers of several homes may be pointed at one store.
+pub(crate) fn choose(
+    Options { home, store, background, .. }: &Options,
+) -> anyhow::Result<(Location, Option<LockFile>)> {
     let path = match (store, home.last_store()) {
         (Some(url), _) if Postgres::is_url(url) => return Ok((database_at(url)?, None)),
         (Some(text), _) => path_of(text)?,
@@ -19,15 +21,15 @@ pub(crate) fn choose(Options { home, store, background, .. }: &Options) -> anyho
             bail!("its last server kept the state in {last}; run `scalebox server start --store URL`")
         }
     };
-    let unopened = || format!("cannot open the store {}", path.display());
-    // A link must lead to the same claim as its file.
-    let claim = Claim::take(path.canonicalize().unwrap_or(path.clone()).with_added_extension("lock"));
-    let claim = claim.with_context(unopened)?;
+    let open_error = || format!("cannot open the store {}", path.display());
+    // A symbolic link to a store must lead to the same lock file as the store's own path.
+    let lock = LockFile::acquire(path.canonicalize().unwrap_or(path.clone()).with_added_extension("lock"));
+    let lock = lock.with_context(open_error)?;
     // SQLite gives its side files the mode of this one.
-    private_file().open(&path).with_context(unopened)?;
+    private_file().open(&path).with_context(open_error)?;
     let file = SqliteFile { exclusive: is_on_network(&path)?, path: path.clone() };
-    file.check_log().with_context(unopened)?;
-    Ok((Location::Sqlite(file), Some(claim)))
+    file.check_log().with_context(open_error)?;
+    Ok((Location::Sqlite(file), Some(lock)))
 }
 
 pub(crate) fn remember(home: &Home, location: &Location) -> std::io::Result<()> {
@@ -48,7 +50,7 @@ fn database_at(url: &str) -> anyhow::Result<Location> {
     Ok(Location::Postgres(Box::new(database)))
 }
 
-/// What was meant for a database must not become the name of a file. It is not quoted, since it may hold a password.
+/// A mistyped database URL must not become a file's name. The error does not quote the text, which may hold a password.
 fn path_of(text: &str) -> anyhow::Result<PathBuf> {
     let path = text.strip_prefix("sqlite://").unwrap_or(text);
     ensure!(

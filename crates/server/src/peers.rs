@@ -8,28 +8,28 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 /// Until a peer has shown a token, it gets little time and memory.
-const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
-const STRANGER_FRAME_BYTES: usize = 4 << 10;
-const MOST_STRANGERS: usize = 2_048;
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
+const UNAUTHENTICATED_FRAME_BYTES: usize = 4 << 10;
+const MOST_UNAUTHENTICATED: usize = 2_048;
 /// A client that does not read its answers is not read either.
 const MOST_UNSENT_BYTES: usize = 8 << 20;
 const MOST_OPEN_CALLS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rights {
-    /// On the Unix socket.
+    /// The peer came through the Unix socket, which only the home's owner can reach.
     Owner,
-    Stranger,
+    Unauthenticated,
     /// A dashboard's token has no id.
     Token(Option<TokenId>, Role),
 }
 
 impl Rights {
-    /// What a call may ask is for the engine's `authorize` to say.
+    /// Checks only the kind of message. The engine's `authorize` decides which requests a role may make.
     pub fn check(self, message: &ToServer) -> Result<(), &'static str> {
         match (self, message) {
-            (Self::Owner, _) | (Self::Stranger, ToServer::Token(_)) => Ok(()),
-            (Self::Stranger, _) => Err("a token must come first"),
+            (Self::Owner, _) | (Self::Unauthenticated, ToServer::Token(_)) => Ok(()),
+            (Self::Unauthenticated, _) => Err("a token must come first"),
             (_, ToServer::Agent(FromAgent::Hello(hello))) if hello.name == HEAD_HOST => {
                 Err("h0 is the name of the server's own host; give this agent another --name")
             }
@@ -38,11 +38,11 @@ impl Rights {
         }
     }
 
-    /// A stranger gets no further than [`Self::check`].
+    /// None for an unauthenticated peer, whose calls [`Self::check`] refuses.
     pub fn role(self) -> Option<Role> {
         match self {
             Self::Owner => Some(Role::Admin),
-            Self::Stranger => None,
+            Self::Unauthenticated => None,
             Self::Token(_, role) => Some(role),
         }
     }
@@ -55,8 +55,8 @@ pub(crate) struct Peer {
     /// A backup on its way in or out.
     pub transfer: Option<std::sync::Arc<tempfile::NamedTempFile>>,
     open_calls: usize,
-    /// Its first bytes have not yet told whether it speaks our protocol or HTTP.
-    may_be_browser: bool,
+    /// The peer's first bytes have not yet shown whether it speaks our protocol or HTTP.
+    may_be_http: bool,
 }
 
 impl Peer {
@@ -75,30 +75,30 @@ pub(crate) struct Peers {
     registry: Registry,
     open: BTreeMap<PeerId, Peer>,
     last_id: u64,
-    strangers: VecDeque<(Instant, PeerId)>,
-    /// Those whose sockets may hold more.
+    unauthenticated: VecDeque<(Instant, PeerId)>,
+    /// Peers whose sockets may hold unread bytes.
     pub readable: BTreeSet<PeerId>,
     unflushed: BTreeSet<PeerId>,
-    /// Closed, and the engine has not been told yet.
+    /// Peers that have closed, and of which the engine has not been told yet.
     pub gone: Vec<PeerId>,
-    /// No longer peers: they are for the web side.
-    pub browsers: Vec<mio::net::TcpStream>,
+    /// Connections that turned out to speak HTTP, and wait to be handed to the web crate.
+    pub http_streams: Vec<mio::net::TcpStream>,
 }
 
 impl Peers {
     /// Tokens up to `reserved` belong to the caller.
     pub fn new(registry: Registry, reserved: Token) -> Self {
-        let (open, strangers, readable, unflushed, gone, browsers) = Default::default();
-        Self { registry, open, last_id: reserved.0 as u64, strangers, readable, unflushed, gone, browsers }
+        let (open, unauthenticated, readable, unflushed, gone, http_streams) = Default::default();
+        Self { registry, open, last_id: reserved.0 as u64, unauthenticated, readable, unflushed, gone, http_streams }
     }
 
     pub fn add(&mut self, mut link: Link, rights: Rights) -> std::io::Result<()> {
         self.last_id += 1;
         let id = PeerId(self.last_id);
         link.register(&self.registry, Token(id.0 as usize))?;
-        if rights == Rights::Stranger {
-            link.limit_frames(STRANGER_FRAME_BYTES);
-            self.strangers.push_back((Instant::now() + STRANGER_PATIENCE, id));
+        if rights == Rights::Unauthenticated {
+            link.limit_frames(UNAUTHENTICATED_FRAME_BYTES);
+            self.unauthenticated.push_back((Instant::now() + TOKEN_TIMEOUT, id));
         }
         self.open.insert(
             id,
@@ -108,7 +108,7 @@ impl Peers {
                 is_agent: false,
                 transfer: None,
                 open_calls: 0,
-                may_be_browser: rights == Rights::Stranger,
+                may_be_http: rights == Rights::Unauthenticated,
             },
         );
         self.readable.insert(id);
@@ -127,7 +127,8 @@ impl Peers {
         self.open.iter().filter(|(_, peer)| select(peer)).map(|(id, _)| *id).collect()
     }
 
-    /// For a process that is ending: the kernel closes the connections, when it is as good as gone.
+    /// Leaves the connections for the kernel to close at exit, so that a client sees its connection end only when the
+    /// server has gone.
     pub fn leave_open(&mut self) {
         std::mem::forget(std::mem::take(&mut self.open));
     }
@@ -144,28 +145,28 @@ impl Peers {
         }
     }
 
-    /// Says whether the peer may be read.
-    fn sort_out_browser(&mut self, id: PeerId) -> bool {
-        let Some(peer) = self.open.get_mut(&id).filter(|peer| peer.may_be_browser) else { return true };
+    /// Moves a peer that speaks HTTP to `http_streams`. Says whether the peer is known to speak our protocol.
+    fn detect_protocol(&mut self, id: PeerId) -> bool {
+        let Some(peer) = self.open.get_mut(&id).filter(|peer| peer.may_be_http) else { return true };
         let is_ours = peer.link.offers_scalebox();
         if is_ours == Some(true) {
-            peer.may_be_browser = false;
+            peer.may_be_http = false;
             return true;
         }
         self.readable.remove(&id);
         if is_ours == Some(false) {
-            self.browsers.extend(self.open.remove(&id).and_then(|peer| peer.link.into_stream(&self.registry)));
+            self.http_streams.extend(self.open.remove(&id).and_then(|peer| peer.link.into_stream(&self.registry)));
         }
         false
     }
 
     pub fn receive(&mut self, id: PeerId) -> Option<ToServer> {
-        if !self.sort_out_browser(id) {
+        if !self.detect_protocol(id) {
             return None;
         }
         let received = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up()).map_or(Ok(None), |peer| {
             // Reading a TLS handshake leaves bytes to send that no message caused.
-            if peer.rights == Rights::Stranger {
+            if peer.rights == Rights::Unauthenticated {
                 self.unflushed.insert(id);
             }
             let message = peer.link.receive()?;
@@ -188,7 +189,7 @@ impl Peers {
         }
         if let FromServer::Answer(request, _) = message {
             peer.open_calls = peer.open_calls.saturating_sub(1);
-            // An agent that could not read it would dial again and ask again, for ever.
+            // An answer too long for a frame becomes a refusal, or an agent would dial again and ask again for ever.
             if let Err(error) = peer.link.send_within(message, limits::FRAME_BYTES) {
                 let refusal = RefusalKind::Invalid.because(format!("the answer cannot be sent: {error}"));
                 peer.link.send(&FromServer::Answer(*request, Err(refusal)));
@@ -205,7 +206,7 @@ impl Peers {
             if peer.is_backed_up() {
                 self.readable.insert(id);
             }
-            // Whatever it sent before it hung up is still to be read, and the read then closes it.
+            // A peer that has hung up may have sent messages first, so it is read once more, and that read closes it.
             if peer.link.flush(&self.registry).is_err() && !self.readable.insert(id) && peer.is_backed_up() {
                 self.close(id);
             }
@@ -226,16 +227,17 @@ impl Peers {
         }
     }
 
-    /// Refuses strangers that have had their time, or the oldest when there are too many. Gives the next deadline.
-    pub fn expire_strangers(&mut self, now: Instant) -> Option<Instant> {
-        while let Some((deadline, id)) = self.strangers.front().copied() {
-            if self.open.get(&id).is_some_and(|peer| peer.rights == Rights::Stranger) {
-                if deadline > now && self.strangers.len() <= MOST_STRANGERS {
+    /// Refuses peers that have shown no token in time, or the oldest of them when there are too many. Gives the next
+    /// deadline.
+    pub fn expire_unauthenticated(&mut self, now: Instant) -> Option<Instant> {
+        while let Some((deadline, id)) = self.unauthenticated.front().copied() {
+            if self.open.get(&id).is_some_and(|peer| peer.rights == Rights::Unauthenticated) {
+                if deadline > now && self.unauthenticated.len() <= MOST_UNAUTHENTICATED {
                     return Some(deadline);
                 }
-                self.refuse(id, format!("no token came within {} s", STRANGER_PATIENCE.as_secs()));
+                self.refuse(id, format!("no token came within {} s", TOKEN_TIMEOUT.as_secs()));
             }
-            self.strangers.pop_front();
+            self.unauthenticated.pop_front();
         }
         None
     }

@@ -1,4 +1,5 @@
-//! A file that a server gives up when it starts on a full disk. Even to read the store, it needs a little room.
+//! A file that reserves disk space. A server that starts on a full disk deletes it, since even reading the store needs
+//! a little room.
 
 use scalebox_protocol::{Home, private_file};
 use std::io::{self, Read};
@@ -6,7 +7,7 @@ use std::io::{self, Read};
 const NAME: &str = "reserve";
 const BYTES: u64 = 128 << 10;
 
-pub(crate) fn give_up_if_full(home: &Home) {
+pub(crate) fn release_if_full(home: &Home) {
     if !has_room(home) {
         let _there_may_be_none = std::fs::remove_file(home.0.join(NAME));
     }

@@ -86,8 +86,9 @@ impl Workers {
         self.shipments.push((peer, runner, receiver));
     }
 
-    /// Passes on what is ready. Code goes no faster than its host takes it. Says whether more may be ready.
-    pub fn deliver(&mut self, peers: &mut Peers) -> bool {
+    /// Sends the answers and the parts of code that are ready, the code no faster than its host takes it. Says whether
+    /// more may be ready.
+    pub fn send_results(&mut self, peers: &mut Peers) -> bool {
         for (peer, id, answer) in self.answers.1.try_iter() {
             self.open_jobs -= 1;
             peers.send(peer, &FromServer::Answer(id, answer));

@@ -3,7 +3,7 @@
 use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use anyhow::{Context, ensure};
 use scalebox_model::Text;
-use scalebox_outside::{SSH_OPTIONS, last_words};
+use scalebox_outside::{SSH_OPTIONS, output_tail};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -36,7 +36,7 @@ impl Remote {
         let ssh = self.ssh();
         let output = Command::new(&ssh[0]).args(&ssh[1..]).arg(&self.login).arg(OsStr::from_bytes(&line)).output();
         let output = output.context("cannot run ssh")?;
-        ensure!(output.status.success(), "on {}: {}", self.login, last_words(&output.stderr));
+        ensure!(output.status.success(), "on {}: {}", self.login, output_tail(&output.stderr));
         Ok(output.stdout.splitn(2, |&byte| byte == 0).nth(1).unwrap_or_default().into())
     }
 }

@@ -10,7 +10,7 @@ use mio::unix::pipe;
 use mio::{Interest, Registry, Token};
 use rustix::process::{Pid, Signal, kill_process};
 use scalebox_model::RunnerId;
-use scalebox_outside::last_words;
+use scalebox_outside::output_tail;
 use scalebox_protocol::{Link, listen_unix};
 use std::io::{self, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -66,7 +66,7 @@ impl LauncherOutput {
     pub fn describe_end(&mut self, status: Option<ExitStatus>) -> String {
         self.read();
         let how = status.map_or("did not exit".into(), |status| format!("ended with {status}"));
-        format!("{} {how}: {}", self.program, last_words(&self.text)).trim_end_matches([':', ' ']).into()
+        format!("{} {how}: {}", self.program, output_tail(&self.text)).trim_end_matches([':', ' ']).into()
     }
 }
 

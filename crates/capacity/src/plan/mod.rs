@@ -61,7 +61,7 @@ pub fn run_on(workload: &Workload, args: &Args, json: bool, started: Instant) ->
     let limit = Duration::from_millis(args.time_limit).mul_f64(1.0 - WRITING_SHARE);
     let plan = solve(workload, args.move_penalty, args.seed, &|| started.elapsed() >= limit);
     if let Some(path) = &args.out {
-        export::write_seats(path, workload, &plan.seats)?;
+        export::write_destinations(path, workload, &plan.destinations)?;
     }
     let mut text = String::new();
     if json {
@@ -74,8 +74,8 @@ pub fn run_on(workload: &Workload, args: &Args, json: bool, started: Instant) ->
 
 /// Each request that leaves its present host, with that host and the new one.
 fn moved<'a>(plan: &'a Plan, workload: &'a Workload) -> impl Iterator<Item = [&'a str; 3]> {
-    workload.items.iter().zip(&plan.seats).filter_map(|(item, seat)| {
-        let (from, to) = (item.host?, seat.as_ref()?.host);
+    workload.items.iter().zip(&plan.destinations).filter_map(|(item, destination)| {
+        let (from, to) = (item.host?, destination.as_ref()?.host);
         (from != to).then(|| [&item.name, &workload.hosts[from].name, &workload.hosts[to].name].map(String::as_str))
     })
 }
@@ -104,8 +104,8 @@ fn write_text(plan: &Plan, workload: &Workload, with_hosts: bool, out: &mut Stri
         return Ok(());
     }
     let mut names = vec![Vec::new(); workload.hosts.len()];
-    for (item, seat) in workload.items.iter().zip(plan.seats.iter().flatten()) {
-        names[seat.host].push(item.name.as_str());
+    for (item, destination) in workload.items.iter().zip(plan.destinations.iter().flatten()) {
+        names[destination.host].push(item.name.as_str());
     }
     for (host, names) in workload.hosts.iter().zip(names).filter(|(_, names)| !names.is_empty()) {
         writeln!(out, "{}: {}", host.name, names.join(", "))?;

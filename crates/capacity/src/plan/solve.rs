@@ -6,7 +6,7 @@ use super::search::Search;
 use super::subsets::{Subsets, Verdict};
 use crate::packing::Packing;
 use crate::problem::{ONE, Problem};
-use crate::{Seat, Workload, cell_of};
+use crate::{Destination, Workload, cell_of};
 use scalebox_model::{Amount, HostId};
 use scalebox_placement::{ClaimId, Placement, Policy};
 
@@ -20,7 +20,7 @@ const MOST_STEPS: usize = 1 << 30;
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// By item; all `None` after a failure.
-    pub seats: Vec<Option<Seat>>,
+    pub destinations: Vec<Option<Destination>>,
     pub hosts_used: usize,
     pub moves: usize,
     /// Hosts used, plus the penalty for each move.
@@ -72,7 +72,7 @@ pub fn solve(workload: &Workload, move_penalty: Amount, seed: u64, time_is_up: &
     let objective = Objective { move_penalty: move_penalty.0 as i64 };
     let mut lower_bound = bound::least_cost(&problem, objective);
     let failed = |proved, requirement, lower_bound: i64| Plan {
-        seats: vec![None; problem.items()],
+        destinations: vec![None; problem.items()],
         hosts_used: 0,
         moves: 0,
         cost: Amount(0),
@@ -110,7 +110,7 @@ pub fn solve(workload: &Workload, move_penalty: Amount, seed: u64, time_is_up: &
     let Some(cost) = search.cost() else { return failed(false, left_over(&search.packing, workload), lower_bound) };
     search.send_home();
     Plan {
-        seats: seats(&search.packing),
+        destinations: destinations(&search.packing),
         hosts_used: search.packing.hosts_used,
         moves: search.packing.moves,
         cost: Amount(search.cost().unwrap_or(cost) as u64),
@@ -131,33 +131,35 @@ fn shrink_exactly(search: &mut Search, subsets: &mut Subsets, nodes: usize) -> b
     }
 }
 
-fn seats(packing: &Packing) -> Vec<Option<Seat>> {
-    let mut seats: Vec<_> =
-        packing.host_of.iter().map(|host| host.map(|host| Seat { host, devices: Vec::new() })).collect();
+fn destinations(packing: &Packing) -> Vec<Option<Destination>> {
+    let mut destinations: Vec<_> =
+        packing.host_of.iter().map(|host| host.map(|host| Destination { host, devices: Vec::new() })).collect();
     for host in 0..packing.problem.hosts() {
         for (item, devices) in packing.devices(host) {
-            seats[item] = Some(Seat { host, devices });
+            destinations[item] = Some(Destination { host, devices });
         }
     }
-    seats
+    destinations
 }
 
 /// Says what stops a request that a partial packing leaves out.
 fn left_over(packing: &Packing, workload: &Workload) -> String {
     let mut cell = cell_of(&workload.hosts, Policy::BestFit);
-    let seats = seats(packing);
-    for ((id, item), seat) in (0..).zip(&workload.items).zip(&seats) {
-        if let Some(Seat { host, devices }) = seat.clone() {
+    let destinations = destinations(packing);
+    for ((id, item), destination) in (0..).zip(&workload.items).zip(&destinations) {
+        if let Some(Destination { host, devices }) = destination.clone() {
             let shape = cell.shape(&item.request);
             cell.restore(ClaimId(id), &shape, Placement { host: HostId(host as u64), devices });
         }
     }
-    let unplaced = || workload.items.iter().zip(&seats).filter(|(_, seat)| seat.is_none()).map(|(item, _)| item);
+    let unplaced = || {
+        workload.items.iter().zip(&destinations).filter(|(_, destination)| destination.is_none()).map(|(item, _)| item)
+    };
     let reason = unplaced().find_map(|item| {
         let shape = cell.shape(&item.request);
         Some(format!("; for {}, {}", item.name, cell.explain(&shape)?))
     });
-    let (placed, all) = (seats.len() - unplaced().count(), seats.len());
+    let (placed, all) = (destinations.len() - unplaced().count(), destinations.len());
     format!(
         "the requests do not all fit together, and the last try placed {placed} of {all}{}",
         reason.unwrap_or_default()

@@ -1,7 +1,7 @@
 //! The simulator's own books. They check every placement that the cell makes, and measure the cluster.
 
 use super::Scenario;
-use crate::Seat;
+use crate::Destination;
 use crate::packing::Packing;
 use crate::problem::{ONE, within};
 use scalebox_placement::{CPU, MEMORY};
@@ -32,34 +32,35 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Panics if the seat breaks a rule or overfills the host.
-    pub fn add(&mut self, item: usize, seat: &Seat) {
+    /// Panics if the destination breaks a rule or overfills the host.
+    pub fn add(&mut self, item: usize, destination: &Destination) {
         let (problem, items) = (&self.scenario.problem, &self.scenario.workload.items);
         let name = &items[item].name;
-        assert!(self.packing.rules_allow(item, seat.host, &[]), "{name} breaks a constraint");
-        self.packing.add(item, seat.host);
-        self.count(item, seat, 1);
-        for (at, free) in self.packing.free(seat.host).iter().enumerate().filter(|(_, free)| **free < 0) {
-            let best_effort = self.packing.on[seat.host].iter().filter(|other| items[**other].request.best_effort);
+        assert!(self.packing.rules_allow(item, destination.host, &[]), "{name} breaks a constraint");
+        self.packing.add(item, destination.host);
+        self.count(item, destination, 1);
+        for (at, free) in self.packing.free(destination.host).iter().enumerate().filter(|(_, free)| **free < 0) {
+            let best_effort =
+                self.packing.on[destination.host].iter().filter(|other| items[**other].request.best_effort);
             let lent: i64 = best_effort.map(|other| problem.size(*other)[at]).sum();
             let reclaimable = [CPU, MEMORY].contains(&problem.resources[at].as_str());
             assert!(reclaimable && free + lent >= 0, "{name} overfills its host");
         }
         let gpu = problem.gpu_of(problem.size(item));
-        assert_eq!(seat.devices.len() as i64 * gpu.min(ONE), gpu, "{name} has the wrong number of devices");
-        assert!(self.device_free[seat.host].iter().all(|free| *free >= 0), "{name} overfills a device");
+        assert_eq!(destination.devices.len() as i64 * gpu.min(ONE), gpu, "{name} has the wrong number of devices");
+        assert!(self.device_free[destination.host].iter().all(|free| *free >= 0), "{name} overfills a device");
     }
 
-    pub fn remove(&mut self, item: usize, seat: &Seat) {
+    pub fn remove(&mut self, item: usize, destination: &Destination) {
         self.packing.remove(item);
-        self.count(item, seat, -1);
+        self.count(item, destination, -1);
     }
 
-    fn count(&mut self, item: usize, seat: &Seat, sign: i64) {
+    fn count(&mut self, item: usize, destination: &Destination, sign: i64) {
         let (problem, size) = (&self.scenario.problem, self.scenario.problem.size(item));
         self.allocated.iter_mut().zip(size).for_each(|(sum, size)| *sum += i128::from(sign * size));
-        for device in &seat.devices {
-            self.device_free[seat.host][*device as usize] -= sign * problem.gpu_of(size).min(ONE);
+        for device in &destination.devices {
+            self.device_free[destination.host][*device as usize] -= sign * problem.gpu_of(size).min(ONE);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::compact::Compaction;
 use super::ledger::Ledger;
-use crate::Seat;
+use crate::Destination;
 use scalebox_placement::Policy;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -31,7 +31,7 @@ pub struct Outcome {
     pub compact: Option<Compaction>,
     /// Where each request ran last, unless it was left waiting.
     #[serde(skip)]
-    pub seats: Vec<Option<Seat>>,
+    pub destinations: Vec<Option<Destination>>,
     #[serde(skip)]
     pub timeline: Vec<Point>,
 }

@@ -65,7 +65,7 @@ pub fn run(args: &Args, json: bool) -> Result<Answer> {
     };
     let outcomes: Vec<Outcome> = args.policy.iter().map(outcome).collect();
     if let (Some(path), Some(first)) = (&args.out, outcomes.first()) {
-        export::write_seats(path, &scenario.workload, &first.seats)?;
+        export::write_destinations(path, &scenario.workload, &first.destinations)?;
     }
     if let Some(path) = &args.report {
         let page = html::page(&scenario, &outcomes);

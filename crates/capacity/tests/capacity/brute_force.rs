@@ -76,21 +76,21 @@ impl Case {
 
     /// In tenths; `None` if the first requests break a rule on these hosts.
     fn cost(&self, chosen: &[usize]) -> Option<usize> {
-        let seated = || self.requests.iter().zip(chosen);
+        let placed = || self.requests.iter().zip(chosen);
         for (at, host) in self.hosts.iter().enumerate() {
-            let here = || seated().filter(|(_, to)| **to == at).map(|(request, _)| request);
+            let here = || placed().filter(|(_, to)| **to == at).map(|(request, _)| request);
             let members = |group| here().filter(|request| request.group == group).count();
             let shares: Vec<u32> = here().map(|request| request.gpu_tenths).filter(|share| *share > 0).collect();
             let valid = here().map(|request| request.cpu).sum::<u32>() <= host.cpu
                 && here().map(|request| request.memory).sum::<u32>() <= host.memory
                 && shares_fit(&shares, &mut vec![10; host.gpus])
                 && here().all(|request| request.zone.is_none_or(|zone| zone == host.zone))
-                && seated().filter(|(request, to)| request.group == 1 && self.hosts[**to].zone == host.zone).count()
+                && placed().filter(|(request, to)| request.group == 1 && self.hosts[**to].zone == host.zone).count()
                     <= 1
                 && matches!((members(2), members(3)), (0..=1, 0) | (0, 0..=2));
             valid.then_some(())?;
         }
-        let moves = seated().filter(|(request, to)| request.home.is_some_and(|home| home != **to)).count();
+        let moves = placed().filter(|(request, to)| request.home.is_some_and(|home| home != **to)).count();
         Some(10 * (0..self.hosts.len()).filter(|host| chosen.contains(host)).count() + moves * self.penalty_tenths)
     }
 

@@ -12,7 +12,7 @@ use std::process::Command;
 use std::time::Duration;
 
 const SCRIPT: &str = include_str!("slurm_job.sh");
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const TOKEN_VARIABLE: &str = "SCALEBOX_JOIN";
 /// With one of these, the user says how much of a node a job takes.
 const CPU_OPTIONS: &[&str] =
@@ -59,7 +59,7 @@ pub fn survey(queue: &Queue) -> anyhow::Result<Vec<Resources>> {
     let mut sinfo = command("sinfo");
     sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
     sinfo.args(partition.map(|partition| format!("--partition={partition}")));
-    let output = outside::run(&mut sinfo, io::empty(), PATIENCE)?;
+    let output = outside::run(&mut sinfo, io::empty(), TIMEOUT)?;
     let lines = output.lines().filter_map(|line| line.split_once('|'));
     let lines = lines.filter(|(name, _)| partition.is_some() || name.ends_with('*'));
     let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
@@ -99,8 +99,7 @@ pub fn submit(queue: &Queue, host: &str, needs: &Resources, token: &str) -> anyh
     ];
     let script = Cursor::new(script_with(&variables, SCRIPT)?);
     let mut sbatch = command("sbatch");
-    let output =
-        outside::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, PATIENCE)?;
+    let output = outside::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, TIMEOUT)?;
     let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
     let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
     id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", outside::one_line(&output)))
@@ -141,7 +140,7 @@ pub fn list(queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
     let mut squeue = command("squeue");
     squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
     squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
-    let output = outside::run(&mut squeue, io::empty(), PATIENCE)?;
+    let output = outside::run(&mut squeue, io::empty(), TIMEOUT)?;
     let (mut ended, listed): (BTreeMap<_, _>, BTreeMap<_, _>) =
         output.lines().filter_map(job_line).partition(|(_, line)| FINAL_STATES.contains(&line.state.as_str()));
     let gone = known.into_iter().filter(|id| !listed.contains_key(id)).map(|id| {
@@ -159,13 +158,13 @@ fn job_line(line: &str) -> Option<(String, Listed)> {
 
 fn take_log(directory: &Path, id: &str) -> io::Result<String> {
     let path = directory.join(format!("{id}.log"));
-    let words = outside::last_words_in(&mut std::fs::File::open(&path)?)?;
+    let words = outside::file_tail(&mut std::fs::File::open(&path)?)?;
     std::fs::remove_file(path).map(|()| words)
 }
 
 /// With `--quiet`, a job that has ended already is no error.
 pub fn cancel(jobs: &[String]) -> anyhow::Result<()> {
-    outside::run(command("scancel").arg("--quiet").args(jobs), io::empty(), PATIENCE).map(drop)
+    outside::run(command("scancel").arg("--quiet").args(jobs), io::empty(), TIMEOUT).map(drop)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const SCRIPT: &str = include_str!("ssh_agent.sh");
 /// Enough to copy the binary over a slow link.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Gives the end of the log that was there.
 pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
@@ -43,5 +43,5 @@ fn log_in(login: &Login, variables: &[(&str, &str)], rest: impl Read + Send + 's
     ssh.args(login.user.iter().flat_map(|user| ["-l", user])).args(login.port.iter().flat_map(|port| ["-p", port]));
     ssh.args(["--", &login.destination]);
     ssh.arg(format!("sh -c 'eval \"$(dd bs=1 count={} 2>/dev/null)\"'", script.len()));
-    outside::run(&mut ssh, Cursor::new(script).chain(rest), PATIENCE)
+    outside::run(&mut ssh, Cursor::new(script).chain(rest), TIMEOUT)
 }

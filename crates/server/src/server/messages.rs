@@ -29,7 +29,7 @@ impl Server {
             }
             ToServer::Call(call) | ToServer::CallFor(_, call) => call,
         };
-        self.on_call(id, role.expect("a stranger's call is refused"), call)
+        self.on_call(id, role.expect("an unauthenticated call is refused"), call)
     }
 
     fn on_call(&mut self, peer: PeerId, role: Role, Call { id, request }: Call) -> Stored<()> {
@@ -60,7 +60,7 @@ impl Server {
         Ok(())
     }
 
-    /// Compares fingerprints, so that the time it takes tells nothing of a secret.
+    /// Fingerprints are compared, so that timing tells nothing about a secret.
     pub(super) fn rights_of(&self, secret: &str) -> Result<Rights, String> {
         let shown = fingerprint(secret.as_bytes());
         match self.dashboard_tokens.iter().find(|(_, token)| fingerprint(token.as_bytes()) == shown) {
@@ -79,7 +79,7 @@ impl Server {
                 fingerprint: identity.fingerprint.clone(),
                 secret: random_secret(),
             },
-            // These also serve for HTTP on loopback, which needs neither an address nor a certificate.
+            // Tokens of these roles also work for HTTP on loopback, which needs neither an address nor a certificate.
             (None, Role::Admin | Role::ReadOnly) => {
                 JoinToken { addresses: Vec::new(), fingerprint: String::new(), secret: random_secret() }
             }

@@ -1,17 +1,17 @@
-//! One turn of the loop after another.
+//! The server's loop: read from peers, apply to the engine, commit, and carry out the effects.
 
-mod fellows;
 mod messages;
+mod standbys;
 mod start;
 mod transfer;
 mod upkeep;
 mod web;
 
 use crate::election::Term;
-use crate::identity::Identity;
+use crate::instance::{Instance, Listeners, NETWORK, SIGNALS, UNIX};
 use crate::log;
 use crate::peers::{Peers, Rights};
-use crate::seat::{Doors, NETWORK, SIGNALS, Seat, UNIX};
+use crate::tls_identity::TlsIdentity;
 use crate::workers::Workers;
 use mio::net::TcpListener;
 use mio::{Events, Poll, Token};
@@ -30,35 +30,36 @@ const LAST_RESERVED: Token = DASHBOARD;
 const LINGER: Duration = Duration::from_millis(8);
 /// How long one turn reads before it schedules and commits, so that a flood from one peer holds no other up.
 const READING_TIME: Duration = Duration::from_millis(5);
-const HELD_UP: Duration = Duration::from_millis(250);
-const MESSAGES_PER_VISIT: usize = 256;
+const STALL: Duration = Duration::from_millis(250);
+const MESSAGES_PER_READ: usize = 256;
 
 pub(crate) struct Server {
     home: Home,
     engine: Engine,
-    seat: Seat,
-    /// On PostgreSQL.
+    instance: Instance,
+    /// Only servers on PostgreSQL hold elections.
     term: Option<Term>,
-    epoch: Instant,
+    clock_origin: Instant,
     poll: Poll,
-    doors: Doors,
-    identity: Option<Identity>,
+    listeners: Listeners,
+    identity: Option<TlsIdentity>,
     /// Plain HTTP on loopback.
     dashboards: Vec<TcpListener>,
-    /// They end with this process, because any user of the machine may then take over the port that gets them.
+    /// These tokens are not stored: once this process ends, any user of the machine may take the port to which browsers
+    /// send them.
     dashboard_tokens: std::collections::BTreeMap<Role, String>,
     web: Option<scalebox_web::Web>,
     peers: Peers,
     workers: Workers,
-    couriers: crate::couriers::Couriers,
+    senders: crate::senders::Senders,
     errands: crate::errands::Errands,
     batch: Batch,
     stop: Option<Stop>,
-    /// Asked for in this turn.
+    /// A restore that was asked for in this turn.
     restore: Option<transfer::Restore>,
     idle_since: Option<Instant>,
     last_reading: Instant,
-    /// Where the rotation of agents has come to.
+    /// The agent that was read last. The next turn starts after it.
     last_agent: PeerId,
     last_renewal: Instant,
     /// Set while the store cannot be written.
@@ -80,13 +81,13 @@ enum Stop {
     Done,
 }
 
-fn clock(epoch: Instant) -> Now {
-    Now { monotonic: epoch.elapsed().as_micros() as u64, wall: SystemTime::now().into() }
+fn clock(clock_origin: Instant) -> Now {
+    Now { monotonic: clock_origin.elapsed().as_micros() as u64, wall: SystemTime::now().into() }
 }
 
 impl Server {
-    /// Gives the seat back if a server should start on it again: after a restore, or once the lead has been lost.
-    pub fn serve(mut self) -> anyhow::Result<Option<Seat>> {
+    /// Gives the instance back if a new server should start on it: after a restore, or once the lead has been lost.
+    pub fn serve(mut self) -> anyhow::Result<Option<Instance>> {
         let mut events = Events::with_capacity(1_024);
         while self.stop != Some(Stop::Done) {
             if let Err(error) = self.follow_election() {
@@ -95,23 +96,24 @@ impl Server {
             let failure = self.turn(&events).err();
             if let Some(restore) = self.restore.take().filter(|_| failure.is_none()) {
                 self.restore(restore);
-                return Ok(Some(self.seat));
+                return Ok(Some(self.instance));
             }
             if failure.is_some() || self.store_has_room_again() {
                 match self.reload(failure)? {
                     ControlFlow::Continue(reloaded) => self = reloaded,
-                    ControlFlow::Break(seat) => return Ok(seat),
+                    ControlFlow::Break(instance) => return Ok(instance),
                 }
             }
             self.peers.flush();
-            let is_shipping = self.workers.deliver(&mut self.peers);
-            let upkeep = self.keep_up();
+            let is_shipping = self.workers.send_results(&mut self.peers);
+            let upkeep = self.do_upkeep();
             self.peers.flush();
             let has_input = is_shipping
                 || !self.peers.readable.is_empty()
                 || !self.peers.gone.is_empty()
                 || self.stop == Some(Stop::Done);
-            let engine = self.engine.next_deadline().map(|deadline| self.epoch + Duration::from_micros(deadline));
+            let engine =
+                self.engine.next_deadline().map(|deadline| self.clock_origin + Duration::from_micros(deadline));
             let deadline = [upkeep, engine, self.batch.began.map(|began| began + LINGER)].into_iter().flatten().min();
             let timeout = if has_input {
                 Some(Duration::ZERO)
@@ -123,7 +125,7 @@ impl Server {
                 _ => {}
             }
         }
-        self.leave();
+        self.shut_down();
         Ok(None)
     }
 
@@ -132,7 +134,7 @@ impl Server {
         for event in events {
             match event.token() {
                 UNIX | NETWORK | DASHBOARD => self.accept(event.token()),
-                SIGNALS => is_signalled = self.doors.signals.read(&mut [0; 64]).is_ok(),
+                SIGNALS => is_signalled = self.listeners.signals.read(&mut [0; 64]).is_ok(),
                 WAKER => {}
                 peer => self.peers.on_event(peer),
             }
@@ -141,14 +143,14 @@ impl Server {
             self.begin_stop()?;
         }
         self.read_peers()?;
-        while let Some(answer) = self.couriers.next_answer().or_else(|| self.errands.next_answer()) {
+        while let Some(answer) = self.senders.next_answer().or_else(|| self.errands.next_answer()) {
             self.apply(answer)?;
         }
-        self.pass_on_browsers();
+        self.pass_on_http_streams();
         while let Some(peer) = self.peers.gone.pop() {
             self.apply(Input::Gone(peer))?;
         }
-        self.engine.schedule(clock(self.epoch))?;
+        self.engine.schedule(clock(self.clock_origin))?;
         if !self.engine.has_uncommitted() && self.batch.answers.is_empty() {
             return Ok(());
         }
@@ -162,13 +164,17 @@ impl Server {
 
     fn accept(&mut self, listener: Token) {
         loop {
-            let accepted = match self.identity.as_ref().zip(self.doors.network.as_ref()) {
+            let accepted = match self.identity.as_ref().zip(self.listeners.network.as_ref()) {
                 Some((identity, network)) if listener == NETWORK => network.accept().and_then(|(stream, _)| {
                     let session = rustls::ServerConnection::new(identity.tls.clone()).map_err(io::Error::other)?;
-                    self.peers.add(Link::tls(stream, session)?, Rights::Stranger)
+                    self.peers.add(Link::tls(stream, session)?, Rights::Unauthenticated)
                 }),
                 _ if listener == DASHBOARD => self.accept_dashboard(),
-                _ => self.doors.unix.accept().and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
+                _ => self
+                    .listeners
+                    .unix
+                    .accept()
+                    .and_then(|(stream, _)| self.peers.add(Link::unix(stream), Rights::Owner)),
             };
             match accepted {
                 Ok(()) => {}
@@ -182,29 +188,29 @@ impl Server {
         }
     }
 
-    /// Clients are heard in every turn, and agents in rotation for as long as a turn may take, so that a busy cluster
-    /// does not keep a command waiting. After a long pause all are heard before any timer is looked at, so that a
-    /// server which was held up loses no host.
+    /// Clients are read in every turn, and agents in rotation for as long as a turn may take, so that a busy cluster
+    /// does not keep a command waiting. After a stall every agent is read before any timer fires, so that the stall
+    /// loses no host.
     fn read_peers(&mut self) -> Stored<()> {
-        let was_held_up = std::mem::replace(&mut self.last_reading, Instant::now()).elapsed() > HELD_UP;
+        let was_stalled = std::mem::replace(&mut self.last_reading, Instant::now()).elapsed() > STALL;
         let (mut agents, clients): (Vec<_>, Vec<_>) =
             self.peers.readable.iter().partition(|peer| self.peers.is_agent(**peer));
         let heard = agents.partition_point(|agent| *agent <= self.last_agent);
         agents.rotate_left(heard);
-        clients.into_iter().try_for_each(|client| self.visit(client, Instant::now()))?;
+        clients.into_iter().try_for_each(|client| self.read_peer(client, Instant::now()))?;
         let began = Instant::now();
         for agent in agents {
-            self.visit(agent, began)?;
+            self.read_peer(agent, began)?;
             self.last_agent = agent;
-            if began.elapsed() > READING_TIME && !was_held_up {
+            if began.elapsed() > READING_TIME && !was_stalled {
                 break;
             }
         }
         Ok(())
     }
 
-    fn visit(&mut self, peer: PeerId, began: Instant) -> Stored<()> {
-        for _ in 0..MESSAGES_PER_VISIT {
+    fn read_peer(&mut self, peer: PeerId, began: Instant) -> Stored<()> {
+        for _ in 0..MESSAGES_PER_READ {
             let Some(message) = self.peers.receive(peer) else { break };
             self.on_message(peer, message)?;
             if self.engine.is_awaited() && began.elapsed() > READING_TIME {
@@ -215,12 +221,12 @@ impl Server {
     }
 
     fn apply(&mut self, input: Input) -> Stored<()> {
-        self.engine.apply(clock(self.epoch), input)
+        self.engine.apply(clock(self.clock_origin), input)
     }
 
     fn begin_stop(&mut self) -> Stored<()> {
         self.stop = Some(Stop::Ending);
-        self.seat.mark_stop();
+        self.instance.mark_stop();
         self.apply(Input::Stop)
     }
 
@@ -229,7 +235,7 @@ impl Server {
             match effect {
                 Effect::Send(peer, welcome @ FromServer::Agent(ToAgent::Welcome { .. })) => {
                     self.peers.send(peer, &welcome);
-                    self.name_servers(peer);
+                    self.send_server_addresses(peer);
                 }
                 Effect::Send(peer, message) => self.peers.send(peer, &message),
                 Effect::Close(peer) => self.peers.close(peer),
@@ -242,7 +248,7 @@ impl Server {
                         self.peers.refuse(peer, format!("token {token} has been revoked"));
                     }
                 }
-                Effect::Deliver { app, server, token, delivery } => self.couriers.deliver(app, server, token, delivery),
+                Effect::Deliver { app, server, token, delivery } => self.senders.deliver(app, server, token, delivery),
                 Effect::Errand(ticket, errand) => self.start_errand(ticket, *errand)?,
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
@@ -253,20 +259,20 @@ impl Server {
         Ok(())
     }
 
-    /// The store is closed and the claim given up before any client sees its connection end, so that whoever waited
-    /// for the stop can start the next server at once.
-    fn leave(mut self) {
+    /// The store is closed and the locks released before any client sees its connection end, so that whoever waited for
+    /// the stop can start the next server at once.
+    fn shut_down(mut self) {
         self.peers.leave_open();
-        self.into_seat().leave();
+        self.into_instance().shut_down();
     }
 
-    /// All else is closed by the time that this returns.
-    fn into_seat(self) -> Seat {
-        self.seat
+    /// Drops the engine, the store and every other part of the server.
+    fn into_instance(self) -> Instance {
+        self.instance
     }
 
-    fn step_down(self, why: impl std::fmt::Display) -> Option<Seat> {
+    fn step_down(self, why: impl std::fmt::Display) -> Option<Instance> {
         let is_stopping = self.stop.is_some();
-        upkeep::step_down(self.into_seat(), is_stopping, why)
+        upkeep::step_down(self.into_instance(), is_stopping, why)
     }
 }

@@ -49,7 +49,7 @@ impl Server {
         Ok(None)
     }
 
-    /// The engine is spent afterwards, so the server must start again.
+    /// The running engine no longer matches the store afterwards, so the server must start again.
     pub(super) fn restore(&mut self, (peer, id, file): Restore) {
         let answer = answer_of(self.replace_state(file.path()));
         self.peers.send(peer, &FromServer::Answer(id, answer));
@@ -60,9 +60,10 @@ impl Server {
         let config = self.engine.config.clone();
         ensure!(config.server.unwritable.is_none(), "{}", config.server.unwritable.unwrap_or_default());
         self.commit()?;
-        let mut store = self.seat.writer(self.term.as_ref().map(|term| term.observed.leader))?;
+        let mut store = self.instance.writer(self.term.as_ref().map(|term| term.observed.leader))?;
         store.restore(backup)?;
-        let mut restored = Engine::load(Box::new(store), config, clock(self.epoch)).map_err(|(_, error)| error)?;
+        let mut restored =
+            Engine::load(Box::new(store), config, clock(self.clock_origin)).map_err(|(_, error)| error)?;
         restored.succeed(&self.engine)?;
         let kept = self.keep_present_state()?;
         restored.commit()?;
@@ -75,7 +76,7 @@ impl Server {
             self.home.0.join(format!("before-restore-{}.db", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f")));
         let unkept = || format!("cannot keep the present state in {}", path.display());
         private_file().create_new(true).open(&path).with_context(unkept)?;
-        let kept = self.seat.location.reader().and_then(|reader| reader.back_up(&path));
+        let kept = self.instance.location.reader().and_then(|reader| reader.back_up(&path));
         kept.inspect_err(|_| drop(std::fs::remove_file(&path))).with_context(unkept)?;
         Ok(path.display().to_string())
     }

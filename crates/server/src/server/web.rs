@@ -1,4 +1,4 @@
-//! The way in for HTTP. The loop takes the connections and hands them to the web side, which starts with the first.
+//! HTTP connections. The loop accepts them and hands them to the web crate, whose thread starts with the first.
 
 use super::{DASHBOARD, Server};
 use crate::log;
@@ -47,9 +47,9 @@ impl Server {
         Ok(())
     }
 
-    /// Passes on those at the `--listen` port that have turned out to be no agents.
-    pub(super) fn pass_on_browsers(&mut self) {
-        while let Some(stream) = self.peers.browsers.pop() {
+    /// Hands over the connections to the `--listen` port that have turned out to speak HTTP.
+    pub(super) fn pass_on_http_streams(&mut self) {
+        while let Some(stream) = self.peers.http_streams.pop() {
             self.hand_to_web(stream, self.identity.as_ref().map(|identity| identity.tls.clone()));
         }
     }

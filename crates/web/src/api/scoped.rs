@@ -22,7 +22,7 @@ pub(super) struct Scoped {
 }
 
 #[derive(Deserialize)]
-struct Place {
+struct PathParts {
     app: Option<AppId>,
     #[serde(default, alias = "pattern")]
     name: String,
@@ -56,7 +56,7 @@ impl FromRequestParts<()> for Scoped {
 
     async fn from_request_parts(parts: &mut Parts, _: &()) -> Handled<Self> {
         let unreadable = |why: String| Problem::new(StatusCode::BAD_REQUEST, why);
-        let Path(Place { app, name }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
+        let Path(PathParts { app, name }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
         let Params(Owner { vtask }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
         let Params(Reading { regex }) = parts.extract().await.map_err(|why| unreadable(format!("{why}")))?;
         let scope = match (app, vtask.map(VtaskId)) {

@@ -6,7 +6,7 @@ mod queue;
 use super::Scenario;
 use super::ledger::Ledger;
 use super::metrics::{FailureOutcome, Survival, Timeline, seconds};
-use crate::{Item, Seat};
+use crate::{Destination, Item};
 use outcome::{HostsUsed, Record};
 use queue::Queue;
 use rustc_hash::FxHashMap;
@@ -165,11 +165,11 @@ impl<'a> Replay<'a> {
     }
 
     fn start(&mut self, item: usize, placement: Placement) {
-        let seat = Seat { host: self.hosts[placement.host.0 as usize], devices: placement.devices };
-        self.ledger.add(item, &seat);
-        self.hosts_used.change(self.items[item].request.priority, seat.host, 1, self.ledger.packing.hosts_used);
+        let destination = Destination { host: self.hosts[placement.host.0 as usize], devices: placement.devices };
+        self.ledger.add(item, &destination);
+        self.hosts_used.change(self.items[item].request.priority, destination.host, 1, self.ledger.packing.hosts_used);
         self.peak_allocated.iter_mut().zip(&self.ledger.allocated).for_each(|(peak, now)| *peak = (*now).max(*peak));
-        let run = self.records[item].start(seat, self.now);
+        let run = self.records[item].start(destination, self.now);
         if let Some(run_ms) = self.items[item].run_ms {
             self.events.push(Reverse((self.now + run_ms, Event::End { item, run })));
         }
@@ -191,9 +191,9 @@ impl<'a> Replay<'a> {
     }
 
     fn stop(&mut self, item: usize) {
-        let seat = self.records[item].stop(self.now);
-        self.ledger.remove(item, seat);
-        self.hosts_used.change(self.items[item].request.priority, seat.host, -1, 0);
+        let destination = self.records[item].stop(self.now);
+        self.ledger.remove(item, destination);
+        self.hosts_used.change(self.items[item].request.priority, destination.host, -1, 0);
         let freed = self.cell.release(claim(item));
         self.wake(freed.map(|placement| placement.host));
     }

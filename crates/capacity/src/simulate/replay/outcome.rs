@@ -2,7 +2,7 @@
 
 use super::Replay;
 use crate::simulate::metrics::{Outcome, Rejected, Shares, Tally, Timeline, percentile, seconds};
-use crate::{Item, Seat};
+use crate::{Destination, Item};
 use rustc_hash::{FxHashMap, FxHashSet};
 use scalebox_placement::Policy;
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ const EXPLAINED_REJECTIONS: usize = 5;
 #[derive(Default)]
 pub(super) struct Record {
     /// Where it runs or last ran; before that, where the file says it is.
-    seat: Option<Seat>,
+    destination: Option<Destination>,
     runs: u32,
     running: bool,
     /// It has not started, or its last run was cut short.
@@ -29,7 +29,11 @@ pub(super) struct Record {
 
 impl Record {
     pub fn new(item: &Item) -> Self {
-        Self { seat: item.host.map(|host| Seat { host, devices: Vec::new() }), unserved: true, ..Self::default() }
+        Self {
+            destination: item.host.map(|host| Destination { host, devices: Vec::new() }),
+            unserved: true,
+            ..Self::default()
+        }
     }
 
     pub fn is_in_run(&self, run: u32) -> bool {
@@ -37,18 +41,18 @@ impl Record {
     }
 
     /// Returns the number of the run.
-    pub fn start(&mut self, seat: Seat, now: u64) -> u32 {
-        self.moves += usize::from(self.seat.as_ref().is_some_and(|last| last.host != seat.host));
+    pub fn start(&mut self, destination: Destination, now: u64) -> u32 {
+        self.moves += usize::from(self.destination.as_ref().is_some_and(|last| last.host != destination.host));
         self.waited_ms += now - self.since_ms;
-        (self.seat, self.running, self.unserved, self.since_ms) = (Some(seat), true, false, now);
+        (self.destination, self.running, self.unserved, self.since_ms) = (Some(destination), true, false, now);
         self.runs += 1;
         self.runs
     }
 
-    pub fn stop(&mut self, now: u64) -> &Seat {
+    pub fn stop(&mut self, now: u64) -> &Destination {
         self.ran_ms += now - self.since_ms;
         (self.running, self.since_ms) = (false, now);
-        self.seat.as_ref().expect("a running request has a seat")
+        self.destination.as_ref().expect("a running request has a destination")
     }
 
     pub fn lose_run(&mut self, now: u64, preempted: bool) {
@@ -110,7 +114,11 @@ impl Replay<'_> {
             compact: None,
             timeline: self.timeline.map(|timeline| timeline.points).unwrap_or_default(),
             failures: self.failures,
-            seats: self.records.into_iter().map(|record| record.seat.filter(|_| !record.unserved)).collect(),
+            destinations: self
+                .records
+                .into_iter()
+                .map(|record| record.destination.filter(|_| !record.unserved))
+                .collect(),
         }
     }
 

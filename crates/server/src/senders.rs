@@ -1,4 +1,4 @@
-//! Carrying deliveries to other servers, on a thread per server, so that a slow or cut link holds up only itself.
+//! Sending tasks to other servers, on a thread per server, so that a slow or cut link holds up only itself.
 
 use mio::Waker;
 use scalebox_engine::Input;
@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-pub(crate) struct Couriers {
+pub(crate) struct Senders {
     waker: Arc<Waker>,
-    /// By server, with the token that the thread dials with.
+    /// Each server's thread, with the token that it dials with.
     threads: BTreeMap<String, (String, Sender<(AppId, Delivery)>)>,
     answers: (Sender<Input>, Receiver<Input>),
 }
 
-impl Couriers {
+impl Senders {
     pub fn new(waker: Arc<Waker>) -> Self {
         Self { waker, threads: BTreeMap::new(), answers: channel() }
     }
@@ -26,12 +26,12 @@ impl Couriers {
                 Ok(deliveries) => self.threads.insert(server.clone(), (token, deliveries)),
                 Err(error) => {
                     let answer = Err(RefusalKind::Unreachable.because(format!("cannot start a thread: {error}")));
-                    let input = Input::Delivered { app, server, last: last_of(&delivery), answer };
+                    let input = Input::Delivered { app, server, last: last_number(&delivery), answer };
                     return drop((self.answers.0.send(input), self.waker.wake()));
                 }
             };
         }
-        self.threads[&server].1.send((app, delivery)).expect("a courier runs until its sender is dropped");
+        self.threads[&server].1.send((app, delivery)).expect("the thread runs until its channel is closed");
     }
 
     pub fn next_answer(&self) -> Option<Input> {
@@ -44,8 +44,8 @@ impl Couriers {
         std::thread::Builder::new().spawn(move || {
             let mut client = None;
             for (app, delivery) in deliveries {
-                let last = last_of(&delivery);
-                let answer = carry(&mut client, &token, delivery);
+                let last = last_number(&delivery);
+                let answer = send(&mut client, &token, delivery);
                 let _server_has_gone =
                     (answers.send(Input::Delivered { app, server: server.clone(), last, answer }), waker.wake());
             }
@@ -54,11 +54,11 @@ impl Couriers {
     }
 }
 
-fn last_of(delivery: &Delivery) -> u64 {
+fn last_number(delivery: &Delivery) -> u64 {
     delivery.first + delivery.tasks.len() as u64 - 1
 }
 
-fn carry(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {
+fn send(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {
     let dial = || RemoteClient::dial(&token.parse::<JoinToken>().map_err(|error| RefusalKind::Invalid.because(error))?);
     let mut client = kept.take().map_or_else(dial, Ok)?;
     let answer = client.call(Request::Change(Change::Remote(RemoteChange::Deliver(delivery))));

@@ -7,10 +7,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Locks may not reach across a network file system (`nolock`, `localflock`), so there the holder also renews its
-/// claim, and another machine respects it until it lapses.
+/// `flock` may not reach across a network file system (`nolock`, `localflock`). There the holder also rewrites the file
+/// this often, and other machines respect it until it expires.
 pub(crate) const RENEWAL: Duration = Duration::from_secs(15);
-const LAPSE: Duration = Duration::from_secs(90);
+const EXPIRY: Duration = Duration::from_secs(90);
 
 /// `statfs` magic numbers: NFS, Lustre, GPFS, BeeGFS, Ceph, PanFS, SMB, CIFS, SMB2, AFS, 9p, OCFS2, GFS2 and FUSE.
 const NETWORK_FILE_SYSTEMS: [u32; 14] = [
@@ -36,7 +36,7 @@ pub(crate) fn is_on_network(directory: &Path) -> io::Result<bool> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("another server uses this state: process {pid} on {machine}{}", if *.is_on_this_machine { HERE } else { ELSEWHERE })]
-pub(crate) struct Taken {
+pub(crate) struct AlreadyLocked {
     pid: String,
     machine: String,
     pub is_on_this_machine: bool,
@@ -45,20 +45,20 @@ pub(crate) struct Taken {
 const HERE: &str = "; `scalebox server stop` ends it";
 const ELSEWHERE: &str = "; run commands there, or set SCALEBOX_HOME to a directory of this machine's own";
 
-pub(crate) struct Claim {
+pub(crate) struct LockFile {
     file: File,
     path: PathBuf,
     text: String,
     pub is_on_network: bool,
 }
 
-impl Claim {
-    pub fn take(path: PathBuf) -> anyhow::Result<Self> {
+impl LockFile {
+    pub fn acquire(path: PathBuf) -> anyhow::Result<Self> {
         let is_on_network = is_on_network(path.parent().unwrap_or(Path::new(".")))?;
-        Self::take_as(path, &rustix::system::uname().nodename().to_string_lossy(), is_on_network)
+        Self::acquire_as(path, &rustix::system::uname().nodename().to_string_lossy(), is_on_network)
     }
 
-    fn take_as(path: PathBuf, this_machine: &str, is_on_network: bool) -> anyhow::Result<Self> {
+    fn acquire_as(path: PathBuf, this_machine: &str, is_on_network: bool) -> anyhow::Result<Self> {
         let mut file = private_file().read(true).open(&path)?;
         let is_locked = match file.try_lock() {
             Ok(()) => false,
@@ -70,15 +70,15 @@ impl Claim {
         let mut holder = String::new();
         file.read_to_string(&mut holder)?;
         let (pid, machine) = holder.trim().split_once(' ').unwrap_or(("?", this_machine));
-        let is_fresh = SystemTime::now().duration_since(file.metadata()?.modified()?).unwrap_or_default() < LAPSE;
+        let is_fresh = SystemTime::now().duration_since(file.metadata()?.modified()?).unwrap_or_default() < EXPIRY;
         let is_on_this_machine = machine == this_machine;
         if is_locked || is_on_network && !is_on_this_machine && is_fresh {
-            return Err(Taken { pid: pid.into(), machine: machine.into(), is_on_this_machine }.into());
+            return Err(AlreadyLocked { pid: pid.into(), machine: machine.into(), is_on_this_machine }.into());
         }
-        let claim = Self { file, path, text: format!("{} {this_machine}\n", std::process::id()), is_on_network };
-        claim.write()?;
-        claim.file.set_len(claim.text.len() as u64)?;
-        Ok(claim)
+        let lock = Self { file, path, text: format!("{} {this_machine}\n", std::process::id()), is_on_network };
+        lock.write()?;
+        lock.file.set_len(lock.text.len() as u64)?;
+        Ok(lock)
     }
 
     fn write(&self) -> io::Result<()> {
@@ -86,7 +86,7 @@ impl Claim {
         if self.is_on_network { self.file.sync_data() } else { Ok(()) }
     }
 
-    /// False once the directory has been removed, or another machine has taken over a lapsed claim.
+    /// False once the directory has been removed, or another machine has taken over the expired file.
     pub fn is_held(&self) -> bool {
         let same_file = || Ok::<_, io::Error>(std::fs::metadata(&self.path)?.ino() == self.file.metadata()?.ino());
         same_file().unwrap_or(false) && std::fs::read_to_string(&self.path).is_ok_and(|text| text == self.text)
@@ -99,7 +99,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for LockFile {
     fn drop(&mut self) {
         if self.is_held() {
             let _ = self.file.set_len(0);
@@ -120,25 +120,25 @@ mod tests {
     }
 
     #[test]
-    fn a_claim_from_another_machine_holds_where_locks_do_not_reach() {
+    fn another_machines_lock_file_holds_where_flock_does_not_reach() {
         let (_directory, path) = left_by_another_machine(Duration::ZERO);
-        let error = Claim::take_as(path, "login2", true).err().unwrap().to_string();
+        let error = LockFile::acquire_as(path, "login2", true).err().unwrap().to_string();
         assert!(error.contains("process 4711 on login1"), "{error}");
     }
 
     #[test]
-    fn a_lapsed_claim_and_one_on_a_local_disk_are_taken_over() {
-        for (age, is_on_network) in [(2 * LAPSE, true), (Duration::ZERO, false)] {
+    fn an_expired_lock_file_and_one_on_a_local_disk_are_taken_over() {
+        for (age, is_on_network) in [(2 * EXPIRY, true), (Duration::ZERO, false)] {
             let (_directory, path) = left_by_another_machine(age);
-            assert!(Claim::take_as(path, "login2", is_on_network).unwrap().is_held());
+            assert!(LockFile::acquire_as(path, "login2", is_on_network).unwrap().is_held());
         }
     }
 
     #[test]
     fn a_holder_notices_that_it_was_replaced() {
-        let (_directory, path) = left_by_another_machine(2 * LAPSE);
-        let claim = Claim::take_as(path.clone(), "login2", true).unwrap();
+        let (_directory, path) = left_by_another_machine(2 * EXPIRY);
+        let lock = LockFile::acquire_as(path.clone(), "login2", true).unwrap();
         std::fs::write(&path, "4712 login3\n").unwrap();
-        assert!(!claim.is_held());
+        assert!(!lock.is_held());
     }
 }

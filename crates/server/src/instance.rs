@@ -1,9 +1,9 @@
-//! What a server's process holds whether or not it leads: the home, the store's place, and its sockets.
+//! What a server's process holds whether or not it leads: its locks, the store's location, and its sockets.
 
-use crate::claim::Claim;
-use crate::election::Candidate;
+use crate::election::ElectionCandidate;
 use crate::head_agent::HeadAgent;
-use crate::{Options, identity, listener, location, log, reserve};
+use crate::lock_file::LockFile;
+use crate::{Options, listen_address, location, log, reserve, tls_identity};
 use anyhow::anyhow;
 use mio::{Interest, Registry, Token};
 use scalebox_engine::Stored;
@@ -18,47 +18,49 @@ pub(crate) const UNIX: Token = Token(0);
 pub(crate) const NETWORK: Token = Token(1);
 pub(crate) const SIGNALS: Token = Token(2);
 
-pub(crate) struct Seat {
+pub(crate) struct Instance {
     pub options: Options,
     pub location: Location,
-    /// On PostgreSQL.
-    pub candidate: Option<Candidate>,
+    /// Only servers on PostgreSQL hold elections.
+    pub candidate: Option<ElectionCandidate>,
     pub head_agent: HeadAgent,
     pub network: Option<TcpListener>,
-    /// The home's socket and the signals, once the store has been accepted.
+    /// The home's socket and the signal pipe, which are opened once the store has been accepted.
     local: Option<(UnixListener, UnixStream)>,
-    pub claims: Vec<Claim>,
+    pub locks: Vec<LockFile>,
 }
 
-/// A seat's sockets, as one event loop watches them.
-pub(crate) struct Doors {
+/// An instance's sockets, as one event loop watches them.
+pub(crate) struct Listeners {
     pub unix: mio::net::UnixListener,
     pub network: Option<mio::net::TcpListener>,
     pub signals: mio::net::UnixStream,
 }
 
-impl Seat {
-    pub fn take(mut options: Options) -> anyhow::Result<Self> {
+impl Instance {
+    pub fn acquire(mut options: Options) -> anyhow::Result<Self> {
         options.home.create()?;
-        reserve::give_up_if_full(&options.home);
-        let on_home = Claim::take(options.home.0.join("server.lock"))?;
+        reserve::release_if_full(&options.home);
+        let on_home = LockFile::acquire(options.home.0.join("server.lock"))?;
         let (location, on_store) = location::choose(&options)?;
-        let claims = [on_home].into_iter().chain(on_store).collect();
-        let network = listener::open(&mut options)?;
-        let addresses = network.as_ref().map(TcpListener::local_addr).transpose()?.map(identity::addresses_of);
+        let locks = [on_home].into_iter().chain(on_store).collect();
+        let network = listen_address::open(&mut options)?;
+        let addresses = network.as_ref().map(TcpListener::local_addr).transpose()?.map(tls_identity::addresses_of);
         let candidate = match &location {
-            Location::Postgres(database) => Some(Candidate::new(*database.clone(), addresses.unwrap_or_default())),
+            Location::Postgres(database) => {
+                Some(ElectionCandidate::new(*database.clone(), addresses.unwrap_or_default()))
+            }
             Location::Sqlite(_) => None,
         };
         let head_agent = HeadAgent::new(options.background);
-        Ok(Self { options, location, candidate, head_agent, network, local: None, claims })
+        Ok(Self { options, location, candidate, head_agent, network, local: None, locks })
     }
 
     pub fn has_opened(&self) -> bool {
         self.local.is_some()
     }
 
-    pub fn unopened(&self, error: impl std::fmt::Display) -> anyhow::Error {
+    pub fn open_error(&self, error: impl std::fmt::Display) -> anyhow::Error {
         anyhow!("cannot open the store {}: {error}", self.location)
     }
 
@@ -69,8 +71,9 @@ impl Seat {
         }
     }
 
-    /// The first call is what makes this the home's server, so it comes once the store has been accepted.
-    pub fn open_doors(&mut self, registry: &Registry) -> anyhow::Result<Doors> {
+    /// The first call binds the home's socket, which makes this the home's server. So call it only once the store has
+    /// been accepted.
+    pub fn open_listeners(&mut self, registry: &Registry) -> anyhow::Result<Listeners> {
         let (unix, signals) = match &self.local {
             Some(local) => local,
             None => {
@@ -81,19 +84,19 @@ impl Seat {
             }
         };
         unix.set_nonblocking(true)?;
-        let mut doors = Doors {
+        let mut listeners = Listeners {
             unix: mio::net::UnixListener::from_std(unix.try_clone()?),
             network: None,
             signals: mio::net::UnixStream::from_std(signals.try_clone()?),
         };
-        registry.register(&mut doors.unix, UNIX, Interest::READABLE)?;
-        registry.register(&mut doors.signals, SIGNALS, Interest::READABLE)?;
+        registry.register(&mut listeners.unix, UNIX, Interest::READABLE)?;
+        registry.register(&mut listeners.signals, SIGNALS, Interest::READABLE)?;
         if let Some(network) = &self.network {
             network.set_nonblocking(true)?;
-            let network = doors.network.insert(mio::net::TcpListener::from_std(network.try_clone()?));
+            let network = listeners.network.insert(mio::net::TcpListener::from_std(network.try_clone()?));
             registry.register(network, NETWORK, Interest::READABLE)?;
         }
-        Ok(doors)
+        Ok(listeners)
     }
 
     fn set_markers(&self) -> anyhow::Result<()> {
@@ -105,7 +108,7 @@ impl Seat {
         }
         location::remember(home, &self.location)?;
         // A full disk must not keep the server from starting.
-        if let Err(error) = listener::remember(&self.options, self.network.as_ref()) {
+        if let Err(error) = listen_address::remember(&self.options, self.network.as_ref()) {
             log(error);
         }
         if !background {
@@ -120,9 +123,9 @@ impl Seat {
         }
     }
 
-    pub fn leave(self) {
+    pub fn shut_down(self) {
         log("the server has stopped");
-        if self.claims.iter().all(Claim::is_held) {
+        if self.locks.iter().all(LockFile::is_held) {
             let _ = std::fs::remove_file(self.options.home.server_socket());
         }
     }

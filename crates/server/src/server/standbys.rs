@@ -1,4 +1,4 @@
-//! A leader's dealings with the other servers on its database.
+//! What a leader does about the standbys on its database: following the election, and telling agents their addresses.
 
 use super::Server;
 use crate::election;
@@ -11,7 +11,7 @@ impl Server {
         let Some(term) = &mut self.term else { return Ok(()) };
         if term.catch_up()? {
             election::publish(&self.home, &term.observed);
-            self.peers.matching(|peer| peer.is_agent).into_iter().for_each(|agent| self.name_servers(agent));
+            self.peers.matching(|peer| peer.is_agent).into_iter().for_each(|agent| self.send_server_addresses(agent));
         }
         Ok(())
     }
@@ -28,14 +28,15 @@ impl Server {
         addresses
     }
 
-    pub(super) fn name_servers(&mut self, agent: PeerId) {
+    pub(super) fn send_server_addresses(&mut self, agent: PeerId) {
         let addresses = self.all_addresses();
         if self.identity.as_ref().is_some_and(|identity| identity.addresses != addresses) {
             self.peers.send(agent, &FromServer::Agent(ToAgent::Servers(addresses)));
         }
     }
 
-    /// Whether this is what the servers leave in their homes. Hashes are compared, so that timing tells nothing.
+    /// Whether this is the secret that the database's servers write to their homes. Hashes are compared, so that timing
+    /// tells nothing.
     pub(super) fn is_servers_secret(&self, secret: &str) -> bool {
         let hash = |secret: &str| fingerprint(secret.as_bytes());
         self.term.as_ref().is_some_and(|term| hash(&term.observed.secret) == hash(secret))

@@ -1,4 +1,4 @@
-//! Where a server listens. One that starts by itself after a crash takes its predecessor's place, so that agents find it.
+//! Where a server listens. One that restarts after a crash takes its predecessor's address, so that agents find it.
 
 use crate::{Options, log};
 use anyhow::Context;

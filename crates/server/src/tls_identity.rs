@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 const DOCUMENTS: &str = "identity";
 
-pub(crate) struct Identity {
+pub(crate) struct TlsIdentity {
     pub tls: Arc<rustls::ServerConfig>,
     pub addresses: Vec<String>,
     pub fingerprint: String,
 }
 
-impl Identity {
+impl TlsIdentity {
     /// Every token names the certificate, so it is kept in the store, where a standby and a backup have it too.
     pub fn load(store: &mut dyn Store, home: &Home, address: SocketAddr) -> anyhow::Result<Self> {
         let documents = store.documents(DOCUMENTS)?;
@@ -36,7 +36,7 @@ impl Identity {
     }
 }
 
-/// For a server on every interface, it lists them all, with loopback last.
+/// The addresses at which a listener is reached. For one on every interface, loopback comes last.
 pub(crate) fn addresses_of(listener: SocketAddr) -> Vec<String> {
     let mut addresses = vec![listener.ip()];
     if listener.ip().is_unspecified() {
