@@ -67,7 +67,8 @@ fn a_bad_declared_slot_is_quarantined_and_comes_back_after_a_probe() {
     fleet.release("mended");
     let running = table(&fleet.list(app, "task list --status running"), "body");
     fleet.release(&format!("go-{}", running[0]));
-    fleet.wait_for_tasks(app, "succeeded", 5);
+    // The good slot may take a fresh task while its result waits for the disk. That leaves three for the mended one.
+    fleet.wait_for_tasks(app, "succeeded", 4);
     assert_eq!(table(&fleet.list(app, "slot list"), "reason"), ["null", "null"]);
     (1..=8).for_each(|body| fleet.release(&format!("go-{body}")));
     fleet.finish(app, 0);

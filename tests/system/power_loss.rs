@@ -220,7 +220,8 @@ fn what_a_resident_script_writes_through_a_child_is_on_the_disk() {
     let disk = DataDisk::new(&sandbox);
     disk.shell("echo 0 > data/last && sync --file-system data").ok();
     let serve = r#"exec 4<> data/last
-        jq --unbuffered -r '"\(.id) \(.body)"' | while read -r id body; do echo $body >&4; echo "{\"id\": $id}" >&3; done"#;
+        jq --unbuffered -r '"\(.id) \(.body)"' |
+        while read -r id body; do echo $body >&4; echo "{\"id\": $id, \"code\": 0}" >&3; done"#;
     sandbox.script("serve", serve);
     sandbox.app("modules: {work: {run: ./serve, slots: [h0], parameters: {resident: yes}}}");
     disk.shell("seq 5 | scalebox run --wait").ok();

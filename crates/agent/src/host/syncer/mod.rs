@@ -100,7 +100,7 @@ pub struct Syncer {
 
 impl Syncer {
     pub fn new(machine: &Machine, jobs: Jobs) -> std::io::Result<Self> {
-        let in_memory = Path::new("/dev/shm").join(format!("scalebox-{}-renames", machine.mark));
+        let in_memory = Path::new("/dev/shm").join(format!(".scalebox-renames-{}", machine.mark));
         let traces = Traces::new(Mounts::read()?, Renames::watch(in_memory, &machine.own_dir("")).ok());
         let judge = Judge::new(&traces, &machine.scratch_dir());
         let (rounds, lines, next_expiry, released) = Default::default();

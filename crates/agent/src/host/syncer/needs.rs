@@ -115,3 +115,86 @@ fn declared_file(path: &Path, traces: &Traces) -> Option<Need> {
     let paths = path.ancestors().take_while(|path| path.starts_with(&mount.point)).map(Into::into).collect();
     Some(Need { device: mount.device, file: Some(paths), patience: None, is_precaution: false })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::mounts::{Mount, Mounts};
+    use super::*;
+
+    const ROOT: Device = (8, 0);
+    const DATA: Device = (8, 16);
+    const LUSTRE: Device = (0, 50);
+    const SINCE: Look = 10;
+
+    /// A host on which nothing has changed since the run began.
+    fn host() -> Traces {
+        let mut traces = Traces::new(Mounts::read().unwrap(), None);
+        let mounts = [
+            ("/", ROOT, Kind::Disk),
+            ("/data", DATA, Kind::Disk),
+            ("/lustre", LUSTRE, Kind::Cluster),
+            ("/dev/shm", (0, 51), Kind::NeedsNoSync),
+            ("/nfs", (0, 52), Kind::Other),
+        ];
+        traces.mounts.all = mounts.map(|(point, device, kind)| Mount { point: point.into(), device, kind }).into();
+        traces.disks = [ROOT, DATA].map(|device| (device, Default::default())).into();
+        traces
+    }
+
+    fn run(writes: Writes) -> Run {
+        let writes = Writes { places: vec!["/home/ada".into()], ..writes };
+        Run { module: ModuleId(1), since: SINCE, writes, shared_scratch: false, removes_inputs: false }
+    }
+
+    fn judge() -> Judge {
+        Judge { scratch: Some(ROOT), bytes_per_file: 0, writers: BTreeMap::new() }
+    }
+
+    /// In a slot that has just synced.
+    fn waits(judge: &mut Judge, run: &Run, traces: &Traces) -> Vec<(Device, Option<Duration>)> {
+        let now = Instant::now();
+        judge.needs(run, traces, Some(now), now).iter().map(|need| (need.device, need.patience)).collect()
+    }
+
+    #[test]
+    fn a_run_that_wrote_nothing_or_only_scratch_waits_for_nothing() {
+        let mut traces = host();
+        assert_eq!(waits(&mut judge(), &run(Writes::default()), &traces), []);
+        assert_eq!(
+            waits(&mut judge(), &run(Writes { bytes: 4096, bytes_known: 4096, ..Writes::default() }), &traces),
+            []
+        );
+        traces.disks.get_mut(&ROOT).unwrap().files_changed = SINCE + 1;
+        let scratch = || run(Writes { bytes: 1 << 30, scratch_bytes: 1 << 30, ..Writes::default() });
+        assert!(judge().needs(&scratch(), &traces, None, Instant::now()).is_empty());
+        assert!(waits(&mut judge(), &Run { shared_scratch: true, ..scratch() }, &traces).contains(&(ROOT, None)));
+    }
+
+    #[test]
+    fn only_file_systems_that_seem_used_are_waited_for_without_limit() {
+        let (mut traces, writer) = (host(), run(Writes { bytes: 4096, ..Writes::default() }));
+        let expected = [(LUSTRE, Some(CLUSTER_PATIENCE)), (ROOT, None), (DATA, Some(DISK_PATIENCE))];
+        assert_eq!(waits(&mut judge(), &writer, &traces), expected);
+        traces.disks.get_mut(&DATA).unwrap().changed = SINCE + 1;
+        assert!(waits(&mut judge(), &writer, &traces).contains(&(DATA, None)));
+    }
+
+    #[test]
+    fn a_rename_or_a_writing_sibling_makes_a_run_wait() {
+        let (mut traces, mut of_writers, idle) = (host(), judge(), run(Writes::default()));
+        waits(&mut of_writers, &run(Writes { bytes: 4096, ..Writes::default() }), &traces);
+        assert!(waits(&mut of_writers, &idle, &traces).contains(&(ROOT, None)));
+        traces.renamed = SINCE + 1;
+        assert!(waits(&mut judge(), &idle, &traces).contains(&(ROOT, None)));
+    }
+
+    #[test]
+    fn declared_files_are_synced_alone_unless_more_was_written() {
+        let declared = || vec!["/data/a/out".into(), "/dev/shm/passing".into()];
+        let wrote = |bytes| run(Writes { bytes, bytes_known: 4096, declared: declared(), ..Writes::default() });
+        let needs = judge().needs(&wrote(4096), &host(), None, Instant::now());
+        let files: Vec<_> = needs.into_iter().map(|need| need.file).collect();
+        assert_eq!(files, [Some(["/data/a/out", "/data/a", "/data"].map(PathBuf::from).into())]);
+        assert!(judge().needs(&wrote(8192), &host(), None, Instant::now()).iter().all(|need| need.file.is_none()));
+    }
+}

@@ -50,3 +50,18 @@ impl Drop for Renames {
         let _ = remove_all(&self.dir);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rename_anywhere_is_noticed() {
+        let (own, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut renames = Renames::watch(own.path().join("watched"), own.path()).unwrap();
+        fs::create_dir(other.path().join("old")).unwrap();
+        renames.have_happened().unwrap();
+        fs::rename(other.path().join("old"), other.path().join("new")).unwrap();
+        assert!(renames.have_happened().unwrap());
+    }
+}
