@@ -1,6 +1,7 @@
 //! The variables that a task inherits from its submitter, its host and the platform.
 
 use crate::support::*;
+use scalebox_model::{OPTIONAL_DIRECTORIES, platform_variables};
 use serde_json::json;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -70,7 +71,7 @@ fn a_launch_command_gets_the_submitters_variables_and_may_change_them() {
 #[test]
 fn the_platforms_variables_are_set_even_where_they_are_empty() {
     let sandbox = Sandbox::new();
-    let uses: Vec<_> = scalebox_model::platform_variables().collect();
+    let uses: Vec<_> = platform_variables().filter(|name| !OPTIONAL_DIRECTORIES.contains(name)).collect();
     for script in ["setup.sh", "run.sh"] {
         sandbox.script(format!("code/{script}"), &format!("printenv {}", uses.join(" ")));
     }
@@ -79,9 +80,20 @@ fn the_platforms_variables_are_set_even_where_they_are_empty() {
 }
 
 #[test]
+fn a_directory_that_a_task_lacks_is_unset_so_that_a_path_in_it_fails() {
+    for name in OPTIONAL_DIRECTORIES {
+        let sandbox = Sandbox::new();
+        sandbox.script("save", &format!("set -u; echo \"${name}/state\""));
+        let tasks = sandbox.run_app("modules: {m: {run: ./save, slots: [h0]}}", "a", 1);
+        assert_eq!(table(&tasks, "status"), ["failed"]);
+        assert_contains(&sandbox.scalebox("task logs 1").ok(), name);
+    }
+}
+
+#[test]
 fn under_a_command_the_users_names_win_and_in_an_app_file_the_platforms() {
     let sandbox = Sandbox::new();
-    let names: Vec<_> = scalebox_model::platform_variables().collect();
+    let names: Vec<_> = platform_variables().collect();
     let with_all = |call: Call| names.iter().fold(call, |call, name| call.env(name, "0987"));
     let run = sandbox.scalebox(format!("run --wait -- sh -c 'printenv {}'", names.join(" ")));
     let ended = with_all(run).stdin("a\n").exits(0);

@@ -33,9 +33,9 @@ fn task_add_holds_a_stream_open_too() {
     add.send("b\na\n");
     add.close_stdin();
     let ended = add.wait();
-    assert_eq!(ended.stdout, "{\"num_tasks\":2}\n");
-    assert_contains(&ended.stderr, "skipped 1 task");
+    assert_eq!(ended.stdout, "{\"num_tasks\":3}\n");
     sandbox.scalebox("app wait").ok();
+    assert_eq!(column(&sandbox.tasks(app), "body"), ["a", "b", "a"]);
 }
 
 #[test]

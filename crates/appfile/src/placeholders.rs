@@ -16,6 +16,15 @@ const READ_DOLLARS: &[&str] = &["rename", "prename", "rg", "sd", "psql"];
 const TAKE_TEXT: &[&str] = &["echo", "printf", "test", "[", "[["];
 const TAKE_FILES: &[&str] = &["cp", "mv", "ln", "rm", "tee", "touch", "mkdir", "cat"];
 const JSON_OPTIONS: &[&str] = &["-d", "--data", "--data-raw", "--data-binary", "--json", "--headers"];
+/// Those of `functions.sh`, whose first argument is JSON.
+const JSON_FUNCTIONS: &[&str] = &[
+    "get_json_value",
+    "get_header",
+    "parse_json",
+    "scalebox::json_val",
+    "scalebox::task_header",
+    "scalebox::json_parse",
+];
 
 /// The `run` of an app file.
 pub(crate) fn check_run(run: &Run) -> Result<(), String> {
@@ -149,10 +158,11 @@ fn is_replaced_by_a_tool(words: &[Word]) -> bool {
         || after("scalebox").any(|word| word.text == "--")
 }
 
-/// Whether a `scalebox` command takes JSON after these words: headers, or the last argument of an event.
+/// Whether one of our commands or shell functions takes JSON after these words.
 fn is_our_json_argument(before: &[Word]) -> bool {
     let words: Vec<_> = before.iter().map(Word::program).collect();
     matches!(words[..], ["scalebox", .., "--headers"] | ["scalebox", "event", _, _, _, _, _])
+        || words.last().is_some_and(|word| JSON_FUNCTIONS.contains(word))
 }
 
 /// `-c`, and bundles that end in it such as `-ec`.
@@ -255,6 +265,7 @@ mod tests {
             r#"echo "next,$1,{}" >> "$WORK_DIR/sink-tasks.txt""#,
             "curl -d '{}' localhost",
             "scalebox task add --headers {} next",
+            "source functions.sh; parse_json '{}' m",
             r#"./fit "$1" --options '{}'"#,
             "H='{}'; ./fit",
             r#"./fit "${2:-{}}" ${#} ${1%.*}"#,

@@ -29,6 +29,9 @@ pub const SLOT_VARIABLES: [&str; 18] = [
 ];
 pub const TASK_VARIABLES: [&str; 6] =
     ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR", "CHECKPOINT_DIR"];
+/// Those of [`TASK_VARIABLES`] that are unset where a task has no such directory. If they were empty, `set -u` would
+/// let `"$VTASK_DIR/x"` write to `/x`.
+pub const OPTIONAL_DIRECTORIES: [&str; 2] = ["VTASK_DIR", "CHECKPOINT_DIR"];
 /// A JSON map of the values with which a slot's tasks start.
 pub const START_VALUES: &str = "SCALEBOX_START_VALUES";
 /// They say what kind of slot a script is in, so no other slot inherits them.

@@ -2,7 +2,7 @@
 
 use super::spawn::variable;
 use crate::wire::{Environment, SLOT_DIR_VARIABLE};
-use scalebox_model::{OsText, TASK_VARIABLES, displaced_name};
+use scalebox_model::{OPTIONAL_DIRECTORIES, OsText, TASK_VARIABLES, displaced_name};
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -64,6 +64,8 @@ impl TaskVariables {
     }
 
     pub fn with_values(&self, values: [OsString; TASK_VARIABLES.len()]) -> io::Result<Vec<CString>> {
-        self.0.iter().zip(values).filter_map(|(name, value)| Some(variable(name.as_ref()?.as_ref(), &value))).collect()
+        let named = self.0.iter().zip(values).filter_map(|(name, value)| Some((name.as_deref()?, value)));
+        let set = named.filter(|(name, value)| !(value.is_empty() && OPTIONAL_DIRECTORIES.contains(name)));
+        set.map(|(name, value)| variable(name.as_ref(), &value)).collect()
     }
 }
