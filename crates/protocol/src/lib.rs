@@ -4,12 +4,14 @@
 //! change to a message's shape needs a new [`VERSION`].
 
 mod agent;
+pub mod ask;
 mod dial;
 mod frame;
 mod home;
 mod link;
 mod record;
 mod remote;
+mod reply;
 mod request;
 mod shared;
 mod tls;
@@ -17,12 +19,14 @@ mod token;
 mod view;
 
 pub use agent::*;
+pub use ask::Ask;
 pub use dial::*;
 pub use frame::*;
 pub use home::*;
 pub use link::*;
 pub use record::*;
 pub use remote::*;
+pub use reply::*;
 pub use request::*;
 pub use shared::*;
 pub use tls::*;

@@ -1,8 +1,9 @@
 //! Tasks that cross from one server to another.
 
+use crate::ask::requests;
 use crate::{
-    Answer, Call, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, RequestId, TlsStream, ToServer,
-    WireError,
+    Answer, Call, Change, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, RequestId, TlsStream,
+    ToServer, WireError,
 };
 use scalebox_model::{AppId, NewTask};
 use serde::{Deserialize, Serialize};
@@ -23,14 +24,15 @@ pub enum RemoteApp {
     Named(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum RemoteChange {
+requests! {
+    pub enum RemoteChange in remote_changes, sent as |change| Request::Change(Change::Remote(change));
+
     /// Adds a server, or replaces its token.
-    AddServer { name: String, token: String },
+    AddServer { name: String, token: String } -> (),
     /// Lets the app send tasks to an app of that server. `stream` is random.
-    Link { app: AppId, server: String, to: RemoteApp, stream: u64 },
-    /// `Texts`: for each task that was refused, its number and why. Tasks that arrived before are skipped.
-    Deliver(Delivery),
+    Link { app: AppId, server: String, to: RemoteApp, stream: u64 } -> (),
+    /// For each task that was refused, its number and why. Tasks that arrived before are skipped.
+    Deliver(Delivery) -> Vec<(String, String)>,
 }
 
 /// The next tasks of a stream, which are numbered from 1.

@@ -1,5 +1,7 @@
 //! Calls on shared state: semaphores, variables, globals and queues.
 
+use crate::ask::requests;
+use crate::{Change, Query, Request, Selected};
 use scalebox_model::{AppId, ConflictAction, VtaskId};
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +19,7 @@ pub enum Extreme {
     Max,
 }
 
-/// The name of one semaphore or variable, or a regex. A regex selects many, and is answered with a map (`Numbers`,
-/// `Texts`).
+/// The name of one semaphore or variable, or a regex, which selects many.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Name {
     pub text: String,
@@ -39,42 +40,37 @@ impl From<&str> for Name {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum SharedChange {
-    /// `Done`. All or nothing.
-    CreateSemaphores { scope: Scope, values: Vec<(String, i64)>, conflict: Option<ConflictAction> },
-    /// `Number` or `Numbers`: the new value.
-    AddToSemaphore { scope: Scope, name: Name, delta: i64, auto_create: bool },
-    /// `Done`.
-    DeleteSemaphore { scope: Scope, name: Name },
-    /// `Numbers`, with the one member: increments the smallest, or decrements the largest.
-    StepGroup { scope: Scope, pattern: String, member: Extreme },
-    /// `Done`.
-    SetVariable { scope: Scope, name: String, value: String },
-    /// `Done`.
-    DeleteVariable { scope: Scope, name: Name },
-    /// `Done`.
-    Push { queue: String, value: String, priority: f64 },
-    /// `Text`.
-    Pull { queue: String },
+requests! {
+    pub enum SharedChange in shared_changes, sent as |change| Request::Change(Change::Shared(change));
+
+    /// All or nothing.
+    CreateSemaphores { scope: Scope, values: Vec<(String, i64)>, conflict: Option<ConflictAction> } -> (),
+    /// The reply is the new value.
+    AddToSemaphore { scope: Scope, name: Name, delta: i64, auto_create: bool } -> Selected<i64>,
+    DeleteSemaphore { scope: Scope, name: Name } -> (),
+    /// Increments the smallest member or decrements the largest. The reply lists that one member.
+    StepGroup { scope: Scope, pattern: String, member: Extreme } -> Vec<(String, i64)>,
+    SetVariable { scope: Scope, name: String, value: String } -> (),
+    DeleteVariable { scope: Scope, name: Name } -> (),
+    Push { queue: String, value: String, priority: f64 } -> (),
+    Pull { queue: String } -> String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum SharedQuery {
-    /// `Number` or `Numbers`. With `auto_create`, a missing one reads as 0.
-    Semaphore { scope: Scope, name: Name, auto_create: bool },
-    /// `Numbers`: those that start with the pattern, which may be empty.
-    Semaphores { scope: Scope, pattern: String },
-    /// `Numbers`, with the one member.
-    GroupExtreme { scope: Scope, pattern: String, member: Extreme },
-    /// `Number`. The argument is `(PREFIX)REST`.
-    GroupDistance { scope: Scope, argument: String, from: Extreme },
-    /// `Text` or `Texts`.
-    Variable { scope: Scope, name: Name },
-    /// `Texts`: those that start with the pattern, which may be empty.
-    Variables { scope: Scope, pattern: String },
-    /// `Text`.
-    Peek { queue: String },
+requests! {
+    pub enum SharedQuery in shared_queries, sent as |query| Request::Query(Query::Shared(query));
+
+    /// With `auto_create`, a missing one reads as 0.
+    Semaphore { scope: Scope, name: Name, auto_create: bool } -> Selected<i64>,
+    /// Those that start with the pattern, which may be empty.
+    Semaphores { scope: Scope, pattern: String } -> Vec<(String, i64)>,
+    /// The reply lists that one member.
+    GroupExtreme { scope: Scope, pattern: String, member: Extreme } -> Vec<(String, i64)>,
+    /// The argument is `(PREFIX)REST`.
+    GroupDistance { scope: Scope, argument: String, from: Extreme } -> i64,
+    Variable { scope: Scope, name: Name } -> Selected<String>,
+    /// Those that start with the pattern, which may be empty.
+    Variables { scope: Scope, pattern: String } -> Vec<(String, String)>,
+    Peek { queue: String } -> String,
 }
 
 impl SharedChange {
