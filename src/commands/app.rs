@@ -65,7 +65,7 @@ pub enum Command {
     Delete(OneApp),
     /// Apply a changed app file to a live app
     #[command(after_help = example!("scalebox app update --app-id 3 -e prod.env path/to/app"))]
-    Update(super::update::Update),
+    Update(Box<super::update::Update>),
     /// Let the app send tasks to an app on another server, with `task add --remote-cluster`
     #[command(after_help = example!("scalebox app add-remote --app-id 3 --remote-cluster archive --remote-app-id 8"))]
     AddRemote(super::remote::AddLink),

@@ -21,7 +21,7 @@ pub enum Command {
         #[arg(conflicts_with = "app_file")]
         file: Option<PathBuf>,
         #[command(flatten)]
-        files: FileOptions,
+        files: Box<FileOptions>,
     },
     /// Start agents on the declared hosts over SSH, and keep them running
     #[command(after_help = example!("scalebox cluster up lab"))]

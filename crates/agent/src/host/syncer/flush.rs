@@ -38,7 +38,10 @@ impl Flush {
                 rustix::fs::syncfs(handle).map_err(|error| format!("the file system at {}: {error}", path.display()))
             }
             // A user may be allowed to write below a mount point, and not to open it.
-            None if self.is_required => Ok(rustix::fs::sync()),
+            None if self.is_required => {
+                rustix::fs::sync();
+                Ok(())
+            }
             None => Ok(()),
         }
     }

@@ -30,7 +30,7 @@ const OOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 enum Job {
     Hook(Hook, Capped),
-    Task(TaskRun),
+    Task(Box<TaskRun>),
     /// With its probe, until that has passed.
     Service(Capped, Option<Readiness>),
 }
@@ -234,7 +234,7 @@ impl Slot {
         };
         let outcome = self.with_oom_kill(outcome);
         match self.running.take().expect("it was just seen") {
-            (Job::Task(task), process) => self.task_ended(agent, task, &process, outcome),
+            (Job::Task(task), process) => self.task_ended(agent, *task, &process, outcome),
             (Job::Service(output, _), _) => {
                 self.service_ended(agent, outcome, String::from_utf8_lossy(&output.finish()).into());
             }

@@ -55,7 +55,7 @@ impl Slot {
                 let stdout = Stdout::new(&self.plan);
                 let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
                 self.supervise(
-                    Job::Task(TaskRun {
+                    Job::Task(Box::new(TaskRun {
                         attempts,
                         id: batch[0].task,
                         started: wall_time,
@@ -64,7 +64,7 @@ impl Slot {
                         stdout,
                         stderr,
                         emits,
-                    }),
+                    })),
                     pid,
                     started,
                 );
