@@ -59,7 +59,7 @@ fn pages() -> Vec<String> {
 #[test]
 fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
     pages().iter().for_each(|path| assert_contains(&page("README.md"), &format!("]({path})")));
-    for path in pages().into_iter().chain(["README.md".into(), "CONTRIBUTING.md".into()]) {
+    for path in pages().into_iter().chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(String::from)) {
         let (text, file) = (page(&path), Path::new(REPOSITORY).join(&path));
         let prose: String = text.split('`').step_by(2).collect();
         for link in prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
