@@ -1,5 +1,6 @@
 """Starting an app, adding tasks and reading their results."""
 
+import base64
 import json
 import os
 import subprocess
@@ -61,6 +62,12 @@ class _CutResult(Result):
         return f"Result(id={self.id}, module={self.module!r}, body={self.body!r}, status={self.status!r}, stdout=<cut>)"
 
 
+def _field(task: dict[str, Any], name: str) -> Any:
+    """Bytes that are not UTF-8 come as in a file's name, so that `os.fsencode` gives them back."""
+    exact = task.get(f"{name}_base64")
+    return task[name] if exact is None else os.fsdecode(base64.b64decode(exact))
+
+
 def _cut_message(task: int) -> str:
     return f"the standard output of task {task} was cut; the module's `output_text_size` sets how much is kept"
 
@@ -109,7 +116,7 @@ class App(Shared):
             for task in map(json.loads, waiter.stdout or ()):
                 is_cut = task["stdout_cut_from"] is not None
                 first_cut = first_cut or (task["id"] if is_cut else None)
-                yield (_CutResult if is_cut else Result)(*(task[name] for name in names))
+                yield (_CutResult if is_cut else Result)(*(_field(task, name) for name in names))
             # The command counts failed tasks as a gap, but here each of them is a result.
             if waiter.code() != FAILED or not waiter.last_message.startswith(b"incomplete:"):
                 check(waiter.code(), waiter.last_message)

@@ -10,6 +10,7 @@ use crate::exit::incomplete;
 use crate::listing::Format;
 use crate::{output, progress};
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
 use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, Query, Read, TaskView};
 use std::time::{Duration, Instant};
@@ -94,6 +95,18 @@ struct Ended<'a> {
     stdout: &'a Text,
     stdout_cut_from: Option<u64>,
     stderr: &'a Text,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+}
+
+impl<'a> Ended<'a> {
+    fn new(task: &'a TaskView, stdout: &'a Text, stdout_cut_from: Option<u64>, stderr: &'a Text) -> Self {
+        // A JSON string cannot hold bytes that are not UTF-8.
+        let exact = |text: &Text| str::from_utf8(&text.0).is_err().then(|| BASE64_STANDARD.encode(&text.0));
+        Self { task, stdout, stdout_cut_from, stderr, body_base64: exact(&task.body), stdout_base64: exact(stdout) }
+    }
 }
 
 impl Outputs {
@@ -127,8 +140,8 @@ impl Outputs {
                 self.cuts.count(ended.task_id, ended.stdout_cut_from);
                 if let Some(task) = &ended.task {
                     ended.stdout.0.extend(task::read_chunks(ended.attempt, ended.stdout_chunks, client)?);
-                    let (stdout, stdout_cut_from, stderr) = (&ended.stdout, ended.stdout_cut_from, &ended.stderr);
-                    serde_json::to_writer(&mut gathered, &Ended { task, stdout, stdout_cut_from, stderr })?;
+                    let line = Ended::new(task, &ended.stdout, ended.stdout_cut_from, &ended.stderr);
+                    serde_json::to_writer(&mut gathered, &line)?;
                     gathered.push(b'\n');
                 } else {
                     gathered.extend(ended.stdout.0);

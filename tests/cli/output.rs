@@ -26,6 +26,18 @@ fn every_reader_gives_the_long_output_of_a_run_line_whole() {
 }
 
 #[test]
+fn output_and_bodies_that_are_not_text_can_be_read_exactly() {
+    let sandbox = Sandbox::new();
+    sandbox.shell(r"head -c 300000 /dev/urandom > caf$'\xe9'; echo text > plain").ok();
+    sandbox.shell("ls caf* plain | scalebox run --wait -k -- cat | cmp - <(cat caf* plain)").ok();
+    let rows = sandbox.scalebox("app output -k --json").rows();
+    let exact = |field: &str| sandbox.program("base64").arg("-d").stdin(rows[0][field].as_str().unwrap()).exits(0);
+    assert_eq!(exact("body_base64").stdout_bytes, b"caf\xe9");
+    assert!(exact("stdout_base64").stdout_bytes == sandbox.shell("cat caf*").exits(0).stdout_bytes);
+    assert!(rows[1]["stdout"] == "text\n" && rows[1].get("stdout_base64").is_none());
+}
+
+#[test]
 fn resident_scripts_and_atomic_batches_keep_their_output_whole() {
     let resident =
         r#"while read -r line; do seq 100000; id=${line#*:}; echo "{\"id\":${id%%,*},\"code\":0}" >&3; done"#;

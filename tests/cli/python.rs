@@ -237,6 +237,19 @@ raised(lambda: list(app.results()))
 }
 
 #[test]
+fn a_body_and_an_output_that_are_not_text_come_back_exactly() {
+    let sandbox = Sandbox::new();
+    sandbox.app(r#"modules: {print: {run: 'printf "\377\0%s" "$1"'}}"#);
+    let drive = r#"
+import os
+app.add([b"caf\xe9"])
+raised(lambda: [(os.fsencode(result.body), os.fsencode(result.stdout)) for result in app.results()])
+"#;
+    let printed = python(&sandbox, "-").stdin(RAISED.to_owned() + drive).ok();
+    assert_eq!(printed.trim_end(), r"gave [(b'caf\xe9', b'\xff\x00caf\xe9')]");
+}
+
+#[test]
 fn a_wait_raises_for_a_vtask_that_never_reached_its_tail() {
     let sandbox = Sandbox::new();
     sandbox
