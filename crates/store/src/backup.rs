@@ -32,7 +32,7 @@ impl Writer {
     }
 }
 
-fn copy(from: &dyn Connection, to: &dyn Connection) -> Stored<()> {
+pub(crate) fn copy(from: &dyn Connection, to: &dyn Connection) -> Stored<()> {
     for table in schema::tables() {
         to.execute(&format!("DELETE FROM {table}"), &[])?;
         let mut insert = None;

@@ -32,6 +32,20 @@ impl InMemory {
         std::mem::replace(&mut self.disk().statements_left, statements)
     }
 
+    /// Drops what is not committed, whichever writer wrote it.
+    pub fn roll_back(&self) {
+        let _no_transaction = self.disk().database.rollback();
+    }
+
+    /// Puts what `other` holds in the place of all that this one does, even if its disk is full.
+    pub fn copy_from(&self, other: &Self) -> Stored<()> {
+        self.roll_back();
+        let (from, to) = (&other.disk().database, &self.disk().database);
+        to.begin()?;
+        crate::backup::copy(&**from, &**to)?;
+        to.commit()
+    }
+
     fn disk(&self) -> MutexGuard<'_, Disk> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
