@@ -1,10 +1,11 @@
 //! Model clients. Each request has a connection of its own, and is sent again with the same id until it is answered.
 
 use crate::checks::{Check, Checked, ensure};
+use crate::link::RECEIVER;
 use crate::network::{Dialler, Event, HOST_TIMEOUT};
 use crate::world::World;
 use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
-use scalebox_model::{CPU, Role};
+use scalebox_model::{AppId, CPU, InputId, Role};
 use scalebox_protocol::*;
 
 const REDIAL_PAUSE: Micros = 100 * MILLISECOND;
@@ -21,7 +22,7 @@ pub struct Ask {
 impl World {
     pub fn ask(&mut self, app: usize, change: Change) {
         self.ledger.note_request(&mut self.apps[app], &change);
-        let id = RequestId(self.net.rng.u128(..).to_le_bytes());
+        let id = self.net.request_id();
         self.net.within(20 * MILLISECOND, Event::Ask(self.asks.len()));
         self.asks.push(Ask { app, id, change, peer: None, is_answered: false });
     }
@@ -39,14 +40,41 @@ impl World {
 
     fn create(&mut self, app: usize) {
         let plan = &self.apps[app].plan;
-        let tasks = plan.starts[..self.net.rng.usize(..=plan.starts.len())].to_vec();
-        self.ask(app, Change::CreateApp { spec: Box::new(plan.spec.clone()), tasks, input: None });
+        if plan.is_linked() {
+            self.ask(app, Change::Remote(RemoteChange::AddServer { name: RECEIVER.into(), token: "token".into() }));
+        } else if plan.is_streamed && self.net.rng.bool() {
+            self.open_stream(app, true);
+        } else {
+            let creation = self.creation(app, None);
+            self.ask(app, creation);
+        }
+    }
+
+    /// No task may run before its app has its link.
+    pub fn creation(&mut self, app: usize, input: Option<InputId>) -> Change {
+        let plan = &self.apps[app].plan;
+        let count = if plan.is_linked() { 0 } else { self.net.rng.usize(..=plan.starts.len()) };
+        Change::CreateApp { spec: Box::new(plan.spec.clone()), tasks: plan.starts[..count].to_vec(), input }
+    }
+
+    pub fn note_created(&mut self, app: usize, starts: usize, answer: Answer) -> Checked<AppId> {
+        let Ok(Reply::Created { app: id, added, .. }) = answer else {
+            return Err(Check::Answers.violated(format!("a new app answered {answer:?}")));
+        };
+        ensure!(added.created == starts as u64, Check::Once, "a new app answered {added:?}");
+        let acknowledged = &mut self.apps[app].acknowledged;
+        (acknowledged.exists, acknowledged.starts) = (true, starts);
+        Ok(id)
     }
 
     /// Submitting a list again is safe.
-    pub fn add_all_starts(&mut self, number: usize) {
-        let (id, tasks) = (self.apps[number].id, self.apps[number].plan.starts.clone());
-        self.ask(number, Change::AddTasks { app: id.expect("it has been created"), tasks, direct: true });
+    pub fn add_all_starts(&mut self, number: usize, may_break: bool) {
+        let app = &self.apps[number];
+        if app.plan.is_streamed {
+            return self.open_stream(number, may_break);
+        }
+        let (id, tasks) = (app.id.expect("it has been created"), app.plan.starts.clone());
+        self.ask(number, Change::AddTasks { app: id, tasks, direct: true });
     }
 
     pub fn dial(&mut self, number: usize) {
@@ -83,12 +111,29 @@ impl World {
         ask.is_answered = true;
         let app = ask.app;
         match (&ask.change, answer) {
-            (Change::CreateApp { .. }, Err(refusal)) => return Err(Check::Answers.violated(refusal.message)),
-            (Change::CreateApp { tasks, .. }, Ok(Reply::Created { app: id, added, .. })) => {
-                ensure!(added.created == tasks.len() as u64, Check::Once, "a new app answered {added:?}");
-                (self.apps[app].id, self.apps[app].starts_acknowledged) = (Some(id), tasks.len());
-                self.add_all_starts(app);
+            (Change::CreateApp { tasks, .. }, answer) => {
+                let starts = tasks.len();
+                let id = self.note_created(app, starts, answer)?;
+                if self.apps[app].plan.is_linked() {
+                    let (to, stream) = (RemoteApp::Named(app.to_string()), self.net.rng.u64(..));
+                    self.ask(app, Change::Remote(RemoteChange::Link { app: id, server: RECEIVER.into(), to, stream }));
+                } else {
+                    self.apps[app].id = Some(id);
+                    self.add_all_starts(app, true);
+                }
             }
+            (Change::Remote(_) | Change::CreateClusters { .. }, Err(refusal)) => {
+                return Err(Check::Answers.violated(refusal.message));
+            }
+            (Change::Remote(RemoteChange::AddServer { .. }), Ok(_)) => {
+                let creation = self.creation(app, None);
+                self.ask(app, creation);
+            }
+            (Change::Remote(RemoteChange::Link { app: id, .. }), Ok(_)) => {
+                self.apps[app].id = Some(*id);
+                self.add_all_starts(app, true);
+            }
+            (Change::CreateClusters { .. }, Ok(_)) => self.note_cluster_declared(),
             (Change::SetQuota { .. }, Ok(_)) => self.create(app),
             (change, Ok(reply)) => self.ledger.note_acknowledged(&mut self.apps[app], change, &reply)?,
             // In full flight, much of what users ask comes too late.

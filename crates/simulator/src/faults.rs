@@ -5,8 +5,9 @@ use crate::agent::Alarm;
 use crate::checks::{Checked, TALLY};
 use crate::network::{Event, HOST_TIMEOUT, Network};
 use crate::script::Flaw;
+use crate::site::{Site, Supply};
 use crate::world::World;
-use scalebox_engine::{Input, MILLISECOND, SECOND, TaskStore};
+use scalebox_engine::{Input, MILLISECOND, Micros, SECOND, TaskStore};
 use scalebox_model::*;
 use scalebox_protocol::*;
 
@@ -14,6 +15,8 @@ use scalebox_protocol::*;
 pub enum Mishap {
     Fault(Fault),
     User(Action),
+    Backup,
+    Restore,
     ServerStarts,
     DiskHasRoom,
 }
@@ -38,9 +41,13 @@ choices! {
 choices! {
     Action: Pause, Resume, Interrupt, Suspend, Finish, CancelApp, Delete, Update, CancelTask, CancelModule,
     RetryTask, RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask,
-    Count,
+    Count, ChangeCluster,
 }
 
+/// Longer than the checker lets a task wait beside an idle host.
+const LONG_RUN: Micros = 14 * SECOND;
+
+#[derive(Default)]
 pub struct Storm {
     /// Each seed has a few kinds only, so that rare ones meet each other often.
     kinds: Vec<Mishap>,
@@ -54,30 +61,70 @@ pub struct Storm {
     bad_tasks: Option<u64>,
     setups_to_fail: u32,
     shortages_left: u32,
+    long_runs_left: u32,
 }
 
 impl Storm {
-    pub fn new(net: &mut Network) -> Self {
+    pub fn new(net: &mut Network, site: &Site) -> Self {
+        if site.contest.is_some() {
+            return Self::even_handed(net);
+        }
         let faults = Fault::ALL.iter().map(|fault| (Mishap::Fault(*fault), 4));
         let actions = Action::ALL.iter().map(|action| (Mishap::User(*action), if net.rng.bool() { 4 } else { 12 }));
         let all: Vec<_> = faults.chain(actions).collect();
         let bad_slot = net.one_in(3).then_some(0);
         let mut kinds: Vec<_> =
             all.into_iter().filter(|(_, chances)| net.one_in(*chances)).map(|(kind, _)| kind).collect();
-        if net.focus == Some(Focus::Recovery) {
-            kinds.extend([Mishap::Fault(Fault::HostDeath)].repeat(1 + kinds.len()));
+        let mut stress = |kind| kinds.extend([kind].repeat(1 + kinds.len()));
+        match net.focus {
+            Some(Focus::Recovery) => stress(Mishap::Fault(Fault::HostDeath)),
+            Some(Focus::Overwrite) => stress(Mishap::User(Action::Overwrite)),
+            Some(Focus::Restore) => stress(Mishap::Backup),
+            _ => {}
         }
+        kinds.extend(net.one_in(8).then_some(Mishap::Backup));
+        kinds.extend((site.supply != Supply::ByHand && net.rng.bool()).then_some(Mishap::User(Action::ChangeCluster)));
+        // A run must fit in a job's time.
+        let has_long_runs = site.supply != Supply::Slurm && net.favours(Focus::Waiting, 16);
+        let scale = site.apps.div_ceil(4) as u32;
         Self {
             kinds,
-            mishaps_left: net.rng.u32(..14),
-            events_per_mishap: 8 << net.rng.u32(..4),
-            flaws_left: net.rng.u32(..12),
+            mishaps_left: net.rng.u32(..14) * scale.isqrt(),
+            events_per_mishap: (8 << net.rng.u32(..4)) * scale,
+            long_runs_left: if has_long_runs { net.rng.u32(1..4) } else { 0 },
+            flaws_left: net.rng.u32(..12) * scale,
             runs_per_flaw: 2 << net.rng.u32(..3),
             bad_place: (net.one_in(4) || net.focus == Some(Focus::Quarantine)).then(|| (net.rng.usize(..3), bad_slot)),
             bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
             setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
             shortages_left: if net.one_in(4) { net.rng.u32(1..12) } else { 0 },
         }
+    }
+
+    /// Only faults that are no reason for one app to get less than another.
+    fn even_handed(net: &mut Network) -> Self {
+        use Fault::*;
+        let faults = [ServerCrash, ServerStop, FullDisk, ClockJump, BrokenConnection, AgentDeath];
+        Self {
+            kinds: faults.into_iter().filter(|_| net.one_in(3)).map(Mishap::Fault).collect(),
+            mishaps_left: net.rng.u32(..5),
+            events_per_mishap: 8 << net.rng.u32(..5),
+            runs_per_flaw: 1,
+            ..Self::default()
+        }
+    }
+
+    /// Nothing more strikes.
+    pub fn calm(&mut self) {
+        self.kinds.clear();
+    }
+
+    pub fn is_bad(&self, host: usize) -> bool {
+        self.bad_place.is_some_and(|(bad, _)| bad == host)
+    }
+
+    pub fn long_run(&mut self, net: &mut Network) -> Option<Micros> {
+        spend(&mut self.long_runs_left, net.one_in(4)).then_some(LONG_RUN)
     }
 
     /// Bad places and bad tasks work from now on.
@@ -120,6 +167,7 @@ impl World {
         let storm = &mut self.storm;
         if !storm.kinds.is_empty() && spend(&mut storm.mishaps_left, self.net.one_in(storm.events_per_mishap)) {
             let mishap = storm.kinds[self.net.rng.usize(..storm.kinds.len())];
+            self.provider.setbacks += 1;
             self.net.within(30 * MILLISECOND, Event::Mishap(mishap));
         }
     }
@@ -131,6 +179,8 @@ impl World {
                 self.strike(fault)
             }
             Mishap::User(action) => self.act(action),
+            Mishap::Backup => self.back_up(),
+            Mishap::Restore => self.restore(),
             Mishap::ServerStarts => self.load_engine(None),
             Mishap::DiskHasRoom => {
                 self.server.disk.fill_after(None);
@@ -140,7 +190,8 @@ impl World {
     }
 
     fn strike(&mut self, fault: Fault) -> Checked {
-        let number = self.net.rng.usize(..self.agents.len());
+        let present: Vec<_> = (0..self.agents.len()).filter(|agent| !self.agents[*agent].has_left_for_good()).collect();
+        let number = self.net.rng.choice(present).expect("the head stays");
         let net = &mut self.net;
         let agent = &mut self.agents[number];
         net.note(format_args!("{fault:?}, on {} if on a host", agent.name));
@@ -192,7 +243,9 @@ impl World {
     fn act(&mut self, action: Action) -> Checked {
         let number = self.net.rng.usize(..self.apps.len());
         let Some(app) = self.apps[number].id.filter(|_| !self.apps[number].is_deleted) else { return Ok(()) };
-        if let Some(change) = self.change_for(action, number, app)? {
+        if matches!(action, Action::Resubmit) && self.apps[number].plan.is_streamed {
+            self.open_stream(number, true);
+        } else if let Some(change) = self.change_for(action, number, app)? {
             self.net.count(format!("user: {action:?}"));
             self.ask(number, change);
         }
@@ -254,6 +307,7 @@ impl World {
             Action::Recover => Some(Change::RecoverSlots { app: Some(app), module: None, slot: None, host: None }),
             Action::FailVtask => running.map(|vtask| Change::FailVtask(vtask.id)),
             Action::RetryVtask => ended.map(|vtask| Change::RetryVtask(vtask.id)),
+            Action::ChangeCluster => self.any_cluster_change(),
             Action::Count => {
                 let (scope, name) = (Scope::App(app), Name::from(TALLY));
                 Some(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta: 1, auto_create: true }))

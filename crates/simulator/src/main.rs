@@ -1,7 +1,7 @@
 //! `scalebox-simulator FIRST..END` runs a range of seeds. `scalebox-simulator SEED` replays one, with a trace.
-//! A second argument, `quarantine` or `recovery`, gives the seeds a focus.
+//! A second argument gives the seeds a focus. A range runs on every CPU that the process may use.
 
-use scalebox_simulator::{Focus, Tally, run_each};
+use scalebox_simulator::{CURRENT_SEED, Focus, Tally, run_each};
 use std::ops::Range;
 use std::process::ExitCode;
 
@@ -15,8 +15,7 @@ fn parse_seeds(argument: &str) -> Option<(Range<u64>, bool)> {
 fn parse_focus(arguments: &[String]) -> Option<Option<Focus>> {
     match arguments {
         [_] => Some(None),
-        [_, name] if name == "quarantine" => Some(Some(Focus::Quarantine)),
-        [_, name] if name == "recovery" => Some(Some(Focus::Recovery)),
+        [_, name] => Focus::ALL.into_iter().find(|focus| focus.name() == *name).map(Some),
         _ => None,
     }
 }
@@ -25,13 +24,18 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let seeds = arguments.first().and_then(|text| parse_seeds(text));
     let Some(((seeds, trace), focus)) = seeds.zip(parse_focus(&arguments)) else {
-        eprintln!(
-            "usage: scalebox-simulator FIRST..END|SEED [quarantine|recovery] (END is left out; SEED gives a trace)"
-        );
+        eprintln!("usage: scalebox-simulator FIRST..END|SEED [FOCUS] (END is left out; SEED gives a trace)");
+        eprintln!("FOCUS is one of {}", Focus::ALL.map(Focus::name).join(", "));
         return ExitCode::from(2);
     };
+    let print_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        eprintln!("seed {} panics", CURRENT_SEED.get());
+        print_panic(panic);
+    }));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let (mut total, mut passed, mut failed) = (Tally::new(), 0, 0);
-    for result in run_each(seeds, focus, trace) {
+    for result in run_each(seeds, focus, trace, threads) {
         match result {
             Ok(tally) => {
                 passed += 1;

@@ -2,18 +2,20 @@
 
 use crate::agent::Alarm;
 use crate::faults::Mishap;
-use crate::{Focus, Tally};
+use crate::{Focus, Tally, link, provision};
 use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
-use scalebox_protocol::{FromAgent, FromServer, ToAgent};
+use scalebox_protocol::{FromAgent, FromServer, RequestId, ToAgent};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub const HOST_TIMEOUT: Micros = 600 * MILLISECOND;
 
-/// Who has dialled the server, by its place in the list of agents or of requests.
+/// Who has dialled the server, by its place in the list of agents, requests or streams.
 #[derive(Clone, Copy, Debug)]
 pub enum Dialler {
     Agent(usize),
     Client(usize),
+    Stream(usize),
 }
 
 #[derive(Debug)]
@@ -23,7 +25,12 @@ pub enum Event {
     FromServer(PeerId, Option<FromServer>),
     ServerTurn,
     Agent(usize, Alarm),
+    /// The app of this number is submitted.
+    Submit(usize),
     Ask(usize),
+    Stream(usize),
+    Link(link::Step),
+    Provision(provision::Step),
     Mishap(Mishap),
     /// The operator looks whether all has gone quiet.
     Look,
@@ -39,7 +46,7 @@ impl Event {
                 | Self::ServerTurn
                 | Self::Agent(_, Alarm::Beat(_))
                 | Self::Look
-        )
+        ) || matches!(self, Self::Provision(step) if step.is_background())
     }
 }
 
@@ -95,12 +102,21 @@ impl Network {
         self.rng.u32(..chances) == 0
     }
 
+    /// Whether to have something that one seed in `chances` has, and each one with this focus.
+    pub fn favours(&mut self, focus: Focus, chances: u32) -> bool {
+        self.focus == Some(focus) || self.one_in(chances)
+    }
+
+    pub fn request_id(&mut self) -> RequestId {
+        RequestId(self.rng.u128(..).to_le_bytes())
+    }
+
     /// Up to `most`, and as likely to be tiny as large.
     pub fn a_while(&mut self, most: Micros) -> Micros {
         self.rng.u64(..=most) >> self.rng.u32(..6)
     }
 
-    pub fn count(&mut self, what: impl Into<String>) {
+    pub fn count(&mut self, what: impl Into<Cow<'static, str>>) {
         *self.tally.entry(what.into()).or_default() += 1;
     }
 
@@ -197,6 +213,16 @@ impl Network {
                 self.reset(peer);
             }
             self.close(peer);
+        }
+    }
+
+    /// Nothing more arrives either way, but for the news of each connection's end.
+    pub fn lose_all_in_flight(&mut self) {
+        for index in 0..self.connections.len() {
+            let (peer, connection) = (PeerId(index as u64), &mut self.connections[index]);
+            if std::mem::replace(&mut connection.cut_at, [self.now; 2])[DOWN] == Micros::MAX {
+                self.carry(peer, DOWN, Event::FromServer(peer, None));
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a model script can see and do. It is a plain function, run again from its top after each answer.
 
+use crate::link::{RECEIVER, RECEIVING_MODULE};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeSet;
@@ -93,6 +94,11 @@ impl Run<'_> {
 
     pub fn send(&mut self, way: Way, module: &str, body: &str, headers: Headers) -> Step {
         self.emit(way, addressed(self.is_routed, module, body, headers))
+    }
+
+    /// For an app with a link. `Plan::remote_tasks` expects it.
+    pub fn send_far(&mut self, way: Way, body: &str) -> Step {
+        self.emit(way, addressed(false, RECEIVING_MODULE, body, header(REMOTE_CLUSTER, RECEIVER)))
     }
 
     fn emit(&mut self, way: Way, task: NewTask) -> Step {

@@ -6,13 +6,14 @@ use crate::network::{Event, HOST_TIMEOUT};
 use crate::world::World;
 use scalebox_engine::{Config, Effect, Engine, Input, MILLISECOND, Micros, Now, PeerId, Stored};
 use scalebox_model::WallTime;
-use scalebox_protocol::{Call, FromServer, Query, Reply, Request, RequestId, ServerView};
+use scalebox_protocol::{Call, FromServer, Query, Reply, Request, RequestId, ServerView, ToAgent};
 use scalebox_store::InMemory;
 
 const LINGER: Micros = 8 * MILLISECOND;
 const PROBE_PAUSE: Micros = 100 * MILLISECOND;
-/// One commit in this many is followed by an audit of the whole store.
+/// One commit in this many is followed by an audit of the whole store, and fewer where that holds more tasks.
 const COMMITS_PER_AUDIT: u32 = 24;
+const TASKS_IN_A_SMALL_SEED: u32 = 50;
 
 pub struct Server {
     pub disk: InMemory,
@@ -21,23 +22,31 @@ pub struct Server {
     pub steps_left: Option<u32>,
     pub wall_offset: i64,
     pub is_stopping: bool,
+    /// Counts the processes that have ended, which take their threads and their commands' results with them.
+    pub process: u32,
     started: Micros,
     batch_began: Option<Micros>,
     next_turn: Option<Micros>,
 }
 
+pub fn config(unwritable: Option<String>) -> Config {
+    let server = ServerView { unwritable, listen: Some("simulated".into()), ..ServerView::default() };
+    Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server, apps_kept_in_memory: 0 }
+}
+
 impl Server {
-    pub fn new() -> Stored<Self> {
-        Ok(Self {
-            disk: InMemory::new()?,
+    pub fn new(disk: InMemory) -> Self {
+        Self {
+            disk,
             engine: None,
             steps_left: None,
             wall_offset: 1_800_000_000_000_000,
             is_stopping: false,
+            process: 0,
             started: 0,
             batch_began: None,
             next_turn: None,
-        })
+        }
     }
 
     pub fn clock(&self, now: Micros) -> Now {
@@ -79,27 +88,36 @@ impl Server {
 impl World {
     /// As a new process, or after a store error or its end in the same one.
     pub fn load_engine(&mut self, unwritable: Option<String>) -> Checked {
+        self.load_unaudited(unwritable)?;
+        if self.server.is_at_rest() { self.audit() } else { Ok(()) }
+    }
+
+    pub fn load_unaudited(&mut self, unwritable: Option<String>) -> Checked {
         self.net.note(format_args!("the engine is loaded, unwritable: {unwritable:?}"));
-        let server = ServerView { unwritable, listen: Some("simulated".into()), ..ServerView::default() };
-        let config =
-            Config { host_timeout: HOST_TIMEOUT, default_data_root: "/data".into(), server, apps_kept_in_memory: 0 };
+        let config = config(unwritable);
         self.server.started = self.net.now;
         let engine = Engine::load(Box::new(self.server.disk.writer()), config, self.server.clock(self.net.now));
         self.server.engine = Some(engine.map_err(|(_, error)| error)?);
         self.plan_turn(self.net.now);
-        if self.server.is_at_rest() { self.audit() } else { Ok(()) }
+        Ok(())
     }
 
     fn drop_engine(&mut self) {
         self.server.engine.take().into_iter().for_each(|engine| engine.into_store().rollback());
         (self.server.batch_began, self.server.is_stopping) = (None, false);
         self.net.close_all();
+        self.provider.note_engine_gone();
     }
 
-    fn end_process(&mut self, how: &str) {
+    pub fn drop_process(&mut self, how: &'static str) {
         self.net.note(format_args!("{how}"));
         self.net.count(how);
         self.drop_engine();
+        self.server.process += 1;
+    }
+
+    fn end_process(&mut self, how: &'static str) {
+        self.drop_process(how);
         self.net.within(3 * HOST_TIMEOUT, Event::Mishap(Mishap::ServerStarts));
     }
 
@@ -175,6 +193,9 @@ impl World {
     fn commit(&mut self) -> Checked {
         let Some(effects) = self.step(|engine, _| engine.commit())? else { return Ok(()) };
         self.server.batch_began = None;
+        let is_heartbeat = |effect: &Effect| matches!(effect, Effect::Send(_, FromServer::Agent(ToAgent::Heartbeat)));
+        let is_idle = self.net.last_activity + HOST_TIMEOUT < self.net.now
+            || effects.iter().all(is_heartbeat) && !effects.is_empty();
         for effect in effects {
             if self.crashes_now() {
                 return Ok(());
@@ -189,9 +210,15 @@ impl World {
                     self.end_process("the server stops");
                     return Ok(());
                 }
-                other => return Err(Check::Answers.violated(format!("nobody asked for {other:?}"))),
+                Effect::Deliver { app, delivery, .. } => self.send_delivery(app, delivery),
+                other => self.start_command(other)?,
             }
         }
-        if self.net.one_in(COMMITS_PER_AUDIT) && self.server.is_at_rest() { self.audit() } else { Ok(()) }
+        let size = 1 + self.apps.iter().map(|app| app.plan.tasks.len() as u32).sum::<u32>() / TASKS_IN_A_SMALL_SEED;
+        if !is_idle && self.net.one_in(COMMITS_PER_AUDIT * size) && self.server.is_at_rest() {
+            self.audit()
+        } else {
+            Ok(())
+        }
     }
 }

@@ -1,50 +1,75 @@
 //! One seed's hosts, apps and users, and the loop that gives each event to its owner.
 
-use crate::agent::{Agent, Alarm, Surroundings};
-use crate::checks::{Check, Checked, Ledger, ensure};
+use crate::agent::{Agent, Alarm, Keeper, Surroundings};
+use crate::backups::Backup;
+use crate::checks::{Check, Checked, Ledger, Waits, ensure};
 use crate::clients::Ask;
+use crate::disks::Disks;
 use crate::faults::Storm;
+use crate::link::Receiver;
 use crate::network::{Dialler, Event, Network};
 use crate::operator::Operator;
+use crate::provision::Provider;
 use crate::script::Files;
 use crate::server::Server;
+use crate::site::{Site, Supply};
+use crate::streams::Stream;
 use crate::workloads::{self, App};
 use crate::{Focus, Tally};
 use scalebox_engine::MILLISECOND;
-use scalebox_model::HEAD_HOST;
 
-/// Many times what the longest seed needs.
+/// For each app and host. It is many times what the longest seed needs.
 const MOST_EVENTS: u64 = 200_000;
 
 pub struct World {
     pub net: Network,
+    pub site: Site,
+    pub disks: Disks,
     pub server: Server,
+    pub provider: Provider,
+    pub receiver: Option<Receiver>,
+    pub backup: Option<Backup>,
     pub agents: Vec<Agent>,
     pub apps: Vec<App>,
     pub asks: Vec<Ask>,
+    pub streams: Vec<Stream>,
     /// Files that every host sees.
     pub shared_files: Files,
     pub storm: Storm,
     pub operator: Operator,
     pub ledger: Ledger,
+    pub waits: Waits,
+    events_left: u64,
 }
 
 impl World {
-    pub fn new(seed: u64, focus: Option<Focus>, trace: bool) -> Checked<Self> {
+    pub fn new(seed: u64, focus: Option<Focus>, trace: bool, disks: Disks) -> Checked<Self> {
         let mut net = Network::new(seed, focus, trace);
-        let others = (0..net.rng.usize(..4)).map(|number| format!("n-{number}"));
-        let hosts: Vec<_> = [HEAD_HOST.to_owned()].into_iter().chain(others).collect();
-        let app_count = 1 + usize::from(net.one_in(if focus == Some(Focus::Quarantine) { 2 } else { 5 }));
-        let apps: Vec<_> = (0..app_count).map(|number| workloads::generate(&mut net, number, &hosts)).collect();
+        let site = Site::new(&mut net);
+        let apps: Vec<_> = (0..site.apps).map(|number| workloads::generate(&mut net, number, &site)).collect();
+        // Each job brings an agent of its own.
+        let first_hosts = if site.supply == Supply::Slurm { 1 } else { site.hosts.len() };
+        let agent = |number: usize| {
+            let keeper = if number > 0 && site.supply == Supply::Ssh { Keeper::Server } else { Keeper::Operator };
+            Agent::new(&mut net, number, site.hosts[number].clone(), site.cpus[number], keeper)
+        };
         Ok(Self {
-            agents: hosts.into_iter().enumerate().map(|(number, name)| Agent::new(&mut net, number, name)).collect(),
+            agents: (0..first_hosts).map(agent).collect(),
             shared_files: apps.iter().flat_map(|app| app.plan.inputs.clone()).collect(),
-            storm: Storm::new(&mut net),
-            server: Server::new()?,
+            storm: Storm::new(&mut net, &site),
+            server: Server::new(disks.wiped(&disks.server)?),
+            provider: Provider::new(&mut net, &site),
+            receiver: Receiver::new(&mut net, &disks, &apps)?,
+            backup: None,
             asks: Vec::new(),
+            streams: Vec::new(),
             operator: Operator::default(),
-            ledger: Ledger::default(),
+            ledger: Ledger::new(&site),
+            waits: Waits::default(),
+            events_left: MOST_EVENTS * (site.apps + site.hosts.len()) as u64,
             apps,
+            disks,
+            site,
             net,
         })
     }
@@ -54,20 +79,24 @@ impl World {
         for agent in 0..self.agents.len() {
             self.net.within(60 * MILLISECOND, Event::Agent(agent, Alarm::Boot));
         }
-        (0..self.apps.len()).for_each(|app| self.submit(app));
+        self.declare_cluster();
+        self.net.after(0, Event::Submit(0));
+        (1..self.apps.len()).for_each(|app| self.net.within(400 * MILLISECOND, Event::Submit(app)));
         self.net.after(0, Event::Look);
-        let mut events = 0;
         while !self.operator.is_done {
-            events += 1;
-            ensure!(events < MOST_EVENTS, Check::WorkEnds, "it is still busy after {MOST_EVENTS} events");
-            let event = self.net.next_event();
-            self.handle(event)?;
+            self.advance()?;
         }
         self.check_the_end()?;
+        self.check_arrivals()?;
+        self.give_hosts_back()?;
         Ok(self.net.tally)
     }
 
-    fn handle(&mut self, event: Event) -> Checked {
+    /// Lets the next event happen.
+    pub fn advance(&mut self) -> Checked {
+        ensure!(self.events_left > 0, Check::WorkEnds, "it is still busy after {} ms", self.net.now / MILLISECOND);
+        self.events_left -= 1;
+        let event = self.net.next_event();
         if !event.is_background() {
             self.maybe_strike();
             self.trace(&event);
@@ -77,6 +106,7 @@ impl World {
             Event::FromServer(peer, message) => match self.net.dialler(peer) {
                 Dialler::Agent(agent) => self.with_agent(agent, |agent, around| agent.hear(around, peer, message)),
                 Dialler::Client(ask) => self.hear_answer(ask, peer, message),
+                Dialler::Stream(stream) => self.hear_on_stream(stream, peer, message),
             },
             Event::ServerTurn => self.turn(),
             Event::Agent(agent, alarm) => self.with_agent(agent, |agent, around| agent.wake(around, alarm)),
@@ -84,6 +114,16 @@ impl World {
                 self.dial(ask);
                 Ok(())
             }
+            Event::Submit(app) => {
+                self.submit(app);
+                Ok(())
+            }
+            Event::Stream(stream) => {
+                self.move_stream(stream);
+                Ok(())
+            }
+            Event::Link(step) => self.carry(step),
+            Event::Provision(step) => self.provide(step),
             Event::Mishap(mishap) => self.suffer(mishap),
             Event::Look => self.look(),
         }
@@ -94,7 +134,7 @@ impl World {
             _ if !self.net.trace => {}
             Event::ToServer(peer, _) | Event::FromServer(peer, _) => match self.net.dialler(*peer) {
                 Dialler::Agent(agent) => self.net.note(format_args!("{:<4} {event:?}", self.agents[agent].name)),
-                Dialler::Client(_) => self.net.note(format_args!("user {event:?}")),
+                _ => self.net.note(format_args!("user {event:?}")),
             },
             _ => self.net.note(format_args!("{event:?}")),
         }

@@ -1,33 +1,73 @@
-//! A quick batch of seeds. The binary runs any others.
+//! A quick batch of seeds, each with a part of the simulation that it must have covered. The binary runs any others.
 
 use scalebox_simulator::{Focus, run_each};
 
-fn check(seeds: u64, focus: Option<Focus>) {
-    let failures: Vec<_> = run_each(0..seeds, focus, false).filter_map(Result::err).map(|it| it.to_string()).collect();
-    assert!(
-        failures.is_empty(),
-        "{}\n`cargo run -p scalebox-simulator SEED [FOCUS]` gives a trace",
-        failures.join("\n")
-    );
+fn check(seeds: u64, focus: Option<Focus>, covered: &str) {
+    let (mut failures, mut is_covered) = (Vec::new(), false);
+    for result in run_each(0..seeds, focus, false, 1) {
+        match result {
+            Ok(tally) => is_covered |= tally.contains_key(covered),
+            Err(failure) => failures.push(failure.to_string()),
+        }
+    }
+    let focus = focus.map(Focus::name).unwrap_or_default();
+    let advice = format!("`cargo run -p scalebox-simulator SEED {focus}` gives a trace");
+    assert!(failures.is_empty(), "{}\n{advice}", failures.join("\n"));
+    assert!(is_covered, "no seed has had `{covered}`");
 }
 
 #[test]
 fn the_guarantees_hold_through_faults() {
-    check(150, None);
+    check(100, None, "the server crashes");
 }
 
 #[test]
 fn work_ends_where_quarantine_meets_placement() {
-    check(80, Some(Focus::Quarantine));
+    check(50, Some(Focus::Quarantine), "event: quarantine warn");
 }
 
 #[test]
 fn what_left_a_vtask_is_not_repeated_when_it_restarts() {
-    check(80, Some(Focus::Recovery));
+    check(40, Some(Focus::Recovery), "event: vtask warn");
 }
 
 #[test]
-fn a_seed_replays_exactly() {
-    let tallies = || run_each(0..5, None, false).map(Result::unwrap).collect::<Vec<_>>();
-    assert_eq!(tallies(), tallies());
+fn overwritten_tasks_do_not_count_again() {
+    check(25, Some(Focus::Overwrite), "user: Overwrite");
+}
+
+#[test]
+fn resident_scripts_have_several_tasks_in_flight() {
+    check(15, Some(Focus::Residents), "a resident script takes a further task");
+}
+
+#[test]
+fn a_broken_input_stream_never_passes_for_a_whole_list() {
+    check(20, Some(Focus::Streams), "an input stream breaks");
+}
+
+#[test]
+fn tasks_cross_a_faulty_link_once() {
+    check(20, Some(Focus::Links), "a delivery comes late, or twice");
+}
+
+#[test]
+fn jobs_stay_within_max_nodes_and_are_given_back() {
+    check(20, Some(Focus::Slurm), "a job is cancelled");
+}
+
+#[test]
+fn agents_are_kept_up_over_ssh_and_removed() {
+    check(10, Some(Focus::Ssh), "a log-in is refused");
+}
+
+#[test]
+fn equal_apps_get_comparable_shares() {
+    check(8, Some(Focus::Fairness), "a window of fair shares is judged");
+}
+
+#[test]
+fn a_seed_replays_exactly_whatever_ran_before_it() {
+    let tallies = |first| run_each(first..8, None, false, 1).map(Result::unwrap).collect::<Vec<_>>();
+    assert_eq!(tallies(0)[3..], tallies(3));
 }

@@ -7,7 +7,7 @@ use crate::faults::Storm;
 use crate::network::{Dialler, Event, HOST_TIMEOUT, Network};
 use crate::script::Files;
 use crate::workloads::App;
-use scalebox_engine::{Input, MILLISECOND, Micros, PeerId};
+use scalebox_engine::{Input, JOB_LABEL, MILLISECOND, Micros, PeerId, SECOND};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use slots::Slot;
@@ -34,7 +34,8 @@ pub enum Alarm {
     GateOpens(RunnerId),
     /// The script comes to its next call, or to its end.
     ScriptMoves(RunnerId, AttemptId),
-    ScriptDies(RunnerId, AttemptId, Cause),
+    /// The script that has this attempt ends on a signal.
+    ScriptDies(RunnerId, AttemptId),
     /// The slot's oldest success has its files on disk.
     SyncEnds(RunnerId),
 }
@@ -56,12 +57,30 @@ struct Process {
     cleanups: Vec<(CleanupId, Cleanup)>,
     is_leaving: bool,
     reports_usage: bool,
+    /// When it was last welcomed, or a run started or ended.
+    last_worked: Micros,
+}
+
+/// Who starts the agent again when it has ended.
+#[derive(Clone, PartialEq)]
+pub enum Keeper {
+    Operator,
+    /// Over SSH.
+    Server,
+    /// Nobody: it is a job's, and stops its tasks at `ends`.
+    Job {
+        id: String,
+        ends: Micros,
+        length: Micros,
+    },
 }
 
 pub struct Agent {
     number: usize,
     pub name: String,
-    cpus: u64,
+    keeper: Keeper,
+    /// What it says of its host, whatever it holds.
+    pub introduction: Hello,
     machine: u64,
     kernel: u64,
     pub unreachable_until: Micros,
@@ -71,23 +90,50 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(net: &mut Network, number: usize, name: String) -> Self {
-        let (cpus, machine) = (net.rng.u64(1..4), net.rng.u64(1..));
-        let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
-        Self { number, name, cpus, machine, kernel: 0, unreachable_until, vtask_dirs, is_alive, process }
-    }
-
-    /// What it says of its host, whatever it holds.
-    pub fn introduction(&self) -> Hello {
-        let amounts = [(CPU, self.cpus), (MEMORY, 8), (GPU, 2), ("licence", 1)];
-        Hello {
-            name: self.name.clone(),
+    pub fn new(net: &mut Network, number: usize, name: String, cpus: u64, keeper: Keeper) -> Self {
+        let amounts = [(CPU, cpus), (MEMORY, 8), (GPU, 2), ("licence", 1)];
+        let mut introduction = Hello {
+            name: name.clone(),
             cluster: LOCAL_CLUSTER.into(),
-            address: format!("10.0.0.{}", self.number),
+            address: format!("10.0.0.{number}"),
             resources: amounts.into_iter().map(|(name, amount)| (name.into(), Amount::whole(amount))).collect(),
-            labels: [("zone".into(), ["a", "b"][self.number % 2].into())].into(),
+            labels: [("zone".into(), ["a", "b"][number % 2].into())].into(),
             devices: vec!["2".into(), "GPU-7".into()],
             ..Hello::default()
+        };
+        if let Keeper::Job { id, .. } = &keeper {
+            introduction.labels.insert(JOB_LABEL.into(), id.clone());
+        }
+        let (machine, kernel) = (net.rng.u64(1..), 0);
+        let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
+        Self { number, name, keeper, introduction, machine, kernel, unreachable_until, vtask_dirs, is_alive, process }
+    }
+
+    pub fn is_in_job(&self) -> bool {
+        matches!(self.keeper, Keeper::Job { .. })
+    }
+
+    pub fn has_left_for_good(&self) -> bool {
+        !self.is_alive && self.is_in_job()
+    }
+
+    pub fn awaits_operator(&self) -> bool {
+        !self.is_alive && self.keeper == Keeper::Operator
+    }
+
+    pub fn awaits_server(&self) -> bool {
+        !self.is_alive && self.keeper == Keeper::Server
+    }
+
+    /// None unless it is connected and holds no task.
+    pub fn idle_since(&self) -> Option<Micros> {
+        (self.is_connected() && self.attempts().is_empty()).then_some(self.process.last_worked)
+    }
+
+    pub fn boot(&mut self, around: &mut Surroundings) {
+        if !self.is_alive {
+            (self.is_alive, self.process.boot) = (true, around.net.rng.u64(1..));
+            self.dial(around);
         }
     }
 
@@ -145,21 +191,19 @@ impl Agent {
 
     pub fn wake(&mut self, around: &mut Surroundings, alarm: Alarm) -> Checked {
         match alarm {
-            Alarm::Boot if !self.is_alive => {
-                (self.is_alive, self.process.boot) = (true, around.net.rng.u64(1..));
-                self.dial(around);
-            }
+            Alarm::Boot if self.keeper == Keeper::Operator => self.boot(around),
             Alarm::Boot => {}
             Alarm::Dial => self.dial(around),
-            Alarm::Beat(peer) => self.beat(around.net, peer),
+            Alarm::Beat(peer) => {
+                self.beat(around.net, peer);
+                return Ok(());
+            }
             Alarm::SetupEnds(runner) => self.end_setup(around, runner),
             Alarm::TeardownEnds(runner) => self.end_slot(around.net, runner, SlotEnd::Stopped),
             Alarm::SyncEnds(runner) => self.end_sync(around, runner),
             Alarm::GateOpens(runner) => self.open_gate(around.net, runner),
             Alarm::ScriptMoves(runner, attempt) => self.move_script(around, runner, attempt),
-            Alarm::ScriptDies(runner, attempt, cause) => {
-                self.finish(around, runner, Report::new(attempt, Outcome::of(cause)));
-            }
+            Alarm::ScriptDies(runner, attempt) => self.end_script(around, runner, attempt),
         }
         self.proceed(around)
     }
@@ -173,13 +217,21 @@ impl Agent {
             return net.after(REDIAL_PAUSE, Event::Agent(self.number, Alarm::Dial));
         }
         let peer = net.connect(Dialler::Agent(self.number));
+        let seconds = |time: Micros| time as f64 / SECOND as f64;
+        let time_left = match self.keeper {
+            Keeper::Job { ends, length, .. } => {
+                Some(TimeLeft { seconds: seconds(ends.saturating_sub(net.now)), of_seconds: seconds(length) })
+            }
+            _ => None,
+        };
         let hello = Hello {
+            time_left,
             machine: self.machine,
             kernel: self.kernel.to_string(),
             boot: self.process.boot,
             runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: self.attempts(),
-            ..self.introduction()
+            ..self.introduction.clone()
         };
         if around.storm.holds_up_a_hello(net) {
             net.stall(peer);
@@ -228,6 +280,8 @@ impl Agent {
         let Some(link) = self.process.link.as_mut().filter(|link| link.peer == peer) else { return Ok(()) };
         link.heard = around.net.now;
         match message {
+            Some(FromServer::Agent(ToAgent::Heartbeat)) => return Ok(()),
+            Some(FromServer::Refused(_)) if self.keeper != Keeper::Operator => self.kill(around.net),
             // A refused agent exits, and is started again.
             None | Some(FromServer::Refused(_)) => self.disconnect(around.net),
             Some(FromServer::Answer(id, answer)) => self.take_answer(around, id, answer),
@@ -239,6 +293,7 @@ impl Agent {
     fn obey(&mut self, net: &mut Network, message: ToAgent) -> Checked {
         match message {
             ToAgent::Welcome { .. } => {
+                self.process.last_worked = net.now;
                 let held = self.process.link.as_mut().and_then(|link| link.held.take());
                 let gates: Vec<_> = self.process.slots.values().filter_map(Slot::closed_gate).collect();
                 let syncs: Vec<_> = self.process.slots.values().flat_map(Slot::open_syncs).collect();
@@ -254,7 +309,8 @@ impl Agent {
             ToAgent::Confirm(attempts) => self.process.results.retain(|attempt, _| !attempts.contains(attempt)),
             ToAgent::Clean(id, cleanup) => self.process.cleanups.push((id, cleanup)),
             ToAgent::Shutdown => {
-                ensure!(self.name == HEAD_HOST, Check::Answers, "{} was told to shut down", self.name);
+                let may_be_told = self.name == HEAD_HOST || self.keeper != Keeper::Operator;
+                ensure!(may_be_told, Check::Answers, "{} was told to shut down", self.name);
                 self.leave(net);
             }
             other => return Err(Check::Answers.violated(format!("the agent did not ask for {other:?}"))),
@@ -265,7 +321,8 @@ impl Agent {
     /// Does whatever has become possible.
     pub fn proceed(&mut self, around: &mut Surroundings) -> Checked {
         self.clean(around);
-        for runner in self.process.slots.keys().copied().collect::<Vec<_>>() {
+        let restless = self.process.slots.values().filter(|slot| slot.has_business()).map(|slot| slot.spec.runner);
+        for runner in restless.collect::<Vec<_>>() {
             self.serve_slot(around, runner)?;
         }
         if self.process.is_leaving && self.process.slots.values().all(Slot::is_over) {
@@ -283,7 +340,7 @@ impl Agent {
                 Cleanup::App(app) => dir.app == *app,
                 Cleanup::Paths(_) => false,
             };
-            if self.process.slots.values().filter_map(Slot::dir_in_use).any(|dir| covers(&dir)) {
+            if self.process.slots.values().flat_map(Slot::dirs_in_use).any(|dir| covers(&dir)) {
                 self.process.cleanups.push((id, cleanup));
                 continue;
             }

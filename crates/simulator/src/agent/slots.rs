@@ -23,7 +23,8 @@ pub struct Slot {
     disk_is_full: bool,
     /// Each entry makes one run.
     pub waiting: VecDeque<Vec<Assignment>>,
-    running: Option<Running>,
+    /// Only a resident script has several, and it works on the oldest.
+    running: VecDeque<Running>,
     /// Successes that wait for the disk, oldest first.
     syncing: VecDeque<Report>,
     /// The attempts that ran when the runner died.
@@ -39,7 +40,8 @@ struct Running {
     answers: Vec<Answer>,
     call: Option<Call>,
     used_vtask_dir: bool,
-    is_signalled: bool,
+    /// Why the server has asked to stop it.
+    stopped_for: Option<Cause>,
 }
 
 impl Slot {
@@ -48,6 +50,26 @@ impl Slot {
         let waiting = self.waiting.iter().flatten().map(|task| (task.attempt, false));
         let ended = self.syncing.iter().flat_map(attempts_of).chain(self.orphans.iter().copied());
         running.chain(ended).map(|attempt| (attempt, true)).chain(waiting)
+    }
+
+    pub fn has_business(&self) -> bool {
+        self.end.is_some() || self.is_stopping || !self.waiting.is_empty()
+    }
+
+    /// A resident script takes further tasks, but for those that have been tried before.
+    fn takes_next(&self) -> bool {
+        let (most, is_first_try) = (self.spec.launch.resident.unwrap_or(1), |task: &Assignment| task.number == 1);
+        let may_share = |run: &Running| is_first_try(&run.tasks[0]) && run.stopped_for.is_none();
+        let has_room = |next: &Vec<Assignment>| {
+            self.running.is_empty()
+                || self.running.len() < most as usize && is_first_try(&next[0]) && self.running.iter().all(may_share)
+        };
+        self.is_up && !self.is_stopping && self.waiting.front().is_some_and(has_room)
+    }
+
+    /// The server does not wait for the end of a run that it does not know.
+    fn is_at_work(&self) -> bool {
+        self.spec.service.is_some() || self.running.iter().any(|run| run.stopped_for != Some(Cause::Lost))
     }
 
     pub fn is_over(&self) -> bool {
@@ -64,7 +86,7 @@ impl Slot {
     }
 
     pub fn open_call(&self) -> Option<FromAgent> {
-        let run = self.running.as_ref()?;
+        let run = self.running.front()?;
         let (runner, attempt, used_vtask_dir) = (self.spec.runner, Some(run.tasks[0].attempt), run.used_vtask_dir);
         Some(FromAgent::Call { runner, attempt, call: run.call.clone()?, used_vtask_dir })
     }
@@ -75,8 +97,8 @@ impl Slot {
         self.disk_is_full.then(|| FromAgent::Gate(self.spec.runner, Some(wait())))
     }
 
-    pub fn dir_in_use(&self) -> Option<VtaskDir> {
-        self.running.as_ref()?.tasks[0].vtask_dir
+    pub fn dirs_in_use(&self) -> impl Iterator<Item = VtaskDir> {
+        self.running.iter().filter_map(|run| run.tasks[0].vtask_dir)
     }
 }
 
@@ -86,6 +108,17 @@ fn attempts_of(report: &Report) -> Vec<AttemptId> {
 
 fn syncing(report: &Report) -> FromAgent {
     FromAgent::Syncing { attempts: attempts_of(report), duration_us: report.measured.duration_us }
+}
+
+/// The script turns to its oldest task.
+fn begin_work(around: &mut Surroundings, agent: usize, slot: &mut Slot) {
+    let (net, app) = (&mut *around.net, app_of(around.apps, &slot.spec));
+    let Some(run) = slot.running.front_mut() else { return };
+    let longest = app.script_time * if net.one_in(30) { 30 } else { 1 };
+    let steady = app.plan.steady_run.map(|time| time - time / 8 + net.rng.u64(..time / 4));
+    let time = steady.or_else(|| around.storm.long_run(net)).unwrap_or_else(|| net.a_while(longest));
+    run.started = net.now;
+    net.after(time, Event::Agent(agent, Alarm::ScriptMoves(slot.spec.runner, run.tasks[0].attempt)));
 }
 
 fn shortage() -> SlotEnd {
@@ -139,7 +172,7 @@ impl Agent {
     pub fn end_slot(&mut self, net: &mut Network, runner: RunnerId, end: SlotEnd) {
         let Some(slot) = self.live_slot(runner) else { return };
         net.note(format_args!("runner {runner} ends: {end:?}"));
-        slot.orphans = slot.running.take().into_iter().flat_map(|run| run.tasks).map(|task| task.attempt).collect();
+        slot.orphans = slot.running.drain(..).flat_map(|run| run.tasks).map(|task| task.attempt).collect();
         (slot.end, slot.disk_is_full) = (Some(end), false);
     }
 
@@ -167,15 +200,22 @@ impl Agent {
         let holds = |slot: &&mut Slot| slot.attempts().any(|(held, _)| held == attempt);
         let Some(slot) = self.process.slots.values_mut().find(holds) else { return };
         let runner = slot.spec.runner;
-        match slot.running.as_mut().filter(|run| run.tasks.iter().any(|task| task.attempt == attempt)) {
-            Some(run) if !run.is_signalled => {
-                run.is_signalled = true;
-                net.within(
-                    HOOK_TIME,
-                    Event::Agent(self.number, Alarm::ScriptDies(runner, run.tasks[0].attempt, cause)),
-                );
+        match slot.running.iter_mut().find(|run| run.tasks.iter().any(|task| task.attempt == attempt)) {
+            Some(run) if run.stopped_for.is_none() => {
+                run.stopped_for = Some(cause);
+                net.within(HOOK_TIME, Event::Agent(self.number, Alarm::ScriptDies(runner, run.tasks[0].attempt)));
             }
             _ => self.give_back(net, runner, |waiting| waiting == attempt),
+        }
+    }
+
+    /// The other tasks of a resident script are interrupted with this one.
+    pub(super) fn end_script(&mut self, around: &mut Surroundings, runner: RunnerId, attempt: AttemptId) {
+        let has_it = |slot: &&mut Slot| slot.running.iter().any(|run| run.tasks[0].attempt == attempt);
+        let Some(slot) = self.live_slot(runner).filter(has_it) else { return };
+        let ends = slot.running.iter().map(|run| (run.tasks[0].attempt, run.stopped_for.unwrap_or(Cause::Interrupted)));
+        for (attempt, cause) in ends.collect::<Vec<_>>() {
+            self.finish(around, runner, Report::new(attempt, Outcome::of(cause)));
         }
     }
 
@@ -193,13 +233,13 @@ impl Agent {
                 self.process.slots.remove(&runner);
                 self.send(around.net, FromAgent::SlotEnded(runner, end));
             }
-        } else if slot.running.is_none() && slot.is_stopping {
+        } else if slot.running.is_empty() && slot.is_stopping {
             if !std::mem::replace(&mut slot.is_tearing_down, true) {
                 around.net.within(HOOK_TIME, Event::Agent(self.number, Alarm::TeardownEnds(runner)));
             }
-        } else if slot.running.is_none() && slot.is_up && !slot.waiting.is_empty() && self.passes_gates(around, runner)
-        {
-            return self.start_run(around, runner);
+        } else if slot.takes_next() && self.passes_gates(around, runner) {
+            self.start_run(around, runner)?;
+            return if self.process.slots.contains_key(&runner) { self.serve_slot(around, runner) } else { Ok(()) };
         }
         Ok(())
     }
@@ -225,9 +265,8 @@ impl Agent {
     fn start_run(&mut self, around: &mut Surroundings, runner: RunnerId) -> Checked {
         let slot = self.process.slots.get_mut(&runner).expect("the caller has seen it");
         let tasks = slot.waiting.pop_front().expect("the caller has seen it");
-        let (attempts, app): (Vec<_>, _) =
-            (tasks.iter().map(|task| task.attempt).collect(), app_of(around.apps, &slot.spec));
-        if around.storm.is_short(around.net) {
+        let attempts: Vec<_> = tasks.iter().map(|task| task.attempt).collect();
+        if slot.running.is_empty() && around.storm.is_short(around.net) {
             around.net.count("a shortage keeps a script from starting");
             attempts.iter().for_each(|attempt| self.send(around.net, FromAgent::Started(*attempt)));
             let report = Report::new(attempts[0], Outcome::of(Cause::CouldNotStart));
@@ -235,22 +274,26 @@ impl Agent {
             self.send(around.net, FromAgent::Finished(Box::new(report.clone())));
             self.process.results.insert(report.attempt, report);
             self.end_slot(around.net, runner, shortage());
-            return self.serve_slot(around, runner);
+            return Ok(());
         }
-        tasks.iter().try_for_each(|task| around.ledger.note_spawn(app, &slot.spec, task))?;
+        tasks.iter().try_for_each(|task| around.ledger.note_spawn(around.net, around.apps, &slot.spec, task))?;
         let flaw = around.storm.flaw(around.net, self.number, &slot.spec, &tasks[0]);
         let started = around.net.now;
-        slot.running = Some(Running {
+        slot.running.push_back(Running {
             tasks,
             started,
             flaw,
             answers: Vec::new(),
             call: None,
             used_vtask_dir: false,
-            is_signalled: false,
+            stopped_for: None,
         });
-        let longest = app.script_time * if around.net.one_in(30) { 30 } else { 1 };
-        around.net.within(longest, Event::Agent(self.number, Alarm::ScriptMoves(runner, attempts[0])));
+        if slot.running.len() == 1 {
+            begin_work(around, self.number, slot);
+        } else {
+            around.net.count("a resident script takes a further task");
+        }
+        self.process.last_worked = started;
         around.net.count("scripts run");
         attempts.into_iter().for_each(|attempt| self.send(around.net, FromAgent::Started(attempt)));
         self.report_usage(around.net);
@@ -275,14 +318,13 @@ impl Agent {
         let is_forgotten =
             |slot: &Slot| slot.is_stopping && (slot.was_cut_off || app_of(around.apps, &slot.spec).is_deleted);
         let claiming = self.process.slots.values().filter(|slot| slot.end.is_none() && !is_forgotten(slot));
-        let slots: Vec<_> =
-            claiming.map(|slot| (&*slot.spec, slot.running.is_some() || slot.spec.service.is_some())).collect();
-        check_host(around.apps, &self.introduction(), &slots)
+        let slots: Vec<_> = claiming.map(|slot| (&*slot.spec, slot.is_at_work())).collect();
+        check_host(around.apps, &self.introduction, &slots)
     }
 
     pub(super) fn take_answer(&mut self, around: &mut Surroundings, id: RequestId, answer: Answer) {
         for (runner, slot) in &mut self.process.slots {
-            let Some(run) = &mut slot.running else { continue };
+            let Some(run) = slot.running.front_mut() else { continue };
             if run.call.take_if(|call| call.id == id).is_some() {
                 around.ledger.note_answer(run.tasks[0].attempt, &answer);
                 run.answers.push(answer);
@@ -293,10 +335,9 @@ impl Agent {
     }
 
     pub(super) fn move_script(&mut self, around: &mut Surroundings, runner: RunnerId, attempt: AttemptId) {
-        let Some(Slot { spec, running: Some(running), .. }) = self.process.slots.get_mut(&runner) else { return };
-        if running.tasks[0].attempt != attempt {
-            return;
-        }
+        let Some(Slot { spec, running, .. }) = self.process.slots.get_mut(&runner) else { return };
+        let has_company = running.len() > 1;
+        let Some(running) = running.front_mut().filter(|run| run.tasks[0].attempt == attempt) else { return };
         if spec.parameters.get(NEEDS_GB).is_some_and(|gb| gb.parse().ok() > spec.grant.resources.get(MEMORY).copied()) {
             return self.finish(around, runner, Report::new(attempt, Outcome::of(Cause::OutOfMemory)));
         }
@@ -323,9 +364,11 @@ impl Agent {
         around.ledger.in_vain.extend(in_vain.map(|why| (attempt, why)));
         match ended.and(running.flaw.map_or(Ok(()), |flaw| Err(Halt::Exits(flaw.code)))) {
             Ok(()) => self.finish(around, runner, report),
+            // A resident script that dies with several tasks unanswered blames none of them.
+            Err(Halt::Exits(_)) if has_company && around.net.one_in(3) => self.end_script(around, runner, attempt),
             Err(Halt::Exits(code)) => self.finish(around, runner, Report::new(attempt, Outcome::exit(code))),
             Err(Halt::Calls(change)) => {
-                let id = RequestId(around.net.rng.u128(..).to_le_bytes());
+                let id = around.net.request_id();
                 let call = running.call.insert(Call { id, request: Request::Change(*change) }).clone();
                 self.send(around.net, FromAgent::Call { runner, attempt: Some(attempt), call, used_vtask_dir });
             }
@@ -333,8 +376,11 @@ impl Agent {
     }
 
     pub(super) fn finish(&mut self, around: &mut Surroundings, runner: RunnerId, mut report: Report) {
+        let number = self.number;
+        self.process.last_worked = around.net.now;
         let Some(slot) = self.live_slot(runner) else { return };
-        let Some(run) = slot.running.take_if(|run| run.tasks[0].attempt == report.attempt) else { return };
+        let Some(run) = slot.running.pop_front_if(|run| run.tasks[0].attempt == report.attempt) else { return };
+        begin_work(around, number, slot);
         report.batch = run.tasks[1..].iter().map(|task| task.attempt).collect();
         report.measured.duration_us = around.net.now - run.started;
         if report.outcome.is_success() && (!slot.syncing.is_empty() || around.net.one_in(3)) {

@@ -24,14 +24,13 @@ impl World {
     fn check_acknowledged(&self, snapshot: &Snapshot) -> Checked {
         let app = &self.apps[snapshot.number];
         let starts = snapshot.shown().filter(|task| task.header("from_module").is_none()).count();
-        ensure!(
-            starts >= app.starts_acknowledged,
-            Check::Durable,
-            "{starts} of {} start tasks",
-            app.starts_acknowledged
-        );
+        let acknowledged = &app.acknowledged;
+        ensure!(starts >= acknowledged.starts, Check::Durable, "{starts} of {} start tasks", acknowledged.starts);
+        let seems_whole = !snapshot.has_open_input() && !snapshot.has_broken_input() && !snapshot.status.has_ended();
+        let lacks_lines = acknowledged.has_stream && starts < app.plan.starts.len();
+        ensure!(!(seems_whole && lacks_lines), Check::WholeInput, "only {starts} lines have come: {snapshot}");
         let tally = snapshot.semaphores.get(TALLY).copied().unwrap_or(0);
-        let answered = app.counts_answered.iter().max().copied().unwrap_or(0);
+        let answered = acknowledged.counts.iter().max().copied().unwrap_or(0);
         ensure!(tally >= answered, Check::Durable, "a counter is {tally} after it was acknowledged at {answered}");
         ensure!(tally <= app.counts_asked, Check::Once, "{} increments have made {tally}", app.counts_asked);
         Ok(())

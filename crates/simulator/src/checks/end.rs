@@ -2,6 +2,7 @@
 
 use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
+use crate::agent::Agent;
 use crate::world::World;
 use scalebox_engine::{SharedStore, Task, TaskState, TaskStore, Vtask};
 use scalebox_model::*;
@@ -21,6 +22,7 @@ impl World {
         let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
         ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
         let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| match entry.reason {
+            Wait::NodeComing { .. } | Wait::AgentStarting { .. } => false,
             Wait::NoFit(_) | Wait::NoCpu(_) | Wait::Quota { .. } | Wait::Check { .. } if is_room_kept => false,
             Wait::Check { .. } | Wait::FreeSpace { .. } => true,
             ref reason => reason.passes_by_itself(),
@@ -68,7 +70,9 @@ impl World {
             }),
             Cause::Lost | Cause::Interrupted => {
                 let losses = attempts.iter().filter(|attempt| attempt.cause == Cause::Lost).count();
-                faults.never_rerun || task.vtask.is_some() || losses >= limits::LOSSES_PER_TASK as usize
+                // After a restore, a head may fail in the place of a `rerun: never` task that its vtask has run.
+                let stands_in = self.ledger.has_restored && snapshot.spec_of(task).admission.vtask_role.is_some();
+                faults.never_rerun || stands_in || task.vtask.is_some() || losses >= limits::LOSSES_PER_TASK as usize
             }
             _ => false,
         };
@@ -83,9 +87,8 @@ impl World {
         let mut tasks: Vec<_> =
             snapshot.shown().map(|task| (snapshot.spec_of(task).name.clone(), task.body.to_string())).collect();
         tasks.sort();
-        let doubled: Vec<_> = tasks.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| &pair[0]).collect();
-        let missing: Vec<_> = plan.tasks.iter().filter(|task| !tasks.contains(task)).collect();
-        ensure!(tasks == plan.tasks, Check::Once, "doubled tasks: {doubled:?}, missing: {missing:?}: {snapshot}");
+        let (surplus, missing) = (difference(&tasks, &plan.tasks), difference(&plan.tasks, &tasks));
+        ensure!(tasks == plan.tasks, Check::Once, "surplus tasks: {surplus:?}, missing: {missing:?}: {snapshot}");
         for (name, expected) in &plan.semaphores {
             let value = snapshot.semaphores.get(name).copied().unwrap_or(0);
             ensure!(value == *expected, Check::Once, "semaphore {name} ends at {value}, not {expected}");
@@ -111,7 +114,10 @@ impl World {
             {
                 return Err(Check::Fenced.violated(format!("the last run of task {id} counts, though {why}")));
             }
-            ensure!(store.calls(snapshot.id, id)?.is_empty(), Check::NoLeak, "task {id} still has recorded calls");
+            // The other records stay, for a run that overwrites the task.
+            let keeps_adds =
+                store.calls(snapshot.id, id)?.iter().any(|(_, call)| matches!(call.reply, Reply::Added(_)));
+            ensure!(!keeps_adds, Check::NoLeak, "task {id} still has a record of the tasks that it added");
             attempts.iter().for_each(|attempt| self.net.count(format!("attempt ends: {}", attempt.cause)));
         }
         let mut left: Vec<_> = app.plan.inputs.intersection(&self.shared_files).collect();
@@ -121,7 +127,9 @@ impl World {
             let is_spared = |input: &str, text: &str| text.contains("booted again") && text.ends_with(input);
             left.retain(|input| !events.iter().any(|event| is_spared(input, &event.text)));
         }
-        ensure!(left.is_empty() || self.ledger.has_deleted_hosts, Check::NoLeak, "{left:?} were not removed");
+        // A deletion waits for the host that was asked for it.
+        let has_lost_hosts = self.ledger.has_deleted_hosts || self.agents.iter().any(Agent::has_left_for_good);
+        ensure!(left.is_empty() || has_lost_hosts, Check::NoLeak, "{left:?} were not removed");
         Ok(())
     }
 
@@ -130,8 +138,10 @@ impl World {
         for snapshot in &snapshots {
             self.check_result(snapshot)?;
             self.check_records(snapshot)?;
-            let problems = query!(self, Query::Apps(Some(snapshot.id)), Apps).remove(0).problems;
-            let alarm = problems.iter().find(|problem| problem.contains("undone") || problem.contains("never reached"));
+            let alarm = snapshot
+                .problems
+                .iter()
+                .find(|problem| problem.contains("undone") || problem.contains("never reached"));
             ensure!(alarm.is_none(), Check::Counts, "all is done, and yet: {alarm:?}");
         }
         for id in self.apps.iter().filter(|app| app.is_deleted).filter_map(|app| app.id) {
@@ -146,13 +156,26 @@ impl World {
             Check::NoLeak,
             "slots {shown_on:?} are shown as ON, and agents have {on_hosts:?}"
         );
-        for agent in &self.agents {
+        // A restored state does not know the directories of later vtasks. They go when their app is deleted.
+        let may_keep_dirs = self.ledger.has_deleted_hosts || self.ledger.has_restored;
+        for agent in self.agents.iter().filter(|agent| !agent.has_left_for_good()) {
             let (name, dirs) = (&agent.name, agent.vtask_dirs.keys());
             ensure!(agent.attempts().is_empty(), Check::NoLeak, "{name} still holds {:?}", agent.attempts());
-            ensure!(dirs.len() == 0 || self.ledger.has_deleted_hosts, Check::NoLeak, "{name} still has {dirs:?}");
+            ensure!(dirs.len() == 0 || may_keep_dirs, Check::NoLeak, "{name} still has {dirs:?}");
         }
         Ok(())
     }
+}
+
+/// What `all` has beyond `others`, with equal items counted one by one.
+pub fn difference<'a, T: PartialEq>(all: &'a [T], others: &[T]) -> Vec<&'a T> {
+    let mut left: Vec<_> = all.iter().collect();
+    for other in others {
+        if let Some(place) = left.iter().position(|item| *item == other) {
+            left.remove(place);
+        }
+    }
+    left
 }
 
 /// A person who retries a member of a vtask that must not restart has judged that what is left of its data will do.

@@ -1,7 +1,10 @@
 //! What clients and agents have sent, heard and run.
 
+use super::fairness::Shares;
 use super::{Check, Checked, ensure};
-use crate::workloads::App;
+use crate::network::Network;
+use crate::site::Site;
+use crate::workloads::{App, number_of};
 use crate::world::World;
 use scalebox_engine::TaskStore;
 use scalebox_model::*;
@@ -21,14 +24,27 @@ pub struct Ledger {
     pub in_vain: BTreeMap<AttemptId, String>,
     /// Calls refused for another reason than a superseded attempt.
     pub refused: BTreeMap<AttemptId, Refusal>,
-    pub spawns: BTreeMap<TaskId, u32>,
     /// Tasks outside vtasks that an audit has seen succeeded.
     pub succeeded: BTreeSet<TaskId>,
     pub has_deleted_hosts: bool,
+    pub has_restored: bool,
     runners: BTreeSet<RunnerId>,
+    /// The attempts that have run a `rerun: never` script, by the app's number, the module and the body. A restore
+    /// may give the same work another task id.
+    unrepeatable_runs: BTreeMap<(usize, String, String), Vec<AttemptId>>,
+    shares: Option<Shares>,
 }
 
 impl Ledger {
+    pub fn new(site: &Site) -> Self {
+        Self { shares: site.contest.clone().map(Shares::new), ..Self::default() }
+    }
+
+    /// For an app that a restore has lost. Its user submits it again, as a new one.
+    pub fn forget_runs(&mut self, app: usize) {
+        self.unrepeatable_runs.retain(|(of, ..), _| *of != app);
+    }
+
     pub fn note_request(&mut self, app: &mut App, change: &Change) {
         match change {
             Change::DeleteApp { .. } => app.is_deleted = true,
@@ -49,28 +65,41 @@ impl Ledger {
 
     pub fn note_acknowledged(&mut self, app: &mut App, change: &Change, reply: &Reply) -> Checked {
         match (change, reply) {
-            (Change::AddTasks { tasks, .. }, _) if *tasks == app.plan.starts => app.starts_acknowledged = tasks.len(),
+            (Change::AddTasks { tasks, .. }, _) if *tasks == app.plan.starts => app.acknowledged.starts = tasks.len(),
             (Change::Shared(_), Reply::Number(value)) => {
-                ensure!(!app.counts_answered.contains(value), Check::Durable, "two increments both gave {value}");
-                app.counts_answered.push(*value);
+                ensure!(!app.acknowledged.counts.contains(value), Check::Durable, "two increments both gave {value}");
+                app.acknowledged.counts.push(*value);
             }
             _ => {}
         }
         Ok(())
     }
 
-    pub fn note_spawn(&mut self, app: &App, slot: &SlotSpec, task: &Assignment) -> Checked {
-        let spawns = self.spawns.entry(task.task).or_default();
-        *spawns += 1;
-        let never_reruns = |module: &ModuleSpec| module.name == slot.module_name && module.faults.never_rerun;
-        // A failure that the script itself reports may earn a retry.
-        let exited = |(attempt, outcome): &(&AttemptId, &Outcome)| {
-            self.dispatched[attempt] == task.task && outcome.cause == Cause::Exit && !outcome.is_success()
-        };
-        if *spawns > 1 && !app.is_overwritten && app.plan.spec.modules.iter().any(never_reruns) {
-            let allowed = 1 + app.retries_asked + self.reported.iter().filter(exited).count() as u32;
-            ensure!(*spawns <= allowed, Check::NeverRerun, "task {} has run {spawns} times", task.task);
+    pub fn note_spawn(&mut self, net: &mut Network, apps: &[App], slot: &SlotSpec, task: &Assignment) -> Checked {
+        let (number, module) = (number_of(slot), &slot.module_name);
+        self.shares.iter_mut().try_for_each(|shares| shares.note_start(net, apps, number))?;
+        let app = &apps[number];
+        let never_reruns = |spec: &ModuleSpec| spec.name == *module && spec.faults.never_rerun;
+        if app.is_overwritten || !app.plan.spec.modules.iter().any(never_reruns) {
+            return Ok(());
         }
+        let body = task.body.to_string();
+        let equal_lines = app.plan.tasks.iter().filter(|task| (&task.0, &task.1) == (module, &body)).count();
+        let runs = self.unrepeatable_runs.entry((number, module.clone(), body)).or_default();
+        runs.push(task.attempt);
+        // A failure that the script itself reports may earn a retry.
+        let has_exited = |outcome: &Outcome| outcome.cause == Cause::Exit && !outcome.is_success();
+        let unexcused = runs.iter().filter(|attempt| !self.reported.get(attempt).is_some_and(has_exited));
+        let (of_task, of_body) =
+            (unexcused.clone().filter(|attempt| self.dispatched[attempt] == task.task).count(), unexcused.count());
+        let allowed = 1 + app.retries_asked as usize;
+        ensure!(of_task <= allowed, Check::NeverRerun, "task {} has run {of_task} times", task.task);
+        ensure!(
+            of_body <= allowed * equal_lines,
+            Check::NeverRerun,
+            "{module} has run `{}` {of_body} times",
+            task.body
+        );
         Ok(())
     }
 

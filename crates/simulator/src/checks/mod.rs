@@ -3,13 +3,17 @@
 
 mod audit;
 mod end;
+mod fairness;
 mod ledger;
 mod placement;
 mod snapshot;
+mod waiting;
 
+pub(crate) use end::difference;
 pub(crate) use ledger::{Ledger, TALLY};
 pub(crate) use placement::check_host;
-pub(crate) use snapshot::Snapshot;
+pub(crate) use snapshot::{Snapshot, query};
+pub(crate) use waiting::Waits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -23,7 +27,7 @@ pub enum Check {
     NeverRerun,
     /// A task fails only when its retries are spent, and is cancelled only when a person asks.
     Justified,
-    /// No attempt, slot, permit, directory, file or record outlives its use.
+    /// No attempt, slot, permit, directory, file, record, job or agent outlives its use.
     NoLeak,
     /// Stored counts match the rows.
     Counts,
@@ -34,6 +38,14 @@ pub enum Check {
     Explained,
     /// Nothing that could run stays waiting, and all work ends once faults stop.
     WorkEnds,
+    /// Equal apps that compete for CPUs get comparable shares.
+    Fair,
+    /// No task waits for long beside an idle host, and no app is passed over for long.
+    BoundedWait,
+    /// A cluster has no more jobs than `max_nodes`.
+    MaxNodes,
+    /// An app that lacks lines of an input stream shows that stream as open or broken.
+    WholeInput,
     /// Every request gets an answer of the right kind.
     Answers,
     NoPanic,

@@ -78,7 +78,7 @@ impl World {
     pub fn check_eviction(&self, attempt: AttemptId) -> Checked {
         let mut held = self.agents.iter().flat_map(|agent| agent.slot_of(attempt).map(|slot| (agent, slot)));
         let Some((agent, slot)) = held.next() else { return Ok(()) };
-        let (victim, labels) = (needs_of(&self.apps, slot), agent.introduction().labels);
+        let (victim, labels) = (needs_of(&self.apps, slot), &agent.introduction.labels);
         let could_gain = |needs: &Needs| {
             (!needs.best_effort, needs.priority) > (!victim.best_effort, victim.priority)
                 && needs.require.iter().all(|(label, values)| values.contains(&labels[label]))

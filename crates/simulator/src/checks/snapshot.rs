@@ -1,6 +1,7 @@
 //! All that the store and the queries show of one app, between two batches.
 
 use super::{Check, Checked};
+use crate::script::ROUTER;
 use crate::world::World;
 use scalebox_engine::{Owner, SharedStore, Task, TaskState, TaskStore, Vtask};
 use scalebox_model::*;
@@ -13,6 +14,8 @@ pub struct Snapshot {
     pub id: AppId,
     pub status: AppStatus,
     pub is_updated: bool,
+    pub has_quota: bool,
+    pub problems: Vec<String>,
     /// Each with its settings in force.
     pub modules: BTreeMap<ModuleId, (ModuleView, ModuleSpec)>,
     pub tasks: Vec<Task>,
@@ -30,7 +33,7 @@ macro_rules! query {
         }
     };
 }
-pub(super) use query;
+pub(crate) use query;
 
 impl World {
     /// Of the apps that exist and that nobody has asked to delete.
@@ -69,6 +72,8 @@ impl World {
             id: app.id,
             status: app.status,
             is_updated: versions.len() > 1,
+            has_quota: app.project.is_some(),
+            problems: app.problems.clone(),
             modules: views.into_iter().zip(spec.modules.clone()).map(|module| (module.0.id, module)).collect(),
             semaphores: store.semaphores(Owner::app(app.id), "")?.into_iter().collect(),
             tasks,
@@ -83,7 +88,22 @@ impl Snapshot {
     pub fn keeps_room(&self) -> bool {
         let declares = |spec: &ModuleSpec| !spec.slots.rules.is_empty() && !spec.needs.resources.is_empty();
         self.modules.values().any(|(_, spec)| declares(spec))
-            && (self.tasks.is_empty() || self.tasks.iter().any(|task| task.state.is_open()))
+            && (self.tasks.is_empty() || self.has_open_input() || self.tasks.iter().any(|task| task.state.is_open()))
+    }
+
+    pub fn has_open_input(&self) -> bool {
+        self.waiting.iter().any(|entry| matches!(entry.reason, Wait::InputOpen { .. }))
+    }
+
+    pub fn has_broken_input(&self) -> bool {
+        self.problems.iter().any(|problem| problem.contains("input stream broke"))
+    }
+
+    /// Whether some of its work waits for a host that the server gets for itself.
+    pub fn awaits_host(&self) -> bool {
+        let is_coming =
+            |wait: &Wait| matches!(wait, Wait::NodeComing { .. } | Wait::NoNode { .. } | Wait::AgentStarting { .. });
+        self.waiting.iter().any(|entry| is_coming(&entry.reason))
     }
 
     pub fn module(&self, name: &str) -> &ModuleSpec {
@@ -92,6 +112,13 @@ impl Snapshot {
 
     pub fn spec_of(&self, task: &Task) -> &ModuleSpec {
         &self.modules[&task.module].1
+    }
+
+    /// Its place in the app's order. A router's task comes just before the module that it is for.
+    pub fn stage_of(&self, task: &Task) -> (Option<usize>, bool) {
+        let (body, module) = (task.body.to_string(), &self.spec_of(task).name);
+        let destination = body.split_once('>').map_or(module.as_str(), |(destination, _)| destination);
+        (self.modules.values().position(|(_, spec)| spec.name == destination), module != ROUTER)
     }
 
     /// The tasks that users see.

@@ -1,6 +1,7 @@
 //! The usual join: split, let each part decrement a semaphore under a lock, and emit the merge task at zero.
 
 use super::{Plan, Workload, any_way};
+use crate::Focus;
 use crate::network::Network;
 use crate::script::{Run, Step, Way};
 use scalebox_model::{DistMode, Headers};
@@ -25,7 +26,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         plan.expect_counted("merge", &item);
         plan.semaphores.insert(format!("join:{item}"), 0);
     }
-    plan.may_be_overwritten = net.one_in(3);
+    plan.may_be_overwritten = net.favours(Focus::Overwrite, 3);
     plan.semaphores.insert(LOCK.into(), 0);
     Box::new(join)
 }

@@ -1,5 +1,6 @@
 //! Generated apps. Each kind gives its modules, its scripts, the exact result that it expects, and checks of its own.
 
+mod contest;
 mod join;
 mod modules;
 mod pipeline;
@@ -7,12 +8,14 @@ mod placement;
 mod queue;
 mod vtasks;
 
+pub use contest::Contest;
 pub use placement::NEEDS_GB;
 
 use crate::Focus;
 use crate::checks::{Checked, Snapshot};
 use crate::network::Network;
 use crate::script::{Files, ROUTER, Run, Step, Way, addressed};
+use crate::site::{Site, Supply};
 use scalebox_engine::{MILLISECOND, Micros};
 use scalebox_model::*;
 use scalebox_protocol::SlotSpec;
@@ -55,6 +58,14 @@ pub struct Plan {
     pub may_be_overwritten: bool,
     /// Of its project. It is set before the app is submitted.
     pub cpu_quota: Option<Amount>,
+    /// Whether its start tasks come through input streams.
+    pub is_streamed: bool,
+    /// The bodies that it sends to another server.
+    pub remote_tasks: Vec<String>,
+    /// About how long each of its scripts takes, if they are all alike.
+    pub steady_run: Option<Micros>,
+    /// Whether it shares its hosts with so many apps that it must keep no claims for good.
+    is_crowded: bool,
 }
 
 impl Plan {
@@ -74,9 +85,24 @@ impl Plan {
         self.starts.push(addressed(self.spec.router.is_some(), module, body, headers));
     }
 
+    pub fn is_linked(&self) -> bool {
+        !self.remote_tasks.is_empty()
+    }
+
     pub fn names_slots(&self) -> bool {
         self.spec.modules.iter().any(|module| module.routing.mode == DistMode::SlotBound)
     }
+}
+
+/// What the server has confirmed to an app's user.
+#[derive(Clone, Default)]
+pub struct Acknowledged {
+    pub exists: bool,
+    pub starts: usize,
+    /// Whether an input stream has been opened.
+    pub has_stream: bool,
+    /// The answers to the user's increments.
+    pub counts: Vec<i64>,
 }
 
 /// An app as its user knows it.
@@ -87,14 +113,13 @@ pub struct App {
     /// The first spec, and each that an update has sent.
     pub versions: Vec<AppSpec>,
     pub id: Option<AppId>,
-    pub starts_acknowledged: usize,
+    pub acknowledged: Acknowledged,
     /// Whether its user has asked for that, with or without an answer yet.
     pub is_deleted: bool,
     pub is_overwritten: bool,
     pub was_cancelled_in_part: bool,
     pub retries_asked: u32,
     pub counts_asked: i64,
-    pub counts_answered: Vec<i64>,
 }
 
 /// The shell that starts every app, and revives it.
@@ -102,13 +127,24 @@ pub fn submitter() -> Submitter {
     Submitter { environment: vec![("API_KEY".into(), "secret".into())], ..Submitter::default() }
 }
 
-pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
-    let only = net.focus.map(|focus| if focus == Focus::Quarantine { "placement" } else { "vtasks" });
-    let kinds = KINDS.iter().filter(|(name, ..)| only.is_none_or(|only| only == *name));
+fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
+    let suits = |name: &str| match net.focus {
+        Some(Focus::Quarantine) => name == "placement",
+        Some(Focus::Recovery) => name == "vtasks",
+        Some(Focus::Overwrite) => ["pipeline", "join"].contains(&name),
+        Some(Focus::Links) => ["pipeline", "vtasks"].contains(&name),
+        // Slurm cannot be asked for a node with a zone or a licence.
+        _ => name != "placement" || site.supply != Supply::Slurm,
+    };
+    let kinds = KINDS.iter().filter(|(name, ..)| suits(name));
     let weighted: Vec<_> = kinds.flat_map(|kind| std::iter::repeat_n(kind, kind.1)).collect();
-    let (kind, _, generator) = weighted[net.rng.usize(..weighted.len())];
+    let (name, _, generator) = weighted[net.rng.usize(..weighted.len())];
+    (name, *generator)
+}
+
+pub fn generate(net: &mut Network, number: usize, site: &Site) -> App {
     let mut plan = Plan {
-        hosts: hosts.to_vec(),
+        hosts: site.hosts.clone(),
         spec: AppSpec {
             name: number.to_string(),
             cluster: LOCAL_CLUSTER.into(),
@@ -122,12 +158,23 @@ pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
         semaphores: BTreeMap::new(),
         may_be_overwritten: false,
         cpu_quota: None,
+        is_streamed: site.contest.is_none() && net.favours(Focus::Streams, 6),
+        remote_tasks: Vec::new(),
+        steady_run: None,
+        is_crowded: site.is_crowded(),
     };
-    if net.one_in(4) {
-        plan.spec.router = Some(ROUTER.into());
-        plan.add_module(net, ROUTER, DistMode::Default).slots.rules = vec![SlotRule::on_head()];
-    }
-    let workload = generator(net, &mut plan);
+    let (kind, workload) = match &site.contest {
+        Some(contest) => ("contest", contest.generate(number, &mut plan)),
+        None => {
+            if net.one_in(4) {
+                plan.spec.router = Some(ROUTER.into());
+                plan.add_module(net, ROUTER, DistMode::Default).slots.rules = vec![SlotRule::on_head()];
+            }
+            let (kind, generator) = any_kind(net, site);
+            (kind, generator(net, &mut plan))
+        }
+    };
+    plan.remote_tasks.sort();
     plan.tasks.sort();
     net.count(format!("app: {kind}"));
     App {
@@ -136,13 +183,12 @@ pub fn generate(net: &mut Network, number: usize, hosts: &[String]) -> App {
         plan,
         workload,
         id: None,
-        starts_acknowledged: 0,
+        acknowledged: Acknowledged::default(),
         is_deleted: false,
         is_overwritten: false,
         was_cancelled_in_part: false,
         retries_asked: 0,
         counts_asked: 0,
-        counts_answered: Vec::new(),
     }
 }
 
@@ -155,13 +201,23 @@ fn any_mode(net: &mut Network) -> DistMode {
 }
 
 /// A slot may start before its user has heard the app's id, so the app's number travels in the slot's parameters.
+pub fn number_of(slot: &SlotSpec) -> usize {
+    slot.parameters["app"].parse().expect("a number")
+}
+
 pub fn app_of<'a>(apps: &'a [App], slot: &SlotSpec) -> &'a App {
-    &apps[slot.parameters["app"].parse::<usize>().expect("a number")]
+    &apps[number_of(slot)]
 }
 
 impl App {
-    /// Whether there is nothing left for an operator to do.
+    /// Whether its user has cause to submit the list again.
+    pub fn lacks_starts(&self, snapshot: &Snapshot) -> bool {
+        self.acknowledged.starts < self.plan.starts.len() || snapshot.has_broken_input()
+    }
+
+    /// Whether there is nothing left for an operator to do, or to wait for.
     pub fn is_whole(&self, snapshot: &Snapshot) -> bool {
-        snapshot.has_ended() && self.starts_acknowledged == self.plan.starts.len()
+        let is_sending = snapshot.waiting.iter().any(|entry| matches!(entry.reason, Wait::Outbox { .. }));
+        snapshot.has_ended() && !self.lacks_starts(snapshot) && !snapshot.has_open_input() && !is_sending
     }
 }

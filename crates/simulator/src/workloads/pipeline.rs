@@ -2,6 +2,7 @@
 
 use super::modules::NUMBERED_SLOTS;
 use super::{Plan, Workload, any_mode, any_way};
+use crate::Focus;
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::Network;
 use crate::script::{Run, Step, Way, header};
@@ -27,17 +28,24 @@ struct Pipeline {
     /// The first stage takes a permit at its start, and its script gives it back.
     is_gated: bool,
     is_sorted: bool,
+    /// The last stage emits to another server.
+    is_linked: bool,
 }
 
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
-    let mut pipeline =
-        Pipeline { hosts: plan.hosts.clone(), stages: Vec::new(), is_gated: false, is_sorted: net.one_in(8) };
-    let may_be_overwritten = net.one_in(4);
+    let mut pipeline = Pipeline {
+        hosts: plan.hosts.clone(),
+        stages: Vec::new(),
+        is_gated: false,
+        is_sorted: net.one_in(8),
+        is_linked: false,
+    };
+    let may_be_overwritten = net.favours(Focus::Overwrite, 4);
     for number in 0..net.rng.usize(1..4) {
         let mode = if net.rng.bool() { DistMode::Default } else { any_mode(net) };
         let makes_calls = !net.one_in(3);
         let module = plan.add_module(net, &number.to_string(), mode);
-        module.launch.batch_atomic = !makes_calls && net.one_in(3);
+        module.launch.batch_atomic = !makes_calls && module.launch.resident.is_none() && net.one_in(3);
         if mode == DistMode::Default && net.one_in(5) {
             module.admission.progress_gaps.push((String::new(), net.rng.i64(1..4)));
         }
@@ -47,14 +55,17 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         let way = if makes_calls { any_way(net) } else { Way::Deferred };
         pipeline.stages.push(Stage { mode, way, fan_out: net.rng.usize(1..3), repeats: net.one_in(4), makes_calls });
     }
+    let repeats_starts = net.one_in(if plan.is_streamed { 2 } else { 8 });
+    // Which tasks share a batch is chance, so a batch that runs anew cannot find what its repeated lines have emitted.
+    let has_batches = plan.spec.modules.iter().any(|module| module.launch.batch_atomic);
+    let may_run_anew = !(has_batches && (repeats_starts || pipeline.stages.iter().any(|stage| stage.repeats)));
+    plan.may_be_overwritten = may_be_overwritten && may_run_anew;
+    pipeline.is_linked = net.favours(Focus::Links, 5) && may_run_anew;
     for item in 0..net.rng.usize(2..4 + 18 / pipeline.stages.len().pow(2)) {
-        let body = format!("i{item}");
+        let body = format!("i{}", if repeats_starts { net.rng.usize(..=item / 2) } else { item });
         plan.start("0", &body, pipeline.headers(0, &body));
         pipeline.expect(plan, 0, &body);
     }
-    // Which tasks share a batch is chance, so an overwritten batch cannot find what its repeated lines have emitted.
-    let has_batches = plan.spec.modules.iter().any(|module| module.launch.batch_atomic);
-    plan.may_be_overwritten = may_be_overwritten && !(has_batches && pipeline.stages.iter().any(|stage| stage.repeats));
     plan.semaphores.insert(STRAY.into(), 0);
     Box::new(pipeline)
 }
@@ -67,7 +78,9 @@ impl Stage {
 
 impl Pipeline {
     fn expect(&self, plan: &mut Plan, number: usize, body: &str) {
-        let Some(stage) = self.stages.get(number) else { return };
+        let Some(stage) = self.stages.get(number) else {
+            return plan.remote_tasks.extend(self.is_linked.then(|| body.into()));
+        };
         match stage.makes_calls {
             true => plan.expect_counted(&number.to_string(), body),
             false => plan.expect(&number.to_string(), body),
@@ -101,9 +114,12 @@ impl Workload for Pipeline {
             }
             run.count()?;
         }
-        for part in (0..stage.fan_out).filter(|_| number + 1 < self.stages.len()) {
-            let body = stage.part(&body, part);
-            run.send(stage.way, &(number + 1).to_string(), &body, self.headers(number + 1, &body))?;
+        for body in (0..stage.fan_out).map(|part| stage.part(&body, part)) {
+            if number + 1 < self.stages.len() {
+                run.send(stage.way, &(number + 1).to_string(), &body, self.headers(number + 1, &body))?;
+            } else if self.is_linked {
+                run.send_far(stage.way, &body)?;
+            }
         }
         if number == 0 && self.is_gated {
             run.add(run.app(), GATE, 1)?;

@@ -4,6 +4,7 @@
 use super::{Plan, Workload};
 use crate::network::Network;
 use crate::script::{Run, Step, Way, header};
+use crate::site::pattern_of_others;
 use scalebox_model::*;
 
 /// The setting that tells a model agent how much memory a module's tasks really need.
@@ -41,7 +42,7 @@ fn any_needs(net: &mut Network, stages: usize) -> Needs {
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
     let mut stages = Stages { hosts: plan.hosts.clone(), modes: Vec::new() };
     // Declared slots keep their claims until their app is done, so a further stage could wait for ever.
-    let is_declared = plan.spec.router.is_none() && net.one_in(4);
+    let is_declared = plan.spec.router.is_none() && !plan.is_crowded && net.one_in(4);
     let count = if is_declared { 1 } else { net.rng.usize(2..5) };
     for number in 0..count {
         let mode = if !is_declared && net.one_in(4) { DistMode::HostBound } else { DistMode::Default };
@@ -49,7 +50,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         (module.needs, module.slots.rules) = (any_needs(net, count), Vec::new());
         if is_declared {
             let rule = |pattern: &str| SlotRule { pattern: pattern.into(), count: 2, group_prefix: None };
-            module.slots.rules = vec![rule(HEAD_HOST), rule("n")];
+            module.slots.rules = vec![rule(HEAD_HOST), rule(pattern_of_others(&stages.hosts))];
         }
         let needs = &mut module.needs;
         needs.best_effort &= !module.faults.never_rerun;
@@ -67,9 +68,10 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         }
         stages.modes.push(mode);
     }
-    if !is_declared && net.rng.bool() {
+    if !is_declared && !plan.is_crowded && net.rng.bool() {
         let module = plan.add_module(net, "service", DistMode::Default);
         module.slots.rules.clear();
+        module.launch.resident = None;
         module.service = Some(Service { replicas: net.rng.u32(1..4), ready: None });
         module.needs.resources = [(CPU.into(), Amount(0)), (MEMORY.into(), Amount::ONE)].into();
         (module.needs.spread, module.needs.priority) = (Some("host".into()), any(net, &[0, 30]));

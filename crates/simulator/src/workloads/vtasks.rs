@@ -3,6 +3,7 @@
 //! Each stage needs the files of the one before in its `VTASK_DIR`, so a member that runs where its data is not shows.
 
 use super::{Plan, Workload, any_mode, any_way};
+use crate::Focus;
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::Network;
 use crate::script::{Run, Step, Way, header};
@@ -23,6 +24,8 @@ struct Vtasks {
     shares_files: bool,
     /// Cores also send a task out of the vtask.
     side_way: Option<Way>,
+    /// Cores also send a task to another server.
+    far_way: Option<Way>,
 }
 
 pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
@@ -35,7 +38,8 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
         way: any_way(net),
         has_tail: !net.one_in(4),
         shares_files: mode == DistMode::HostBound,
-        side_way: (net.one_in(3) || net.focus.is_some()).then(|| any_way(net)),
+        side_way: (net.one_in(3) || net.focus == Some(Focus::Recovery)).then(|| any_way(net)),
+        far_way: net.favours(Focus::Links, 10).then(|| any_way(net)),
     };
     let binds = net.one_in(4);
     vtasks.add_modules(net, plan, binds);
@@ -77,6 +81,7 @@ impl Vtasks {
         plan.expect("head", item);
         for part in (0..self.parts).map(|part| format!("{item}.{part}")) {
             plan.expect_counted("core", &part);
+            plan.remote_tasks.extend(self.far_way.map(|_| part.clone()));
             if self.side_way.is_some() {
                 plan.expect("side", &part);
             }
@@ -115,6 +120,9 @@ impl Vtasks {
             // After a restart elsewhere it has another target, so only the vtask's record keeps it from doubling.
             let to = if self.mode == DistMode::Default { Headers::new() } else { header("to_host", run.host) };
             run.send(way, "side", &run.body(), to)?;
+        }
+        if let Some(way) = self.far_way {
+            run.send_far(way, &run.body())?;
         }
         if run.add(Self::own_scope(run), JOIN, -1)? == 0 {
             let to = if self.mode == DistMode::SlotBound { header("to_host", run.host) } else { Headers::new() };

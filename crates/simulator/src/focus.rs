@@ -1,0 +1,49 @@
+//! The parts of the simulation that only some seeds have.
+
+/// Gives every seed something that is otherwise rare.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Focus {
+    /// Stages that compete for resources, and a bad host or slot.
+    Quarantine,
+    /// Vtasks that tasks leave, and hosts that die.
+    Recovery,
+    /// Start tasks that are overwritten while they and their follow-on tasks count.
+    Overwrite,
+    /// Resident scripts with several tasks in flight.
+    Residents,
+    /// Start tasks that arrive through input streams.
+    Streams,
+    /// Tasks that go to another server.
+    Links,
+    Restore,
+    Slurm,
+    Ssh,
+    /// Equal apps with long backlogs for the same CPUs.
+    Fairness,
+    /// Runs that keep one host busy for long, while others are idle.
+    Waiting,
+    /// Up to 50 hosts and 50 apps.
+    Large,
+}
+
+impl Focus {
+    pub const ALL: [Self; 12] = [
+        Self::Quarantine,
+        Self::Recovery,
+        Self::Overwrite,
+        Self::Residents,
+        Self::Streams,
+        Self::Links,
+        Self::Restore,
+        Self::Slurm,
+        Self::Ssh,
+        Self::Fairness,
+        Self::Waiting,
+        Self::Large,
+    ];
+
+    /// As the command line takes it.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}

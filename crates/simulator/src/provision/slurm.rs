@@ -1,0 +1,175 @@
+//! A model batch system: jobs wait, start an agent on a fresh node, and end with it or at their time limit.
+
+use super::Step;
+use crate::agent::{Agent, Keeper};
+use crate::checks::{Check, Checked, ensure};
+use crate::network::{Event, Network};
+use crate::site::Site;
+use crate::world::World;
+use scalebox_engine::{Micros, SECOND};
+use scalebox_model::*;
+
+const LONGEST_QUEUE_WAIT: Micros = 2 * SECOND;
+
+pub struct Slurm {
+    pub spec: SlurmSpec,
+    /// A job's id is its place here.
+    jobs: Vec<Job>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobState {
+    Pending,
+    Running { ends: Micros },
+    Ended(&'static str),
+}
+
+struct Job {
+    host: String,
+    state: JobState,
+    agent: Option<usize>,
+    /// It stays in the queue when its agent has gone, as on a node that hangs.
+    lingers: bool,
+    knowledge: Knowledge,
+}
+
+/// Whether the server has the job's id.
+#[derive(Clone, Copy, PartialEq)]
+enum Knowledge {
+    Told,
+    /// It has asked after the job by its id.
+    Shown,
+    /// The id may have been lost, so the job may pass `max_nodes` until the server finds it in the queue.
+    Doubtful,
+}
+
+impl Job {
+    fn is_queued(&self) -> bool {
+        !matches!(self.state, JobState::Ended(_))
+    }
+}
+
+impl Slurm {
+    pub fn new(net: &mut Network, site: &Site) -> Self {
+        let spec = SlurmSpec {
+            max_nodes: site.hosts.len() as u32 - 1,
+            time_limit_seconds: [4, 10, 36_000][net.rng.usize(..3)],
+            idle_seconds: [0.0, 0.5, 3.0][net.rng.usize(..3)],
+            ..SlurmSpec::default()
+        };
+        Self { spec, jobs: Vec::new() }
+    }
+
+    pub fn doubt_new_jobs(&mut self) {
+        let told = self.jobs.iter_mut().filter(|job| job.knowledge == Knowledge::Told);
+        told.for_each(|job| job.knowledge = Knowledge::Doubtful);
+    }
+
+    pub fn doubt_all_jobs(&mut self) {
+        self.jobs.iter_mut().for_each(|job| job.knowledge = Knowledge::Doubtful);
+    }
+}
+
+impl World {
+    pub(super) fn node_sizes(&self) -> Vec<Resources> {
+        self.site.cpus[1..].iter().map(|cpus| [(CPU.into(), Amount::whole(*cpus))].into()).collect()
+    }
+
+    fn end_finished_jobs(&mut self) {
+        for job in &mut self.provider.slurm.jobs {
+            let JobState::Running { ends } = job.state else { continue };
+            let agent = job.agent.map(|agent| &mut self.agents[agent]);
+            if self.net.now >= ends {
+                agent.into_iter().for_each(|agent| agent.kill(&mut self.net));
+                job.state = JobState::Ended("TIMEOUT");
+            } else if !job.lingers && agent.is_none_or(|agent| !agent.is_alive()) {
+                job.state = JobState::Ended("COMPLETED");
+            }
+        }
+    }
+
+    pub(super) fn queued_jobs(&mut self) -> Vec<usize> {
+        self.end_finished_jobs();
+        let jobs = &self.provider.slurm.jobs;
+        (0..jobs.len()).filter(|id| jobs[*id].is_queued()).collect()
+    }
+
+    /// Of every job. `known` are those that the server asks after.
+    pub(super) fn job_states(&mut self, known: &[String]) -> Vec<(String, JobState)> {
+        self.end_finished_jobs();
+        let jobs = &mut self.provider.slurm.jobs;
+        known.iter().for_each(|id| jobs[job_number(id)].knowledge = Knowledge::Shown);
+        jobs.iter().enumerate().map(|(id, job)| (id.to_string(), job.state)).collect()
+    }
+
+    /// An orphan's server has gone, and will not hear the job's id.
+    pub(super) fn submit_job(&mut self, host: String, is_orphan: bool) -> Checked<Result<String, String>> {
+        self.end_finished_jobs();
+        let (provider, net) = (&mut self.provider, &mut self.net);
+        let known = || provider.slurm.jobs.iter().filter(|job| job.is_queued() && job.knowledge != Knowledge::Doubtful);
+        let (held, most) = (known().count() as u32, provider.slurm.spec.max_nodes);
+        ensure!(held < most || is_orphan, Check::MaxNodes, "a job is submitted beside {held}, of at most {most}");
+        ensure!(self.site.hosts.contains(&host), Check::MaxNodes, "a job is submitted for {host}, of at most {most}");
+        if provider.has_trouble(net, 8, "sbatch refuses a job") {
+            return Ok(Err("sbatch: error: QOSMaxSubmitJobPerUserLimit".into()));
+        }
+        let times_out = provider.has_trouble(net, 8, "sbatch times out, and its job is queued");
+        let knowledge = if times_out || is_orphan { Knowledge::Doubtful } else { Knowledge::Told };
+        let (id, lingers) = (provider.slurm.jobs.len(), net.one_in(6));
+        provider.slurm.jobs.push(Job { host, state: JobState::Pending, agent: None, lingers, knowledge });
+        net.count("a job is submitted");
+        net.within(LONGEST_QUEUE_WAIT, Event::Provision(Step::JobStarts(id)));
+        Ok(if times_out { Err("sbatch: error: Socket timed out".into()) } else { Ok(id.to_string()) })
+    }
+
+    pub(super) fn start_job(&mut self, id: usize) -> Checked {
+        if self.provider.slurm.jobs[id].state != JobState::Pending {
+            return Ok(());
+        }
+        let limit = self.provider.slurm.spec.time_limit_seconds;
+        self.provider.slurm.jobs[id].state = JobState::Running { ends: self.net.now + limit * SECOND };
+        if self.provider.has_trouble(&mut self.net, 8, "a job's agent never joins") {
+            return Ok(());
+        }
+        let (job, number) = (&mut self.provider.slurm.jobs[id], self.agents.len());
+        let length = (working_seconds(limit as f64) * SECOND as f64) as Micros;
+        let keeper = Keeper::Job { id: id.to_string(), ends: self.net.now + length, length };
+        let cpus = self.site.cpus[self.net.rng.usize(1..self.site.cpus.len())];
+        self.agents.push(Agent::new(&mut self.net, number, job.host.clone(), cpus, keeper));
+        job.agent = Some(number);
+        self.net.after(length, Event::Provision(Step::JobRunsOut(id)));
+        self.with_agent(number, Agent::boot);
+        Ok(())
+    }
+
+    pub(super) fn run_out(&mut self, id: usize) -> Checked {
+        let job = &self.provider.slurm.jobs[id];
+        let Some(agent) = job.agent.filter(|agent| self.agents[*agent].is_alive()) else { return Ok(()) };
+        self.net.count("a job reaches its time limit");
+        self.dismiss_agent(agent)
+    }
+
+    pub(super) fn cancel_jobs(&mut self, ids: &[String]) -> Checked {
+        for id in ids {
+            let job = &mut self.provider.slurm.jobs[job_number(id)];
+            if job.is_queued() {
+                self.net.count("a job is cancelled");
+                job.state = JobState::Ended("CANCELLED");
+                job.agent.map_or(Ok(()), |agent| self.dismiss_agent(agent))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// As TERM does.
+    pub(super) fn dismiss_agent(&mut self, number: usize) -> Checked {
+        self.with_agent(number, |agent, around| {
+            agent.leave(around.net);
+            agent.proceed(around)
+        })
+    }
+}
+
+fn job_number(id: &str) -> usize {
+    id.parse().expect("the server names only jobs that the queue has had")
+}
