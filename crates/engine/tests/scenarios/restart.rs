@@ -96,3 +96,15 @@ fn a_server_that_cannot_write_answers_queries_and_loses_no_result() {
     s.reconnect("h0");
     assert_eq!((s.history("a"), s.running()), ("ok@h0".into(), "b@h0".into()));
 }
+
+#[test]
+fn a_stopping_server_exits_as_soon_as_its_own_host_is_lost() {
+    let mut s = Scenario::new(&["h0"]);
+    s.submit("work: {parameters: {grace_seconds: 600}}", "a");
+    s.input(scalebox_engine::Input::Stop);
+    s.go_silent("h0");
+    s.advance(HOST_TIMEOUT / 2);
+    assert!(!s.has_exited);
+    s.advance(HOST_TIMEOUT);
+    assert!(s.has_exited);
+}

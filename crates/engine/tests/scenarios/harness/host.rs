@@ -133,6 +133,8 @@ impl Host {
                 self.cleaned.push(cleanup);
                 self.send(FromAgent::Cleaned(id));
             }
+            // The test ends the host's tasks, and says goodbye for it.
+            ToAgent::Shutdown => {}
             ToAgent::Heartbeat | ToAgent::ReportUsage(_) => {}
             other => panic!("no scenario expects {other:?}"),
         }

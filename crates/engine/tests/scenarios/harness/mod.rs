@@ -34,6 +34,8 @@ pub struct Scenario {
     pub config: Config,
     /// What the engine wants delivered to other servers.
     pub deliveries: Vec<Delivery>,
+    /// Whether the engine has told the server's process to end.
+    pub has_exited: bool,
     store: InMemory,
     engine: Engine,
     now: Micros,
@@ -64,6 +66,7 @@ impl Scenario {
             engine: load(&store, &config, 0),
             config,
             deliveries: Vec::new(),
+            has_exited: false,
             store,
             now: 0,
             server_started: 0,
@@ -161,6 +164,7 @@ impl Scenario {
                 self.answers.insert(id, self.store.reader().read(read, only_app));
             }
             Effect::Deliver { delivery, .. } => self.deliveries.push(delivery),
+            Effect::Exit => self.has_exited = true,
             other => panic!("no scenario expects {other:?}"),
         }
     }
