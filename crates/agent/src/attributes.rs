@@ -45,7 +45,7 @@ pub fn own_attributes() -> std::io::Result<Submitter> {
     })
 }
 
-/// It can only be read by setting it.
+/// The umask can only be read by setting it.
 pub(crate) fn own_umask() -> u32 {
     let umask = process::umask(Mode::empty());
     process::umask(umask);
@@ -71,7 +71,7 @@ pub(crate) fn set_ulimits(ulimits: &Ulimits) {
 
 /// Prepares the calls that give a process of one thread these attributes, so that a forked child can make them.
 /// The kernel refuses some to a process with no privileges, and `run` has told the submitter of those.
-pub(crate) fn adopter(attributes: &ProcessAttributes) -> impl Fn() + Send + Sync + use<> {
+pub(crate) fn attribute_setter(attributes: &ProcessAttributes) -> impl Fn() + Send + Sync + use<> {
     let (niceness, cores, group) = (attributes.niceness, cpu_set(&attributes.cores), Gid::from_raw(attributes.group));
     let groups: Vec<_> = attributes.groups.iter().map(|&id| Gid::from_raw(id)).collect();
     move || {

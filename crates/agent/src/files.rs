@@ -44,7 +44,8 @@ pub fn total_bytes(root: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// Makes a file, or all under a directory, outlast a power loss. Its own name is its parent's matter.
+/// Makes a file, or all under a directory, outlast a power loss. The parent directory, which holds its name, is not
+/// synced.
 pub fn sync_tree(path: &Path) -> io::Result<()> {
     let kind = fs::symlink_metadata(path)?.file_type();
     if kind.is_dir() {

@@ -2,7 +2,7 @@
 
 use crate::attributes::{own_locality, own_umask};
 use crate::cgroups::Cgroups;
-use crate::discovery::{Found, Gpu, discover};
+use crate::discovery::{Discovered, Gpu, discover};
 use crate::hash::stable_hash;
 use crate::options::Options;
 use crate::processes::Mark;
@@ -40,7 +40,7 @@ pub struct Machine {
 
 impl Machine {
     /// None if another agent has this home.
-    pub fn claim(options: &Options) -> anyhow::Result<Option<Self>> {
+    pub fn acquire(options: &Options) -> anyhow::Result<Option<Self>> {
         options.home.create().with_context(|| format!("cannot make {}", options.home.0.display()))?;
         let home = options.home.0.canonicalize()?;
         ensure!(
@@ -56,7 +56,7 @@ impl Machine {
             other => other.with_context(|| format!("cannot lock {}", own_dir.display()))?,
         }
         let found = discover(options)?;
-        let hello = introduce(options, &found, machine_id(&own_dir.join("machine"))?)?;
+        let hello = make_hello(options, &found, machine_id(&own_dir.join("machine"))?)?;
         let open_files = process::getrlimit(Resource::Nofile);
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
         Ok(Some(Self {
@@ -76,7 +76,7 @@ impl Machine {
         }))
     }
 
-    /// With no runners and attempts.
+    /// The host's part of `Hello`. The caller adds its runners and attempts.
     pub fn hello(&self) -> Hello {
         Hello { address: self.address.clone(), enforcement: self.cgroups.enforcement(), ..self.hello.clone() }
     }
@@ -106,7 +106,7 @@ impl Machine {
     }
 }
 
-fn introduce(options: &Options, found: &Found, machine: u64) -> anyhow::Result<Hello> {
+fn make_hello(options: &Options, found: &Discovered, machine: u64) -> anyhow::Result<Hello> {
     let system = rustix::system::uname();
     let short_name = system.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned();
     let name = options.name.clone().unwrap_or(if options.join.is_none() { HEAD_HOST.into() } else { short_name });

@@ -21,10 +21,10 @@ pub struct Options {
     pub labels: BTreeMap<String, String>,
     /// These replace what the agent discovers.
     pub resources: Resources,
-    /// It ends its tasks and exits within this time.
+    /// The agent ends its tasks and exits within this time.
     pub time_limit: Option<Duration>,
-    /// A program started it, so it exits once it has no work and the server has been away for long.
+    /// Set for an agent that a program has started: it exits once it has no work and the server has been away for long.
     pub leaves_when_forgotten: bool,
-    /// Called when `h0`'s server has gone without a word.
+    /// Called when `h0`'s server has gone without stopping its agent.
     pub restart_server: Option<RestartServer>,
 }

@@ -24,8 +24,8 @@ impl Mark {
         Self(self.0 | ((serial << 1) % (1 << Self::SLOT_BITS)))
     }
 
-    /// For what `setup.sh` starts, which lasts as long as the slot.
-    pub fn lasting(self) -> Self {
+    /// The mark of the daemons that `setup.sh` starts, which last as long as the slot.
+    pub fn for_daemons(self) -> Self {
         Self(self.0 | 1)
     }
 
@@ -34,11 +34,11 @@ impl Mark {
     }
 
     pub fn same_slot(self, other: Self) -> bool {
-        self.lasting() == other.lasting()
+        self.for_daemons() == other.for_daemons()
     }
 
     /// Marks this process and those that it starts from now on.
-    pub fn wear(self) {
+    pub fn apply(self) {
         let limit = Rlimit { current: Some(self.0), ..process::getrlimit(Resource::Locks) };
         // A site may have lowered the hard limit. The runner still knows its descendants then.
         let _ = process::setrlimit(Resource::Locks, limit);
@@ -118,7 +118,7 @@ impl SignalSets {
         self.ignored >> (signal - 1) & 1 == 1
     }
 
-    /// It is pending, or has a handler that may be at work on it.
+    /// Whether the signal is pending, or has a handler that may be at work on it.
     pub fn may_have_got(&self, signal: i32) -> bool {
         (self.pending | self.caught) >> (signal - 1) & 1 == 1
     }

@@ -8,22 +8,22 @@ use std::time::{Duration, Instant};
 
 pub struct Sample {
     pub at: Instant,
-    /// The CPU time that it cost.
+    /// The CPU time that taking the sample cost.
     pub took: Duration,
     /// CPU time spent on the agent's cores since the machine started, by anyone.
     pub busy: Duration,
     pub memory_bytes: u64,
     pub available_bytes: u64,
-    processes: Vec<Process>,
+    processes: Vec<ProcessSample>,
 }
 
-pub struct Process {
+pub struct ProcessSample {
     pub pid: Pid,
     pub parent: Option<Pid>,
     mark: Mark,
-    /// With that of the children that it has collected, so a slot's sum never falls.
+    /// Includes the time of the children that the process has collected, so a slot's sum never falls.
     pub cpu: Duration,
-    /// What it has written to, not the files that it maps: those the kernel can drop.
+    /// The memory that the process has written to, without the files that it maps, which the kernel can drop.
     pub memory_bytes: u64,
 }
 
@@ -35,7 +35,7 @@ fn thread_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-impl Process {
+impl ProcessSample {
     fn read(pid: Pid, mark: Mark) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The program's name comes first, in brackets, and may hold any byte.
@@ -47,7 +47,7 @@ impl Process {
         Some(Self { pid, parent: Pid::from_raw(fields[1].parse().ok()?), mark, cpu, memory_bytes })
     }
 
-    /// Slower to find, but pages that forked processes share count once.
+    /// The process's memory with shared pages divided among the processes that share them. It is slow to read.
     fn own_share_bytes(&self) -> u64 {
         let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid)).unwrap_or_default();
         let parts = ["Pss_Anon", "Pss_Shmem"].iter().map(|name| memory_field(&rollup, name)).sum::<Option<u64>>();
@@ -62,7 +62,7 @@ impl Sample {
         let own = marked_processes().filter(|(_, mark)| mark.same_agent(agent));
         let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let mut sample = Self {
-            processes: own.filter_map(|(pid, mark)| Process::read(pid, mark)).collect(),
+            processes: own.filter_map(|(pid, mark)| ProcessSample::read(pid, mark)).collect(),
             at: Instant::now(),
             took: Duration::ZERO,
             busy: busy_time(cores),
@@ -78,7 +78,7 @@ impl Sample {
         Self { took: thread_time() - started, ..sample }
     }
 
-    pub fn processes_of(&self, slot: Mark) -> impl Iterator<Item = &Process> {
+    pub fn processes_of(&self, slot: Mark) -> impl Iterator<Item = &ProcessSample> {
         self.processes.iter().filter(move |process| process.mark.same_slot(slot))
     }
 

@@ -1,6 +1,6 @@
 //! A slot's directory, which also records what a later agent must clear away if this one dies.
 
-use crate::container::{Engine, EngineAway};
+use crate::container::{ContainerEngine, EngineUnavailable};
 use crate::files::remove_all;
 use crate::machine::Machine;
 use crate::processes::{Mark, kill_marked};
@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 const RECORD: &str = "slot.json";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Footprint {
+pub struct SlotRecord {
     pub mark: Mark,
-    pub engine: Option<Engine>,
+    pub engine: Option<ContainerEngine>,
     /// For the engine's temporary files.
     pub engine_dir: Option<PathBuf>,
     /// `tmpfs_workdir`.
@@ -27,42 +27,42 @@ pub struct Footprint {
 
 pub struct SlotDir {
     pub path: PathBuf,
-    pub footprint: Footprint,
+    pub record: SlotRecord,
 }
 
 impl SlotDir {
-    pub fn create(machine: &Machine, name: &str, footprint: Footprint) -> io::Result<Self> {
-        let dir = Self { path: machine.own_dir("slots").join(name), footprint };
+    pub fn create(machine: &Machine, name: &str, record: SlotRecord) -> io::Result<Self> {
+        let dir = Self { path: machine.own_dir("slots").join(name), record };
         let make_private = |path: PathBuf| {
             let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
             DirBuilder::new().mode(0o700).create(&path).map_err(named)
         };
         // The home is not made again if it has been removed.
         fs::create_dir(&dir.path)?;
-        fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.footprint)?)
+        fs::write(dir.path.join(RECORD), serde_json::to_vec(&dir.record)?)
             .and_then(|()| dir.private_dirs().try_for_each(make_private))
             .inspect_err(|_| drop(fs::remove_dir_all(&dir.path)))?;
         Ok(dir)
     }
 
     fn private_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        self.footprint.engine_dir.clone().into_iter().chain([self.work_dir()])
+        self.record.engine_dir.clone().into_iter().chain([self.work_dir()])
     }
 
     pub fn mark(&self) -> Mark {
-        self.footprint.mark
+        self.record.mark
     }
 
     pub fn work_dir(&self) -> PathBuf {
-        match self.footprint.works_in_memory {
+        match self.record.works_in_memory {
             true => Path::new("/dev/shm").join(format!("scalebox-{}", self.mark())),
             false => self.path.join("work"),
         }
     }
 
-    /// Call it once the slot's processes are gone. It may take long.
-    pub fn remove(self) -> Result<(), EngineAway> {
-        let Footprint { mark, engine, reserve_as, .. } = &self.footprint;
+    /// Removes the slot's container and directories, which may take long. Call it once the slot's processes are gone.
+    pub fn remove(self) -> Result<(), EngineUnavailable> {
+        let SlotRecord { mark, engine, reserve_as, .. } = &self.record;
         let removed = engine.as_ref().map_or(Ok(()), |engine| engine.remove_container(*mark, reserve_as.is_some()));
         if let Some(kept) = reserve_as {
             let _ = kept.parent().map(fs::create_dir_all);
@@ -72,9 +72,9 @@ impl SlotDir {
         removed
     }
 
-    /// Enough for a slot that never started.
+    /// Removes only the cgroups and directories, which is enough for a slot that never started.
     pub fn discard(self) {
-        self.footprint.cgroups.iter().for_each(|dir| crate::cgroups::remove(dir));
+        self.record.cgroups.iter().for_each(|dir| crate::cgroups::remove(dir));
         for path in self.private_dirs().chain([self.path.clone()]) {
             if let Err(error) = remove_all(&path) {
                 crate::log::warn(format_args!("cannot remove {}: {error}", path.display()));
@@ -92,7 +92,7 @@ pub fn clear_all_slots(machine: &Machine) {
     }
     let clear = |path: &Path| match fs::read(path.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok())
     {
-        Some(footprint) => drop(SlotDir { path: path.into(), footprint }.remove()),
+        Some(record) => drop(SlotDir { path: path.into(), record }.remove()),
         None => drop(remove_all(path)),
     };
     std::thread::scope(|scope| {

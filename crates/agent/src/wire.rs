@@ -35,7 +35,7 @@ pub fn vtask_path(apps_dir: &Path, dir: VtaskDir) -> PathBuf {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
     /// Always the first message.
-    Plan(Box<Plan>),
+    Configure(Box<RunnerConfig>),
     Run(Vec<Assignment>),
     Recall(Vec<AttemptId>),
     Stop(AttemptId, Cause),
@@ -57,7 +57,7 @@ pub enum FromRunner {
     /// Sent before the spawn, so that the agent knows what ran even if the task kills its runner.
     Started(AttemptId),
     LiveOutput(RequestId, Option<LiveOutput>),
-    /// With its writes, if a script has run and succeeded.
+    /// A report, with the run's writes if a script has run and succeeded.
     Finished(Box<Report>, Option<Writes>),
     Returned(Vec<AttemptId>),
     Call(Option<AttemptId>, Call),
@@ -74,25 +74,25 @@ pub enum FromRunner {
 pub struct Writes {
     /// What the kernel has counted as bound for a disk.
     pub bytes: u64,
-    /// The part of that which its declared files and the engine's files in `WORK_DIR` explain.
+    /// The part of `bytes` that the run's declared files and the engine's files in `WORK_DIR` explain.
     pub bytes_known: u64,
-    /// How much its `VTASK_DIR` has grown.
+    /// How much the run's `VTASK_DIR` has grown.
     pub scratch_bytes: u64,
-    /// How many files of these three kinds it has made.
+    /// How many declared files, engine's files and files in `VTASK_DIR` the run has made.
     pub known_files: u64,
-    /// The regular files that it names as its output.
+    /// The regular files that the run names as its output.
     pub declared: Vec<Text>,
     /// Something has changed that neither the counts nor `declared` cover.
     pub has_other_changes: bool,
-    /// Paths that it is known to have used, such as its directory.
-    pub places: Vec<Text>,
+    /// Paths that the run is known to have used, such as its start directory.
+    pub used_paths: Vec<Text>,
 }
 
 /// All that a runner needs to know. Paths are as the runner sees them.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct RunnerConfig {
     pub mark: Mark,
-    pub enclosure: Enclosure,
+    pub isolation: Isolation,
     pub umask: u32,
     pub ulimits: Ulimits,
     pub process: Option<ProcessAttributes>,
@@ -102,14 +102,14 @@ pub struct Plan {
     pub has_sink: bool,
     pub run: Option<Run>,
     pub spliced: Vec<Quoting>,
-    /// It must hold a script, unless there is a `run` or a variable names one.
+    /// The module's code. It must hold a run script, unless there is a `run` or a variable names one.
     pub code_dir: Option<PathBuf>,
     /// A script in `code_dir` that is no hook. With it, a module that has no run script must not forward.
     pub stray_script: Option<String>,
     /// Where hooks are looked up, in order.
     pub hook_dirs: Vec<PathBuf>,
     pub environment: Environment,
-    pub places: Places,
+    pub paths: SlotPaths,
     pub task_timeout: Option<Duration>,
     pub grace: Duration,
     pub kills_background: bool,
@@ -120,16 +120,16 @@ pub struct Plan {
     /// For a resident script, how many tasks it may have unanswered.
     pub resident: Option<usize>,
     pub service: Option<Service>,
-    pub confinement: Confinement,
+    pub resource_limits: ResourceLimits,
     /// Holds the tasks' `CHECKPOINT_DIR`s.
     pub checkpoints: Option<PathBuf>,
 }
 
-/// The limits that the runner takes upon itself.
+/// The limits that the runner applies to itself, and so to all that it starts.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Confinement {
+pub struct ResourceLimits {
     pub cgroups: Vec<PathBuf>,
-    /// It ends up in a cgroup of its own with a memory limit, so a kill that is counted there is its own.
+    /// The runner ends up in a cgroup of its own with a memory limit, so a kill that is counted there is this slot's.
     pub has_memory_cgroup: bool,
     pub cores: Option<Vec<usize>>,
     pub best_effort: bool,
@@ -137,11 +137,12 @@ pub struct Confinement {
 
 /// What the runner must do before it looks at any path.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Enclosure {
+pub enum Isolation {
     None,
     /// Enter a mount namespace of its own, with these mounts over the host's files.
     Namespace(Vec<Mount>),
-    /// It was started as the container's root: add the helpers, then become the agent's user, with these groups.
+    /// The runner was started as the container's root: add the helpers, then become the agent's user, with these
+    /// groups.
     Container {
         user: String,
         groups: Vec<u32>,
@@ -176,14 +177,14 @@ impl Environment {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Places {
+pub struct SlotPaths {
     pub slot_dir: PathBuf,
     pub work_dir: PathBuf,
     #[serde(with = "any_path")]
     pub start_dir: PathBuf,
     /// Holds each app's `VTASK_DIR`s.
     pub apps_dir: PathBuf,
-    /// Paths on the host.
+    /// The host's scratch directories, as the host names them.
     pub scratch: Vec<PathBuf>,
     /// Directories on the host that no task may have removed, nor any above them.
     #[serde(with = "any_path::list")]

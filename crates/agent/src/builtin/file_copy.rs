@@ -15,7 +15,7 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 /// One path under two locations, of which at most one is remote.
-struct Transfer {
+struct FileTransfer {
     source: Location,
     target: Location,
     name: PathBuf,
@@ -34,7 +34,7 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
         source.remote.is_none() || target.remote.is_none(),
         "source_url and target_url are both remote, which rsync cannot do"
     );
-    let transfer = Transfer { source, target, name };
+    let transfer = FileTransfer { source, target, name };
     transfer.prepare()?;
     if keeps_source {
         transfer.rsync(["--ignore-times"])?;
@@ -44,7 +44,7 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
     for (location, list) in [(&transfer.source, "input-files.txt"), (&transfer.target, "output-files.txt")] {
         let path = location.path.join(&transfer.name);
         if location.remote.is_none() {
-            // rsync skips it, and says that all went well.
+            // rsync skips other kinds of file, and still exits 0.
             ensure!(path.is_file() || path.is_dir(), "{} is neither a file nor a directory", path.display());
             add_lines(list, is_listable(&path).then_some(&path))?;
         }
@@ -86,7 +86,7 @@ fn files_under(root: &Path) -> io::Result<BTreeMap<PathBuf, Version>> {
     Ok(files)
 }
 
-impl Transfer {
+impl FileTransfer {
     fn paths(&self) -> (PathBuf, PathBuf) {
         (self.source.path.join(&self.name), self.target.path.join(&self.name))
     }
@@ -117,17 +117,17 @@ impl Transfer {
             let files = files_under(&from).with_context(|| format!("cannot read {}", from.display()))?;
             let can_list = files.keys().all(|path| is_listable(path));
             ensure!(can_list, "a name with a line break cannot be removed; set keep_source");
-            self.copy_for_good(None)?;
+            self.copy_durably(None)?;
             if let Some((path, _)) = files.iter().find(|(path, seen)| version(path).ok().as_ref() != Some(seen)) {
                 bail!("{} changed while it was copied, and stays", path.display());
             }
-            // It waits for the task's success to be durable too, so that a retry still finds it.
+            // The removal waits until the task's success is durable too, so that a retry still finds the source.
             return add_lines("removed-files.txt", files.keys());
         };
-        // An earlier attempt may have moved it, and then been lost.
+        // An earlier attempt may have moved the source, and then been lost.
         let may_be_gone = to.exists() && std::env::var("TASK_ATTEMPT").is_ok_and(|number| number != "1");
         let if_gone = may_be_gone.then_some("--ignore-missing-args");
-        self.copy_for_good(if_gone)?;
+        self.copy_durably(if_gone)?;
         if to.is_dir() {
             // rsync would remove the files in the directory that such a link names.
             let tests = ["-type", "l", "-xtype", "d", "-print", "-quit"].map(OsStr::new);
@@ -138,9 +138,9 @@ impl Transfer {
         self.rsync(["--remove-source-files"].into_iter().chain(if_gone))
     }
 
-    fn copy_for_good(&self, option: Option<&str>) -> anyhow::Result<()> {
+    fn copy_durably(&self, option: Option<&str>) -> anyhow::Result<()> {
         self.rsync(["--ignore-times"].into_iter().chain(option))?;
-        self.check_apart()?;
+        self.check_distinct()?;
         self.sync_target().with_context(|| format!("cannot write {}", self.paths().1.display()))
     }
 
@@ -154,13 +154,14 @@ impl Transfer {
         remote.run(&[&script[..], &[to.as_os_str(), parent.as_os_str()]].concat()).map(drop)
     }
 
-    /// Two hosts may share a file system. Then a mark beside the local file shows beside the remote one.
-    fn check_apart(&self) -> anyhow::Result<()> {
+    /// Checks that source and target are different files. Where two hosts share a file system, a marker beside the
+    /// local file shows beside the remote one.
+    fn check_distinct(&self) -> anyhow::Result<()> {
         let (Some(remote), (from, to)) = (self.remote(), self.paths()) else { return Ok(()) };
         let name = format!(".scalebox-{:x}", u64::from_le_bytes(random_bytes()));
         let (here, there) = if self.source.remote.is_none() { (&from, &to) } else { (&to, &from) };
         let (here, there) = (here.with_file_name(&name), there.with_file_name(&name));
-        // A link to nothing is no entry for `dir-list`.
+        // The marker is a dangling link, which `dir-list` does not list.
         std::os::unix::fs::symlink("nothing/at/all", &here)
             .with_context(|| format!("cannot make {}", here.display()))?;
         let look = ["sh", "-c", r#"if [ -L "$0" ]; then echo seen; fi"#].map(OsStr::new);

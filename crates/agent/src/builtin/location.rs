@@ -18,7 +18,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The command up to the login.
+    /// The `ssh` command's words before the login.
     pub fn ssh(&self) -> Vec<String> {
         ["ssh"]
             .into_iter()
@@ -28,7 +28,7 @@ impl Remote {
             .collect()
     }
 
-    /// Runs these words there, each as it is, and gives what they print.
+    /// Runs a command on the remote host, with each word quoted, and gives what it prints.
     pub fn run(&self, words: &[&OsStr]) -> anyhow::Result<Vec<u8>> {
         // What comes before the NUL is from the user's shell files.
         let line =
@@ -52,7 +52,7 @@ impl Location {
         let (authority, path) = url.split_at(url.find('/').unwrap_or(url.len()));
         let complaint = || format!("`{url}` is neither a path nor user@host[:port]/path");
         if !authority.contains('@') {
-            // As `host:/path` and `rsync://host/path` would else name directories under the data root.
+            // Otherwise `host:/path` and `rsync://host/path` would name directories under the data root.
             ensure!(!authority.contains(':'), "{}; a path with a colon starts with ./", complaint());
             return Ok(Self { remote: None, path: local_path(url.as_ref()) });
         }
@@ -69,7 +69,7 @@ impl Location {
 /// A path of the host, or one as a container would name it, as this process reaches it.
 fn local_path(path: &Path) -> PathBuf {
     if std::env::var_os(IN_CONTAINER_VARIABLE).is_some() {
-        // All of the host's other paths are in their places.
+        // The stock image shows every other path of the host where the host has it.
         let is_covered = [inside::WORK_DIR, "/app"].iter().any(|dir| path.starts_with(dir));
         return match path.strip_prefix("/") {
             Ok(rest) if is_covered => Path::new(inside::HOST_ROOT).join(rest),

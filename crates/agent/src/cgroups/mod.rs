@@ -18,13 +18,13 @@ const LEAST_QUOTA_US: u64 = 1_000;
 const REMOVAL_TRIES: u32 = 50;
 
 /// This process's cgroup for one controller.
-struct Own {
+struct OwnCgroup {
     dir: PathBuf,
     mount_point: PathBuf,
     is_v2: bool,
 }
 
-impl Own {
+impl OwnCgroup {
     fn find(controller: &str) -> Option<Self> {
         let read = |name| fs::read_to_string(Path::new("/proc/self").join(name)).ok();
         Self::in_tables(&read("cgroup")?, &read("mountinfo")?, controller)
@@ -55,7 +55,7 @@ impl Own {
 
 /// The lowest limit of this process's cgroup and those above it.
 pub fn memory_limit() -> Option<u64> {
-    let own = Own::find("memory")?;
+    let own = OwnCgroup::find("memory")?;
     let file = if own.is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
     let dirs = own.dir.ancestors().take_while(|dir| dir.starts_with(&own.mount_point));
     dirs.filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok()).min()
@@ -71,7 +71,7 @@ pub enum Cgroups {
 impl Cgroups {
     pub fn find() -> Self {
         let is_allowed = std::env::var(SWITCH).map_or(true, |value| scalebox_model::parse_bool(&value) != Some(false));
-        let own = |controller| Own::find(controller).filter(|own| is_allowed && own.is_writable());
+        let own = |controller| OwnCgroup::find(controller).filter(|own| is_allowed && own.is_writable());
         match (own("memory"), own("cpu")) {
             (Some(own), _) if own.is_v2 && share_controllers(&own.dir).is_ok() => Self::V2(own.dir),
             (Some(memory), Some(cpu)) if !memory.is_v2 && !cpu.is_v2 => Self::V1 { memory: memory.dir, cpu: cpu.dir },
@@ -164,7 +164,7 @@ pub fn join(dir: &Path) -> io::Result<()> {
     fs::write(dir.join("cgroup.procs"), std::process::id().to_string())
 }
 
-/// Killed processes take a moment to leave it.
+/// Killed processes take a moment to leave a cgroup, so the removal is tried several times.
 pub fn remove(dir: &Path) {
     for _ in 0..REMOVAL_TRIES {
         match fs::remove_dir(dir) {
@@ -185,8 +185,9 @@ mod tests {
 
     #[test]
     fn a_controller_is_found_in_its_own_hierarchy_or_else_the_unified_one() {
-        let find =
-            |controller| Own::in_tables("3:cpu,cpuacct:/docker/ab/job\n0::/user.slice\n", MOUNTS, controller).unwrap();
+        let find = |controller| {
+            OwnCgroup::in_tables("3:cpu,cpuacct:/docker/ab/job\n0::/user.slice\n", MOUNTS, controller).unwrap()
+        };
         assert_eq!((find("cpu").dir, find("cpu").is_v2), ("/sys/fs/cgroup/cpu,cpuacct/job".into(), false));
         assert_eq!((find("memory").dir, find("memory").is_v2), ("/sys/fs/cgroup/unified/user.slice".into(), true));
     }

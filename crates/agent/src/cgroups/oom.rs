@@ -1,6 +1,6 @@
 //! The processes that the kernel has killed for memory in a cgroup, and whose fault that was.
 
-use super::Own;
+use super::OwnCgroup;
 use scalebox_model::Cause;
 use std::fs;
 use std::path::PathBuf;
@@ -24,12 +24,12 @@ pub struct OomKills {
 }
 
 impl OomKills {
-    /// In this process's own cgroup.
+    /// Watches this process's own cgroup.
     pub fn watch(is_best_effort: bool) -> Option<Self> {
-        Self::watch_in(&[Own::find("memory")?.dir], is_best_effort)
+        Self::watch_in(&[OwnCgroup::find("memory")?.dir], is_best_effort)
     }
 
-    /// In the one of these that has the memory controller.
+    /// Watches whichever of these cgroups has the memory controller.
     pub fn watch_in(dirs: &[PathBuf], is_best_effort: bool) -> Option<Self> {
         let mut files = dirs.iter().flat_map(|dir| [V2_COUNTS, V1_COUNTS].map(|name| dir.join(name)));
         let mut kills = Self { counts: files.find(|file| file.exists())?, is_best_effort, seen: 0 };

@@ -22,7 +22,7 @@ pub enum Dialect {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Engine {
+pub struct ContainerEngine {
     pub dialect: Dialect,
     /// The words before a verb. Empty when the launch command is a wrapper that names no engine.
     pub(super) words: Vec<String>,
@@ -35,14 +35,14 @@ pub(super) fn is_image_file(image: &str) -> bool {
 
 /// As root, Podman would ask for higher limits, which a batch job or an outer container does not grant.
 fn podman_limits() -> impl Iterator<Item = String> {
-    // It lowers its own limit on processes to this.
+    // Podman lowers its own limit on processes to `pid_max`.
     let most_pids = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok().and_then(|text| text.trim().parse().ok());
     let processes = getrlimit(Resource::Nproc).maximum.into_iter().chain(most_pids).min();
     let limits = [("nofile", getrlimit(Resource::Nofile).maximum), ("nproc", processes)];
     limits.into_iter().filter_map(|(name, limit)| Some(format!("--ulimit={name}={0}:{0}", limit?)))
 }
 
-impl Engine {
+impl ContainerEngine {
     pub fn choose(
         image: &str,
         template: Option<&Template>,
@@ -78,7 +78,7 @@ impl Engine {
         };
         let mut template = Template([self.words.clone(), Template::of(words).0].concat());
         if self.is_podman() {
-            // Rootless, it would drop the user's other groups, and with them the files that a team shares.
+            // Rootless Podman would drop the user's other groups, and with them the files that a team shares.
             let groups = (!geteuid().is_root()).then(|| "--group-add=keep-groups".into());
             template.0.splice(2..2, podman_limits().chain(groups));
         }
@@ -116,9 +116,9 @@ impl Engine {
         }
         let mut options = vec![format!("--label={}", Self::label(mark))];
         options.extend((!is_reserved).then(|| "--rm".into()));
-        // The runner gives root up before it starts any script.
+        // The container starts as root, which the runner gives up before it starts any script.
         options.extend(template.values(&["-u", "--user"]).next().is_none().then(|| "--user=0:0".into()));
-        // The image's check would run as that root, for a service that is not started. nerdctl runs none.
+        // The image's health check would run as root, for a service that is not started. nerdctl runs none.
         let keeps_check = template.0.iter().any(|word| word.starts_with("--health-") || word.ends_with("nerdctl"));
         options.extend((!keeps_check).then(|| "--no-healthcheck".into()));
         options
@@ -132,7 +132,7 @@ impl Engine {
         (self.dialect == Dialect::Apptainer).then(|| parent.join(format!("scalebox-image-{mark}")))
     }
 
-    /// It keeps the agent's variables, which carry the site's configuration.
+    /// The command keeps the agent's variables, which carry the site's configuration.
     pub fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("PATH", &self.search_path).env_remove("SCALEBOX_JOIN");

@@ -1,6 +1,6 @@
 //! What the agent asks of a container engine before and after a slot: an image, and the removal of a container.
 
-use super::engine::{Dialect, Engine, is_image_file};
+use super::engine::{ContainerEngine, Dialect, is_image_file};
 use super::mounts::inside;
 use crate::hash::stable_hash;
 use crate::processes::Mark;
@@ -11,17 +11,18 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// For any call but a pull.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The time limit of any call but a pull.
+const TIMEOUT: Duration = Duration::from_secs(60);
 const REMOVAL_TRIES: u32 = 20;
 
 /// An image that is on this host.
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub name: String,
-    /// Where it has a `functions.sh` of its own, under an engine whose containers the runner cannot write to.
+    /// The paths at which the image has a `functions.sh` of its own, under an engine whose containers the runner cannot
+    /// write to.
     pub own_functions: Vec<String>,
-    /// Apptainer would mount it with FUSE, which is closed to this user.
+    /// Apptainer would mount the image with FUSE, which this user may not use.
     pub must_be_unpacked: bool,
     /// None unless the engine was asked.
     pub controllers: Option<Controllers>,
@@ -35,7 +36,8 @@ pub struct Controllers {
 }
 
 impl Controllers {
-    /// From `info`. Docker has a flag for each and Podman a list, and either may go by the other's name.
+    /// Reads the output of `info`. Docker has a flag for each limit and Podman a list, and either may go by the other's
+    /// name.
     fn read(info: &Value) -> Self {
         let listed = info["host"]["cgroupControllers"].as_array();
         let has = |flag: &str, name: &str| info[flag] == true || listed.into_iter().flatten().any(|item| item == name);
@@ -43,24 +45,24 @@ impl Controllers {
     }
 }
 
-/// Its daemon is down or hangs. Unlike other faults of a launch, that may pass.
+/// The engine's daemon is down or hangs. Unlike other faults of a launch, that may pass.
 #[derive(Debug, thiserror::Error)]
 #[error("the container engine does not answer: {0}")]
-pub struct EngineAway(String);
+pub struct EngineUnavailable(String);
 
-impl Engine {
-    /// Its standard output, or an error in its own words.
-    fn call(&self, arguments: &[&str], patience: Duration) -> anyhow::Result<String> {
+impl ContainerEngine {
+    /// Runs one of the engine's commands. Gives its standard output, or an error in the engine's own words.
+    fn call(&self, arguments: &[&str], timeout: Duration) -> anyhow::Result<String> {
         let mut command = self.command(&self.words);
         // SAFETY: it is one system call. A pull that outlived its agent would race with the next agent's.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
-        scalebox_outside::run(command.args(arguments), std::io::empty(), patience)
+        scalebox_outside::run(command.args(arguments), std::io::empty(), timeout)
             .with_context(|| format!("{} {} failed", self.words.join(" "), arguments[0]))
     }
 
-    /// For a call that only a fault of the engine itself can fail.
-    fn ask(&self, arguments: &[&str]) -> Result<String, EngineAway> {
-        self.call(arguments, PATIENCE).map_err(|error| EngineAway(error.root_cause().to_string()))
+    /// Runs a command that only a fault of the engine itself can fail.
+    fn ask(&self, arguments: &[&str]) -> Result<String, EngineUnavailable> {
+        self.call(arguments, TIMEOUT).map_err(|error| EngineUnavailable(error.root_cause().to_string()))
     }
 
     /// Pulls the image if this host lacks it. It may take long.
@@ -68,11 +70,11 @@ impl Engine {
         let mut fetched = Image { name: image.into(), ..Image::default() };
         match self.dialect {
             _ if self.words.is_empty() => {
-                // What a wrapper starts cannot be asked.
+                // The engine behind a wrapper cannot be asked, so it is taken to keep both limits.
                 fetched.controllers = Some(Controllers { cpu: true, memory: true });
             }
             Dialect::Docker => {
-                let is_missing = || self.call(&["image", "inspect", "--format={{.Id}}", image], PATIENCE).is_err();
+                let is_missing = || self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).is_err();
                 // The daemon may have come up only after the first look.
                 if is_missing() && self.ask(&["version"]).map(|_| is_missing())? {
                     let pulled = self.call(&["pull", "--quiet", image], Duration::MAX);
@@ -89,10 +91,11 @@ impl Engine {
                 }
                 let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
                 let words = [&[&fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat();
-                // It may have to unpack the image. If it cannot run this, the slot's own launch says why.
+                // Apptainer may have to unpack the image, so there is no time limit. If it cannot run this, the slot's
+                // own launch says why.
                 let exec = |verb: &[&str]| self.call(&[verb, &words].concat(), Duration::MAX);
                 let mut found = exec(&["exec"]);
-                // It unpacks by itself only where squashfuse is not installed.
+                // Apptainer unpacks by itself only where squashfuse is not installed.
                 if found.as_ref().is_err_and(|error| error.root_cause().to_string().contains("fuse: ")) {
                     found = exec(&["exec", "--unsquash"]);
                     fetched.must_be_unpacked = true;
@@ -118,8 +121,8 @@ impl Engine {
         Ok(file)
     }
 
-    /// A container ends with its runner and removes itself. This sees to one that has not got so far.
-    pub fn remove_container(&self, mark: Mark, is_reserved: bool) -> Result<(), EngineAway> {
+    /// A container ends with its runner and removes itself. This removes one that has not.
+    pub fn remove_container(&self, mark: Mark, is_reserved: bool) -> Result<(), EngineUnavailable> {
         if self.dialect == Dialect::Apptainer || self.words.is_empty() {
             return Ok(());
         }
@@ -129,7 +132,7 @@ impl Engine {
             let ids = self.ask(&["ps", which, &format!("--filter=label={}", Self::label(mark))])?;
             let ids: Vec<_> = ids.split_whitespace().collect();
             // It fails while the engine is removing the container itself.
-            if ids.is_empty() || self.call(&[verb, &ids].concat(), PATIENCE).is_ok() {
+            if ids.is_empty() || self.call(&[verb, &ids].concat(), TIMEOUT).is_ok() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(100));

@@ -18,7 +18,7 @@ pub mod inside {
     pub const FUNCTIONS: [&str; 2] = ["/usr/local/bin/functions.sh", "/usr/local/lib/scalebox/functions.sh"];
 }
 
-/// Whether every engine takes the path as it is. They trim blanks, and pass paths on in JSON.
+/// Whether every container engine takes the path as it is. Engines trim blanks, and pass paths on in JSON.
 pub fn is_nameable(path: &Path) -> bool {
     path.to_str().is_some_and(|text| !text.contains(char::is_control) && text.trim_end() == text)
 }
@@ -60,7 +60,7 @@ pub enum HostPath {
     Shared(PathBuf),
     /// A mount point, or under a read-only one.
     Protected,
-    /// It exists only inside the container.
+    /// The path exists only inside the container.
     Private,
 }
 
@@ -81,7 +81,7 @@ impl PathMap {
         self.mount_of(path).map(|(mount, rest)| mount.source.components().chain(rest.components()).collect())
     }
 
-    /// For a path that is to be removed.
+    /// Where a path that is to be removed lies on the host, or why it has no such place.
     pub fn locate(&self, path: &Path) -> HostPath {
         match self.mount_of(path) {
             None => HostPath::Private,

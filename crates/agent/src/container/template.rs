@@ -15,7 +15,7 @@ pub struct Template(pub Vec<String>);
 
 /// The words that take the placeholders' places.
 #[derive(Default)]
-pub struct Filling {
+pub struct Substitutions {
     pub envs: Vec<String>,
     pub volumes: Vec<String>,
     /// Options that must come just before the image.
@@ -70,7 +70,8 @@ impl Template {
         &self.0[..self.image_position().unwrap_or(self.0.len())]
     }
 
-    /// If it calls one of these engines: the words before the verb, which start any other command of that engine.
+    /// If the command calls one of these engines, gives the words before the verb, which start any other command of
+    /// that engine.
     pub fn engine(&self, names: &[&str]) -> Option<Vec<String>> {
         let verb = self.options().iter().position(|word| ["run", "exec", "container"].contains(&word.as_str()))?;
         self.0[..verb].iter().any(|word| names.contains(&file_name(word))).then(|| self.0[..verb].into())
@@ -85,7 +86,7 @@ impl Template {
         })
     }
 
-    /// What it mounts by itself. A tmpfs has no source.
+    /// What the command mounts by itself. A tmpfs has no source.
     pub fn mounts(&self) -> Vec<Mount> {
         let volumes = self.values(&["-v", "--volume"]);
         let binds = self.values(&["-B", "--bind"]).flat_map(|list| list.split(','));
@@ -118,32 +119,32 @@ impl Template {
         self.0.extract_if(..end, |word| word == option).for_each(drop);
     }
 
-    pub fn fill(&self, filling: &Filling) -> anyhow::Result<Vec<String>> {
+    pub fn fill(&self, substitutions: &Substitutions) -> anyhow::Result<Vec<String>> {
         let (before, image, after) = match self.image_position() {
             Some(at) => (&self.0[..at], Some(&self.0[at]), &self.0[at + 1..]),
             None => (&[][..], None, &self.0[..]),
         };
         let replace = |words: &[String]| -> Vec<String> {
             let replacement = |word: &String| match word.as_str() {
-                ENVS => filling.envs.clone(),
-                VOLUMES => filling.volumes.clone(),
+                ENVS => substitutions.envs.clone(),
+                VOLUMES => substitutions.volumes.clone(),
                 _ => vec![word.clone()],
             };
             words.iter().flat_map(replacement).collect()
         };
         let (mut command, mut after) = (replace(before), replace(after));
         let runner = after.iter().position(|word| file_name(word) == RUNNER);
-        after.splice(runner.map_or(after.len()..after.len(), |at| at..at + 1), filling.runner.iter().cloned());
+        after.splice(runner.map_or(after.len()..after.len(), |at| at..at + 1), substitutions.runner.iter().cloned());
         if let Some(image) = image {
-            ensure!(!filling.image.is_empty(), "it holds {IMAGE}, but the module has no base_image");
+            ensure!(!substitutions.image.is_empty(), "it holds {IMAGE}, but the module has no base_image");
             if !before.iter().any(|word| word == VOLUMES) {
-                command.extend(filling.volumes.iter().cloned());
+                command.extend(substitutions.volumes.iter().cloned());
             }
-            command.extend(filling.options.iter().cloned());
-            if filling.has_entry_point {
+            command.extend(substitutions.options.iter().cloned());
+            if substitutions.has_entry_point {
                 command.extend(["--entrypoint".into(), after.remove(0)]);
             }
-            command.push(image.replace(IMAGE, &filling.image));
+            command.push(image.replace(IMAGE, &substitutions.image));
         }
         Ok([command, after].concat())
     }
@@ -157,10 +158,10 @@ mod tests {
         Template::parse(command, |word| Ok(word.replace("(( n % 2 ))", "1 $(x)"))).unwrap()
     }
 
-    fn filling(has_entry_point: bool) -> Filling {
+    fn substitutions(has_entry_point: bool) -> Substitutions {
         let words = |words: &[&str]| Template::of(words).0;
         let (envs, volumes, runner) = (words(&["-e", "A=1"]), words(&["-v", "/a b:/c"]), words(&["/ld", "sb"]));
-        Filling { envs, volumes, options: Vec::new(), image: "img".into(), runner, has_entry_point }
+        Substitutions { envs, volumes, options: Vec::new(), image: "img".into(), runner, has_entry_point }
     }
 
     #[test]
@@ -170,16 +171,16 @@ mod tests {
         assert_eq!(template.engine(&["docker"]).unwrap(), ["sudo", "docker"]);
         assert_eq!(template.mounts(), [Mount::new("", "/work")]);
         assert_eq!(
-            template.fill(&filling(true)).unwrap().join("|"),
+            template.fill(&substitutions(true)).unwrap().join("|"),
             "sudo|docker|run|--tmpfs=/work|-e|GPU=1 $(x)|-e|A=1|-v|/a b:/c|--entrypoint|/ld|img|sb"
         );
     }
 
     #[test]
     fn goagent_is_the_runner() {
-        let command = parse("singularity exec {{ENVS}} {{VOLUMES}} {{IMAGE}} nice goagent").fill(&filling(false));
+        let command = parse("singularity exec {{ENVS}} {{VOLUMES}} {{IMAGE}} nice goagent").fill(&substitutions(false));
         assert_eq!(command.unwrap().join("|"), "singularity|exec|-e|A=1|-v|/a b:/c|img|nice|/ld|sb");
-        assert_eq!(parse("taskset -c 0").fill(&filling(false)).unwrap().join("|"), "taskset|-c|0|/ld|sb");
+        assert_eq!(parse("taskset -c 0").fill(&substitutions(false)).unwrap().join("|"), "taskset|-c|0|/ld|sb");
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub fn find() -> (Vec<Gpu>, Vec<Gpu>) {
     let amd = amd.as_deref().map(read_rocm).unwrap_or_default();
     let mut others = [&nvidia[..], &amd].concat();
     let visible = allowed(nvidia, amd, |name| std::env::var(name).ok());
-    // One that could not be looked up, such as a MIG instance, may be any of them or a part of it.
+    // A visible device that could not be looked up, such as a MIG instance, may be any of the others or a part of one.
     others.retain(|other| visible.iter().all(|gpu| !gpu.names.index.is_empty() && gpu.names != other.names));
     (visible, others)
 }
@@ -39,7 +39,7 @@ fn allowed(nvidia: Vec<Gpu>, amd: Vec<Gpu>, variable: impl Fn(&str) -> Option<St
     let job_has_none = variable("SLURM_JOB_ID").is_some() && SLURM_GPUS.into_iter().find_map(variable).is_none();
     match list {
         Some(list) => narrow(&installed, &list),
-        // Where no cgroup hides the node's GPUs, they are other jobs'.
+        // The job was given no GPU, so any that show, where no cgroup hides them, are other jobs'.
         None if job_has_none => Vec::new(),
         None => installed,
     }
@@ -88,8 +88,9 @@ fn read_rocm(text: &str) -> Vec<Gpu> {
     (0..).zip(names.into_values()).map(gpu).collect()
 }
 
-/// As the drivers read the list: it ends at the first entry that names no single device. An entry that cannot be
-/// looked up is taken at its word: a MIG instance, an AMD UUID, or any where no tool lists the devices.
+/// The devices that a list of visible devices names. As for the drivers, the list ends at the first entry that names no
+/// single device. An entry that cannot be looked up is kept as it is: a MIG instance, an AMD UUID, or any where no tool
+/// lists the devices.
 fn narrow(installed: &[Gpu], list: &str) -> Vec<Gpu> {
     let knows_uuids = installed.iter().any(|gpu| !gpu.names.uuid.is_empty());
     let common_name = installed.first().filter(|first| installed.iter().all(|gpu| gpu.name == first.name));

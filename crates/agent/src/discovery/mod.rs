@@ -10,10 +10,10 @@ use anyhow::{Context, anyhow, ensure};
 use scalebox_model::{Amount, CPU, GPU, MEMORY, Resources, check_resource_name};
 use std::collections::BTreeMap;
 
-pub struct Found {
+pub struct Discovered {
     pub resources: Resources,
     pub labels: BTreeMap<String, String>,
-    /// Those past the count in `resources` are spare.
+    /// GPUs past the count in `resources` are spare.
     pub gpus: Vec<Gpu>,
 }
 
@@ -24,7 +24,7 @@ pub fn memory_field(text: &str, name: &str) -> Option<u64> {
 }
 
 /// What the options name is added, or replaces what is found.
-pub fn discover(options: &Options) -> anyhow::Result<Found> {
+pub fn discover(options: &Options) -> anyhow::Result<Discovered> {
     for name in options.resources.keys().chain(options.labels.keys()) {
         check_resource_name(name).map_err(|cause| anyhow!(cause))?;
     }
@@ -49,12 +49,13 @@ pub fn discover(options: &Options) -> anyhow::Result<Found> {
         "--resource gpu={offered} is more than the {} devices that are visible",
         gpus.len()
     );
-    // A server that some command has started also serves later ones, which may see other devices. A job's are its own.
+    // A server that some command has started also serves later commands, which may see other devices, so `h0` keeps
+    // those as spares. In a Slurm job it has only the job's.
     if options.restart_server.is_some() && crate::attributes::own_locality().slurm_job.is_none() {
         gpus.extend(others);
     }
     let mut labels = BTreeMap::from([("arch".into(), rustix::system::uname().machine().to_string_lossy().into())]);
     labels.extend(gpus::model(&gpus).map(|model| ("gpu_model".into(), model)));
     labels.extend(options.labels.clone());
-    Ok(Found { resources, labels, gpus })
+    Ok(Discovered { resources, labels, gpus })
 }

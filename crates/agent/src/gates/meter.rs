@@ -29,14 +29,14 @@ impl Scan {
 }
 
 #[derive(Default)]
-pub struct Meter {
+pub struct DirMeter {
     last: Option<Scan>,
     is_scanning: bool,
     /// Reservations of tasks that have ended since the last scan began, and since the running one began.
     unseen_bytes: (u64, u64),
 }
 
-impl Meter {
+impl DirMeter {
     /// The size at some time after `asked`. With None the answer waits for a scan.
     pub fn usage(&mut self, dir: &Path, asked: Instant, start_scan: impl FnOnce(PathBuf)) -> Option<u64> {
         if let Some(bytes) = self.follow_changes() {

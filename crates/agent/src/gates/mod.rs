@@ -5,7 +5,7 @@ mod tree;
 
 pub use meter::Scan;
 
-use meter::Meter;
+use meter::DirMeter;
 use scalebox_model::{RunnerId, Wait};
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
@@ -21,13 +21,13 @@ const METER_LIFE: Duration = Duration::from_secs(60);
 
 /// Directories on the host, each with a number of bytes.
 #[derive(Debug, Default)]
-pub struct Limits {
+pub struct DiskLimits {
     pub quotas: Vec<(PathBuf, u64)>,
     pub kept_free: Vec<(PathBuf, u64)>,
     pub task_bytes: u64,
 }
 
-impl Limits {
+impl DiskLimits {
     fn dirs(&self) -> impl Iterator<Item = &Path> {
         self.quotas.iter().chain(&self.kept_free).map(|(dir, _)| dir.as_path())
     }
@@ -40,18 +40,18 @@ impl Limits {
 pub enum Verdict {
     Open,
     Closed(Wait),
-    /// A scan is under way. Ask again when it is in.
+    /// A scan is under way. Ask again when it has ended.
     Measuring,
 }
 
 #[derive(Default)]
 struct Gate {
-    limits: Limits,
+    limits: DiskLimits,
     needed_bytes: u64,
-    /// What its running task holds, and on which file systems.
+    /// The space that the slot's running task has reserved, and on which file systems.
     reserved_bytes: u64,
     devices: Vec<u64>,
-    /// The reason that the server knows.
+    /// Why the gate is closed, as the server was last told.
     closed: Option<Wait>,
     /// Since when a verdict has been awaited.
     asked: Option<Instant>,
@@ -59,7 +59,7 @@ struct Gate {
 
 pub struct Gates {
     gates: BTreeMap<RunnerId, Gate>,
-    meters: HashMap<PathBuf, Meter>,
+    meters: HashMap<PathBuf, DirMeter>,
     start_scan: Box<dyn Fn(PathBuf)>,
     review_at: Option<Instant>,
     prune_at: Option<Instant>,
@@ -85,7 +85,7 @@ impl Gates {
         }
     }
 
-    pub fn add(&mut self, runner: RunnerId, limits: Limits) {
+    pub fn add(&mut self, runner: RunnerId, limits: DiskLimits) {
         if limits.dirs().next().is_some() {
             self.gates.insert(runner, Gate { limits, ..Gate::default() });
         }
@@ -106,7 +106,7 @@ impl Gates {
     pub fn admit(&mut self, runner: RunnerId, tasks: usize) -> Verdict {
         let gate = self.gate(runner);
         gate.needed_bytes = gate.limits.task_bytes.saturating_mul(tasks as u64);
-        let verdict = self.judge(runner);
+        let verdict = self.evaluate(runner);
         let gate = self.gate(runner);
         match &verdict {
             Verdict::Open if gate.needed_bytes > 0 => {
@@ -122,7 +122,7 @@ impl Gates {
         verdict
     }
 
-    /// The slot's task has ended or gone back.
+    /// Frees the space that a slot's task had reserved, once that task has ended or been returned.
     pub fn release(&mut self, runner: RunnerId) {
         if let Some(gate) = self.gates.get_mut(&runner) {
             gate.asked = None;
@@ -158,7 +158,7 @@ impl Gates {
         self.review_at.into_iter().chain(self.prune_at).min()
     }
 
-    /// Call it at the deadline. It gives the gates that have opened, and now and then fresh numbers of closed ones.
+    /// Call it at the deadline. Gives the gates that have opened, and now and then the closed ones with fresh numbers.
     pub fn review(&mut self) -> Vec<(RunnerId, Option<Wait>)> {
         self.review_at = None;
         if self.prune_at.take_if(|time| *time <= Instant::now()).is_some() {
@@ -170,7 +170,7 @@ impl Gates {
         let sends_numbers = self.numbers_sent.elapsed() >= RECHECK;
         let mut news = Vec::new();
         for runner in self.closed().map(|(runner, _)| runner).collect::<Vec<_>>() {
-            let closed = match self.judge(runner) {
+            let closed = match self.evaluate(runner) {
                 Verdict::Open => None,
                 Verdict::Closed(reason) if sends_numbers => Some(reason),
                 _ => self.gate(runner).closed.clone(),
@@ -194,17 +194,17 @@ impl Gates {
         self.review_at = self.review_at.into_iter().chain([Instant::now() + delay]).min();
     }
 
-    fn judge(&mut self, runner: RunnerId) -> Verdict {
+    fn evaluate(&mut self, runner: RunnerId) -> Verdict {
         let asked = *self.gate(runner).asked.get_or_insert_with(Instant::now);
         let verdict =
-            self.judge_quotas(runner, asked).or_else(|| self.judge_free_space(runner)).unwrap_or(Verdict::Open);
+            self.check_quotas(runner, asked).or_else(|| self.check_free_space(runner)).unwrap_or(Verdict::Open);
         if !matches!(verdict, Verdict::Measuring) {
             self.gate(runner).asked = None;
         }
         verdict
     }
 
-    fn judge_quotas(&mut self, runner: RunnerId, asked: Instant) -> Option<Verdict> {
+    fn check_quotas(&mut self, runner: RunnerId, asked: Instant) -> Option<Verdict> {
         let Gate { limits, needed_bytes, .. } = &self.gates[&runner];
         limits.quotas.iter().find_map(|&(ref dir, limit_bytes)| {
             let meter = self.meters.entry(dir.clone()).or_default();
@@ -223,7 +223,7 @@ impl Gates {
         })
     }
 
-    fn judge_free_space(&self, runner: RunnerId) -> Option<Verdict> {
+    fn check_free_space(&self, runner: RunnerId) -> Option<Verdict> {
         let Gate { limits, needed_bytes, .. } = &self.gates[&runner];
         limits.kept_free.iter().find_map(|&(ref dir, limit_bytes)| {
             let (device, existing) = file_system(dir)?;

@@ -125,7 +125,7 @@ impl Tree {
         Some(())
     }
 
-    /// Counts a file. A directory comes back, to be read.
+    /// Counts a file. A directory is returned, for the caller to read.
     fn note(&mut self, entry: Entry, metadata: &Metadata) -> Option<(PathBuf, Option<Entry>)> {
         let directory = self.directories.get_mut(&entry.0)?;
         if metadata.is_dir() {
@@ -150,7 +150,7 @@ impl Tree {
         }
     }
 
-    /// Each is watched before it is read, so that no change falls between the two.
+    /// Each directory is watched before it is read, so that no change falls between the two.
     fn add_directories(&mut self, mut pending: Vec<(PathBuf, Option<Entry>)>, most_entries: usize) -> Option<()> {
         let changes = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MODIFY | WatchFlags::MOVE;
         let mut entries = 0;
@@ -165,7 +165,7 @@ impl Tree {
                     other => other.ok()?,
                 };
             if let Some(known) = self.directories.get(&watch) {
-                // It has just been moved here, and the event is not read yet.
+                // The directory has just been moved here, and that event is not read yet.
                 self.forget(&known.entry.clone()?);
                 pending.push((path, entry));
                 continue;

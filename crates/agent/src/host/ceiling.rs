@@ -25,7 +25,7 @@ impl Ceiling {
         }
     }
 
-    /// It rises by a tenth each second, and at least by one.
+    /// The ceiling rises by a tenth each second, and at least by one.
     pub fn slots(&self) -> usize {
         self.slots + self.slots.div_ceil(10) * self.since.elapsed().as_secs() as usize
     }

@@ -1,6 +1,6 @@
 //! Deletes what the server says is no longer needed, in the order in which it says so.
 
-use super::jobs::{Done, Jobs};
+use super::jobs::{JobResult, Jobs};
 use crate::files::remove_all;
 use crate::wire::{app_dir, vtask_path};
 use scalebox_model::CleanupId;
@@ -11,16 +11,16 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-struct Order {
+struct Deletion {
     id: CleanupId,
     paths: Vec<PathBuf>,
 }
 
 pub struct Cleaner {
-    worker: mpsc::Sender<Order>,
+    worker: mpsc::Sender<Deletion>,
     apps_dir: PathBuf,
     known: HashSet<CleanupId>,
-    /// Their directories are still in use.
+    /// Cleanups whose directories a task still uses.
     postponed: Vec<(CleanupId, Cleanup)>,
     /// A task that came after `begun` cleanups sees their freed space once `done` has reached that number.
     pub begun: u64,
@@ -29,15 +29,15 @@ pub struct Cleaner {
 
 impl Cleaner {
     pub fn new(jobs: Jobs, apps_dir: PathBuf) -> std::io::Result<Self> {
-        let (worker, orders) = mpsc::channel::<Order>();
+        let (worker, deletions) = mpsc::channel::<Deletion>();
         std::thread::Builder::new().spawn(move || {
-            for Order { id, paths } in orders {
+            for Deletion { id, paths } in deletions {
                 for path in paths {
                     if let Err(error) = remove_all(&path) {
                         crate::log::warn(format_args!("cannot remove {}: {error}", path.display()));
                     }
                 }
-                jobs.deliver(Done::Cleaned(id));
+                jobs.deliver(JobResult::Cleaned(id));
             }
         })?;
         Ok(Self { worker, apps_dir, known: HashSet::new(), postponed: Vec::new(), begun: 0, done: 0 })
@@ -56,7 +56,7 @@ impl Cleaner {
                 Cleanup::VtaskDir(dir) => vec![vtask_path(&self.apps_dir, dir)],
                 Cleanup::App(app) => vec![app_dir(&self.apps_dir, app)],
             };
-            self.worker.send(Order { id, paths }).expect("the worker lives as long as the cleaner");
+            self.worker.send(Deletion { id, paths }).expect("the worker lives as long as the cleaner");
             self.begun += 1;
         }
     }

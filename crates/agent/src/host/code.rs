@@ -1,6 +1,6 @@
 //! Copies of code directories that this host lacks. One transfer serves all slots that wait for it.
 
-use super::jobs::{Done, Jobs};
+use super::jobs::{JobResult, Jobs};
 use crate::files::{remove_all, sync_tree};
 use crate::hash::stable_hash;
 use scalebox_model::{RunnerId, limits};
@@ -11,12 +11,12 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
-const PASSING_PREFIX: &str = "passing-";
+const TEMPORARY_PREFIX: &str = "passing-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CodeKey {
     hash: u64,
-    /// A commit's copy never changes, so it is kept. Any other lasts while slots use it.
+    /// A commit's copy never changes, so it is kept. Any other copy lasts only while slots use it.
     is_commit: bool,
 }
 
@@ -31,21 +31,21 @@ impl CodeKey {
 
 pub struct CodeCopy {
     pub path: PathBuf,
-    is_passing: bool,
+    is_temporary: bool,
 }
 
 impl Drop for CodeCopy {
     fn drop(&mut self) {
-        if self.is_passing {
+        if self.is_temporary {
             let path = std::mem::take(&mut self.path);
-            // With no room for a thread, it goes when the agent ends.
+            // With no room for a thread, the copy is removed when the agent ends.
             let _ = std::thread::Builder::new().spawn(move || remove_all(&path));
         }
     }
 }
 
-enum Transfer {
-    /// The server answers in the name of this slot.
+enum CodeTransfer {
+    /// The server sends the parts under the id of the runner that asked.
     Receiving(RunnerId, Option<File>),
     Unpacking,
 }
@@ -54,21 +54,21 @@ pub struct CodeStore {
     dir: PathBuf,
     jobs: Jobs,
     in_use: HashMap<CodeKey, Weak<CodeCopy>>,
-    transfers: HashMap<CodeKey, Transfer>,
+    transfers: HashMap<CodeKey, CodeTransfer>,
     serial: u64,
 }
 
 impl CodeStore {
     pub fn new(dir: PathBuf, jobs: Jobs) -> Self {
         let store = Self { dir, jobs, in_use: HashMap::new(), transfers: HashMap::new(), serial: 0 };
-        store.remove_passing();
+        store.remove_temporary();
         store
     }
 
-    /// For an agent's start and end, when no slot uses them.
-    pub fn remove_passing(&self) {
+    /// Removes the temporary copies. Call it only at the agent's start and end, when no slot uses them.
+    pub fn remove_temporary(&self) {
         let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PASSING_PREFIX)) {
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX)) {
             let _ = remove_all(&entry.path());
         }
     }
@@ -77,39 +77,41 @@ impl CodeStore {
         self.dir.join(format!("{:x}", key.hash))
     }
 
-    fn passing_path(&mut self) -> PathBuf {
+    fn temporary_path(&mut self) -> PathBuf {
         self.serial += 1;
-        self.dir.join(format!("{PASSING_PREFIX}{}", self.serial))
+        self.dir.join(format!("{TEMPORARY_PREFIX}{}", self.serial))
     }
 
     /// The directory itself if this host has it, else a copy that is here already.
     pub fn find(&self, key: CodeKey, original: &Path) -> Option<Rc<CodeCopy>> {
-        // An empty one is a mount point with nothing mounted.
+        // An empty directory is a mount point with nothing mounted.
         let has_files = |path: &PathBuf| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
         let lasting = [original.into(), self.kept_path(key)]
             .into_iter()
             .filter(has_files)
             .find_map(|path| path.canonicalize().ok());
-        lasting.map(|path| Rc::new(CodeCopy { path, is_passing: false })).or_else(|| self.in_use.get(&key)?.upgrade())
+        lasting.map(|path| Rc::new(CodeCopy { path, is_temporary: false })).or_else(|| self.in_use.get(&key)?.upgrade())
     }
 
-    /// Says whether the server must be asked.
+    /// Notes that a slot waits for this code, and says whether the server has yet to be asked for it.
     pub fn want(&mut self, key: CodeKey, runner: RunnerId) -> bool {
         let is_new = !self.transfers.contains_key(&key);
-        self.transfers.entry(key).or_insert(Transfer::Receiving(runner, None));
+        self.transfers.entry(key).or_insert(CodeTransfer::Receiving(runner, None));
         is_new
     }
 
     /// Forgets transfers that the server will not complete.
     pub fn abandon(&mut self, of_slot: impl Fn(RunnerId) -> bool) {
-        self.transfers.retain(|_, transfer| !matches!(transfer, Transfer::Receiving(runner, _) if of_slot(*runner)));
+        self.transfers
+            .retain(|_, transfer| !matches!(transfer, CodeTransfer::Receiving(runner, _) if of_slot(*runner)));
     }
 
     pub fn receive(&mut self, runner: RunnerId, part: CodePart) {
-        let is_its =
-            |(_, transfer): &(_, &Transfer)| matches!(transfer, Transfer::Receiving(asker, _) if *asker == runner);
+        let is_its = |(_, transfer): &(_, &CodeTransfer)| matches!(transfer, CodeTransfer::Receiving(asker, _) if *asker == runner);
         let Some((&key, _)) = self.transfers.iter().find(is_its) else { return };
-        let Some(Transfer::Receiving(_, archive)) = self.transfers.insert(key, Transfer::Unpacking) else { return };
+        let Some(CodeTransfer::Receiving(_, archive)) = self.transfers.insert(key, CodeTransfer::Unpacking) else {
+            return;
+        };
         let archive = archive.map_or_else(|| self.new_archive(), Ok);
         let taken = archive.and_then(|mut archive| match part {
             CodePart::Bytes(bytes) => {
@@ -118,25 +120,25 @@ impl CodeStore {
                 if archive.stream_position()? > 2 * limits::CODE_BYTES {
                     return Err(io::Error::other(format!("it is past the limit of {} bytes", limits::CODE_BYTES)));
                 }
-                self.transfers.insert(key, Transfer::Receiving(runner, Some(archive)));
+                self.transfers.insert(key, CodeTransfer::Receiving(runner, Some(archive)));
                 Ok(())
             }
             CodePart::End => {
-                let (passing, kept) = (self.passing_path(), key.is_commit.then(|| self.kept_path(key)));
+                let (temporary, kept) = (self.temporary_path(), key.is_commit.then(|| self.kept_path(key)));
                 self.jobs.start(move || {
-                    Done::Unpacked(key, unpack(archive, passing, kept).map_err(|error| error.to_string()))
+                    JobResult::Unpacked(key, unpack(archive, temporary, kept).map_err(|error| error.to_string()))
                 });
                 Ok(())
             }
             CodePart::Failed(reason) => Err(io::Error::other(reason)),
         });
         if let Err(error) = taken {
-            self.jobs.deliver(Done::Unpacked(key, Err(error.to_string())));
+            self.jobs.deliver(JobResult::Unpacked(key, Err(error.to_string())));
         }
     }
 
     fn new_archive(&mut self) -> io::Result<File> {
-        let path = self.passing_path();
+        let path = self.temporary_path();
         fs::create_dir_all(&self.dir)?;
         let archive = File::create_new(&path)?;
         fs::remove_file(path).map(|()| archive)
@@ -151,12 +153,12 @@ impl CodeStore {
     }
 }
 
-fn unpack(mut archive: File, passing: PathBuf, kept: Option<PathBuf>) -> io::Result<CodeCopy> {
-    let copy = CodeCopy { path: passing, is_passing: true };
+fn unpack(mut archive: File, temporary: PathBuf, kept: Option<PathBuf>) -> io::Result<CodeCopy> {
+    let copy = CodeCopy { path: temporary, is_temporary: true };
     archive.rewind()?;
     tar::Archive::new(io::BufReader::new(archive)).unpack(&copy.path)?;
     let Some(path) = kept else { return Ok(copy) };
     sync_tree(&copy.path)?;
     fs::rename(&copy.path, &path)?;
-    Ok(CodeCopy { path, is_passing: false })
+    Ok(CodeCopy { path, is_temporary: false })
 }

@@ -1,6 +1,6 @@
 //! Reaching the server, and reaching it again.
 
-use super::jobs::{Done, Jobs};
+use super::jobs::{JobResult, Jobs};
 use crate::options::{Options, RestartServer};
 use anyhow::bail;
 use scalebox_protocol::{DialError, Home, JoinToken, Link, TlsStream, ToServer, connect_unix, replace_file};
@@ -45,7 +45,7 @@ impl Dialer {
             has_complained: false,
             has_standbys: false,
         };
-        dialer.recall_servers();
+        dialer.load_servers();
         dialer
     }
 
@@ -61,7 +61,7 @@ impl Dialer {
         self.restart_server = None;
     }
 
-    /// Call it at the deadline. A remote server's answer comes later, for [`Dialer::dialled`].
+    /// Call it at the deadline. A remote server is dialled on a thread, whose result goes to [`Dialer::dialled`].
     pub fn dial(&mut self) -> Option<Link> {
         self.next_dial = None;
         let local = self.is_local().then(|| self.dial_home()).flatten();
@@ -70,7 +70,7 @@ impl Dialer {
         }
         // `h0`'s agent dials the other servers only to learn whether one of them has taken over.
         match self.join.clone().or_else(|| self.home.leader_token()) {
-            Some(token) => self.jobs.start(move || Done::Dialled(token.dial().map(Box::new))),
+            Some(token) => self.jobs.start(move || JobResult::Dialled(token.dial().map(Box::new))),
             None => {
                 self.restart_server_if_due();
                 self.try_again();
@@ -109,8 +109,9 @@ impl Dialer {
         Ok(None)
     }
 
-    /// They are kept in the home, so that the next agent there finds the leader when the token's servers have gone.
-    pub fn learn_of(&mut self, addresses: Vec<String>) {
+    /// The addresses are kept in the home, so that the next agent there finds the leader when the token's servers have
+    /// gone.
+    pub fn learn_servers(&mut self, addresses: Vec<String>) {
         let Some(token) = &self.join else { return };
         let known = JoinToken { addresses, fingerprint: token.fingerprint.clone(), secret: String::new() };
         if let Err(error) = replace_file(&self.servers_file(), &known.to_string()) {
@@ -119,7 +120,7 @@ impl Dialer {
         self.add_servers(known.addresses);
     }
 
-    fn recall_servers(&mut self) {
+    fn load_servers(&mut self) {
         let known = std::fs::read_to_string(self.servers_file()).ok().and_then(|text| text.parse::<JoinToken>().ok());
         let is_ours = |known: &JoinToken| self.join.as_ref().is_some_and(|own| own.fingerprint == known.fingerprint);
         if let Some(known) = known.filter(is_ours) {
@@ -151,7 +152,7 @@ impl Dialer {
         self.next_dial = Some(Instant::now() + (self.away_since.elapsed() / 4).clamp(SHORTEST_PAUSE, longest));
     }
 
-    /// Once for each time that the server is away.
+    /// Logs only the first problem each time that the server is away.
     pub fn complain(&mut self, problem: std::fmt::Arguments) {
         if !std::mem::replace(&mut self.has_complained, true) {
             crate::log::warn(format_args!("{problem}; trying again"));
@@ -163,7 +164,7 @@ impl Dialer {
             && self.next_restart.take_if(|time| *time <= Instant::now()).is_some()
         {
             let home = self.home.clone();
-            self.jobs.start(move || Done::ServerRestarted(restart(&home)));
+            self.jobs.start(move || JobResult::ServerRestarted(restart(&home)));
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Agent;
 use super::outbox::Urgency;
 use super::slots::Slot;
-use super::syncer::Look;
+use super::syncer::Observation;
 use crate::gates::Verdict;
 use crate::wire::{FromRunner, ToRunner, vtask_path};
 use scalebox_model::{AttemptId, Cause, RunnerId, Wait};
@@ -12,7 +12,7 @@ use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Request, R
 /// Tasks that the runner has not been given yet.
 pub struct Held {
     pub tasks: Vec<Assignment>,
-    /// They wait until this many cleanups are done.
+    /// The tasks wait until this many cleanups are done.
     after_cleanups: u64,
 }
 
@@ -21,8 +21,8 @@ pub struct InRunner {
     vtask_dir: Option<VtaskDir>,
     /// Another task has had that directory while this one ran.
     pub shared_vtask_dir: bool,
-    /// The syncer's last look before the runner had it.
-    pub look: Look,
+    /// The syncer's last observation before the runner got the task.
+    pub observation: Observation,
 }
 
 impl Agent {
@@ -31,7 +31,7 @@ impl Agent {
             self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut())
         {
             link.send(message);
-            self.stirred.insert(runner);
+            self.dirty_slots.insert(runner);
         }
     }
 
@@ -40,7 +40,7 @@ impl Agent {
         tasks.retain(|task| !slot.in_runner.contains_key(&task.attempt) && !self.outbox.has_result(task.attempt));
         let launch = &slot.recipe.spec.launch;
         let is_gated = !launch.disk.dir_quota.is_empty() || !launch.disk.free_space.is_empty();
-        // A vtask's permit stands for disk space too.
+        // A vtask's permit also stands for disk space, so its tasks wait for earlier cleanups too.
         let needs_space = is_gated || tasks.iter().any(|task| task.vtask_dir.is_some());
         let after_cleanups = if needs_space { self.cleaner.begun } else { 0 };
         if is_gated && !launch.batch_atomic {
@@ -48,22 +48,22 @@ impl Agent {
         } else if !tasks.is_empty() {
             slot.held.push_back(Held { tasks, after_cleanups });
         }
-        self.stirred.insert(runner);
+        self.dirty_slots.insert(runner);
     }
 
-    /// Passes on what may start, and writes to the runners, for each slot to which something has happened.
+    /// For each dirty slot, gives the runner the tasks that may start and flushes its link.
     pub(super) fn serve_slots(&mut self) {
-        while let Some(runner) = self.stirred.pop_first() {
+        while let Some(runner) = self.dirty_slots.pop_first() {
             self.pass_tasks(runner);
-            self.stirred.remove(&runner);
+            self.dirty_slots.remove(&runner);
             let link = self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut());
             // A runner that has gone is noticed by reading, which first takes its last messages.
             let _ = link.map(|link| link.flush(&self.registry));
         }
     }
 
-    pub(super) fn stir_held(&mut self) {
-        self.stirred.extend(self.slots.iter().filter(|(_, slot)| !slot.held.is_empty()).map(|(&runner, _)| runner));
+    pub(super) fn wake_held_slots(&mut self) {
+        self.dirty_slots.extend(self.slots.iter().filter(|(_, slot)| !slot.held.is_empty()).map(|(&runner, _)| runner));
     }
 
     fn pass_tasks(&mut self, runner: RunnerId) {
@@ -72,7 +72,7 @@ impl Agent {
             && let Some(next) = slot.held.front().filter(|next| next.after_cleanups <= self.cleaner.done)
         {
             if self.gates.guards(runner) {
-                // A gate is checked right before the start, so such a runner never has a task in stock.
+                // A gate is checked right before the start, so a gated runner never holds a prefetched task.
                 if !slot.in_runner.is_empty() {
                     return;
                 }
@@ -86,11 +86,11 @@ impl Agent {
                 }
             }
             let tasks = slot.held.pop_front().expect("it was just seen").tasks;
-            let look = self.syncer.fresh_look();
+            let observation = self.syncer.recent_observation();
             slot.in_runner.extend(tasks.iter().map(|task| {
                 (
                     task.attempt,
-                    InRunner { has_started: false, vtask_dir: task.vtask_dir, shared_vtask_dir: false, look },
+                    InRunner { has_started: false, vtask_dir: task.vtask_dir, shared_vtask_dir: false, observation },
                 )
             }));
             self.tell_runner(runner, &ToRunner::Run(tasks));
@@ -107,7 +107,7 @@ impl Agent {
                 self.gates.release(runner);
             }
             self.outbox.send(FromAgent::Returned(attempts), Urgency::Now);
-            self.stirred.insert(runner);
+            self.dirty_slots.insert(runner);
         }
     }
 
@@ -150,12 +150,12 @@ impl Agent {
     }
 
     pub(super) fn read_runner(&mut self, runner: RunnerId) {
-        self.stirred.insert(runner);
+        self.dirty_slots.insert(runner);
         while let Some(link) =
             self.slots.get_mut(&runner).and_then(Slot::launcher).and_then(|launcher| launcher.link.as_mut())
         {
             match link.receive() {
-                Ok(Some(message)) => self.hear_runner(runner, message),
+                Ok(Some(message)) => self.on_runner_message(runner, message),
                 Ok(None) => break,
                 Err(_) => self.sweep(runner),
             }
@@ -163,12 +163,12 @@ impl Agent {
         self.pass_on_successes(runner);
     }
 
-    fn hear_runner(&mut self, runner: RunnerId, message: FromRunner) {
+    fn on_runner_message(&mut self, runner: RunnerId, message: FromRunner) {
         let slot = self.slots.get_mut(&runner).expect("its link was just read");
         match message {
             FromRunner::Up => {
                 slot.is_up = true;
-                self.syncer.look();
+                self.syncer.observe();
                 self.early_deaths.remove(&slot.recipe.spec.slot);
                 self.outbox.send(FromAgent::SlotUp(runner), Urgency::Now);
             }
@@ -182,7 +182,7 @@ impl Agent {
             FromRunner::Started(attempt) => {
                 slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);
                 self.note_shared_vtask_dir(runner, attempt);
-                self.meter.watch_tasks();
+                self.sampler.watch_tasks();
                 self.outbox.send(FromAgent::Started(attempt), Urgency::Soon);
             }
             FromRunner::LiveOutput(id, output) => self.outbox.send(FromAgent::LiveOutput(id, output), Urgency::Now),

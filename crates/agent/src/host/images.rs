@@ -1,14 +1,14 @@
 //! One pull for all slots that need an image.
 
-use super::jobs::{Done, Jobs};
-use super::slots::end_after;
-use crate::container::{Engine, Image};
+use super::jobs::{JobResult, Jobs};
+use super::slots::slot_end_for;
+use crate::container::{ContainerEngine, Image};
 use scalebox_protocol::SlotEnd;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// Slots that start within this time share an answer, be it a failure.
+/// Slots that start within this time share one fetch's result, even a failure.
 const ANSWER_LIFE: Duration = Duration::from_secs(2);
 
 enum Fetch {
@@ -19,7 +19,7 @@ enum Fetch {
 pub struct Images {
     dir: PathBuf,
     jobs: Jobs,
-    fetches: HashMap<(Engine, String), Fetch>,
+    fetches: HashMap<(ContainerEngine, String), Fetch>,
 }
 
 impl Images {
@@ -27,8 +27,13 @@ impl Images {
         Self { dir, jobs, fetches: HashMap::new() }
     }
 
-    /// None: ask again after [`Images::fetched`].
-    pub fn get(&mut self, engine: &Engine, image: &str, needs_controllers: bool) -> Option<Result<Image, SlotEnd>> {
+    /// None while the image is being fetched: ask again after [`Images::fetched`].
+    pub fn get(
+        &mut self,
+        engine: &ContainerEngine,
+        image: &str,
+        needs_controllers: bool,
+    ) -> Option<Result<Image, SlotEnd>> {
         let key = (engine.clone(), image.to_owned());
         let is_enough = |result: &Result<Image, _>| {
             !needs_controllers || !result.as_ref().is_ok_and(|image| image.controllers.is_none())
@@ -43,18 +48,18 @@ impl Images {
         let dir = self.dir.clone();
         self.jobs.start(move || {
             let result = key.0.fetch(&key.1, &dir, needs_controllers);
-            let result = result.map_err(|error| end_after(&error.context(format!("image {}", key.1))));
-            Done::ImageFetched(key, result)
+            let result = result.map_err(|error| slot_end_for(&error.context(format!("image {}", key.1))));
+            JobResult::ImageFetched(key, result)
         });
         None
     }
 
-    /// For when an engine has gone away, so that no slot is launched before it answers again.
+    /// Call it when a container engine does not answer, so that no slot is launched before it answers again.
     pub fn forget_answers(&mut self) {
         self.fetches.retain(|_, fetch| matches!(fetch, Fetch::Running));
     }
 
-    pub fn fetched(&mut self, key: (Engine, String), result: Result<Image, SlotEnd>) {
+    pub fn fetched(&mut self, key: (ContainerEngine, String), result: Result<Image, SlotEnd>) {
         self.fetches.retain(|_, fetch| !matches!(fetch, Fetch::Ended(time, _) if time.elapsed() > ANSWER_LIFE));
         self.fetches.insert(key, Fetch::Ended(Instant::now(), result));
     }

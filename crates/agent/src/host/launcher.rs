@@ -1,9 +1,9 @@
 //! The process that the agent starts for a slot: the runner itself, or an engine's client with the runner inside.
 
-use super::jobs::{Done, Jobs};
+use super::jobs::{JobResult, Jobs};
 use crate::processes::{descendants_of, kill_marked};
 use crate::slot_dir::SlotDir;
-use crate::wire::{AGENT_SOCKET, Plan, ToRunner};
+use crate::wire::{AGENT_SOCKET, RunnerConfig, ToRunner};
 use anyhow::Context;
 use mio::net::UnixListener;
 use mio::unix::pipe;
@@ -23,13 +23,13 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each slot has one event token for each of these.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum EventSource {
     Listener,
     Link,
     Output,
 }
 
-impl Source {
+impl EventSource {
     const ALL: [Self; 3] = [Self::Listener, Self::Link, Self::Output];
 
     fn token(self, runner: RunnerId) -> Token {
@@ -50,7 +50,7 @@ pub struct LauncherOutput {
 }
 
 impl LauncherOutput {
-    /// Says whether it has ended.
+    /// Says whether the output has ended.
     pub fn read(&mut self) -> bool {
         let mut buffer = [0; KEPT_OUTPUT_BYTES];
         loop {
@@ -75,8 +75,8 @@ pub struct Launcher {
     child: Child,
     pub dir: SlotDir,
     pub output: LauncherOutput,
-    /// Until the runner has connected.
-    awaited: Option<(UnixListener, Box<Plan>)>,
+    /// The socket and the runner's config, until the runner has connected.
+    awaited: Option<(UnixListener, Box<RunnerConfig>)>,
     pub link: Option<Link>,
 }
 
@@ -84,13 +84,13 @@ impl Launcher {
     pub fn start(
         runner: RunnerId,
         command: Command,
-        plan: Plan,
+        config: RunnerConfig,
         dir: SlotDir,
         registry: &Registry,
     ) -> anyhow::Result<Self> {
         match Self::spawn(runner, command, &dir, registry) {
             Ok((child, listener, output)) => {
-                Ok(Self { runner, child, dir, output, awaited: Some((listener, Box::new(plan))), link: None })
+                Ok(Self { runner, child, dir, output, awaited: Some((listener, Box::new(config))), link: None })
             }
             Err(error) => {
                 dir.discard();
@@ -108,11 +108,11 @@ impl Launcher {
         let listener = listen_unix(&dir.path.join(AGENT_SOCKET))?;
         listener.set_nonblocking(true)?;
         let mut listener = UnixListener::from_std(listener);
-        registry.register(&mut listener, Source::Listener.token(runner), Interest::READABLE)?;
+        registry.register(&mut listener, EventSource::Listener.token(runner), Interest::READABLE)?;
         let (reader, writer) = io::pipe()?;
         let mut pipe = pipe::Receiver::from(std::os::fd::OwnedFd::from(reader));
         pipe.set_nonblocking(true)?;
-        registry.register(&mut pipe, Source::Output.token(runner), Interest::READABLE)?;
+        registry.register(&mut pipe, EventSource::Output.token(runner), Interest::READABLE)?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).current_dir(&dir.path);
         let path = std::path::PathBuf::from(command.get_program());
         let child = command.spawn().with_context(|| format!("cannot run {}", path.display()))?;
@@ -120,17 +120,17 @@ impl Launcher {
         Ok((child, listener, LauncherOutput { program, pipe, text: Vec::new() }))
     }
 
-    /// Takes the runner's connection, if it has come, and queues the plan.
+    /// Accepts the runner's connection, if it has come, and queues its config.
     pub fn accept(&mut self, registry: &Registry) -> io::Result<()> {
         let (stream, _) = match self.awaited.as_ref().map(|(listener, _)| listener.accept()) {
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
             Some(accepted) => accepted?,
             None => return Ok(()),
         };
-        let (_, plan) = self.awaited.take().expect("it was just used");
+        let (_, config) = self.awaited.take().expect("it was just used");
         let link = self.link.insert(Link::unix(stream));
-        link.send(&ToRunner::Plan(plan));
-        link.register(registry, Source::Link.token(self.runner))
+        link.send(&ToRunner::Configure(config));
+        link.register(registry, EventSource::Link.token(self.runner))
     }
 
     pub fn has_exited_well(&mut self) -> bool {
@@ -140,26 +140,27 @@ impl Launcher {
     /// Ends all that is left of the slot. A runner that has said goodbye has killed its processes itself.
     pub fn sweep(self, jobs: &Jobs, has_said_goodbye: bool) -> LauncherOutput {
         let Self { runner, mut child, dir, output, link, .. } = self;
-        let patience = if link.is_some() { EXIT_TIMEOUT } else { Duration::ZERO };
+        let timeout = if link.is_some() { EXIT_TIMEOUT } else { Duration::ZERO };
         jobs.start(move || {
-            // A process that waits for one of the launcher's helpers, as for its FUSE server, dies only with it.
+            // A process that waits for one of the launcher's helpers, such as its FUSE server, dies only with that
+            // helper. So the kill runs beside the wait for the launcher.
             let status = std::thread::scope(|scope| {
                 let kill = || kill_marked(|mark| mark.same_slot(dir.mark()));
                 let lacks_thread = !has_said_goodbye && Builder::new().spawn_scoped(scope, kill).is_err();
-                let status = wait_or_kill(&mut child, patience);
+                let status = wait_or_kill(&mut child, timeout);
                 lacks_thread.then(kill);
                 status
             });
-            Done::Swept(runner, status, dir.remove())
+            JobResult::Swept(runner, status, dir.remove())
         });
         output
     }
 }
 
-fn wait_or_kill(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
+fn wait_or_kill(child: &mut Child, timeout: Duration) -> Option<ExitStatus> {
     let started = Instant::now();
     while let Ok(None) = child.try_wait() {
-        if started.elapsed() >= patience {
+        if started.elapsed() >= timeout {
             let helpers = descendants_of(Pid::from_child(child));
             let _ = child.kill();
             helpers.into_iter().for_each(|helper| _ = kill_process(helper, Signal::KILL));

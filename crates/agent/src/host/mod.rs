@@ -22,8 +22,8 @@ use crate::machine::Machine;
 use crate::options::Options;
 use crate::slot_dir::clear_all_slots;
 use anyhow::ensure;
-use jobs::{Done, Jobs};
-use launcher::Source;
+use jobs::{JobResult, Jobs};
+use launcher::EventSource;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use outbox::Urgency;
@@ -50,19 +50,19 @@ struct Agent {
     outbox: outbox::Outbox,
     slots: BTreeMap<RunnerId, slots::Slot>,
     /// Slots that may have a task to pass on or a message to write.
-    stirred: BTreeSet<RunnerId>,
-    /// When to look at a launcher that ended before its runner called, and whether that was put off once.
+    dirty_slots: BTreeSet<RunnerId>,
+    /// Launchers that ended before their runner connected: when to give up on each, and whether that was put off once.
     silent_launchers: BTreeMap<RunnerId, (Instant, bool)>,
     early_deaths: HashMap<SlotId, u32>,
     launches: u64,
     code_was_abandoned: bool,
     gates: Gates,
-    meter: usage::Meter,
+    sampler: usage::Sampler,
     cores: Cores,
     cleaner: cleaner::Cleaner,
     syncer: syncer::Syncer,
-    /// Those that the present read from a runner has brought.
-    successes: Vec<(syncer::Finished, Option<syncer::Run>)>,
+    /// The successes that the current read from a runner has brought.
+    successes: Vec<(syncer::Finished, Option<syncer::SuccessfulRun>)>,
     ceiling: Option<ceiling::Ceiling>,
     code: code::CodeStore,
     images: images::Images,
@@ -72,8 +72,8 @@ struct Agent {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let Some(machine) = Machine::claim(options)? else {
-        // The server starts `h0`'s agent whenever none is connected, so one too many is no mistake.
+    let Some(machine) = Machine::acquire(options)? else {
+        // The server starts `h0`'s agent whenever none is connected, so a second one exits with no error.
         let home = options.home.0.display();
         ensure!(options.join.is_none(), "another agent is running in {home}; give each agent its own SCALEBOX_HOME");
         return Ok(());
@@ -86,7 +86,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let result = agent.serve(poll, &done);
     agent.slots.clear();
     clear_all_slots(&agent.machine);
-    agent.code.remove_passing();
+    agent.code.remove_temporary();
     result.or_else(|error| if error.is::<shutdown::Unneeded>() { Ok(()) } else { Err(error) })
 }
 
@@ -110,19 +110,19 @@ impl Agent {
             connection: None,
             outbox: outbox::Outbox::default(),
             slots: BTreeMap::new(),
-            stirred: BTreeSet::new(),
+            dirty_slots: BTreeSet::new(),
             silent_launchers: BTreeMap::new(),
             early_deaths: HashMap::new(),
             launches: 0,
             code_was_abandoned: false,
-            gates: Gates::new(move |dir| scans.start(|| Done::Scanned(Box::new(Scan::run(dir))))),
+            gates: Gates::new(move |dir| scans.start(|| JobResult::Scanned(Box::new(Scan::run(dir))))),
             cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir())?,
             syncer: syncer::Syncer::new(&machine, jobs.clone())?,
             successes: Vec::new(),
             ceiling: None,
             code: code::CodeStore::new(machine.own_dir("code"), jobs.clone()),
             images: images::Images::new(machine.own_dir("images"), jobs.clone()),
-            meter: usage::Meter::default(),
+            sampler: usage::Sampler::default(),
             cores: Cores::find(),
             shutdown: None,
             lifetime: options.time_limit.map(shutdown::Lifetime::new),
@@ -132,7 +132,7 @@ impl Agent {
         })
     }
 
-    fn serve(&mut self, mut poll: Poll, done: &mpsc::Receiver<Done>) -> anyhow::Result<()> {
+    fn serve(&mut self, mut poll: Poll, done: &mpsc::Receiver<JobResult>) -> anyhow::Result<()> {
         let mut signals = listen_for_signals(&self.registry)?;
         let mut events = Events::with_capacity(256);
         while !self.may_exit() {
@@ -149,7 +149,7 @@ impl Agent {
                     }
                     FILE_CHANGES => self.gates.files_changed(),
                     token => {
-                        let (runner, source) = Source::of(token);
+                        let (runner, source) = EventSource::of(token);
                         self.on_slot_event(runner, source);
                     }
                 }
@@ -160,14 +160,14 @@ impl Agent {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let has_work = (!self.stirred.is_empty() || self.code_was_abandoned).then(Instant::now);
+        let has_work = (!self.dirty_slots.is_empty() || self.code_was_abandoned).then(Instant::now);
         let launchers = self.silent_launchers.values().map(|(time, _)| *time).min();
         let shutdown = self.shutdown_deadline();
         [
             has_work,
             self.uplink_deadline(),
             self.gates.deadline(),
-            self.meter.deadline(),
+            self.sampler.deadline(),
             self.syncer.deadline(),
             launchers,
             shutdown,
@@ -195,38 +195,38 @@ impl Agent {
         self.serve_uplink(now)
     }
 
-    fn job_done(&mut self, done: Done) -> anyhow::Result<()> {
+    fn job_done(&mut self, done: JobResult) -> anyhow::Result<()> {
         match done {
-            Done::Dialled(result) => {
+            JobResult::Dialled(result) => {
                 if let Some((link, own_address)) = self.dialer.dialled(result)? {
                     if self.machine.address.is_empty() {
                         self.machine.address = own_address.to_string();
                     }
-                    self.greet(link)?;
+                    self.send_hello(link)?;
                 }
             }
-            Done::ServerRestarted(result) => self.dialer.restarted(result),
-            Done::Unpacked(key, copy) => self.code_arrived(key, copy),
-            Done::ImageFetched(key, result) => {
+            JobResult::ServerRestarted(result) => self.dialer.restarted(result),
+            JobResult::Unpacked(key, copy) => self.code_arrived(key, copy),
+            JobResult::ImageFetched(key, result) => {
                 self.images.fetched(key, result);
                 self.prepare_all();
             }
-            Done::Scanned(scan) => {
+            JobResult::Scanned(scan) => {
                 if let Some(tree) = &scan.tree {
                     self.registry.register(&mut SourceFd(&tree.descriptor()), FILE_CHANGES, Interest::READABLE)?;
                 }
                 self.gates.scanned(*scan);
-                self.stir_held();
+                self.wake_held_slots();
             }
-            Done::Cleaned(id) => {
+            JobResult::Cleaned(id) => {
                 self.cleaner.cleaned(id);
                 self.outbox.send(FromAgent::Cleaned(id), Urgency::Soon);
                 self.gates.space_may_be_free();
-                self.stir_held();
+                self.wake_held_slots();
             }
-            Done::Synced(device, result) => self.syncer.synced(device, result),
-            Done::Sampled(sample) => self.sampled(*sample),
-            Done::Swept(runner, status, engine) => self.swept(runner, status, engine),
+            JobResult::Synced(device, result) => self.syncer.synced(device, result),
+            JobResult::Sampled(sample) => self.sampled(*sample),
+            JobResult::Swept(runner, status, engine) => self.swept(runner, status, engine),
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ enum Item {
 }
 
 struct Unconfirmed {
-    /// Wrapped once, so that sending copies nothing.
+    /// The report as a whole message, so that sending it again copies nothing.
     finished: ToServer,
     batch: Vec<AttemptId>,
     spool: Option<(File, u32)>,
@@ -40,7 +40,8 @@ struct OpenCall {
 
 #[derive(Default)]
 pub struct Outbox {
-    /// Whether the server has had a `Hello`, which makes up for all that was not queued before it.
+    /// Whether the server has had a `Hello`. Messages before that are dropped, since `Hello` lists the agent's whole
+    /// state.
     is_open: bool,
     queue: VecDeque<Item>,
     due: Option<Instant>,
@@ -63,7 +64,7 @@ impl Outbox {
 
     pub fn report(&mut self, report: Box<Report>, spool: Option<File>, urgency: Urgency) {
         let (attempt, batch) = (report.attempt, report.batch.clone());
-        // Whoever made these calls is dead.
+        // The attempt has ended, so nobody waits for the answers to its calls.
         self.calls.retain(|call| call.attempt != Some(attempt));
         let spool = spool.map(|file| (file, report.stdout_chunks));
         self.results
@@ -99,7 +100,7 @@ impl Outbox {
         self.calls.retain(|call| call.runner != runner);
     }
 
-    /// Call it with each `Hello`.
+    /// Queues the unconfirmed results and open calls again. Call it with each `Hello`.
     pub fn open(&mut self) {
         let results = self.results.keys().map(|&attempt| Item::Result { attempt, next_chunk: 0 });
         let calls = self.calls.iter().map(|open| Item::Message(Box::new(open.message.clone())));

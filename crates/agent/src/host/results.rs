@@ -2,7 +2,7 @@
 
 use super::Agent;
 use super::outbox::Urgency;
-use super::syncer::{Finished, Run};
+use super::syncer::{Finished, SuccessfulRun};
 use crate::cgroups::{OomKills, memory_reason};
 use crate::wire::{Writes, spool_file};
 use scalebox_model::{Cause, Outcome, RunnerId};
@@ -18,7 +18,8 @@ fn syncing(finished: &Finished) -> FromAgent {
 }
 
 impl Agent {
-    /// For a runner that the kernel has killed for memory. What it ran shares the cause, and is not merely lost.
+    /// Reports the attempts of a runner that the kernel has killed for memory, so that they end with that cause and not
+    /// as lost.
     pub(super) fn report_oom_kill(&mut self, runner: RunnerId, cause: Cause) {
         let mut started = self.slots[&runner].started();
         let Some(first) = started.next() else { return };
@@ -31,11 +32,12 @@ impl Agent {
         let slot = &self.slots[&runner];
         let spec = &slot.recipe.spec;
         let removes_inputs = report.removals.iter().any(|removal| !removal.in_scratch);
-        // An input may be all that a lost output could be made from again, so no setting skips that sync.
+        // A task that removes its inputs is synced whatever the settings say: an output that was lost could not be made
+        // again.
         let writes = writes.filter(|_| removes_inputs || !spec.launch.skips_sync);
-        let run = writes.zip(slot.in_runner.get(&report.attempt)).map(|(writes, state)| Run {
+        let run = writes.zip(slot.in_runner.get(&report.attempt)).map(|(writes, state)| SuccessfulRun {
             module: spec.module,
-            since: state.look,
+            since: state.observation,
             writes,
             shared_scratch: state.shared_vtask_dir,
             removes_inputs,
@@ -62,10 +64,10 @@ impl Agent {
         self.give_back_held(runner, |_| true);
     }
 
-    /// All that one read from a runner has brought share one look at the host.
+    /// The successes from one read of a runner's link share one observation of the disks.
     pub(super) fn pass_on_successes(&mut self, runner: RunnerId) {
         if self.successes.iter().any(|(_, run)| run.is_some()) {
-            self.syncer.look();
+            self.syncer.observe();
         }
         for (finished, run) in std::mem::take(&mut self.successes) {
             if let Some(finished) = self.syncer.add(runner, finished, run.as_ref()) {
@@ -88,7 +90,7 @@ impl Agent {
         runners.into_iter().for_each(|runner| self.report_end(runner));
     }
 
-    /// Call it after each `Welcome`.
+    /// Tells the server again which results wait for a sync. Call it after each `Welcome`.
     pub(super) fn announce_syncing(&mut self) {
         for finished in self.slots.keys().flat_map(|runner| self.syncer.waiting(*runner).take(MOST_SYNCING)) {
             self.outbox.send(syncing(finished), Urgency::Now);

@@ -8,10 +8,10 @@ use scalebox_model::{Cause, working_seconds};
 use scalebox_protocol::{FromAgent, SlotEnd, TimeLeft};
 use std::time::{Duration, Instant};
 
-/// What `teardown.sh` has, on top of its task's grace, when the whole agent stops.
+/// How long `teardown.sh` may take, on top of its task's grace, when the whole agent stops.
 const TEARDOWN_TIME: Duration = Duration::from_secs(30);
 /// How long the server has to confirm the last results.
-const FAREWELL_TIME: Duration = Duration::from_secs(5);
+const LAST_CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT_FOR_SERVER: Duration = Duration::from_secs(600);
 
 pub enum Shutdown {
@@ -25,7 +25,7 @@ pub enum Shutdown {
 pub struct Lifetime {
     began: Instant,
     stops_tasks: Instant,
-    /// Early enough to say goodbye within the limit.
+    /// Early enough that the agent can still send `Goodbye` within the limit.
     kills_tasks: Instant,
 }
 
@@ -41,7 +41,7 @@ impl Lifetime {
     }
 }
 
-/// Ends the agent's loop at once, and is no failure.
+/// An error that ends the agent's loop at once, with exit code 0.
 #[derive(Debug, thiserror::Error)]
 #[error("the agent is no longer needed")]
 pub struct Unneeded;
@@ -55,8 +55,9 @@ impl Agent {
         }
     }
 
-    /// Nobody else would end an agent that a program has started.
-    pub(super) fn check_purpose(&self) -> Result<(), Unneeded> {
+    /// An agent that a program has started exits by itself once its home is removed, or once it has no work and the
+    /// server has been away for long. Nobody else would end it.
+    pub(super) fn check_still_needed(&self) -> Result<(), Unneeded> {
         let has_work = || self.slots.values().any(|slot| !slot.has_ended() && !slot.in_runner.is_empty());
         let is_forgotten = !self.is_connected() && self.dialer.away_since.elapsed() > LONGEST_WAIT_FOR_SERVER;
         let is_needed = || !self.machine.home_is_removed() && (!is_forgotten || has_work());
@@ -104,7 +105,7 @@ impl Agent {
         }
         if self.slots.is_empty() && self.is_connected() {
             self.outbox.send(FromAgent::Goodbye, Urgency::Now);
-            self.shutdown = Some(Shutdown::SaidGoodbye(now + FAREWELL_TIME));
+            self.shutdown = Some(Shutdown::SaidGoodbye(now + LAST_CONFIRM_TIMEOUT));
         }
     }
 

@@ -4,10 +4,10 @@ use super::Agent;
 use super::ceiling::Ceiling;
 use super::code::{CodeCopy, CodeKey};
 use super::dispatch::{Held, InRunner};
-use super::launcher::{Launcher, LauncherOutput, Source};
+use super::launcher::{EventSource, Launcher, LauncherOutput};
 use super::outbox::Urgency;
 use crate::cgroups::{OomKills, memory_reason};
-use crate::container::{EngineAway, Image};
+use crate::container::{EngineUnavailable, Image};
 use crate::launch::{Launch, Recipe};
 use crate::processes::Mark;
 use crate::slot_dir::SlotDir;
@@ -25,17 +25,17 @@ use std::time::{Duration, Instant};
 
 /// A launcher's output ends a moment before its exit can be seen.
 const EXIT_DELAY: Duration = Duration::from_millis(20);
-/// How long a container may take to call in after a command that left it running in the background.
+/// How long a runner may take to connect after a launch command that left its container running in the background.
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(30);
 /// A slot that is killed this often in a row before it is up has failed.
 const EARLY_DEATHS: u32 = 5;
 
 enum Phase {
-    /// It waits for its code or image.
+    /// The slot waits for its code or image.
     Preparing,
     Launched(Box<Launcher>),
     Sweeping(LauncherOutput),
-    /// The server has yet to hear of it.
+    /// The slot has ended, and the server has not been told yet.
     Ended,
 }
 
@@ -43,14 +43,14 @@ pub struct Slot {
     pub recipe: Recipe,
     code: Option<Rc<CodeCopy>>,
     phase: Phase,
-    /// From its launch until its processes are gone.
+    /// Set from the slot's launch until its processes are gone.
     pub mark: Option<Mark>,
-    /// Those that its runner has not reported. The kernel may pick the runner itself.
+    /// Kills for memory that the runner has not reported. The kernel may kill the runner itself.
     pub oom_kills: Option<OomKills>,
     killed_for_memory: Option<Cause>,
     pub is_up: bool,
     pub is_stopping: bool,
-    /// As soon as it is known.
+    /// Why the slot ends, as soon as that is known.
     pub end: Option<SlotEnd>,
     pub held: VecDeque<Held>,
     pub in_runner: BTreeMap<AttemptId, InRunner>,
@@ -85,10 +85,11 @@ impl Slot {
     }
 }
 
-/// A full disk and an engine that is away may pass by themselves.
-pub fn end_after(error: &anyhow::Error) -> SlotEnd {
+/// A full disk or a container engine that does not answer may recover, so neither fails the slot.
+pub fn slot_end_for(error: &anyhow::Error) -> SlotEnd {
     let kind = error.downcast_ref().map(std::io::Error::kind);
-    let may_pass = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) || error.is::<EngineAway>();
+    let may_pass =
+        matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) || error.is::<EngineUnavailable>();
     (if may_pass { SlotEnd::HostUnready } else { SlotEnd::Failed })(format!("{error:#}"))
 }
 
@@ -150,7 +151,7 @@ impl Agent {
         if let Some(ceiling) = self.ceiling.as_ref().filter(|ceiling| self.launched_slots() >= ceiling.slots()) {
             return self.end_slot(runner, SlotEnd::Shortage(ceiling.reason.clone()));
         }
-        if let Err(end) = image.and_then(|image| self.launch(runner, &image).map_err(|error| end_after(&error))) {
+        if let Err(end) = image.and_then(|image| self.launch(runner, &image).map_err(|error| slot_end_for(&error))) {
             self.end_slot(runner, end);
         }
     }
@@ -181,37 +182,37 @@ impl Agent {
         let slot = self.slots.get_mut(&runner).expect("it was just prepared");
         let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
         let mark = self.machine.mark.for_slot(self.launches);
-        let footprint = recipe.footprint(&self.machine, mark);
-        let dir = SlotDir::create(&self.machine, &self.launches.to_string(), footprint)
+        let record = recipe.slot_record(&self.machine, mark);
+        let dir = SlotDir::create(&self.machine, &self.launches.to_string(), record)
             .context("cannot make the slot's directory")?;
         let code = slot.code.as_ref().map(|code| code.path.as_path());
-        let Launch { command, mut plan, limits } = match recipe.launch(&self.machine, &dir, code, image) {
+        let Launch { command, mut config, limits } = match recipe.launch(&self.machine, &dir, code, image) {
             Ok(launch) => launch,
             Err(error) => {
                 dir.discard();
                 return Err(error);
             }
         };
-        slot.oom_kills = OomKills::watch_in(&plan.confinement.cgroups, plan.confinement.best_effort);
+        slot.oom_kills = OomKills::watch_in(&config.resource_limits.cgroups, config.resource_limits.best_effort);
         let submitters_cores = recipe.process_attributes().map(|process| &process.cores[..]);
-        plan.confinement.cores = self.cores.admit(mark, spec.grant.pinned_cores, submitters_cores);
+        config.resource_limits.cores = self.cores.admit(mark, spec.grant.pinned_cores, submitters_cores);
         let launcher =
-            Launcher::start(runner, command, plan, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
+            Launcher::start(runner, command, config, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
         (slot.phase, slot.mark) = (Phase::Launched(Box::new(launcher)), Some(mark));
         self.start_measuring();
         self.gates.add(runner, limits);
         Ok(())
     }
 
-    pub(super) fn on_slot_event(&mut self, runner: RunnerId, source: Source) {
+    pub(super) fn on_slot_event(&mut self, runner: RunnerId, source: EventSource) {
         let Some(launcher) = self.slots.get_mut(&runner).and_then(Slot::launcher) else { return };
         match source {
-            Source::Listener => match launcher.accept(&self.registry) {
+            EventSource::Listener => match launcher.accept(&self.registry) {
                 Ok(()) => self.read_runner(runner),
                 Err(error) => self.end_slot(runner, SlotEnd::Failed(format!("cannot listen to the runner: {error}"))),
             },
-            Source::Link => self.read_runner(runner),
-            Source::Output => {
+            EventSource::Link => self.read_runner(runner),
+            EventSource::Output => {
                 if launcher.output.read() && launcher.link.is_none() {
                     self.silent_launchers.insert(runner, (Instant::now() + EXIT_DELAY, false));
                 }
@@ -219,7 +220,7 @@ impl Agent {
         }
     }
 
-    /// Gives up on slots whose launcher has ended while their runner has not called in.
+    /// Gives up on slots whose launcher has ended before their runner connected.
     pub(super) fn expire_launchers(&mut self, now: Instant) {
         let expired: Vec<_> = self.silent_launchers.extract_if(.., |_, (time, _)| *time <= now).collect();
         for (runner, (_, was_extended)) in expired {
@@ -253,7 +254,7 @@ impl Agent {
         }
     }
 
-    /// The runner has gone, or never came.
+    /// Clears away a slot whose runner has gone, or never connected.
     pub(super) fn sweep(&mut self, runner: RunnerId) {
         let slot = self.slots.get_mut(&runner).expect("the caller has seen it");
         let has_said_goodbye = slot.end.is_some();
@@ -267,7 +268,7 @@ impl Agent {
             Phase::Launched(launcher) => slot.phase = Phase::Sweeping(launcher.sweep(&self.jobs, has_said_goodbye)),
             Phase::Preparing => {
                 self.report_end(runner);
-                // Other slots may have been waiting for code that was asked for in its name.
+                // Other slots may have been waiting for code that was requested for this one.
                 self.code.abandon(|asker| asker == runner);
                 self.code_was_abandoned = true;
             }
@@ -275,7 +276,12 @@ impl Agent {
         }
     }
 
-    pub(super) fn swept(&mut self, runner: RunnerId, status: Option<ExitStatus>, engine: Result<(), EngineAway>) {
+    pub(super) fn swept(
+        &mut self,
+        runner: RunnerId,
+        status: Option<ExitStatus>,
+        engine: Result<(), EngineUnavailable>,
+    ) {
         let launched = self.launched_slots();
         let slot = self.slots.get_mut(&runner).expect("a slot stays until it is swept");
         let Phase::Sweeping(mut output) = std::mem::replace(&mut slot.phase, Phase::Ended) else { return };
@@ -295,12 +301,12 @@ impl Agent {
             };
             slot.end = Some(match slot.is_up || (was_killed && may_try_again()) {
                 true => SlotEnd::Died(format!("the slot's runner died: {description}")),
-                // A container engine's client needs many threads, and has its own words for their lack.
+                // A container engine's client needs many threads, and reports a shortage of them in its own words.
                 false if names_shortage(&description) => {
                     Ceiling::lower(&mut self.ceiling, launched, &description);
                     SlotEnd::Shortage(description)
                 }
-                false if let Err(away) = engine => end_after(&away.into()),
+                false if let Err(away) = engine => slot_end_for(&away.into()),
                 false => SlotEnd::Failed(format!("the slot could not start: {description}")),
             });
         }

@@ -8,14 +8,14 @@ use scalebox_protocol::{FromAgent, FromServer, Link, ToAgent, ToServer, WireErro
 use std::time::{Duration, Instant};
 
 /// How long a server may take to answer `Hello`.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
 const LEADER_SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Connection {
     link: Link,
     heard: Instant,
     timeout: Duration,
-    /// The interval and the next time, once the server has said `Welcome`.
+    /// The interval between heartbeats and the time of the next, once the server has said `Welcome`.
     heartbeat: Option<(Duration, Instant)>,
 }
 
@@ -24,8 +24,8 @@ impl Connection {
         self.heartbeat.is_some()
     }
 
-    /// A frozen leader must be left well before its successor takes this host for lost.
-    fn watch_closely(&mut self) {
+    /// With standbys, the agent must give up a frozen leader well before the next leader takes this host for lost.
+    fn shorten_timeout(&mut self) {
         if let Some((interval, next)) = &mut self.heartbeat {
             *interval = (*interval).min(LEADER_SILENCE / 5);
             *next = (*next).min(Instant::now() + *interval);
@@ -35,7 +35,7 @@ impl Connection {
 }
 
 impl Agent {
-    pub(super) fn greet(&mut self, mut link: Link) -> anyhow::Result<()> {
+    pub(super) fn send_hello(&mut self, mut link: Link) -> anyhow::Result<()> {
         self.deliver_synced();
         let mut hello = self.machine.hello();
         hello.time_left = self.lifetime.map(super::shutdown::Lifetime::time_left);
@@ -49,7 +49,7 @@ impl Agent {
         link.register(&self.registry, SERVER)?;
         link.send(&ToServer::Agent(FromAgent::Hello(Box::new(hello))));
         self.outbox.open();
-        self.connection = Some(Connection { link, heard: Instant::now(), timeout: GREETING_TIMEOUT, heartbeat: None });
+        self.connection = Some(Connection { link, heard: Instant::now(), timeout: WELCOME_TIMEOUT, heartbeat: None });
         Ok(())
     }
 
@@ -68,7 +68,7 @@ impl Agent {
             connection.heard = now;
             match message {
                 FromServer::Refused(reason) => bail!("the server refuses this agent: {reason}"),
-                FromServer::Agent(message) => self.obey(message),
+                FromServer::Agent(message) => self.on_server_message(message),
                 FromServer::Answer(id, answer) => {
                     if let Some(runner) = self.outbox.answered(id) {
                         self.tell_runner(runner, &ToRunner::Answer(id, answer));
@@ -79,14 +79,14 @@ impl Agent {
         Ok(())
     }
 
-    fn obey(&mut self, message: ToAgent) {
+    fn on_server_message(&mut self, message: ToAgent) {
         match message {
             ToAgent::Welcome { heartbeat_ms, host_timeout_ms } => {
                 self.welcomed(Duration::from_millis(heartbeat_ms), Duration::from_millis(host_timeout_ms));
             }
             ToAgent::Heartbeat => {}
             ToAgent::ReportUsage(on) => {
-                self.meter.reports = on;
+                self.sampler.reports = on;
                 self.start_measuring();
             }
             ToAgent::StartSlot(spec) => self.start_slot(*spec),
@@ -102,9 +102,9 @@ impl Agent {
             }
             ToAgent::Code(runner, part) => self.code.receive(runner, part),
             ToAgent::Servers(addresses) => {
-                self.dialer.learn_of(addresses);
+                self.dialer.learn_servers(addresses);
                 if let Some(connection) = self.connection.as_mut().filter(|_| self.dialer.has_standbys) {
-                    connection.watch_closely();
+                    connection.shorten_timeout();
                 }
             }
             ToAgent::Shutdown => self.begin_shutdown(),
@@ -140,7 +140,7 @@ impl Agent {
         }
         self.dialer.try_again();
         self.outbox.close();
-        self.meter.reports = false;
+        self.sampler.reports = false;
         self.code.abandon(|_| true);
         for runner in self.slots.keys().copied().collect::<Vec<_>>() {
             let waiting = self.slots[&runner].waiting().collect();
@@ -156,11 +156,11 @@ impl Agent {
         [Some(connection.heard + connection.timeout), heartbeat, outbox].into_iter().flatten().min()
     }
 
-    /// Dials, beats and writes, as each is due.
+    /// Dials, sends a heartbeat and writes queued messages, as each is due.
     pub(super) fn serve_uplink(&mut self, now: Instant) -> anyhow::Result<()> {
         if self.dialer.deadline().is_some_and(|time| time <= now) {
-            self.check_purpose()?;
-            self.dialer.dial().map_or(Ok(()), |link| self.greet(link))?;
+            self.check_still_needed()?;
+            self.dialer.dial().map_or(Ok(()), |link| self.send_hello(link))?;
         }
         if self.connection.as_ref().is_some_and(|connection| connection.heard + connection.timeout <= now) {
             // After this process was stopped or starved, the answer may be waiting unread.
@@ -173,7 +173,7 @@ impl Agent {
         if let Some((interval, next)) = connection.heartbeat.as_mut().filter(|(_, next)| *next <= now) {
             *next = now + *interval;
             connection.link.send(&ToServer::Agent(FromAgent::Heartbeat));
-            self.check_purpose()?;
+            self.check_still_needed()?;
         }
         let Some(connection) = &mut self.connection else { return Ok(()) };
         if connection.is_welcomed() && self.outbox.due().is_some_and(|due| due <= Instant::now()) {

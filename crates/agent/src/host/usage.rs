@@ -1,8 +1,8 @@
-//! Measuring slots: for the server while it asks, for limits that no cgroup keeps, and to evict best-effort work
-//! before the host runs out of memory. With none of those, only long tasks are, for their peak memory.
+//! Measuring slots: for the server while it asks, for limits that no cgroup keeps, and to evict best-effort work before
+//! the host runs out of memory. Otherwise only long tasks are measured, for their peak memory.
 
 use super::Agent;
-use super::jobs::Done;
+use super::jobs::JobResult;
 use super::outbox::Urgency;
 use super::slots::Slot;
 use crate::processes::Mark;
@@ -18,27 +18,27 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A task that has run this long is measured for its peak: its exit tells only that of its largest process.
 const LONG_TASK: Duration = Duration::from_millis(500);
-/// Looking for peaks pauses this many times as long as it takes.
+/// The pause between two samples for peaks is this many times what a sample costs.
 const PEAK_PAUSE_FACTOR: u32 = 200;
-/// Best-effort work leaves once less than this part of the memory is free.
+/// Best-effort work is evicted once less than this part of the memory is free.
 const LEAST_FREE: f64 = 0.05;
-/// A slot is taken to be past its CPU limit at this much of it.
+/// A slot counts as past its CPU limit once it uses this many times the limit.
 const CPU_TOLERANCE: f64 = 1.25;
 const LOWEST_PRIORITY: i32 = 19;
 
 #[derive(Default)]
-pub struct Meter {
+pub struct Sampler {
     pub reports: bool,
     is_sampling: bool,
     next: Option<Instant>,
     /// The start of the present interval.
     base: Option<Sample>,
-    /// What ran at the last look, while only peaks are wanted.
+    /// The oldest attempt that ran at the last check, while only peaks are wanted.
     oldest_attempt: Option<AttemptId>,
-    peaks_told: BTreeMap<RunnerId, u64>,
+    reported_peaks: BTreeMap<RunnerId, u64>,
 }
 
-impl Meter {
+impl Sampler {
     pub fn deadline(&self) -> Option<Instant> {
         self.next
     }
@@ -54,23 +54,23 @@ impl Meter {
 impl Agent {
     /// Call it when a slot has been launched, or the server has asked for reports.
     pub(super) fn start_measuring(&mut self) {
-        if !self.meter.is_sampling && self.meter.base.is_none() && self.needs_intervals() {
-            self.meter.next = Some(Instant::now());
+        if !self.sampler.is_sampling && self.sampler.base.is_none() && self.needs_intervals() {
+            self.sampler.next = Some(Instant::now());
         }
     }
 
     fn needs_intervals(&self) -> bool {
-        self.meter.reports || self.slots.values().any(|slot| self.is_watched(slot))
+        self.sampler.reports || self.slots.values().any(|slot| self.is_watched(slot))
     }
 
     /// Whether only measurement keeps the slot within its request.
-    fn is_policed(&self, slot: &Slot) -> bool {
+    fn is_limited_by_sampling(&self, slot: &Slot) -> bool {
         let grant = &slot.recipe.spec.grant;
         (grant.memory_bytes().is_some() || grant.cpu_limit().is_some()) && !slot.recipe.is_limited(&self.machine)
     }
 
     fn is_watched(&self, slot: &Slot) -> bool {
-        slot.recipe.spec.grant.best_effort || self.is_policed(slot)
+        slot.recipe.spec.grant.best_effort || self.is_limited_by_sampling(slot)
     }
 
     fn launched(&self) -> impl Iterator<Item = (RunnerId, Mark, &Slot)> {
@@ -78,7 +78,7 @@ impl Agent {
     }
 
     pub(super) fn measure_if_due(&mut self, now: Instant) {
-        if self.meter.next.take_if(|due| *due <= now).is_none() {
+        if self.sampler.next.take_if(|due| *due <= now).is_none() {
             return;
         }
         let limit = |(_, mark, slot): (_, Mark, &Slot)| Some((mark, slot.recipe.spec.grant.memory_bytes()?));
@@ -86,28 +86,28 @@ impl Agent {
             self.launched().filter_map(limit).collect()
         } else {
             let oldest = self.slots.values().flat_map(Slot::started).min();
-            self.meter.base = None;
-            if std::mem::replace(&mut self.meter.oldest_attempt, oldest) != oldest || oldest.is_none() {
-                self.meter.next = oldest.map(|_| now + LONG_TASK);
+            self.sampler.base = None;
+            if std::mem::replace(&mut self.sampler.oldest_attempt, oldest) != oldest || oldest.is_none() {
+                self.sampler.next = oldest.map(|_| now + LONG_TASK);
                 return;
             }
-            self.launched().map(|(runner, mark, _)| (mark, self.peak_told(runner))).collect()
+            self.launched().map(|(runner, mark, _)| (mark, self.reported_peak(runner))).collect()
         };
         let (agent, cores) = (self.machine.mark, self.cores.all());
-        self.meter.is_sampling = true;
-        self.jobs.start(move || Done::Sampled(Box::new(Sample::take(agent, &cores, &exact_above))));
+        self.sampler.is_sampling = true;
+        self.jobs.start(move || JobResult::Sampled(Box::new(Sample::take(agent, &cores, &exact_above))));
     }
 
-    fn peak_told(&self, runner: RunnerId) -> u64 {
-        self.meter.peaks_told.get(&runner).copied().unwrap_or(0)
+    fn reported_peak(&self, runner: RunnerId) -> u64 {
+        self.sampler.reported_peaks.get(&runner).copied().unwrap_or(0)
     }
 
-    fn tell_peaks(&mut self, sample: &Sample) {
+    fn report_peaks(&mut self, sample: &Sample) {
         let used = self.launched().map(|(runner, mark, _)| (runner, sample.memory_of(mark)));
-        let risen: Vec<_> = used.filter(|(runner, bytes)| *bytes > self.peak_told(*runner)).collect();
-        self.meter.peaks_told.retain(|runner, _| self.slots.contains_key(runner));
+        let risen: Vec<_> = used.filter(|(runner, bytes)| *bytes > self.reported_peak(*runner)).collect();
+        self.sampler.reported_peaks.retain(|runner, _| self.slots.contains_key(runner));
         if !risen.is_empty() && self.is_connected() {
-            self.meter.peaks_told.extend(risen.iter().copied());
+            self.sampler.reported_peaks.extend(risen.iter().copied());
             let usage = |(runner, bytes)| (runner, Usage { mem_gb: Amount::from_bytes(bytes), ..Usage::default() });
             self.outbox.send(FromAgent::Peaks(risen.into_iter().map(usage).collect()), Urgency::Soon);
         }
@@ -116,21 +116,22 @@ impl Agent {
     pub(super) fn sampled(&mut self, sample: Sample) {
         if !self.needs_intervals() {
             let pause = LONG_TASK.max(sample.took * PEAK_PAUSE_FACTOR);
-            (self.meter.is_sampling, self.meter.next, self.meter.base) = (false, Some(Instant::now() + pause), None);
-            return self.tell_peaks(&sample);
+            (self.sampler.is_sampling, self.sampler.next, self.sampler.base) =
+                (false, Some(Instant::now() + pause), None);
+            return self.report_peaks(&sample);
         }
         let is_watching = self.slots.values().any(|slot| self.is_watched(slot) && slot.is_busy());
         let is_idle = !self.slots.values().any(|slot| self.is_watched(slot));
         let pause = if is_idle { REPORT_INTERVAL } else { SAMPLE_INTERVAL };
-        (self.meter.is_sampling, self.meter.next) = (false, Some(Instant::now() + pause));
+        (self.sampler.is_sampling, self.sampler.next) = (false, Some(Instant::now() + pause));
         let stops = if is_watching { self.to_be_stopped(&sample) } else { Vec::new() };
-        match self.meter.base.take() {
-            // The server hears of the shortage first, so that it does not fill the gap again.
+        match self.sampler.base.take() {
+            // The server hears of the usage before the stops, so that it does not place more work in the freed room.
             Some(base) if sample.at - base.at >= REPORT_INTERVAL || !stops.is_empty() => {
                 self.close_interval(&base, &sample);
-                self.meter.base = Some(sample);
+                self.sampler.base = Some(sample);
             }
-            base => self.meter.base = base.or(Some(sample)),
+            base => self.sampler.base = base.or(Some(sample)),
         }
         for (runner, cause) in stops {
             self.tell_runner(runner, &ToRunner::StopRunning(cause));
@@ -140,7 +141,7 @@ impl Agent {
     fn to_be_stopped(&self, sample: &Sample) -> Vec<(RunnerId, Cause)> {
         let busy = || self.launched().filter(|(.., slot)| slot.is_busy());
         let is_over = |(_, mark, slot): &(RunnerId, Mark, &Slot)| {
-            self.is_policed(slot)
+            self.is_limited_by_sampling(slot)
                 && slot.recipe.spec.grant.memory_bytes().is_some_and(|most| sample.memory_of(*mark) > most)
         };
         let mut stops: Vec<_> = busy().filter(is_over).map(|(runner, ..)| (runner, Cause::OutOfMemory)).collect();
@@ -162,13 +163,13 @@ impl Agent {
         let mut slots = Vec::new();
         for (runner, mark, slot) in self.launched() {
             let cpu = cpus(base.cpu_of(mark), sample.cpu_of(mark));
-            let limit = slot.recipe.spec.grant.cpu_limit().filter(|_| self.is_policed(slot));
+            let limit = slot.recipe.spec.grant.cpu_limit().filter(|_| self.is_limited_by_sampling(slot));
             if limit.is_some_and(|limit| cpu.as_f64() > limit.as_f64() * CPU_TOLERANCE) {
-                slow_down(sample, mark);
+                lower_priority(sample, mark);
             }
             slots.push((runner, Usage { cpu, mem_gb: Amount::from_bytes(sample.memory_of(mark)) }));
         }
-        // An agent that has only a part of its machine answers only for its slots.
+        // An agent that offers only a part of its machine reports only what its slots use.
         let in_slots = |of: fn(&Usage) -> Amount| Amount(slots.iter().map(|(_, usage)| of(usage).0).sum());
         let has_all_cores = self.machine.offers(CPU) >= Amount::whole(self.cores.all().len() as u64);
         let has_all_memory = self.machine.offers(MEMORY) >= Amount::from_bytes(sample.memory_bytes);
@@ -177,14 +178,14 @@ impl Agent {
             cpu: if has_all_cores { cpus(base.busy, sample.busy) } else { in_slots(|usage| usage.cpu) },
             mem_gb: if has_all_memory { taken } else { in_slots(|usage| usage.mem_gb) },
         };
-        if self.meter.reports && self.is_connected() {
+        if self.sampler.reports && self.is_connected() {
             self.outbox.send(FromAgent::Usage { host, slots }, Urgency::Now);
         }
     }
 }
 
-/// Lets all other work go first. The runner keeps its priority, and so the next task starts with it.
-fn slow_down(sample: &Sample, slot: Mark) {
+/// Gives a slot's tasks the lowest CPU priority. The runner keeps its own, so the next task starts at the usual one.
+fn lower_priority(sample: &Sample, slot: Mark) {
     let is_in_slot = |pid| sample.processes_of(slot).any(|process| Some(process.pid) == pid);
     for process in sample.processes_of(slot).filter(|process| is_in_slot(process.parent)) {
         // A thread may have ended since.

@@ -1,10 +1,10 @@
 //! The variables that are the same for all of a slot's tasks.
 
-use super::{Place, Recipe};
+use super::{Recipe, Runtime};
 use crate::attributes::own_locality;
 use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use crate::machine::Machine;
-use crate::wire::{CALL_SOCKET, Environment, Places};
+use crate::wire::{CALL_SOCKET, Environment, SlotPaths};
 use scalebox_model::{OsText, SLOT_VARIABLES, START_VALUES, VISIBLE_DEVICES, displaced_name, platform_variables};
 use scalebox_protocol::SLOT_SOCKET_VARIABLE;
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ impl Recipe {
             return submitter.variables().cloned().collect();
         }
         let mut variables = BTreeMap::from([("TMPDIR".into(), "/tmp".into())]);
-        // A shell sets it without exporting it, so the agent may lack it.
+        // A shell sets `HOSTNAME` without exporting it, so the agent may lack it.
         variables.extend(submitter.variable("HOSTNAME").map(|_| ("HOSTNAME".into(), own_locality().node.into())));
         let own = std::env::vars_os()
             .filter(|(name, _)| belongs_to_machine(name) || AGENT_BASICS.iter().any(|basic| name == basic));
@@ -39,13 +39,13 @@ impl Recipe {
         variables
     }
 
-    pub(super) fn environment(&self, machine: &Machine, places: &Places) -> Environment {
+    pub(super) fn environment(&self, machine: &Machine, paths: &SlotPaths) -> Environment {
         let (spec, tools) = (&self.spec, Path::new(inside::TOOLS));
-        let (first_on_path, last_on_path) = match self.place {
-            Place::Host => (machine.tools.for_host(), Vec::new()),
-            Place::Namespace => (tools.into(), vec![inside::CODE.into()]),
+        let (first_on_path, last_on_path) = match self.runtime {
+            Runtime::Host => (machine.tools.for_host(), Vec::new()),
+            Runtime::Namespace => (tools.into(), vec![inside::CODE.into()]),
             // The image's own functions.sh is found before ours.
-            Place::Container { .. } => (tools.join("bin"), vec![inside::CODE.into(), tools.join("share")]),
+            Runtime::Container { .. } => (tools.join("bin"), vec![inside::CODE.into(), tools.join("share")]),
         };
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let [tmp_dir, shm_dir] = self.scratch_dirs(machine);
@@ -66,7 +66,7 @@ impl Recipe {
             ("LOCAL_SHMDIR", text(&shm_dir)),
             ("CLUSTER_DATA_ROOT", spec.data_root.clone()),
             ("SINK_MODULE", spec.sink_module.clone().unwrap_or_default()),
-            ("WORK_DIR", text(&places.work_dir)),
+            ("WORK_DIR", text(&paths.work_dir)),
             ("TASK_MAX_SECONDS", max_seconds.clone()),
             ("TASK_TIMEOUT_SECONDS", max_seconds),
         ];
@@ -77,7 +77,7 @@ impl Recipe {
         let name_for = |name| if overridden.contains_key(name) { displaced_name(name) } else { name.into() };
         let mut platform = Vec::from(values.map(|(name, value)| (name_for(name), value)));
         platform.push((START_VALUES.into(), serde_json::to_string(&start_values).expect("a map of strings is JSON")));
-        platform.push((SLOT_SOCKET_VARIABLE.into(), text(&places.slot_dir.join(CALL_SOCKET))));
+        platform.push((SLOT_SOCKET_VARIABLE.into(), text(&paths.slot_dir.join(CALL_SOCKET))));
         platform.extend((!self.is_plain()).then(|| (IN_CONTAINER_VARIABLE.into(), "yes".into())));
         platform.extend(self.device_variables(machine));
         Environment {

@@ -1,23 +1,24 @@
 //! How what a slot was granted reaches its processes: variables, limits, devices and checkpoints.
 
-use super::{Place, Recipe};
+use super::{Recipe, Runtime};
 use crate::cgroups::Cgroups;
-use crate::container::{Dialect, Engine, Image};
+use crate::container::{ContainerEngine, Dialect, Image};
 use crate::machine::Machine;
 use crate::processes::Mark;
-use crate::wire::{Confinement, app_dir};
+use crate::wire::{ResourceLimits, app_dir};
 use scalebox_model::{CPU, VISIBLE_DEVICES};
 use std::path::{Path, PathBuf};
 
 const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
 const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 const NVIDIA_DRIVER: &str = "/dev/nvidiactl";
-/// Docker refuses less.
+/// Docker refuses a memory limit below this.
 const LEAST_CONTAINER_BYTES: u64 = 6 << 20;
 const LEAST_CONTAINER_CPU: f64 = 0.01;
 
 impl Recipe {
-    /// Its processes are children of the engine's daemon, not of the agent.
+    /// Under Docker, the slot's processes are children of the engine's daemon and not of the agent, so only the engine
+    /// can limit them.
     fn is_limited_by_engine(&self) -> bool {
         self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker)
     }
@@ -34,16 +35,16 @@ impl Recipe {
     }
 
     pub(super) fn cgroup_dirs(&self, machine: &Machine, mark: Mark) -> Vec<PathBuf> {
-        match self.place {
-            Place::Container { .. } => Vec::new(),
+        match self.runtime {
+            Runtime::Container { .. } => Vec::new(),
             _ => machine.cgroups.dirs(&format!("scalebox-{mark}"), &self.spec.grant),
         }
     }
 
-    pub(super) fn confinement(&self, machine: &Machine, mark: Mark, image: &Image) -> Confinement {
+    pub(super) fn resource_limits(&self, machine: &Machine, mark: Mark, image: &Image) -> ResourceLimits {
         let (grant, cgroups) = (&self.spec.grant, self.cgroup_dirs(machine, mark));
         let is_in_engines = image.controllers.is_some_and(|has| has.memory) && self.is_limited_by_engine();
-        Confinement {
+        ResourceLimits {
             has_memory_cgroup: (grant.memory_bytes().is_some() || grant.best_effort)
                 && (is_in_engines || !cgroups.is_empty()),
             cgroups,
@@ -52,7 +53,7 @@ impl Recipe {
         }
     }
 
-    /// Weaker than any variable that is set.
+    /// The default numbers of threads, which any variable that is set overrides.
     pub(super) fn thread_variables(&self) -> Vec<(String, String)> {
         let threads = self.spec.grant.resources.get(CPU).map(|cpu| (cpu.as_f64() as u64).max(1).to_string());
         THREAD_VARIABLES.iter().filter_map(|name| Some((name.to_string(), threads.clone()?))).collect()
@@ -61,7 +62,8 @@ impl Recipe {
     pub(super) fn device_variables(&self, machine: &Machine) -> Vec<(String, String)> {
         let devices = &self.spec.grant.devices;
         if devices.is_empty() {
-            // It would take devices that the app's other modules have claimed, unless its launch command picks some.
+            // A slot that was granted no device would take those that the app's other modules have claimed, unless its
+            // launch command picks some.
             let picks_its_own = self.template.0.iter().any(|word| word.contains("_VISIBLE_DEVICES"));
             let hidden = VISIBLE_DEVICES.into_iter().filter(|_| self.spec.app_asks_for_gpus && !picks_its_own);
             return hidden.map(|name| (name.into(), String::new())).collect();
@@ -83,14 +85,15 @@ impl Recipe {
             // The numbers are nvidia-smi's. CUDA's own order is another on a host with several models.
             (DEVICE_ORDER, order.unwrap_or("PCI_BUS_ID".into())),
             ("ROCR_VISIBLE_DEVICES", devices.join(",")),
-            // HIP would apply CUDA's list to what ROCR's has left. Its own goes first, and keeps all of those.
+            // HIP would apply CUDA's list to what ROCR's has left. HIP's own list overrides CUDA's, and keeps all of
+            // those devices.
             ("HIP_VISIBLE_DEVICES", positions.join(",")),
         ];
         variables.map(|(name, value)| (name.into(), value)).into()
     }
 
     /// The engine's options for the limits and the devices, but for those that the launch command sets itself.
-    pub(super) fn grant_options(&self, engine: &Engine, image: &Image) -> Vec<String> {
+    pub(super) fn grant_options(&self, engine: &ContainerEngine, image: &Image) -> Vec<String> {
         let grant = &self.spec.grant;
         let has_driver = |device: &str| !grant.devices.is_empty() && Path::new(device).exists();
         let (nvidia, amd) = (has_driver(NVIDIA_DRIVER), has_driver("/dev/kfd"));
@@ -120,7 +123,8 @@ impl Recipe {
         options.into_iter().filter_map(|(names, option)| option.filter(|_| !is_set(names))).collect()
     }
 
-    /// Under the data root, so that the next attempt finds them on any host, or else in this host's scratch.
+    /// Checkpoints are under the data root, so that the next attempt finds them on any host, or else in this host's
+    /// scratch.
     pub(super) fn checkpoints_dir(&self, machine: &Machine) -> Option<PathBuf> {
         let (spec, data_root) = (&self.spec, Path::new(&self.spec.data_root));
         let is_seen = self.is_plain() || !spec.launch.options.disable_data_mapping && data_root.parent().is_some();

@@ -1,10 +1,10 @@
 //! What a slot sees of its host: the mounts that it gets, and where its own directories are.
 
-use super::{Place, Recipe};
+use super::{Recipe, Runtime};
 use crate::container::{Dialect, Image, Mount, PathMap, inside, is_nameable};
 use crate::machine::Machine;
 use crate::slot_dir::SlotDir;
-use crate::wire::Places;
+use crate::wire::SlotPaths;
 use anyhow::Context;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -50,7 +50,8 @@ pub(super) fn with_nameable_sources(mounts: &[Mount], dir: &SlotDir) -> std::io:
 }
 
 impl Recipe {
-    /// Parents first. The module's volumes replace the platform's, and the command's own replace both.
+    /// The slot's mounts, parents first. The module's volumes replace the platform's, and the command's own replace
+    /// both.
     pub(super) fn mounts(
         &self,
         machine: &Machine,
@@ -58,10 +59,10 @@ impl Recipe {
         code: Option<&Path>,
         image: &Image,
     ) -> anyhow::Result<Vec<Mount>> {
-        let tools = match self.place {
-            Place::Host => return Ok(Vec::new()),
-            Place::Namespace => machine.tools.for_stock_image()?,
-            Place::Container { .. } => machine.tools.for_containers()?,
+        let tools = match self.runtime {
+            Runtime::Host => return Ok(Vec::new()),
+            Runtime::Namespace => machine.tools.for_stock_image()?,
+            Runtime::Container { .. } => machine.tools.for_containers()?,
         };
         let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
         let maps_data = !options.disable_data_mapping && data_root.is_dir();
@@ -89,7 +90,7 @@ impl Recipe {
             mounts.extend(lacking.map(|path| Mount::read_only(machine.tools.functions(), path)));
         }
         for volume in self.spec.launch.volumes.iter().map(|volume| Mount::parse(volume)) {
-            // Docker would make it too, but for root, and even where the agent's user may not.
+            // Docker would make a missing source too, but owned by root, and even where the agent's user may not.
             if volume.source.is_absolute() && volume.source.try_exists().is_ok_and(|exists| !exists) {
                 std::fs::create_dir_all(&volume.source)
                     .with_context(|| format!("volumes: {} is missing and cannot be made", volume.source.display()))?;
@@ -113,7 +114,7 @@ impl Recipe {
                 && !self.own_mounts().iter().any(|own| dir.starts_with(&own.target))
                 && (self.image().is_none() || is_nameable(dir))
         };
-        // One that this host lacks has no mount, and the runner names it.
+        // A directory that this host lacks has no mount, and keeps its path so that the runner's message names it.
         let keeps_path = self.is_plain() || self.mounts_working_dir_itself() || !dir.is_dir() || is_free();
         if keeps_path { dir } else { Path::new(inside::START_DIR) }
     }
@@ -149,14 +150,14 @@ impl Recipe {
         if self.image().is_some() { self.template.mounts() } else { Vec::new() }
     }
 
-    pub(super) fn places(&self, machine: &Machine, dir: &SlotDir, code: Option<&Path>, mounts: &[Mount]) -> Places {
+    pub(super) fn paths(&self, machine: &Machine, dir: &SlotDir, code: Option<&Path>, mounts: &[Mount]) -> SlotPaths {
         let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
         let own = [dir.path.clone(), machine.apps_dir(), self.spec.data_root.clone().into()];
         let users = [std::env::home_dir(), code.map(Path::to_owned), Some(self.working_dir().into())];
         let shared = scratch.clone().chain(own).chain(users.into_iter().flatten());
         let with_and_without_links = |path: PathBuf| [path.canonicalize().ok(), Some(path)].into_iter().flatten();
         let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
-        Places {
+        SlotPaths {
             slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
             work_dir: seen(dir.work_dir(), inside::WORK_DIR),
             start_dir: match self.is_plain() || self.spec.launch.mounts_working_dir {

@@ -1,19 +1,19 @@
-//! From a slot's spec to the command that starts its runner and the plan that the runner follows.
+//! From a slot's spec to the command that starts its runner, and that runner's config.
 
 mod environment;
 mod grant;
 mod layout;
 mod secrets;
 
-use crate::attributes::{adopter, set_ulimits};
+use crate::attributes::{attribute_setter, set_ulimits};
 use crate::container::{
-    Dialect, Engine, Filling, IMAGE, Image, Mount, RUNNER, TEMPORARY_DIR_VARIABLES, Template, inside,
+    ContainerEngine, Dialect, IMAGE, Image, Mount, RUNNER, Substitutions, TEMPORARY_DIR_VARIABLES, Template, inside,
 };
-use crate::gates::Limits;
+use crate::gates::DiskLimits;
 use crate::machine::Machine;
 use crate::processes::Mark;
-use crate::slot_dir::{Footprint, SlotDir};
-use crate::wire::{Enclosure, Places, Plan, SLOT_DIR_VARIABLE};
+use crate::slot_dir::{SlotDir, SlotRecord};
+use crate::wire::{Isolation, RunnerConfig, SLOT_DIR_VARIABLE, SlotPaths};
 use anyhow::{Context, anyhow, ensure};
 use environment::AGENT_BASICS;
 use scalebox_model::{Builtin, ImageKind, ProcessAttributes, SlotValues, SpaceLimit, Ulimits, expand_expressions};
@@ -28,12 +28,12 @@ const DEFAULT_GRACE_SECONDS: f64 = 5.0;
 const LONGEST_SECONDS: f64 = 1e9;
 
 /// Where a slot's scripts run.
-enum Place {
+enum Runtime {
     Host,
-    /// The stock image.
+    /// The stock image, which is a mount namespace over the host's own files.
     Namespace,
     Container {
-        engine: Engine,
+        engine: ContainerEngine,
         image: String,
     },
 }
@@ -41,7 +41,7 @@ enum Place {
 /// A slot's spec with its expressions worked out.
 pub struct Recipe {
     pub spec: SlotSpec,
-    place: Place,
+    runtime: Runtime,
     builtin: Option<Builtin>,
     template: Template,
     environments: Vec<(String, String)>,
@@ -49,8 +49,8 @@ pub struct Recipe {
 
 pub struct Launch {
     pub command: Command,
-    pub plan: Plan,
-    pub limits: Limits,
+    pub config: RunnerConfig,
+    pub limits: DiskLimits,
 }
 
 fn expand(spec: &SlotSpec, text: &str) -> anyhow::Result<String> {
@@ -89,28 +89,28 @@ impl Recipe {
             environments.push((name.clone(), expand(&spec, value).with_context(|| format!("environments: {name}"))?));
         }
         let needs_paths = launch.code.is_some() || launch.run.is_some() || !launch.volumes.is_empty();
-        let place = match (kind, image) {
+        let runtime = match (kind, image) {
             (Some(ImageKind::Other), Some(image)) => {
                 ensure!(!image.starts_with('-') && !image.is_empty(), "base_image: `{image}` is not an image's name");
                 ensure!(template.as_ref().is_none_or(Template::has_image), "command: it lacks {IMAGE}");
-                let runtime = spec.parameters.get("default_runtime").map(String::as_str);
-                let engine = Engine::choose(&image, template.as_ref(), runtime, search_path(&spec))?;
+                let default_runtime = spec.parameters.get("default_runtime").map(String::as_str);
+                let engine = ContainerEngine::choose(&image, template.as_ref(), default_runtime, search_path(&spec))?;
                 let template = template.get_or_insert_with(|| engine.default_template());
                 template.stay_attached();
-                // It is added again unless the container is to be kept.
+                // `--rm` is added again unless the container is to be kept.
                 template.remove_option("--rm");
-                Place::Container { engine, image }
+                Runtime::Container { engine, image }
             }
-            (Some(ImageKind::Builtin(_)), _) if !needs_paths => Place::Host,
-            (Some(_), _) => Place::Namespace,
-            (None, _) => Place::Host,
+            (Some(ImageKind::Builtin(_)), _) if !needs_paths => Runtime::Host,
+            (Some(_), _) => Runtime::Namespace,
+            (None, _) => Runtime::Host,
         };
         let builtin = if let Some(ImageKind::Builtin(builtin)) = kind { Some(builtin) } else { None };
-        Ok(Self { spec, place, builtin, template: template.unwrap_or(Template::of(&[RUNNER])), environments })
+        Ok(Self { spec, runtime, builtin, template: template.unwrap_or(Template::of(&[RUNNER])), environments })
     }
 
-    pub fn image(&self) -> Option<(&Engine, &str)> {
-        if let Place::Container { engine, image } = &self.place { Some((engine, image)) } else { None }
+    pub fn image(&self) -> Option<(&ContainerEngine, &str)> {
+        if let Runtime::Container { engine, image } = &self.runtime { Some((engine, image)) } else { None }
     }
 
     pub fn grace(&self) -> Duration {
@@ -118,10 +118,11 @@ impl Recipe {
     }
 
     fn is_plain(&self) -> bool {
-        matches!(self.place, Place::Host)
+        matches!(self.runtime, Runtime::Host)
     }
 
-    /// Otherwise an engine or a launch command comes between, and the runner passes on what that has given it.
+    /// False where an engine or a launch command comes between. Then the runner passes on to its tasks what that has
+    /// given it.
     fn starts_runner_directly(&self) -> bool {
         self.image().is_none() && self.template.0 == [RUNNER]
     }
@@ -147,9 +148,9 @@ impl Recipe {
             .map(|(chosen, name)| chosen.as_ref().map_or_else(|| machine.scratch_dir().join(name), PathBuf::from))
     }
 
-    pub fn footprint(&self, machine: &Machine, mark: Mark) -> Footprint {
+    pub fn slot_record(&self, machine: &Machine, mark: Mark) -> SlotRecord {
         let (options, engine) = (&self.spec.launch.options, self.image().map(|(engine, _)| engine));
-        Footprint {
+        SlotRecord {
             mark,
             cgroups: self.cgroup_dirs(machine, mark),
             engine: engine.cloned(),
@@ -171,22 +172,22 @@ impl Recipe {
         for path in [&tmp_dir, &shm_dir, Path::new(&self.spec.data_root), &machine.apps_dir()] {
             let _ = std::fs::create_dir_all(path);
         }
-        let confinement = self.confinement(machine, dir.mark(), image);
-        machine.cgroups.make(&confinement.cgroups, &self.spec.grant).context("cannot set the slot's limits")?;
+        let resource_limits = self.resource_limits(machine, dir.mark(), image);
+        machine.cgroups.make(&resource_limits.cgroups, &self.spec.grant).context("cannot set the slot's limits")?;
         let mounts = self.mounts(machine, dir, code, image)?;
         let command = self.command(machine, dir, &mounts, image).context("command")?;
-        let places = self.places(machine, dir, code, &mounts);
-        let limits = self.limits(&places)?;
+        let paths = self.paths(machine, dir, code, &mounts);
+        let limits = self.limits(&paths)?;
         let (spec, launch) = (&self.spec, &self.spec.launch);
         let shared_code = self.builtin.map_or(inside::SHARED_CODE.into(), |builtin| machine.tools.builtin_dir(builtin));
-        let work_dir_is_a_volume = places.to_host.on_host(&places.work_dir) != Some(dir.work_dir());
-        let plan = Plan {
+        let work_dir_is_a_volume = paths.to_host.on_host(&paths.work_dir) != Some(dir.work_dir());
+        let config = RunnerConfig {
             mark: dir.mark(),
-            enclosure: match self.place {
-                Place::Host => Enclosure::None,
-                Place::Namespace => Enclosure::Namespace(mounts),
-                Place::Container { .. } => {
-                    Enclosure::Container { user: machine.user.clone(), groups: machine.groups.clone() }
+            isolation: match self.runtime {
+                Runtime::Host => Isolation::None,
+                Runtime::Namespace => Isolation::Namespace(mounts),
+                Runtime::Container { .. } => {
+                    Isolation::Container { user: machine.user.clone(), groups: machine.groups.clone() }
                 }
             },
             umask: spec.submitter.umask.unwrap_or(machine.umask),
@@ -200,12 +201,12 @@ impl Recipe {
             spliced: launch.spliced.clone(),
             code_dir: code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() }),
             stray_script: launch.stray_script.clone(),
-            hook_dirs: match self.place {
-                Place::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
+            hook_dirs: match self.runtime {
+                Runtime::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
                 _ => vec![inside::CODE.into(), inside::SHARED_CODE.into()],
             },
-            environment: self.environment(machine, &places),
-            places,
+            environment: self.environment(machine, &paths),
+            paths,
             task_timeout: launch.task_max_seconds.filter(|&limit| limit > 0.0).map(seconds),
             grace: self.grace(),
             kills_background: launch.kills_background,
@@ -214,14 +215,16 @@ impl Recipe {
             batch_atomic: launch.batch_atomic,
             resident: launch.resident.map(|most| most as usize),
             service: spec.service.clone(),
-            confinement,
+            resource_limits,
             checkpoints: self.checkpoints_dir(machine),
         };
-        Ok(Launch { command, plan, limits })
+        Ok(Launch { command, config, limits })
     }
 
     fn plain_command(&self, machine: &Machine, dir: &SlotDir) -> anyhow::Result<Command> {
-        let words = self.template.fill(&Filling { runner: machine.tools.runner_on_host(), ..Filling::default() })?;
+        let words = self
+            .template
+            .fill(&Substitutions { runner: machine.tools.runner_on_host(), ..Substitutions::default() })?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear();
         if self.starts_runner_directly() {
@@ -230,10 +233,10 @@ impl Recipe {
             // A launch command starts as in the submitter's shell, so that what it changes holds for the tasks.
             command.envs(self.inherited_variables().into_iter().map(|(name, value)| (name.0, value.0)));
             command.env("PATH", search_path(&self.spec));
-            let (ulimits, adopt) = (self.ulimits(machine), self.process_attributes().map(adopter));
+            let (ulimits, set_attributes) = (self.ulimits(machine), self.process_attributes().map(attribute_setter));
             let prepare = move || {
                 set_ulimits(&ulimits);
-                adopt.iter().for_each(|adopt| adopt());
+                set_attributes.iter().for_each(|set_attributes| set_attributes());
                 Ok(())
             };
             // SAFETY: it makes only system calls.
@@ -244,10 +247,10 @@ impl Recipe {
     }
 
     fn command(&self, machine: &Machine, dir: &SlotDir, mounts: &[Mount], image: &Image) -> anyhow::Result<Command> {
-        let Place::Container { engine, .. } = &self.place else {
+        let Runtime::Container { engine, .. } = &self.runtime else {
             return self.plain_command(machine, dir);
         };
-        let words = self.template.fill(&Filling {
+        let words = self.template.fill(&Substitutions {
             // All other variables reach the runner through its socket, which keeps secrets out of argv.
             envs: vec!["--env".into(), format!("{SLOT_DIR_VARIABLE}={}", inside::SLOT_DIR)],
             volumes: layout::with_nameable_sources(mounts, dir)?
@@ -266,27 +269,27 @@ impl Recipe {
         })?;
         let mut command = engine.command(&words);
         command.process_group(0);
-        if let Some(path) = &dir.footprint.engine_dir {
+        if let Some(path) = &dir.record.engine_dir {
             command.envs(TEMPORARY_DIR_VARIABLES.map(|name| (name, path)));
         }
         Ok(command)
     }
 
-    fn limits(&self, places: &Places) -> anyhow::Result<Limits> {
+    fn limits(&self, paths: &SlotPaths) -> anyhow::Result<DiskLimits> {
         let bytes = |gb: f64| (gb * f64::from(1 << 30)).round() as u64;
         let base = if self.is_plain() { self.working_dir() } else { Path::new(&self.spec.data_root) };
         let work_out = |limit: &SpaceLimit| {
             let text = expand(&self.spec, &limit.gb)?;
             let gb = text.trim().parse::<f64>().ok().filter(|gb| *gb >= 0.0);
             let named = PathBuf::from(expand(&self.spec, &limit.dir)?);
-            let dir = places.to_host.on_host(&named).unwrap_or_else(|| base.join(named));
+            let dir = paths.to_host.on_host(&named).unwrap_or_else(|| base.join(named));
             Ok((dir, bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?)))
         };
         let all = |limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {
             limits.iter().map(work_out).filter(|limit| !matches!(limit, Ok((_, 0)))).collect()
         };
         let disk = &self.spec.launch.disk;
-        Ok(Limits {
+        Ok(DiskLimits {
             quotas: all(&disk.dir_quota).context("dir_quota_gb")?,
             kept_free: all(&disk.free_space).context("free_space_gb")?,
             task_bytes: bytes(disk.task_disk_gb),

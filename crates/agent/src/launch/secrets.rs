@@ -9,7 +9,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// None for the directory itself, too.
+/// The rest of a path under `dir`. None for `dir` itself, as for a path outside it.
 fn beneath<'a>(path: &'a Path, dir: &Path) -> Option<&'a Path> {
     path.strip_prefix(dir).ok().filter(|rest| !rest.as_os_str().is_empty())
 }

@@ -1,7 +1,7 @@
 //! The lines that a resident script reads and writes.
 
 use super::emits::Emits;
-use crate::wire::{Plan, vtask_path};
+use crate::wire::{RunnerConfig, vtask_path};
 use scalebox_model::{Headers, NewTask, TaskId, Text, parse_headers};
 use scalebox_protocol::Assignment;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ struct Question<'a> {
     id: TaskId,
     body: &'a str,
     headers: &'a Headers,
-    /// What a script of its own would find in `TASK_ATTEMPT` and `VTASK_DIR`.
+    /// What a script that is not resident would find in `TASK_ATTEMPT` and `VTASK_DIR`.
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,7 +24,7 @@ struct Question<'a> {
 }
 
 #[derive(Deserialize)]
-pub struct Answer<'a> {
+pub struct ResidentAnswer<'a> {
     pub id: TaskId,
     pub code: u8,
     #[serde(borrow)]
@@ -43,10 +43,10 @@ struct FollowOn<'a> {
     headers: Option<&'a RawValue>,
 }
 
-pub fn write_question(task: &Assignment, plan: &Plan, line: &mut Vec<u8>) -> Result<(), String> {
+pub fn write_question(task: &Assignment, config: &RunnerConfig, line: &mut Vec<u8>) -> Result<(), String> {
     let body = str::from_utf8(&task.body.0)
         .map_err(|_| "the body is not UTF-8, which a resident script's JSON cannot hold")?;
-    let vtask_dir = task.vtask_dir.map(|dir| vtask_path(&plan.places.apps_dir, dir));
+    let vtask_dir = task.vtask_dir.map(|dir| vtask_path(&config.paths.apps_dir, dir));
     if let Some(path) = &vtask_dir {
         std::fs::create_dir_all(path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
     }
@@ -57,7 +57,7 @@ pub fn write_question(task: &Assignment, plan: &Plan, line: &mut Vec<u8>) -> Res
     Ok(())
 }
 
-impl<'a> Answer<'a> {
+impl<'a> ResidentAnswer<'a> {
     /// The error says what is wrong with the line, for the record of the task whose answer was due.
     pub fn read(line: &'a [u8], due: TaskId) -> Result<Self, String> {
         match serde_json::from_slice::<Self>(line) {
@@ -73,13 +73,13 @@ impl<'a> Answer<'a> {
         }
     }
 
-    pub fn add_tasks(&mut self, plan: &Plan, emits: &mut Emits) -> Result<(), String> {
+    pub fn add_tasks(&mut self, config: &RunnerConfig, emits: &mut Emits) -> Result<(), String> {
         for FollowOn { module, body, headers } in self.tasks.take().unwrap_or_default() {
             // A body that is no string, such as an object, keeps its JSON text.
             let body = serde_json::from_str::<String>(body.get()).unwrap_or_else(|_| body.get().into());
             let headers = headers.map_or(Ok(Headers::new()), |headers| parse_headers(headers.get()))?;
             let module = module.filter(|name| !name.is_empty());
-            emits.add_written(plan, NewTask { module, app: None, body: Text(body.into()), headers })?;
+            emits.add_written(config, NewTask { module, app: None, body: Text(body.into()), headers })?;
         }
         Ok(())
     }

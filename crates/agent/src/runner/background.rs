@@ -3,7 +3,7 @@
 use super::phrases::{ending, listed, quoted};
 use super::shell_line::RUN_PRELUDE;
 use crate::processes::{Mark, SignalSets, Status, command_line, has_standard_output};
-use crate::wire::Plan;
+use crate::wire::RunnerConfig;
 use rustix::process::{Pid, getpid};
 use scalebox_model::{Cause, Outcome, Run};
 use std::collections::HashMap;
@@ -12,16 +12,17 @@ use std::time::{Duration, Instant};
 /// Lets the likes of `exec > >(tee log)` write their last bytes, however short the grace is.
 pub const LINGER: Duration = Duration::from_millis(100);
 /// No event tells that a process has left the session, so the runner looks again and again.
-const LOOK_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
+const CHECK_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
 const MOST_NOTES: usize = 5;
 /// What scripts end their helpers with.
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM];
-/// Their code 1 is an answer, such as "no match", and a script that has read their output has no need to wait.
+/// These programs' code 1 is an answer, such as "no match", and a script that has read their output has no need to wait
+/// for them.
 const SEARCHERS: [&str; 9] = ["grep", "egrep", "fgrep", "zgrep", "rg", "pgrep", "which", "diff", "cmp"];
 const ADVICE: &str = "end the script with `wait`, raise grace_seconds, or set `background: kill` if nothing needs it";
 
 /// What `/proc` shows of a failed child until it is collected.
-pub struct Remains {
+pub struct Zombie {
     pid: Pid,
     status: Status,
     mark: Option<Mark>,
@@ -29,7 +30,7 @@ pub struct Remains {
     is_job: bool,
 }
 
-impl Remains {
+impl Zombie {
     pub fn of(pid: Pid) -> Option<Self> {
         let signals = SignalSets::of(pid)?;
         let is_job = signals.ignores(libc::SIGINT) && signals.ignores(libc::SIGQUIT);
@@ -40,20 +41,20 @@ impl Remains {
 /// A process that was seen after the script's end.
 struct Survivor {
     name: String,
-    /// As first seen.
+    /// Its signal sets when it was first seen.
     signals: SignalSets,
-    /// It had closed its output when the script ended, as a `<(…)` has that the script has read to its end.
+    /// The process had closed its output when the script ended, as a `<(…)` has once the script has read it to its end.
     was_done: bool,
 }
 
 pub struct Background {
     grace: Duration,
     /// The mark of what `setup.sh` has started.
-    lasting: Mark,
+    daemon_mark: Mark,
     /// The command has a `<(…)` and no `>(…)`, so a child that ends before it was most likely read from.
     reads_children: bool,
     survivors: HashMap<Pid, Survivor>,
-    pub next_look: Option<Instant>,
+    pub next_check: Option<Instant>,
     /// The first failure, with its message.
     pub failure: Option<(Outcome, String)>,
     pub notes: Vec<String>,
@@ -61,18 +62,18 @@ pub struct Background {
 
 impl Background {
     /// None under `background: kill`.
-    pub fn of(plan: &Plan) -> Option<Self> {
-        let holds = |part| match &plan.run {
+    pub fn of(config: &RunnerConfig) -> Option<Self> {
+        let holds = |part| match &config.run {
             Some(Run::Shell(line)) => line.contains(part),
             Some(Run::Argv(words)) => words.iter().any(|word| word.contains(part)),
             None => false,
         };
-        (!plan.kills_background).then(|| Self {
-            grace: plan.grace,
-            lasting: plan.mark.lasting(),
+        (!config.kills_background).then(|| Self {
+            grace: config.grace,
+            daemon_mark: config.mark.for_daemons(),
             reads_children: holds("<(") && !holds(">("),
             survivors: HashMap::new(),
-            next_look: None,
+            next_check: None,
             failure: None,
             notes: Vec::new(),
         })
@@ -92,10 +93,10 @@ impl Background {
         let is_awaited = !children.is_empty() || awaits_zombie || daemons.is_empty();
         let limit = script_ended + if is_awaited { self.grace.max(LINGER) } else { LINGER };
         if now < limit {
-            self.next_look = Some(limit.min(now + (now - script_ended).clamp(LOOK_PAUSES[0], LOOK_PAUSES[1])));
+            self.next_check = Some(limit.min(now + (now - script_ended).clamp(CHECK_PAUSES[0], CHECK_PAUSES[1])));
             return true;
         }
-        // A subshell says least, and parents come first.
+        // Parents come first in `pids`, and a subshell's name says least, so the order is reversed.
         let names = |pids: &[Pid]| {
             let mut names: Vec<_> = pids.iter().rev().map(|pid| self.survivors[pid].name.clone()).collect();
             names.dedup();
@@ -115,11 +116,11 @@ impl Background {
     }
 
     fn see(&mut self, pid: Pid, status: &Status) {
-        let is_first_look = self.next_look.is_none();
+        let is_first_check = self.next_check.is_none();
         let survivor = self.survivors.entry(pid).or_insert_with(|| Survivor {
             name: quoted(&status.name),
             signals: SignalSets::of(pid).unwrap_or_default(),
-            was_done: is_first_look,
+            was_done: is_first_check,
         });
         survivor.was_done = survivor.was_done && !has_standard_output(pid);
         match &command_line(pid)[..] {
@@ -132,17 +133,17 @@ impl Background {
     }
 
     /// Call it for each failed child but the script, until the runner itself signals them.
-    pub fn child_failed(&mut self, outcome: Outcome, remains: &Remains) {
-        let survivor = self.survivors.get(&remains.pid);
-        if is_daemon(&remains.status) || remains.mark == Some(self.lasting) || was_told_to_end(outcome, survivor) {
+    pub fn child_failed(&mut self, outcome: Outcome, zombie: &Zombie) {
+        let survivor = self.survivors.get(&zombie.pid);
+        if is_daemon(&zombie.status) || zombie.mark == Some(self.daemon_mark) || was_told_to_end(outcome, survivor) {
             return;
         }
-        let name = survivor.map_or_else(|| quoted(&remains.status.name), |survivor| survivor.name.clone());
-        let has_outlived_script = self.next_look.is_some() && survivor.is_none_or(|survivor| !survivor.was_done);
-        let program = remains.status.name.as_str();
+        let name = survivor.map_or_else(|| quoted(&zombie.status.name), |survivor| survivor.name.clone());
+        let has_outlived_script = self.next_check.is_some() && survivor.is_none_or(|survivor| !survivor.was_done);
+        let program = zombie.status.name.as_str();
         // `popen` starts `sh`, and its callers often read the output and never wait.
         let was_read = self.reads_children || program == "sh" || (outcome.code == 1 && SEARCHERS.contains(&program));
-        if remains.is_job || has_outlived_script || !was_read {
+        if zombie.is_job || has_outlived_script || !was_read {
             let message = format!("{name} {}, in the background", ending(outcome));
             self.failure.get_or_insert((Outcome { cause: Cause::Background, ..outcome }, message));
         } else if self.notes.len() < MOST_NOTES {
@@ -156,7 +157,7 @@ fn is_daemon(status: &Status) -> bool {
     Status::of(getpid()).is_some_and(|runner| runner.session != status.session)
 }
 
-/// Whether the script may have ended it, by a signal or by closing its pipe.
+/// Whether the script may have ended this child, by a signal or by closing its pipe.
 fn was_told_to_end(outcome: Outcome, survivor: Option<&Survivor>) -> bool {
     let signal = outcome.code - 128;
     // A signal from the script was still pending when the script ended, unless a handler had taken it.

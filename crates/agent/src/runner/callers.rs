@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 
 /// A call, with the task that its `--task-id` names.
-pub type Named = (Call, Option<scalebox_model::TaskId>);
+pub type TaskCall = (Call, Option<scalebox_model::TaskId>);
 
 pub struct Callers {
     listener: UnixListener,
@@ -30,7 +30,7 @@ impl Callers {
     }
 
     /// Gives the calls that the new callers have sent already.
-    pub fn accept(&mut self) -> Vec<Named> {
+    pub fn accept(&mut self) -> Vec<TaskCall> {
         let mut calls = Vec::new();
         while let Ok((stream, _)) = self.listener.accept() {
             self.last_token.0 += 1;
@@ -46,7 +46,7 @@ impl Callers {
     }
 
     /// The calls of a caller that has gone are dropped: it was killed, and they must not count for the next task.
-    pub fn read(&mut self, token: Token) -> Vec<Named> {
+    pub fn read(&mut self, token: Token) -> Vec<TaskCall> {
         let Some(link) = self.links.get_mut(&token) else { return Vec::new() };
         let mut calls = Vec::new();
         loop {
@@ -70,7 +70,7 @@ impl Callers {
         calls
     }
 
-    fn close(&mut self, token: Token) -> Vec<Named> {
+    fn close(&mut self, token: Token) -> Vec<TaskCall> {
         self.links.remove(&token);
         self.awaited.retain(|_, caller| *caller != token);
         Vec::new()

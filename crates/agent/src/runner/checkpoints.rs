@@ -11,7 +11,8 @@ pub fn checkpoint_path(parent: &Path, task: TaskId) -> PathBuf {
 
 pub struct Checkpoints {
     parent: PathBuf,
-    /// Most tasks leave theirs empty. Renaming it for the next one costs a quarter of making another.
+    /// An empty directory for the next task. Most tasks leave theirs empty, and renaming it costs a quarter of making
+    /// another.
     spare: PathBuf,
 }
 
@@ -33,7 +34,7 @@ impl Checkpoints {
         made.map_err(|error| format!("cannot make CHECKPOINT_DIR {}: {error}", path.display()))
     }
 
-    /// Only what an unfinished task has written stays.
+    /// The directory is kept only if the task has not succeeded and has written to it.
     pub fn close(&self, task: TaskId, has_succeeded: bool) {
         let path = self.path(task);
         if fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {

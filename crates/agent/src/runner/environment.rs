@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// All but those that differ from task to task.
+/// The variables that are the same for all of a slot's tasks.
 pub fn slot_variables(layers: &Environment, start_dir: &Path) -> BTreeMap<OsString, OsString> {
     let pair = |(name, value): &(String, String)| (OsString::from(name), OsString::from(value));
     let mut environment: BTreeMap<_, _> = layers.defaults.iter().map(pair).collect();
@@ -21,7 +21,7 @@ pub fn slot_variables(layers: &Environment, start_dir: &Path) -> BTreeMap<OsStri
         }
         None => environment.extend(std::env::vars_os()),
     }
-    // A shell would correct it, but other programs believe it.
+    // A shell would correct a stale `PWD`, but other programs believe it.
     if let Some(dir) = environment.get_mut(OsStr::new("PWD"))
         && Path::new(dir).canonicalize().ok().as_deref() != Some(start_dir)
     {

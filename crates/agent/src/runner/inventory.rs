@@ -47,7 +47,7 @@ impl Inventory {
         Self { complete: Some(complete), ..inventory }
     }
 
-    /// Says whether there was room for all entries.
+    /// Adds a directory's entries, and says whether all of them fitted.
     fn list(&mut self, directory: &Path, subdirectories: &mut VecDeque<PathBuf>) -> rustix::io::Result<bool> {
         let opened = rustix::fs::open(directory, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
@@ -66,10 +66,10 @@ impl Inventory {
 
     /// Removes what has been made since, by an attempt that began at `started`. Says whether there was anything.
     ///
-    /// The slot's daemons, which carry the mark `lasting`, and a resident script live on and may have made files too.
-    pub fn restore(&self, root: &Path, started: SystemTime, lasting: Mark, mounts: &PathMap) -> bool {
+    /// The slot's daemons, which carry `daemon_mark`, and a resident script live on and may have made files too.
+    pub fn restore(&self, root: &Path, started: SystemTime, daemon_mark: Mark, mounts: &PathMap) -> bool {
         let others = descendants();
-        let has_daemons = others.iter().any(|&pid| Mark::of_process(pid) == Some(lasting));
+        let has_daemons = others.iter().any(|&pid| Mark::of_process(pid) == Some(daemon_mark));
         let in_use: Vec<_> = others.into_iter().flat_map(open_files).collect();
         let has_birth_times = has_birth_times(root);
         let is_new = |path: &Path, directory: &PathBuf, found: &Metadata| {
@@ -100,7 +100,7 @@ impl Inventory {
     }
 }
 
-/// Some file systems keep none, and a file server's come from its own clock.
+/// Whether birth times here follow this host's clock. Some file systems keep none, and a file server's follow its own.
 fn has_birth_times(root: &Path) -> bool {
     let (probe, before) = (root.join(PROBE), SystemTime::now());
     let born = fs::File::create_new(&probe).and_then(|file| file.metadata()?.created());

@@ -1,15 +1,14 @@
 //! The slot runner: the parent of all of a slot's processes, on the host or in its container.
 
-mod agent;
+mod agent_link;
 mod answer;
 mod background;
 mod callers;
 mod checkpoints;
-mod confinement;
 mod emits;
-mod enclosure;
 mod environment;
 mod inventory;
+mod isolation;
 mod namespace;
 mod output;
 mod phrases;
@@ -20,6 +19,7 @@ mod readiness;
 mod record;
 mod removals;
 mod resident;
+mod resource_limits;
 mod script;
 mod shell_line;
 mod signals;
@@ -31,8 +31,8 @@ mod ulimits;
 mod work_dir;
 mod writes;
 
-use crate::wire::{CALL_SOCKET, FromRunner, Plan, ToRunner};
-use agent::Agent;
+use crate::wire::{CALL_SOCKET, FromRunner, RunnerConfig, ToRunner};
+use agent_link::AgentLink;
 use anyhow::Context;
 use callers::Callers;
 use mio::unix::SourceFd;
@@ -48,7 +48,7 @@ const SIGNALS: Token = Token(1);
 const TASK_OUTPUT: Token = Token(2);
 const HOOK_OUTPUT: Token = Token(3);
 const RESIDENT: Token = Token(4);
-const SHELL_TRAIL: Token = Token(5);
+const SHELL_TRAPS: Token = Token(5);
 const NEW_CALLERS: Token = Token(6);
 
 struct Runner {
@@ -60,11 +60,11 @@ struct Runner {
 
 /// Serves one slot until it ends. No process of the slot outlives this call.
 pub fn run() -> anyhow::Result<()> {
-    enclosure::detach()?;
+    isolation::detach()?;
     let poll = Poll::new()?;
-    let mut agent = Agent::connect(&poll)?;
-    let plan = agent.receive_plan()?;
-    let ended = match Runner::new(poll, plan) {
+    let mut agent = AgentLink::connect(&poll)?;
+    let config = agent.receive_config()?;
+    let ended = match Runner::new(poll, config) {
         Ok(mut runner) => runner.serve(&mut agent),
         Err(error) => Ok(Some(format!("{error:#}"))),
     };
@@ -74,14 +74,14 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 impl Runner {
-    fn new(poll: Poll, mut plan: Plan) -> anyhow::Result<Self> {
-        enclosure::inherit(&plan);
-        confinement::enter(&plan.confinement)?;
-        enclosure::enter(&mut plan)?;
+    fn new(poll: Poll, mut config: RunnerConfig) -> anyhow::Result<Self> {
+        isolation::inherit(&config);
+        resource_limits::enter(&config.resource_limits)?;
+        isolation::enter(&mut config)?;
         let signals = Signals::take()?;
-        let callers = Callers::listen(&plan.places.slot_dir.join(CALL_SOCKET), poll.registry(), NEW_CALLERS)
+        let callers = Callers::listen(&config.paths.slot_dir.join(CALL_SOCKET), poll.registry(), NEW_CALLERS)
             .context("cannot listen for the calls of tasks")?;
-        let slot = Slot::new(plan).context("cannot prepare the slot")?;
+        let slot = Slot::new(config).context("cannot prepare the slot")?;
         for (descriptor, token) in [
             (signals.descriptor(), SIGNALS),
             (slot.pipes.stdout.descriptor(), TASK_OUTPUT),
@@ -89,17 +89,17 @@ impl Runner {
             (slot.pipes.hooks.descriptor(), HOOK_OUTPUT),
         ]
         .into_iter()
-        .chain(slot.programs.shell_line.as_ref().and_then(ShellLine::descriptor).zip(Some(SHELL_TRAIL)))
+        .chain(slot.programs.shell_line.as_ref().and_then(ShellLine::descriptor).zip(Some(SHELL_TRAPS)))
         {
             poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
         Ok(Self { poll, signals, callers, slot })
     }
 
-    /// Gives the reason if the slot has failed. An error means that it was cut short.
-    fn serve(&mut self, agent: &mut Agent) -> anyhow::Result<Option<String>> {
+    /// Gives the reason if the slot has failed. An error means that a signal or the loss of the agent ended the slot.
+    fn serve(&mut self, agent: &mut AgentLink) -> anyhow::Result<Option<String>> {
         let mut events = Events::with_capacity(64);
-        // Sources with more to read than one turn has taken. The first messages may have come with the plan.
+        // Sources with more to read than one turn has taken. The agent's first messages may have come with the config.
         let mut ready = vec![AGENT];
         loop {
             // An ended task is seen last, after its calls and after any recall of the task that would follow it.
@@ -131,15 +131,15 @@ impl Runner {
     }
 
     /// Says whether the source has more.
-    fn read(&mut self, agent: &mut Agent, token: Token) -> Result<bool, WireError> {
+    fn read(&mut self, agent: &mut AgentLink, token: Token) -> Result<bool, WireError> {
         match token {
             TASK_OUTPUT => return Ok(self.slot.read_output()),
             HOOK_OUTPUT => return Ok(self.slot.read_hook_output()),
             RESIDENT => return Ok(self.slot.read_answers(agent)),
-            SHELL_TRAIL => self.slot.programs.shell_line.iter_mut().for_each(ShellLine::read_trail),
+            SHELL_TRAPS => self.slot.programs.shell_line.iter_mut().for_each(ShellLine::read_trap_pipe),
             AGENT => {
                 while let Some(message) = agent.link.receive()? {
-                    self.obey(agent, message);
+                    self.on_agent_message(agent, message);
                 }
             }
             caller => {
@@ -150,9 +150,9 @@ impl Runner {
         Ok(false)
     }
 
-    fn obey(&mut self, agent: &mut Agent, message: ToRunner) {
+    fn on_agent_message(&mut self, agent: &mut AgentLink, message: ToRunner) {
         match message {
-            ToRunner::Plan(_) => unreachable!("a slot has one plan"),
+            ToRunner::Configure(_) => unreachable!("a runner is configured once"),
             ToRunner::Run(tasks) => self.slot.enqueue(tasks),
             ToRunner::Recall(mut attempts) => {
                 attempts.sort();
@@ -166,7 +166,7 @@ impl Runner {
         }
     }
 
-    fn take_call(&mut self, agent: &mut Agent, call: Call, named: Option<scalebox_model::TaskId>) {
+    fn take_call(&mut self, agent: &mut AgentLink, call: Call, named: Option<scalebox_model::TaskId>) {
         let id = call.id;
         if let Some(answer) = self.slot.take_call(agent, call, named) {
             self.callers.answer(id, answer);

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 /// While the new root is built, the host's root is here.
 const HOST: &str = "/.host";
-/// The host's own would be taken for the module's code.
+/// The host's own `/app` is hidden, since it would be taken for the module's code.
 const HIDDEN: &str = "/app";
 
 /// `mounts` has parents first.

@@ -1,6 +1,6 @@
 //! Keeps what scripts print within bounds.
 
-use crate::wire::{OUTPUT_CHUNK_BYTES, Plan, spool_file};
+use crate::wire::{OUTPUT_CHUNK_BYTES, RunnerConfig, spool_file};
 use scalebox_model::{Cause, Keep, Outcome, OutputPolicy, Text, limits};
 use scalebox_protocol::{OutputPiece, Report, cut_mark};
 use std::fs::File;
@@ -50,7 +50,7 @@ impl Capped {
         io::copy(&mut io::Read::take(file, self.tail_room as u64), self).map(drop)
     }
 
-    /// What a follower gets next. From now on, more is kept for it.
+    /// The output after `offset`, for a client that follows the task. From now on, more is kept for that client.
     pub fn since(&mut self, offset: u64) -> OutputPiece {
         self.tail_room = self.limit.max(FOLLOWED_BYTES);
         if offset < self.head.len() as u64 {
@@ -104,14 +104,14 @@ impl Write for Capped {
 
 pub enum Stdout {
     Capped(Capped),
-    /// Never cut. It moves to a file when it grows long.
+    /// Output that is never cut. It moves to a file when it grows long.
     Whole {
         held: Vec<u8>,
         path: PathBuf,
         file: Option<File>,
         total: u64,
     },
-    /// It could not be kept whole.
+    /// Output that had to be kept whole, and could not be.
     Lost {
         reason: String,
         total: u64,
@@ -119,11 +119,11 @@ pub enum Stdout {
 }
 
 impl Stdout {
-    pub fn new(plan: &Plan) -> Self {
-        if plan.output.whole_stdout {
-            Self::Whole { held: Vec::new(), path: plan.places.slot_dir.join(OPEN_SPOOL), file: None, total: 0 }
+    pub fn new(config: &RunnerConfig) -> Self {
+        if config.output.whole_stdout {
+            Self::Whole { held: Vec::new(), path: config.paths.slot_dir.join(OPEN_SPOOL), file: None, total: 0 }
         } else {
-            Self::Capped(Capped::new(&plan.output))
+            Self::Capped(Capped::new(&config.output))
         }
     }
 
@@ -151,7 +151,7 @@ impl Stdout {
         }
     }
 
-    /// What a follower gets next.
+    /// The output after `offset`, for a client that follows the task.
     pub fn since(&mut self, offset: u64) -> OutputPiece {
         match self {
             Self::Capped(text) => text.since(offset),
@@ -170,7 +170,7 @@ impl Stdout {
     }
 
     /// Puts the text into the report, or leaves a long one where the agent looks for it. A loss fails the attempt.
-    pub fn finish(self, plan: &Plan, report: &mut Report) {
+    pub fn finish(self, config: &RunnerConfig, report: &mut Report) {
         match self {
             Self::Capped(text) => {
                 if text.total > text.limit as u64 {
@@ -180,9 +180,9 @@ impl Stdout {
             }
             Self::Whole { held, file: None, .. } => report.measured.stdout = Text(held),
             Self::Whole { path, total, .. } => {
-                match std::fs::rename(path, spool_file(&plan.places.slot_dir, report.attempt)) {
+                match std::fs::rename(path, spool_file(&config.paths.slot_dir, report.attempt)) {
                     Ok(()) => report.stdout_chunks = total.div_ceil(OUTPUT_CHUNK_BYTES) as u32,
-                    Err(error) => Self::lost(&error, total).finish(plan, report),
+                    Err(error) => Self::lost(&error, total).finish(config, report),
                 }
             }
             Self::Lost { reason, total } => {

@@ -5,10 +5,10 @@ use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 pub const READ_BYTES: usize = 64 << 10;
-/// As much as a pipe can be made to hold, and so all that is left once its writers are gone.
+/// So many reads take as much as a pipe can be made to hold, and so all that is left once its writers are gone.
 const READS_PER_TURN: usize = 16;
 
-/// It serves every task of the slot in turn, since none leaves a process behind that could write to it.
+/// One pipe serves every task of the slot in turn, since no task leaves a process behind that could write to it.
 pub struct Pipe {
     reader: PipeReader,
     writer: PipeWriter,
@@ -34,7 +34,8 @@ impl Pipe {
         let _ = fcntl_setfl(&self.writer, OFlags::empty());
     }
 
-    /// Says whether more may wait: a script that prints without end must not keep the runner from its other work.
+    /// Says whether the pipe may hold more: a script that prints without end must not keep the runner from its other
+    /// work.
     pub fn drain(&self, buffer: &mut [u8], mut take: impl FnMut(&[u8])) -> bool {
         (0..READS_PER_TURN).all(|_| (&self.reader).read(buffer).map(|length| take(&buffer[..length])).is_ok())
     }

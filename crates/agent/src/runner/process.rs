@@ -1,21 +1,21 @@
 //! One run of a script, from its spawn until all of its processes are gone.
 
-use super::background::{Background, LINGER, Remains};
+use super::background::{Background, LINGER, Zombie};
 use crate::processes::{Mark, descendants};
 use rustix::process::{Pid, Signal, kill_process};
 use scalebox_model::{Cause, Outcome};
 use std::time::{Duration, Instant};
 
-/// From TERM to KILL, for what a script has left and has had its time.
+/// From TERM to KILL, for background processes that have already had their grace.
 const LAST_GRACE: Duration = Duration::from_secs(1);
 const KILL_AGAIN: Duration = Duration::from_millis(20);
 
 /// What becomes of processes that `setup.sh` has started.
 #[derive(Clone, Copy)]
 pub enum Daemons {
-    /// This is `setup.sh`, or a hook beside a resident script: all else stays.
+    /// The run is `setup.sh`, or a hook beside a resident script, so every other process stays.
     Leave,
-    /// Those with this mark stay.
+    /// Only processes with this mark stay.
     Spare(Mark),
 }
 
@@ -34,7 +34,7 @@ pub struct Process {
     pub duration: Duration,
     pub cpu_us: u64,
     pub peak_memory_kb: u64,
-    /// Bound for a disk, as the kernel has counted them.
+    /// What the kernel has counted as bound for a disk.
     pub written_bytes: u64,
     /// A service's `ready` command while it runs, and then how it ended.
     pub probe: Option<libc::pid_t>,
@@ -74,8 +74,8 @@ impl Process {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let next_look = self.background.as_ref().and_then(|background| background.next_look);
-        self.kill_at.or(self.term_at.map(|(time, _)| time).into_iter().chain(next_look).min())
+        let next_check = self.background.as_ref().and_then(|background| background.next_check);
+        self.kill_at.or(self.term_at.map(|(time, _)| time).into_iter().chain(next_check).min())
     }
 
     /// Call it once ended children are counted, or the deadline has come. It gives the outcome once no process is left.
@@ -83,7 +83,7 @@ impl Process {
         if let Some(exit) = self.exit {
             let leaves_daemons = matches!(self.daemons, Daemons::Leave) && self.stopped.is_none();
             let Some(left) = (has_children && !leaves_daemons).then(|| self.own_processes()).flatten() else {
-                if self.background.as_ref().is_some_and(|background| background.next_look.is_some()) {
+                if self.background.as_ref().is_some_and(|background| background.next_check.is_some()) {
                     self.duration = now - self.started;
                 }
                 return Some(self.stopped.map_or(exit, Outcome::of));
@@ -93,7 +93,7 @@ impl Process {
             }
         }
         if let Some((_, cause)) = self.term_at.take_if(|(time, _)| *time <= now) {
-            // With a grace it would go on growing.
+            // A run that is out of memory gets no grace, in which it would go on growing.
             let grace = if cause == Cause::OutOfMemory { Duration::ZERO } else { self.grace };
             (self.stopped, self.kill_at) = (Some(cause), Some(now + grace));
             // A stopped process acts on TERM only once it goes on.
@@ -120,7 +120,8 @@ impl Process {
         }
     }
 
-    /// Once it has concluded with this outcome: the failure of a process that a successful script had left.
+    /// The failure of a background process that a successful script had left. `outcome` is what [`Self::conclude`]
+    /// gave.
     pub fn background_failure(&self, outcome: Outcome) -> Option<(Outcome, String)> {
         self.background.as_ref().filter(|_| outcome.is_success())?.failure.clone()
     }
@@ -144,8 +145,8 @@ impl Process {
         }
         if pid == self.pid && self.exit.is_none() {
             (self.exit, self.duration) = (Some(outcome), now - self.started);
-        } else if let (Some(background), Some(remains), None) = (&mut self.background, &child.remains, self.kill_at) {
-            background.child_failed(outcome, remains);
+        } else if let (Some(background), Some(zombie), None) = (&mut self.background, &child.zombie, self.kill_at) {
+            background.child_failed(outcome, zombie);
         }
     }
 
@@ -177,8 +178,8 @@ pub struct EndedChild {
     pid: libc::pid_t,
     outcome: Outcome,
     usage: libc::rusage,
-    /// Only of one that has failed.
-    remains: Option<Remains>,
+    /// Read only for a child that has failed.
+    zombie: Option<Zombie>,
 }
 
 /// Collects every child that has ended, and says whether any other is left.
@@ -194,10 +195,10 @@ pub fn reap(mut ended: impl FnMut(&EndedChild)) -> bool {
         let (pid, status) = unsafe { (info.si_pid(), info.si_status()) };
         let Some(child) = Pid::from_raw(pid) else { return true };
         let outcome = if info.si_code == libc::CLD_EXITED { Outcome::exit(status) } else { Outcome::signal(status) };
-        let remains = if outcome.is_success() { None } else { Remains::of(child) };
+        let zombie = if outcome.is_success() { None } else { Zombie::of(child) };
         // SAFETY: the status may be null, and the other pointer is to memory of the right type.
         unsafe { libc::wait4(pid, std::ptr::null_mut(), libc::WNOHANG, &mut usage) };
-        ended(&EndedChild { pid, outcome, usage, remains });
+        ended(&EndedChild { pid, outcome, usage, zombie });
     }
 }
 

@@ -7,7 +7,7 @@ use super::script::{Script, shell};
 use super::shell_line::ShellLine;
 use super::spawn::{Spawner, variable};
 use crate::files::find_program;
-use crate::wire::{Plan, vtask_path};
+use crate::wire::{RunnerConfig, vtask_path};
 use scalebox_model::{Outcome, Quoting, Run, headers_json, words};
 use scalebox_protocol::Assignment;
 use std::collections::BTreeMap;
@@ -46,7 +46,7 @@ enum Arguments {
 
 pub struct Programs {
     run: Option<(Script, Arguments)>,
-    /// Set where `run` is one.
+    /// Set where `run` is a shell line.
     pub shell_line: Option<ShellLine>,
     spliced: Vec<Quoting>,
     ready: Option<(Script, Arguments)>,
@@ -62,13 +62,13 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn find(plan: &Plan, pipes: &Pipes) -> io::Result<Self> {
-        let environment = slot_variables(&plan.environment, &plan.places.start_dir);
+    pub fn find(config: &RunnerConfig, pipes: &Pipes) -> io::Result<Self> {
+        let environment = slot_variables(&config.environment, &config.paths.start_dir);
         let search_path = environment[OsStr::new("PATH")].clone();
         let look_up = |variable: &str, file: &str| {
             // A link that leads nowhere counts, so that its tasks fail and are not forwarded.
             let in_hook_dirs = |name: &OsStr| {
-                plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.symlink_metadata().is_ok())
+                config.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.symlink_metadata().is_ok())
             };
             match environment.get(OsStr::new(variable)).filter(|name| !name.is_empty()) {
                 Some(name) => Some(in_hook_dirs(name).or(find_program(name, &search_path)).unwrap_or(name.into())),
@@ -78,56 +78,56 @@ impl Programs {
         };
         let shell = shell(&search_path);
         let in_shell = |line: &ShellLine| {
-            let words = ["-c", &line.code, &plan.module_name].map(OsString::from);
+            let words = ["-c", &line.code, &config.module_name].map(OsString::from);
             (Script::new(&shell), Arguments::Leading(words.into()))
         };
         let as_list = |words: &[String], find: &dyn Fn(&str) -> PathBuf| {
             words.first().map(|name| (Script::new(find(name)), Arguments::Template(words.into())))
         };
         let mut shell_line = None;
-        let run = match &plan.run {
+        let run = match &config.run {
             Some(Run::Shell(line)) => Some(in_shell(shell_line.insert(ShellLine::new(
                 line,
                 &shell,
-                &plan.module_name,
-                &plan.places.slot_dir,
+                &config.module_name,
+                &config.paths.slot_dir,
             )?))),
             Some(Run::Argv(words)) => as_list(words, &|name| name.into()),
             None => look_up("ACTION_RUN", "run.sh").map(|script| (script, Arguments::Leading(Vec::new()))),
         };
         let beside_hooks = |name: &str| {
-            plan.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
+            config.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
         };
         let hooks: BTreeMap<_, _> =
             Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect();
-        if let Some(dir) = plan.code_dir.as_ref().filter(|_| plan.run.is_none()) {
+        if let Some(dir) = config.code_dir.as_ref().filter(|_| config.run.is_none()) {
             let refuse = |cause: String| io::Error::other(format!("the code in {} {cause}", dir.display()));
             rustix::fs::access(dir, rustix::fs::Access::EXEC_OK)
                 .map_err(|error| refuse(format!("cannot be read: {error}")))?;
-            if let (None, Some(script)) = (&run, &plan.stray_script) {
+            if let (None, Some(script)) = (&run, &config.stray_script) {
                 return Err(refuse(format!("has {script} but no run.sh, and the image has no run script either")));
             }
             if run.is_none() && hooks.is_empty() {
                 return Err(refuse("has no run.sh and no hook".into()));
             }
         }
-        let task_variables = TaskVariables::new(&plan.environment);
+        let task_variables = TaskVariables::new(&config.environment);
         Ok(Self {
             run,
             shell_line,
-            spliced: plan.spliced.clone(),
-            ready: plan.service.as_ref().and_then(|service| match service.ready.as_ref()? {
+            spliced: config.spliced.clone(),
+            ready: config.service.as_ref().and_then(|service| match service.ready.as_ref()? {
                 Run::Shell(line) => Some(in_shell(&ShellLine::untraced(line, &shell))),
                 Run::Argv(words) => as_list(words, &beside_hooks),
             }),
-            checkpoints: plan.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, plan.mark)),
+            checkpoints: config.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, config.mark)),
             hooks,
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
             search_path,
             with_no_task: task_variables.with_values(Default::default())?,
             task_variables,
-            apps_dir: plan.places.apps_dir.clone(),
+            apps_dir: config.paths.apps_dir.clone(),
         })
     }
 
@@ -176,14 +176,14 @@ impl Programs {
     /// A resident script gets no body and no headers, and so `{}` is left as it is.
     pub fn start_resident(
         &mut self,
-        plan: &Plan,
+        config: &RunnerConfig,
         descriptors: [std::os::fd::BorrowedFd; 4],
     ) -> Result<libc::pid_t, String> {
         let prelude = self.prelude();
         let program = self.run.as_mut().expect("only a module with a run script is resident");
         let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
-        let most = variable("SCALEBOX_RESIDENT".as_ref(), plan.resident.unwrap_or(1).to_string().as_ref());
-        let checkpoints = plan.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
+        let most = variable("SCALEBOX_RESIDENT".as_ref(), config.resident.unwrap_or(1).to_string().as_ref());
+        let checkpoints = config.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
         let variables: Vec<_> = checkpoints
             .chain([most])
             .chain(prelude.map(Ok))

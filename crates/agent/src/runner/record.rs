@@ -6,7 +6,7 @@ use super::removals::Removals;
 use super::timestamp::parse_timestamp_line;
 use super::work_dir::{WorkDir, WorkFile};
 use crate::files::total_bytes;
-use crate::wire::{Plan, Writes, vtask_path};
+use crate::wire::{RunnerConfig, Writes, vtask_path};
 use scalebox_model::{Cause, Details, Outcome, TextReader, limits};
 use scalebox_protocol::{Report, VtaskDir};
 use serde_json::{Map, Value};
@@ -18,23 +18,23 @@ use std::path::Path;
 
 const MOST_NOTES: usize = 20;
 
-struct Record<'a> {
-    plan: &'a Plan,
+struct ReportBuilder<'a> {
+    config: &'a RunnerConfig,
     report: &'a mut Report,
     writes: &'a mut Writes,
     emits: Emits,
     removals: Removals,
     custom_text: Capped,
-    /// Of the timestamps and file names.
+    /// The bytes of the timestamps and file names that are listed so far.
     listed_bytes: usize,
 }
 
-pub fn has_files(plan: &Plan, vtask_dir: Option<VtaskDir>) -> bool {
-    let entries = vtask_dir.and_then(|dir| vtask_path(&plan.places.apps_dir, dir).read_dir().ok());
+pub fn has_files(config: &RunnerConfig, vtask_dir: Option<VtaskDir>) -> bool {
+    let entries = vtask_dir.and_then(|dir| vtask_path(&config.paths.apps_dir, dir).read_dir().ok());
     entries.is_some_and(|mut entries| entries.next().is_some())
 }
 
-/// Fails an attempt that has succeeded so far. Of one that has failed already, this is a note.
+/// Fails an attempt that has succeeded so far. For one that has failed already, the message becomes a note.
 pub fn fail(report: &mut Report, outcome: Outcome, message: String) {
     let details = report.measured.details_mut();
     if report.outcome.is_success() {
@@ -45,14 +45,20 @@ pub fn fail(report: &mut Report, outcome: Outcome, message: String) {
 }
 
 /// Completes a report whose outcome is the script's own, and clears the files. Says roughly how much memory that took.
-pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut Report, writes: &mut Writes) -> usize {
-    let mut record = Record {
-        plan,
+pub fn collect(
+    config: &RunnerConfig,
+    work_dir: &mut WorkDir,
+    emits: Emits,
+    report: &mut Report,
+    writes: &mut Writes,
+) -> usize {
+    let mut record = ReportBuilder {
+        config,
         report,
         writes,
         emits,
         removals: Removals::default(),
-        custom_text: Capped::new(&plan.output),
+        custom_text: Capped::new(&config.output),
         listed_bytes: 0,
     };
     let files = work_dir.present();
@@ -62,7 +68,7 @@ pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut R
         }
     }
     work_dir.remove(&files);
-    let Record { report, emits, removals, custom_text, listed_bytes, .. } = record;
+    let ReportBuilder { report, emits, removals, custom_text, listed_bytes, .. } = record;
     let custom_text = custom_text.finish();
     let memory = emits.memory() + removals.memory() + custom_text.len() + listed_bytes;
     report.removals = removals.after_commit;
@@ -75,7 +81,7 @@ pub fn collect(plan: &Plan, work_dir: &mut WorkDir, emits: Emits, report: &mut R
     memory
 }
 
-impl Record<'_> {
+impl ReportBuilder<'_> {
     fn details(&mut self) -> &mut Details {
         self.report.measured.details_mut()
     }
@@ -93,7 +99,7 @@ impl Record<'_> {
 
     fn read(&mut self, file: WorkFile, path: &Path) -> Result<(), String> {
         let (mut bytes, length) = open_regular(path).map_err(|error| error.to_string())?;
-        // The runner has written that one itself.
+        // The runner has written the batch file itself, so it is not read.
         if file != WorkFile::BatchTasks {
             self.writes.add_work_file(path);
         }
@@ -101,9 +107,9 @@ impl Record<'_> {
         match file {
             WorkFile::BatchTasks => Ok(()),
             WorkFile::SinkTasks | WorkFile::RemovedFiles if !self.report.outcome.is_success() => Ok(()),
-            WorkFile::SinkTasks => self.emits.add_lines(self.plan, input),
+            WorkFile::SinkTasks => self.emits.add_lines(self.config, input),
             WorkFile::RemovedFiles => self.each_line(file, input, |record, line| {
-                record.removals.add(&record.plan.places, OsStr::from_bytes(line).as_ref())
+                record.removals.add(&record.config.paths, OsStr::from_bytes(line).as_ref())
             }),
             WorkFile::Timestamps => {
                 self.each_line(file, input, |record, line| record.add_timestamp(&String::from_utf8_lossy(line)))
@@ -186,7 +192,7 @@ impl Record<'_> {
         });
         let path = Path::new(OsStr::from_bytes(stated.map_or(line, |(path, _)| path)));
         if !is_input {
-            self.writes.declare(self.plan, path);
+            self.writes.declare(self.config, path);
         }
         let details = self.details();
         let listed = if is_input { details.input_files.len() } else { details.output_files.len() };

@@ -2,7 +2,7 @@
 
 use crate::container::HostPath;
 use crate::files::remove_all;
-use crate::wire::Places;
+use crate::wire::SlotPaths;
 use anyhow::{bail, ensure};
 use scalebox_model::{Text, limits};
 use scalebox_protocol::Removal;
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct Removals {
-    /// As the host names them.
+    /// The paths to remove once the success is durable, as the host names them.
     pub after_commit: Vec<Removal>,
     bytes: usize,
 }
@@ -22,31 +22,32 @@ impl Removals {
         self.bytes + self.after_commit.len() * size_of::<Removal>()
     }
 
-    pub fn add(&mut self, places: &Places, named: &Path) -> Result<(), String> {
-        self.try_add(places, named).map_err(|cause| format!("{} is not removed: {cause}", named.display()))
+    pub fn add(&mut self, paths: &SlotPaths, named: &Path) -> Result<(), String> {
+        self.try_add(paths, named).map_err(|cause| format!("{} is not removed: {cause}", named.display()))
     }
 
-    fn try_add(&mut self, places: &Places, named: &Path) -> anyhow::Result<()> {
+    fn try_add(&mut self, paths: &SlotPaths, named: &Path) -> anyhow::Result<()> {
         let (most, most_bytes) = (limits::REMOVALS_PER_ATTEMPT, limits::REMOVAL_BYTES_PER_ATTEMPT);
         let has_room = self.after_commit.len() < most && self.bytes < most_bytes;
         ensure!(has_room, "the list is past the limit of {most} paths or {most_bytes} bytes");
         let Some(path) = resolve(named)? else { return Ok(()) };
         let is_needed = std::env::current_dir().is_ok_and(|start_dir| start_dir.starts_with(&path))
-            || places.slot_dir.starts_with(&path);
+            || paths.slot_dir.starts_with(&path);
         ensure!(!is_needed, "the slot needs it");
-        match places.to_host.locate(&path) {
+        match paths.to_host.locate(&path) {
             HostPath::Protected => bail!("it is a mount point or read-only"),
-            HostPath::Shared(on_host) if !path.starts_with(&places.work_dir) => {
-                // That is what `$CLUSTER_DATA_ROOT/$name` becomes when the name is empty.
-                if let Some(shared) = places.shared.iter().find(|shared| shared.starts_with(&on_host)) {
+            HostPath::Shared(on_host) if !path.starts_with(&paths.work_dir) => {
+                // A shared directory is never removed: `$CLUSTER_DATA_ROOT/$name` names one when the name is empty.
+                if let Some(shared) = paths.shared.iter().find(|shared| shared.starts_with(&on_host)) {
                     bail!("other tasks need {}", shared.display());
                 }
-                let in_scratch = places.scratch.iter().any(|scratch| on_host.starts_with(scratch));
+                let in_scratch = paths.scratch.iter().any(|scratch| on_host.starts_with(scratch));
                 self.bytes += on_host.as_os_str().len();
                 self.after_commit.push(Removal { path: Text(on_host.into_os_string().into_vec()), in_scratch });
                 Ok(())
             }
-            // The slot's own files would not outlive a crash, and its next task may use the same names.
+            // The slot's own files are removed at once: they would not outlive a crash, and its next task may use the
+            // same names.
             _ => Ok(remove_all(&path)?),
         }
     }

@@ -1,6 +1,6 @@
 //! `resident: yes`: one script serves all of a slot's tasks, a JSON line each way.
 
-use super::answer::{Answer, write_question};
+use super::answer::{ResidentAnswer, write_question};
 use super::background::Background;
 use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
@@ -13,7 +13,7 @@ use super::start_dir::StartDir;
 use super::work_dir::{WorkDir, WorkFile};
 use super::writes::ResidentMeter;
 use crate::files::remove_all;
-use crate::wire::{Plan, Writes};
+use crate::wire::{RunnerConfig, Writes};
 use mio::unix::pipe::{Receiver, Sender};
 use mio::{Interest, Registry, Token};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text, WallTime, limits};
@@ -23,17 +23,18 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime};
 
-/// Looking for a checkpoint or a moved directory would slow quicker tasks down. What one leaves goes with its app.
+/// Checking for a checkpoint or a moved directory would slow down tasks quicker than this. What such a task leaves is
+/// removed with its app.
 const SHORTEST_CHECKPOINTED: Duration = Duration::from_millis(1);
 const BATCHED_FILES: &str = "with task_batch_size, sink-tasks.txt and removed-files.txt belong to no one task: give \
     follow-on tasks in the answer";
 
 /// A task that the script has been given and has not answered.
-pub struct Asked {
+pub struct PendingTask {
     pub attempt: AttemptId,
     pub task: TaskId,
     vtask_dir: Option<VtaskDir>,
-    /// Nothing is asked beside a task that has been tried before, so that a crash is pinned on the right one.
+    /// A task that has been tried before is the script's only open task, so that a crash is blamed on the right one.
     is_alone: bool,
     pub emits: Emits,
     /// The cause and the message that the end of the script will give this task.
@@ -42,12 +43,12 @@ pub struct Asked {
 
 pub struct Resident {
     pub process: Process,
-    /// None once it has been told that no more will come.
+    /// The script's input. None once it is closed, which tells the script that no more tasks will come.
     questions: Option<Sender>,
     answers: Receiver,
     unsent: Vec<u8>,
     unread: Vec<u8>,
-    pub asked: VecDeque<Asked>,
+    pub asked: VecDeque<PendingTask>,
     /// Since when the oldest task has been the oldest.
     since: Instant,
     /// What the script has printed since its last answer.
@@ -60,7 +61,7 @@ pub struct Resident {
 
 impl Resident {
     pub fn start(
-        plan: &Plan,
+        config: &RunnerConfig,
         programs: &mut Programs,
         pipes: &Pipes,
         registry: &Registry,
@@ -79,10 +80,10 @@ impl Resident {
         let (input, questions, answers, output) =
             open().map_err(|error| format!("cannot make the script's pipes: {error}"))?;
         let pid = programs
-            .start_resident(plan, [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()])?;
+            .start_resident(config, [input.as_fd(), pipes.stdout.writer(), pipes.stderr.writer(), output.as_fd()])?;
         let since = Instant::now();
-        let mut process = Process::new(pid, since, plan.grace, Daemons::Spare(plan.mark.lasting()));
-        process.background = Background::of(plan);
+        let mut process = Process::new(pid, since, config.grace, Daemons::Spare(config.mark.for_daemons()));
+        process.background = Background::of(config);
         Ok(Self {
             process,
             questions: Some(questions),
@@ -91,8 +92,8 @@ impl Resident {
             unread: Vec::new(),
             asked: VecDeque::new(),
             since,
-            stdout: Stdout::new(plan),
-            stderr: Capped::new(&plan.output),
+            stdout: Stdout::new(config),
+            stderr: Capped::new(&config.output),
             meter: ResidentMeter::new(pid),
             has_answered: false,
             is_stopped: false,
@@ -105,15 +106,15 @@ impl Resident {
         has_room && !self.is_stopped && !self.process.has_exited()
     }
 
-    /// The line leaves with the next [`Self::send`].
-    pub fn ask(&mut self, task: &Assignment, plan: &Plan) -> Result<(), String> {
-        write_question(task, plan, &mut self.unsent)?;
+    /// Queues a task's line, which the next [`Self::send`] writes.
+    pub fn ask(&mut self, task: &Assignment, config: &RunnerConfig) -> Result<(), String> {
+        write_question(task, config, &mut self.unsent)?;
         self.meter.task_asked();
         if self.asked.is_empty() {
             self.since = Instant::now();
         }
         let Assignment { attempt, task, number, vtask_dir, .. } = *task;
-        self.asked.push_back(Asked {
+        self.asked.push_back(PendingTask {
             attempt,
             task,
             vtask_dir,
@@ -133,17 +134,17 @@ impl Resident {
         }
     }
 
-    pub fn deadline(&self, plan: &Plan) -> Option<Instant> {
-        self.timeout(plan).into_iter().chain(self.process.deadline()).min()
+    pub fn deadline(&self, config: &RunnerConfig) -> Option<Instant> {
+        self.timeout(config).into_iter().chain(self.process.deadline()).min()
     }
 
-    fn timeout(&self, plan: &Plan) -> Option<Instant> {
+    fn timeout(&self, config: &RunnerConfig) -> Option<Instant> {
         let is_timed = !self.asked.is_empty() && !self.is_stopped && !self.process.has_exited();
-        plan.task_timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
+        config.task_timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
     }
 
-    pub fn check_timeout(&mut self, plan: &Plan, now: Instant) {
-        if self.timeout(plan).is_some_and(|deadline| deadline <= now) {
+    pub fn check_timeout(&mut self, config: &RunnerConfig, now: Instant) {
+        if self.timeout(config).is_some_and(|deadline| deadline <= now) {
             let hint = if self.unread.is_empty() { "" } else { "; what it wrote last lacks its newline" };
             let message = format!("the resident script gave no answer within task_max_seconds{hint}");
             self.stop(0, Cause::Timeout, Some(message));
@@ -159,11 +160,11 @@ impl Resident {
         self.process.stop_at(Instant::now(), cause);
     }
 
-    /// Closes its input, and gives it the grace to end by itself.
-    pub fn dismiss(&mut self, plan: &Plan) {
+    /// Closes the script's input, and gives the script its grace to exit by itself.
+    pub fn close_input(&mut self, config: &RunnerConfig) {
         if self.questions.take().is_some() {
             self.is_stopped = true;
-            self.process.stop_at(Instant::now() + plan.grace, Cause::Interrupted);
+            self.process.stop_at(Instant::now() + config.grace, Cause::Interrupted);
         }
     }
 
@@ -186,44 +187,44 @@ impl Resident {
         (lines, length == READ_BYTES)
     }
 
-    /// Call it once the script has ended. One that was cut off in mid-line has not answered.
+    /// Call it once the script has ended. A last line with no newline counts only if it is a whole answer.
     pub fn read_last_line(
         &mut self,
-        plan: &Plan,
+        config: &RunnerConfig,
         work_dir: &mut WorkDir,
         start_dir: &StartDir,
         reports: &mut Vec<Report>,
     ) {
         let line = std::mem::take(&mut self.unread);
-        if self.asked.front().is_some_and(|due| Answer::read(&line, due.task).is_ok()) {
-            self.take_answers(&line, plan, work_dir, start_dir, reports);
+        if self.asked.front().is_some_and(|due| ResidentAnswer::read(&line, due.task).is_ok()) {
+            self.take_answers(&line, config, work_dir, start_dir, reports);
         }
     }
 
     pub fn take_answers(
         &mut self,
         lines: &[u8],
-        plan: &Plan,
+        config: &RunnerConfig,
         work_dir: &mut WorkDir,
         start_dir: &StartDir,
         reports: &mut Vec<Report>,
     ) {
-        let is_worth_a_look =
+        let is_worth_checking =
             self.since.elapsed() >= SHORTEST_CHECKPOINTED || self.asked.front().is_some_and(|due| due.is_alone);
-        if is_worth_a_look {
+        if is_worth_checking {
             work_dir.replace_if_moved();
         }
-        let is_batched = plan.resident.is_some_and(|most| most > 1);
+        let is_batched = config.resident.is_some_and(|most| most > 1);
         let uses_files = is_batched
             && work_dir.present().iter().any(|file| matches!(file, WorkFile::SinkTasks | WorkFile::RemovedFiles));
-        let checkpoints = plan.checkpoints.as_ref().filter(|parent| is_worth_a_look && parent.exists());
+        let checkpoints = config.checkpoints.as_ref().filter(|parent| is_worth_checking && parent.exists());
         let lost = start_dir.lost_files();
         for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
-            match self.asked.front().filter(|_| !self.is_stopped).map(|due| Answer::read(line, due.task)) {
+            match self.asked.front().filter(|_| !self.is_stopped).map(|due| ResidentAnswer::read(line, due.task)) {
                 Some(Ok(_)) if uses_files => self.refuse(BATCHED_FILES.into()),
                 Some(Ok(answer)) => {
                     let task = answer.id;
-                    let report = self.answered(answer, plan, (!is_batched).then_some(work_dir), lost.as_deref());
+                    let report = self.answered(answer, config, (!is_batched).then_some(work_dir), lost.as_deref());
                     if let Some(parent) = checkpoints.filter(|_| report.outcome.is_success()) {
                         let _ = remove_all(&checkpoint_path(parent, task));
                     }
@@ -234,9 +235,10 @@ impl Resident {
                 None => self.stop(usize::MAX, Cause::Interrupted, None),
             }
         }
-        // The files go only with the script, which may still write to them.
+        // The stand-in directory is cleared only once the script has ended, since the script may still write to those
+        // files.
         if lost.is_some() {
-            self.dismiss(plan);
+            self.close_input(config);
         }
     }
 
@@ -247,19 +249,19 @@ impl Resident {
     /// `lost` is the message for files in the stand-in directory.
     fn answered(
         &mut self,
-        mut answer: Answer,
-        plan: &Plan,
+        mut answer: ResidentAnswer,
+        config: &RunnerConfig,
         work_dir: Option<&mut WorkDir>,
         lost: Option<&str>,
     ) -> Report {
         let is_first = !std::mem::replace(&mut self.has_answered, true);
         let started = SystemTime::now() - self.since.elapsed();
-        let Asked { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
+        let PendingTask { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
         self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
         self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
-        let mut report = self.report(attempt, Outcome::exit(answer.code.into()), plan);
+        let mut report = self.report(attempt, Outcome::exit(answer.code.into()), config);
         if answer.code == 0
-            && let Err(message) = answer.add_tasks(plan, &mut emits)
+            && let Err(message) = answer.add_tasks(config, &mut emits)
         {
             report.outcome = Outcome::of(Cause::BadFollowOn);
             report.measured.details_mut().message = Some(format!("the answer's tasks: {message}"));
@@ -267,16 +269,16 @@ impl Resident {
         if let Some(message) = lost {
             record::fail(&mut report, Outcome::of(Cause::MissingDirectory), message.into());
         }
-        report.used_vtask_dir = record::has_files(plan, vtask_dir);
+        report.used_vtask_dir = record::has_files(config, vtask_dir);
         let mut writes = Writes::default();
         match work_dir {
             Some(work_dir) => {
-                record::collect(plan, work_dir, emits, &mut report, &mut writes);
+                record::collect(config, work_dir, emits, &mut report, &mut writes);
                 if report.outcome.is_success() {
                     work_dir.keep();
-                } else if work_dir.roll_back(plan, started) && is_first {
+                } else if work_dir.roll_back(config, started) && is_first {
                     // What the script made as it started cannot be told from its first task's files.
-                    self.dismiss(plan);
+                    self.close_input(config);
                 }
             }
             None if report.outcome.is_success() => report.emits = emits.tasks,
@@ -287,35 +289,42 @@ impl Resident {
     }
 
     /// The report of the oldest task, which gets what was printed while it was the oldest.
-    fn report(&mut self, attempt: AttemptId, outcome: Outcome, plan: &Plan) -> Report {
+    fn report(&mut self, attempt: AttemptId, outcome: Outcome, config: &RunnerConfig) -> Report {
         let now = Instant::now();
         let duration = now - std::mem::replace(&mut self.since, now);
         let mut report = Report::new(attempt, outcome);
         let measured = &mut report.measured;
         (measured.started, measured.duration_us) =
             (Some(WallTime::from(SystemTime::now() - duration)), duration.as_micros() as u64);
-        measured.stderr = Text(std::mem::replace(&mut self.stderr, Capped::new(&plan.output)).finish());
-        std::mem::replace(&mut self.stdout, Stdout::new(plan)).finish(plan, &mut report);
+        measured.stderr = Text(std::mem::replace(&mut self.stderr, Capped::new(&config.output)).finish());
+        std::mem::replace(&mut self.stdout, Stdout::new(config)).finish(config, &mut report);
         report
     }
 
-    /// The reports of the tasks that the script left unanswered. At most one of them pays for its end.
-    pub fn ended(mut self, exit: Outcome, programs: &mut Programs, plan: &Plan, work_dir: &mut WorkDir) -> Vec<Report> {
-        let stderr = std::mem::replace(&mut self.stderr, Capped::new(&plan.output)).finish();
+    /// The reports of the tasks that the script left unanswered. At most one of them is blamed for the script's end.
+    pub fn ended(
+        mut self,
+        exit: Outcome,
+        programs: &mut Programs,
+        config: &RunnerConfig,
+        work_dir: &mut WorkDir,
+    ) -> Vec<Report> {
+        let stderr = std::mem::replace(&mut self.stderr, Capped::new(&config.output)).finish();
         let failure = programs.shell_failure(exit, &stderr).map(|(_, message)| message);
         self.stderr.push(&stderr);
         work_dir.clear();
         // With batches, the files may be those of tasks that have succeeded.
-        if self.asked.is_empty() || plan.resident.is_some_and(|most| most > 1) {
+        if self.asked.is_empty() || config.resident.is_some_and(|most| most > 1) {
             work_dir.keep();
         } else {
-            work_dir.roll_back(plan, SystemTime::now() - self.since.elapsed());
+            work_dir.roll_back(config, SystemTime::now() - self.since.elapsed());
         }
-        // A script may retire after some tasks. If this task makes it leave, it does so again as the next one's first.
+        // A script may exit on purpose after some tasks. If this task is what makes it exit, that happens again when it
+        // is the next script's first.
         let has_retired = exit.is_success() && self.has_answered;
         let is_at_fault = self.asked.len() == 1 && !self.is_stopped && !has_retired;
         let mut reports = Vec::new();
-        for Asked { attempt, blame, vtask_dir, .. } in std::mem::take(&mut self.asked) {
+        for PendingTask { attempt, blame, vtask_dir, .. } in std::mem::take(&mut self.asked) {
             let (outcome, message) = match blame {
                 Some((cause, message)) => (Outcome::of(cause), message),
                 None if is_at_fault => {
@@ -329,10 +338,10 @@ impl Resident {
                     Some("the resident script ended, perhaps for another task".into()),
                 ),
             };
-            let mut report = self.report(attempt, outcome, plan);
+            let mut report = self.report(attempt, outcome, config);
             let details = report.measured.details_mut();
             details.message = details.message.take().or(message);
-            report.used_vtask_dir = record::has_files(plan, vtask_dir);
+            report.used_vtask_dir = record::has_files(config, vtask_dir);
             reports.push(report);
         }
         reports

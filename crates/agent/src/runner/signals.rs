@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 const RECORD_BYTES: usize = size_of::<libc::signalfd_siginfo>();
-/// Blocked and read from a descriptor. One of each can be pending.
+/// These signals are blocked, and read from a descriptor. One of each can be pending.
 const TAKEN: [libc::c_int; 4] = [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
 
 pub struct Signals(OwnedFd);
@@ -15,7 +15,7 @@ impl Signals {
         let mut set = MaybeUninit::zeroed();
         // SAFETY: an all-zero signal set is empty, and the new descriptor has no other owner.
         unsafe {
-            // Were it inherited as ignored, the kernel would reap children before their status is read.
+            // If SIGCHLD were inherited as ignored, the kernel would reap children before their status is read.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             for signal in TAKEN {
                 libc::sigaddset(set.as_mut_ptr(), signal);

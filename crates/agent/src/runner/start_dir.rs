@@ -2,7 +2,7 @@
 
 use super::phrases::{listed, quoted};
 use crate::files::remove_all;
-use crate::wire::Places;
+use crate::wire::SlotPaths;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -20,10 +20,10 @@ pub struct StartDir {
 }
 
 impl StartDir {
-    pub fn new(places: &Places) -> Self {
-        let path = places.start_dir.clone();
-        let is_the_hosts = path == places.work_dir || places.to_host.on_host(&path).is_some();
-        Self { path, is_the_hosts, stand_in: places.slot_dir.join(STAND_IN), absence: None }
+    pub fn new(paths: &SlotPaths) -> Self {
+        let path = paths.start_dir.clone();
+        let is_the_hosts = path == paths.work_dir || paths.to_host.on_host(&path).is_some();
+        Self { path, is_the_hosts, stand_in: paths.slot_dir.join(STAND_IN), absence: None }
     }
 
     /// Call it before each script: the directory may have appeared, gone or been replaced since the last.

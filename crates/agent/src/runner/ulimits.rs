@@ -3,7 +3,7 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::LazyLock;
 
-/// Those of them that are set, as scripts get them. The first use lifts them from the runner.
+/// The per-task limits that are set, as scripts get them. The first use lifts them from the runner.
 static FOR_SCRIPTS: LazyLock<Vec<(Resource, Rlimit)>> = LazyLock::new(|| {
     let limits = [Resource::Cpu, Resource::Fsize, Resource::As, Resource::Data].map(|kind| (kind, getrlimit(kind)));
     // SAFETY: it installs no handler. The signal comes if the runner is past the limit during a spawn.

@@ -2,7 +2,7 @@
 
 use super::inventory::Inventory;
 use crate::files::remove_all;
-use crate::wire::Plan;
+use crate::wire::RunnerConfig;
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use scalebox_model::{headers_json, words};
 use scalebox_protocol::Assignment;
@@ -102,11 +102,11 @@ impl WorkDir {
         self.kept = if self.has_own_files { Inventory::take(&self.path) } else { Inventory::empty() };
     }
 
-    /// Call it after any other attempt: what that has made goes. Says whether there was anything.
-    pub fn roll_back(&mut self, plan: &Plan, started: SystemTime) -> bool {
+    /// Removes what an attempt that did not succeed has made. Says whether there was anything.
+    pub fn roll_back(&mut self, config: &RunnerConfig, started: SystemTime) -> bool {
         let has_removed = self.has_own_files
-            && !plan.keeps_failed_files
-            && self.kept.restore(&self.path, started, plan.mark.lasting(), &plan.places.to_host);
+            && !config.keeps_failed_files
+            && self.kept.restore(&self.path, started, config.mark.for_daemons(), &config.paths.to_host);
         self.keep();
         has_removed
     }
@@ -120,7 +120,7 @@ impl WorkDir {
 
     pub fn remove(&self, files: &[WorkFile]) {
         for &file in files {
-            // Were it left in a directory that the script has made read-only, it would count for the next task too.
+            // A file left in a directory that the script has made read-only would count for the next task too.
             let _ = remove_all(&self.path_of(file)).or_else(|_| {
                 rustix::fs::fchmod(&self.directory, Mode::RWXU)?;
                 remove_all(&self.path_of(file))

@@ -1,6 +1,6 @@
 //! What the runner can tell of a run's writes: how much, and what part of it needs no sync of a whole file system.
 
-use crate::wire::{Plan, Writes};
+use crate::wire::{RunnerConfig, Writes};
 use rustix::time::{ClockId, clock_gettime};
 use scalebox_model::Text;
 use std::collections::{HashMap, VecDeque};
@@ -23,27 +23,27 @@ fn counted_bytes(file: &Metadata) -> u64 {
 }
 
 /// None for a path that exists only in the slot's container.
-fn on_host(plan: &Plan, path: &Path) -> Option<Text> {
-    Some(Text(plan.places.to_host.on_host(path)?.into_os_string().into_vec()))
+fn on_host(config: &RunnerConfig, path: &Path) -> Option<Text> {
+    Some(Text(config.paths.to_host.on_host(path)?.into_os_string().into_vec()))
 }
 
 impl Writes {
-    pub fn unknown(plan: &Plan) -> Self {
+    pub fn unknown(config: &RunnerConfig) -> Self {
         let mut writes = Self { has_other_changes: true, ..Self::default() };
-        writes.add_start_dir(plan);
+        writes.add_start_dir(config);
         writes
     }
 
-    /// One of the files in `WORK_DIR` that the runner reads and deletes.
+    /// Counts one of the files in `WORK_DIR` that the runner reads and deletes.
     pub fn add_work_file(&mut self, path: &Path) {
         self.bytes_known += path.symlink_metadata().map_or(0, |file| counted_bytes(&file));
         self.known_files += 1;
     }
 
-    pub fn declare(&mut self, plan: &Plan, named: &Path) {
+    pub fn declare(&mut self, config: &RunnerConfig, named: &Path) {
         // A script may also name what it has sent elsewhere.
         let Ok(file) = named.symlink_metadata() else { return };
-        let path = named.canonicalize().ok().and_then(|path| on_host(plan, &path));
+        let path = named.canonicalize().ok().and_then(|path| on_host(config, &path));
         match path {
             Some(path) if self.declared.contains(&path) => {}
             Some(path) if file.is_file() && self.declared.len() < MOST_DECLARED_FILES => {
@@ -53,17 +53,17 @@ impl Writes {
             }
             path => {
                 self.has_other_changes = true;
-                self.places.extend(path.filter(|_| self.places.len() < MOST_DECLARED_FILES));
+                self.used_paths.extend(path.filter(|_| self.used_paths.len() < MOST_DECLARED_FILES));
             }
         }
     }
 
-    fn add_start_dir(&mut self, plan: &Plan) {
-        self.places.extend(std::env::current_dir().ok().and_then(|path| on_host(plan, &path)));
+    fn add_start_dir(&mut self, config: &RunnerConfig) {
+        self.used_paths.extend(std::env::current_dir().ok().and_then(|path| on_host(config, &path)));
     }
 }
 
-/// Taken just before a task starts as a process.
+/// The state of a task's files just before its process starts.
 pub struct Baseline {
     /// By the clock that stamps files.
     time: (i64, i64),
@@ -79,9 +79,9 @@ impl Baseline {
     }
 
     /// `bytes` is what the kernel has counted for the task's processes.
-    pub fn complete(self, plan: &Plan, bytes: u64, writes: &mut Writes) {
+    pub fn complete(self, config: &RunnerConfig, bytes: u64, writes: &mut Writes) {
         writes.bytes = bytes;
-        writes.add_start_dir(plan);
+        writes.add_start_dir(config);
         if let Some((dir, before)) = self.vtask_dir.filter(|_| bytes > 0) {
             for (inode, size) in file_sizes(&dir).unwrap_or_default() {
                 writes.scratch_bytes += size.saturating_sub(before.get(&inode).copied().unwrap_or(0));
@@ -91,12 +91,13 @@ impl Baseline {
         // A body often names the file that the task works on. A new link to it, or a new mode, shows only there.
         if let Ok(file) = self.body.metadata() {
             writes.has_other_changes |= (file.ctime(), file.ctime_nsec()) >= self.time;
-            writes.places.extend(self.body.canonicalize().ok().and_then(|path| on_host(plan, &path)));
+            writes.used_paths.extend(self.body.canonicalize().ok().and_then(|path| on_host(config, &path)));
         }
     }
 }
 
-/// By inode, leaving out files that have a name elsewhere too. None if there are too many to look at for each task.
+/// The size of each file by inode, leaving out those with a second name. None if there are too many to look at for each
+/// task.
 fn file_sizes(root: &Path) -> Option<HashMap<u64, u64>> {
     let (mut sizes, mut pending, mut seen) = (HashMap::new(), vec![root.to_owned()], 0);
     while let Some(dir) = pending.pop() {
@@ -130,7 +131,7 @@ pub struct ResidentMeter {
     totals: Totals,
     /// For each task that has not been measured, the last totals from before it was asked.
     baselines: VecDeque<Totals>,
-    /// What the `WORK_DIR` files of those that have been answered said.
+    /// What the `WORK_DIR` files of the answered tasks have declared.
     pub answered: Vec<Writes>,
 }
 
@@ -145,11 +146,12 @@ impl ResidentMeter {
     }
 
     /// The writes of the tasks answered since the last call. Each may have written anything since it was asked.
-    pub fn measure(&mut self, plan: &Plan) -> Vec<Writes> {
+    pub fn measure(&mut self, config: &RunnerConfig) -> Vec<Writes> {
         let mut all = std::mem::take(&mut self.answered);
-        // The results of a slot leave in order, so the others wait for the first one's places too.
+        // A slot's results leave in order, so only the first needs to name the start directory: the others wait behind
+        // it.
         let Some(first) = all.first_mut() else { return all };
-        first.add_start_dir(plan);
+        first.add_start_dir(config);
         let bytes = self.read();
         self.totals.bytes = bytes.unwrap_or(self.totals.bytes);
         for writes in &all {
@@ -158,7 +160,8 @@ impl ResidentMeter {
         }
         for writes in &mut all {
             let before = self.baselines.pop_front().expect("an answered task was asked");
-            // The sum falls when a process leaves the family, and then says only that something may have been written.
+            // The sum falls when a process leaves the script's tree, and then says only that something may have been
+            // written.
             writes.bytes = self.totals.bytes.abs_diff(before.bytes);
             writes.bytes_known = self.totals.bytes_known - before.bytes_known;
             writes.known_files = self.totals.known_files - before.known_files;
@@ -171,7 +174,7 @@ impl ResidentMeter {
         let is_fresh = self.listed.is_some_and(|time| time.elapsed() < LISTING_INTERVAL);
         is_fresh.then(|| self.sum()).flatten().or_else(|| {
             let open = |pid| File::open(format!("/proc/{pid}/io")).ok();
-            self.counters = family(self.script).into_iter().map(open).collect::<Option<_>>()?;
+            self.counters = process_tree(self.script).into_iter().map(open).collect::<Option<_>>()?;
             self.listed = Some(Instant::now());
             self.sum()
         })
@@ -189,7 +192,7 @@ impl ResidentMeter {
 }
 
 /// The process and its descendants, found without a scan of all processes.
-fn family(root: libc::pid_t) -> Vec<libc::pid_t> {
+fn process_tree(root: libc::pid_t) -> Vec<libc::pid_t> {
     let (mut found, mut next) = (vec![root], 0);
     while let Some(parent) = found.get(next) {
         for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 const FUNCTIONS: &str = include_str!("functions.sh");
 const SEND_MESSAGE: &str = "send-message";
 const OWN_BINARY: &str = "/proc/self/exe";
-/// Under [`inside::TOOLS`]. It is started only through the scripts in `bin`.
+/// The binary's path under [`inside::TOOLS`]. It is started only through the scripts in `bin`.
 const BINARY_IN_CONTAINER: &str = "lib/scalebox";
 
 /// The binary's arguments as `scalebox` reads them, under whichever of the tools' names it was started.
@@ -51,7 +51,8 @@ impl Tools {
             write_script(&dir.join("functions.sh"), FUNCTIONS)?;
             symlink("scalebox", dir.join(SEND_MESSAGE))?;
         }
-        // This name costs no room, and stays good when the installed file is renamed or replaced.
+        // A link to the agent's entry in `/proc` costs no room, and stays good when the installed file is renamed or
+        // replaced.
         symlink(fs::canonicalize("/proc/self")?.join("exe"), tools.for_host().join("scalebox"))?;
         fs::write(tools.dir.join("stock/scalebox"), "")?;
         for &builtin in Builtin::ALL {

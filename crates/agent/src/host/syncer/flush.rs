@@ -14,11 +14,11 @@ const MOST_SINGLE_SYNCS: usize = 32;
 #[derive(Default)]
 pub struct Flush {
     pub whole: bool,
-    /// Files, and the directories that lead to them.
+    /// The files to sync, and the directories that lead to them.
     pub paths: BTreeSet<PathBuf>,
     /// Where the file system is mounted.
     pub points: Vec<PathBuf>,
-    /// Some task has written there, as far as the agent can tell.
+    /// Some task has written to this file system, as far as the agent can tell.
     pub is_required: bool,
 }
 
@@ -46,7 +46,7 @@ impl Flush {
         }
     }
 
-    /// Says whether all could be opened. A later task may have moved one.
+    /// Says whether every path could be synced by itself. A later task may have moved one.
     fn sync_paths(&self) -> Result<bool, String> {
         for path in self.paths.iter().rev() {
             match open(path).map(rustix::fs::fsync) {

@@ -16,25 +16,25 @@ pub enum Kind {
     NeedsNoSync,
     /// Local, so `statfs` answers at once.
     Disk,
-    /// It keeps writes after a file is closed, and any call on it may hang.
+    /// A cluster file system, which caches writes after a file is closed, and on which any call may hang.
     Cluster,
     /// Such as NFS and FUSE, which pass writes on when the file is closed.
     Other,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Mount {
+pub struct MountEntry {
     pub point: PathBuf,
     pub device: Device,
     pub kind: Kind,
 }
 
-pub struct Mounts {
+pub struct MountTable {
     table: File,
-    pub all: Vec<Mount>,
+    pub all: Vec<MountEntry>,
 }
 
-impl Mounts {
+impl MountTable {
     pub fn read() -> io::Result<Self> {
         let mut mounts = Self { table: File::open("/proc/self/mountinfo")?, all: Vec::new() };
         mounts.load().map(|()| mounts)
@@ -53,14 +53,14 @@ impl Mounts {
             && self.load().is_ok()
     }
 
-    /// For a path with no link in it. Of mounts on one point, the last hides the others.
-    pub fn holding(&self, path: &Path) -> Option<&Mount> {
+    /// The mount that holds a path, which must have no link in it. Of mounts on one point, the last hides the others.
+    pub fn holding(&self, path: &Path) -> Option<&MountEntry> {
         self.all.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.as_os_str().len())
     }
 }
 
 /// A line as in proc_pid_mountinfo(5).
-fn parse(line: &[u8]) -> Option<Mount> {
+fn parse(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<_> = line.split(|byte| *byte == b' ').collect();
     let [_id, _parent, device, _root, point, options, rest @ ..] = &fields[..] else { return None };
     let [system, source, ..] = rest.split(|field| field == b"-").nth(1)? else { return None };
@@ -76,7 +76,7 @@ fn parse(line: &[u8]) -> Option<Mount> {
         _ => Kind::Other,
     };
     let (major, minor) = str::from_utf8(device).ok()?.split_once(':')?;
-    Some(Mount { point: unescape(point)?, device: (major.parse().ok()?, minor.parse().ok()?), kind })
+    Some(MountEntry { point: unescape(point)?, device: (major.parse().ok()?, minor.parse().ok()?), kind })
 }
 
 /// Blanks and backslashes stand as a backslash and three octal digits.
@@ -91,7 +91,7 @@ fn unescape(text: &[u8]) -> Option<PathBuf> {
     Some(OsString::from_vec(path).into())
 }
 
-/// Whether it is ext4 with no journal.
+/// Whether the device holds ext4 with no journal.
 pub fn lacks_journal((major, minor): Device) -> bool {
     let device = std::fs::read_link(format!("/sys/dev/block/{major}:{minor}")).unwrap_or_default();
     let journal = Path::new("/sys/fs/ext4").join(device.file_name().unwrap_or_default()).join("journal_task");
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn a_line_of_the_mount_table_gives_its_point_and_kind() {
         let line = br"36 35 98:0 / /mnt/my\040disk rw,noatime shared:1 master:2 - ext4 /dev/sdb rw";
-        assert_eq!(parse(line), Some(Mount { point: "/mnt/my disk".into(), device: (98, 0), kind: Kind::Disk }));
+        assert_eq!(parse(line), Some(MountEntry { point: "/mnt/my disk".into(), device: (98, 0), kind: Kind::Disk }));
         for (rest, kind) in [
             ("ro - ext4 /dev/sdb ro", Kind::NeedsNoSync),
             ("rw - tmpfs /dev/shm rw", Kind::NeedsNoSync),

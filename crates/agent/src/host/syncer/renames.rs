@@ -14,14 +14,15 @@ use std::path::{Path, PathBuf};
 
 pub struct Renames {
     dir: PathBuf,
-    /// The file has the first.
+    /// The two names between which the agent's own file is renamed. Its present name comes first.
     names: [PathBuf; 2],
     events: OwnedFd,
     last_cookie: u32,
 }
 
 impl Renames {
-    /// `dir` is made, and should be in memory. The kernel is tried on a rename in `elsewhere`, which nobody watches.
+    /// Makes `dir`, which should be in memory. A trial rename in `elsewhere`, which nobody watches, shows whether this
+    /// kernel counts such renames.
     pub fn watch(dir: PathBuf, elsewhere: &Path) -> io::Result<Self> {
         let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         remove_all(&dir)?;
@@ -35,7 +36,7 @@ impl Renames {
         if renames.have_happened()? { Ok(renames) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
-    /// Since the last call.
+    /// Whether anything has been renamed since the last call.
     pub fn have_happened(&mut self) -> io::Result<bool> {
         fs::rename(&self.names[0], &self.names[1])?;
         self.names.reverse();

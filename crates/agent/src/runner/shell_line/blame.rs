@@ -1,7 +1,7 @@
 //! Puts into words which command of a shell line has failed.
 
 use super::syntax::{Command, End, commands};
-use super::trail::{Event, Record};
+use super::trap_pipe::{Event, TrapRecord};
 use crate::runner::phrases::{ending, listed, quoted};
 use scalebox_model::Outcome;
 
@@ -9,7 +9,7 @@ const BROKEN_PIPE: i32 = Outcome::signal(libc::SIGPIPE).code;
 const BROKEN_PIPE_ADVICE: &str = ": the stage after it stopped reading, as `head` does. If that is meant, write the \
     stage as `{ COMMAND || [ $? = 141 ]; }`, or put `set +o pipefail` before the pipeline";
 
-pub struct Source {
+pub struct ShellSource {
     text: String,
     /// The shell's `$0`, with which its complaints start.
     name: String,
@@ -17,13 +17,13 @@ pub struct Source {
     commands: Vec<Command>,
 }
 
-impl Source {
+impl ShellSource {
     pub fn new(text: &str, name: &str) -> Self {
         Self { text: text.into(), name: name.into(), commands: commands(text).unwrap_or_default() }
     }
 
-    /// For a shell that has failed.
-    pub fn explain(&self, outcome: Outcome, records: &[Record], stderr: &[u8]) -> Option<String> {
+    /// Names the command at which a shell has failed.
+    pub fn explain(&self, outcome: Outcome, records: &[TrapRecord], stderr: &[u8]) -> Option<String> {
         let ended = ending(outcome);
         if let Some(record) = fatal_error(records, outcome.code) {
             return Some(self.describe(record, record.line));
@@ -35,7 +35,7 @@ impl Source {
         }
         match (exit, &self.commands[..]) {
             (Some(record), _) if !record.command.is_empty() => Some(self.describe(record, self.line_with(record))),
-            (Some(Record { line: Some(line), .. }), _) => {
+            (Some(TrapRecord { line: Some(line), .. }), _) => {
                 Some(format!("line {line}: {} {ended}", quoted(self.line(*line)?)))
             }
             (_, [only]) => Some(format!("{} {ended}", self.cite(only))),
@@ -45,7 +45,7 @@ impl Source {
     }
 
     /// For a shell that has succeeded: the code and the name of a job or a `>(…)` that failed while it ran.
-    pub fn unnoticed_failure(&self, records: &[Record]) -> Option<(i32, String)> {
+    pub fn unnoticed_failure(&self, records: &[TrapRecord]) -> Option<(i32, String)> {
         let mut errors = records.iter().filter(|record| record.event == Event::Error && record.is_in_subshell);
         let Some(job) = records.iter().find(|record| record.event == Event::Job) else {
             let is_output = |text: &str| text.contains(">(") && !text.contains("<(");
@@ -62,7 +62,7 @@ impl Source {
         Some((job.code, format!("{what}, in the background")))
     }
 
-    fn describe(&self, record: &Record, line: Option<usize>) -> String {
+    fn describe(&self, record: &TrapRecord, line: Option<usize>) -> String {
         // These are bash's names for the `-c` text, in its different versions.
         let is_own = ["", "main", "environment", &self.name].contains(&record.file.as_str());
         let place = match line {
@@ -83,7 +83,7 @@ impl Source {
     }
 
     /// Bash gives the codes of all stages but the text of only one, so the others are looked up in the source.
-    fn stage(&self, line: Option<usize>, stage: usize, record: &Record) -> String {
+    fn stage(&self, line: Option<usize>, stage: usize, record: &TrapRecord) -> String {
         let count = record.stages.len();
         let position = format!("stage {} of {count}", stage + 1);
         let mut pipelines = self.commands.split_inclusive(|command| command.end != End::Pipe).filter(|stages| {
@@ -109,7 +109,7 @@ impl Source {
     }
 
     /// An EXIT trap is not told the line.
-    fn line_with(&self, record: &Record) -> Option<usize> {
+    fn line_with(&self, record: &TrapRecord) -> Option<usize> {
         if !self.text.trim_end().contains('\n') {
             return Some(1);
         }
@@ -133,10 +133,10 @@ impl Source {
 }
 
 /// The error that ended the shell, or the one in a subshell that led to it.
-fn fatal_error(records: &[Record], code: i32) -> Option<&Record> {
+fn fatal_error(records: &[TrapRecord], code: i32) -> Option<&TrapRecord> {
     let errors: Vec<_> = records.iter().filter(|record| record.event == Event::Error).collect();
     let mut at = errors.iter().position(|error| !error.is_in_subshell && error.code == code)?;
-    let has_subshells = |error: &Record| error.stages.len() > 1 || error.command.starts_with('(');
+    let has_subshells = |error: &TrapRecord| error.stages.len() > 1 || error.command.starts_with('(');
     while at > 0 && has_subshells(errors[at]) && errors[at - 1].code == code {
         at -= 1;
     }
@@ -146,8 +146,9 @@ fn fatal_error(records: &[Record], code: i32) -> Option<&Record> {
         .then_some(error)
 }
 
-/// The first that failed, since the later ones then lacked input. A broken pipe is the result of another's end.
-fn failed_stage(record: &Record) -> Option<usize> {
+/// The first stage of a pipeline that failed, since the later ones then lacked input. A broken pipe is only the result
+/// of another stage's end.
+fn failed_stage(record: &TrapRecord) -> Option<usize> {
     let stages = Some(&record.stages).filter(|stages| stages.len() > 1 && stages.contains(&record.code))?;
     let by_itself = stages.iter().position(|code| ![0, BROKEN_PIPE].contains(code));
     by_itself.or_else(|| stages.iter().rposition(|code| *code != 0))

@@ -2,22 +2,22 @@
 
 mod blame;
 mod syntax;
-mod trail;
+mod trap_pipe;
 
-use blame::Source;
+use blame::ShellSource;
 use scalebox_model::{Cause, Outcome};
 use std::ffi::CString;
 use std::io;
 use std::os::fd::RawFd;
 use std::path::Path;
 use syntax::{Command, End, has_word};
-use trail::{Event, Trail, write_record};
+use trap_pipe::{Event, TrapPipe, write_record};
 
 /// A line that starts so gets no options and no traps.
 const OPT_OUT: &str = "set +eu +o pipefail";
 /// Holds the options and traps. A shell's messages and `ps` then show little but the user's own text.
 const PRELUDE_VARIABLE: &str = "SCALEBOX_PRELUDE";
-/// It shares the user's first line, so that the shell's line numbers are the user's.
+/// This goes on the user's first line, so that the shell's line numbers are the user's.
 pub const RUN_PRELUDE: &str = r#"eval "$SCALEBOX_PRELUDE"; "#;
 const TRAIL_FILE: &str = "trail";
 /// After these `sh` allows no other command, or would take one for a function's body.
@@ -28,37 +28,37 @@ pub struct ShellLine {
     pub code: String,
     pub prelude: Option<CString>,
     /// None for a line that has opted out.
-    source: Option<Source>,
-    trail: Option<Trail>,
+    source: Option<ShellSource>,
+    trap_pipe: Option<TrapPipe>,
 }
 
 impl ShellLine {
     /// Only the options, for a line whose failure needs no explanation.
     ///
-    /// They are set in the text and not by arguments, since `BASH_ENV` and its like are seldom written for `-u`.
+    /// The options are set in the text and not by arguments, since `BASH_ENV` and its like are seldom written for `-u`.
     pub fn untraced(line: &str, shell: &Path) -> Self {
         let code = match opt_out_at(line) {
-            // Many an `sh` ends at once on hearing of pipefail.
+            // Many versions of `sh` exit at once on `set +o pipefail`.
             Some(at) if !is_bash(shell) => format!("{}set +eu{}", &line[..at], &line[at + OPT_OUT.len()..]),
             Some(_) => line.into(),
             // After `&&` even bash 4 replaces itself with the command, instead of starting one more process.
             None if is_one_command(line) => format!("{} && {line}", options(shell)),
             None => format!("{}; {line}", options(shell)),
         };
-        Self { code, prelude: None, source: None, trail: None }
+        Self { code, prelude: None, source: None, trap_pipe: None }
     }
 
     /// `name` is the shell's `$0`.
     pub fn new(line: &str, shell: &Path, name: &str, slot_dir: &Path) -> io::Result<Self> {
-        let source = opt_out_at(line).is_none().then(|| Source::new(line, name));
+        let source = opt_out_at(line).is_none().then(|| ShellSource::new(line, name));
         // A trap would keep the shell from replacing itself, and a lone command needs none to be named.
         if source.is_none() || is_one_command(line) {
             return Ok(Self { source, ..Self::untraced(line, shell) });
         }
-        let trail = slot_dir.join(TRAIL_FILE);
+        let trap_pipe = slot_dir.join(TRAIL_FILE);
         let prelude = [
             format!("{PRELUDE_VARIABLE}=unset {PRELUDE_VARIABLE}; {}; _scalebox_trail=", options(shell)).as_bytes(),
-            &shlex::bytes::try_quote(trail.as_os_str().as_encoded_bytes()).map_err(io::Error::other)?,
+            &shlex::bytes::try_quote(trap_pipe.as_os_str().as_encoded_bytes()).map_err(io::Error::other)?,
             traps(line, is_bash(shell)).as_bytes(),
         ]
         .concat();
@@ -66,22 +66,23 @@ impl ShellLine {
             code: RUN_PRELUDE.to_owned() + &if is_bash(shell) { line.into() } else { with_line_numbers(line) },
             prelude: Some(CString::new(prelude)?),
             source,
-            trail: Some(Trail::open(&trail)?),
+            trap_pipe: Some(TrapPipe::open(&trap_pipe)?),
         })
     }
 
-    /// Call [`Self::read_trail`] when this is readable, or the shell may wait for room.
+    /// Call [`Self::read_trap_pipe`] when this is readable, or the shell may wait for room.
     pub fn descriptor(&self) -> Option<RawFd> {
-        self.trail.as_ref().map(Trail::descriptor)
+        self.trap_pipe.as_ref().map(TrapPipe::descriptor)
     }
 
-    pub fn read_trail(&mut self) {
-        self.trail.iter_mut().for_each(Trail::read);
+    pub fn read_trap_pipe(&mut self) {
+        self.trap_pipe.iter_mut().for_each(TrapPipe::read);
     }
 
     /// Call it after each run. Gives the outcome with the failed command named, if a command has failed.
     pub fn failure(&mut self, outcome: Outcome, stderr: &[u8]) -> Option<(Outcome, String)> {
-        let (records, source) = (self.trail.as_mut().map(Trail::take).unwrap_or_default(), self.source.as_ref()?);
+        let (records, source) =
+            (self.trap_pipe.as_mut().map(TrapPipe::take).unwrap_or_default(), self.source.as_ref()?);
         match outcome.cause {
             _ if outcome.is_success() => {
                 let (code, message) = source.unnoticed_failure(&records)?;
@@ -101,7 +102,7 @@ fn options(shell: &Path) -> &'static str {
     if is_bash(shell) { "set -euo pipefail" } else { "set -eu" }
 }
 
-/// Blank lines and comments may come first.
+/// Where the line opts out, if it does. Blank lines and comments may come first.
 fn opt_out_at(line: &str) -> Option<usize> {
     let is_idle = |text: &&str| text.trim().is_empty() || text.trim_start().starts_with('#');
     let rest = line[line.split_inclusive('\n').take_while(is_idle).map(str::len).sum()..].trim_start();

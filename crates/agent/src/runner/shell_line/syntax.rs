@@ -57,7 +57,7 @@ pub fn commands(line: &str) -> Option<Vec<Command>> {
             }
             [b'`' | b'"', ..] => open.push(byte),
             _ if inside == Some(b'"') => {}
-            // Whether it quotes within `${…}` depends on the shell, and `$'…'` has escapes of its own.
+            // Whether `'` quotes within `${…}` depends on the shell, and `$'…'` has escapes of its own.
             [b'\'', ..] if !is_code || before == Some(&b'$') => return None,
             [b'\'', ..] => open.push(byte),
             _ if !is_code => {}

@@ -1,35 +1,35 @@
 //! Which task a `scalebox` call belongs to, and who answers it.
 
-use super::{Job, Slot};
-use crate::runner::Agent;
+use super::{Program, Slot};
+use crate::runner::AgentLink;
 use crate::wire::FromRunner;
 use scalebox_model::{NewTask, TaskId};
 use scalebox_protocol::{Added, Answer, Call, Change, Query, Refusal, RefusalKind, Reply, Request};
 
 impl Slot {
     /// Answers what the runner can answer itself, and passes the rest on.
-    pub fn take_call(&mut self, agent: &mut Agent, mut call: Call, named: Option<TaskId>) -> Option<Answer> {
+    pub fn take_call(&mut self, agent: &mut AgentLink, mut call: Call, named: Option<TaskId>) -> Option<Answer> {
         let task = match (self.resident_caller(&call.request, named), &mut self.running, &mut self.serving.script) {
             (Err(refusal), ..) => return Some(Err(refusal)),
-            (_, Some((Job::Task(task), _)), _) => Some((task.attempts[0], &mut task.emits)),
+            (_, Some((Program::Task(task), _)), _) => Some((task.attempts[0], &mut task.emits)),
             (Ok(Some(index)), _, Some(script)) => {
                 script.asked.get_mut(index).map(|asked| (asked.attempt, &mut asked.emits))
             }
             _ => None,
         };
         match (&mut call.request, task) {
-            (Request::Query(Query::ModuleNames(app)), _) if *app == self.plan.app => {
-                Some(Ok(Reply::Names(self.plan.module_names.clone())))
+            (Request::Query(Query::ModuleNames(app)), _) if *app == self.config.app => {
+                Some(Ok(Reply::Names(self.config.module_names.clone())))
             }
             (
                 Request::Change(Change::AddTasks { app, tasks, direct: false })
                 | Request::ChangeEachAttempt(Change::AddTasks { app, tasks, direct: false }),
                 Some((_, emits)),
             ) => {
-                let other_app = Some(*app).filter(|app| *app != self.plan.app);
+                let other_app = Some(*app).filter(|app| *app != self.config.app);
                 let added = Reply::Added(Added { created: tasks.len() as u64, ..Added::default() });
                 let tasks = tasks.drain(..).map(|task| NewTask { app: task.app.or(other_app), ..task }).collect();
-                let kept = emits.add_all(&self.plan, tasks);
+                let kept = emits.add_all(&self.config, tasks);
                 Some(kept.map(|()| added).map_err(|cause| RefusalKind::Invalid.because(cause)))
             }
             (_, task) => {
@@ -39,7 +39,8 @@ impl Slot {
         }
     }
 
-    /// Which of the script's tasks makes a call. A change that is recorded against a task is never a guess.
+    /// Which of a resident script's tasks makes a call. A change that is recorded against a task is refused if that is
+    /// unclear.
     fn resident_caller(&self, request: &Request, named: Option<TaskId>) -> Result<Option<usize>, Refusal> {
         let Some(asked) = self.serving.script.as_ref().map(|script| &script.asked) else { return Ok(None) };
         let is_recorded =

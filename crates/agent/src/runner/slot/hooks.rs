@@ -1,8 +1,8 @@
 //! `setup.sh`, `check.sh` and `teardown.sh`: what each one's end means for the slot.
 
-use super::{Job, Slot, Stage, last_words};
+use super::{Program, Slot, Stage, tail_of};
 use crate::cgroups::memory_reason;
-use crate::runner::Agent;
+use crate::runner::AgentLink;
 use crate::runner::output::Capped;
 use crate::runner::programs::Hook;
 use crate::wire::FromRunner;
@@ -10,21 +10,21 @@ use scalebox_model::{Cause, Outcome, OutputPolicy, Wait, limits};
 use std::time::Instant;
 
 impl Slot {
-    pub(super) fn start_hook(&mut self, agent: &mut Agent, hook: Hook) {
+    pub(super) fn start_hook(&mut self, agent: &mut AgentLink, hook: Hook) {
         if !self.programs.has(hook) {
             return self.hook_ended(agent, hook, Outcome::SUCCESS, String::new());
         }
         self.pipes.hooks.reset();
         let task = self.waiting.front().filter(|_| hook == Hook::Check).map(|batch| &batch[0]);
         match self.start_dir.enter().and_then(|()| self.programs.start_hook(hook, task)) {
-            Ok(pid) => self.supervise(Job::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
+            Ok(pid) => self.supervise(Program::Hook(hook, Capped::new(&OutputPolicy::default())), pid, Instant::now()),
             Err(message) if self.puts_off_hook(agent, hook, &message) => {}
             Err(message) => self.hook_ended(agent, hook, Outcome::of(Cause::CouldNotStart), message),
         }
     }
 
-    pub(super) fn hook_ended(&mut self, agent: &mut Agent, hook: Hook, outcome: Outcome, output: String) {
-        let words = memory_reason(outcome.cause).map_or_else(|| last_words(&output), Into::into);
+    pub(super) fn hook_ended(&mut self, agent: &mut AgentLink, hook: Hook, outcome: Outcome, output: String) {
+        let words = memory_reason(outcome.cause).map_or_else(|| tail_of(&output), Into::into);
         let is_repeat = hook == Hook::Check && std::mem::replace(&mut self.last_check_output, output.clone()) == output;
         if self.programs.has(hook) && !is_repeat {
             agent.send(&FromRunner::HookOutput { hook: hook.to_string(), output });
@@ -32,7 +32,7 @@ impl Slot {
         self.work_dir.clear();
         self.work_dir.keep();
         match hook {
-            Hook::Setup if outcome.is_success() && self.plan.service.is_some() => {}
+            Hook::Setup if outcome.is_success() && self.config.service.is_some() => {}
             Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
             Hook::Check if outcome.is_success() => {}
             Hook::Check if outcome.cause == Cause::Interrupted => self.checked = None,

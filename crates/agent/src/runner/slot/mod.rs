@@ -7,7 +7,7 @@ mod serving;
 mod shortage;
 mod task;
 
-use super::Agent;
+use super::AgentLink;
 use super::background::Background;
 use super::output::{Capped, Stdout};
 use super::pipes::{Pipes, READ_BYTES};
@@ -17,7 +17,7 @@ use super::readiness::Readiness;
 use super::start_dir::StartDir;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
-use crate::wire::{FromRunner, Plan, Writes};
+use crate::wire::{FromRunner, RunnerConfig, Writes};
 use scalebox_model::{AttemptId, Cause, Outcome, limits};
 use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
@@ -28,10 +28,10 @@ use task::TaskRun;
 const REASON_CHARS: usize = 500;
 const OOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
-enum Job {
+enum Program {
     Hook(Hook, Capped),
     Task(Box<TaskRun>),
-    /// With its probe, until that has passed.
+    /// A service's output, and its readiness probe until that has passed.
     Service(Capped, Option<Readiness>),
 }
 
@@ -40,24 +40,24 @@ enum Stage {
     New,
     Open,
     Ending,
-    /// With the reason, if it has failed.
+    /// Holds the reason if the slot has failed.
     Ended(Option<String>),
 }
 
 pub struct Slot {
-    plan: Plan,
+    config: RunnerConfig,
     pub programs: Programs,
     start_dir: StartDir,
     work_dir: WorkDir,
     pub pipes: Pipes,
     buffer: Vec<u8>,
     stage: Stage,
-    /// Each entry makes one run.
+    /// The tasks that have not started. Each entry is one run: a task, or an atomic batch.
     waiting: VecDeque<Vec<Assignment>>,
     /// The waiting attempt for which `check.sh` runs or has passed.
     checked: Option<AttemptId>,
     last_check_output: String,
-    running: Option<(Job, Process)>,
+    running: Option<(Program, Process)>,
     serving: serving::Serving,
     oom_kills: Option<OomKills>,
     /// The last task's report has taken much memory.
@@ -69,21 +69,21 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn new(plan: Plan) -> std::io::Result<Self> {
+    pub fn new(config: RunnerConfig) -> std::io::Result<Self> {
         let pipes = Pipes::new()?;
-        let mut start_dir = StartDir::new(&plan.places);
+        let mut start_dir = StartDir::new(&config.paths);
         start_dir.enter().map_err(std::io::Error::other)?;
         Ok(Self {
             start_dir,
-            programs: Programs::find(&plan, &pipes)?,
-            work_dir: WorkDir::open(&plan.places.work_dir)?,
-            oom_kills: plan
-                .confinement
+            programs: Programs::find(&config, &pipes)?,
+            work_dir: WorkDir::open(&config.paths.work_dir)?,
+            oom_kills: config
+                .resource_limits
                 .has_memory_cgroup
-                .then(|| OomKills::watch(plan.confinement.best_effort))
+                .then(|| OomKills::watch(config.resource_limits.best_effort))
                 .flatten(),
             next_oom_check: None,
-            plan,
+            config,
             pipes,
             buffer: vec![0; READ_BYTES],
             stage: Stage::New,
@@ -99,49 +99,49 @@ impl Slot {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.plan));
-        let process = self.running.as_ref().and_then(|(job, process)| match job {
-            Job::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
+        let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.config));
+        let process = self.running.as_ref().and_then(|(program, process)| match program {
+            Program::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
             _ => process.deadline(),
         });
         let oom_check = self.next_oom_check.filter(|_| self.running.is_some());
-        [process, oom_check, resident, self.teardown_due(), self.serving.news_due].into_iter().flatten().min()
+        [process, oom_check, resident, self.teardown_due(), self.serving.updates_due].into_iter().flatten().min()
     }
 
-    /// Once the slot has ended: why it has failed, if it has.
+    /// None until the slot has ended. Then it holds the reason if the slot has failed.
     pub fn end(&self) -> Option<Option<String>> {
         if let Stage::Ended(failure) = &self.stage { Some(failure.clone()) } else { None }
     }
 
     pub fn enqueue(&mut self, tasks: Vec<Assignment>) {
-        if self.plan.batch_atomic {
+        if self.config.batch_atomic {
             self.waiting.push_back(tasks);
         } else {
             self.waiting.extend(tasks.into_iter().map(|task| vec![task]));
         }
     }
 
-    pub fn give_back(&mut self, agent: &mut Agent, wanted: impl Fn(AttemptId) -> bool) {
+    pub fn give_back(&mut self, agent: &mut AgentLink, wanted: impl Fn(AttemptId) -> bool) {
         let taken = self.waiting.iter_mut().flat_map(|batch| batch.extract_if(.., |task| wanted(task.attempt)));
         let attempts: Vec<_> = taken.map(|task| task.attempt).collect();
         self.waiting.retain(|batch| !batch.is_empty());
         if !attempts.is_empty() {
             agent.send(&FromRunner::Returned(attempts));
         }
-        if let Some((Job::Hook(Hook::Check, _), process)) = &mut self.running
+        if let Some((Program::Hook(Hook::Check, _), process)) = &mut self.running
             && self.waiting.is_empty()
         {
             // A check that hangs must not hold the slot once nothing waits for it.
-            process.stop_at(Instant::now() + self.plan.grace, Cause::Interrupted);
+            process.stop_at(Instant::now() + self.config.grace, Cause::Interrupted);
         }
     }
 
-    pub fn stop(&mut self, agent: &mut Agent, attempt: AttemptId, cause: Cause) {
+    pub fn stop(&mut self, agent: &mut AgentLink, attempt: AttemptId, cause: Cause) {
         if self.stop_resident(attempt, cause) {
             return;
         }
         match &mut self.running {
-            Some((Job::Task(task), process)) if task.attempts.contains(&attempt) => {
+            Some((Program::Task(task), process)) if task.attempts.contains(&attempt) => {
                 process.stop_at(Instant::now(), cause);
             }
             _ => self.give_back(agent, |waiting| waiting == attempt),
@@ -152,18 +152,18 @@ impl Slot {
         if let Some(script) = self.serving.script.as_mut().filter(|script| !script.asked.is_empty()) {
             script.stop(0, cause, None);
         }
-        if let Some((Job::Task(_) | Job::Service(..), process)) = &mut self.running {
+        if let Some((Program::Task(_) | Program::Service(..), process)) = &mut self.running {
             process.stop_at(Instant::now(), cause);
         }
     }
 
-    pub fn wind_down(&mut self, agent: &mut Agent) {
+    pub fn wind_down(&mut self, agent: &mut AgentLink) {
         self.give_back(agent, |_| true);
-        if self.plan.service.is_some() {
+        if self.config.service.is_some() {
             self.stop_running(Cause::Interrupted);
         }
-        if let Some((Job::Hook(Hook::Setup, _), process)) = &mut self.running {
-            process.stop_at(Instant::now() + self.plan.grace, Cause::Interrupted);
+        if let Some((Program::Hook(Hook::Setup, _), process)) = &mut self.running {
+            process.stop_at(Instant::now() + self.config.grace, Cause::Interrupted);
         }
         self.stage = match std::mem::replace(&mut self.stage, Stage::Ending) {
             Stage::New => Stage::Ended(None),
@@ -172,7 +172,7 @@ impl Slot {
         };
     }
 
-    /// Says whether more may wait.
+    /// Says whether the pipe may hold more.
     pub fn read_output(&mut self) -> bool {
         if let Some(script) = &mut self.serving.script {
             let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| script.stdout.push(bytes));
@@ -181,7 +181,7 @@ impl Slot {
             }
             return self.pipes.stderr.drain(&mut self.buffer, |bytes| script.stderr.push(bytes)) || more_stdout;
         }
-        let Some((Job::Task(task), process)) = &mut self.running else { return false };
+        let Some((Program::Task(task), process)) = &mut self.running else { return false };
         let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| task.stdout.push(bytes));
         let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| task.stderr.push(bytes));
         if matches!(task.stdout, Stdout::Lost { .. }) {
@@ -194,7 +194,7 @@ impl Slot {
     pub fn output_since(&mut self, cursor: OutputCursor) -> Option<LiveOutput> {
         let OutputCursor { attempt, stdout, stderr } = cursor;
         let (stdout, stderr) = match (&mut self.running, &mut self.serving.script) {
-            (Some((Job::Task(task), _)), _) if task.attempts.contains(&attempt) => {
+            (Some((Program::Task(task), _)), _) if task.attempts.contains(&attempt) => {
                 (task.stdout.since(stdout), task.stderr.since(stderr))
             }
             (_, Some(script)) if script.asked.front()?.attempt == attempt => {
@@ -205,17 +205,17 @@ impl Slot {
         Some(LiveOutput { attempt_id: attempt, stdout, stderr })
     }
 
-    /// Says whether more may wait.
+    /// Says whether the pipe may hold more.
     pub fn read_hook_output(&mut self) -> bool {
         self.pipes.hooks.drain(&mut self.buffer, |bytes| {
-            if let Some((Job::Hook(_, output) | Job::Service(output, _), _)) = &mut self.running {
+            if let Some((Program::Hook(_, output) | Program::Service(output, _), _)) = &mut self.running {
                 output.push(bytes);
             }
         })
     }
 
     /// Call it when a child has ended or the deadline has come.
-    pub fn watch_processes(&mut self, agent: &mut Agent) {
+    pub fn watch_processes(&mut self, agent: &mut AgentLink) {
         let now = Instant::now();
         let has_children = reap(|child| {
             let is_hook = self.running.as_ref().is_some_and(|(_, process)| process.is_script(child));
@@ -225,20 +225,20 @@ impl Slot {
         });
         self.watch_resident(agent, has_children, now);
         self.stop_if_out_of_memory(now);
-        let Some((job, process)) = &mut self.running else { return };
+        let Some((program, process)) = &mut self.running else { return };
         let Some(outcome) = process.conclude(has_children, now) else { return self.probe_service(agent) };
-        if matches!(job, Job::Task(_)) {
+        if matches!(program, Program::Task(_)) {
             self.read_output()
         } else {
             self.read_hook_output()
         };
         let outcome = self.with_oom_kill(outcome);
         match self.running.take().expect("it was just seen") {
-            (Job::Task(task), process) => self.task_ended(agent, *task, &process, outcome),
-            (Job::Service(output, _), _) => {
+            (Program::Task(task), process) => self.task_ended(agent, *task, &process, outcome),
+            (Program::Service(output, _), _) => {
                 self.service_ended(agent, outcome, String::from_utf8_lossy(&output.finish()).into());
             }
-            (Job::Hook(hook, mut output), process) => {
+            (Program::Hook(hook, mut output), process) => {
                 let lost = (outcome.is_success() && hook != Hook::Check).then(|| self.start_dir.clear()).flatten();
                 let failure = lost.map(|message| (Outcome::of(Cause::MissingDirectory), message));
                 let failure = failure.or(process.background_failure(outcome));
@@ -250,12 +250,12 @@ impl Slot {
     }
 
     /// Starts whatever comes next, until something runs or nothing is left to do.
-    pub fn proceed(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+    pub fn proceed(&mut self, agent: &mut AgentLink) -> Result<(), WireError> {
         while self.running.is_none() {
             self.follow_start_dir();
             match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
-                (Stage::Open, _) if self.plan.service.is_some() => self.start_service(agent),
-                // If it cannot start, the first task says why.
+                (Stage::Open, _) if self.config.service.is_some() => self.start_service(agent),
+                // If the resident script cannot start, its first task reports why.
                 (Stage::Open, None) if self.is_resident() && !self.serving.is_warmed => {
                     drop(self.start_resident(agent))
                 }
@@ -263,15 +263,15 @@ impl Slot {
                 (Stage::Open, _) if !self.resident_has_room() => break,
                 (Stage::Ending, _) if let Some(script) = &mut self.serving.script => {
                     if script.asked.is_empty() {
-                        script.dismiss(&self.plan);
+                        script.close_input(&self.config);
                     }
                     break;
                 }
                 (Stage::New, _) => {
                     self.stage = Stage::Open;
-                    self.plan.mark.lasting().wear();
+                    self.config.mark.for_daemons().apply();
                     self.start_hook(agent, Hook::Setup);
-                    self.plan.mark.wear();
+                    self.config.mark.apply();
                 }
                 (Stage::Ending, _) if self.teardown_due().is_some_and(|due| due > Instant::now()) => break,
                 (Stage::Ending, _) => self.start_hook(agent, Hook::Teardown),
@@ -286,27 +286,28 @@ impl Slot {
         self.feed_resident(agent)
     }
 
-    fn supervise(&mut self, job: Job, pid: libc::pid_t, started: Instant) {
-        let (daemons, timeout) = match job {
-            Job::Hook(Hook::Setup, _) => (Daemons::Leave, None),
-            Job::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.plan.task_timeout),
-            // Nothing else would end it, and its slot keeps its resources meanwhile.
-            Job::Hook(Hook::Teardown, _) => {
+    fn supervise(&mut self, program: Program, pid: libc::pid_t, started: Instant) {
+        let (daemons, timeout) = match program {
+            Program::Hook(Hook::Setup, _) => (Daemons::Leave, None),
+            Program::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.config.task_timeout),
+            // `teardown.sh` always has a time limit: nothing else would end it, and its slot keeps its resources
+            // meanwhile.
+            Program::Hook(Hook::Teardown, _) => {
                 let least = Duration::from_secs(limits::TEARDOWN_SECONDS);
-                (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout.max(Some(least)))
+                (Daemons::Spare(self.config.mark.for_daemons()), self.config.task_timeout.max(Some(least)))
             }
-            Job::Service(..) => (Daemons::Spare(self.plan.mark.lasting()), None),
-            _ => (Daemons::Spare(self.plan.mark.lasting()), self.plan.task_timeout),
+            Program::Service(..) => (Daemons::Spare(self.config.mark.for_daemons()), None),
+            _ => (Daemons::Spare(self.config.mark.for_daemons()), self.config.task_timeout),
         };
-        let mut process = Process::new(pid, started, self.plan.grace, daemons);
-        if matches!(job, Job::Task(_) | Job::Hook(Hook::Teardown, _)) {
-            process.background = Background::of(&self.plan);
+        let mut process = Process::new(pid, started, self.config.grace, daemons);
+        if matches!(program, Program::Task(_) | Program::Hook(Hook::Teardown, _)) {
+            process.background = Background::of(&self.config);
         }
         if let Some(timeout) = timeout {
             process.stop_at(started + timeout, Cause::Timeout);
         }
         self.next_oom_check = self.oom_kills.as_ref().map(|_| started + OOM_CHECK_PAUSE);
-        (self.running, self.has_run_anything) = (Some((job, process)), true);
+        (self.running, self.has_run_anything) = (Some((program, process)), true);
     }
 
     /// The kernel kills only one process, and the rest of the run might wait for that one for ever.
@@ -326,7 +327,7 @@ impl Slot {
     }
 
     /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.
-    fn report(&mut self, agent: &mut Agent, report: Report, writes: Option<Writes>) {
+    fn report(&mut self, agent: &mut AgentLink, report: Report, writes: Option<Writes>) {
         let has_failed = !report.outcome.is_success();
         agent.send(&FromRunner::Finished(Box::new(report), writes.filter(|_| !has_failed)));
         if has_failed {
@@ -335,7 +336,7 @@ impl Slot {
     }
 }
 
-fn last_words(output: &str) -> String {
+fn tail_of(output: &str) -> String {
     let skipped = output.trim().chars().count().saturating_sub(REASON_CHARS);
     output.trim().chars().skip(skipped).collect()
 }

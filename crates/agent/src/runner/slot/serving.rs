@@ -3,13 +3,14 @@
 use super::Slot;
 use crate::runner::programs::Hook;
 use crate::runner::resident::Resident;
-use crate::runner::{Agent, RESIDENT};
+use crate::runner::{AgentLink, RESIDENT};
 use crate::wire::{FromRunner, Writes};
 use scalebox_model::{AttemptId, Cause};
 use scalebox_protocol::{Report, WireError};
 use std::time::{Duration, Instant};
 
-/// A task may take less time than waking the agent does, so news waits this long while more tasks are in stock.
+/// A task may take less time than waking the agent does, so starts and results are held this long while more tasks
+/// wait.
 const HOLD: Duration = Duration::from_millis(2);
 /// The name under which `slot show` has the runner's remarks on a script that has ended.
 const OUTPUT: &str = "resident script";
@@ -24,21 +25,21 @@ pub(super) struct Serving {
     reports: Vec<Report>,
     /// How many of the script's unanswered tasks the agent knows to have started.
     announced: usize,
-    pub news_due: Option<Instant>,
+    pub updates_due: Option<Instant>,
 }
 
 impl Slot {
     pub(super) fn is_resident(&self) -> bool {
-        self.plan.resident.is_some() && self.programs.has_run()
+        self.config.resident.is_some() && self.programs.has_run()
     }
 
-    pub(super) fn start_resident(&mut self, agent: &Agent) -> Result<&mut Resident, String> {
+    pub(super) fn start_resident(&mut self, agent: &AgentLink) -> Result<&mut Resident, String> {
         self.serving.is_warmed = true;
         if self.serving.script.is_none() {
             self.serving.started_in = self.start_dir.identity();
             self.start_dir.enter()?;
             self.serving.script =
-                Some(Resident::start(&self.plan, &mut self.programs, &self.pipes, &agent.registry, RESIDENT)?);
+                Some(Resident::start(&self.config, &mut self.programs, &self.pipes, &agent.registry, RESIDENT)?);
             self.has_run_anything = true;
         }
         Ok(self.serving.script.as_mut().expect("it was just started"))
@@ -50,86 +51,89 @@ impl Slot {
         if self.waiting.is_empty() || self.start_dir.identity() == self.serving.started_in {
             return;
         }
-        if self.plan.places.start_dir == self.plan.places.work_dir {
+        if self.config.paths.start_dir == self.config.paths.work_dir {
             // The script has moved WORK_DIR itself. The runner follows, for the relative paths in its files.
             self.serving.started_in = self.start_dir.identity();
             let _ = self.start_dir.enter();
         } else {
-            script.dismiss(&self.plan);
+            script.close_input(&self.config);
         }
     }
 
     /// Whether the next task may be checked and asked now. `check.sh` admits one task at a time.
     pub(super) fn resident_has_room(&self) -> bool {
-        let most = self.plan.resident.filter(|_| !self.programs.has(Hook::Check)).unwrap_or(1);
+        let most = self.config.resident.filter(|_| !self.programs.has(Hook::Check)).unwrap_or(1);
         let next = self.waiting.front().map(|batch| &batch[0]);
         self.serving.script.as_ref().zip(next).is_none_or(|(script, task)| script.takes(task, most))
     }
 
-    pub(super) fn ask_resident(&mut self, agent: &mut Agent) {
+    pub(super) fn ask_resident(&mut self, agent: &mut AgentLink) {
         let task = self.waiting.pop_front().expect("a task waits").remove(0);
         let asked = self.start_resident(agent).map(drop);
-        if let Err(message) = asked.and_then(|()| self.serving.script.as_mut().expect("it runs").ask(&task, &self.plan))
+        if let Err(message) =
+            asked.and_then(|()| self.serving.script.as_mut().expect("it runs").ask(&task, &self.config))
         {
             self.could_not_start(agent, &[task.attempt], message);
         }
-        self.serving.news_due.get_or_insert_with(|| Instant::now() + HOLD);
+        self.serving.updates_due.get_or_insert_with(|| Instant::now() + HOLD);
     }
 
-    /// With nothing in stock, as for a task that must not repeat, the agent hears of a start before the script does.
-    pub(super) fn feed_resident(&mut self, agent: &mut Agent) -> Result<(), WireError> {
-        if self.serving.news_due.is_some_and(|due| self.waiting.is_empty() || due <= Instant::now()) {
-            self.tell_news(agent);
+    /// Writes the queued tasks to the script. With no task waiting, as when a task must not repeat, the agent hears of
+    /// a start before the script does.
+    pub(super) fn feed_resident(&mut self, agent: &mut AgentLink) -> Result<(), WireError> {
+        if self.serving.updates_due.is_some_and(|due| self.waiting.is_empty() || due <= Instant::now()) {
+            self.send_updates(agent);
             agent.flush_fully()?;
         }
         self.serving.script.iter_mut().for_each(Resident::send);
         Ok(())
     }
 
-    fn tell_news(&mut self, agent: &mut Agent) {
+    fn send_updates(&mut self, agent: &mut AgentLink) {
         let serving = &mut self.serving;
         let asked = serving.script.iter().flat_map(|script| &script.asked);
         let started = asked.skip(serving.announced.saturating_sub(serving.reports.len()));
         let started: Vec<_> = started.map(|asked| asked.attempt).collect();
-        (serving.announced, serving.news_due) = (serving.script.as_ref().map_or(0, |script| script.asked.len()), None);
-        let measured = serving.script.as_mut().map(|script| script.meter.measure(&self.plan));
+        (serving.announced, serving.updates_due) =
+            (serving.script.as_ref().map_or(0, |script| script.asked.len()), None);
+        let measured = serving.script.as_mut().map(|script| script.meter.measure(&self.config));
         let mut measured = measured.into_iter().flatten();
         for report in std::mem::take(&mut serving.reports) {
             // A script that has ended can no longer be measured.
-            let writes = measured.next().unwrap_or_else(|| Writes::unknown(&self.plan));
+            let writes = measured.next().unwrap_or_else(|| Writes::unknown(&self.config));
             self.report(agent, report, Some(writes));
         }
         started.into_iter().for_each(|attempt| agent.send(&FromRunner::Started(attempt)));
     }
 
-    /// Says whether more may wait.
-    pub fn read_answers(&mut self, agent: &mut Agent) -> bool {
+    /// Says whether the pipe may hold more.
+    pub fn read_answers(&mut self, agent: &mut AgentLink) -> bool {
         let (lines, has_more) =
             self.serving.script.as_mut().map(|script| script.read(&mut self.buffer)).unwrap_or_default();
-        // Only now is all that these tasks have printed sure to be in the pipes.
+        // The answers were read first, so all that their tasks have printed is in the pipes by now.
         self.read_output();
-        let Serving { script: Some(script), reports, news_due, .. } = &mut self.serving else { return false };
+        let Serving { script: Some(script), reports, updates_due, .. } = &mut self.serving else { return false };
         let before = reports.len();
         if !lines.is_empty() {
-            script.take_answers(&lines, &self.plan, &mut self.work_dir, &self.start_dir, reports);
+            script.take_answers(&lines, &self.config, &mut self.work_dir, &self.start_dir, reports);
         }
         if reports[before..].iter().any(|report| !report.outcome.is_success()) {
-            self.tell_news(agent);
+            self.send_updates(agent);
         } else if reports.len() > before {
-            news_due.get_or_insert_with(|| Instant::now() + HOLD);
+            updates_due.get_or_insert_with(|| Instant::now() + HOLD);
         }
         has_more
     }
 
-    pub(super) fn watch_resident(&mut self, agent: &mut Agent, has_children: bool, now: Instant) {
+    pub(super) fn watch_resident(&mut self, agent: &mut AgentLink, has_children: bool, now: Instant) {
         if self.serving.script.as_ref().is_some_and(|script| script.process.has_exited()) {
             while self.read_answers(agent) {}
         }
         let Some(script) = &mut self.serving.script else { return };
-        script.check_timeout(&self.plan, now);
+        script.check_timeout(&self.config, now);
         let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
         let mut script = self.serving.script.take().expect("it was just seen");
-        script.read_last_line(&self.plan, &mut self.work_dir, &self.start_dir, &mut self.serving.reports);
+        script.read_last_line(&self.config, &mut self.work_dir, &self.start_dir, &mut self.serving.reports);
         let exit = self.with_oom_kill(exit);
         // What goes wrong after the last answer belongs to no task.
         let unfinished = script.process.background_failure(exit).map(|(_, message)| message);
@@ -137,8 +141,8 @@ impl Slot {
         if !remarks.is_empty() {
             agent.send(&FromRunner::HookOutput { hook: OUTPUT.into(), output: remarks.join("\n") + "\n" });
         }
-        self.serving.reports.extend(script.ended(exit, &mut self.programs, &self.plan, &mut self.work_dir));
-        self.tell_news(agent);
+        self.serving.reports.extend(script.ended(exit, &mut self.programs, &self.config, &mut self.work_dir));
+        self.send_updates(agent);
     }
 
     /// Says whether the attempt was the script's.

@@ -2,7 +2,7 @@
 //! these itself, so it makes room by ending its slot, and the server starts another later.
 
 use super::{Slot, Stage};
-use crate::runner::Agent;
+use crate::runner::AgentLink;
 use crate::runner::programs::Hook;
 use crate::wire::FromRunner;
 use scalebox_model::limits;
@@ -19,7 +19,7 @@ pub(super) struct LateTeardown {
 
 impl Slot {
     /// Says whether a shortage is why the program could not start.
-    pub(super) fn ends_for_shortage(&mut self, agent: &mut Agent, message: &str) -> bool {
+    pub(super) fn ends_for_shortage(&mut self, agent: &mut AgentLink, message: &str) -> bool {
         let is_short = ends_in_shortage(message);
         if is_short {
             agent.send(&FromRunner::Shortage(message.into()));
@@ -32,7 +32,7 @@ impl Slot {
     }
 
     /// Says whether the hook's failure to start has been dealt with.
-    pub(super) fn puts_off_hook(&mut self, agent: &mut Agent, hook: Hook, message: &str) -> bool {
+    pub(super) fn puts_off_hook(&mut self, agent: &mut AgentLink, hook: Hook, message: &str) -> bool {
         let now = Instant::now();
         if let Some(late) = &mut self.late_teardown {
             late.next_try = now + TEARDOWN_PAUSE;

@@ -1,12 +1,12 @@
 //! A task that runs as a process of its own: its start, and its report.
 
-use super::{Job, Slot};
+use super::{Program, Slot};
 use crate::cgroups::memory_reason;
 use crate::runner::emits::Emits;
 use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
 use crate::runner::writes::Baseline;
-use crate::runner::{Agent, record};
+use crate::runner::{AgentLink, record};
 use crate::wire::{FromRunner, Writes, vtask_path};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
 use scalebox_protocol::{Report, VtaskDir, WireError};
@@ -29,7 +29,7 @@ pub(super) struct TaskRun {
 }
 
 impl Slot {
-    pub(super) fn start_task(&mut self, agent: &mut Agent) -> Result<(), WireError> {
+    pub(super) fn start_task(&mut self, agent: &mut AgentLink) -> Result<(), WireError> {
         let batch = self.waiting.pop_front().expect("a task waits");
         let attempts: Vec<_> = batch.iter().map(|task| task.attempt).collect();
         let wall_time = SystemTime::now();
@@ -47,15 +47,15 @@ impl Slot {
         }
         self.pipes.stdout.reset();
         self.pipes.stderr.reset();
-        let listed = if self.plan.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
-        let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.plan.places.apps_dir, dir));
+        let listed = if self.config.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
+        let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.config.paths.apps_dir, dir));
         let (baseline, started) = (Baseline::take(&batch[0].body, vtask_dir), Instant::now());
         match listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.programs.start_task(&batch[0])) {
             Ok(pid) => {
-                let stdout = Stdout::new(&self.plan);
-                let (stderr, emits) = (Capped::new(&self.plan.output), Emits::default());
+                let stdout = Stdout::new(&self.config);
+                let (stderr, emits) = (Capped::new(&self.config.output), Emits::default());
                 self.supervise(
-                    Job::Task(Box::new(TaskRun {
+                    Program::Task(Box::new(TaskRun {
                         attempts,
                         id: batch[0].task,
                         started: wall_time,
@@ -74,7 +74,7 @@ impl Slot {
         Ok(())
     }
 
-    pub(super) fn could_not_start(&mut self, agent: &mut Agent, attempts: &[AttemptId], message: String) {
+    pub(super) fn could_not_start(&mut self, agent: &mut AgentLink, attempts: &[AttemptId], message: String) {
         let mut report = new_report(attempts, SystemTime::now(), Outcome::of(Cause::CouldNotStart));
         report.measured.stderr = Text(format!("scalebox: {message}\n").into());
         report.never_ran = self.ends_for_shortage(agent, &message);
@@ -82,37 +82,37 @@ impl Slot {
         self.report(agent, report, None);
     }
 
-    pub(super) fn task_ended(&mut self, agent: &mut Agent, task: TaskRun, process: &Process, outcome: Outcome) {
+    pub(super) fn task_ended(&mut self, agent: &mut AgentLink, task: TaskRun, process: &Process, outcome: Outcome) {
         let mut report = new_report(&task.attempts, task.started, outcome);
         let measured = &mut report.measured;
         measured.duration_us = process.duration.as_micros() as u64;
         (measured.cpu_us, measured.peak_memory_kb) = (process.cpu_us, process.peak_memory_kb);
         measured.stderr = Text(task.stderr.finish());
-        task.stdout.finish(&self.plan, &mut report);
+        task.stdout.finish(&self.config, &mut report);
         if outcome.cause == Cause::OutOfMemory {
             report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
-        self.judge(process, &mut report);
+        self.check_outcome(process, &mut report);
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
         self.work_dir.replace_if_moved();
         let mut writes = Writes::default();
-        let written = record::collect(&self.plan, &mut self.work_dir, task.emits, &mut report, &mut writes);
+        let written = record::collect(&self.config, &mut self.work_dir, task.emits, &mut report, &mut writes);
         if report.outcome.is_success() {
             self.work_dir.keep();
         } else {
-            self.work_dir.roll_back(&self.plan, task.started);
+            self.work_dir.roll_back(&self.config, task.started);
         }
-        report.used_vtask_dir = record::has_files(&self.plan, task.vtask_dir);
+        report.used_vtask_dir = record::has_files(&self.config, task.vtask_dir);
         self.has_grown = printed + written > LARGE_REPORT_BYTES;
         self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
-        task.baseline.complete(&self.plan, process.written_bytes, &mut writes);
+        task.baseline.complete(&self.config, process.written_bytes, &mut writes);
         self.report(agent, report, Some(writes));
     }
 
     /// Names the command that has failed, and fails a run that has exited 0 with part of its work undone or lost.
-    fn judge(&mut self, process: &Process, report: &mut Report) {
+    fn check_outcome(&mut self, process: &Process, report: &mut Report) {
         let failure = self.programs.shell_failure(report.outcome, &report.measured.stderr.0);
-        let counts = |(outcome, _): &(Outcome, _)| outcome.cause != Cause::Background || !self.plan.kills_background;
+        let counts = |(outcome, _): &(Outcome, _)| outcome.cause != Cause::Background || !self.config.kills_background;
         if let Some((outcome, message)) = failure.filter(counts).or(process.background_failure(report.outcome)) {
             (report.outcome, report.measured.details_mut().message) = (outcome, Some(message));
         }

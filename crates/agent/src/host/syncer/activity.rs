@@ -1,16 +1,17 @@
 //! What has changed on the host's disks, as far as it shows from outside the tasks.
 
-use super::mounts::{Device, Kind, Mounts};
+use super::mounts::{Device, Kind, MountTable};
 use super::renames::Renames;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// A task is measured against a look that is at most this old, or it would pay for changes long before it.
-const FRESH: Duration = Duration::from_millis(20);
+/// A task is measured against an observation that is at most this old, or it would be blamed for changes long before
+/// it.
+const RECENT: Duration = Duration::from_millis(20);
 
-/// Counts the looks at the host. A change bears the number of the look that found it.
-pub type Look = u64;
+/// The serial number of one observation of the disks. A change bears the number of the observation that found it.
+pub type Observation = u64;
 
 #[derive(Default)]
 pub struct Disk {
@@ -18,28 +19,34 @@ pub struct Disk {
     /// The inodes and blocks in use.
     usage: Option<(u64, u64)>,
     /// When a file was last made or deleted.
-    pub files_changed: Look,
-    /// That, or when a file last grew or shrank.
-    pub changed: Look,
+    pub files_changed: Observation,
+    /// When a file was last made, deleted or resized.
+    pub changed: Observation,
 }
 
-pub struct Traces {
-    pub mounts: Mounts,
+pub struct DiskActivity {
+    pub mounts: MountTable,
     pub disks: BTreeMap<Device, Disk>,
-    /// Without it, every look takes something to have been renamed.
+    /// None where renames cannot be counted. Then every observation assumes that one has happened.
     renames: Option<Renames>,
-    pub renamed: Look,
-    pub last_look: Look,
-    looked_at: Instant,
+    pub renamed: Observation,
+    pub last_observation: Observation,
+    observed_at: Instant,
 }
 
-impl Traces {
-    pub fn new(mounts: Mounts, renames: Option<Renames>) -> Self {
-        let mut traces =
-            Self { mounts, disks: BTreeMap::new(), renames, renamed: 0, last_look: 0, looked_at: Instant::now() };
-        traces.list_disks();
-        traces.look();
-        traces
+impl DiskActivity {
+    pub fn new(mounts: MountTable, renames: Option<Renames>) -> Self {
+        let mut activity = Self {
+            mounts,
+            disks: BTreeMap::new(),
+            renames,
+            renamed: 0,
+            last_observation: 0,
+            observed_at: Instant::now(),
+        };
+        activity.list_disks();
+        activity.observe();
+        activity
     }
 
     fn list_disks(&mut self) {
@@ -52,13 +59,13 @@ impl Traces {
         self.disks.retain(|_, disk| !disk.points.is_empty());
     }
 
-    pub fn look(&mut self) {
-        (self.last_look, self.looked_at) = (self.last_look + 1, Instant::now());
+    pub fn observe(&mut self) {
+        (self.last_observation, self.observed_at) = (self.last_observation + 1, Instant::now());
         if self.mounts.refresh() {
             self.list_disks();
         }
         if self.renames.as_mut().is_none_or(|renames| renames.have_happened().unwrap_or(true)) {
-            self.renamed = self.last_look;
+            self.renamed = self.last_observation;
         }
         for disk in self.disks.values_mut() {
             // By path, since an open directory would keep the disk from being unmounted.
@@ -68,18 +75,18 @@ impl Traces {
             let inodes = if found.f_files == 0 { blocks } else { found.f_files.wrapping_sub(found.f_ffree) };
             let before = disk.usage.replace((inodes, blocks));
             if before != disk.usage {
-                disk.changed = self.last_look;
+                disk.changed = self.last_observation;
             }
             if before.is_none_or(|(before, _)| before != inodes) {
-                disk.files_changed = self.last_look;
+                disk.files_changed = self.last_observation;
             }
         }
     }
 
-    pub fn fresh_look(&mut self) -> Look {
-        if self.looked_at.elapsed() > FRESH {
-            self.look();
+    pub fn recent_observation(&mut self) -> Observation {
+        if self.observed_at.elapsed() > RECENT {
+            self.observe();
         }
-        self.last_look
+        self.last_observation
     }
 }

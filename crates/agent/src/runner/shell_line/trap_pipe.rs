@@ -8,8 +8,8 @@ use std::path::Path;
 /// A line may outlive any number of failed subshells. Only the last records matter.
 const KEPT_BYTES: usize = 64 << 10;
 
-/// It has a name, so that the script inherits no descriptor.
-pub struct Trail {
+/// The pipe has a name, so that the script inherits no descriptor.
+pub struct TrapPipe {
     pipe: OwnedFd,
     written: Vec<u8>,
 }
@@ -27,7 +27,7 @@ pub enum Event {
 
 /// What a trap has seen. `sh` gives only the code and the line.
 #[derive(Default)]
-pub struct Record {
+pub struct TrapRecord {
     pub event: Event,
     pub code: i32,
     pub line: Option<usize>,
@@ -45,7 +45,7 @@ pub fn write_record(event: Event, line: &str, is_bash: bool) -> String {
     format!(r#"printf "{format}" {} "$?" "{line}" {}"#, event as u8, if is_bash { rest } else { "" })
 }
 
-impl Record {
+impl TrapRecord {
     fn parse(text: &str) -> Option<Self> {
         let fields: Vec<_> = text.splitn(7, '\x1f').collect();
         let [event, code, line, depth, stages, file, command] = fields[..] else { return None };
@@ -54,7 +54,7 @@ impl Record {
             code: code.parse().ok()?,
             line: line.parse().ok(),
             is_in_subshell: !matches!(depth, "" | "0"),
-            // The script's `IFS` stands between them.
+            // The script's `IFS`, whatever it is, stands between the codes.
             stages: stages.split(|c: char| !c.is_ascii_digit()).filter_map(|code| code.parse().ok()).collect(),
             file: file.into(),
             command: command.into(),
@@ -62,7 +62,7 @@ impl Record {
     }
 }
 
-impl Trail {
+impl TrapPipe {
     pub fn open(path: &Path) -> io::Result<Self> {
         rustix::fs::mkfifoat(CWD, path, Mode::empty())?;
         // The tasks' umask must not keep them from writing.
@@ -83,8 +83,8 @@ impl Trail {
         }
     }
 
-    pub fn take(&mut self) -> Vec<Record> {
+    pub fn take(&mut self) -> Vec<TrapRecord> {
         self.read();
-        String::from_utf8_lossy(&std::mem::take(&mut self.written)).split('\0').filter_map(Record::parse).collect()
+        String::from_utf8_lossy(&std::mem::take(&mut self.written)).split('\0').filter_map(TrapRecord::parse).collect()
     }
 }

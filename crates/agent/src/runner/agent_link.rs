@@ -2,7 +2,7 @@
 
 use super::AGENT;
 use crate::container::inside;
-use crate::wire::{AGENT_SOCKET, FromRunner, Plan, SLOT_DIR_VARIABLE, ToRunner};
+use crate::wire::{AGENT_SOCKET, FromRunner, RunnerConfig, SLOT_DIR_VARIABLE, ToRunner};
 use anyhow::{Context, bail};
 use mio::Poll;
 use rustix::event::{PollFd, PollFlags};
@@ -10,14 +10,14 @@ use scalebox_protocol::{Link, WireError, connect_unix};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-pub struct Agent {
+pub struct AgentLink {
     pub link: Link,
     /// The link's socket, for waiting on it alone.
     socket: UnixStream,
     pub registry: mio::Registry,
 }
 
-impl Agent {
+impl AgentLink {
     pub fn connect(poll: &Poll) -> anyhow::Result<Self> {
         let slot_dir = std::env::var_os(SLOT_DIR_VARIABLE).map_or(inside::SLOT_DIR.into(), PathBuf::from);
         let socket = connect_unix(&slot_dir.join(AGENT_SOCKET)).with_context(|| {
@@ -47,11 +47,11 @@ impl Agent {
         }
     }
 
-    pub fn receive_plan(&mut self) -> anyhow::Result<Plan> {
+    pub fn receive_config(&mut self) -> anyhow::Result<RunnerConfig> {
         loop {
             match self.link.receive()? {
-                Some(ToRunner::Plan(plan)) => return Ok(*plan),
-                Some(other) => bail!("the agent sent {other:?} before the slot's plan"),
+                Some(ToRunner::Configure(config)) => return Ok(*config),
+                Some(other) => bail!("the agent sent {other:?} before the slot's config"),
                 None => self.wait_until(PollFlags::IN),
             }
         }

@@ -1,9 +1,9 @@
 //! Makes the runner's process what its tasks should inherit.
 
 use super::{namespace, ulimits};
-use crate::attributes::{adopter, set_ulimits};
+use crate::attributes::{attribute_setter, set_ulimits};
 use crate::container::{PathMap, inside};
-use crate::wire::{Enclosure, Places, Plan};
+use crate::wire::{Isolation, RunnerConfig, SlotPaths};
 use anyhow::Context;
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::process;
@@ -14,7 +14,7 @@ use std::path::Path;
 
 /// Leaves the launcher's terminal and descriptors behind. Call it before any descriptor is opened.
 pub fn detach() -> anyhow::Result<()> {
-    // It fails for the leader of a process group, as in a container, which has no terminal to leave.
+    // `setsid` fails for the leader of a process group, as in a container, which has no terminal to leave.
     let _ = process::setsid();
     process::set_child_subreaper(Some(process::getpid()))?;
     let open = std::fs::read_dir("/proc/self/fd").context("a slot needs /proc")?.flatten();
@@ -26,42 +26,43 @@ pub fn detach() -> anyhow::Result<()> {
     Ok(rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?)
 }
 
-/// Call it before the slot's own confinement, which is stronger.
-pub fn inherit(plan: &Plan) {
-    set_ulimits(&plan.ulimits);
+/// Applies the submitter's attributes. Call it before the slot's resource limits are entered, which override them.
+pub fn inherit(config: &RunnerConfig) {
+    set_ulimits(&config.ulimits);
     ulimits::lift();
-    plan.process.iter().for_each(|process| adopter(process)());
+    config.process.iter().for_each(|process| attribute_setter(process)());
 }
 
-pub fn enter(plan: &mut Plan) -> anyhow::Result<()> {
-    plan.mark.wear();
-    match &plan.enclosure {
-        Enclosure::None => {}
-        Enclosure::Namespace(mounts) => namespace::enter(mounts)?,
-        Enclosure::Container { user, groups } => {
-            add_functions(&plan.places.to_host);
-            add_user(user, &plan.places);
-            become_owner_of(&plan.places.slot_dir, groups).context("cannot become the agent's user")?;
+pub fn enter(config: &mut RunnerConfig) -> anyhow::Result<()> {
+    config.mark.apply();
+    match &config.isolation {
+        Isolation::None => {}
+        Isolation::Namespace(mounts) => namespace::enter(mounts)?,
+        Isolation::Container { user, groups } => {
+            add_functions(&config.paths.to_host);
+            add_user(user, &config.paths);
+            become_owner_of(&config.paths.slot_dir, groups).context("cannot become the agent's user")?;
             if !process::geteuid().is_root() && std::env::var_os("HOME").is_some_and(|home| home == "/root") {
-                plan.environment.platform.push(("HOME".into(), inside::WORK_DIR.into()));
+                config.environment.platform.push(("HOME".into(), inside::WORK_DIR.into()));
             }
         }
     }
-    process::umask(Mode::from_raw_mode(plan.umask));
-    match plan.environment.time_zone() {
+    process::umask(Mode::from_raw_mode(config.umask));
+    match config.environment.time_zone() {
         // SAFETY: the runner has one thread. It reads times that name no zone as its tasks wrote them.
         Some(zone) => unsafe { std::env::set_var("TZ", zone) },
         // SAFETY: as above.
-        None if plan.environment.inherited.is_some() => unsafe { std::env::remove_var("TZ") },
+        None if config.environment.inherited.is_some() => unsafe { std::env::remove_var("TZ") },
         None => {}
     }
-    let places = &mut plan.places;
+    let paths = &mut config.paths;
     // With no links in it, this can be compared with the paths that tasks name.
-    places.work_dir = places.work_dir.canonicalize().context("cannot find WORK_DIR")?;
+    paths.work_dir = paths.work_dir.canonicalize().context("cannot find WORK_DIR")?;
     Ok(())
 }
 
-/// An image's own files stay, and so do a read-only image and a volume. `source functions.sh` works in all.
+/// Adds `functions.sh` at its fixed paths, but not over an image's own, in a read-only image or in a volume. `source
+/// functions.sh` works even there.
 fn add_functions(to_host: &PathMap) {
     for link in inside::FUNCTIONS.map(Path::new).into_iter().filter(|link| to_host.on_host(link).is_none()) {
         let _ = link.parent().map(std::fs::create_dir_all);
@@ -70,9 +71,9 @@ fn add_functions(to_host: &PathMap) {
 }
 
 /// ssh, `whoami` and many libraries fail for a user whom the image does not list. A read-only image stays as it is.
-fn add_user(name: &str, places: &Places) -> Option<()> {
-    let owner = places.slot_dir.metadata().ok().filter(|owner| owner.uid() != 0)?;
-    let path = std::fs::canonicalize("/etc/passwd").ok().filter(|path| places.to_host.on_host(path).is_none())?;
+fn add_user(name: &str, paths: &SlotPaths) -> Option<()> {
+    let owner = paths.slot_dir.metadata().ok().filter(|owner| owner.uid() != 0)?;
+    let path = std::fs::canonicalize("/etc/passwd").ok().filter(|path| paths.to_host.on_host(path).is_none())?;
     let (listed, id) = (std::fs::read_to_string(&path).ok()?, owner.uid().to_string());
     if listed.lines().any(|line| line.split(':').nth(2) == Some(&id)) {
         return None;
@@ -82,7 +83,8 @@ fn add_user(name: &str, places: &Places) -> Option<()> {
     writeln!(file, "{line_end}{name}:x:{id}:{}::{}:/bin/sh", owner.gid(), inside::WORK_DIR).ok()
 }
 
-/// The owner as seen from inside is the right user with any engine: under a rootless one it is root.
+/// Becomes the owner of the slot's directory. Seen from inside, that is the right user with any engine: under a
+/// rootless one it is root.
 fn become_owner_of(slot_dir: &Path, groups: &[u32]) -> std::io::Result<()> {
     let owner = slot_dir.metadata()?;
     if !process::geteuid().is_root() || owner.uid() == 0 {
