@@ -23,20 +23,6 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(25);
 /// A request that the server dies on must not restart it for ever.
 const MOST_SENDS: u32 = 50;
 
-/// Takes the value out of the one kind of reply that a request has.
-macro_rules! reply {
-    ($reply:expr, $variant:ident) => {
-        $crate::client::reply!($reply, scalebox_protocol::Reply::$variant(value) => value)
-    };
-    ($reply:expr, $pattern:pat => $value:expr) => {
-        match $reply {
-            $pattern => $value,
-            other => anyhow::bail!("the server gave an answer of the wrong kind: {other:?}"),
-        }
-    };
-}
-pub(crate) use reply;
-
 #[derive(Debug, thiserror::Error)]
 #[error("the time ran out")]
 pub struct TimedOut;
@@ -81,27 +67,24 @@ impl Client {
         Ok(self.in_task() || Home::from_env()?.leader_token().is_some() || dial(&Home::from_env()?)?.is_some())
     }
 
-    pub fn change(&mut self, change: Change) -> Result<Reply> {
-        self.call(Request::Change(change))
+    pub fn call<A: Ask>(&mut self, ask: A) -> Result<A::Reply> {
+        self.call_until(ask, None)
     }
 
-    pub fn query(&mut self, query: Query) -> Result<Reply> {
-        self.call(Request::Query(query))
-    }
-
-    pub fn read(&mut self, read: Read) -> Result<Reply> {
-        self.call(Request::Read(read))
-    }
-
-    pub fn call(&mut self, request: Request) -> Result<Reply> {
-        self.call_until(request, None)
+    /// `--each-attempt` means something only inside a task.
+    pub fn change<A: Ask>(&mut self, change: A, each_attempt: bool) -> Result<A::Reply> {
+        if each_attempt && self.in_task() { self.call(ask::EachAttempt(change)) } else { self.call(change) }
     }
 
     /// Fails with [`TimedOut`] at the deadline.
-    pub fn call_until(&mut self, request: Request, deadline: Option<Instant>) -> Result<Reply> {
+    pub fn call_until<A: Ask>(&mut self, ask: A, deadline: Option<Instant>) -> Result<A::Reply> {
+        Ok(FromReply::from_reply(self.send(Call::new(ask), deadline)?)?)
+    }
+
+    fn send(&mut self, call: Call, deadline: Option<Instant>) -> Result<Reply> {
         let call = match self.task {
-            Some(task) => ToServer::CallFor(task, Call { id: RequestId::random(), request }),
-            None => new_call(request),
+            Some(task) => ToServer::CallFor(task, call),
+            None => ToServer::Call(call),
         };
         for _ in 0..MOST_SENDS {
             let mut connection = match self.connection.take() {
@@ -133,7 +116,7 @@ impl Client {
 
     pub fn end_input(&mut self, state: InputState) -> Result<()> {
         if let Some((app, input)) = self.input.take() {
-            self.change(Change::SetInput { app, input, state })?;
+            self.call(ask::SetInput { app, input, state })?;
         }
         Ok(())
     }
@@ -162,7 +145,7 @@ impl Client {
         let patience = if crashed { SUPERVISOR_PATIENCE } else { Duration::ZERO };
         let Some(stream) = dial_for(&home, patience)? else { return Ok(false) };
         let mut connection = Connection::new(stream);
-        match connection.exchange(&new_call(Request::StopServer), None) {
+        match connection.exchange(&ToServer::Call(Call::new(ask::StopServer)), None) {
             Ok(answer) => drop(answer?),
             Err(WireError::Closed | WireError::Io(_)) => {}
             Err(WireError::Version { .. }) => return other_release::stop(connection.channel.stream()).map(|()| true),
@@ -173,7 +156,7 @@ impl Client {
     }
 
     fn check_connection(&mut self) -> Result<()> {
-        self.query(Query::FindApp { module: None }).map(drop)
+        self.call(ask::FindApp { module: None }).map(drop)
     }
 
     fn connect_to_leader(&mut self, deadline: Option<Instant>) -> Result<Connection> {
@@ -234,8 +217,8 @@ impl Connection {
     /// A refusal needs no handling here: whatever caused it refuses the tasks that follow too.
     fn hold(&mut self, input: Option<(AppId, InputId)>) -> Result<(), WireError> {
         if let Some((app, input)) = input.filter(|_| !self.holds_input) {
-            let open = Request::Change(Change::SetInput { app, input, state: InputState::Open });
-            self.holds_input = self.exchange(&new_call(open), None)?.is_ok();
+            let open = Call::new(ask::SetInput { app, input, state: InputState::Open });
+            self.holds_input = self.exchange(&ToServer::Call(open), None)?.is_ok();
         }
         Ok(())
     }
@@ -270,10 +253,6 @@ impl Connection {
             FromServer::Agent(_) => Err(RefusalKind::Invalid.because("the server took this command for an agent")),
         })
     }
-}
-
-fn new_call(request: Request) -> ToServer {
-    ToServer::Call(Call { id: RequestId::random(), request })
 }
 
 /// None when no server listens.

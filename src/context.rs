@@ -1,11 +1,11 @@
 //! What every command starts from: the common options, the variables that stand in for them, and the client.
 
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::exit::not_found;
 use crate::listing::Format;
 use anyhow::{Context as _, Result, anyhow};
 use scalebox_model::{AppId, ModuleId, parse_bool, variable_for_commands};
-use scalebox_protocol::{AppView, Change, ModuleView, Query, Refusal, RefusalKind, Reply, Request};
+use scalebox_protocol::{AppView, Ask, ModuleView, Refusal, RefusalKind, ask};
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -26,7 +26,7 @@ pub struct CommonOptions {
     json: bool,
     /// In a task: make the change again on every attempt, not once for the task
     #[arg(long, global = true)]
-    each_attempt: bool,
+    pub each_attempt: bool,
 }
 
 pub struct Context {
@@ -43,12 +43,8 @@ impl Context {
         if self.options.json { Format::Json } else { Format::Plain }
     }
 
-    pub fn change(&mut self, change: Change) -> Result<Reply> {
-        self.client.call(self.change_request()(change))
-    }
-
-    pub fn change_request(&self) -> fn(Change) -> Request {
-        if self.options.each_attempt && self.client.in_task() { Request::ChangeEachAttempt } else { Request::Change }
+    pub fn change<A: Ask>(&mut self, change: A) -> Result<A::Reply> {
+        self.client.change(change, self.options.each_attempt)
     }
 
     /// The app that a flag or a variable names. Flags are stronger than variables.
@@ -87,12 +83,12 @@ impl Context {
     }
 
     pub fn app_view(&mut self, app: AppId) -> Result<AppView> {
-        let mut apps = reply!(self.client.query(Query::Apps(Some(app)))?, Apps);
+        let mut apps = self.client.call(ask::Apps(Some(app)))?;
         apps.pop().ok_or_else(|| not_found(format!("there is no app {app}")))
     }
 
     pub fn modules(&mut self, app: AppId) -> Result<Vec<ModuleView>> {
-        Ok(reply!(self.client.query(Query::Modules(Some(app)))?, Modules))
+        self.client.call(ask::Modules(Some(app)))
     }
 
     pub fn module(&mut self, app: AppId, id: ModuleId) -> Result<ModuleView> {
@@ -109,7 +105,7 @@ impl Context {
     }
 
     fn find_app(&mut self, module: Option<ModuleId>) -> Result<AppId> {
-        Ok(reply!(self.client.query(Query::FindApp { module })?, AppId))
+        self.client.call(ask::FindApp { module })
     }
 }
 

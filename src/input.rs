@@ -1,13 +1,13 @@
 //! Task lines from a pipe or a file, in batches: large while input is plentiful, and at once when it goes quiet.
 
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::new_tasks::Template;
 use crate::output;
 use anyhow::{Context as _, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
 use scalebox_model::{AppId, LineFormat, ModuleFields, NewTask, TaskLines, TextDecoder, limits};
-use scalebox_protocol::{Added, Request};
+use scalebox_protocol::Added;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
@@ -99,7 +99,7 @@ impl Input {
         &mut self,
         client: &mut Client,
         total: &mut Added,
-        request: impl Fn(Vec<NewTask>) -> Request,
+        send: impl Fn(&mut Client, Vec<NewTask>) -> Result<Added>,
     ) -> Result<()> {
         while self.has_more() {
             if self.whole_lines().is_empty() {
@@ -109,7 +109,7 @@ impl Input {
             let mut tasks = Vec::new();
             let parsed = self.parse_into(&mut tasks);
             if !tasks.is_empty() {
-                let added = reply!(client.call(request(tasks))?, Added);
+                let added = send(client, tasks)?;
                 total.created += added.created;
                 total.skipped += added.skipped;
             }
@@ -207,10 +207,10 @@ pub fn new_stream_id() -> scalebox_model::InputId {
 }
 
 /// Ends the client's input stream, as broken if sending failed.
-pub fn end_stream(client: &mut Client, sent: Result<()>) -> Result<()> {
+pub fn end_stream<T>(client: &mut Client, sent: Result<T>) -> Result<T> {
     use scalebox_protocol::InputState::{Broken, Closed};
-    let ended = client.end_input(sent.as_ref().map_or_else(|error| Broken(format!("{error:#}")), |()| Closed));
-    sent.and(ended)
+    let ended = client.end_input(sent.as_ref().map_or_else(|error| Broken(format!("{error:#}")), |_| Closed));
+    sent.and_then(|sent| ended.map(|()| sent))
 }
 
 pub fn note_skipped(added: &Added, app: AppId) {

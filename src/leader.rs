@@ -114,11 +114,12 @@ impl Leader {
     fn ask(home: &Home, mut channel: Channel<Stream>, time: Duration) -> Result<(Channel<Stream>, Self)> {
         let mut exchange = || {
             channel.stream().set_read_timeout(Some(time))?;
-            channel.send(&ToServer::Call(Call { id: RequestId::random(), request: Request::Query(Query::Status) }))?;
+            channel.send(&ToServer::Call(Call::new(ask::Status)))?;
             channel.receive()
         };
         match exchange() {
-            Ok(FromServer::Answer(_, Ok(Reply::Status(status)))) => {
+            Ok(FromServer::Answer(_, Ok(reply))) => {
+                let status = StatusView::from_reply(reply)?;
                 Ok((channel, Self { home: home.clone(), process: (status.server.pid, status.server.home) }))
             }
             Ok(FromServer::Answer(_, Err(Refusal { message: why, .. })) | FromServer::Refused(why)) => bail!(why),

@@ -2,6 +2,7 @@
 
 use crate::output;
 use anyhow::Result;
+use scalebox_protocol::Selected;
 use serde::Serialize;
 use serde_json::Value;
 use std::io::IsTerminal;
@@ -67,7 +68,15 @@ impl Format {
     }
 }
 
-pub fn json_map<T: Into<Value>>(values: Vec<(String, T)>) -> Result<()> {
+/// One value as it is, and many as a JSON map.
+pub fn selected<T: Into<Value> + std::fmt::Display>(selected: Selected<T>) -> Result<()> {
+    match selected {
+        Selected::One(value) => output::line(value),
+        Selected::Many(values) => json_map(values),
+    }
+}
+
+fn json_map<T: Into<Value>>(values: Vec<(String, T)>) -> Result<()> {
     output::json(&values.into_iter().collect::<Value>())
 }
 

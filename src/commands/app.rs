@@ -7,13 +7,12 @@ use super::run::{self, Run};
 use super::suspend::Foreground;
 use super::wait::Watch;
 use super::{example, interrupt, seconds};
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::read_reviver;
 use scalebox_model::{AppId, AppStatus, Submitter};
-use scalebox_protocol::{Change, Query};
+use scalebox_protocol::ask;
 use std::time::{Duration, Instant};
 
 #[derive(clap::Subcommand)]
@@ -106,13 +105,13 @@ impl Command {
         match self {
             Self::Run(run) => run.execute(context),
             Self::List => {
-                let apps = reply!(context.client.query(Query::Apps(None))?, Apps);
+                let apps = context.client.call(ask::Apps(None))?;
                 context.format().list(&apps, &["id", "name", "status", "created", "tasks"])
             }
             Self::Show(app) => {
                 let app = app.to_read(context)?;
                 let mut shown = serde_json::json!(context.app_view(app)?);
-                let modules = reply!(context.client.query(Query::Modules(Some(app)))?, Modules);
+                let modules = context.client.call(ask::Modules(Some(app)))?;
                 let pinned = modules.into_iter().filter_map(|module| Some((module.name, module.commit?)));
                 shown["code_commits"] = pinned.collect();
                 context.format().show(&shown)
@@ -136,7 +135,7 @@ impl Command {
             Self::Cancel(app) => set_status(app.to_change(context)?, AppStatus::Cancelled, None, context),
             Self::Delete(app) => {
                 let app = app.to_change(context)?;
-                context.change(Change::DeleteApp { app }).map(drop)
+                context.change(ask::DeleteApp { app })
             }
             Self::AddRemote(add) => add.execute(context),
             Self::Update(update) => update.execute(context),
@@ -162,7 +161,7 @@ impl OneApp {
 
 fn set_status(app: AppId, status: AppStatus, result: Option<String>, context: &mut Context) -> Result<()> {
     let reviver = if status.has_ended() { None } else { reviver_of(app, context)? };
-    context.change(Change::SetAppStatus { app, status, result, reviver }).map(drop)
+    context.change(ask::SetAppStatus { app, status, result, reviver })
 }
 
 /// An app that has ended has lost its variables, and gets this command's.
@@ -172,7 +171,7 @@ fn reviver_of(app: AppId, context: &mut Context) -> Result<Option<Box<Submitter>
         return Ok(None);
     }
     let mut files = FileOptions::default();
-    files.earlier = *reply!(context.client.query(Query::Invocation(app))?, Invocation);
+    files.earlier = *context.client.call(ask::Invocation(app))?;
     let reviver = files.checked(Server::Start, |context, report| read_reviver(context, &view.cluster, report))?;
     super::inheritance::warn_of_server_limits(&reviver, context)?;
     Ok(Some(reviver.into()))

@@ -4,7 +4,7 @@ use super::app::OneApp;
 use super::suspend::Foreground;
 use super::task;
 use super::wait::Watch;
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::context::{Context, variable};
 use crate::exit::incomplete;
 use crate::listing::Format;
@@ -12,7 +12,7 @@ use crate::{output, progress};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
-use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, Query, Read, TaskView};
+use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, TaskView, ask};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ impl AppOutput {
             missing_work(app, module, progress, context)?
         } else {
             // The look comes first, since a task that ends during the printing may have been passed over.
-            let progress = reply!(client.query(Query::Watch { app, seen: None })?, Progress);
+            let progress = client.call(ask::Watch { app, seen: None })?;
             let gaps = missing_work(app, module, progress, context)?;
             outputs.print_all(&mut context.client)?;
             gaps
@@ -73,8 +73,8 @@ fn missing_work(app: AppId, module: Option<String>, progress: Progress, context:
     if to_come > 0 {
         gaps.push(format!("app {app} has {}; --follow waits for the rest", counted(to_come, "unfinished task")));
     } else if !settled && !status.has_ended() {
-        let explain = Query::Explain { app: Some(app), module: None, task: None };
-        let waiting = reply!(context.client.query(explain)?, Explanation).waiting;
+        let explain = ask::Explain { app: Some(app), module: None, task: None };
+        let waiting = context.client.call(explain)?.waiting;
         if waiting.iter().any(|waiting| matches!(waiting.reason, Wait::InputOpen { .. })) {
             gaps.push(format!("app {app} is still getting its input; --follow waits for the rest"));
         }
@@ -133,7 +133,7 @@ impl Outputs {
 
     /// False when there was nothing new.
     fn print_page(&mut self, settled: bool, client: &mut Client) -> Result<bool> {
-        let page = reply!(client.read(Read::Output { filter: self.filter.clone(), settled })?, Output);
+        let page = client.call(ask::Output { filter: self.filter.clone(), settled })?;
         progress::suspend(|| {
             let mut gathered = Vec::new();
             for mut ended in page.outputs {

@@ -1,12 +1,12 @@
 //! From the words of a command to a checked app or cluster file, and `validate`.
 
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::exit::Exit;
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app};
 use scalebox_model::{Invocation, counted};
-use scalebox_protocol::{Home, Query};
+use scalebox_protocol::{Home, ask};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -110,7 +110,7 @@ pub fn names_an_app(word: &OsStr) -> bool {
 fn data_root(cluster: &str, home: &Home, server: Server) -> Result<String> {
     let mut client = Client::from_env();
     if server == Server::Start || client.finds_server()? {
-        let clusters = reply!(client.query(Query::Clusters)?, Clusters);
+        let clusters = client.call(ask::Clusters)?;
         if let Some(known) = clusters.into_iter().find(|known| known.name == cluster) {
             return Ok(known.data_root);
         }

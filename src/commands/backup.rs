@@ -1,10 +1,10 @@
 //! `server backup` and `server restore`.
 
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::output;
 use anyhow::{Context, Result, ensure};
 use scalebox_model::Text;
-use scalebox_protocol::{Request, TRANSFER_BYTES, Transfer};
+use scalebox_protocol::{TRANSFER_BYTES, ask};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -24,11 +24,11 @@ pub fn back_up(client: &mut Client, path: &Path) -> Result<()> {
     ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", unwritable());
     let directory = std::path::absolute(path)?.with_file_name("");
     let mut draft = tempfile::NamedTempFile::new_in(&directory).with_context(unwritable)?;
-    client.call(Request::Transfer(Transfer::BackUp))?;
+    client.call(ask::BackUp)?;
     // Not sooner, since that call may have started a server on this very file.
     ensure!(!log_of(path).exists(), "{}: it is a database in use", unwritable());
     for offset in (0..).step_by(TRANSFER_BYTES) {
-        let bytes = reply!(client.call(Request::Transfer(Transfer::Download { offset }))?, Bytes).0;
+        let bytes = client.call(ask::Download { offset })?.0;
         draft.write_all(&bytes).with_context(unwritable)?;
         if bytes.len() < TRANSFER_BYTES {
             break;
@@ -55,13 +55,13 @@ pub fn restore(client: &mut Client, path: &Path) -> Result<()> {
             "{} is not a backup: `scalebox server backup FILE` makes one",
             path.display()
         );
-        client.call(Request::Transfer(Transfer::Upload { offset, bytes: Text(bytes) }))?;
+        client.call(ask::Upload { offset, bytes: Text(bytes) })?;
         if count < TRANSFER_BYTES {
             break;
         }
     }
-    let restored = client.call(Request::Transfer(Transfer::Restore));
-    let kept = reply!(restored.with_context(|| format!("cannot restore {}", path.display()))?, Text);
+    let restored = client.call(ask::Restore);
+    let kept = restored.with_context(|| format!("cannot restore {}", path.display()))?;
     output::note(format_args!("the state that it replaced is kept as a backup in {kept}"));
     Ok(())
 }

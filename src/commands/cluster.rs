@@ -3,12 +3,11 @@
 use super::app_source::{FileOptions, Server};
 use super::example;
 use super::provision::{self, OneCluster};
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
 use scalebox_model::{ClusterSpec, LOCAL_CLUSTER, counted};
-use scalebox_protocol::{Change, Query};
+use scalebox_protocol::ask;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -76,7 +75,7 @@ impl Command {
             Self::Release { cluster, jobs } => cluster.release(jobs, context),
             Self::AddRemote(add) => add.execute(context),
             Self::List => {
-                let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
+                let clusters = context.client.call(ask::Clusters)?;
                 context.format().list(&clusters, &["name", "head", "data_root", "hosts"])
             }
             Self::Show { name } => context.format().show(&provision::find(context, &name)?),
@@ -88,8 +87,8 @@ pub fn create(clusters: Vec<ClusterSpec>, only_if_idle: bool, context: &mut Cont
     if clusters.is_empty() {
         return Ok(());
     }
-    let change = Change::CreateClusters { clusters: clusters.clone(), only_if_idle };
-    reply!(context.change(change)?, Names).iter().for_each(output::note);
+    let change = ask::CreateClusters { clusters: clusters.clone(), only_if_idle };
+    context.change(change)?.iter().for_each(output::note);
     for ClusterSpec { name, hosts, .. } in clusters {
         output::note(format_args!("declared cluster {name} with {}", counted(hosts.len() as u64, "host")));
     }

@@ -1,12 +1,11 @@
 //! `dashboard`.
 
-use crate::client::reply;
 use crate::context::Context;
 use crate::listing::Format;
 use crate::output;
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use scalebox_model::Role;
-use scalebox_protocol::{Query, Request};
+use scalebox_protocol::ask;
 
 #[derive(clap::Args)]
 pub struct Dashboard {
@@ -21,14 +20,14 @@ pub struct Dashboard {
 impl Dashboard {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let role = if self.read_only { Role::ReadOnly } else { Role::Admin };
-        let answer = reply!(context.client.call(Request::OpenDashboard { port: self.port, role })?, Names);
-        let [address, token] = answer.as_array().context("the server's answer is incomplete")?;
+        let scalebox_protocol::Dashboard { address, token } =
+            context.client.call(ask::OpenDashboard { port: self.port, role })?;
         let url = format!("{address}?token={token}");
         if context.format() == Format::Json {
             return output::json(&serde_json::json!({"url": url, "api": format!("{address}api/v1"), "token": token}));
         }
         output::line(url)?;
-        if let Some(listen) = reply!(context.client.query(Query::Status)?, Status).server.listen {
+        if let Some(listen) = context.client.call(ask::Status)?.server.listen {
             output::note(format_args!("the server also speaks HTTPS on {listen}, and takes the same token there"));
         }
         Ok(())

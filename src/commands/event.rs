@@ -1,12 +1,11 @@
 //! `event`.
 
 use super::{example, task};
-use crate::client::reply;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
 use anyhow::{Context as _, Result};
 use scalebox_model::{SlotId, TaskId};
-use scalebox_protocol::{Change, EventView, NewEvent, Read};
+use scalebox_protocol::{EventView, NewEvent, ask};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -67,7 +66,7 @@ impl Command {
             Self::MiscAdd(words) => words.event()?,
         };
         let app = context.named_app()?;
-        context.change(Change::AddEvent(NewEvent { app, ..event })).map(drop)
+        context.change(ask::AddEvent(NewEvent { app, ..event }))
     }
 }
 
@@ -86,12 +85,12 @@ fn list(task: Option<TaskId>, context: &mut Context) -> Result<()> {
     let app = context.named_app()?;
     let columns = ["id", "time", "app_id", "task_id", "level", "tag", "code", "text"];
     context.format().list_pages(&columns, |last: Option<&EventView>| {
-        Ok(reply!(context.client.read(Read::Events { app, task, after: last.map_or(0, |event| event.id) })?, Events))
+        context.client.call(ask::Events { app, task, after: last.map_or(0, |event| event.id) })
     })
 }
 
 fn show(id: u64, context: &mut Context) -> Result<()> {
-    let read = Read::Events { app: context.named_app()?, task: None, after: id.saturating_sub(1) };
-    let event = reply!(context.client.read(read)?, Events).into_iter().find(|event| event.id == id);
+    let read = ask::Events { app: context.named_app()?, task: None, after: id.saturating_sub(1) };
+    let event = context.client.call(read)?.into_iter().find(|event| event.id == id);
     context.format().show(&event.ok_or_else(|| not_found(format!("there is no event {id}")))?)
 }

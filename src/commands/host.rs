@@ -1,12 +1,11 @@
 //! `host`.
 
 use super::{example, slot};
-use crate::client::reply;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::new_tasks::key_value;
 use anyhow::{Result, bail};
-use scalebox_protocol::{Change, HostChange, HostView, Query};
+use scalebox_protocol::{HostChange, HostView, ask};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -62,14 +61,14 @@ impl Command {
             Self::Show(OneHost { host }) => return context.format().show(&find(&host, context)?),
             Self::Recover(OneHost { host }) => {
                 let host = Some(find(&host, context).map(|_| host)?);
-                return slot::recover(Change::RecoverSlots { app: None, module: None, slot: None, host }, context);
+                return slot::recover(ask::RecoverSlots { app: None, module: None, slot: None, host }, context);
             }
             Self::Drain(host) => (host, HostChange::Drain),
             Self::Undrain(host) => (host, HostChange::Undrain),
             Self::Delete(host) => (host, HostChange::Delete),
             Self::Set { host, parameters } => (host, HostChange::Set(pairs(&parameters)?)),
         };
-        context.change(Change::Host { host, change }).map(drop)
+        context.change(ask::Host { host, change })
     }
 }
 
@@ -82,7 +81,7 @@ fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
 }
 
 fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
-    let mut hosts = reply!(context.client.query(Query::Hosts)?, Hosts);
+    let mut hosts = context.client.call(ask::Hosts)?;
     hosts.retain(|host| cluster.as_ref().is_none_or(|cluster| host.cluster == *cluster));
     let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources"];
     context.format().list(&hosts, &columns)
@@ -92,14 +91,14 @@ fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
 pub fn await_head(context: &mut Context) -> Result<()> {
     const PATIENCE: Duration = Duration::from_secs(3);
     let started = Instant::now();
-    while reply!(context.client.query(Query::Status)?, Status).hosts_up == 0 && started.elapsed() < PATIENCE {
+    while context.client.call(ask::Status)?.hosts_up == 0 && started.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())
 }
 
 fn find(name: &str, context: &mut Context) -> Result<HostView> {
-    let mut hosts = reply!(context.client.query(Query::Hosts)?, Hosts);
+    let mut hosts = context.client.call(ask::Hosts)?;
     hosts.retain(|host| host.name == name || name.split_once('.') == Some((&host.name, &host.cluster)));
     if let [first, second, ..] = &hosts[..] {
         bail!("more than one cluster has a host {name}: say {name}.{} or {name}.{}", first.cluster, second.cluster);

@@ -2,7 +2,6 @@
 //!
 //! A server has the limits of whichever command started it, and without privileges it can only lower them.
 
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::Result;
@@ -10,7 +9,7 @@ use rustix::process::{Pid, getpriority_process};
 use rustix::thread::{CapabilitySet, sched_getaffinity};
 use scalebox_agent::ULIMITS;
 use scalebox_model::Submitter;
-use scalebox_protocol::{Home, Query};
+use scalebox_protocol::{Home, ask};
 
 /// The lowest niceness is this, less `RLIMIT_NICE`.
 const NICE_LIMIT_BASE: i64 = 20;
@@ -19,7 +18,7 @@ pub fn warn_of_server_limits(submitter: &Submitter, context: &mut Context) -> Re
     if context.client.in_task() {
         return Ok(());
     }
-    let server = reply!(context.client.query(Query::Status)?, Status).server;
+    let server = context.client.call(ask::Status)?.server;
     // Another home's server may be on another machine, where the process id means something else.
     let is_here = std::path::Path::new(&server.home) == Home::from_env()?.0;
     let differences = is_here.then(|| differences(submitter, server.pid)).flatten().unwrap_or_default();

@@ -1,11 +1,11 @@
 //! Ctrl-C on `run --wait`: stop the app's tasks, and say how to go on.
 
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::exit::Exit;
 use crate::{output, progress};
 use anyhow::Result;
 use scalebox_model::AppId;
-use scalebox_protocol::{Change, Query};
+use scalebox_protocol::ask;
 use signal_hook::consts::SIGINT;
 use signal_hook::iterator::Signals;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -47,10 +47,10 @@ pub fn give_way() {
 }
 
 pub fn stop_tasks(app: AppId, client: &mut Client) -> Result<()> {
-    client.change(Change::InterruptApp { app })?;
+    client.call(ask::InterruptApp { app })?;
     let mut seen = None;
     loop {
-        let progress = reply!(client.query(Query::Watch { app, seen })?, Progress);
+        let progress = client.call(ask::Watch { app, seen })?;
         if progress.modules.iter().all(|module| module.tasks.running == 0) {
             return Ok(());
         }

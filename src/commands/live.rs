@@ -1,13 +1,12 @@
 //! The running cluster in the form that `plan` and `simulate` read.
 
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::Result;
 use scalebox_capacity::{Item, Workload, export};
 use scalebox_model::{CPU, HostStatus, ModuleId, Resources};
 use scalebox_placement::{Group, HOST_LABEL, Host, Request};
-use scalebox_protocol::{HostView, ModuleView, Query, SlotView};
+use scalebox_protocol::{HostView, ModuleView, SlotView, ask};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -23,9 +22,9 @@ struct Cluster {
 
 impl Cluster {
     fn read(context: &mut Context) -> Result<Self> {
-        let mut hosts = reply!(context.client.query(Query::Hosts)?, Hosts);
+        let mut hosts = context.client.call(ask::Hosts)?;
         hosts.retain(|host| host.status == HostStatus::Up && !host.drained);
-        let modules = reply!(context.client.query(Query::Modules(None))?, Modules);
+        let modules = context.client.call(ask::Modules(None))?;
         Ok(Self {
             has_several: hosts.iter().any(|host| host.cluster != hosts[0].cluster),
             hosts,
@@ -103,7 +102,7 @@ fn group(module: &ModuleView) -> Group {
 }
 
 pub fn workload(context: &mut Context) -> Result<Workload> {
-    let slots = reply!(context.client.query(Query::Slots(None))?, Slots);
+    let slots = context.client.call(ask::Slots(None))?;
     Ok(Cluster::read(context)?.workload(&slots))
 }
 

@@ -1,12 +1,11 @@
 //! `cluster up`, `down`, `allocate` and `release`. The server does the work; these wait to say how it went.
 
-use crate::client::reply;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
 use crate::output;
 use anyhow::{Result, bail, ensure};
 use scalebox_model::counted;
-use scalebox_protocol::{Change, ClusterChange, ClusterView, Query};
+use scalebox_protocol::{ClusterChange, ClusterView, ask};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -69,7 +68,7 @@ impl OneCluster {
         if let Some(name) = self.name {
             return Ok(name);
         }
-        let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
+        let clusters = context.client.call(ask::Clusters)?;
         let mut names: Vec<_> = clusters.into_iter().filter(applies).map(|cluster| cluster.name).collect();
         ensure!(names.len() < 2, "which cluster? Name one of {}", names.join(", "));
         names.pop().ok_or_else(|| not_found(format!("no cluster {what}: run `scalebox cluster create FILE`")))
@@ -77,13 +76,13 @@ impl OneCluster {
 }
 
 pub fn find(context: &mut Context, name: &str) -> Result<ClusterView> {
-    let clusters = reply!(context.client.query(Query::Clusters)?, Clusters);
+    let clusters = context.client.call(ask::Clusters)?;
     let cluster = clusters.into_iter().find(|cluster| cluster.name == name);
     cluster.ok_or_else(|| not_found(format!("there is no cluster `{name}`")))
 }
 
 fn change(context: &mut Context, cluster: &str, change: ClusterChange) -> Result<()> {
-    context.change(Change::Cluster { cluster: cluster.into(), change }).map(drop)
+    context.change(ask::Cluster { cluster: cluster.into(), change })
 }
 
 fn wait(context: &mut Context, name: &str, is_done: impl Fn(&ClusterView) -> bool) -> Result<ClusterView> {

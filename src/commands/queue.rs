@@ -1,11 +1,10 @@
 //! `queue`.
 
 use super::example;
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Result, ensure};
-use scalebox_protocol::{Change, Query, SharedChange, SharedQuery};
+use scalebox_protocol::ask;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -30,14 +29,14 @@ pub enum Command {
 
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
-        let reply = match self {
+        let value = match self {
             Self::Push { queue, value, priority } => {
                 ensure!(priority.is_finite(), "the priority `{priority}` is not a finite number");
-                return context.change(Change::Shared(SharedChange::Push { queue, value, priority })).map(drop);
+                return context.change(ask::Push { queue, value, priority });
             }
-            Self::Pull { queue } => context.change(Change::Shared(SharedChange::Pull { queue }))?,
-            Self::Peek { queue } => context.client.query(Query::Shared(SharedQuery::Peek { queue }))?,
+            Self::Pull { queue } => context.change(ask::Pull { queue })?,
+            Self::Peek { queue } => context.client.call(ask::Peek { queue })?,
         };
-        output::line(reply!(reply, Text))
+        output::line(value)
     }
 }

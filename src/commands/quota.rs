@@ -1,13 +1,12 @@
 //! `quota`.
 
 use super::example;
-use crate::client::reply;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::new_tasks::key_value;
 use anyhow::Result;
 use scalebox_model::Amount;
-use scalebox_protocol::{Change, Query};
+use scalebox_protocol::ask;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -42,17 +41,17 @@ impl Command {
             Self::Set { project, limits } => (project, limits.into_iter().collect()),
             Self::Delete { project } => (project, Default::default()),
             Self::List => {
-                let quotas = reply!(context.client.query(Query::Quotas)?, Quotas);
+                let quotas = context.client.call(ask::Quotas)?;
                 return context.format().list(&quotas, &["project", "limits", "used"]);
             }
             Self::Show { project } => {
-                let quotas = reply!(context.client.query(Query::Quotas)?, Quotas);
+                let quotas = context.client.call(ask::Quotas)?;
                 let quota = quotas.iter().find(|quota| quota.project == project);
                 return context
                     .format()
                     .show(quota.ok_or_else(|| not_found(format!("project {project} has no quota")))?);
             }
         };
-        context.change(Change::SetQuota { project, limits }).map(drop)
+        context.change(ask::SetQuota { project, limits })
     }
 }

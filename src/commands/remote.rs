@@ -5,7 +5,7 @@ use crate::context::{Context, variable};
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_model::AppId;
-use scalebox_protocol::{Change, RefusalKind, RemoteApp, RemoteChange, RemoteClient, random_bytes};
+use scalebox_protocol::{RefusalKind, RemoteApp, RemoteClient, ask, random_bytes};
 
 #[derive(clap::Args)]
 pub struct AddServer {
@@ -25,7 +25,7 @@ impl AddServer {
             }
             dialled => drop(dialled.with_context(|| format!("remote cluster {} was not added", self.name))?),
         }
-        context.change(Change::Remote(RemoteChange::AddServer { name: self.name, token: token.to_string() })).map(drop)
+        context.change(ask::AddServer { name: self.name, token: token.to_string() })
     }
 }
 
@@ -55,6 +55,6 @@ impl AddLink {
             None => RemoteApp::Named(context.app_view(app)?.name),
         };
         let stream = u64::from_le_bytes(random_bytes());
-        context.change(Change::Remote(RemoteChange::Link { app, server, to, stream })).map(drop)
+        context.change(ask::Link { app, server, to, stream })
     }
 }

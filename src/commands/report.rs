@@ -1,14 +1,14 @@
 //! `app report` and `task export`.
 
 use super::app::OneApp;
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::context::Context;
 use crate::exit::incomplete;
 use crate::listing::{Format, text_table};
 use crate::output;
 use anyhow::{Context as _, Result};
-use scalebox_protocol::{Query, Read};
-use scalebox_web::{AppReport, Export, ExportFormat};
+use scalebox_protocol::ask;
+use scalebox_web::{AppReport, Export, ExportFormat, ExportStep};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -38,9 +38,8 @@ pub struct ExportAttempts {
 impl Report {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let app = self.app.to_read(context)?;
-        let summary = reply!(context.client.read(Read::Summary(app))?, Summary);
-        let why =
-            reply!(context.client.query(Query::Explain { app: Some(app), module: None, task: None })?, Explanation);
+        let summary = context.client.call(ask::Summary(app))?;
+        let why = context.client.call(ask::Explain { app: Some(app), module: None, task: None })?;
         let report =
             AppReport::new(context.app_view(app)?, &context.modules(app)?, &summary, &why, SystemTime::now().into());
         if let Some(path) = &self.html {
@@ -76,8 +75,11 @@ fn print(report: &AppReport) -> Result<()> {
 }
 
 fn export(mut export: Export, client: &mut Client, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    while let Some(request) = export.request() {
-        write(&export.take(client.read(request)?).context("the server gave an answer of the wrong kind")?)?;
+    while let Some(step) = export.next_step() {
+        write(&match step {
+            ExportStep::Page(page) => export.take_page(&client.call(page)?),
+            ExportStep::Chunk(chunk) => export.take_chunk(&client.call(chunk)?.0),
+        })?;
     }
     incomplete(export.cuts.describe())
 }

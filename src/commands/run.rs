@@ -7,7 +7,7 @@ use super::run_words::{check_is_no_mistyped_app, is_body_after_dashes};
 use super::suspend::Suspends;
 use super::wait::Watch;
 use super::{cluster, example, seconds};
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::input::{self, Input, Syntax};
@@ -17,7 +17,7 @@ use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
 use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
-use scalebox_protocol::{Added, Change, OutputFilter, Reply, Request};
+use scalebox_protocol::{Added, OutputFilter, ask};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
@@ -289,9 +289,8 @@ fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mu
     }
     super::inheritance::warn_of_server_limits(&spec.submitter, context)?;
     let rest = input.map(|input| (input, input::new_stream_id()));
-    let change = Change::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
-    let (app, added, warnings) =
-        reply!(context.change(change)?, Reply::Created { app, added, warnings } => (app, added, warnings));
+    let change = ask::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
+    let scalebox_protocol::Created { app, added, warnings } = context.change(change)?;
     output::warn(&warnings);
     Ok(Created { app, added, rest })
 }
@@ -301,7 +300,7 @@ impl Created {
         let Self { app, mut added, rest } = self;
         let sent = rest.map_or(Ok(()), |(mut input, stream)| {
             client.hold_input(app, stream)?;
-            input.send_rest(client, &mut added, |tasks| Request::Change(Change::AddTasks { app, tasks, direct: true }))
+            input.send_rest(client, &mut added, |client, tasks| client.call(ask::AddTasks { app, tasks, direct: true }))
         });
         interrupt::give_way();
         progress::suspend(|| input::note_skipped(&added, app));
@@ -328,7 +327,7 @@ fn see_through(watch: Watch, mut outputs: Option<Outputs>, suspends: Suspends, c
     match progress {
         // Nobody wants the rest, and with endless input it would fill the disk.
         Err(error) if error.is::<PipeClosed>() => {
-            client.change(Change::InterruptApp { app: watch.app })?;
+            client.call(ask::InterruptApp { app: watch.app })?;
             Err(Exit::OUTPUT_UNREAD.into())
         }
         progress => watch.summarise(&progress?, client),

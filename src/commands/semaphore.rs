@@ -1,13 +1,12 @@
 //! `semaphore` and `semagroup`.
 
 use super::{Owner, example};
-use crate::client::reply;
 use crate::context::{Context, switch, variable};
 use crate::listing;
 use crate::output;
 use anyhow::{Result, bail};
 use scalebox_model::ConflictAction;
-use scalebox_protocol::{Change, Extreme, Name, Query, Reply, SharedChange, SharedQuery};
+use scalebox_protocol::{Extreme, Name, ask};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -115,30 +114,29 @@ pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> 
         Command::Create(create) => {
             let conflict = create.conflict_action.map_or_else(|| variable("CONFLICT_ACTION"), |flag| Ok(Some(flag)))?;
             let (values, scope) = (create.values()?, owner.to_change(context)?);
-            context.change(Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })).map(drop)
+            context.change(ask::CreateSemaphores { scope, values, conflict })
         }
         Command::Get(name) => {
             let (name, auto_create, scope) = (name.into(), auto_create()?, owner.to_read(context)?);
-            print(context.client.query(Query::Shared(SharedQuery::Semaphore { scope, name, auto_create }))?)
+            listing::selected(context.client.call(ask::Semaphore { scope, name, auto_create })?)
         }
         Command::Increment(name) => add(owner, name, 1, context),
         Command::Decrement(name) => add(owner, name, -1, context),
         Command::IncrementN(Add { name, n }) => add(owner, name, n, context),
         Command::Delete(name) => {
             let (name, scope) = (name.into(), owner.to_change(context)?);
-            context.change(Change::Shared(SharedChange::DeleteSemaphore { scope, name })).map(drop)
+            context.change(ask::DeleteSemaphore { scope, name })
         }
         Command::Ls { pattern } => {
-            let query =
-                SharedQuery::Semaphores { scope: owner.to_read(context)?, pattern: pattern.unwrap_or_default() };
-            let values = reply!(context.client.query(Query::Shared(query))?, Numbers);
+            let query = ask::Semaphores { scope: owner.to_read(context)?, pattern: pattern.unwrap_or_default() };
+            let values = context.client.call(query)?;
             context.format().named_values(values)
         }
     }
 }
 
 pub(super) fn execute_group(owner: Owner, command: GroupCommand, context: &mut Context) -> Result<()> {
-    let reply = match command {
+    let members = match command {
         GroupCommand::Max { pattern } => extreme(owner, pattern, Extreme::Max, context)?,
         GroupCommand::Min { pattern } => extreme(owner, pattern, Extreme::Min, context)?,
         GroupCommand::Increment { pattern } => step(owner, pattern, Extreme::Min, context)?,
@@ -146,7 +144,6 @@ pub(super) fn execute_group(owner: Owner, command: GroupCommand, context: &mut C
         GroupCommand::Diffmin { member } => return distance(owner, member, Extreme::Min, context),
         GroupCommand::Diffmax { member } => return distance(owner, member, Extreme::Max, context),
     };
-    let members = reply!(reply, Numbers);
     members.iter().try_for_each(|(name, value)| output::line(format_args!("{}:{value}", serde_json::json!(name))))
 }
 
@@ -168,27 +165,20 @@ fn auto_create() -> Result<bool> {
 
 fn add(owner: Owner, name: Selector, delta: i64, context: &mut Context) -> Result<()> {
     let (name, auto_create, scope) = (name.into(), auto_create()?, owner.to_change(context)?);
-    print(context.change(Change::Shared(SharedChange::AddToSemaphore { scope, name, delta, auto_create }))?)
+    listing::selected(context.change(ask::AddToSemaphore { scope, name, delta, auto_create })?)
 }
 
-fn extreme(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Reply> {
+fn extreme(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Vec<(String, i64)>> {
     let scope = owner.to_read(context)?;
-    context.client.query(Query::Shared(SharedQuery::GroupExtreme { scope, pattern, member }))
+    context.client.call(ask::GroupExtreme { scope, pattern, member })
 }
 
-fn step(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Reply> {
+fn step(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Vec<(String, i64)>> {
     let scope = owner.to_change(context)?;
-    context.change(Change::Shared(SharedChange::StepGroup { scope, pattern, member }))
+    context.change(ask::StepGroup { scope, pattern, member })
 }
 
 fn distance(owner: Owner, argument: String, from: Extreme, context: &mut Context) -> Result<()> {
     let scope = owner.to_read(context)?;
-    print(context.client.query(Query::Shared(SharedQuery::GroupDistance { scope, argument, from }))?)
-}
-
-fn print(reply: Reply) -> Result<()> {
-    match reply {
-        Reply::Numbers(values) => listing::json_map(values),
-        reply => output::line(reply!(reply, Number)),
-    }
+    output::line(context.client.call(ask::GroupDistance { scope, argument, from })?)
 }

@@ -1,12 +1,11 @@
 //! `server` and `token`.
 
 use super::{backup, example, seconds};
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Result, ensure};
 use scalebox_model::{Role, TokenId};
-use scalebox_protocol::{Change, Home, Query, Request};
+use scalebox_protocol::{Home, ask};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -85,12 +84,12 @@ impl Command {
 impl TokenCommand {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         match self {
-            Self::Create { role } => output::line(reply!(context.client.call(Request::CreateToken { role })?, Text)),
+            Self::Create { role } => output::line(context.client.call(ask::CreateToken { role })?),
             Self::List => {
-                let tokens = reply!(context.client.query(Query::Tokens)?, Tokens);
+                let tokens = context.client.call(ask::Tokens)?;
                 context.format().list(&tokens, &["id", "role", "created", "revoked"])
             }
-            Self::Revoke { id } => context.change(Change::RevokeToken(id)).map(drop),
+            Self::Revoke { id } => context.change(ask::RevokeToken(id)),
         }
     }
 }

@@ -1,13 +1,12 @@
 //! `slot`.
 
 use super::example;
-use crate::client::reply;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_model::{SlotId, SlotStatus};
-use scalebox_protocol::{Change, Query};
+use scalebox_protocol::ask;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -63,7 +62,7 @@ impl Command {
             Self::Show(slot) => {
                 let id = slot.id.or(slot.slot_id).or(variable("SLOT_ID")?).context("which slot? Give its id")?;
                 let app = context.named_app()?;
-                let slots = reply!(context.client.query(Query::Slots(app))?, Slots);
+                let slots = context.client.call(ask::Slots(app))?;
                 let slot = slots.iter().find(|slot| slot.id == id);
                 context.format().show(slot.ok_or_else(|| not_found(format!("there is no slot {id}")))?)
             }
@@ -72,14 +71,14 @@ impl Command {
                 if let Some(app) = app {
                     module = context.module_filter(app, module)?;
                 }
-                recover(Change::RecoverSlots { app, module, slot: slot.id.or(slot.slot_id), host }, context)
+                recover(ask::RecoverSlots { app, module, slot: slot.id.or(slot.slot_id), host }, context)
             }
         }
     }
 }
 
-pub fn recover(change: Change, context: &mut Context) -> Result<()> {
-    output::json(&serde_json::json!({"num_slots": reply!(context.change(change)?, Count)}))
+pub fn recover(change: ask::RecoverSlots, context: &mut Context) -> Result<()> {
+    output::json(&serde_json::json!({"num_slots": context.change(change)?}))
 }
 
 fn list(filter: Filter, status: Option<SlotStatus>, csv: bool, context: &mut Context) -> Result<()> {
@@ -89,7 +88,7 @@ fn list(filter: Filter, status: Option<SlotStatus>, csv: bool, context: &mut Con
         None if csv => filter.module,
         None => return Ok(()),
     };
-    let mut slots = reply!(context.client.query(Query::Slots(app))?, Slots);
+    let mut slots = context.client.call(ask::Slots(app))?;
     slots.retain(|slot| {
         module.as_ref().is_none_or(|module| slot.module == *module)
             && filter.host.as_ref().is_none_or(|host| slot.host == *host)

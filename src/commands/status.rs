@@ -1,13 +1,12 @@
 //! `status` and `explain`.
 
-use crate::client::reply;
 use crate::context::Context;
 use crate::listing::Format;
 use crate::output;
 use crate::progress::{describe_counts, describe_waiting};
 use anyhow::Result;
 use scalebox_model::TaskId;
-use scalebox_protocol::{Explanation, Query};
+use scalebox_protocol::{Explanation, ask};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -20,7 +19,7 @@ pub struct Explain {
 }
 
 pub fn status(context: &mut Context) -> Result<()> {
-    let status = reply!(context.client.query(Query::Status)?, Status);
+    let status = context.client.call(ask::Status)?;
     if context.format() == Format::Json {
         return output::json(&status);
     }
@@ -46,8 +45,7 @@ impl Explain {
             Some(app) => context.module_filter(app, self.module)?,
             None => self.module,
         };
-        let explanation =
-            reply!(context.client.query(Query::Explain { app, module, task: self.task_id })?, Explanation);
+        let explanation = context.client.call(ask::Explain { app, module, task: self.task_id })?;
         match context.format() {
             Format::Json => output::json(&with_messages(&explanation)),
             Format::Plain => output::line(in_words(&explanation)),

@@ -4,7 +4,7 @@ use crate::client::Client;
 use crate::output;
 use anyhow::Result;
 use scalebox_model::AppId;
-use scalebox_protocol::{Change, Request};
+use scalebox_protocol::ask;
 use signal_hook::consts::{SIGCONT, SIGTSTP};
 use signal_hook::iterator::Signals;
 use std::io::{self, IsTerminal};
@@ -88,7 +88,7 @@ impl Pause {
         }
         let app = self.app;
         let deadline = suspended.then(|| Instant::now() + SERVER_PATIENCE);
-        let changed = self.client.call_until(Request::Change(Change::SuspendApp { app, suspended }), deadline);
+        let changed = self.client.call_until(ask::SuspendApp { app, suspended }, deadline);
         match changed {
             Err(error) if !suspended => output::note(format_args!("error: app {app} may still be paused: {error:#}")),
             // The reader of a pipe is stopped too, so a write to it could block.

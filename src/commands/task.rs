@@ -4,14 +4,14 @@ use super::example;
 use super::report::ExportAttempts;
 use super::task_add::TaskAdd;
 use super::task_logs::Logs;
-use crate::client::{Client, reply};
+use crate::client::Client;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
 use crate::listing::Format;
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
-use scalebox_protocol::{AttemptView, Change, Read, TaskFilter, TaskSelection, TaskView};
+use scalebox_protocol::{Ask, AttemptView, TaskFilter, TaskSelection, TaskView, ask};
 use serde_json::json;
 
 const PAGE_TASKS: u32 = 2_000;
@@ -114,8 +114,8 @@ impl Command {
             Self::Show(task) => show(task.id()?, context),
             Self::Logs(logs) => logs.print(&mut context.client),
             Self::Export(export) => export.execute(context),
-            Self::Retry(selection) => selection.apply(Change::RetryTasks, TaskStatus::Cancelled, context),
-            Self::Cancel(selection) => selection.apply(Change::CancelTasks, TaskStatus::Failed, context),
+            Self::Retry(selection) => selection.apply(ask::RetryTasks, TaskStatus::Cancelled, context),
+            Self::Cancel(selection) => selection.apply(ask::CancelTasks, TaskStatus::Failed, context),
             Self::GetHeader(words) => {
                 let (task, [name]) = words.split("NAME")?;
                 let value = read(task, &mut context.client)?.0.headers.remove(&name);
@@ -123,11 +123,11 @@ impl Command {
             }
             Self::SetHeader(words) => {
                 let (task, [name, value]) = words.split("NAME VALUE")?;
-                context.change(Change::SetHeader { task, name, value: Some(value) }).map(drop)
+                context.change(ask::SetHeader { task, name, value: Some(value) })
             }
             Self::RemoveHeader(words) => {
                 let (task, [name]) = words.split("NAME")?;
-                context.change(Change::SetHeader { task, name, value: None }).map(drop)
+                context.change(ask::SetHeader { task, name, value: None })
             }
         }
     }
@@ -148,9 +148,9 @@ impl Filter {
 
 impl Selection {
     /// `also_with_all` is a status that the change leaves out unless it is named, and that `--all` takes in.
-    fn apply(
+    fn apply<A: Ask<Reply = u64>>(
         self,
-        change: fn(TaskSelection) -> Change,
+        change: fn(TaskSelection) -> A,
         also_with_all: TaskStatus,
         context: &mut Context,
     ) -> Result<()> {
@@ -178,7 +178,7 @@ impl Selection {
         }
         let mut count = 0;
         for selection in selections {
-            count += reply!(context.change(change(selection))?, Count);
+            count += context.change(change(selection))?;
         }
         output::json(&json!({"num_tasks": count}))
     }
@@ -201,22 +201,21 @@ pub fn or_own_task(id: Option<TaskId>) -> Result<TaskId> {
 }
 
 pub fn read(task: TaskId, client: &mut Client) -> Result<(TaskView, Vec<AttemptView>)> {
-    use scalebox_protocol::Reply;
-    Ok(reply!(client.read(Read::Task(task))?, Reply::Task(task, attempts) => (*task, attempts)))
+    client.call(ask::Task(task))
 }
 
 pub fn list(filter: TaskFilter, context: &mut Context) -> Result<()> {
     let columns = ["id", "module", "status", "code", "attempts", "host", "body"];
     context.format().list_pages(&columns, |last: Option<&TaskView>| {
         let after = last.map_or(TaskId(0), |task| task.id);
-        Ok(reply!(context.client.read(Read::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })?, Tasks))
+        context.client.call(ask::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })
     })
 }
 
 /// Prints the part of an attempt's standard output that was too long for its record, less its first `skipped` bytes.
 pub fn print_chunks(attempt: AttemptId, chunks: u32, mut skipped: u64, client: &mut Client) -> Result<()> {
     for index in 0..chunks {
-        let bytes = reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0;
+        let bytes = client.call(ask::OutputChunk { attempt, index })?.0;
         output::write(bytes.get(skipped as usize..).unwrap_or_default())?;
         skipped = skipped.saturating_sub(bytes.len() as u64);
     }
@@ -227,7 +226,7 @@ pub fn print_chunks(attempt: AttemptId, chunks: u32, mut skipped: u64, client: &
 pub fn read_chunks(attempt: AttemptId, chunks: u32, client: &mut Client) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for index in 0..chunks {
-        bytes.extend(reply!(client.read(Read::OutputChunk { attempt, index })?, Bytes).0);
+        bytes.extend(client.call(ask::OutputChunk { attempt, index })?.0);
     }
     Ok(bytes)
 }

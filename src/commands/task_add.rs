@@ -1,6 +1,6 @@
 //! `task add` and `vtask add-subtask`.
 
-use crate::client::reply;
+use crate::client::Client;
 use crate::context::{Context, switch, variable};
 use crate::input::{self, Input, Syntax};
 use crate::listing::Format;
@@ -8,7 +8,7 @@ use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
 use scalebox_model::{AppId, LineFormat, ModuleId, VtaskId};
-use scalebox_protocol::{Added, Change, Query, REMOTE_CLUSTER, REMOTE_LINE};
+use scalebox_protocol::{Added, REMOTE_CLUSTER, REMOTE_LINE, ask};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -58,7 +58,7 @@ impl TaskAdd {
         template.module = if remote.is_some() { self.sink_module.clone() } else { self.target(app, context)? };
         let (added, answer) = if let Some(mut task) = single {
             task.module = template.module;
-            let added = reply!(context.change(Change::AddTasks { app, tasks: vec![task], direct })?, Added);
+            let added = context.change(ask::AddTasks { app, tasks: vec![task], direct })?;
             let answer = added.first.map_or(json!({"num_tasks": added.created}), |id| json!({"task_id": id}));
             (added, answer)
         } else {
@@ -94,7 +94,7 @@ impl TaskAdd {
             return Ok(sink);
         }
         // The platform sets $SINK_MODULE for the task's own app, and this is another.
-        let modules = reply!(context.client.query(Query::ModuleNames(app))?, Names);
+        let modules = context.client.call(ask::ModuleNames(app))?;
         Ok(sink.filter(|sink| modules.contains(sink)))
     }
 
@@ -110,7 +110,7 @@ impl TaskAdd {
             _ if !lines_name_modules => Vec::new(),
             Some(view) => view.modules,
             None if is_remote => Vec::new(),
-            None => reply!(context.client.query(Query::ModuleNames(app))?, Names),
+            None => context.client.call(ask::ModuleNames(app))?,
         };
         if is_remote && lines_name_modules && format == LineFormat::Parsed {
             template.headers.insert(REMOTE_LINE.into(), String::new());
@@ -122,13 +122,10 @@ impl TaskAdd {
         if input.has_more() && !in_task || may_mend && !tasks.is_empty() {
             context.client.hold_input(app, input::new_stream_id())?;
         }
-        let as_request = context.change_request();
-        let request = |tasks| as_request(Change::AddTasks { app, tasks, direct });
-        let mut added = Added::default();
-        let sent = context.client.call(request(tasks)).and_then(|reply| {
-            added = reply!(reply, Added);
-            input.send_rest(&mut context.client, &mut added, request)
-        });
-        input::end_stream(&mut context.client, sent).map(|()| added)
+        let each_attempt = context.options.each_attempt;
+        let send = |client: &mut Client, tasks| client.change(ask::AddTasks { app, tasks, direct }, each_attempt);
+        let sent = send(&mut context.client, tasks)
+            .and_then(|mut added| input.send_rest(&mut context.client, &mut added, send).map(|()| added));
+        input::end_stream(&mut context.client, sent)
     }
 }

@@ -1,7 +1,7 @@
 //! `task logs`: from the record of an attempt that has ended, or from the host of one that runs.
 
 use super::task::{OneTask, print_chunks, read};
-use crate::client::{Client, TimedOut, reply};
+use crate::client::{Client, TimedOut};
 use crate::exit::{incomplete, not_found};
 use crate::output;
 use anyhow::Result;
@@ -142,8 +142,8 @@ fn is_open(task: &TaskView) -> bool {
 
 /// None if the task does not run, or its host does not answer.
 fn live_output(task: TaskId, cursor: OutputCursor, client: &mut Client) -> Result<Option<LiveOutput>> {
-    match client.call_until(Request::Query(Query::LiveOutput { task, cursor }), Some(Instant::now() + HOST_PATIENCE)) {
+    match client.call_until(ask::LiveOutput { task, cursor }, Some(Instant::now() + HOST_PATIENCE)) {
         Err(error) if error.is::<TimedOut>() => Ok(None),
-        answer => Ok(reply!(answer?, LiveOutput)),
+        answer => Ok(answer?),
     }
 }

@@ -1,13 +1,12 @@
 //! `app update`: read an app's file again, as `run` read it.
 
 use super::app_source::{FileOptions, Server, source_at, source_here};
-use crate::client::reply;
 use crate::context::Context;
 use crate::output;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppSource, DEFAULT_APP_FILE};
 use scalebox_model::{AppId, MaxFailures};
-use scalebox_protocol::{AppView, Change, Query, Reply};
+use scalebox_protocol::{AppView, ask};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -37,15 +36,15 @@ impl Update {
             Some(source) => source,
             None => own_source(&context.app_view(app)?)?,
         };
-        self.files.earlier = *reply!(context.client.query(Query::Invocation(app))?, Invocation);
+        self.files.earlier = *context.client.call(ask::Invocation(app))?;
         let file = self.files.read(&source, Server::Start)?;
         let mut spec = file.app.context("the file has no `modules` section")?;
         if !file.start_tasks.is_empty() {
             output::note("an update adds no `start_task`; `scalebox task add` adds new ones, and skips the others");
         }
         spec.invocation.max_failures = self.max_failures;
-        let reply = context.change(Change::UpdateApp { app, spec: spec.into() })?;
-        output::warn(&reply!(reply, Reply::Created { warnings, .. } => warnings));
+        let updated = context.change(ask::UpdateApp { app, spec: spec.into() })?;
+        output::warn(&updated.warnings);
         Ok(())
     }
 }

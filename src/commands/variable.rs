@@ -2,11 +2,10 @@
 
 use super::semaphore::Selector;
 use super::{Owner, example};
-use crate::client::reply;
 use crate::context::Context;
-use crate::{listing, output};
+use crate::listing;
 use anyhow::Result;
-use scalebox_protocol::{Change, Query, Reply, SharedChange, SharedQuery};
+use scalebox_protocol::ask;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -36,22 +35,19 @@ pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> 
     match command {
         Command::Get(name) => {
             let (name, scope) = (name.into(), owner.to_read(context)?);
-            match context.client.query(Query::Shared(SharedQuery::Variable { scope, name }))? {
-                Reply::Texts(values) => listing::json_map(values),
-                reply => output::line(reply!(reply, Text)),
-            }
+            listing::selected(context.client.call(ask::Variable { scope, name })?)
         }
         Command::Set(Set { name, value }) => {
             let scope = owner.to_change(context)?;
-            context.change(Change::Shared(SharedChange::SetVariable { scope, name, value })).map(drop)
+            context.change(ask::SetVariable { scope, name, value })
         }
         Command::Delete(name) => {
             let (name, scope) = (name.into(), owner.to_change(context)?);
-            context.change(Change::Shared(SharedChange::DeleteVariable { scope, name })).map(drop)
+            context.change(ask::DeleteVariable { scope, name })
         }
         Command::Ls { pattern } => {
-            let query = SharedQuery::Variables { scope: owner.to_read(context)?, pattern: pattern.unwrap_or_default() };
-            let values = reply!(context.client.query(Query::Shared(query))?, Texts);
+            let query = ask::Variables { scope: owner.to_read(context)?, pattern: pattern.unwrap_or_default() };
+            let values = context.client.call(query)?;
             context.format().named_values(values)
         }
     }

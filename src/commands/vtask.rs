@@ -2,13 +2,12 @@
 
 use super::task_add::TaskAdd;
 use super::{Owner, example, semaphore, task, variable};
-use crate::client::reply;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::output;
 use anyhow::{Result, ensure};
 use scalebox_model::{VtaskId, VtaskStatus};
-use scalebox_protocol::{Change, Query, Read, Scope, TaskFilter, VtaskView};
+use scalebox_protocol::{Ask, Scope, TaskFilter, VtaskView, ask};
 
 #[derive(clap::Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]
@@ -83,10 +82,10 @@ impl Vtask {
                 let vtask = read(or_own(id.or(flag), context)?, context)?;
                 task::list(TaskFilter { app: vtask.app_id, vtask: Some(vtask.id), ..TaskFilter::default() }, context)
             }
-            Command::Fail { id } => change(Change::FailVtask, id.or(flag), context),
-            Command::Retry { id } => change(Change::RetryVtask, id.or(flag), context),
-            Command::Bind => output::line(reply!(context.change(Change::BindVtask)?, Text)),
-            Command::Unbind { id } => context.change(Change::UnbindVtask(id.or(flag))).map(drop),
+            Command::Fail { id } => change(ask::FailVtask, id.or(flag), context),
+            Command::Retry { id } => change(ask::RetryVtask, id.or(flag), context),
+            Command::Bind => output::line(context.change(ask::BindVtask)?),
+            Command::Unbind { id } => context.change(ask::UnbindVtask(id.or(flag))),
             Command::AddSubtask(add) => {
                 if !context.client.in_task() {
                     context.options.app_id = Some(read(or_own(flag, context)?, context)?.app_id);
@@ -108,20 +107,20 @@ fn or_own(id: Option<VtaskId>, context: &mut Context) -> Result<VtaskId> {
         return Ok(id);
     }
     ensure!(context.client.in_task(), "which vtask? Give --vtask-id; `scalebox vtask list` shows them");
-    Ok(reply!(context.client.query(Query::OwnVtask)?, VtaskId))
+    context.client.call(ask::OwnVtask)
 }
 
 fn owner(id: Option<VtaskId>, context: &mut Context) -> Result<Owner> {
     Ok(Owner::Known(Scope::Vtask(or_own(id, context)?)))
 }
 
-fn change(change: fn(VtaskId) -> Change, id: Option<VtaskId>, context: &mut Context) -> Result<()> {
+fn change<A: Ask<Reply = ()>>(change: fn(VtaskId) -> A, id: Option<VtaskId>, context: &mut Context) -> Result<()> {
     let id = or_own(id, context)?;
-    context.change(change(id)).map(drop)
+    context.change(change(id))
 }
 
 fn read(id: VtaskId, context: &mut Context) -> Result<VtaskView> {
-    let mut vtasks = reply!(context.client.read(Read::Vtask(id))?, Vtasks);
+    let mut vtasks = context.client.call(ask::Vtask(id))?;
     vtasks.pop().ok_or_else(|| not_found(format!("there is no vtask {id}")))
 }
 
@@ -130,6 +129,6 @@ fn list(status: Option<VtaskStatus>, context: &mut Context) -> Result<()> {
     let columns = ["id", "status", "host", "open_tasks", "restarts", "body", "reason"];
     context.format().list_pages(&columns, |last: Option<&VtaskView>| {
         let after = last.map_or(VtaskId(0), |vtask| vtask.id);
-        Ok(reply!(context.client.read(Read::Vtasks { app, status, after })?, Vtasks))
+        context.client.call(ask::Vtasks { app, status, after })
     })
 }

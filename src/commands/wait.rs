@@ -2,13 +2,13 @@
 
 use super::app_output::Outputs;
 use super::task;
-use crate::client::{Client, TimedOut, reply};
+use crate::client::{Client, TimedOut};
 use crate::exit::Exit;
 use crate::output;
 use crate::progress::{Display, describe_counts};
 use anyhow::Result;
 use scalebox_model::{AppId, AppStatus, TaskId, TaskStatus, counted};
-use scalebox_protocol::{Counts, Progress, Query, Read, Request, TaskFilter, TaskView};
+use scalebox_protocol::{Counts, Progress, TaskFilter, TaskView, ask};
 use std::time::{Duration, Instant};
 
 const SHOWN_FAILURES: u32 = 5;
@@ -27,17 +27,17 @@ impl Watch {
     pub fn follow(&self, mut outputs: Option<&mut Outputs>, client: &mut Client) -> Result<Progress> {
         let (app, deadline) = (self.app, self.timeout.map(|timeout| self.started + timeout));
         let mut display = Display::new();
-        let mut progress = reply!(client.query(Query::Watch { app, seen: None })?, Progress);
+        let mut progress = client.call(ask::Watch { app, seen: None })?;
         while !progress.settled {
             display.update(&progress);
             let caught_up = outputs.as_mut().map_or(Ok(true), |outputs| outputs.print_some(client))?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(progress);
             }
-            let watch = Query::Watch { app, seen: caught_up.then_some(progress.version) };
-            match client.call_until(Request::Query(watch), deadline) {
+            let watch = ask::Watch { app, seen: caught_up.then_some(progress.version) };
+            match client.call_until(watch, deadline) {
                 Err(error) if error.is::<TimedOut>() => return Ok(progress),
-                answer => progress = reply!(answer?, Progress),
+                answer => progress = answer?,
             }
         }
         if let Some(outputs) = outputs {
@@ -78,7 +78,7 @@ impl Watch {
 }
 
 fn note_kept_output(app: AppId, client: &mut Client) -> Result<()> {
-    let summary = reply!(client.read(Read::Summary(app))?, Summary);
+    let summary = client.call(ask::Summary(app))?;
     let totals = summary.modules.values().flat_map(|module| module.hosts.values());
     let bytes: u64 = totals.map(|totals| totals.kept_bytes).sum();
     if bytes > NOTABLE_OUTPUT_BYTES {
@@ -92,7 +92,7 @@ fn note_kept_output(app: AppId, client: &mut Client) -> Result<()> {
 
 fn describe_failures(app: AppId, failed: u64, client: &mut Client) -> Result<()> {
     let filter = TaskFilter { app, status: Some(TaskStatus::Failed), ..TaskFilter::default() };
-    let tasks = reply!(client.read(Read::Tasks { filter, after: TaskId(0), limit: SHOWN_FAILURES })?, Tasks);
+    let tasks = client.call(ask::Tasks { filter, after: TaskId(0), limit: SHOWN_FAILURES })?;
     for task in &tasks {
         describe_failure(task, client)?;
     }

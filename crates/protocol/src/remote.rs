@@ -2,8 +2,8 @@
 
 use crate::ask::requests;
 use crate::{
-    Answer, Call, Change, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, RequestId, TlsStream,
-    ToServer, WireError,
+    Answer, Call, Change, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, TlsStream, ToServer,
+    WireError,
 };
 use scalebox_model::{AppId, NewTask};
 use serde::{Deserialize, Serialize};
@@ -82,13 +82,13 @@ impl RemoteClient {
         stream.sock.set_write_timeout(Some(ANSWER_TIMEOUT))?;
         let mut client = Self(Channel::new(stream));
         client.0.send(&ToServer::Token(token.secret.clone()))?;
-        let answer = client.call(Request::Query(crate::Query::Ping))?;
+        let answer = client.call(crate::ask::Ping)?;
         Ok((client, answer))
     }
 
-    pub fn call(&mut self, request: Request) -> Result<Answer, WireError> {
+    pub fn call(&mut self, ask: impl crate::Ask) -> Result<Answer, WireError> {
         // A server that refuses us may close first, and what it said is still there to be read.
-        let sent = self.0.send(&ToServer::Call(Call { id: RequestId::random(), request }));
+        let sent = self.0.send(&ToServer::Call(Call::new(ask)));
         match self.0.receive().or_else(|error| sent.and(Err(error)))? {
             FromServer::Answer(_, answer) => Ok(answer),
             FromServer::Refused(reason) => Ok(Err(RefusalKind::Denied.because(reason))),

@@ -26,6 +26,12 @@ pub struct Call {
     pub request: Request,
 }
 
+impl Call {
+    pub fn new(ask: impl crate::Ask) -> Self {
+        Self { id: RequestId::random(), request: ask.into_request() }
+    }
+}
+
 requests! {
     pub enum Request in server_requests, sent as std::convert::identity;
 

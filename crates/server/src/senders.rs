@@ -3,7 +3,7 @@
 use mio::Waker;
 use scalebox_engine::Input;
 use scalebox_model::AppId;
-use scalebox_protocol::{Answer, Change, Delivery, JoinToken, RefusalKind, RemoteChange, RemoteClient, Request};
+use scalebox_protocol::{Answer, Delivery, JoinToken, RefusalKind, RemoteClient, ask};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -61,7 +61,7 @@ fn last_number(delivery: &Delivery) -> u64 {
 fn send(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {
     let dial = || RemoteClient::dial(&token.parse::<JoinToken>().map_err(|error| RefusalKind::Invalid.because(error))?);
     let mut client = kept.take().map_or_else(dial, Ok)?;
-    let answer = client.call(Request::Change(Change::Remote(RemoteChange::Deliver(delivery))));
+    let answer = client.call(ask::Deliver(delivery));
     let answer = answer.map_err(|error| RefusalKind::Unreachable.because(format!("the link broke: {error}")))?;
     *kept = Some(client);
     answer

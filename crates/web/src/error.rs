@@ -28,10 +28,6 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, error)
     }
 
-    pub fn wrong_answer() -> Self {
-        Self::internal("the server gave an answer of the wrong kind")
-    }
-
     pub fn internal(error: impl std::fmt::Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     }

@@ -1,7 +1,7 @@
 //! An app's attempts as a file, a page at a time, so that memory does not grow with the app.
 
 use scalebox_model::{AppId, AttemptId, SlotId, script_phases, words};
-use scalebox_protocol::{AttemptRow, CutOutputs, Read, Reply};
+use scalebox_protocol::{AttemptRow, CutOutputs, ask};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -51,6 +51,11 @@ enum Part {
     },
 }
 
+pub enum ExportStep {
+    Page(ask::Attempts),
+    Chunk(ask::OutputChunk),
+}
+
 impl Export {
     /// With `texts`, the records have their standard output, standard error and custom text.
     pub fn new(app: AppId, format: ExportFormat, texts: bool) -> Self {
@@ -59,28 +64,38 @@ impl Export {
         Self { app, format, texts, after: Some(0), hosts, slots, parts, unfinished, cuts }
     }
 
-    pub fn request(&self) -> Option<Read> {
-        match self.parts.front() {
-            Some(&Part::Chunk { attempt, index, .. }) => Some(Read::OutputChunk { attempt, index }),
-            _ => Some(Read::Attempts { app: self.app, after: self.after?, limit: PAGE_ATTEMPTS, texts: self.texts }),
-        }
+    /// What to ask the server next. None once the export is complete.
+    pub fn next_step(&self) -> Option<ExportStep> {
+        Some(match self.parts.front() {
+            Some(&Part::Chunk { attempt, index, .. }) => ExportStep::Chunk(ask::OutputChunk { attempt, index }),
+            _ => ExportStep::Page(ask::Attempts {
+                app: self.app,
+                after: self.after?,
+                limit: PAGE_ATTEMPTS,
+                texts: self.texts,
+            }),
+        })
     }
 
-    /// None for an answer of the wrong kind.
-    pub fn take(&mut self, reply: Reply) -> Option<Vec<u8>> {
-        let mut text = Vec::new();
-        match (self.parts.pop_front(), reply) {
-            (None, Reply::Attempts(rows)) => self.add_page(&rows),
-            (Some(Part::Chunk { index, is_last, .. }), Reply::Bytes(bytes)) => {
-                text = self.quoted_chunk(&bytes.0, index == 0, is_last).into();
-            }
-            _ => return None,
-        }
+    /// Takes the reply to an [`ExportStep::Page`], and gives the next piece of the export.
+    pub fn take_page(&mut self, rows: &[AttemptRow]) -> Vec<u8> {
+        self.add_page(rows);
+        self.with_ready_text(Vec::new())
+    }
+
+    /// Takes the reply to an [`ExportStep::Chunk`], and gives the next piece of the export.
+    pub fn take_chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let Some(Part::Chunk { index, is_last, .. }) = self.parts.pop_front() else { panic!("no chunk was asked for") };
+        let text = self.quoted_chunk(bytes, index == 0, is_last);
+        self.with_ready_text(text.into())
+    }
+
+    fn with_ready_text(&mut self, mut text: Vec<u8>) -> Vec<u8> {
         while let Some(Part::Text(more)) = self.parts.front_mut() {
             text.append(more);
             self.parts.pop_front();
         }
-        Some(text)
+        text
     }
 
     fn add_page(&mut self, rows: &[AttemptRow]) {

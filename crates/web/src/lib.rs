@@ -15,7 +15,7 @@ mod metrics;
 mod report;
 mod server;
 
-pub use export::{Export, ExportFormat};
+pub use export::{Export, ExportFormat, ExportStep};
 pub use report::{AppReport, Section};
 
 use axum::http::{StatusCode, header};

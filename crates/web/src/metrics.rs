@@ -1,7 +1,7 @@
 //! `/metrics`. Every figure is read when it is asked for, so that nothing is counted on the way of a task.
 
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
@@ -32,14 +32,14 @@ struct Scrape(BTreeMap<&'static str, Metric>);
 )]
 pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     let mut scrape = Scrape::default();
-    scrape.add_server(&reply!(server.query(Query::Status), Status));
-    reply!(server.query(Query::MeasuredHosts), Hosts).iter().for_each(|host| scrape.add_host(host));
-    let stalled = reply!(server.query(Query::Explain { app: None, module: None, task: None }), Explanation).stalled;
+    scrape.add_server(&server.ask(ask::Status).await?);
+    server.ask(ask::MeasuredHosts).await?.iter().for_each(|host| scrape.add_host(host));
+    let stalled = server.ask(ask::Explain { app: None, module: None, task: None }).await?.stalled;
     let mut slots = SlotCounts::new();
-    for slot in reply!(server.query(Query::Slots(None)), Slots) {
+    for slot in server.ask(ask::Slots(None)).await? {
         *slots.entry((slot.module_id, slot.status)).or_default() += 1;
     }
-    let mut apps = reply!(server.query(Query::Apps(None)), Apps);
+    let mut apps = server.ask(ask::Apps(None)).await?;
     apps.sort_by_key(|app| std::cmp::Reverse((app.tasks.unfinished() > 0 && !app.status.has_ended(), app.id)));
     for app in apps.iter().take(limits::APPS_IN_METRICS) {
         let (modules, summary) = match figures_of(&server, app.id).await {
@@ -60,7 +60,7 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
 }
 
 async fn figures_of(server: &Server, app: AppId) -> Handled<(Vec<ModuleView>, Summary)> {
-    Ok((reply!(server.query(Query::Modules(Some(app))), Modules), reply!(server.read(Read::Summary(app)), Summary)))
+    Ok((server.ask(ask::Modules(Some(app))).await?, server.ask(ask::Summary(app)).await?))
 }
 
 fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {

@@ -14,20 +14,6 @@ use tokio::net::UnixStream;
 /// The server drops every connection when it loads its state anew. A resend has the same id, so it is safe.
 const MOST_SENDS: u32 = 3;
 
-/// Takes the value out of the one kind of reply that a request has.
-macro_rules! reply {
-    ($call:expr, $variant:ident) => {
-        $crate::server::reply!($call, scalebox_protocol::Reply::$variant(value) => value)
-    };
-    ($call:expr, $pattern:pat => $value:expr) => {
-        match $call.await? {
-            $pattern => $value,
-            _ => return Err($crate::error::Problem::wrong_answer()),
-        }
-    };
-}
-pub(crate) use reply;
-
 /// Every connection shows the request's token first, so the server gives it that token's rights and no more.
 #[derive(Clone)]
 pub(crate) struct Server {
@@ -43,44 +29,30 @@ impl Server {
     }
 
     pub async fn role(&self) -> Handled<Role> {
-        let check = ToServer::Call(Call {
-            id: RequestId::random(),
-            request: Request::CheckToken { secret: self.secret.to_string() },
-        });
-        let answer = async {
-            self.exchange(None, &check).await.map_err(|problem| {
-                let is_denied = problem.status == StatusCode::FORBIDDEN;
-                Problem { status: if is_denied { StatusCode::UNAUTHORIZED } else { problem.status }, ..problem }
-            })
+        self.exchange(None, Call::new(ask::CheckToken { secret: self.secret.to_string() })).await.map_err(|problem| {
+            let is_denied = problem.status == StatusCode::FORBIDDEN;
+            Problem { status: if is_denied { StatusCode::UNAUTHORIZED } else { problem.status }, ..problem }
+        })
+    }
+
+    /// A change goes under the idempotency key, and a query or a read waits for its share of the budget.
+    pub async fn ask<A: Ask>(&self, ask: A) -> Handled<A::Reply> {
+        let request = ask.into_request();
+        let (id, _share) = match request {
+            Request::Query(_) | Request::Read(_) => (None, Some(budget::for_look().await)),
+            _ => (self.change_id, None),
         };
-        reply!(answer, Text).parse().map_err(Problem::internal)
+        self.exchange(Some(&self.secret), Call { id: id.unwrap_or_else(RequestId::random), request }).await
     }
 
-    pub async fn change(&self, change: Change) -> Handled<Reply> {
-        self.send(Call { id: self.change_id.unwrap_or_else(RequestId::random), request: Request::Change(change) }).await
-    }
-
-    pub async fn query(&self, query: Query) -> Handled<Reply> {
-        let _share = budget::for_look().await;
-        self.call(Request::Query(query)).await
-    }
-
-    pub async fn read(&self, read: Read) -> Handled<Reply> {
-        let _share = budget::for_look().await;
-        self.call(Request::Read(read)).await
-    }
-
-    pub async fn call(&self, request: Request) -> Handled<Reply> {
-        self.send(Call { id: RequestId::random(), request }).await
-    }
-
-    async fn send(&self, call: Call) -> Handled<Reply> {
-        self.exchange(Some(&self.secret), &ToServer::Call(call)).await
+    /// Like [`Self::ask`], with no idempotency key and outside the budget.
+    pub async fn call<A: Ask>(&self, ask: A) -> Handled<A::Reply> {
+        self.exchange(Some(&self.secret), Call::new(ask)).await
     }
 
     /// A connection a call: it costs little, and one that is given up leaves nothing behind.
-    async fn exchange(&self, secret: Option<&str>, message: &ToServer) -> Handled<Reply> {
-        let mut sends = 1;
+    async fn exchange<R: FromReply>(&self, secret: Option<&str>, call: Call) -> Handled<R> {
+        let (message, mut sends) = (&ToServer::Call(call), 1);
         loop {
             match async { Connection::open(&self.home, secret)?.exchange(message).await }.await {
                 Err(_) if sends < MOST_SENDS => sends += 1,
@@ -99,9 +71,9 @@ fn no_answer(why: impl std::fmt::Display) -> Problem {
     Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("the server does not answer: {why}"))
 }
 
-fn reply_in(exchanged: Result<FromServer, WireError>) -> Handled<Reply> {
+fn reply_in<R: FromReply>(exchanged: Result<FromServer, WireError>) -> Handled<R> {
     match exchanged.map_err(no_answer)? {
-        FromServer::Answer(_, answer) => Ok(answer?),
+        FromServer::Answer(_, answer) => R::from_reply(answer?).map_err(Problem::internal),
         FromServer::Refused(why) => Err(Problem::new(StatusCode::UNAUTHORIZED, why)),
         other => Err(no_answer(format!("{other:?}"))),
     }
@@ -120,8 +92,8 @@ impl Connection {
         Ok(Self(channel))
     }
 
-    pub async fn call(&mut self, request: Request) -> Handled<Reply> {
-        reply_in(self.exchange(&ToServer::Call(Call { id: RequestId::random(), request })).await)
+    pub async fn call<A: Ask>(&mut self, ask: A) -> Handled<A::Reply> {
+        reply_in(self.exchange(&ToServer::Call(Call::new(ask))).await)
     }
 
     async fn exchange(&mut self, message: &ToServer) -> Result<FromServer, WireError> {

@@ -5,7 +5,7 @@ use super::schedule::Schedule;
 use anyhow::{Context, anyhow, ensure};
 use jiff::{Timestamp, tz::TimeZone};
 use scalebox_model::{Builtin, NewTask, Text, TextReader, WallTime};
-use scalebox_protocol::{Change, Request};
+use scalebox_protocol::ask;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ fn parse_file(text: &str) -> anyhow::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// From an option, else the file, else the body.
+/// The schedules come from an option, else from the file, else from the body.
 fn entries(task: &Task) -> anyhow::Result<Vec<Entry>> {
     if let Some(text) = Builtin::SCHEDULE_OPTIONS.into_iter().find_map(|name| task.option(name)) {
         return Ok(vec![Entry::parse(&text)?]);
@@ -67,7 +67,7 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
         let body = Text(WallTime(entry.due.as_microsecond()).to_string().into());
         let tasks = vec![NewTask { module: entry.module.clone(), body, ..NewTask::default() }];
         // No later attempt repeats a time, so a record of the call would only pile up.
-        task.call(Request::ChangeEachAttempt(Change::AddTasks { app: task.app, tasks, direct: true }))?;
+        task.call(ask::EachAttempt(ask::AddTasks { app: task.app, tasks, direct: true }))?;
         entry.due = next_time(&entry.schedule)?;
     }
     Ok(())

@@ -8,15 +8,13 @@ mod schedule;
 
 use anyhow::{Context, anyhow, bail};
 use scalebox_model::{AppId, Builtin, Headers, NewTask, Text, VtaskRole, parse_headers};
-use scalebox_protocol::{
-    Call, Change, Channel, FromServer, Query, Reply, Request, RequestId, SLOT_SOCKET_VARIABLE, ToServer, connect_unix,
-};
+use scalebox_protocol::{Ask, Call, Channel, FromReply, FromServer, SLOT_SOCKET_VARIABLE, ToServer, ask, connect_unix};
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 
 pub const ENTRY: &str = "internal-builtin";
 
-/// Its code becomes the task's, so that `retry_rules` can tell a broken link from a missing file.
+/// The tool's exit code becomes the task's, so that `retry_rules` can tell a broken link from a missing file.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} ended with {1}")]
 pub struct ToolFailed(&'static str, pub std::process::ExitStatus);
@@ -56,30 +54,28 @@ impl Task {
         header.or_else(|| std::env::var(name.to_ascii_uppercase()).ok().filter(|value| !value.is_empty()))
     }
 
-    fn call(&mut self, request: Request) -> anyhow::Result<Reply> {
-        self.runner.send(&ToServer::Call(Call { id: RequestId::random(), request }))?;
+    fn call<A: Ask>(&mut self, ask: A) -> anyhow::Result<A::Reply> {
+        self.runner.send(&ToServer::Call(Call::new(ask)))?;
         match self.runner.receive()? {
-            FromServer::Answer(_, answer) => Ok(answer?),
+            FromServer::Answer(_, answer) => Ok(FromReply::from_reply(answer?)?),
             other => bail!("the runner answered {other:?}"),
         }
     }
 
-    /// They commit with the result.
+    /// Adds follow-on tasks, which commit with this task's result.
     fn emit(&mut self, tasks: Vec<NewTask>) -> anyhow::Result<()> {
-        self.call(Request::Change(Change::AddTasks { app: self.app, tasks, direct: false })).map(drop)
+        self.call(ask::AddTasks { app: self.app, tasks, direct: false }).map(drop)
     }
 }
 
 /// `wait-queue`. The engine offers it a task only while a permit is free, so it never waits itself.
 fn start_vtask(task: &mut Task) -> anyhow::Result<()> {
-    let Reply::Modules(modules) = task.call(Request::Query(Query::Modules(Some(task.app))))? else {
-        bail!("the server did not list the app's modules");
-    };
+    let modules = task.call(ask::Modules(Some(task.app)))?;
     let role = |text: &String| text.parse::<VtaskRole>().ok();
     let head =
         modules.into_iter().find(|module| module.settings.get("vtask_role").and_then(role) == Some(VtaskRole::Head));
     let module = Some(head.context("the app has no module with `vtask_role: head`")?.name);
-    task.call(Request::Change(Change::BindVtask))?;
+    task.call(ask::BindVtask)?;
     let is_about_this_hop = |name: &str| ["from_", "last_from_", "to_"].iter().any(|start| name.starts_with(start));
     let mut headers = task.headers.clone();
     headers.retain(|name, _| !is_about_this_hop(name) && name != "task_id");

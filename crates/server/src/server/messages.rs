@@ -43,7 +43,7 @@ impl Server {
                 self.batch.answers.push((peer, id, Ok(Reply::Done)));
             }
             Request::CreateToken { role } => {
-                let answer = self.create_token(role)?;
+                let answer = self.create_token(role)?.map(|token| Reply::Text(token.to_string()));
                 self.batch.answers.push((peer, id, answer));
             }
             Request::CheckToken { secret } => {
@@ -69,7 +69,7 @@ impl Server {
         }
     }
 
-    fn create_token(&mut self, role: Role) -> Stored<Answer> {
+    fn create_token(&mut self, role: Role) -> Stored<Result<JoinToken, Refusal>> {
         if let Some(why) = &self.engine.config.server.unwritable {
             return Ok(Err(RefusalKind::Unwritable.because(why)));
         }
@@ -90,7 +90,7 @@ impl Server {
             }
         };
         self.apply(Input::AddToken { role, fingerprint: fingerprint(token.secret.as_bytes()) })?;
-        Ok(Ok(Reply::Text(token.to_string())))
+        Ok(Ok(token))
     }
 
     /// The agents that a server starts share one token. If that is revoked, later ones get another.
@@ -99,9 +99,9 @@ impl Server {
         let starts_agent = matches!(errand, Errand::StartAgent(_) | Errand::Submit { .. });
         if starts_agent
             && !self.errands.token.as_ref().is_some_and(is_good)
-            && let Ok(Reply::Text(token)) = self.create_token(Role::Agent)?
+            && let Ok(token) = self.create_token(Role::Agent)?
         {
-            self.errands.token = token.parse().ok();
+            self.errands.token = Some(token);
         }
         self.errands.start(ticket, errand);
         Ok(())

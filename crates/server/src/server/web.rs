@@ -5,7 +5,7 @@ use crate::log;
 use mio::Interest;
 use mio::net::{TcpListener, TcpStream};
 use scalebox_model::Role;
-use scalebox_protocol::{Answer, RefusalKind, Reply, random_secret};
+use scalebox_protocol::{Answer, Dashboard, RefusalKind, Reply, random_secret};
 use scalebox_web::Web;
 use std::io;
 use std::net::Ipv4Addr;
@@ -18,12 +18,12 @@ impl Server {
             RefusalKind::Invalid.because(format!("cannot listen on 127.0.0.1:{}: {error}", port.unwrap_or(0)))
         })?;
         let token = self.dashboard_tokens.entry(role).or_insert_with(random_secret);
-        Ok(Reply::Names(vec![format!("http://127.0.0.1:{port}/"), token.clone()]))
+        Ok(Reply::Dashboard(Dashboard { address: format!("http://127.0.0.1:{port}/"), token: token.clone() }))
     }
 
     pub(super) fn check_web_token(&self, secret: &str) -> Answer {
         let rights = self.rights_of(secret).map_err(|why| RefusalKind::Denied.because(why))?;
-        Ok(Reply::Text(rights.role().expect("a token has a role").to_string()))
+        Ok(Reply::Role(rights.role().expect("a token has a role")))
     }
 
     fn listen_on_loopback(&mut self, wanted: Option<u16>) -> io::Result<u16> {

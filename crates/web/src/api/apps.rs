@@ -3,7 +3,7 @@
 use super::tasks::{AddedTasks, TaskInput, new_tasks};
 use super::{Page, Paging, done};
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
@@ -61,7 +61,7 @@ impl AppInput {
     }
 
     async fn read_after(self, earlier: Invocation, server: &Server) -> Handled<(AppFile, Vec<String>)> {
-        let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
+        let (clusters, home) = (server.ask(ask::Clusters).await?, server.home.clone());
         crate::blocking::on_own_thread(move || self.read_blocking(earlier, &home, &clusters)).await?
     }
 
@@ -123,9 +123,12 @@ fn spec_of(app: Option<AppSpec>) -> Handled<Box<AppSpec>> {
     app.map(Box::new).ok_or_else(|| Problem::invalid("the file has no `modules` section"))
 }
 
-async fn accept(server: &Server, change: Change, mut all_warnings: Vec<String>) -> Handled<Json<Accepted>> {
-    let (app_id, added, warnings) =
-        reply!(server.change(change), Reply::Created { app, added, warnings } => (app, added, warnings));
+async fn accept(
+    server: &Server,
+    change: impl Ask<Reply = Created>,
+    mut all_warnings: Vec<String>,
+) -> Handled<Json<Accepted>> {
+    let Created { app: app_id, added, warnings } = server.ask(change).await?;
     all_warnings.extend(warnings);
     Ok(Json(Accepted { app_id, tasks: added.into(), warnings: all_warnings }))
 }
@@ -136,7 +139,7 @@ async fn accept(server: &Server, change: Change, mut all_warnings: Vec<String>) 
     responses((status = OK, description = "In id order", body = Page<AppView>))
 )]
 async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<AppView>>> {
-    paging.page(reply!(server.query(Query::Apps(None)), Apps), |app| app.id.0)
+    paging.page(server.ask(ask::Apps(None)).await?, |app| app.id.0)
 }
 
 /// Create an app and start it
@@ -146,7 +149,7 @@ async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Js
 )]
 async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(StatusCode, Json<Accepted>)> {
     let (file, mut warnings) = input.read(&server).await?;
-    let change = Change::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
+    let change = ask::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
     warnings.extend(super::cluster::declare(&server, file.clusters, true).await?);
     Ok((StatusCode::CREATED, accept(&server, change, warnings).await?))
 }
@@ -166,7 +169,7 @@ async fn validate(server: Server, Json(input): Json<AppInput>) -> Handled<Json<V
 }
 
 pub(super) async fn app_view(server: &Server, app: AppId) -> Handled<AppView> {
-    let found = reply!(server.query(Query::Apps(Some(app))), Apps).pop();
+    let found = server.ask(ask::Apps(Some(app))).await?.pop();
     found.ok_or_else(|| Problem::not_found(format!("there is no app {app}")))
 }
 
@@ -188,8 +191,8 @@ async fn update_app(server: Server, Path(app): Path<AppId>, Json(input): Json<Ap
     if !input.tasks.is_empty() {
         return Err(Problem::invalid(format!("tasks: an update adds none; post them to /api/v1/apps/{app}/tasks")));
     }
-    let (file, warnings) = input.read_after(*reply!(server.query(Query::Invocation(app)), Invocation), &server).await?;
-    accept(&server, Change::UpdateApp { app, spec: spec_of(file.app)? }, warnings).await
+    let (file, warnings) = input.read_after(*server.ask(ask::Invocation(app)).await?, &server).await?;
+    accept(&server, ask::UpdateApp { app, spec: spec_of(file.app)? }, warnings).await
 }
 
 async fn set(server: Server, app: AppId, input: impl Into<StatusInput>) -> Handled<StatusCode> {
@@ -197,12 +200,12 @@ async fn set(server: Server, app: AppId, input: impl Into<StatusInput>) -> Handl
     let view = app_view(&server, app).await?;
     let is_revived = view.status.has_ended() && !status.has_ended();
     let reviver = if is_revived { Some(reviver_of(&server, view, variables).await?.into()) } else { None };
-    done(&server, Change::SetAppStatus { app, status, result, reviver }).await
+    done(&server, ask::SetAppStatus { app, status, result, reviver }).await
 }
 
 async fn reviver_of(server: &Server, app: AppView, variables: BTreeMap<String, String>) -> Handled<Submitter> {
-    let earlier = *reply!(server.query(Query::Invocation(app.id)), Invocation);
-    let (clusters, home) = (reply!(server.query(Query::Clusters), Clusters), server.home.clone());
+    let earlier = *server.ask(ask::Invocation(app.id)).await?;
+    let (clusters, home) = (server.ask(ask::Clusters).await?, server.home.clone());
     let read = crate::blocking::on_own_thread(move || {
         let (context, mut report) = (context_of_server(earlier, &home, &clusters, variables)?, Report::default());
         let reviver = read_reviver(&context, &app.cluster, &mut report);
@@ -213,7 +216,7 @@ async fn reviver_of(server: &Server, app: AppView, variables: BTreeMap<String, S
 
 action! {
     /// End an app's tasks and remove it with all its records
-    delete_app: delete "/apps/{app}" in "apps", |app: AppId| Change::DeleteApp { app }
+    delete_app: delete "/apps/{app}" in "apps", |app: AppId| ask::DeleteApp { app }
 }
 
 /// Start no more tasks; those that run finish
@@ -262,7 +265,7 @@ async fn set_app_status(server: Server, Path(app): Path<AppId>, Json(input): Jso
     responses((status = OK, description = "In stage order", body = Vec<ModuleView>))
 )]
 async fn list_modules(server: Server, Path(app): Path<AppId>) -> Handled<Json<Vec<ModuleView>>> {
-    Ok(Json(reply!(server.query(Query::Modules(Some(app))), Modules)))
+    Ok(Json(server.ask(ask::Modules(Some(app))).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -301,8 +304,8 @@ struct Reason {
     responses((status = OK, description = "The reasons", body = Reasons))
 )]
 async fn explain(server: Server, Params(Subject { app, module, task }): Params<Subject>) -> Handled<Json<Reasons>> {
-    let query = Query::Explain { app: app.map(AppId), module, task: task.map(TaskId) };
-    let found = reply!(server.query(query), Explanation);
+    let query = ask::Explain { app: app.map(AppId), module, task: task.map(TaskId) };
+    let found = server.ask(query).await?;
     let reason = |waiting: Waiting| Reason {
         app_id: waiting.app_id,
         module: waiting.module,

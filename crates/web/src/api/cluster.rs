@@ -3,7 +3,7 @@
 use super::apps::AppInput;
 use super::{Page, Paging, Touched, done};
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
@@ -40,7 +40,7 @@ pub(super) fn routes() -> OpenApiRouter {
     responses((status = OK, description = "In id order", body = Page<HostView>))
 )]
 async fn list_hosts(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<HostView>>> {
-    let hosts = reply!(server.query(Query::MeasuredHosts), Hosts);
+    let hosts = server.ask(ask::MeasuredHosts).await?;
     paging.page(hosts, |host| host.id.0)
 }
 
@@ -54,25 +54,25 @@ struct HostInput {
 action! {
     /// Set a host's parameters
     set_host_parameters: patch "/hosts/{host}" in "hosts",
-    |host: String, input: HostInput| Change::Host { host, change: HostChange::Set(input.parameters) }
+    |host: String, input: HostInput| ask::Host { host, change: HostChange::Set(input.parameters) }
 }
 action! {
     /// Remove a host
-    delete_host: delete "/hosts/{host}" in "hosts", |host: String| Change::Host { host, change: HostChange::Delete }
+    delete_host: delete "/hosts/{host}" in "hosts", |host: String| ask::Host { host, change: HostChange::Delete }
 }
 action! {
     /// Let a host's tasks and vtasks finish, and start no new ones there
-    drain_host: post "/hosts/{host}/drain" in "hosts", |host: String| Change::Host { host, change: HostChange::Drain }
+    drain_host: post "/hosts/{host}/drain" in "hosts", |host: String| ask::Host { host, change: HostChange::Drain }
 }
 action! {
     /// Give a drained host work again
     undrain_host: post "/hosts/{host}/undrain" in "hosts",
-    |host: String| Change::Host { host, change: HostChange::Undrain }
+    |host: String| ask::Host { host, change: HostChange::Undrain }
 }
 action! {
     /// Put back a host's slots that are in ERROR or quarantine
     recover_host: post "/hosts/{host}/recover" in "hosts" counts,
-    |host: String| Change::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }
+    |host: String| ask::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }
 }
 
 /// List clusters
@@ -81,7 +81,7 @@ action! {
     responses((status = OK, description = "In name order", body = Vec<ClusterView>))
 )]
 async fn list_clusters(server: Server) -> Handled<Json<Vec<ClusterView>>> {
-    Ok(Json(reply!(server.query(Query::Clusters), Clusters)))
+    Ok(Json(server.ask(ask::Clusters).await?))
 }
 
 /// To declare a cluster twice changes nothing, so the idempotency key is left for the request's main change.
@@ -89,7 +89,7 @@ pub(super) async fn declare(server: &Server, clusters: Vec<ClusterSpec>, only_if
     if clusters.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(reply!(server.call(Request::Change(Change::CreateClusters { clusters, only_if_idle })), Names))
+    server.call(ask::CreateClusters { clusters, only_if_idle }).await
 }
 
 /// Declare the clusters of a cluster file
@@ -118,22 +118,22 @@ struct Release {
 action! {
     /// Begin to start agents on the declared hosts, with the server's own SSH; `GET /clusters` shows how it goes
     start_agents: post "/clusters/{cluster}/up" in "hosts",
-    |cluster: String| Change::Cluster { cluster, change: ClusterChange::Up { environment: BTreeMap::new() } }
+    |cluster: String| ask::Cluster { cluster, change: ClusterChange::Up { environment: BTreeMap::new() } }
 }
 action! {
     /// Begin to end the agents that `up` has started
     end_agents: post "/clusters/{cluster}/down" in "hosts",
-    |cluster: String| Change::Cluster { cluster, change: ClusterChange::Down { environment: BTreeMap::new() } }
+    |cluster: String| ask::Cluster { cluster, change: ClusterChange::Down { environment: BTreeMap::new() } }
 }
 action! {
     /// Begin to ask Slurm for nodes, which are kept even while they are idle
     allocate_nodes: post "/clusters/{cluster}/allocate" in "hosts", |cluster: String, input: Allocation|
-    Change::Cluster { cluster, change: ClusterChange::Allocate { nodes: input.nodes } }
+    ask::Cluster { cluster, change: ClusterChange::Allocate { nodes: input.nodes } }
 }
 action! {
     /// Begin to give nodes back to Slurm
     release_nodes: post "/clusters/{cluster}/release" in "hosts", |cluster: String, input: Release|
-    Change::Cluster { cluster, change: ClusterChange::Release { names: input.names } }
+    ask::Cluster { cluster, change: ClusterChange::Release { names: input.names } }
 }
 
 /// List the quotas of projects
@@ -142,7 +142,7 @@ action! {
     responses((status = OK, description = "In name order", body = Vec<QuotaView>))
 )]
 async fn list_quotas(server: Server) -> Handled<Json<Vec<QuotaView>>> {
-    Ok(Json(reply!(server.query(Query::Quotas), Quotas)))
+    Ok(Json(server.ask(ask::Quotas).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -160,7 +160,7 @@ async fn set_quota(server: Server, Path(project): Path<String>, Json(input): Jso
         Ok((name.clone(), amount.map_err(|why| Problem::invalid(format!("limits.{name}: {why}")))?))
     };
     let limits = input.limits.into_iter().map(checked).collect::<Handled<_>>()?;
-    done(&server, Change::SetQuota { project, limits }).await
+    done(&server, ask::SetQuota { project, limits }).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -181,7 +181,7 @@ async fn list_slots(
     Params(filter): Params<SlotFilter>,
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<SlotView>>> {
-    let mut slots = reply!(server.query(Query::Slots(filter.app.map(AppId))), Slots);
+    let mut slots = server.ask(ask::Slots(filter.app.map(AppId))).await?;
     slots.retain(|slot| filter.troubled != Some(true) || slot.reason.is_some());
     paging.page(slots, |slot| slot.id.0)
 }
@@ -189,5 +189,5 @@ async fn list_slots(
 action! {
     /// Put back a slot that is in ERROR or quarantine
     recover_slot: post "/slots/{slot}/recover" in "hosts" counts,
-    |slot: SlotId| Change::RecoverSlots { app: None, module: None, slot: Some(slot), host: None }
+    |slot: SlotId| ask::RecoverSlots { app: None, module: None, slot: Some(slot), host: None }
 }

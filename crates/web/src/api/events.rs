@@ -2,7 +2,7 @@
 
 use super::{Page, Paging, done};
 use crate::error::Handled;
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::Json;
 use axum::extract::Query as Params;
 use axum::http::StatusCode;
@@ -33,8 +33,8 @@ async fn list_events(
     Params(filter): Params<Filter>,
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<EventView>>> {
-    let read = Read::Events { app: filter.app.map(AppId), task: filter.task.map(TaskId), after: paging.after() };
-    paging.stored_page(reply!(server.read(read), Events), |event| event.id)
+    let read = ask::Events { app: filter.app.map(AppId), task: filter.task.map(TaskId), after: paging.after() };
+    paging.stored_page(server.ask(read).await?, |event| event.id)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -49,7 +49,7 @@ pub(super) struct OfApp {
     responses((status = OK, description = "Newest first", body = Vec<EventView>))
 )]
 async fn latest_events(server: Server, Params(of): Params<OfApp>) -> Handled<Json<Vec<EventView>>> {
-    Ok(Json(reply!(server.read(Read::LatestEvents { app: of.app.map(AppId), limit: 200 }), Events)))
+    Ok(Json(server.ask(ask::LatestEvents { app: of.app.map(AppId), limit: 200 }).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -73,5 +73,5 @@ struct EventInput {
 async fn add_event(server: Server, Json(input): Json<EventInput>) -> Handled<StatusCode> {
     let EventInput { app_id: app, task_id: task, slot_id: slot, tag, level, code, text, json } = input;
     let json = json.map(|value| value.get().into());
-    done(&server, Change::AddEvent(NewEvent { app, task, slot, tag, level, code, text, json })).await
+    done(&server, ask::AddEvent(NewEvent { app, task, slot, tag, level, code, text, json })).await
 }

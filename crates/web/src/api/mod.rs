@@ -24,7 +24,7 @@ macro_rules! action {
         async fn $name(
             server: Server, Path($id): Path<$kind> $(, Json($input): Json<$body>)?
         ) -> Handled<Json<Touched>> {
-            Ok(Json(Touched { count: reply!(server.change($change), Count) }))
+            Ok(Json(Touched { count: server.ask($change).await? }))
         }
     };
 }
@@ -49,7 +49,7 @@ use crate::error::Handled;
 use crate::server::Server;
 use axum::http::{StatusCode, header};
 use paging::{Page, Paging};
-use scalebox_protocol::Change;
+use scalebox_protocol::Ask;
 use serde::{Deserialize, Serialize};
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -80,8 +80,8 @@ pub(crate) fn routes() -> axum::Router {
         .route("/api/v1/openapi.json", axum::routing::get(serve))
 }
 
-async fn done(server: &Server, change: Change) -> Handled<StatusCode> {
-    server.change(change).await.map(|_| StatusCode::NO_CONTENT)
+async fn done(server: &Server, change: impl Ask<Reply = ()>) -> Handled<StatusCode> {
+    server.ask(change).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// How many tasks or slots a change has touched.

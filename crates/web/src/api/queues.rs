@@ -2,7 +2,7 @@
 
 use super::{TextValue, done};
 use crate::error::Handled;
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
@@ -29,13 +29,13 @@ struct QueueItem {
     responses((status = OK, description = "It stays in the queue", body = TextValue))
 )]
 async fn peek_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<TextValue>> {
-    Ok(Json(TextValue { value: reply!(server.query(Query::Shared(SharedQuery::Peek { queue })), Text) }))
+    Ok(Json(TextValue { value: server.ask(ask::Peek { queue }).await? }))
 }
 
 action! {
     /// Push a value to a queue
     push_to_queue: post "/queues/{queue}" in "shared", |queue: String, item: QueueItem|
-    Change::Shared(SharedChange::Push { queue, value: item.value, priority: item.priority })
+    ask::Push { queue, value: item.value, priority: item.priority }
 }
 
 /// Take the value of highest priority from a queue
@@ -44,5 +44,5 @@ action! {
     responses((status = OK, description = "It has left the queue", body = TextValue))
 )]
 async fn pull_from_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<TextValue>> {
-    Ok(Json(TextValue { value: reply!(server.change(Change::Shared(SharedChange::Pull { queue })), Text) }))
+    Ok(Json(TextValue { value: server.ask(ask::Pull { queue }).await? }))
 }

@@ -2,8 +2,8 @@
 
 use super::apps::app_view;
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
-use crate::{AppReport, Export, ExportFormat, budget};
+use crate::server::Server;
+use crate::{AppReport, Export, ExportFormat, ExportStep, budget};
 use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::{StatusCode, header};
@@ -29,9 +29,9 @@ pub(super) fn routes() -> OpenApiRouter {
 }
 
 async fn report(server: &Server, app: AppId) -> Handled<AppReport> {
-    let summary = reply!(server.read(Read::Summary(app)), Summary);
-    let modules = reply!(server.query(Query::Modules(Some(app))), Modules);
-    let explanation = reply!(server.query(Query::Explain { app: Some(app), module: None, task: None }), Explanation);
+    let summary = server.ask(ask::Summary(app)).await?;
+    let modules = server.ask(ask::Modules(Some(app))).await?;
+    let explanation = server.ask(ask::Explain { app: Some(app), module: None, task: None }).await?;
     Ok(AppReport::new(app_view(server, app).await?, &modules, &summary, &explanation, SystemTime::now().into()))
 }
 
@@ -69,8 +69,8 @@ struct Timeline {
     responses((status = OK, description = "The timeline", body = Timeline))
 )]
 async fn get_timeline(server: Server, Path(app): Path<AppId>) -> Handled<Json<Timeline>> {
-    let slots = reply!(server.query(Query::Slots(Some(app))), Slots);
-    let ended = reply!(server.read(Read::Timeline { app, limit: TIMELINE_SPANS }), Spans);
+    let slots = server.ask(ask::Slots(Some(app))).await?;
+    let ended = server.ask(ask::Timeline { app, limit: TIMELINE_SPANS }).await?;
     let now_us = WallTime::from(SystemTime::now()).0;
     let running = |slot: SlotView| {
         let last = ended.iter().find(|span| span.slot == slot.id);
@@ -107,8 +107,11 @@ async fn export_attempts(
     app_view(&server, app).await?;
     let export = Export::new(app, options.format, options.brief != Some(true));
     let pieces = budget::streamed((server, export), async |(server, mut export): (Server, Export)| {
-        let Some(request) = export.request() else { return Ok(None) };
-        let piece = export.take(server.read(request).await?).ok_or_else(Problem::wrong_answer)?;
+        let piece = match export.next_step() {
+            Some(ExportStep::Page(page)) => export.take_page(&server.ask(page).await?),
+            Some(ExportStep::Chunk(chunk)) => export.take_chunk(&server.ask(chunk).await?.0),
+            None => return Ok(None),
+        };
         Ok(Some((piece, (server, export))))
     });
     let kind = match options.format {
@@ -139,7 +142,7 @@ async fn get_stdout(
     Path(task): Path<TaskId>,
     Params(which): Params<WhichAttempt>,
 ) -> Handled<impl IntoResponse> {
-    let records = reply!(server.read(Read::Task(task)), Reply::Task(_, records) => records);
+    let (_, records) = server.ask(ask::Task(task)).await?;
     let record = records.into_iter().rfind(|record| which.attempt.is_none_or(|number| record.attempt == number));
     let record = record.ok_or_else(|| Problem::not_found(format!("task {task} has no such attempt that has ended")))?;
     if let Some(cut) = record.describe_cut() {
@@ -152,7 +155,7 @@ async fn get_stdout(
             if index == chunks {
                 return Ok(None);
             }
-            let piece = reply!(server.read(Read::OutputChunk { attempt, index }), Bytes).0;
+            let piece = server.ask(ask::OutputChunk { attempt, index }).await?.0;
             Ok(Some((piece, (server, index + 1))))
         })?,
     };
@@ -179,9 +182,7 @@ async fn get_live_output(
     Params(cursor): Params<Cursor>,
 ) -> Handled<Json<Option<LiveOutput>>> {
     let [attempt, stdout, stderr] = [cursor.attempt_id, cursor.stdout, cursor.stderr].map(Option::unwrap_or_default);
-    let query = Query::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
+    let query = ask::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
     let silent = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
-    let answer =
-        async { tokio::time::timeout(HOST_PATIENCE, server.call(Request::Query(query))).await.map_err(silent)? };
-    Ok(Json(reply!(answer, LiveOutput)))
+    tokio::time::timeout(HOST_PATIENCE, server.call(query)).await.map_err(silent)?.map(Json)
 }

@@ -42,14 +42,14 @@ async fn add_remote(
 ) -> Handled<Json<AddedRemote>> {
     let bad_token = |why: &dyn std::fmt::Display| Problem::invalid(format!("token: {why}"));
     let token: JoinToken = input.token.trim().parse().map_err(|why| bad_token(&why))?;
-    let change = Change::Remote(RemoteChange::AddServer { name, token: token.to_string() });
+    let change = ask::AddServer { name, token: token.to_string() };
     let dialled = crate::blocking::on_own_thread(move || RemoteClient::dial(&token).map(drop));
     let unreachable = match dialled.await? {
         Ok(()) => None,
         Err(refusal) if refusal.kind == RefusalKind::Unreachable => Some(refusal.message),
         Err(refusal) => return Err(bad_token(&refusal)),
     };
-    server.change(change).await.map(|_| Json(AddedRemote { unreachable }))
+    server.ask(change).await.map(|_| Json(AddedRemote { unreachable }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -76,5 +76,5 @@ async fn link_app(
         None => RemoteApp::Named(app_view(&server, app).await?.name),
     };
     let stream = u64::from_le_bytes(random_bytes());
-    done(&server, Change::Remote(RemoteChange::Link { app, server: cluster, to, stream })).await
+    done(&server, ask::Link { app, server: cluster, to, stream }).await
 }

@@ -7,7 +7,7 @@ use axum::extract::{FromRequestParts, Path, Query as Params};
 use axum::http::{StatusCode, request::Parts};
 use axum::{Json, RequestPartsExt};
 use scalebox_model::{AppId, VtaskId};
-use scalebox_protocol::{Name, Scope};
+use scalebox_protocol::{Name, Scope, Selected};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use utoipa::IntoParams;
@@ -71,4 +71,11 @@ impl FromRequestParts<()> for Scoped {
         };
         Ok(Self { scope, name: Name { text: name, is_regex: regex } })
     }
+}
+
+pub(super) fn by_name<T>(name: String, selected: Selected<T>) -> Json<BTreeMap<String, T>> {
+    Json(match selected {
+        Selected::One(value) => [(name, value)].into(),
+        Selected::Many(values) => values.into_iter().collect(),
+    })
 }

@@ -1,8 +1,8 @@
 //! Semaphores and their groups.
 
 use super::done;
-use super::scoped::{Names, Owner, Reading, Scoped, Values};
-use crate::error::{Handled, Problem};
+use super::scoped::{Names, Owner, Reading, Scoped, Values, by_name};
+use crate::error::Handled;
 use crate::server::Server;
 use axum::Json;
 use axum::extract::Query as Params;
@@ -27,14 +27,6 @@ struct NumberValue {
     value: i64,
 }
 
-fn numbers(name: &str, reply: Reply) -> Values<i64> {
-    match reply {
-        Reply::Number(value) => Ok(Json([(name.into(), value)].into())),
-        Reply::Numbers(values) => Ok(Json(values.into_iter().collect())),
-        _ => Err(Problem::wrong_answer()),
-    }
-}
-
 /// List an app's semaphores
 #[utoipa::path(
     get, path = "/apps/{app}/semaphores", tag = "shared", params(Owner, Names),
@@ -45,7 +37,7 @@ async fn list_semaphores(
     Scoped { scope, .. }: Scoped,
     Params(Names { pattern }): Params<Names>,
 ) -> Values<i64> {
-    numbers("", server.query(Query::Shared(SharedQuery::Semaphores { scope, pattern })).await?)
+    Ok(Json(server.ask(ask::Semaphores { scope, pattern }).await?.into_iter().collect()))
 }
 
 /// Show a semaphore
@@ -54,8 +46,8 @@ async fn list_semaphores(
     responses((status = OK, description = "By name", body = BTreeMap<String, i64>))
 )]
 async fn get_semaphore(server: Server, Scoped { scope, name }: Scoped) -> Values<i64> {
-    let query = SharedQuery::Semaphore { scope, name: name.clone(), auto_create: false };
-    numbers(&name.text, server.query(Query::Shared(query)).await?)
+    let query = ask::Semaphore { scope, name: name.clone(), auto_create: false };
+    Ok(by_name(name.text, server.ask(query).await?))
 }
 
 /// Create a semaphore, or overwrite it
@@ -69,7 +61,7 @@ async fn set_semaphore(
     Json(input): Json<NumberValue>,
 ) -> Handled<StatusCode> {
     let (values, conflict) = (vec![(name.text, input.value)], Some(ConflictAction::Overwrite));
-    done(&server, Change::Shared(SharedChange::CreateSemaphores { scope, values, conflict })).await
+    done(&server, ask::CreateSemaphores { scope, values, conflict }).await
 }
 
 /// Add to a semaphore
@@ -82,8 +74,8 @@ async fn add_to_semaphore(
     Scoped { scope, name }: Scoped,
     Json(input): Json<NumberValue>,
 ) -> Values<i64> {
-    let change = SharedChange::AddToSemaphore { scope, name: name.clone(), delta: input.value, auto_create: false };
-    numbers(&name.text, server.change(Change::Shared(change)).await?)
+    let change = ask::AddToSemaphore { scope, name: name.clone(), delta: input.value, auto_create: false };
+    Ok(by_name(name.text, server.ask(change).await?))
 }
 
 /// Delete a semaphore
@@ -92,7 +84,7 @@ async fn add_to_semaphore(
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn delete_semaphore(server: Server, Scoped { scope, name }: Scoped) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::DeleteSemaphore { scope, name })).await
+    done(&server, ask::DeleteSemaphore { scope, name }).await
 }
 
 words! {
@@ -123,13 +115,17 @@ async fn get_semagroup(
     Params(question): Params<GroupQuestion>,
 ) -> Values<i64> {
     let pattern = name.text.clone();
-    let query = match question.show {
-        GroupFigure::Min => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Min },
-        GroupFigure::Max => SharedQuery::GroupExtreme { scope, pattern, member: Extreme::Max },
-        GroupFigure::AboveMin => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Min },
-        GroupFigure::BelowMax => SharedQuery::GroupDistance { scope, argument: pattern, from: Extreme::Max },
+    let is_min = matches!(question.show, GroupFigure::Min | GroupFigure::AboveMin);
+    let extreme = if is_min { Extreme::Min } else { Extreme::Max };
+    let values = match question.show {
+        GroupFigure::Min | GroupFigure::Max => {
+            server.ask(ask::GroupExtreme { scope, pattern, member: extreme }).await?
+        }
+        GroupFigure::AboveMin | GroupFigure::BelowMax => {
+            vec![(name.text, server.ask(ask::GroupDistance { scope, argument: pattern, from: extreme }).await?)]
+        }
     };
-    numbers(&name.text, server.query(Query::Shared(query)).await?)
+    Ok(Json(values.into_iter().collect()))
 }
 
 words! {
@@ -152,6 +148,6 @@ struct GroupInput {
 )]
 async fn step_semagroup(server: Server, Scoped { scope, name }: Scoped, Json(input): Json<GroupInput>) -> Values<i64> {
     let member = if input.step == GroupStep::Increment { Extreme::Min } else { Extreme::Max };
-    let change = SharedChange::StepGroup { scope, pattern: name.text, member };
-    numbers("", server.change(Change::Shared(change)).await?)
+    let change = ask::StepGroup { scope, pattern: name.text, member };
+    Ok(Json(server.ask(change).await?.into_iter().collect()))
 }

@@ -3,7 +3,7 @@
 use super::{Page, Paging, done};
 use crate::budget;
 use crate::error::Handled;
-use crate::server::{Connection, Server, reply};
+use crate::server::{Connection, Server};
 use axum::extract::{Path, Query as Params};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -36,7 +36,7 @@ struct Status {
     responses((status = OK, description = "The counts", body = Status))
 )]
 async fn get_status(server: Server, Extension(role): Extension<Role>) -> Handled<Json<Status>> {
-    Ok(Json(Status { status: reply!(server.query(Query::Status), Status), role }))
+    Ok(Json(Status { status: server.ask(ask::Status).await?, role }))
 }
 
 /// List tokens, without their secrets
@@ -45,7 +45,7 @@ async fn get_status(server: Server, Extension(role): Extension<Role>) -> Handled
     responses((status = OK, description = "In id order", body = Page<TokenView>))
 )]
 async fn list_tokens(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<TokenView>>> {
-    paging.page(reply!(server.query(Query::Tokens), Tokens), |token| token.id.0)
+    paging.page(server.ask(ask::Tokens).await?, |token| token.id.0)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -68,12 +68,12 @@ async fn create_token(
     server: Server,
     Json(TokenInput { role }): Json<TokenInput>,
 ) -> Handled<(StatusCode, Json<NewToken>)> {
-    Ok((StatusCode::CREATED, Json(NewToken { token: reply!(server.call(Request::CreateToken { role }), Text) })))
+    Ok((StatusCode::CREATED, Json(NewToken { token: server.call(ask::CreateToken { role }).await? })))
 }
 
 action! {
     /// Revoke a token, and disconnect whoever uses it
-    revoke_token: delete "/tokens/{token}" in "server", |token: TokenId| Change::RevokeToken(token)
+    revoke_token: delete "/tokens/{token}" in "server", |token: TokenId| ask::RevokeToken(token)
 }
 
 /// Copy the whole state, while the server goes on
@@ -85,9 +85,9 @@ action! {
 )]
 async fn back_up(server: Server) -> Handled<impl IntoResponse> {
     let mut connection = server.connect()?;
-    connection.call(Request::Transfer(Transfer::BackUp)).await?;
+    connection.call(ask::BackUp).await?;
     let pieces = budget::streamed((connection, 0), async |(mut connection, offset): (Connection, u64)| {
-        let piece = reply!(connection.call(Request::Transfer(Transfer::Download { offset })), Bytes).0;
+        let piece = connection.call(ask::Download { offset }).await?.0;
         let next = offset + piece.len() as u64;
         Ok((next > offset).then_some((piece, (connection, next))))
     });

@@ -4,14 +4,14 @@ use super::apps::app_view;
 use super::events::OfApp;
 use crate::budget;
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::body::{Body, Bytes};
 use axum::extract::Query as Params;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::StreamExt;
 use scalebox_model::AppId;
-use scalebox_protocol::{AppView, Query, Read};
+use scalebox_protocol::{AppView, ask};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -51,7 +51,7 @@ async fn stream(server: Server, Params(of): Params<OfApp>, headers: HeaderMap) -
             .ok()
             .and_then(|id| id.parse().ok())
             .ok_or_else(|| Problem::invalid("Last-Event-ID: it must be an event's id"))?,
-        None => reply!(server.read(Read::LatestEvents { app, limit: 1 }), Events).first().map_or(0, |event| event.id),
+        None => server.ask(ask::LatestEvents { app, limit: 1 }).await?.first().map_or(0, |event| event.id),
     };
     // With an id from the start, a client that reconnects before any event has come misses none.
     let first = Bytes::from(format!("id: {last_event}\n\n"));
@@ -116,8 +116,8 @@ impl News {
     }
 
     async fn new_events(&mut self) -> Handled<Bytes> {
-        let read = Read::Events { app: self.app, task: None, after: self.last_event };
-        let events = reply!(self.server.read(read), Events);
+        let read = ask::Events { app: self.app, task: None, after: self.last_event };
+        let events = self.server.ask(read).await?;
         let messages = events.iter().map(|event| format!("event: event\nid: {}\ndata: {}\n\n", event.id, json!(event)));
         let Some(piece) = self.piece_of(messages.collect()) else { return Ok(Bytes::new()) };
         self.last_event = events.last().map_or(self.last_event, |event| event.id);
@@ -125,7 +125,7 @@ impl News {
     }
 
     async fn changed_apps(&mut self) -> Handled<Bytes> {
-        let apps = reply!(self.server.query(Query::Apps(self.app)), Apps);
+        let apps = self.server.ask(ask::Apps(self.app)).await?;
         let digests: BTreeMap<_, _> = apps.iter().map(|app| (app.id, digest(app))).collect();
         let changed = apps.iter().filter(|app| self.apps.get(&app.id) != digests.get(&app.id));
         let deleted = self.apps.keys().filter(|app| !digests.contains_key(app)).copied().map(deletion);

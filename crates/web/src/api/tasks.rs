@@ -2,7 +2,7 @@
 
 use super::{Page, Paging, TextValue, Touched, done};
 use crate::error::{Handled, Problem};
-use crate::server::{Server, reply};
+use crate::server::Server;
 use axum::Json;
 use axum::extract::{Path, Query as Params};
 use axum::http::StatusCode;
@@ -111,7 +111,7 @@ async fn list_tasks(
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<TaskView>>> {
     let filter = TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) };
-    let page = reply!(server.read(Read::TaskPage { filter, after: paging.after(), limit: paging.limit()? }), TaskPage);
+    let page = server.ask(ask::TaskPage { filter, after: paging.after(), limit: paging.limit()? }).await?;
     Ok(Json(Page { items: page.tasks, next: page.next.map(u64::from) }))
 }
 
@@ -121,19 +121,19 @@ async fn list_tasks(
     responses((status = OK, description = "They are durable", body = AddedTasks))
 )]
 async fn add_tasks(server: Server, Path(app): Path<AppId>, Json(input): Json<TasksInput>) -> Handled<Json<AddedTasks>> {
-    let change = Change::AddTasks { app, tasks: new_tasks(input.tasks)?, direct: true };
-    Ok(Json(reply!(server.change(change), Added).into()))
+    let change = ask::AddTasks { app, tasks: new_tasks(input.tasks)?, direct: true };
+    Ok(Json(server.ask(change).await?.into()))
 }
 
 action! {
     /// Run matching tasks again; with no status, the failed ones
     retry_tasks: post "/apps/{app}/tasks/retry" in "tasks" counts,
-    |app: AppId, which: Selection| Change::RetryTasks(which.in_app(app))
+    |app: AppId, which: Selection| ask::RetryTasks(which.in_app(app))
 }
 action! {
     /// Cancel matching tasks
     cancel_tasks: post "/apps/{app}/tasks/cancel" in "tasks" counts,
-    |app: AppId, which: Selection| Change::CancelTasks(which.in_app(app))
+    |app: AppId, which: Selection| ask::CancelTasks(which.in_app(app))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -150,30 +150,30 @@ struct TaskRecord {
     responses((status = OK, description = "The task", body = TaskRecord))
 )]
 async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<TaskRecord>> {
-    let (task, mut records) = reply!(server.read(Read::Task(task)), Reply::Task(task, records) => (*task, records));
+    let (task, mut records) = server.ask(ask::Task(task)).await?;
     records.iter_mut().for_each(AttemptView::point_to_long_stdout);
     Ok(Json(TaskRecord { task, records }))
 }
 
 action! {
     /// Run a failed or cancelled task again
-    retry_task: post "/tasks/{task}/retry" in "tasks" counts, |task: TaskId| Change::RetryTasks(TaskSelection::One(task))
+    retry_task: post "/tasks/{task}/retry" in "tasks" counts, |task: TaskId| ask::RetryTasks(TaskSelection::One(task))
 }
 action! {
     /// Cancel a task, and end its processes
     cancel_task: post "/tasks/{task}/cancel" in "tasks" counts,
-    |task: TaskId| Change::CancelTasks(TaskSelection::One(task))
+    |task: TaskId| ask::CancelTasks(TaskSelection::One(task))
 }
 
 action! {
     /// Set one header
     set_header: put "/tasks/{task}/headers/{name}" in "tasks",
-    |(task, name): (TaskId, String), input: TextValue| Change::SetHeader { task, name, value: Some(input.value) }
+    |(task, name): (TaskId, String), input: TextValue| ask::SetHeader { task, name, value: Some(input.value) }
 }
 action! {
     /// Remove one header
     remove_header: delete "/tasks/{task}/headers/{name}" in "tasks",
-    |(task, name): (TaskId, String)| Change::SetHeader { task, name, value: None }
+    |(task, name): (TaskId, String)| ask::SetHeader { task, name, value: None }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -193,9 +193,7 @@ async fn list_vtasks(
     Params(VtaskFilter { status }): Params<VtaskFilter>,
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<VtaskView>>> {
-    paging.stored_page(reply!(server.read(Read::Vtasks { app, status, after: paging.after() }), Vtasks), |vtask| {
-        vtask.id.0
-    })
+    paging.stored_page(server.ask(ask::Vtasks { app, status, after: paging.after() }).await?, |vtask| vtask.id.0)
 }
 
 /// Show a vtask
@@ -208,15 +206,15 @@ async fn get_vtask(server: Server, Path(vtask): Path<VtaskId>) -> Handled<Json<V
 }
 
 pub(super) async fn vtask_view(server: &Server, vtask: VtaskId) -> Handled<VtaskView> {
-    let found = reply!(server.read(Read::Vtask(vtask)), Vtasks).pop();
+    let found = server.ask(ask::Vtask(vtask)).await?.pop();
     found.ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
 }
 
 action! {
     /// Run a failed vtask again
-    retry_vtask: post "/vtasks/{vtask}/retry" in "vtasks", |vtask: VtaskId| Change::RetryVtask(vtask)
+    retry_vtask: post "/vtasks/{vtask}/retry" in "vtasks", |vtask: VtaskId| ask::RetryVtask(vtask)
 }
 action! {
     /// Fail a vtask, which frees its permit
-    fail_vtask: post "/vtasks/{vtask}/fail" in "vtasks", |vtask: VtaskId| Change::FailVtask(vtask)
+    fail_vtask: post "/vtasks/{vtask}/fail" in "vtasks", |vtask: VtaskId| ask::FailVtask(vtask)
 }

@@ -1,8 +1,8 @@
 //! Variables, and the server's own, which are the globals.
 
-use super::scoped::{Names, Owner, Reading, Scoped, Values};
+use super::scoped::{Names, Owner, Reading, Scoped, Values, by_name};
 use super::{TextValue, done};
-use crate::error::{Handled, Problem};
+use crate::error::Handled;
 use crate::server::Server;
 use axum::Json;
 use axum::extract::{Path, Query as Params};
@@ -18,14 +18,6 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(get_global, set_global, delete_global))
 }
 
-fn texts(name: &str, reply: Reply) -> Values<String> {
-    match reply {
-        Reply::Text(value) => Ok(Json([(name.into(), value)].into())),
-        Reply::Texts(values) => Ok(Json(values.into_iter().collect())),
-        _ => Err(Problem::wrong_answer()),
-    }
-}
-
 /// List an app's variables
 #[utoipa::path(
     get, path = "/apps/{app}/variables", tag = "shared", params(Owner, Names),
@@ -36,7 +28,7 @@ async fn list_variables(
     Scoped { scope, .. }: Scoped,
     Params(Names { pattern }): Params<Names>,
 ) -> Values<String> {
-    texts("", server.query(Query::Shared(SharedQuery::Variables { scope, pattern })).await?)
+    Ok(Json(server.ask(ask::Variables { scope, pattern }).await?.into_iter().collect()))
 }
 
 /// Show a variable
@@ -45,7 +37,7 @@ async fn list_variables(
     responses((status = OK, description = "By name", body = BTreeMap<String, String>))
 )]
 async fn get_variable(server: Server, Scoped { scope, name }: Scoped) -> Values<String> {
-    texts(&name.text.clone(), server.query(Query::Shared(SharedQuery::Variable { scope, name })).await?)
+    Ok(by_name(name.text.clone(), server.ask(ask::Variable { scope, name }).await?))
 }
 
 /// Set a variable
@@ -58,7 +50,7 @@ async fn set_variable(
     Scoped { scope, name }: Scoped,
     Json(input): Json<TextValue>,
 ) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::SetVariable { scope, name: name.text, value: input.value })).await
+    done(&server, ask::SetVariable { scope, name: name.text, value: input.value }).await
 }
 
 /// Delete a variable
@@ -67,7 +59,7 @@ async fn set_variable(
     responses((status = NO_CONTENT, description = "Done"))
 )]
 async fn delete_variable(server: Server, Scoped { scope, name }: Scoped) -> Handled<StatusCode> {
-    done(&server, Change::Shared(SharedChange::DeleteVariable { scope, name })).await
+    done(&server, ask::DeleteVariable { scope, name }).await
 }
 
 /// List globals
@@ -91,7 +83,7 @@ async fn get_global(server: Server, scoped: Scoped) -> Values<String> {
 action! {
     /// Set a global
     set_global: put "/globals/{name}" in "shared", |name: String, input: TextValue|
-    Change::Shared(SharedChange::SetVariable { scope: Scope::Server, name, value: input.value })
+    ask::SetVariable { scope: Scope::Server, name, value: input.value }
 }
 
 /// Delete a global
