@@ -1,6 +1,6 @@
 //! Backups and restores in mid-run. A restore also takes back what the checker knows to have been acknowledged since.
 
-use crate::checks::{Check, Checked, query};
+use crate::checks::{Check, Checked};
 use crate::faults::Mishap;
 use crate::network::Event;
 use crate::script::Files;
@@ -78,7 +78,7 @@ impl World {
         }
         self.end_streams();
         self.provider.note_restore(self.server.process);
-        let views = query!(self, Query::Apps(None), Apps);
+        let views = self.query(ask::Apps(None))?;
         for number in 0..self.apps.len() {
             let app = &mut self.apps[number];
             let is_there = views.iter().any(|view| view.name == app.plan.spec.name);

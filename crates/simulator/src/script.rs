@@ -87,7 +87,7 @@ impl Run<'_> {
         }
     }
 
-    /// Counts this task, in the semaphore that `Plan::expect_counted` expects.
+    /// Counts this task, in the semaphore that `AppPlan::expect_counted` expects.
     pub fn count(&mut self) -> Step {
         self.add(self.app(), &format!("ran:{}", self.slot.module_name), 1).map(drop)
     }
@@ -96,7 +96,7 @@ impl Run<'_> {
         self.emit(way, addressed(self.is_routed, module, body, headers))
     }
 
-    /// For an app with a link. `Plan::remote_tasks` expects it.
+    /// For an app with a link. `AppPlan::remote_tasks` expects it.
     pub fn send_far(&mut self, way: Way, body: &str) -> Step {
         self.emit(way, addressed(false, RECEIVING_MODULE, body, header(REMOTE_CLUSTER, RECEIVER)))
     }

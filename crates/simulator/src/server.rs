@@ -66,7 +66,7 @@ impl Server {
     pub fn query(&mut self, now: Micros, query: Query) -> Checked<Reply> {
         let (now, asker) = (self.clock(now), PeerId(u64::MAX));
         let engine = self.engine.as_mut().expect("only a server that is up is asked");
-        // Asking may bring an app back from the shelf, and the checker's writes are no part of the storm.
+        // Asking may bring an app back from the archive, and the checker's writes are no part of the storm.
         let statements_left = self.disk.fill_after(None);
         engine.apply(
             now,

@@ -42,7 +42,7 @@ fn rewrite_documents(
     Ok(())
 }
 
-/// An app's record is among those in memory or, failing that, on the shelf.
+/// An app's record is among those in memory or, failing that, in the archive, under the kind `shelved`.
 fn has_ended(database: &(dyn Connection + 'static), id: &str) -> Stored<bool> {
     let sql = "SELECT value FROM documents WHERE kind IN ('app', 'shelved') AND key = ?1 ORDER BY kind LIMIT 1";
     let record: Value = database.one(sql, values![id], |mut row| row.take_json())?.unwrap_or_default();

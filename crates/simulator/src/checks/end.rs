@@ -1,6 +1,5 @@
 //! What must hold when nothing moves, and when all is done.
 
-use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
 use crate::agent::Agent;
 use crate::world::World;
@@ -31,7 +30,7 @@ impl World {
         if !is_room_kept {
             self.check_replicas(snapshot)?;
         }
-        let hosts = query!(self, Query::Hosts, Hosts);
+        let hosts = self.query(ask::Hosts)?;
         let is_lost = |name: &String| hosts.iter().any(|host| host.name == *name && host.status == HostStatus::Lost);
         for task in snapshot.tasks.iter().filter(|task| task.state == TaskState::Ready) {
             let vtask = snapshot.vtask_of(task).filter(|vtask| !was_judged(vtask));
@@ -148,7 +147,7 @@ impl World {
             let rows = self.server.disk.writer().scan_tasks(id, TaskId(0), 1)?;
             ensure!(rows.is_empty(), Check::NoLeak, "deleted app {id} still has tasks in the store");
         }
-        let slots = query!(self, Query::Slots(None), Slots).into_iter();
+        let slots = self.query(ask::Slots(None))?.into_iter();
         let shown_on: BTreeSet<_> = slots.filter(|slot| slot.status == SlotStatus::On).map(|slot| slot.id).collect();
         let on_hosts: BTreeSet<_> = self.agents.iter().flat_map(|agent| agent.slots()).map(|slot| slot.slot).collect();
         ensure!(

@@ -12,7 +12,7 @@ mod waiting;
 pub(crate) use end::difference;
 pub(crate) use ledger::{Ledger, TALLY};
 pub(crate) use placement::check_host;
-pub(crate) use snapshot::{Snapshot, query};
+pub(crate) use snapshot::Snapshot;
 pub(crate) use waiting::Waits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

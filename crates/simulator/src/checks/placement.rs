@@ -1,6 +1,5 @@
 //! Capacity, devices, constraints, quota and evictions, added up afresh from what agents hold and what lists show.
 
-use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
 use crate::workloads::{App, app_of};
 use crate::world::World;
@@ -53,8 +52,8 @@ impl World {
         if self.apps.iter().flat_map(|app| &app.plan.spec.modules).all(|module| module.needs == Needs::default()) {
             return Ok(());
         }
-        let (hosts, slots) = (query!(self, Query::Hosts, Hosts), query!(self, Query::Slots(None), Slots));
-        let modules = query!(self, Query::Modules(None), Modules);
+        let (hosts, slots) = (self.query(ask::Hosts)?, self.query(ask::Slots(None))?);
+        let modules = self.query(ask::Modules(None))?;
         for module in modules.iter().filter(|module| module.needs.spread.as_deref() == Some("zone")) {
             let own = slots.iter().filter(|slot| (slot.app_id, &slot.module) == (module.app_id, &module.name));
             let zone =
@@ -63,8 +62,8 @@ impl World {
             zones.sort();
             ensure!(zones.windows(2).all(|pair| pair[0] != pair[1]), Check::Placed, "{} is in {zones:?}", module.name);
         }
-        let apps = query!(self, Query::Apps(None), Apps);
-        for quota in query!(self, Query::Quotas, Quotas) {
+        let apps = self.query(ask::Apps(None))?;
+        for quota in self.query(ask::Quotas)? {
             let is_member = |id| apps.iter().any(|app| app.id == id && app.project.as_ref() == Some(&quota.project));
             let busy = slots.iter().filter(|slot| is_member(slot.app_id) && slot.task.is_some());
             let used = Amount(busy.filter_map(|slot| slot.resources.get(CPU)).map(|cpu| cpu.0).sum());
@@ -99,7 +98,7 @@ impl World {
             let Some(service) = &spec.service else { continue };
             let stays = self.server.engine.as_ref().is_some_and(|engine| engine.has_work());
             ensure!(stays, Check::Placed, "a server with a service would leave as idle");
-            let hosts = query!(self, Query::Hosts, Hosts);
+            let hosts = self.query(ask::Hosts)?;
             let open = hosts.iter().filter(|host| host.status == HostStatus::Up && !host.drained).count() as u64;
             let (up, wanted) = (view.slots_on, u64::from(service.replicas));
             ensure!(

@@ -24,21 +24,16 @@ pub struct Snapshot {
     pub waiting: Vec<Waiting>,
 }
 
-/// Asks a query, and takes the reply apart.
-macro_rules! query {
-    ($world:expr, $query:expr, $reply:ident) => {
-        match $world.server.query($world.net.now, $query)? {
-            Reply::$reply(value) => value,
-            other => return Err(Check::Answers.violated(format!("a query gave {other:?}"))),
-        }
-    };
-}
-pub(crate) use query;
-
 impl World {
+    pub fn query<A: Ask>(&mut self, ask: A) -> Checked<A::Reply> {
+        let Request::Query(query) = ask.into_request() else { panic!("only a query is answered at once") };
+        let reply = self.server.query(self.net.now, query)?;
+        FromReply::from_reply(reply).map_err(|wrong| Check::Answers.violated(wrong.to_string()))
+    }
+
     /// Of the apps that exist and that nobody has asked to delete.
     pub fn snapshots(&mut self) -> Checked<Vec<Snapshot>> {
-        let views = query!(self, Query::Apps(None), Apps);
+        let views = self.query(ask::Apps(None))?;
         let mut snapshots = Vec::new();
         for number in 0..self.apps.len() {
             let app = &self.apps[number];
@@ -62,9 +57,9 @@ impl World {
         for status in VtaskStatus::ALL {
             vtasks.extend(store.vtasks_in_status(app.id, *status, usize::MAX)?);
         }
-        let views = query!(self, Query::Modules(Some(app.id)), Modules);
-        let explain = Query::Explain { app: Some(app.id), module: None, task: None };
-        let waiting = query!(self, explain, Explanation).waiting;
+        let views = self.query(ask::Modules(Some(app.id)))?;
+        let explain = ask::Explain { app: Some(app.id), module: None, task: None };
+        let waiting = self.query(explain)?.waiting;
         let versions = &self.apps[number].versions;
         let spec = versions.iter().find(|spec| spec.version == app.version).expect("a version that was sent");
         Ok(Snapshot {

@@ -1,6 +1,5 @@
 //! Bounded waiting: while some scripts run for long, no task waits beside an idle host that could run it.
 
-use super::snapshot::query;
 use super::{Check, Checked, Snapshot, ensure};
 use crate::agent::Agent;
 use crate::world::World;
@@ -34,7 +33,7 @@ impl World {
         if idle.is_empty() || self.agents.iter().all(|agent| agent.attempts().is_empty()) {
             return Ok(());
         }
-        let (hosts, snapshots) = (query!(self, Query::Hosts, Hosts), self.snapshots()?);
+        let (hosts, snapshots) = (self.query(ask::Hosts)?, self.snapshots()?);
         for number in idle {
             let agent = &self.agents[number];
             let is_open = |host: &HostView| {

@@ -3,7 +3,7 @@
 mod slurm;
 mod ssh;
 
-use crate::checks::{Check, Checked, ensure, query};
+use crate::checks::{Check, Checked, ensure};
 use crate::network::{Event, Network};
 use crate::site::{Site, Supply};
 use crate::world::World;
@@ -133,7 +133,7 @@ impl World {
     }
 
     fn cluster(&mut self) -> Checked<ClusterView> {
-        let clusters = query!(self, Query::Clusters, Clusters);
+        let clusters = self.query(ask::Clusters)?;
         Ok(clusters.into_iter().find(|cluster| cluster.name == LOCAL_CLUSTER).expect("the local cluster is listed"))
     }
 

@@ -1,6 +1,6 @@
 //! Equal apps with long backlogs for the same CPUs, and perhaps one that comes later and needs a whole host's.
 
-use super::{Plan, Workload};
+use super::{AppPlan, Workload};
 use crate::network::Network;
 use crate::script::{Run, Step};
 use scalebox_engine::{MILLISECOND, Micros, SECOND};
@@ -57,7 +57,7 @@ impl Contest {
         4 * self.width
     }
 
-    pub fn generate(&self, number: usize, plan: &mut Plan) -> Box<dyn Workload> {
+    pub fn generate(&self, number: usize, plan: &mut AppPlan) -> Box<dyn Workload> {
         let module = plan.add_plain_module(MODULE);
         let length = self.window() * 3 / 2 + if self.has_latecomer { self.longest_wait() } else { 0 };
         let mut tasks = length * self.width / self.task_time / self.equals as u64 + self.backlog();

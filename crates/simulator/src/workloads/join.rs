@@ -1,6 +1,6 @@
 //! The usual join: split, let each part decrement a semaphore under a lock, and emit the merge task at zero.
 
-use super::{Plan, Workload, any_way};
+use super::{AppPlan, Workload, any_way};
 use crate::Focus;
 use crate::network::Network;
 use crate::script::{Run, Step, Way};
@@ -14,7 +14,7 @@ struct Join {
     merge_way: Way,
 }
 
-pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
+pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     for name in ["split", "part", "merge"] {
         plan.add_module(net, name, DistMode::Default);
     }

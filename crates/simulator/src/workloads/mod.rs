@@ -31,7 +31,7 @@ pub trait Workload {
     }
 }
 
-type Generator = fn(&mut Network, &mut Plan) -> Box<dyn Workload>;
+type Generator = fn(&mut Network, &mut AppPlan) -> Box<dyn Workload>;
 
 /// Each with its weight.
 const KINDS: [(&str, usize, Generator); 5] = [
@@ -43,7 +43,7 @@ const KINDS: [(&str, usize, Generator); 5] = [
 ];
 
 /// An app, and what a run of it with no faults leaves.
-pub struct Plan {
+pub struct AppPlan {
     pub hosts: Vec<String>,
     pub spec: AppSpec,
     pub router_way: Way,
@@ -68,7 +68,7 @@ pub struct Plan {
     is_crowded: bool,
 }
 
-impl Plan {
+impl AppPlan {
     fn expect(&mut self, module: &str, body: &str) {
         let task = addressed(self.spec.router.is_some(), module, body, Headers::new());
         self.tasks.extend(self.spec.router.clone().map(|router| (router, task.body.to_string())));
@@ -107,7 +107,7 @@ pub struct Acknowledged {
 
 /// An app as its user knows it.
 pub struct App {
-    pub plan: Plan,
+    pub plan: AppPlan,
     pub workload: Box<dyn Workload>,
     pub script_time: Micros,
     /// The first spec, and each that an update has sent.
@@ -143,7 +143,7 @@ fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
 }
 
 pub fn generate(net: &mut Network, number: usize, site: &Site) -> App {
-    let mut plan = Plan {
+    let mut plan = AppPlan {
         hosts: site.hosts.clone(),
         spec: AppSpec {
             name: number.to_string(),

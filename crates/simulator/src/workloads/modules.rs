@@ -1,6 +1,6 @@
 //! The settings that any module may have without changing its app's result.
 
-use super::{App, Plan};
+use super::{App, AppPlan};
 use crate::Focus;
 use crate::network::Network;
 use crate::script::ROUTER;
@@ -10,7 +10,7 @@ use scalebox_model::*;
 /// How many slots a SLOT-BOUND module has at least.
 pub const NUMBERED_SLOTS: u32 = 2;
 
-impl Plan {
+impl AppPlan {
     pub(super) fn add_plain_module(&mut self, name: &str) -> &mut ModuleSpec {
         let mut module = ModuleSpec { name: name.into(), cluster: LOCAL_CLUSTER.into(), ..ModuleSpec::default() };
         module.settings.insert("app".into(), self.spec.name.clone());

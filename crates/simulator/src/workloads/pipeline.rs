@@ -1,7 +1,7 @@
 //! Stages that fan out, with bound tasks, atomic batches, progress gaps, an order, and a plain `vtask_size` gate.
 
 use super::modules::NUMBERED_SLOTS;
-use super::{Plan, Workload, any_mode, any_way};
+use super::{AppPlan, Workload, any_mode, any_way};
 use crate::Focus;
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::Network;
@@ -32,7 +32,7 @@ struct Pipeline {
     is_linked: bool,
 }
 
-pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
+pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     let mut pipeline = Pipeline {
         hosts: plan.hosts.clone(),
         stages: Vec::new(),
@@ -77,7 +77,7 @@ impl Stage {
 }
 
 impl Pipeline {
-    fn expect(&self, plan: &mut Plan, number: usize, body: &str) {
+    fn expect(&self, plan: &mut AppPlan, number: usize, body: &str) {
         let Some(stage) = self.stages.get(number) else {
             return plan.remote_tasks.extend(self.is_linked.then(|| body.into()));
         };

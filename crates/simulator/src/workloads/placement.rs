@@ -1,7 +1,7 @@
 //! Stages that compete for memory, devices and a licence, with priorities, constraints, a quota and a service.
 //! Every request fits every host beside the services, so all work must end.
 
-use super::{Plan, Workload};
+use super::{AppPlan, Workload};
 use crate::network::Network;
 use crate::script::{Run, Step, Way, header};
 use crate::site::pattern_of_others;
@@ -39,7 +39,7 @@ fn any_needs(net: &mut Network, stages: usize) -> Needs {
     }
 }
 
-pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
+pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     let mut stages = Stages { hosts: plan.hosts.clone(), modes: Vec::new() };
     // Declared slots keep their claims until their app is done, so a further stage could wait for ever.
     let is_declared = plan.spec.router.is_none() && !plan.is_crowded && net.one_in(4);

@@ -1,6 +1,6 @@
 //! Producers push values and consumers pull them. Each value must come out exactly once.
 
-use super::{Plan, Workload, any_way};
+use super::{AppPlan, Workload, any_way};
 use crate::network::Network;
 use crate::script::{Run, Step, Way};
 use scalebox_model::{DistMode, Headers};
@@ -11,7 +11,7 @@ struct Queue {
     way: Way,
 }
 
-pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
+pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     for name in ["push", "pull", "sink"] {
         plan.add_module(net, name, DistMode::Default);
     }

@@ -2,7 +2,7 @@
 //!
 //! Each stage needs the files of the one before in its `VTASK_DIR`, so a member that runs where its data is not shows.
 
-use super::{Plan, Workload, any_mode, any_way};
+use super::{AppPlan, Workload, any_mode, any_way};
 use crate::Focus;
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::Network;
@@ -28,7 +28,7 @@ struct Vtasks {
     far_way: Option<Way>,
 }
 
-pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
+pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     let mode = if net.rng.bool() { DistMode::HostBound } else { any_mode(net) };
     let mut vtasks = Vtasks {
         app: plan.spec.name.clone(),
@@ -59,7 +59,7 @@ pub fn generate(net: &mut Network, plan: &mut Plan) -> Box<dyn Workload> {
 }
 
 impl Vtasks {
-    fn add_modules(&self, net: &mut Network, plan: &mut Plan, binds: bool) {
+    fn add_modules(&self, net: &mut Network, plan: &mut AppPlan, binds: bool) {
         let member_mode = if self.mode == DistMode::Default { DistMode::Default } else { DistMode::HostBound };
         if binds {
             plan.add_module(net, "bind", DistMode::Default).launch.image = Some("builtin:wait-queue".into());
@@ -76,7 +76,7 @@ impl Vtasks {
         }
     }
 
-    fn expect(&self, plan: &mut Plan, item: &str) {
+    fn expect(&self, plan: &mut AppPlan, item: &str) {
         plan.inputs.insert(self.input(item));
         plan.expect("head", item);
         for part in (0..self.parts).map(|part| format!("{item}.{part}")) {
