@@ -32,7 +32,7 @@ fn semaphores() {
         ("SEMAPHORE_AUTO_CREATE=yes scalebox semaphore increment new", 0, "1"),
         ("scalebox semaphore create --sema-file counters.txt", 0, ""),
         (r#"scalebox semaphore create '{"semaphores":{"file:c":3}}'"#, 0, ""),
-        ("scalebox semaphore increment 'file:[ab]'", 0, r#"{"file:a":2,"file:b":-1}"#),
+        ("scalebox semaphore increment --regex 'file:[ab]'", 0, r#"{"file:a":2,"file:b":-1}"#),
         ("scalebox semaphore ls file", 0, r#"{"file:a":2,"file:b":-1,"file:c":3}"#),
         ("scalebox semaphore get 'file:('", 1, ""),
     ]);
@@ -109,18 +109,22 @@ fn a_missing_name_is_not_taken_for_a_regex() {
     let sandbox = Sandbox::new();
     sandbox.app("modules: {m: {run: 'true'}}");
     sandbox.scalebox("run").ok();
+    let scalebox = |arguments: &str| sandbox.scalebox(arguments).env("APP_ID", "1");
     for name in ["css", "ab", "left:a1.txt"] {
-        sandbox.shell(&format!("scalebox semaphore create {name} 5 && scalebox global set {name} 5")).ok();
+        sandbox
+            .shell(&format!("scalebox semaphore create {name} 5 && scalebox global set {name} 5"))
+            .env("APP_ID", "1")
+            .ok();
     }
     for name in ["c++", "a*b", "q?", "left:a[1].txt", "css|ab"] {
         for command in ["semaphore decrement", "semaphore delete", "semaphore get", "global delete", "global get"] {
-            assert_contains(&sandbox.scalebox(command).arg(name).fails(2), "with --regex it would match");
+            assert_contains(&scalebox(command).arg(name).fails(2), "with --regex it would match");
         }
     }
-    assert!(!sandbox.scalebox("global delete 'x+y'").fails(2).contains("--regex"));
-    assert_eq!(sandbox.scalebox("semaphore get '.*'").ok(), "{\"ab\":5,\"css\":5,\"left:a1.txt\":5}\n");
-    assert_eq!(sandbox.scalebox("semaphore decrement --regex 'css|ab'").ok(), "{\"ab\":4,\"css\":4}\n");
-    assert_eq!(sandbox.scalebox("semaphore increment 'a*b'").env("SEMAPHORE_AUTO_CREATE", "yes").ok(), "1\n");
-    sandbox.scalebox("global delete --regex c.s").ok();
-    assert_eq!(sandbox.scalebox("global get '^.'").ok(), "{\"ab\":\"5\",\"left:a1.txt\":\"5\"}\n");
+    assert!(!scalebox("global delete 'x+y'").fails(2).contains("--regex"));
+    assert_eq!(scalebox("semaphore get '.*'").ok(), "{\"ab\":5,\"css\":5,\"left:a1.txt\":5}\n");
+    assert_eq!(scalebox("semaphore decrement --regex 'css|ab'").ok(), "{\"ab\":4,\"css\":4}\n");
+    assert_eq!(scalebox("semaphore increment 'a*b'").env("SEMAPHORE_AUTO_CREATE", "yes").ok(), "1\n");
+    scalebox("global delete --regex c.s").ok();
+    assert_eq!(scalebox("global get '^.'").ok(), "{\"ab\":\"5\",\"left:a1.txt\":\"5\"}\n");
 }
