@@ -6,13 +6,13 @@
 mod background;
 mod code_archive;
 mod election;
-mod errands;
 mod head_agent;
 mod instance;
 mod listen_address;
 mod location;
 mod lock_file;
 mod peers;
+mod providers;
 mod reserve;
 mod secrets;
 mod senders;

@@ -1,17 +1,14 @@
-//! `sinfo`, `sbatch`, `squeue` and `scancel`.
+//! Slurm as a batch provider: `sinfo`, `sbatch`, `squeue` and `scancel`.
 
-use super::script_with;
+use super::batch::{BatchProvider, Listing};
 use anyhow::Context;
-use scalebox_engine::{Departed, Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
+use scalebox_engine::{Listed, Queue};
 use scalebox_model::*;
 use scalebox_outside as outside;
-use std::collections::BTreeMap;
 use std::io::{self, Cursor};
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-const SCRIPT: &str = include_str!("slurm_job.sh");
 const TIMEOUT: Duration = Duration::from_secs(60);
 const TOKEN_VARIABLE: &str = "SCALEBOX_JOIN";
 /// With one of these, the user says how much of a node a job takes.
@@ -53,19 +50,49 @@ fn command(name: &str) -> Command {
     command
 }
 
-pub fn survey(queue: &Queue) -> anyhow::Result<Vec<Resources>> {
-    let usual = std::env::var("SBATCH_PARTITION").ok();
-    let partition = queue.spec.given(&["--partition", "-p"]).or(queue.spec.partition.as_deref()).or(usual.as_deref());
-    let mut sinfo = command("sinfo");
-    sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
-    sinfo.args(partition.map(|partition| format!("--partition={partition}")));
-    let output = outside::run(&mut sinfo, io::empty(), TIMEOUT)?;
-    let lines = output.lines().filter_map(|line| line.split_once('|'));
-    let lines = lines.filter(|(name, _)| partition.is_some() || name.ends_with('*'));
-    let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
-    sizes.sort();
-    sizes.dedup();
-    Ok(sizes)
+pub struct Slurm;
+
+impl BatchProvider for Slurm {
+    fn node_sizes(&self, queue: &Queue) -> anyhow::Result<Vec<Resources>> {
+        let usual = std::env::var("SBATCH_PARTITION").ok();
+        let partition =
+            queue.spec.given(&["--partition", "-p"]).or(queue.spec.partition.as_deref()).or(usual.as_deref());
+        let mut sinfo = command("sinfo");
+        sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
+        sinfo.args(partition.map(|partition| format!("--partition={partition}")));
+        let output = outside::run(&mut sinfo, io::empty(), TIMEOUT)?;
+        let lines = output.lines().filter_map(|line| line.split_once('|'));
+        let lines = lines.filter(|(name, _)| partition.is_some() || name.ends_with('*'));
+        let mut sizes: Vec<_> = lines.filter_map(|(_, size)| node_size(size)).collect();
+        sizes.sort();
+        sizes.dedup();
+        Ok(sizes)
+    }
+
+    fn job_prologue(&self) -> &'static str {
+        include_str!("slurm_prologue.sh")
+    }
+
+    fn submit(&self, queue: &Queue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String> {
+        let mut sbatch = command("sbatch");
+        sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token);
+        let output = outside::run(&mut sbatch, Cursor::new(script), TIMEOUT)?;
+        let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
+        let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
+        id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", outside::one_line(&output)))
+    }
+
+    /// It asks by name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
+    fn list(&self, queue: &Queue, _known: &[String]) -> anyhow::Result<Listing> {
+        let mut squeue = command("squeue");
+        squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
+        squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
+        Ok(parse_listing(&outside::run(&mut squeue, io::empty(), TIMEOUT)?))
+    }
+
+    fn cancel(&self, ids: &[String]) -> anyhow::Result<()> {
+        outside::run(command("scancel").arg("--quiet").args(ids), io::empty(), TIMEOUT).map(drop)
+    }
 }
 
 /// From `64|257000|gpu:a100:4(S:0-1),gpu:t4:1`.
@@ -80,29 +107,6 @@ fn node_size(line: &str) -> Option<Resources> {
     let megabytes = megabytes.parse::<u64>().ok().filter(|megabytes| *megabytes > 1);
     size.extend(megabytes.map(|megabytes| (MEMORY.into(), Amount::from_bytes(megabytes << 20))));
     Some(size)
-}
-
-/// Gives the job's id.
-pub fn submit(queue: &Queue, host: &str, needs: &Resources, token: &str) -> anyhow::Result<String> {
-    std::fs::create_dir_all(&queue.log_dir).with_context(|| format!("cannot make {}", queue.log_dir))?;
-    // A binary that has been replaced is found under its old name.
-    let binary = std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
-    let seconds = queue.spec.time_limit_seconds.to_string();
-    let variables = [
-        ("binary", binary.as_str()),
-        ("host", host),
-        ("cluster", &queue.cluster),
-        ("seconds", &seconds),
-        ("log_dir", &queue.log_dir),
-        ("job_label", JOB_LABEL),
-        ("node_label", NODE_LABEL),
-    ];
-    let script = Cursor::new(script_with(&variables, SCRIPT)?);
-    let mut sbatch = command("sbatch");
-    let output = outside::run(sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token), script, TIMEOUT)?;
-    let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
-    let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
-    id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", outside::one_line(&output)))
 }
 
 /// Of two settings of one option the later wins, so the user's stand between our defaults and what we rely on.
@@ -135,36 +139,21 @@ fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
     arguments
 }
 
-/// By name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
-pub fn list(queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
-    let mut squeue = command("squeue");
-    squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
-    squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
-    let output = outside::run(&mut squeue, io::empty(), TIMEOUT)?;
-    let (mut ended, listed): (BTreeMap<_, _>, BTreeMap<_, _>) =
-        output.lines().filter_map(job_line).partition(|(_, line)| FINAL_STATES.contains(&line.state.as_str()));
-    let gone = known.into_iter().filter(|id| !listed.contains_key(id)).map(|id| {
-        let last_words = take_log(Path::new(&queue.log_dir), &id).unwrap_or_default();
-        let state = ended.remove(&id).map(|line| line.state);
-        (id, Departed { state, last_words })
-    });
-    Ok(Finding::Jobs { gone: gone.collect(), listed })
+fn parse_listing(output: &str) -> Listing {
+    let mut listing = Listing::default();
+    for line in output.lines() {
+        let [id, state, left, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else { continue };
+        if FINAL_STATES.contains(&state) {
+            listing.ended.insert(id.into(), state.into());
+        } else {
+            listing.queued.insert(id.into(), queued_job(state, reason, left));
+        }
+    }
+    listing
 }
 
-fn job_line(line: &str) -> Option<(String, Listed)> {
-    let [id, state, left, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
-    Some((id.into(), Listed { state: state.into(), reason: reason.into(), seconds_left: parse_slurm_time(left) }))
-}
-
-fn take_log(directory: &Path, id: &str) -> io::Result<String> {
-    let path = directory.join(format!("{id}.log"));
-    let words = outside::file_tail(&mut std::fs::File::open(&path)?)?;
-    std::fs::remove_file(path).map(|()| words)
-}
-
-/// With `--quiet`, a job that has ended already is no error.
-pub fn cancel(jobs: &[String]) -> anyhow::Result<()> {
-    outside::run(command("scancel").arg("--quiet").args(jobs), io::empty(), TIMEOUT).map(drop)
+fn queued_job(state: &str, reason: &str, time_left: &str) -> Listed {
+    Listed { state: state.into(), reason: reason.into(), seconds_left: parse_slurm_time(time_left) }
 }
 
 #[cfg(test)]

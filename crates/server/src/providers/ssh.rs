@@ -1,4 +1,5 @@
-//! Starting and removing an agent with one log-in, through the user's own `ssh`.
+//! Starting and removing an agent with one log-in, through the user's own `ssh`. It is no batch provider: the engine
+//! names the host, and there is no queue.
 
 use super::script_with;
 use scalebox_engine::Login;
@@ -13,7 +14,7 @@ const SCRIPT: &str = include_str!("ssh_agent.sh");
 /// Enough to copy the binary over a slow link.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Gives the end of the log that was there.
+/// Gives the end of the log of the agent that is or was on that host.
 pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
     let binary = File::open("/proc/self/exe")?;
     let metadata = binary.metadata()?;
@@ -21,7 +22,7 @@ pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
     let variables = [("action", "start"), ("token", token), ("size", &size), ("stamp", &stamp)];
     let output = log_in(login, &variables, binary)?;
     // What comes before the mark is from the user's shell files.
-    Ok(outside::one_line(output.split_once("last words:").map_or("", |(_, words)| words)))
+    Ok(outside::one_line(output.split_once("log tail:").map_or("", |(_, words)| words)))
 }
 
 pub fn remove_agent(login: &Login) -> anyhow::Result<()> {
@@ -37,7 +38,7 @@ fn log_in(login: &Login, variables: &[(&str, &str)], rest: impl Read + Send + 's
         ("parent", login.parent.as_deref().unwrap_or_default()),
         ("directory", &login.directory),
     ];
-    let script = script_with(&[&place, variables].concat(), SCRIPT)?;
+    let script = script_with(&[&place, variables].concat(), &[SCRIPT])?;
     let mut ssh = Command::new("ssh");
     ssh.envs(&login.environment).args(SSH_OPTIONS);
     ssh.args(login.user.iter().flat_map(|user| ["-l", user])).args(login.port.iter().flat_map(|port| ["-p", port]));

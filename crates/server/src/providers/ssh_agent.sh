@@ -18,7 +18,7 @@ copy_binary() {
 }
 
 start() {
-    echo "last words: $(tail -n 3 "$dir/log" 2>/dev/null | cut -c 1-600)"
+    echo "log tail: $(tail -n 3 "$dir/log" 2>/dev/null | cut -c 1-600)"
     is_alive && return
     (umask 077 && mkdir -p "$dir") || return
     copy_binary || { rm -f "$dir/new"; rmdir "$dir" 2>/dev/null; return 1; }

@@ -94,16 +94,16 @@ impl Server {
     }
 
     /// The agents that a server starts share one token. If that is revoked, later ones get another.
-    pub(super) fn start_errand(&mut self, ticket: Ticket, errand: Errand) -> Stored<()> {
+    pub(super) fn start_provider_command(&mut self, ticket: Ticket, command: Errand) -> Stored<()> {
         let is_good = |token: &JoinToken| self.engine.token(&fingerprint(token.secret.as_bytes())).is_ok();
-        let starts_agent = matches!(errand, Errand::StartAgent(_) | Errand::Submit { .. });
+        let starts_agent = matches!(command, Errand::StartAgent(_) | Errand::Submit { .. });
         if starts_agent
-            && !self.errands.token.as_ref().is_some_and(is_good)
+            && !self.providers.token.as_ref().is_some_and(is_good)
             && let Ok(token) = self.create_token(Role::Agent)?
         {
-            self.errands.token = Some(token);
+            self.providers.token = Some(token);
         }
-        self.errands.start(ticket, errand);
+        self.providers.start(ticket, command);
         Ok(())
     }
 }

@@ -52,7 +52,7 @@ pub(crate) struct Server {
     peers: Peers,
     workers: Workers,
     senders: crate::senders::Senders,
-    errands: crate::errands::Errands,
+    providers: crate::providers::Providers,
     batch: Batch,
     stop: Option<Stop>,
     /// A restore that was asked for in this turn.
@@ -143,7 +143,7 @@ impl Server {
             self.begin_stop()?;
         }
         self.read_peers()?;
-        while let Some(answer) = self.senders.next_answer().or_else(|| self.errands.next_answer()) {
+        while let Some(answer) = self.senders.next_answer().or_else(|| self.providers.next_result()) {
             self.apply(answer)?;
         }
         self.pass_on_http_streams();
@@ -249,7 +249,7 @@ impl Server {
                     }
                 }
                 Effect::Deliver { app, server, token, delivery } => self.senders.deliver(app, server, token, delivery),
-                Effect::Errand(ticket, errand) => self.start_errand(ticket, *errand)?,
+                Effect::Errand(ticket, command) => self.start_provider_command(ticket, *command)?,
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
         }

@@ -57,7 +57,7 @@ impl Server {
         Ok(Self {
             peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED),
             workers: Workers::new(instance.location.clone(), threads.clone(), waker.clone()),
-            errands: crate::errands::Errands::new(threads, waker.clone()),
+            providers: crate::providers::Providers::new(threads, waker.clone()),
             senders: crate::senders::Senders::new(waker),
             dashboards: Vec::new(),
             dashboard_tokens: Default::default(),

@@ -1,0 +1,83 @@
+//! What all batch systems share: the script of a job, its log, and telling which jobs have gone.
+
+use super::script_with;
+use anyhow::Context;
+use scalebox_engine::{Departed, Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
+use scalebox_model::Resources;
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+const JOB_SCRIPT: &str = include_str!("batch_job.sh");
+
+/// One batch system's commands. Each call may block, and its error is shown to the user as it is.
+///
+/// The engine decides when to submit and to cancel, and keeps all the state, so a provider keeps none.
+pub trait BatchProvider {
+    /// Each size of node that a job may get. A resource that is left out is not known.
+    fn node_sizes(&self, queue: &Queue) -> anyhow::Result<Vec<Resources>>;
+
+    /// Shell lines that start every job. They set `job_id` and `node`, and put into `"$@"` the agent's options for what
+    /// the job was granted.
+    fn job_prologue(&self) -> &'static str;
+
+    /// Queues `script` for one node with room for `needs`, and gives the job's id. The script must find `token` in
+    /// `SCALEBOX_JOIN`, and no other user may be able to read it.
+    fn submit(&self, queue: &Queue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String>;
+
+    /// The queue's jobs. One of `known` that is in neither list has gone, and one that is queued but not in `known` is
+    /// cancelled as a stray. So an outage must be an error, and never an empty list.
+    fn list(&self, queue: &Queue, known: &[String]) -> anyhow::Result<Listing>;
+
+    /// A job that has ended already is no error.
+    fn cancel(&self, ids: &[String]) -> anyhow::Result<()>;
+}
+
+/// Jobs by their ids.
+#[derive(Default)]
+pub struct Listing {
+    pub queued: BTreeMap<String, Listed>,
+    /// How each has ended, in the batch system's own word.
+    pub ended: BTreeMap<String, String>,
+}
+
+/// Submits a job whose agent joins as `host`, and gives its id.
+pub fn submit(
+    provider: &dyn BatchProvider,
+    queue: &Queue,
+    host: &str,
+    needs: &Resources,
+    token: &str,
+) -> anyhow::Result<String> {
+    std::fs::create_dir_all(&queue.log_dir).with_context(|| format!("cannot make {}", queue.log_dir))?;
+    // A binary that has been replaced is found under its old name.
+    let binary = std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+    let seconds = queue.spec.time_limit_seconds.to_string();
+    let variables = [
+        ("binary", binary.as_str()),
+        ("host", host),
+        ("cluster", &queue.cluster),
+        ("seconds", &seconds),
+        ("log_dir", &queue.log_dir),
+        ("job_label", JOB_LABEL),
+        ("node_label", NODE_LABEL),
+    ];
+    provider.submit(queue, script_with(&variables, &[provider.job_prologue(), JOB_SCRIPT])?, needs, token)
+}
+
+/// Removes the log of each job that has gone, once its end has been read.
+pub fn list(provider: &dyn BatchProvider, queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
+    let Listing { queued, mut ended } = provider.list(queue, &known)?;
+    let gone = known.into_iter().filter(|id| !queued.contains_key(id)).map(|id| {
+        let last_words = take_log(Path::new(&queue.log_dir), &id).unwrap_or_default();
+        let state = ended.remove(&id);
+        (id, Departed { state, last_words })
+    });
+    Ok(Finding::Jobs { gone: gone.collect(), listed: queued })
+}
+
+fn take_log(directory: &Path, id: &str) -> io::Result<String> {
+    let path = directory.join(format!("{id}.log"));
+    let tail = scalebox_outside::file_tail(&mut std::fs::File::open(&path)?)?;
+    std::fs::remove_file(path).map(|()| tail)
+}
