@@ -13,6 +13,23 @@ fn the_agent_has_layers() {
     );
 }
 
+#[test]
+fn the_engine_has_layers() {
+    assert_layers("crates/engine/src", "state feasibility policy ops api engine");
+}
+
+/// Rust's privacy keeps the state's fields to its own layer. These are the rules that privacy cannot express.
+#[test]
+fn only_the_engines_upper_layers_change_its_state() {
+    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/engine/src");
+    let count = |layer: &str, text: &str| -> usize {
+        rust_files(&src.join(layer)).iter().map(|file| fs::read_to_string(file).unwrap().matches(text).count()).sum()
+    };
+    assert_eq!(count("feasibility", "&mut State") + count("policy", "&mut State"), 0);
+    assert_eq!(count("", "impl State"), count("state", "impl State"));
+    assert!((1..=3).contains(&count("", "impl Engine")));
+}
+
 /// `layers` names every top-level module, lowest first. The crate's root is above them all, so a module must name what
 /// it uses by that item's own module, and not by a re-export in `lib.rs`.
 fn assert_layers(src: &str, layers: &str) {

@@ -84,6 +84,8 @@ pub enum Wait {
     Suspected { place: String, failures: u64 },
     #[error("quarantine: {place} fails tasks that succeed elsewhere; it is probed again in {seconds:.0} s")]
     Quarantined { place: String, seconds: f64 },
+    #[error("they have failed on {place}, so they prefer to run elsewhere for another {seconds:.1} s")]
+    Elsewhere { place: String, seconds: f64 },
     #[error("no vtask of head module {head} can get a permit")]
     NoHeadPermit { head: String },
     #[error("{streams} input streams are still open")]
@@ -120,6 +122,8 @@ impl Wait {
                 | Self::AgentStarting { problem: None, .. }
                 | Self::NodeComing { .. }
                 | Self::SlotsBusy
+                | Self::Elsewhere { .. }
+                | Self::Suspected { .. }
                 | Self::Syncing
                 | Self::NoCpu(_)
                 | Self::NoFit(NoFit { never: false, .. })

@@ -50,6 +50,7 @@ impl World {
             && self.agents.iter().all(|agent| agent.is_alive() || agent.is_in_job());
         let is_timed = waits().any(|wait| {
             matches!(wait, Wait::RetryDelay { .. } | Wait::Shortage { .. } | Wait::Outbox { error: Some(_), .. })
+                || matches!(wait, Wait::Elsewhere { .. } | Wait::Suspected { .. })
         });
         if !is_whole && (silence < PATIENCE || is_timed) {
             self.operator.next_look = self.net.last_activity + PATIENCE;

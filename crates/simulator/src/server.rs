@@ -54,7 +54,7 @@ impl Server {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.engine.as_ref().is_some_and(|engine| engine.config.server.unwritable.is_some())
+        self.engine.as_ref().is_some_and(|engine| engine.config().server.unwritable.is_some())
     }
 
     /// Whether it is up, and the store shows only what is durable.

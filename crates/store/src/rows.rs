@@ -1,7 +1,7 @@
 //! Tasks to rows and back.
 
 use crate::sql::{FromValue, Row, Value};
-use scalebox_engine::{Lane, Spot, Stored, Task, TaskState};
+use scalebox_engine::{Lane, Stored, Target, Task, TaskState};
 use scalebox_model::*;
 
 /// A query for whole tasks, for [`read_task`].
@@ -97,27 +97,27 @@ pub(crate) fn differ_only_in_body(task: &Task, next: &Task) -> bool {
 /// and comparing through one makes a vectorised `memcmp` very slow.
 pub(crate) fn lane_text(lane: &Lane) -> String {
     let admitted = if lane.admitted { "+" } else { "" };
-    match &lane.spot {
-        Spot::Any => [admitted, "*"].concat(),
-        Spot::AwayFromHost(host) => format!("{admitted}H{host}"),
-        Spot::AwayFromSlot(slot) => format!("{admitted}S{slot}"),
-        Spot::Host(name) => format!("{admitted}h{name}"),
-        Spot::Slot(index) => format!("{admitted}s{index}"),
+    match &lane.target {
+        Target::Any => [admitted, "*"].concat(),
+        Target::AwayFromHost(host) => format!("{admitted}H{host}"),
+        Target::AwayFromSlot(slot) => format!("{admitted}S{slot}"),
+        Target::Host(name) => format!("{admitted}h{name}"),
+        Target::Slot(index) => format!("{admitted}s{index}"),
     }
 }
 
 impl FromValue<'_> for Lane {
     fn from_value(value: Value) -> Option<Self> {
         let text = <&str>::from_value(value)?;
-        let spot = match text.strip_prefix('+').unwrap_or(text).split_at_checked(1) {
-            Some(("*", "")) => Spot::Any,
-            Some(("H", host)) => Spot::AwayFromHost(host.parse().ok()?),
-            Some(("S", slot)) => Spot::AwayFromSlot(slot.parse().ok()?),
-            Some(("h", name)) => Spot::Host(name.into()),
-            Some(("s", index)) => Spot::Slot(index.parse().ok()?),
+        let target = match text.strip_prefix('+').unwrap_or(text).split_at_checked(1) {
+            Some(("*", "")) => Target::Any,
+            Some(("H", host)) => Target::AwayFromHost(host.parse().ok()?),
+            Some(("S", slot)) => Target::AwayFromSlot(slot.parse().ok()?),
+            Some(("h", name)) => Target::Host(name.into()),
+            Some(("s", index)) => Target::Slot(index.parse().ok()?),
             _ => return None,
         };
-        Some(Self { spot, admitted: text.starts_with('+') })
+        Some(Self { target, admitted: text.starts_with('+') })
     }
 }
 

@@ -1,14 +1,13 @@
 //! Building the engine from its store, and writing a batch's changes back.
 
-use super::entities::*;
-use super::table::Table;
-use super::timers::Timer;
-use crate::{Config, Engine, Now, SPECS, Store, StoreError, Stored, TaskState};
+use super::{
+    Allocations, Catalog, Config, Fleet, Host, INPUT_GRACE, Membership, Meta, Now, State, StateChange, Store,
+    StoreError, Stored, Table, TaskState, Timer,
+};
 use scalebox_model::*;
 
-impl Engine {
-    /// Reads only the active work, so it takes no longer after ten million tasks than after ten. It gives the store
-    /// back if it fails.
+impl State {
+    /// Gives the store back if it fails.
     pub fn load(store: Box<dyn Store>, config: Config, now: Now) -> Result<Self, (Box<dyn Store>, StoreError)> {
         macro_rules! table {
             ($kind:literal) => {
@@ -18,19 +17,25 @@ impl Engine {
                 }
             };
         }
-        let mut engine = Self {
+        let mut state = Self {
             meta: table!("meta"),
-            apps: table!("app"),
-            modules: table!("module"),
-            lanes: table!("lane"),
-            slots: table!("slot"),
-            hosts: table!("host"),
-            clusters: table!("cluster"),
-            cleanups: table!("cleanup"),
+            catalog: Catalog {
+                apps: table!("app"),
+                modules: table!("module"),
+                lanes: table!("lane"),
+                ..Catalog::default()
+            },
+            fleet: Fleet {
+                clusters: table!("cluster"),
+                hosts: table!("host"),
+                slots: table!("slot"),
+                cleanups: table!("cleanup"),
+                ..Fleet::default()
+            },
+            allocations: Allocations { quotas: table!("quota"), ..Allocations::default() },
             tokens: table!("token"),
             remotes: table!("remote"),
             links: table!("link"),
-            quotas: table!("quota"),
             kept_agents: table!("kept_agent"),
             pools: table!("pool"),
             store,
@@ -38,20 +43,19 @@ impl Engine {
             now: 0,
             clock_offset: 0,
             wall: now.wall,
+            answers_since: 0,
             timers: Default::default(),
-            directory: Default::default(),
-            flight: Default::default(),
-            agenda: Default::default(),
-            books: Default::default(),
+            in_flight: Default::default(),
             touched_vtasks: Default::default(),
             watchers: Default::default(),
             followers: Default::default(),
             outbox: Default::default(),
+            changes: Vec::new(),
             stopping: false,
         };
-        match engine.rebuild(now) {
-            Ok(()) => Ok(engine),
-            Err(error) => Err((engine.store, error)),
+        match state.rebuild(now) {
+            Ok(()) => Ok(state),
+            Err(error) => Err((state.store, error)),
         }
     }
 
@@ -59,55 +63,62 @@ impl Engine {
         if self.meta.is_empty() {
             self.meta.insert((), Meta { clock: (0, now.wall), ..Meta::default() });
             let head = self.next_id(|ids| &mut ids.host);
-            self.hosts.insert(head, Host { status: HostStatus::Away, ..Host::declared(HEAD_HOST, LOCAL_CLUSTER) });
+            self.fleet
+                .hosts
+                .insert(head, Host { membership: Membership::Joined, ..Host::declared(HEAD_HOST, LOCAL_CLUSTER) });
         }
         let (saved_clock, saved_wall) = self.meta[&()].clock;
         let clock = saved_clock + now.wall.0.saturating_sub(saved_wall.0).max(0) as u64;
         self.clock_offset = clock.wrapping_sub(now.monotonic);
         self.set_clock(now);
-        self.agenda.answers_since = self.now;
+        self.answers_since = self.now;
 
-        for host in self.hosts.ids() {
+        for host in self.fleet.hosts.ids() {
             self.index_host(host);
             self.book_host(host);
         }
-        for app in self.apps.ids() {
+        for app in self.catalog.apps.ids() {
             self.load_spec(app)?;
         }
-        for module in self.modules.ids() {
+        for module in self.catalog.modules.ids() {
             self.shape_module(module);
         }
-        for slot in self.slots.ids() {
+        for slot in self.fleet.slots.ids() {
             self.index_slot(slot);
         }
-        for module in self.modules.ids() {
+        for module in self.catalog.modules.ids() {
             self.rebuild_module(module)?;
         }
-        for slot in self.slots.ids() {
-            self.slots.live(&slot).queue.make_contiguous().sort();
-            self.restore_claim(slot);
-            self.file_slot(slot);
+        for id in self.fleet.slots.ids() {
+            let slot = self.fleet.slots.live(&id);
+            slot.queue.make_contiguous().sort();
+            // A start that is under way counts from now, since the time that the server was down is not the slot's.
+            slot.started = self.now;
+            self.restore_claim(id);
+            self.file_slot(id);
         }
-        for cleanup in self.cleanups.ids() {
+        for lane in self.catalog.lanes.ids() {
+            *self.catalog.lanes.live(&lane) = self.now;
+        }
+        for cleanup in self.fleet.cleanups.ids() {
             self.count_cleanup(cleanup, 1);
         }
-        for app in self.apps.ids() {
+        for app in self.catalog.apps.ids() {
             self.rebuild_app(app);
         }
         self.timers.set(Timer::RetriesDue, self.now);
         self.timers.set(Timer::Deliver, self.now);
-        self.review_soon();
         Ok(())
     }
 
-    pub(crate) fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
-        let module = &self.modules[&id];
+    pub fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
+        let module = &self.catalog.modules[&id];
         let (app, counts) = (module.app, module.shown_counts());
-        self.apps.live(&app).open_tasks += counts.unfinished();
-        self.apps.live(&app).leased_tasks += counts.queued + counts.running;
-        self.modules.live(&id).asleep = counts.unfinished() == 0;
+        self.catalog.apps.live(&app).open_tasks += counts.unfinished();
+        self.catalog.apps.live(&app).leased_tasks += counts.queued + counts.running;
+        self.catalog.modules.live(&id).asleep = counts.unfinished() == 0;
         for state in [TaskState::Queued, TaskState::Running] {
-            if self.modules[&id].count(state) > 0 {
+            if self.catalog.modules[&id].count(state) > 0 {
                 for task in self.store.tasks_in_state(id, state)? {
                     self.restore_lease(task);
                 }
@@ -115,71 +126,58 @@ impl Engine {
         }
         self.rebuild_progress(id)?;
         self.rebuild_resuming(id)?;
-        self.wake_module(id);
-        self.watch_health(id);
+        self.note_verdicts(id);
         Ok(())
     }
 
-    pub(crate) fn rebuild_app(&mut self, id: AppId) {
+    pub fn rebuild_app(&mut self, id: AppId) {
         // Versions must differ from those that a watcher saw before the restart.
-        self.apps.live(&id).version = self.now;
-        let app = &self.apps[&id];
-        if !app.chores.is_empty() {
-            self.directory.apps_with_chores.insert(id);
+        self.catalog.apps.live(&id).version = self.now;
+        let app = &self.catalog.apps[&id];
+        if !app.bulk_jobs.is_empty() {
+            self.catalog.apps_with_bulk_jobs.insert(id);
         }
         if !app.open_inputs.is_empty() {
-            self.timers.set(Timer::InputsOrphaned, self.now + crate::control::INPUT_GRACE);
+            self.timers.set(Timer::InputsOrphaned, self.now + INPUT_GRACE);
         }
-        self.note_activity(id);
+        self.note(StateChange::AppActivity(id));
         self.note_arrival(id);
     }
 
-    pub(crate) fn load_spec(&mut self, app: AppId) -> Stored<()> {
-        let spec = self.store.document(SPECS, &app.to_string())?;
-        let spec = spec.ok_or_else(|| StoreError(format!("the spec of app {app} is missing from the store")))?;
-        self.adopt_spec(app, serde_json::from_str(&spec)?);
-        Ok(())
-    }
-
-    pub(crate) fn put_spec(&mut self, app: AppId, spec: Option<&AppSpec>) -> Stored<()> {
-        let value = spec.map(serde_json::to_string).transpose()?;
-        self.store.put_document(SPECS, &app.to_string(), value.as_deref())
-    }
-
-    pub(crate) fn has_unsaved(&self) -> bool {
+    pub fn has_unsaved(&self) -> bool {
         self.meta.has_unsaved()
-            || self.apps.has_unsaved()
-            || self.modules.has_unsaved()
-            || self.lanes.has_unsaved()
-            || self.slots.has_unsaved()
-            || self.hosts.has_unsaved()
-            || self.clusters.has_unsaved()
-            || self.cleanups.has_unsaved()
+            || self.catalog.apps.has_unsaved()
+            || self.catalog.modules.has_unsaved()
+            || self.catalog.lanes.has_unsaved()
+            || self.fleet.slots.has_unsaved()
+            || self.fleet.hosts.has_unsaved()
+            || self.fleet.clusters.has_unsaved()
+            || self.fleet.cleanups.has_unsaved()
             || self.remotes.has_unsaved()
             || self.links.has_unsaved()
-            || self.quotas.has_unsaved()
+            || self.allocations.quotas.has_unsaved()
             || self.kept_agents.has_unsaved()
             || self.pools.has_unsaved()
             || self.tokens.has_unsaved()
     }
 
-    pub(crate) fn save(&mut self) -> Stored<()> {
+    pub fn save(&mut self) -> Stored<()> {
         self.save_starts()?;
         if self.meta.has_unsaved() {
             self.meta.edit(&()).clock = (self.now, self.wall);
         }
         let store = &mut *self.store;
         self.meta.save(store)?;
-        self.apps.save(store)?;
-        self.modules.save(store)?;
-        self.lanes.save(store)?;
-        self.slots.save(store)?;
-        self.hosts.save(store)?;
-        self.clusters.save(store)?;
-        self.cleanups.save(store)?;
+        self.catalog.apps.save(store)?;
+        self.catalog.modules.save(store)?;
+        self.catalog.lanes.save(store)?;
+        self.fleet.slots.save(store)?;
+        self.fleet.hosts.save(store)?;
+        self.fleet.clusters.save(store)?;
+        self.fleet.cleanups.save(store)?;
         self.remotes.save(store)?;
         self.links.save(store)?;
-        self.quotas.save(store)?;
+        self.allocations.quotas.save(store)?;
         self.kept_agents.save(store)?;
         self.pools.save(store)?;
         self.tokens.save(store)

@@ -1,12 +1,195 @@
-//! The engine's records, and how they are loaded and saved.
+//! All that the engine knows, and the only code that can touch its fields.
+//!
+//! Each mutator keeps the indexes true and records a [`StateChange`], so no caller has to remember whom to wake. A
+//! record's saved part is a type of its own, and what a restart builds afresh is its `live` part.
 
-pub(crate) mod entities;
+mod allocations;
+mod apps;
+mod bulk_jobs;
+mod candidates;
+mod capacity;
+mod changes;
+mod claims;
+mod cleanups;
+mod clients;
+mod clusters;
+mod devices;
+mod health;
+mod holds;
+mod hosts;
+mod in_flight;
+mod kept_agents;
+mod lanes;
+mod links;
 mod load;
-pub(crate) mod table;
-pub(crate) mod task;
-pub(crate) mod timers;
-pub(crate) mod vtask;
+mod messages;
+mod meta;
+mod modules;
+mod outbox;
+mod pools;
+mod progress;
+mod provider;
+mod quotas;
+mod rank;
+mod semaphores;
+mod shapes;
+mod slots;
+mod store;
+mod table;
+mod task;
+mod time;
+mod timers;
+mod usage;
+mod vtask;
+mod vtasks;
+mod waiters;
 
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) use allocations::*;
+pub(crate) use apps::*;
+pub(crate) use bulk_jobs::*;
+pub(crate) use candidates::*;
+pub(crate) use capacity::*;
+pub(crate) use changes::*;
+pub(crate) use claims::*;
+pub(crate) use cleanups::*;
+pub(crate) use clients::*;
+pub(crate) use health::*;
+pub(crate) use hosts::*;
+pub(crate) use in_flight::*;
+pub(crate) use kept_agents::*;
+pub(crate) use lanes::*;
+pub(crate) use links::*;
+pub use messages::*;
+pub(crate) use meta::*;
+pub(crate) use modules::*;
+pub(crate) use outbox::*;
+pub(crate) use pools::*;
+pub use provider::*;
+pub(crate) use quotas::*;
+pub(crate) use rank::*;
+pub(crate) use shapes::*;
+pub(crate) use slots::*;
+pub use store::*;
+pub(crate) use table::*;
+pub use task::*;
+pub use time::*;
+pub(crate) use timers::*;
+pub use vtask::*;
+pub(crate) use waiters::*;
+
+use scalebox_model::*;
+use scalebox_protocol::ServerView;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub host_timeout: Micros,
+    /// The data root of a cluster that declares none.
+    pub default_data_root: String,
+    pub server: ServerView,
+    /// Beyond this many, apps with nothing left to do are kept in the store alone.
+    pub apps_kept_in_memory: usize,
+}
+
+pub(crate) struct State {
+    store: Box<dyn Store>,
+    config: Config,
+    /// The engine's own clock. It goes on across restarts, so that stored deadlines hold.
+    now: Micros,
+    clock_offset: Micros,
+    wall: WallTime,
+    timers: Timers,
+    stopping: bool,
+
+    meta: Table<(), Meta>,
+    /// When the current generation of stored answers began.
+    answers_since: Micros,
+    catalog: Catalog,
+    fleet: Fleet,
+    in_flight: InFlight,
+    allocations: Allocations,
+    /// The vtasks that the current input has touched. They are settled and written when it ends.
+    touched_vtasks: BTreeMap<VtaskId, Vtask>,
+
+    tokens: Table<TokenId, Token>,
+    /// Other servers' tokens, by the names given to them here.
+    remotes: Table<String, String>,
+    links: Table<(AppId, String), Link, LinkLive>,
+    kept_agents: Table<HostKey, KeptAgent, KeptAgentLive>,
+    /// The batch jobs of each cluster that has had a backend.
+    pools: Table<String, Pool, PoolLive>,
+    watchers: Watchers,
+    followers: Followers,
+
+    outbox: Outbox,
+    changes: Vec<StateChange>,
+}
+
+/// The apps in memory and their modules.
+#[derive(Default)]
+struct Catalog {
+    apps: Table<AppId, App, AppLive>,
+    modules: Table<ModuleId, Module, ModuleLive>,
+    /// How many tasks are ready in each lane that has any, and since when it has had some.
+    lanes: Table<(ModuleId, Lane), u64, Micros>,
+    /// The client that holds each input stream open.
+    inputs: BTreeMap<(AppId, InputId), PeerId>,
+    apps_with_bulk_jobs: BTreeSet<AppId>,
+    /// The apps in the order in which they are looked at for archiving, and how many looks are due.
+    arrivals: VecDeque<AppId>,
+    looks_due: usize,
+    /// Modules with a failure domain that is suspected or quarantined.
+    suspicious: BTreeSet<ModuleId>,
+    wait_queues: BTreeSet<ModuleId>,
+    /// Modules that set `avoid`.
+    avoiders: BTreeSet<ModuleId>,
+}
+
+/// Clusters, their hosts, and what is on those.
+#[derive(Default)]
+struct Fleet {
+    clusters: Table<String, ClusterSpec>,
+    hosts: Table<HostId, Host, HostLive>,
+    slots: Table<SlotId, Slot, SlotLive>,
+    cleanups: Table<CleanupId, PendingCleanup>,
+    runners: BTreeMap<RunnerId, SlotId>,
+    agents: BTreeMap<PeerId, HostId>,
+    hosts_by_name: BTreeMap<HostKey, HostId>,
+}
+
+impl State {
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    /// For rows that no count or index in memory depends on.
+    pub fn store_mut(&mut self) -> &mut dyn Store {
+        &mut *self.store
+    }
+
+    pub fn into_store(self) -> Box<dyn Store> {
+        self.store
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// While its store cannot be written, the engine answers queries and does nothing else. It must be loaded anew
+    /// when the store has room again.
+    pub fn is_read_only(&self) -> bool {
+        self.config.server.unwritable.is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
+    pub fn begin_stopping(&mut self) {
+        self.stopping = true;
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

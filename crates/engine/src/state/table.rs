@@ -1,7 +1,8 @@
 //! A map in memory whose changed entries are written to the store when the batch commits.
 
-use crate::{Store, Stored};
-use serde::{Serialize, de::DeserializeOwned};
+use super::{Store, Stored};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, Index};
 
@@ -23,6 +24,12 @@ pub(crate) struct Table<K, S, L = ()> {
     kind: &'static str,
     entries: BTreeMap<K, Entry<S, L>>,
     changed: BTreeSet<K>,
+}
+
+impl<K, S, L> Default for Table<K, S, L> {
+    fn default() -> Self {
+        Self { kind: "record", entries: BTreeMap::new(), changed: BTreeSet::new() }
+    }
 }
 
 impl<K, S, L> Table<K, S, L>
@@ -106,5 +113,14 @@ impl<K: Ord, S, L> Index<&K> for Table<K, S, L> {
             Some(entry) => entry,
             None => panic!("an unknown {} is referred to", self.kind),
         }
+    }
+}
+
+/// Makes the set hold the item, or not.
+pub(super) fn keep<T: Ord>(set: &mut BTreeSet<T>, item: T, wanted: bool) {
+    if wanted {
+        set.insert(item);
+    } else {
+        set.remove(&item);
     }
 }

@@ -1,7 +1,6 @@
 //! A task as the store keeps it.
 
-use super::is_default;
-use crate::Micros;
+use super::{Micros, is_default};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +62,7 @@ impl TaskState {
 
 /// Where a task may run. The kinds that any host may serve sort first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Spot {
+pub enum Target {
     #[default]
     Any,
     /// Any other host, and this one only if there is no other.
@@ -75,7 +74,7 @@ pub enum Spot {
     Slot(u32),
 }
 
-impl Spot {
+impl Target {
     pub fn is_bound(&self) -> bool {
         matches!(self, Self::Host(_) | Self::Slot(_))
     }
@@ -84,7 +83,8 @@ impl Spot {
 /// One ready queue of a module. Tasks that wait for different things never share one, so none hides another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lane {
-    pub spot: Spot,
+    #[serde(rename = "spot")]
+    pub target: Target,
     /// Its tasks belong to vtasks that hold their permits, so they need no other and may run on a drained host.
     pub admitted: bool,
 }
@@ -120,10 +120,10 @@ pub struct Task {
 pub struct TaskExtra {
     /// The target as emitted, which is part of its identity.
     #[serde(skip_serializing_if = "is_default")]
-    pub target: Spot,
+    pub target: Target,
     /// Replaces `target` after a `set-header` or a restart of its vtask, or to keep it with its vtask's files.
     #[serde(skip_serializing_if = "is_default")]
-    pub rebound: Option<Spot>,
+    pub rebound: Option<Target>,
     /// The task that emitted it, and that task's `overwrites` at the time.
     #[serde(skip_serializing_if = "is_default")]
     pub emitter: Option<(TaskId, u32)>,
@@ -197,13 +197,13 @@ pub struct Lease {
 }
 
 impl Task {
-    pub fn spot(&self) -> &Spot {
+    pub fn target(&self) -> &Target {
         self.extra.rebound.as_ref().unwrap_or(&self.extra.target)
     }
 
     /// Where it runs or last ran, else the host that it is bound to.
     pub fn shown_host(&self) -> Option<&str> {
-        self.host.as_deref().or(if let Spot::Host(name) = self.spot() { Some(name) } else { None })
+        self.host.as_deref().or(if let Target::Host(name) = self.target() { Some(name) } else { None })
     }
 
     /// The size of its body and headers.

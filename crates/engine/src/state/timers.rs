@@ -1,6 +1,6 @@
 //! Deadlines. Each timer is set at most once, and its handler checks that it still applies.
 
-use crate::{Engine, Micros, Stored};
+use super::{Micros, Now, State};
 use scalebox_model::*;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,8 @@ pub(crate) enum Timer {
     SlotRested(SlotId),
     /// `check.sh` may be asked again.
     CheckAgain(SlotId),
-    ProbeDue(ModuleId),
+    /// A rule that holds the module opens by the passing of time, or a verdict's deadline comes.
+    RuleOpens(ModuleId),
     ModuleIdle(ModuleId),
     Autoscale(ModuleId),
     /// Input streams that no client has opened again since the server started are broken.
@@ -72,23 +73,41 @@ impl Timers {
     }
 }
 
-impl Engine {
-    pub(crate) fn on_timer(&mut self, timer: Timer) -> Stored<()> {
-        match timer {
-            Timer::HostSilent(host) => self.on_host_silent(host)?,
-            Timer::RetriesDue => self.release_due_retries()?,
-            Timer::Deliver => self.send_deliveries()?,
-            Timer::SlotRested(slot) => self.on_slot_rested(slot)?,
-            Timer::CheckAgain(slot) => self.on_check_again(slot),
-            Timer::ProbeDue(module) => self.wake_module(module),
-            Timer::ModuleIdle(module) => self.on_module_idle(module)?,
-            Timer::Autoscale(module) => self.autoscale(module)?,
-            Timer::InputsOrphaned => self.break_orphaned_inputs(),
-            Timer::Watchers => {}
-            Timer::StopOverdue => self.exit_after_jobs(),
-            Timer::Provision => self.review_provision()?,
-            Timer::JobsOverdue => self.emit(crate::Effect::Exit),
-        }
-        Ok(())
+impl State {
+    pub fn now(&self) -> Micros {
+        self.now
+    }
+
+    pub fn wall(&self) -> WallTime {
+        self.wall
+    }
+
+    pub fn timers(&self) -> &Timers {
+        &self.timers
+    }
+
+    pub fn set_timer(&mut self, timer: Timer, deadline: Micros) {
+        self.timers.set(timer, deadline);
+    }
+
+    pub fn set_timer_no_later_than(&mut self, timer: Timer, deadline: Micros) {
+        self.timers.set_no_later_than(timer, deadline);
+    }
+
+    pub fn cancel_timer(&mut self, timer: Timer) {
+        self.timers.cancel(timer);
+    }
+
+    pub fn pop_due_timer(&mut self) -> Option<Timer> {
+        self.timers.pop_due(self.now)
+    }
+
+    pub fn to_monotonic(&self, time: Micros) -> Micros {
+        time.wrapping_sub(self.clock_offset)
+    }
+
+    pub fn set_clock(&mut self, now: Now) {
+        self.now = now.monotonic.wrapping_add(self.clock_offset);
+        self.wall = now.wall;
     }
 }

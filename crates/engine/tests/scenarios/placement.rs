@@ -110,3 +110,27 @@ fn an_idle_slot_on_a_drained_host_leaves_its_zone_to_another_host() {
     s.change_host("n1", HostChange::Drain);
     assert_eq!((s.running(), s.slots()), ("a@n2".into(), "work@n2".into()));
 }
+
+#[test]
+fn a_host_keeps_a_bounded_number_of_slots_warm_and_a_stopped_one_comes_back_for_a_task() {
+    for modules in ["work: {}", "work: {slots: [h0:1]}"] {
+        let mut s = Scenario::new(&["h0"]);
+        let apps: Vec<_> =
+            (0..100).map(|n| (s.submit(modules, &format!("t{n}")), s.finish(&format!("t{n}"))).0).collect();
+        assert_eq!(s.slots().split(' ').count(), 64 + 2 + 1);
+        s.add(apps[0], "again");
+        assert_eq!(s.running(), "again@h0");
+    }
+}
+
+#[test]
+fn many_apps_that_wait_for_one_cpu_get_it_in_turn() {
+    let mut s = Scenario::new(&["h0"]);
+    s.advance(SECOND);
+    for n in 0..30 {
+        s.submit("work: {}", &format!("a{n:02} b{n:02}"));
+    }
+    s.run_to_rest();
+    let round = |letter: char| (0..30).map(move |n| format!("{letter}{n:02}"));
+    assert_eq!(s.started(), round('a').chain(round('b')).collect::<Vec<_>>().join(" "));
+}

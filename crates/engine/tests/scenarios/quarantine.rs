@@ -51,6 +51,7 @@ fn a_failed_probe_costs_its_task_nothing_and_a_good_one_ends_the_quarantine() {
     assert_eq!((s.running(), s.status("e")), ("d@h0".into(), TaskStatus::Ready));
     s.advance(2 * PROBE_PAUSE);
     s.finish("f");
+    s.finish("e");
     assert_eq!(s.running(), "d@h0 g@n1");
 }
 
@@ -246,4 +247,36 @@ fn a_pass_ends_while_a_head_behind_a_wait_queue_is_quarantined() {
     s.finish("d");
     s.add(app, "e@n1 f@n1");
     assert_eq!(s.running(), "e@n1");
+}
+
+#[test]
+fn a_quarantine_holds_through_a_time_with_no_work() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit(ON_BOTH, "a b c d");
+    quarantine_n1(&mut s);
+    s.add(app, "probe");
+    for pause in [1, 2, 4, 8] {
+        s.advance(pause * PROBE_PAUSE);
+        s.add(app, &format!("p{pause}"));
+        let on_n1 = s.running().split(' ').find_map(|run| run.strip_suffix("@n1").map(String::from)).unwrap();
+        s.fail(&on_n1);
+    }
+    s.run_with_bad_host("n1");
+    s.add(app, "e f");
+    assert_eq!(s.running(), "e@h0");
+}
+
+#[test]
+fn a_quarantined_host_takes_work_once_another_app_has_kept_the_good_one_for_a_while() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit("work: {}", "a b c d");
+    quarantine_n1(&mut s);
+    s.finish("d");
+    s.submit("other: {}", "long@h0");
+    s.add(app, "e");
+    s.advance(PROBE_PAUSE);
+    s.fail("e");
+    assert_eq!(s.running(), "long@h0");
+    s.advance(5 * SECOND);
+    assert_eq!(s.running(), "e@n1 long@h0");
 }

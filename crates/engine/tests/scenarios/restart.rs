@@ -108,3 +108,21 @@ fn a_stopping_server_exits_as_soon_as_its_own_host_is_lost() {
     s.advance(HOST_TIMEOUT);
     assert!(s.has_exited);
 }
+
+#[test]
+fn a_restart_while_a_slot_starts_does_not_lengthen_its_turn() {
+    let mut s = Scenario::new(&["h0"]);
+    s.advance(1_000 * SECOND);
+    s.delay_slots("h0");
+    s.submit("first: {}", &(0..50).map(|n| format!("a{n} ")).collect::<String>());
+    s.restart();
+    s.bring_up("first@h0");
+    s.submit("second: {}", "b");
+    (0..3).for_each(|n| {
+        if s.running() == format!("a{n}@h0") {
+            s.finish(&format!("a{n}"))
+        }
+    });
+    s.bring_up("second@h0");
+    assert_eq!(s.running(), "b@h0");
+}

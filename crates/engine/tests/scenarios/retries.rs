@@ -71,12 +71,24 @@ fn a_retry_that_must_leave_its_host_does_not_count_on_a_slot_that_starts_there()
 }
 
 #[test]
-fn a_retry_does_not_wait_for_a_host_that_the_progress_gap_holds() {
+fn a_retry_waits_only_a_moment_for_a_host_that_the_progress_gap_holds() {
     let mut s = Scenario::new(&["h0", "n1"]);
     s.submit("work: {slots: [h0:1, n1:1], parameters: {node_progress_gap: 2, retry_rules: ['1:1']}}", "a b c d");
     ["a", "c", "d"].into_iter().for_each(|body| s.finish(body));
     s.fail("b");
+    s.advance(2 * SECOND);
     assert_eq!(s.running(), "b@n1");
+}
+
+#[test]
+fn a_retry_prefers_a_busy_host_to_its_own_idle_one_only_for_a_moment_and_explain_says_so() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit("work: {parameters: {retry_rules: ['1:1']}}", "long flaky");
+    s.fail("flaky");
+    assert_eq!(s.running(), "long@h0");
+    assert!(s.waits(app).contains(&Wait::Elsewhere { place: "host n1".into(), seconds: 2.0 }));
+    s.advance(2 * SECOND);
+    assert_eq!(s.running(), "flaky@n1 long@h0");
 }
 
 #[test]

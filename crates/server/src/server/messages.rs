@@ -70,7 +70,7 @@ impl Server {
     }
 
     fn create_token(&mut self, role: Role) -> Stored<Result<JoinToken, Refusal>> {
-        if let Some(why) = &self.engine.config.server.unwritable {
+        if let Some(why) = &self.engine.config().server.unwritable {
             return Ok(Err(RefusalKind::Unwritable.because(why)));
         }
         let token = match (&self.identity, role) {

@@ -50,7 +50,7 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let threads = scalebox_outside::Threads::new().context("cannot start a thread")?;
         let (listeners, home) = (instance.open_listeners(poll.registry())?, instance.options.home.clone());
-        let listening = engine.config.server.listen.as_ref().map(|at| format!(", listening on {at}"));
+        let listening = engine.config().server.listen.as_ref().map(|at| format!(", listening on {at}"));
         let leading = term.as_ref().map(|term| format!(", as the leader of epoch {}", term.observed.leader.epoch));
         let details: String = listening.into_iter().chain(leading).collect();
         log(format!("server {} is up in {}{details}", std::process::id(), home.0.display()));

@@ -57,7 +57,7 @@ impl Server {
     }
 
     fn replace_state(&mut self, backup: &std::path::Path) -> anyhow::Result<Reply> {
-        let config = self.engine.config.clone();
+        let config = self.engine.config().clone();
         ensure!(config.server.unwritable.is_none(), "{}", config.server.unwritable.unwrap_or_default());
         self.commit()?;
         let mut store = self.instance.writer(self.term.as_ref().map(|term| term.observed.leader))?;

@@ -28,7 +28,7 @@ impl Server {
     ///
     /// A database that cannot even be read has ended this server's session, and with it the lead.
     pub(super) fn reload(mut self, error: Option<StoreError>) -> anyhow::Result<ControlFlow<Option<Instance>, Self>> {
-        let mut config = self.engine.config.clone();
+        let mut config = self.engine.config().clone();
         let place = &self.instance.location;
         config.server.unwritable = error.map(|error| format!("the state in {place} cannot be written: {error}"));
         log(config.server.unwritable.as_deref().unwrap_or("the state can be written again"));

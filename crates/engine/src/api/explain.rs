@@ -1,0 +1,343 @@
+//! Why work waits, from the gates that hold it.
+
+use super::{provision_views, room_reasons};
+use crate::feasibility;
+use crate::state::{
+    Candidate, Handled, Lane, Membership, Micros, Owner, Phase, SECOND, State, Stored, Target, TaskState, Vtask,
+};
+use scalebox_model::*;
+use scalebox_protocol::{Explanation, Waiting};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How many running vtasks are read to say who holds the permits.
+const VTASK_SAMPLE: usize = 10_000;
+const JOINS_NAMED: usize = 3;
+
+/// Reasons with the hosts that they apply to, keyed by their text so that equal ones are given once.
+type Reasons = BTreeMap<String, (Wait, BTreeSet<String>)>;
+
+pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>) -> Handled<Explanation> {
+    if let (&[app], Some(name)) = (&apps[..], only_module) {
+        state.find_module(app, name)?;
+    }
+    let mut explanation = Explanation::default();
+    for app in apps {
+        let mut waiting = waiting_in(state, app)?;
+        explanation.stalled.extend(is_stalled(state, app, &waiting)?.then_some(app));
+        waiting
+            .retain(|entry| only_module.is_none() || entry.module.is_none() || entry.module.as_deref() == only_module);
+        explanation.waiting.extend(waiting);
+    }
+    Ok(explanation)
+}
+
+pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
+    let task = state.find_task(id)?;
+    let reasons = match (task.state, feasibility::module_gate(state, task.module)) {
+        (TaskState::Delayed, _) => one(retry_delay(state, task.due)),
+        (TaskState::Ready, Ok(())) => lane_reasons(state, task.module, &task.lane)?,
+        (TaskState::Ready, Err(wait)) => one(wait),
+        (TaskState::Running, _) if task.attempt.is_some_and(|attempt| state.is_syncing(attempt)) => one(Wait::Syncing),
+        (task_state, _) => state_reasons(state, task.module, task_state)?,
+    };
+    let mut waiting: Vec<_> = entries(state, task.module, 1, reasons).collect();
+    name_holders(state, task.app, &mut waiting)?;
+    let place = task.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    let note = task
+        .state
+        .status()
+        .filter(|_| waiting.is_empty())
+        .map(|status| format!("task {id} does not wait: it is {status}{place}"));
+    Ok(Explanation { stalled: Vec::new(), waiting, note })
+}
+
+/// Nothing runs, and nothing that waits will be admitted by itself. A task that `check.sh` is being asked about
+/// once more does not count as running.
+pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Stored<bool> {
+    let reasons = || waiting.iter().filter(|entry| entry.tasks > 0).map(|entry| &entry.reason);
+    let mut passing = reasons().filter(|wait| wait.passes_by_itself()).peekable();
+    if !nothing_runs(state, id) || reasons().next().is_none() {
+        return Ok(false);
+    }
+    // A lack of room passes only if what is in the way ends by itself.
+    Ok(passing.peek().is_none()
+        || passing.all(|wait| matches!(wait, Wait::NoFit(_))) && !room_reasons::expects_room(state, id)?)
+}
+
+pub(super) fn nothing_runs(state: &State, id: AppId) -> bool {
+    let app = state.app(id);
+    let being_checked: usize = app.live.checking.iter().map(|slot| state.slot(*slot).live.queue.len()).sum();
+    state.is_read_only() || app.live.leased_tasks <= being_checked as u64 && app.bulk_jobs.is_empty()
+}
+
+pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {
+    let app = state.app(id);
+    let mut waiting = Vec::new();
+    if let Some(why) = state.config().server.unwritable.clone().filter(|_| app.live.open_tasks > 0) {
+        let reason = Wait::Unwritable { why };
+        return Ok(vec![Waiting { app_id: id, module: None, tasks: app.live.open_tasks, hosts: Vec::new(), reason }]);
+    }
+    for module in &app.modules {
+        add_module_reasons(state, *module, &mut waiting)?;
+    }
+    name_holders(state, id, &mut waiting)?;
+    waiting.extend(held_on_silent_hosts(state, id));
+    waiting.extend(app.modules.iter().flat_map(|module| slow_syncs(state, *module)));
+    waiting.extend(outbox_reasons(state, id));
+    if state.config().server.listen.is_none() && app.live.open_tasks > 0 {
+        let shut_out = state.hosts().iter().filter(|(host, _)| state.is_shut_out(**host));
+        let hosts: Vec<_> = shut_out.map(|(_, host)| host.name.clone()).collect();
+        if !hosts.is_empty() {
+            waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts, reason: Wait::NotListening });
+        }
+    }
+    if !app.open_inputs.is_empty() {
+        let reason = Wait::InputOpen { streams: app.open_inputs.len() as u64 };
+        waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts: Vec::new(), reason });
+    }
+    Ok(waiting)
+}
+
+/// Their results cannot arrive until the agent is back, or the host timeout moves them.
+fn held_on_silent_hosts(state: &State, app: AppId) -> Vec<Waiting> {
+    let silent =
+        state.hosts().iter().filter(|(_, host)| host.live.peer.is_none() && host.membership == Membership::Joined);
+    let slots = silent.flat_map(|(_, host)| &host.live.slots).map(|slot| state.slot(*slot));
+    let mut held = BTreeMap::<_, u64>::new();
+    for slot in slots.filter(|slot| slot.live.has_attempts() && state.module(slot.module).app == app) {
+        *held.entry((slot.module, &state.host(slot.host).name)).or_default() += slot.live.attempts().count() as u64;
+    }
+    let entry = |((module, host), tasks): ((ModuleId, &String), u64)| {
+        entries(state, module, tasks, one(Wait::HostDown { host: host.clone(), status: HostStatus::Away }))
+    };
+    held.into_iter().flat_map(entry).collect()
+}
+
+/// Results that have waited for their host's disks for more than a moment.
+fn slow_syncs(state: &State, module: ModuleId) -> impl Iterator<Item = Waiting> {
+    let slots = state.module(module).live.slots.running.iter().map(|slot| state.slot(*slot));
+    let times = slots.flat_map(|slot| slot.live.syncing.values().map(|since| (*since, slot.host)));
+    let slow = times.filter(|(since, _)| since + SECOND <= state.now());
+    let waits: Vec<_> = slow.map(|(_, host)| (Wait::Syncing, Some(state.host(host).name.clone()))).collect();
+    entries(state, module, waits.len() as u64, gather(waits))
+}
+
+fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -> Stored<()> {
+    let module = state.module(id);
+    if state.is_service(id) {
+        waiting.extend(entries(state, id, 0, gather(room_reasons::replica_reasons(state, id)?)));
+    }
+    for task_state in [TaskState::Initial, TaskState::Delayed, TaskState::Doubted, TaskState::AwaitsPermit] {
+        if module.count(task_state) > 0 {
+            waiting.extend(entries(state, id, module.count(task_state), state_reasons(state, id, task_state)?));
+        }
+    }
+    let ready = module.count(TaskState::Ready);
+    if let Err(wait) = feasibility::module_gate(state, id) {
+        waiting.extend(entries(state, id, ready, one(wait)).filter(|_| ready > 0));
+        return Ok(());
+    }
+    let mut merged: BTreeMap<String, Waiting> = BTreeMap::new();
+    let mut add = |count, reasons| {
+        for entry in entries(state, id, count, reasons) {
+            let first = merged.entry(entry.reason.to_string()).or_insert_with(|| Waiting {
+                tasks: 0,
+                hosts: Vec::new(),
+                ..entry.clone()
+            });
+            first.tasks += entry.tasks;
+            first.hosts.extend(entry.hosts);
+        }
+    };
+    for (lane, count) in state.ready_lanes(id) {
+        add(count, lane_reasons(state, id, lane)?);
+    }
+    for slot in
+        state.app(module.app).live.checking.iter().map(|slot| state.slot(*slot)).filter(|slot| slot.module == id)
+    {
+        if let Some(wait) = slot.live.gate.clone().filter(|_| !slot.live.queue.is_empty()) {
+            add(1, Reasons::from([(wait.to_string(), (wait, [state.host(slot.host).name.clone()].into()))]));
+        }
+    }
+    for mut entry in merged.into_values() {
+        entry.hosts.sort();
+        entry.hosts.dedup();
+        waiting.push(entry);
+    }
+    Ok(())
+}
+
+fn entries(state: &State, module: ModuleId, tasks: u64, reasons: Reasons) -> impl Iterator<Item = Waiting> {
+    let module = state.module(module);
+    reasons.into_values().map(move |(reason, hosts)| Waiting {
+        app_id: module.app,
+        module: Some(module.live.spec.name.clone()),
+        tasks,
+        hosts: hosts.into_iter().collect(),
+        reason,
+    })
+}
+
+fn state_reasons(state: &State, module: ModuleId, task_state: TaskState) -> Stored<Reasons> {
+    let mut waits = Vec::new();
+    match task_state {
+        TaskState::Initial => waits.push(Wait::Initial),
+        TaskState::Delayed => waits.push(retry_delay(state, state.store().next_due(module)?)),
+        TaskState::Doubted => waits.extend(feasibility::suspicion(state, module)),
+        TaskState::AwaitsPermit => {
+            for head in &state.app(state.module(module).app).modules {
+                for semaphore in state.module(*head).live.resuming.keys().flatten() {
+                    waits.push(Wait::NoPermit {
+                        semaphore: semaphore.clone(),
+                        value: state.permits(*head, semaphore)?,
+                        holders: 0,
+                    });
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(waits.into_iter().flat_map(one).collect())
+}
+
+fn retry_delay(state: &State, due: Option<Micros>) -> Wait {
+    Wait::RetryDelay { seconds: due.unwrap_or(0).saturating_sub(state.now()) as f64 / SECOND as f64 }
+}
+
+fn lane_reasons(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
+    let (mut waits, mut roomless) = room_reasons::scaling_reasons(state, module, &lane.target);
+    let needs_node = state.head_behind_wait_queue(module).unwrap_or(module);
+    for candidate in candidates_at(state, module, &lane.target) {
+        match feasibility::gate(state, candidate, lane)? {
+            Err(down @ Wait::HostDown { .. }) if state.host_status(candidate.host) != HostStatus::Up => {
+                waits.push((provision_views::login_reason(state, candidate.host).unwrap_or(down), candidate.host))
+            }
+            Err(Wait::NoCpu(_)) if state.is_elastic(module) || !feasibility::has_room_in_sight(state, candidate) => {
+                roomless.push(candidate.host)
+            }
+            // A wait queue's gate tells of its head.
+            Err(Wait::NoFit(no_fit)) => {
+                waits.push((room_reasons::with_holders(state, needs_node, no_fit), candidate.host))
+            }
+            Ok(()) if feasibility::lacks_room(state, candidate) => roomless.push(candidate.host),
+            gate => waits.push((gate.err().unwrap_or_else(|| open_candidate_reason(state, candidate)), candidate.host)),
+        }
+    }
+    let is_in_service = |host: &HostId| !state.host(*host).drained && state.host_status(*host) != HostStatus::Lost;
+    let has_host = waits.iter().any(|(_, host)| is_in_service(host));
+    let of_room = room_reasons::room_reasons(state, module, &lane.target, roomless, has_host);
+    let named = waits.into_iter().map(|(wait, host)| (wait, Some(state.host(host).name.clone())));
+    let reasons = gather(named.chain(of_room));
+    let mut reasons = if reasons.is_empty() { no_candidate_reasons(state, module, &lane.target) } else { reasons };
+    reasons.extend(provision_views::pool_reason(state, needs_node)?.into_iter().flat_map(one));
+    Ok(reasons)
+}
+
+/// Every gate is open there, so the task waits only for the slot.
+fn open_candidate_reason(state: &State, candidate: Candidate) -> Wait {
+    match candidate.slot.map(|slot| state.slot(slot).phase) {
+        Some(Phase::On) | None => Wait::SlotsBusy,
+        Some(_) => Wait::SlotStarting,
+    }
+}
+
+fn candidates_at(state: &State, module: ModuleId, target: &Target) -> Vec<Candidate> {
+    let live = &state.module(module).live;
+    let mut candidates: Vec<_> = match target {
+        Target::Host(name) => {
+            let host = state.host_named(&live.spec.cluster, name).filter(|host| state.runs_on(module, *host));
+            let slots =
+                host.and_then(|host| live.slots.by_host.get(&host)).into_iter().flatten().chain(&live.slots.groups);
+            let new_slot = host.filter(|_| state.is_elastic(module)).map(|host| Candidate { module, host, slot: None });
+            slots.filter(|slot| !state.is_spare(**slot)).map(|slot| state.candidate(*slot)).chain(new_slot).collect()
+        }
+        Target::Slot(index) => live.slots.by_index.get(index).map(|slot| state.candidate(*slot)).into_iter().collect(),
+        _ => state.candidates(module).collect(),
+    };
+    candidates.retain(|candidate| {
+        state.suits(*candidate, target) && (candidate.slot.is_some() || !state.has_all_slots(module))
+    });
+    candidates
+}
+
+fn no_candidate_reasons(state: &State, module: ModuleId, target: &Target) -> Reasons {
+    let spec = &state.module(module).live.spec;
+    let cluster = spec.cluster.clone();
+    let patterns = |are_zero: bool, separator: &str| {
+        let rules = spec.slots.rules.iter().filter(|rule| (rule.count == 0) == are_zero);
+        let patterns: Vec<_> = rules.map(|rule| format!("`{}`", rule.pattern)).collect();
+        (!patterns.is_empty()).then(|| patterns.join(separator))
+    };
+    match target {
+        Target::Host(name) if state.host_named(&cluster, name).is_none() => {
+            one(Wait::UnknownHost { host: name.clone() })
+        }
+        Target::Host(name) => one(Wait::NoSlot { target: format!("host {name}") }),
+        Target::Slot(index) => one(Wait::NoSlot { target: format!("slot number {index}") }),
+        _ if spec.slots.rules.is_empty() => one(Wait::NoHost { cluster }),
+        _ => {
+            let zero = patterns(true, " and ").map(|patterns| Wait::ZeroSlots { patterns });
+            let unmatched = patterns(false, " or ").map(|patterns| Wait::NoMatchingHost { cluster, patterns });
+            zero.into_iter().chain(unmatched).flat_map(one).collect()
+        }
+    }
+}
+
+/// Follows the chain from a missing permit to the vtasks that hold it, and from those to the joins they wait at.
+fn name_holders(state: &State, app: AppId, waiting: &mut Vec<Waiting>) -> Stored<()> {
+    if state.module_with_role(app, VtaskRole::Head).is_none() {
+        return Ok(());
+    }
+    let running = state.store().vtasks_in_status(app, VtaskStatus::Running, VTASK_SAMPLE)?;
+    let mut held: BTreeMap<&str, u64> = BTreeMap::new();
+    for permit in running.iter().filter_map(|vtask| vtask.permit.as_deref()) {
+        *held.entry(permit).or_default() += 1;
+    }
+    for entry in waiting.iter_mut() {
+        if let Wait::NoPermit { semaphore, holders, .. } = &mut entry.reason {
+            *holders = held.get(semaphore.as_str()).copied().unwrap_or(0);
+        }
+    }
+    let idle: Vec<_> = running.iter().filter(|vtask| vtask.open == 0).collect();
+    if let Some(tail) = state.module_with_role(app, VtaskRole::Tail).filter(|_| !idle.is_empty()) {
+        let tail = state.module(tail).live.spec.name.clone();
+        let reason = Wait::VtasksAwaitTail { vtasks: idle.len() as u64, tail, joins: open_joins(state, app, idle[0])? };
+        waiting.push(Waiting { app_id: app, module: None, tasks: 0, hosts: Vec::new(), reason });
+    }
+    Ok(())
+}
+
+/// The engine cannot know what a script counts, so it names the counters that are nearest to zero.
+pub(super) fn open_joins(state: &State, app: AppId, vtask: &Vtask) -> Stored<String> {
+    let mut counters = state.store().semaphores(Owner { app, vtask: vtask.id }, "")?;
+    counters.extend(state.store().semaphores(Owner::app(app), "")?);
+    counters.retain(|(name, value)| *value > 0 && !name.contains("vtask_size:") && !name.starts_with("node_progress:"));
+    counters.sort_by_key(|(_, value)| *value);
+    let named: Vec<_> = counters.iter().take(JOINS_NAMED).map(|(name, value)| format!("{name} is {value}")).collect();
+    Ok(match named.is_empty() {
+        true => String::new(),
+        false => format!("; a join may need more items than vtask_size admits: semaphore {}", named.join(", ")),
+    })
+}
+
+fn outbox_reasons(state: &State, app: AppId) -> impl Iterator<Item = Waiting> {
+    state.link_views(app).into_iter().filter(|link| link.outbox > 0).map(move |link| Waiting {
+        app_id: app,
+        module: None,
+        tasks: link.outbox,
+        hosts: Vec::new(),
+        reason: Wait::Outbox { cluster: link.cluster, error: link.error },
+    })
+}
+
+fn one(wait: Wait) -> Reasons {
+    Reasons::from([(wait.to_string(), (wait, BTreeSet::new()))])
+}
+
+fn gather(waits: impl IntoIterator<Item = (Wait, Option<String>)>) -> Reasons {
+    let mut reasons = Reasons::new();
+    for (wait, host) in waits {
+        reasons.entry(wait.to_string()).or_insert_with(|| (wait, BTreeSet::new())).1.extend(host);
+    }
+    reasons
+}

@@ -1,0 +1,12 @@
+//! Requests and agents' messages: who may ask, answering each once, and the views that answers are made of.
+
+pub(crate) mod access;
+pub(crate) mod agents;
+pub(crate) mod calls;
+pub(crate) mod explain;
+pub(crate) mod follow;
+pub(crate) mod problems;
+pub(crate) mod provision_views;
+pub(crate) mod room_reasons;
+pub(crate) mod views;
+pub(crate) mod watch;

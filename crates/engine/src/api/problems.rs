@@ -1,0 +1,103 @@
+//! What, besides failed tasks, keeps an app's results from being whole. Any problem makes `app wait` exit 1.
+
+use super::explain;
+use crate::state::{State, Stored, TaskState, Vtask};
+use scalebox_model::*;
+
+/// How many vtasks of one status are read, and how many of them a problem names.
+const VTASKS_READ: usize = 10_000;
+const VTASKS_NAMED: usize = 10;
+
+pub(super) fn problems(state: &State, id: AppId) -> Stored<Vec<String>> {
+    let app = state.app(id);
+    let paused = app.modules.iter().map(|module| state.module(*module)).filter(|module| module.paused);
+    let paused = paused.map(|module| {
+        format!("module {}: {}", module.live.spec.name, Wait::MaxFailures { failed: module.shown_counts().failed })
+    });
+    Ok(paused
+        .chain(app.broken_inputs.values().map(|why| format!("an input stream broke: {why}")))
+        .chain(cancelled_work(state, id))
+        .chain(remote_problems(state, id))
+        .chain(vtask_problems(state, id)?)
+        .chain(app.doubtful_joins.iter().cloned())
+        .collect())
+}
+
+/// A task that `task cancel` has dismissed is left out, since nobody wants its result.
+fn cancelled_work(state: &State, id: AppId) -> Vec<String> {
+    let app = state.app(id);
+    let modules = app.modules.iter().map(|module| state.module(*module));
+    let tasks: u64 = modules.map(|module| module.count(TaskState::Cancelled) - module.dismissed).sum();
+    let mut problems = Vec::new();
+    if tasks > 0 {
+        problems.push(format!(
+            "cancelling the app or a vtask has left {} undone, which `scalebox task list --app-id {id} --status \
+                 cancelled` lists",
+            counted(tasks, "task")
+        ));
+    }
+    if app.status == AppStatus::Cancelled {
+        if !app.open_inputs.is_empty() {
+            problems.push("the app was cancelled before the end of its input".into());
+        }
+        problems.extend(state.link_views(id).into_iter().filter(|link| link.outbox > 0).map(|link| {
+            let tasks = counted(link.outbox, "task");
+            format!("the app was cancelled before it sent {tasks} to remote cluster {}", link.cluster)
+        }));
+    }
+    problems
+}
+
+/// While tasks run or may start, any vtask can still get to its tail.
+fn vtask_problems(state: &State, id: AppId) -> Stored<Vec<String>> {
+    let app = state.app(id);
+    let tasks_to_come = if app.status.has_ended() { app.live.leased_tasks } else { app.live.open_tasks };
+    if tasks_to_come > 0 || state.module_with_role(id, VtaskRole::Head).is_none() {
+        return Ok(Vec::new());
+    }
+    // A vtask with an open or unsuccessful member shows as that task.
+    let unexplained = |status| {
+        let mut vtasks = state.store().vtasks_in_status(id, status, VTASKS_READ)?;
+        vtasks.retain(|vtask| vtask.open == 0 && vtask.unsuccessful == 0);
+        Stored::Ok(vtasks)
+    };
+    let mut problems = Vec::new();
+    let idle = unexplained(VtaskStatus::Running)?;
+    if let Some((first, tail)) = idle.first().zip(state.module_with_role(id, VtaskRole::Tail)) {
+        let (tail, joins) = (&state.module(tail).live.spec.name, explain::open_joins(state, id, first)?);
+        problems.push(format!("{} never reached tail module {tail}{joins}", named(&idle)));
+    }
+    let failed = unexplained(VtaskStatus::Failed)?;
+    if let Some(first) = failed.first() {
+        problems.push(format!("{} failed: {}", named(&failed), first.reason.as_deref().unwrap_or_default()));
+    }
+    // One with no head has been replaced by another.
+    let mut cancelled = unexplained(VtaskStatus::Cancelled)?;
+    cancelled.retain(|vtask| vtask.head.is_some());
+    if !cancelled.is_empty() {
+        problems.push(format!("cancelling the app has left {} unfinished", named(&cancelled)));
+    }
+    Ok(problems)
+}
+
+fn remote_problems(state: &State, app: AppId) -> impl Iterator<Item = String> {
+    state.link_views(app).into_iter().filter_map(move |view| {
+        let first = state.links()[&(app, view.cluster.clone())].first_refusal.as_ref()?;
+        Some(format!(
+            "remote cluster {} refused {} tasks, which `scalebox event list` shows; first {first}",
+            view.cluster, view.refused
+        ))
+    })
+}
+
+/// As in "vtasks 1 (`a`), 2 (`b`)".
+fn named(vtasks: &[Vtask]) -> String {
+    let names = vtasks.iter().take(VTASKS_NAMED).map(|vtask| format!("{} (`{:.60}`)", vtask.id, vtask.body));
+    let names = names.collect::<Vec<_>>().join(", ");
+    match vtasks.len() {
+        1 => format!("vtask {names}"),
+        ..=VTASKS_NAMED => format!("vtasks {names}"),
+        VTASKS_READ => format!("vtasks {names} and at least {} more", VTASKS_READ - VTASKS_NAMED),
+        count => format!("vtasks {names} and {} more", count - VTASKS_NAMED),
+    }
+}

@@ -1,0 +1,275 @@
+//! Answers to queries, from the engine's memory. Nothing here changes the state.
+
+use super::calls::Caller;
+use super::{calls, explain, problems, provision_views, room_reasons, watch};
+use crate::feasibility;
+use crate::feasibility::amount;
+use crate::ops::apps::archive;
+use crate::ops::shared::values;
+use crate::policy::services;
+use crate::state::{Handled, Holding, Membership, Phase, State, Stored, requested};
+use scalebox_model::*;
+use scalebox_protocol::{
+    AppView, ClusterView, HostView, ModuleView, Query, QuotaView, Refusal, RefusalKind, Reply, RequestAdvice, SlotView,
+    StatusView, TokenView,
+};
+use std::collections::BTreeSet;
+
+/// A suggested request is this much of the peak, rounded up to these steps.
+const HEADROOM: f64 = 1.2;
+const CPU_STEP: Amount = Amount(1_000);
+const MEMORY_STEP: Amount = Amount(100);
+
+pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Reply> {
+    let own_app = caller.slot().map(|slot| state.app_of_slot(slot));
+    let apps = |app: Option<AppId>| match app.or(own_app) {
+        Some(app) => state.find_app(app).map(|_| vec![app]),
+        None => Ok(state.apps().ids()),
+    };
+    let modules = |app| apps(app).map(|apps| apps.into_iter().flat_map(|app| state.app(app).modules.iter().copied()));
+    Ok(match query {
+        Query::Ping => Reply::Done,
+        Query::Status => Reply::Status(status_view(state)),
+        Query::FindApp { module } => Reply::AppId(app_by_default(state, module, own_app)?),
+        Query::Apps(app) => {
+            let mut views = if app.or(own_app).is_none() { archive::archived_views(state)? } else { Vec::new() };
+            for app in apps(app)? {
+                views.push(app_view(state, app)?);
+            }
+            views.sort_unstable_by_key(|view| view.id);
+            Reply::Apps(views)
+        }
+        Query::ModuleNames(app) => Reply::Names(state.find_app(app).map(|_| module_names(state, app))?),
+        Query::Modules(app) => Reply::Modules(modules(app)?.map(|module| module_view(state, module)).collect()),
+        Query::Slots(app) => Reply::Slots(
+            modules(app)?.flat_map(|module| state.slots_of(module)).map(|slot| slot_view(state, slot)).collect(),
+        ),
+        Query::Hosts | Query::MeasuredHosts => {
+            Reply::Hosts(state.hosts().keys().map(|host| host_view(state, *host)).collect())
+        }
+        Query::Clusters => Reply::Clusters(cluster_views(state)),
+        Query::Quotas => Reply::Quotas(quota_views(state)),
+        Query::Invocation(app) => Reply::Invocation(state.find_app(app)?.live.spec.invocation.clone().into()),
+        Query::Tokens => Reply::Tokens(token_views(state)),
+        Query::Explain { task: Some(task), .. } => Reply::Explanation(explain::explain_task(state, task)?),
+        Query::Explain { app, module, task: None } => {
+            Reply::Explanation(explain::explain(state, apps(app)?, module.as_deref())?)
+        }
+        Query::Watch { app, .. } => Reply::Progress(watch::progress(state, app)?),
+        Query::LiveOutput { .. } => return Err(RefusalKind::Denied.because("a task may not follow tasks").into()),
+        Query::OwnVtask => Reply::VtaskId(calls::own_vtask(state, caller)?),
+        Query::Shared(query) => values::query_shared(state, query)?,
+    })
+}
+
+/// Whether a background server has a reason to stay.
+pub(crate) fn has_work(state: &State) -> bool {
+    let is_busy = |id: &AppId| {
+        state.app(*id).live.leased_tasks > 0
+            || state.has_outgoing(*id)
+            || state.app(*id).status == AppStatus::Running && state.app(*id).live.open_tasks > 0
+    };
+    state.has_bulk_jobs() || services::has_service(state) || state.apps().keys().rev().any(is_busy)
+}
+
+fn app_by_default(state: &State, module: Option<ModuleId>, own: Option<AppId>) -> Result<AppId, Refusal> {
+    let (app, otherwise) = match module {
+        Some(id) => (state.modules().get(&id).map(|module| module.app), format!("there is no module {id}")),
+        None => (own.or(state.apps().keys().next_back().copied()), "there is no app yet".into()),
+    };
+    app.ok_or_else(|| RefusalKind::NotFound.because(otherwise))
+}
+
+fn module_names(state: &State, app: AppId) -> Vec<String> {
+    state.app(app).live.spec.modules.iter().map(|module| module.name.clone()).collect()
+}
+
+pub(super) fn slots_on<'a>(state: &State, slots: impl IntoIterator<Item = &'a SlotId>) -> u64 {
+    slots.into_iter().filter(|slot| state.slot(**slot).phase == Phase::On).count() as u64
+}
+
+fn status_view(state: &State) -> StatusView {
+    let archive = &state.meta().archive;
+    StatusView {
+        server: state.config().server.clone(),
+        hosts_up: state.agents().len() as u64,
+        hosts: state.hosts().len() as u64,
+        slots_on: slots_on(state, state.runners().values()),
+        apps: state.apps().len() as u64 + archive.apps,
+        tasks: state.modules().values().map(|module| module.shown_counts()).chain([archive.tasks]).sum(),
+    }
+}
+
+pub(crate) fn app_view(state: &State, id: AppId) -> Stored<AppView> {
+    let app = state.app(id);
+    let spec = &app.live.spec;
+    Ok(AppView {
+        id,
+        name: spec.name.clone(),
+        status: app.status,
+        result: app.result.clone(),
+        label: spec.label.clone(),
+        version: spec.version.clone(),
+        cluster: spec.cluster.clone(),
+        project: spec.project.clone(),
+        source: spec.source.clone(),
+        commit: spec.commit.clone(),
+        literal_lines: spec.every_line_is_a_task,
+        created: ShownTime(app.created),
+        tasks: app.modules.iter().map(|module| state.module(*module).shown_counts()).sum(),
+        modules: module_names(state, id),
+        remotes: state.link_views(id),
+        problems: problems::problems(state, id)?,
+        requests: app.modules.iter().filter_map(|module| advice(state, *module)).collect(),
+    })
+}
+
+fn module_view(state: &State, id: ModuleId) -> ModuleView {
+    let module = state.module(id);
+    let spec = &module.live.spec;
+    ModuleView {
+        id,
+        app_id: module.app,
+        name: spec.name.clone(),
+        label: spec.label.clone(),
+        cluster: spec.cluster.clone(),
+        image: spec.launch.image.clone(),
+        code_path: spec.launch.code.as_ref().map(|code| code.path.clone()),
+        commit: spec.launch.code.as_ref().and_then(|code| code.commit.clone()),
+        sink: state.app(module.app).live.spec.default_sink(spec).map(Into::into),
+        declared_sinks: [&spec.routing.sink_modules[..], &spec.routing.sink_vmodules].concat(),
+        router: module.live.is_router,
+        host_bound: spec.routing.mode == DistMode::HostBound,
+        paused: module.paused,
+        visible: !spec.hidden,
+        slots_on: slots_on(state, &module.live.slots.running),
+        tasks: module.shown_counts(),
+        settings: spec.settings.clone(),
+        needs: spec.needs.clone(),
+    }
+}
+
+fn slot_view(state: &State, id: SlotId) -> SlotView {
+    let slot = state.slot(id);
+    let module = state.module(slot.module);
+    let is_over = state.app(module.app).status.has_ended() || state.host(slot.host).membership == Membership::Lost;
+    let status = match slot.phase {
+        _ if slot.error.is_some() => SlotStatus::Error,
+        Phase::Starting => SlotStatus::Starting,
+        Phase::On | Phase::Stopping => SlotStatus::On,
+        Phase::Down if is_over => SlotStatus::Off,
+        Phase::Down => SlotStatus::Ready,
+    };
+    let held = feasibility::verdict(state, state.candidate(id))
+        .or(slot.live.gate.clone())
+        .or_else(|| room_reasons::why_down(state, id));
+    let Grant { resources, devices, .. } = state.grant(id);
+    let lease = slot.live.queue.front().and_then(|attempt| state.task_of(*attempt)?.extra.lease.as_ref());
+    SlotView {
+        id,
+        app_id: module.app,
+        module: module.live.spec.name.clone(),
+        host: state.host(slot.host).name.clone(),
+        seq: slot.seq,
+        index: slot.index,
+        status,
+        reason: slot.error.clone().or(held.map(|wait| wait.to_string())),
+        elastic: slot.elastic,
+        group_prefix: slot.group_prefix.clone(),
+        task: slot.live.queue.front().and_then(|attempt| state.attempts()[attempt].task),
+        resources,
+        devices,
+        dispatched: lease.map(|lease| ShownTime(lease.dispatched)),
+        warm: slot.live.holding == Holding::Warm,
+        module_id: slot.module,
+        host_id: slot.host,
+        hook_output: slot.hook_output.clone(),
+    }
+}
+
+fn host_view(state: &State, id: HostId) -> HostView {
+    let (host, load) = (state.host(id), state.cell().load(id).unwrap_or_default());
+    HostView {
+        id,
+        name: host.name.clone(),
+        cluster: host.cluster.clone(),
+        status: state.host_status(id),
+        drained: host.drained,
+        head: state.head_of(&host.cluster) == id,
+        address: host.address.clone(),
+        agent_pid: host.agent_pid,
+        seconds_left: state.seconds_left(id).filter(|_| state.host_status(id) == HostStatus::Up),
+        slots_on: slots_on(state, &host.live.slots),
+        tasks_running: host.live.slots.iter().filter(|slot| !state.slot(**slot).live.queue.is_empty()).count() as u64,
+        resources: host.live.capacity.clone(),
+        claimed: load.claimed,
+        reserved: load.reserved,
+        used: state.used_on(id),
+        devices: host.devices.clone(),
+        enforcement: host.enforcement,
+        labels: state.labels_of(id),
+        parameters: host.parameters.clone(),
+    }
+}
+
+fn cluster_views(state: &State) -> Vec<ClusterView> {
+    let names: BTreeSet<_> = state.hosts().values().map(|host| &host.cluster).chain(state.clusters().keys()).collect();
+    let view = |name: &String| ClusterView {
+        name: name.clone(),
+        label: state.cluster_spec(name).and_then(|spec| spec.label.clone()),
+        head: state.host(state.head_of(name)).name.clone(),
+        data_root: state.data_root(name),
+        hosts: state
+            .hosts()
+            .iter()
+            .filter(|(id, _)| state.is_in(name, **id))
+            .map(|(_, host)| host.name.clone())
+            .collect(),
+        parameters: state.cluster_spec(name).map(|spec| spec.parameters.clone()).unwrap_or_default(),
+        declared_hosts: state
+            .cluster_spec(name)
+            .map_or(0, |spec| spec.hosts.iter().filter(|host| host.name != HEAD_HOST).count() as u64),
+        agents: provision_views::kept_agent_views(state, name),
+        backend: state.cluster_spec(name).and_then(|spec| spec.backend.clone()),
+        jobs: provision_views::job_views(state, name),
+        problem: provision_views::pool_problem(state, name),
+    };
+    names.into_iter().map(view).collect()
+}
+
+fn token_views(state: &State) -> Vec<TokenView> {
+    let tokens = state.tokens().iter();
+    tokens
+        .map(|(id, token)| TokenView {
+            id: *id,
+            role: token.role,
+            created: ShownTime(token.created),
+            revoked: token.revoked,
+        })
+        .collect()
+}
+
+fn quota_views(state: &State) -> Vec<QuotaView> {
+    let view = |(project, limits): (&String, &Resources)| {
+        let used = |name: &String| state.projects().get(project).map_or(0, |account| amount(&account.used, name));
+        let used = limits.keys().map(|name| (name.clone(), Amount(used(name)))).collect();
+        QuotaView { project: project.clone(), limits: limits.clone(), used }
+    };
+    state.quotas().iter().map(|(project, limits)| view((project, limits))).collect()
+}
+
+fn advice(state: &State, id: ModuleId) -> Option<RequestAdvice> {
+    let module = state.module(id);
+    let peak = module.peak;
+    let round_up = |amount: f64, step: Amount| Amount((amount as u64).div_ceil(step.0).max(1) * step.0);
+    (peak != Usage::default()).then(|| RequestAdvice {
+        module: module.live.spec.name.clone(),
+        request: requested(&module.live.spec),
+        peak,
+        // Short of CPU a task is only slower, so that gets no headroom.
+        suggested: Usage {
+            cpu: round_up(peak.cpu.0 as f64, CPU_STEP),
+            mem_gb: round_up(peak.mem_gb.0 as f64 * HEADROOM, MEMORY_STEP),
+        },
+    })
+}

@@ -1,0 +1,120 @@
+//! The one table that turns changes of the state into wake-ups.
+
+use super::dirty::{DirtySet, Offer};
+use crate::state::{LineKey, State, StateChange, Target};
+use scalebox_model::*;
+
+/// A change may name what has gone since. The dirty set drops such modules when it ranks them.
+pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
+    match change {
+        StateChange::App(app) => {
+            dirty.apps.insert(app);
+            modules_of(state, app).for_each(|module| dirty.wake_anywhere(module));
+        }
+        StateChange::AppActivity(app) => _ = dirty.apps.insert(app),
+        StateChange::AppIdle(app) => {
+            let slots = modules_of(state, app).flat_map(|module| &state.module(module).live.slots.running);
+            slots.for_each(|slot| offer_claim_of_idle_app(dirty, state, *slot));
+        }
+        StateChange::Module(module) => dirty.wake_anywhere(module),
+        StateChange::ModuleOnHost(module, host) => dirty.wake_on_host(module, host),
+        StateChange::ModuleOrdered(module) => _ = dirty.newly_ordered.insert(module),
+        StateChange::TasksReady(module, target) | StateChange::Permits(module, target) => {
+            wake_target(dirty, state, module, &target);
+        }
+        StateChange::SlotUp(id) => {
+            let Some(slot) = state.slots().get(&id) else { return };
+            dirty.wake_slot(slot.module, id);
+            // Tasks that were left for the slots that were starting may need further ones after all.
+            if state.module(slot.module).live.slots.starting.is_empty() {
+                wake_target(dirty, state, slot.module, &Target::Any);
+            }
+            if state.app(state.app_of_slot(id)).live.was_idle {
+                offer_claim_of_idle_app(dirty, state, id);
+            }
+        }
+        StateChange::SlotFree(id) => {
+            let Some(slot) = state.slots().get(&id) else { return };
+            dirty.wake_slot(slot.module, id);
+            // A wait queue runs one task at a time, in any of its slots.
+            if state.wait_queues().contains(&slot.module) {
+                dirty.wake_anywhere(slot.module);
+            }
+        }
+        StateChange::Host => dirty.has_host_change = true,
+        StateChange::RoomFreed { host, by } => offer_room(dirty, state, host, by),
+        StateChange::QuotaFreed(project) => offer_quota(dirty, state, &project),
+    }
+}
+
+/// Changes of hosts come in bursts, so this runs once for all of a pass.
+pub(super) fn wake_for_hosts(dirty: &mut DirtySet, state: &State) {
+    for (&id, module) in state.modules().iter() {
+        let keeps_slots = state.is_service(id) || module.live.spec.slots.autoscaling.is_some();
+        let has_work = state.has_ready(id) || !module.live.slots.prefetching.is_empty();
+        if has_work || keeps_slots || state.waiters().get(id).is_some() {
+            dirty.wake_anywhere(id);
+        }
+    }
+}
+
+/// A wait queue's gate is its head's, so whatever has woken the head concerns the queue too.
+pub(super) fn wake_wait_queues_of(dirty: &mut DirtySet, state: &State, head: ModuleId) {
+    if !state.wait_queues().is_empty() && state.role(head) == Some(VtaskRole::Head) {
+        let others = modules_of(state, state.module(head).app).filter(|queue| *queue != head);
+        others.filter(|queue| state.wait_queues().contains(queue)).for_each(|queue| dirty.wake_anywhere(queue));
+    }
+}
+
+fn modules_of(state: &State, app: AppId) -> impl Iterator<Item = ModuleId> {
+    state.apps().get(&app).into_iter().flat_map(|app| app.modules.iter().copied())
+}
+
+fn wake_target(dirty: &mut DirtySet, state: &State, id: ModuleId, target: &Target) {
+    let Some(module) = state.modules().get(&id).map(|module| &module.live) else { return };
+    match target {
+        Target::Any if state.waiters().is_saturated(id) => {}
+        Target::Any | Target::AwayFromHost(_) | Target::AwayFromSlot(_) => dirty.wake_anywhere(id),
+        Target::Host(name) => {
+            let scope = &mut dirty.module(id).scope;
+            scope.hosts.extend(state.host_named(&module.spec.cluster, name));
+            scope.slots.extend(&module.slots.groups);
+        }
+        Target::Slot(index) => dirty.module(id).scope.slots.extend(module.slots.by_index.get(index)),
+    }
+}
+
+/// An idle app's slot keeps its claim only until a waiter asks for it.
+fn offer_claim_of_idle_app(dirty: &mut DirtySet, state: &State, id: SlotId) {
+    if state.claims_resources(id) && !state.lends_cpu(id) {
+        let slot = state.slot(id);
+        offer_room(dirty, state, slot.host, Some(slot.module));
+        offer_quota(dirty, state, state.project_of(slot.module));
+    }
+}
+
+fn offer_room(dirty: &mut DirtySet, state: &State, host: HostId, by: Option<ModuleId>) {
+    state.holders_of(host).filter(|holder| Some(*holder) != by).for_each(|holder| dirty.wake_on_host(holder, host));
+    offer_to_lines(dirty, state, Some(host), by, |_| true);
+}
+
+fn offer_quota(dirty: &mut DirtySet, state: &State, project: &str) {
+    if state.quotas().contains_key(project) {
+        offer_to_lines(dirty, state, None, None, |line| line.project.as_deref() == Some(project));
+    }
+}
+
+fn offer_to_lines(
+    dirty: &mut DirtySet,
+    state: &State,
+    host: Option<HostId>,
+    skip: Option<ModuleId>,
+    select: impl Fn(&LineKey) -> bool,
+) {
+    for line in state.waiters().lines().keys().filter(|line| select(line)) {
+        dirty.offer(Offer { line: line.clone(), host, after: None, skip });
+    }
+    // A wait queue binds only where its head has room in sight, and that head has no task to wait with yet.
+    let queues = state.wait_queues().iter().filter(|queue| state.has_ready(**queue));
+    queues.for_each(|queue| dirty.wake_anywhere(*queue));
+}

@@ -1,0 +1,98 @@
+//! Jobs over any number of rows, done a piece per batch so that they hold nothing else up. They survive a restart.
+
+use crate::ops::tasks::by_hand;
+use crate::ops::vtasks::lifecycle;
+use crate::state::{Action, BulkJob, Handled, State, Stored, Task, TaskState};
+use scalebox_model::*;
+use scalebox_protocol::TaskFilter;
+
+const ROWS_PER_PIECE: usize = 4_000;
+/// A few seconds' work.
+const PIECES_AT_A_STOP: usize = 250;
+
+/// Does the first piece at once, and says how many tasks the whole will touch.
+pub(crate) fn begin_bulk_job(state: &mut State, mut job: BulkJob) -> Handled<u64> {
+    let app = job.filter.app;
+    let modules = match &job.filter.module {
+        Some(name) => vec![state.find_module(app, name)?],
+        None => state.find_app(app)?.modules.clone(),
+    };
+    let states = || TaskState::ALL.into_iter().filter(|task_state| job.takes(*task_state));
+    let candidates =
+        modules.iter().flat_map(|module| states().map(|task_state| state.module(*module).count(task_state))).sum();
+    if candidates == 0 {
+        return Ok(0);
+    }
+    job.last = TaskId(state.meta().last_ids.task);
+    let mut touched = do_piece(state, &mut job)?;
+    // The counts do not tell hosts or vtasks apart, so those selections are finished here.
+    while job.after < job.last && (job.filter.host.is_some() || job.filter.vtask.is_some()) {
+        touched += do_piece(state, &mut job)?;
+    }
+    if job.after >= job.last {
+        return Ok(touched);
+    }
+    state.queue_bulk_job(app, job);
+    Ok(candidates)
+}
+
+fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<u64> {
+    let rows = state.store().scan_tasks(job.filter.app, job.after, ROWS_PER_PIECE)?;
+    job.after = rows.get(ROWS_PER_PIECE - 1).map_or(job.last, |(id, ..)| *id);
+    let only_module = job.filter.module.as_ref().map(|name| state.find_module(job.filter.app, name).ok());
+    let mut touched = 0;
+    // Last first: a slot whose running task is stopped would start the next before it heard of that one.
+    for (id, module, task_state) in rows.into_iter().rev() {
+        if id > job.last
+            || only_module.is_some_and(|only| only != Some(module))
+            || !task_state.is_leased() && !job.takes(task_state)
+        {
+            continue;
+        }
+        let task = state.task(id)?;
+        if job.takes(task.state) && is_at(&task, &job.filter) {
+            touched += 1;
+            match job.action {
+                Action::Retry if state.app(task.app).status == AppStatus::Cancelled => {}
+                Action::Retry => by_hand::retry_task(state, task)?,
+                Action::Cancel => by_hand::cancel_task(state, task)?,
+                Action::Dismiss => by_hand::dismiss_task(state, task)?,
+            }
+        }
+    }
+    lifecycle::settle_vtasks(state).map(|()| touched)
+}
+
+fn purge_piece(state: &mut State, app: AppId) -> Stored<()> {
+    if state.store_mut().purge_app(app, ROWS_PER_PIECE)? {
+        state.edit_meta().purges.remove(0);
+    }
+    Ok(())
+}
+
+/// Whoever deletes an app and then stops the server expects the space back, and the next start may be far off.
+pub(crate) fn purge_before_stop(state: &mut State) -> Stored<()> {
+    for _ in 0..PIECES_AT_A_STOP {
+        let Some(app) = state.meta().purges.first().copied().filter(|_| !state.is_read_only()) else { break };
+        purge_piece(state, app)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn do_bulk_jobs(state: &mut State) -> Stored<()> {
+    let generation = state.meta().answer_generation;
+    if let Some((app, mut job)) = state.next_bulk_job() {
+        do_piece(state, &mut job)?;
+        state.update_bulk_job(app, Some(job).filter(|job| job.after < job.last));
+    } else if let Some(app) = state.meta().purges.first().copied() {
+        purge_piece(state, app)?;
+    } else if state.meta().has_old_answers && state.store_mut().forget_answers(generation - 1, ROWS_PER_PIECE)? {
+        state.edit_meta().has_old_answers = false;
+    }
+    Ok(())
+}
+
+fn is_at(task: &Task, filter: &TaskFilter) -> bool {
+    filter.vtask.is_none_or(|vtask| task.vtask == Some(vtask))
+        && filter.host.as_deref().is_none_or(|host| task.shown_host() == Some(host))
+}

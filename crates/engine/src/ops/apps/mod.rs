@@ -1,0 +1,11 @@
+//! Apps, from their creation to the archive.
+
+pub(crate) mod archive;
+pub(crate) mod bulk_jobs;
+pub(crate) mod inputs;
+pub(crate) mod restore;
+pub(crate) mod schedules;
+pub(crate) mod specs;
+pub(crate) mod status;
+pub(crate) mod subject;
+pub(crate) mod warnings;

@@ -1,0 +1,153 @@
+//! Serving one module: its idle slots come first, then new slots, and only what is left is prefetched.
+
+use super::placement;
+use crate::feasibility;
+use crate::ops::fleet::{shortages, slots};
+use crate::ops::tasks::{lease, recall};
+use crate::ops::vtasks::permits;
+use crate::policy::dispatch::Handover;
+use crate::policy::turns::TIME_SLICE;
+use crate::policy::{dispatch, quarantine};
+use crate::state::{Effect, IdleRank, Phase, Rank, State, Stored, Timer};
+use scalebox_model::*;
+use scalebox_protocol::{FromServer, ToAgent};
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+/// Where a module may now be able to start something.
+#[derive(Default)]
+pub(crate) struct WakeScope {
+    pub anywhere: bool,
+    pub hosts: BTreeSet<HostId>,
+    pub slots: BTreeSet<SlotId>,
+}
+
+/// What the scheduler and the module that it serves tell each other.
+#[derive(Default)]
+pub(crate) struct Turn {
+    /// The rank of the next app that may want the same resources.
+    pub rival: Option<Rank>,
+    /// The module has stopped early for that app, and must be served again.
+    pub gave_way: bool,
+    /// Hosts on which it has more work, and found no room.
+    pub denied: BTreeSet<HostId>,
+    /// Room that was held for a module, and that it then left unused. It takes it from no one again in this pass, or two
+    /// waiters could break each other's holds without end.
+    pub declined: BTreeSet<(ModuleId, HostId)>,
+}
+
+impl Turn {
+    /// Whether the module must let another app take the next free resources.
+    pub fn gives_way(&mut self, state: &State, id: ModuleId) -> bool {
+        self.gave_way = self.gave_way || self.rival.is_some_and(|rival| rival.is_well_before(state.rank(id)));
+        self.gave_way
+    }
+}
+
+pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &mut Turn) -> Stored<()> {
+    permits::resume_vtasks(state, id)?;
+    if let Some(time) = feasibility::next_opening(state, id) {
+        state.set_timer_no_later_than(Timer::RuleOpens(id), time);
+    }
+    if feasibility::module_gate(state, id).is_err() {
+        state.stop_waiting(id);
+        return Ok(());
+    }
+    if state.module(id).live.asleep && state.has_ready(id) {
+        state.set_asleep(id, false);
+        slots::sync_slots(state, id)?;
+    }
+    shortages::wake_dormant_slots(state, id)?;
+    let lifted = held_hosts_in(state, id, scope);
+    state.lift_holds(id, &lifted);
+    if !lifted.is_empty() {
+        // The room is its own, whoever else is in line.
+        turn.rival = None;
+    }
+    let busy = serve_idle_slots(state, id, scope, turn)?;
+    placement::find_room(state, id, scope, &lifted, turn)?;
+    state.settle_lifted_holds(id, &lifted);
+    for slot in busy {
+        if let Some(handover) = dispatch::for_busy_slot(state, slot)? {
+            hand_over(state, slot, handover)?;
+        }
+    }
+    Ok(())
+}
+
+fn held_hosts_in(state: &State, id: ModuleId, scope: &WakeScope) -> Vec<HostId> {
+    let mut held = Vec::from_iter(state.waiters().get(id).into_iter().flat_map(|waiter| waiter.holds.keys().copied()));
+    if !held.is_empty() && !scope.anywhere && !state.is_service(id) {
+        let named = placement::hosts_in(state, scope);
+        held.retain(|host| named.binary_search(host).is_ok());
+    }
+    held
+}
+
+/// Gives the slots that may now want tasks ahead.
+fn serve_idle_slots(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &mut Turn) -> Stored<BTreeSet<SlotId>> {
+    let on_hosts = scope.hosts.iter().flat_map(|host| state.slots_on_host(id, *host));
+    let mut named: BTreeSet<_> = scope.slots.iter().chain(on_hosts).copied().collect();
+    named.retain(|slot| state.slots().get(slot).is_some_and(|slot| slot.phase == Phase::On));
+    let is_idle = |rank: &IdleRank| state.module(id).live.slots.idle.contains(rank);
+    let idle: BTreeSet<_> = named.iter().map(|slot| state.idle_rank(*slot)).filter(is_idle).collect();
+    for slot in quarantine::slots_on_trial(state, id) {
+        serve_idle_slot(state, slot, turn)?;
+    }
+    if scope.anywhere || idle.first().is_some_and(|(last_failed, ..)| *last_failed) {
+        let mut after = Bound::Unbounded;
+        while !turn.gave_way
+            && (state.has_ready(id) || !state.module(id).live.slots.prefetching.is_empty())
+            && let Some(&rank) = state.module(id).live.slots.idle.range((after, Bound::Unbounded)).next()
+        {
+            after = Bound::Excluded(rank);
+            if serve_idle_slot(state, rank.2, turn)? {
+                named.insert(rank.2);
+            }
+        }
+    }
+    for (.., slot) in idle {
+        serve_idle_slot(state, slot, turn)?;
+    }
+    Ok(named)
+}
+
+/// With no task for it, tasks that it could run are called back. They move once their agent has returned them.
+fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) -> Stored<bool> {
+    let slot = state.slot(id);
+    if !slot.live.queue.is_empty() || state.lends_cpu(id) && turn.gives_way(state, slot.module) {
+        return Ok(false);
+    }
+    let handover = dispatch::for_idle_slot(state, id)?;
+    if !handover.tasks.is_empty() {
+        return hand_over(state, id, handover).map(|()| true);
+    }
+    if let Some(busy) = dispatch::slot_to_recall_for(state, id)? {
+        recall::recall(state, busy, 1);
+    }
+    Ok(false)
+}
+
+fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Handover) -> Stored<()> {
+    let (candidate, mut assignments) = (state.candidate(id), Vec::new());
+    let counts_starts = state.counts_starts(candidate.module);
+    for task in tasks {
+        if counts_starts && !assignments.is_empty() && feasibility::gate(state, candidate, &task.lane)?.is_err() {
+            break;
+        }
+        assignments.push(lease::lease(state, id, task)?);
+    }
+    if assignments.is_empty() {
+        return Ok(());
+    }
+    state.note_served(id, TIME_SLICE);
+    let peer = state.host(candidate.host).live.peer.expect("the rules admit only to hosts that are up");
+    let runner = state.slot(id).runner.expect("a slot that is on has a runner");
+    let effect = Effect::Send(peer, FromServer::Agent(ToAgent::Run(runner, assignments)));
+    if is_awaited {
+        state.emit(effect)
+    } else {
+        state.emit_unawaited(effect)
+    }
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Changes that span several parts of the state, such as leasing a task, ending an attempt or losing a host.
+
+pub(crate) mod apps;
+pub(crate) mod dispatch;
+pub(crate) mod fleet;
+pub(crate) mod placement;
+pub(crate) mod provision;
+pub(crate) mod quarantine;
+pub(crate) mod quotas;
+pub(crate) mod remote;
+pub(crate) mod services;
+pub(crate) mod shared;
+pub(crate) mod tasks;
+pub(crate) mod vtasks;

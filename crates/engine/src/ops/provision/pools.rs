@@ -1,0 +1,212 @@
+//! A cluster's Slurm jobs as a whole: which command runs next, and the pause after a failure.
+
+use super::review::REVIEW_DELAY;
+use super::{jobs, review};
+use crate::feasibility;
+use crate::policy::nodes;
+use crate::state::{
+    Errand, Finding, Micros, Pool, PoolStep, Queue, SECOND, State, Stored, Ticket, TicketSubject, back_off,
+};
+use scalebox_model::*;
+use scalebox_protocol::{Refusal, RefusalKind};
+
+const FIRST_PAUSE: Micros = 5 * SECOND;
+/// `squeue` runs often after a change, and less and less while nothing happens.
+const LIST_PAUSES: (Micros, Micros) = (SECOND, 30 * SECOND);
+const SURVEY_LIFE: Micros = 600 * SECOND;
+/// An `sbatch` that gave no id, or outlived its server, may still put a job in the queue for this long.
+const STRAY_TIME: Micros = 120 * SECOND;
+/// A shortage must last this long, since slots make room for each other all the time.
+const SHORTAGE_TIME: Micros = SECOND / 2;
+/// The most jobs that wait in the queue until one has shown that its agent can join.
+const UNPROVEN_JOBS: usize = 4;
+pub(super) const LONGEST_PAUSE: Micros = 600 * SECOND;
+
+/// Call it when a cluster has been declared. That may have mended whatever failed, so any pause ends.
+pub(crate) fn declare_pool(state: &mut State, cluster: &String) {
+    let Some(spec) = state.clusters()[cluster].backend.clone() else { return };
+    if !state.pools().contains_key(cluster) {
+        let job_name = format!("scalebox-{cluster}-{:x}", state.wall().0);
+        let (jobs, names) = Default::default();
+        let pool = Pool { spec: spec.clone(), job_name, jobs, names, may_have_strays: false, problem: None };
+        state.pools_mut().insert(cluster.clone(), pool);
+    }
+    if state.pools()[cluster].spec != spec {
+        jobs::release_jobs(state, cluster, |job| !job.has_joined);
+    }
+    let pool = state.pools_mut().edit(cluster);
+    (pool.spec, pool.problem) = (spec, None);
+    let live = state.pools_mut().live(cluster);
+    (live.surveyed, live.failures, live.paused_until) = (None, 0, 0);
+    live.misfits.clear();
+}
+
+fn find_pool(state: &State, cluster: &str) -> Result<String, Refusal> {
+    let missing = || RefusalKind::Invalid.because(format!("cluster {cluster} has no `backend` to get nodes from"));
+    state.has_backend(cluster).then(|| cluster.into()).ok_or_else(missing)
+}
+
+pub(super) fn allocate(state: &mut State, cluster: &str, nodes: u32) -> Result<(), Refusal> {
+    let cluster = &find_pool(state, cluster)?;
+    feasibility::check_listening(state)?;
+    let (names, pool) = (nodes::free_names(state, cluster), &state.pools()[cluster]);
+    if nodes as usize > names.len() {
+        let (most, held) = (pool.spec.max_nodes, pool.jobs.len());
+        let message = format!("{nodes} more would pass max_nodes: cluster {cluster} has {held} of its {most}");
+        return Err(RefusalKind::Invalid.because(message));
+    }
+    state.pools_mut().edit(cluster).problem = None;
+    state.pools_mut().live(cluster).paused_until = 0;
+    names.into_iter().take(nodes as usize).for_each(|name| jobs::add_job(state, cluster, name, None));
+    Ok(())
+}
+
+pub(super) fn release(state: &mut State, cluster: &str, names: &[String]) -> Result<(), Refusal> {
+    let cluster = &find_pool(state, cluster)?;
+    let jobs = || state.pools()[cluster].jobs.values();
+    if let Some(unknown) = names.iter().find(|name| !jobs().any(|job| job.is_called(name))) {
+        return Err(RefusalKind::NotFound.because(format!("cluster {cluster} has no job or node `{unknown:.200}`")));
+    }
+    jobs::release_jobs(state, cluster, |job| names.is_empty() || names.iter().any(|name| job.is_called(name)));
+    Ok(())
+}
+
+pub(super) fn review_pool(state: &mut State, cluster: &String) -> Stored<()> {
+    let is_open = !state.is_stopping() && state.has_backend(cluster) && feasibility::check_listening(state).is_ok();
+    if !is_open {
+        jobs::release_jobs(state, cluster, |_| true);
+    }
+    let waiting = if is_open { nodes::waiting_for_nodes(state, cluster)? } else { Vec::new() };
+    jobs::review_jobs(state, cluster, &waiting)?;
+    let pool = &state.pools()[cluster];
+    if !pool.jobs.is_empty() || !waiting.is_empty() || pool.may_have_strays {
+        review::review_at(state, state.now() + if state.is_stopping() { REVIEW_DELAY } else { SECOND });
+    }
+    if state.pools()[cluster].live.errand.is_none()
+        && let Some((step, errand)) = next_errand(state, cluster, &waiting)
+    {
+        let ticket = review::send_errand(state, TicketSubject::Pool(cluster.clone()), errand);
+        state.pools_mut().live(cluster).errand = Some((ticket, step));
+    }
+    Ok(())
+}
+
+/// Giving nodes back comes first, and nothing is asked for while the queue cannot be seen.
+fn next_errand(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Option<(PoolStep, Errand)> {
+    let (pool, queue) = (&state.pools()[cluster], queue_of(state, cluster));
+    let live = &pool.live;
+    if state.now() < live.outage.1 {
+        return None;
+    }
+    if !live.unwanted.is_empty() {
+        let jobs = std::mem::take(&mut state.pools_mut().live(cluster).unwanted).into_iter().collect();
+        return Some((PoolStep::Cancel, Errand::Cancel { jobs }));
+    }
+    let known: Vec<_> = pool.jobs.values().filter_map(|job| job.id.clone()).collect();
+    let shortest = if state.is_stopping() { REVIEW_DELAY } else { LIST_PAUSES.0 };
+    let pause = ((state.now() - live.changed) / 4).clamp(shortest, LIST_PAUSES.1);
+    let is_due = live.outage.0 > 0 || live.listed.is_none_or(|listed| listed + pause <= state.now());
+    if is_due && (!known.is_empty() || pool.may_have_strays) {
+        return Some((PoolStep::List, Errand::List { queue, known }));
+    }
+    if !waiting.is_empty() && live.surveyed.is_none_or(|surveyed| surveyed + SURVEY_LIFE <= state.now()) {
+        return Some((PoolStep::Survey, Errand::Survey(queue)));
+    }
+    if state.now() < live.paused_until {
+        return None;
+    }
+    grow_pool(state, cluster, waiting);
+    let job = state.pools()[cluster].jobs.values().find(|job| job.id.is_none())?;
+    let module = job.module.and_then(|module| state.modules().get(&module));
+    let (host, needs) = (job.host.clone(), module.map(|module| module.live.demand.resources.clone()));
+    state.pools_mut().edit(cluster).may_have_strays = true;
+    state.pools_mut().live(cluster).doubted = Some(state.now());
+    Some((PoolStep::Submit(host.clone()), Errand::Submit { queue, host, needs: needs.unwrap_or_default() }))
+}
+
+fn queue_of(state: &State, cluster: &String) -> Queue {
+    let (pool, log_dir) = (&state.pools()[cluster], format!("{}/.scalebox-jobs", state.data_root(cluster)));
+    Queue { cluster: cluster.clone(), job_name: pool.job_name.clone(), log_dir, spec: pool.spec.clone() }
+}
+
+pub(super) fn on_slurm_done(
+    state: &mut State,
+    cluster: &String,
+    ticket: &Ticket,
+    result: Result<Finding, String>,
+) -> Stored<()> {
+    let now = state.now();
+    if !state.pools().contains_key(cluster) {
+        return Ok(());
+    }
+    let live = state.pools_mut().live(cluster);
+    let Some((_, step)) = live.errand.take_if(|(sent, _)| sent == ticket) else { return Ok(()) };
+    state.touch_every_app();
+    let live = state.pools_mut().live(cluster);
+    match (step, result) {
+        (PoolStep::Survey, Ok(Finding::Nodes(sizes))) => (live.sizes, live.surveyed) = (sizes, Some(now)),
+        // If the partition is wrong or Slurm is down, `sbatch` says it best.
+        (PoolStep::Survey, _) => live.surveyed = Some(now),
+        (PoolStep::Submit(host), Ok(Finding::Submitted(id))) => {
+            live.changed = now;
+            jobs::on_submitted(state, cluster, &host, id)?;
+        }
+        (PoolStep::Submit(_), Err(words)) => {
+            state.pools_mut().edit(cluster).jobs.retain(|_, job| job.id.is_some());
+            fail_pool(state, cluster, words)?;
+        }
+        (_, Ok(Finding::Jobs { listed, gone })) => {
+            (live.listed, live.outage) = (Some(now), (0, 0));
+            if *live.doubted.get_or_insert(now) + STRAY_TIME < now && state.pools()[cluster].may_have_strays {
+                state.pools_mut().edit(cluster).may_have_strays = false;
+            }
+            jobs::on_listed(state, cluster, listed, &gone)?;
+        }
+        (_, Ok(_)) => live.changed = now,
+        (_, Err(words)) => {
+            live.outage = (live.outage.0 + 1, now + back_off(SECOND, live.outage.0, 2 * LIST_PAUSES.1));
+            report_problem(state, cluster, words)?;
+        }
+    }
+    Ok(())
+}
+
+/// Jobs that fail together count once.
+pub(super) fn fail_pool(state: &mut State, cluster: &String, problem: String) -> Stored<()> {
+    let now = state.now();
+    let live = state.pools_mut().live(cluster);
+    if live.paused_until <= now {
+        live.paused_until = now + back_off(FIRST_PAUSE, live.failures, LONGEST_PAUSE);
+        live.failures += 1;
+    }
+    report_problem(state, cluster, problem)
+}
+
+pub(super) fn report_problem(state: &mut State, cluster: &String, problem: String) -> Stored<()> {
+    if state.pools()[cluster].problem.as_ref() != Some(&problem) {
+        state.log(None, "slurm", "error", format!("cluster {cluster}: {problem}"))?;
+        state.pools_mut().edit(cluster).problem = Some(problem);
+        state.touch_every_app();
+    }
+    Ok(())
+}
+
+/// Adds at most one job, so that a refusal from `sbatch` stops the rest.
+fn grow_pool(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) {
+    let now = state.now();
+    let (pool, next) = (&state.pools()[cluster], nodes::next_node(state, cluster, waiting));
+    let is_proven = pool.names.iter().any(|name| state.host_named(cluster, name).is_some());
+    let most_queued = match pool.problem {
+        Some(_) => 1,
+        None if is_proven => usize::MAX,
+        None => UNPROVEN_JOBS,
+    };
+    let queued = || pool.jobs.values().filter(|job| !job.has_joined && !job.is_leaving);
+    let may_ask = queued().count() < most_queued && queued().all(|job| job.id.is_some());
+    let live = state.pools_mut().live(cluster);
+    live.short_since = next.as_ref().map(|_| live.short_since.unwrap_or(now));
+    let has_lasted = live.short_since.is_some_and(|since| since + SHORTAGE_TIME <= now);
+    if let Some((module, name)) = next.filter(|_| may_ask && has_lasted) {
+        jobs::add_job(state, cluster, name, Some(module));
+    }
+}

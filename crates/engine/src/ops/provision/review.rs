@@ -1,0 +1,81 @@
+//! Getting hosts: agents that are kept up over SSH, and Slurm jobs that follow the backlog.
+//!
+//! The engine decides and the server runs the tools, as [`Errand`]s. One review compares what is wanted with what is
+//! there, so an errand whose answer is lost is simply sent again.
+
+use super::{pools, ssh};
+use crate::state::{
+    Effect, Errand, Finding, Handled, MILLISECOND, Micros, SECOND, State, Stored, Ticket, TicketSubject, Timer,
+};
+use scalebox_protocol::{ClusterChange, RefusalKind};
+
+/// Changes within this time share one review.
+pub(super) const REVIEW_DELAY: Micros = 200 * MILLISECOND;
+/// How long a stopping server waits for its jobs to leave the queue.
+const STOP_PATIENCE: Micros = 25 * SECOND;
+
+pub(crate) fn change_cluster(state: &mut State, cluster: &str, change: ClusterChange) -> Handled<()> {
+    if state.cluster_spec(cluster).is_none() {
+        let message = format!("no cluster `{cluster:.200}` is declared: run `scalebox cluster create FILE`");
+        return Err(RefusalKind::NotFound.because(message).into());
+    }
+    match change {
+        ClusterChange::Up { environment } => ssh::keep_agents(state, cluster, environment)?,
+        ClusterChange::Down { environment } => ssh::end_agents(state, cluster, environment),
+        ClusterChange::Allocate { nodes } => pools::allocate(state, cluster, nodes)?,
+        ClusterChange::Release { names } => pools::release(state, cluster, &names)?,
+    }
+    review_at(state, state.now());
+    Ok(())
+}
+
+/// Call it when work or hosts have changed.
+pub(crate) fn review_soon(state: &mut State) {
+    if !state.pools().is_empty() || !state.kept_agents().is_empty() {
+        review_at(state, state.now() + REVIEW_DELAY);
+    }
+}
+
+pub(super) fn review_at(state: &mut State, time: Micros) {
+    state.set_timer_no_later_than(Timer::Provision, time);
+}
+
+pub(crate) fn review_provision(state: &mut State) -> Stored<()> {
+    ssh::review_kept_agents(state);
+    for cluster in state.pools().ids() {
+        pools::review_pool(state, &cluster)?;
+    }
+    if state.timers().is_set(Timer::JobsOverdue) {
+        exit_after_jobs(state);
+    }
+    Ok(())
+}
+
+pub(super) fn send_errand(state: &mut State, subject: TicketSubject, errand: Errand) -> Ticket {
+    let ticket = Ticket { subject, sent: state.now() };
+    state.emit(Effect::Errand(ticket.clone(), Box::new(errand)));
+    ticket
+}
+
+pub(crate) fn on_errand_done(state: &mut State, ticket: Ticket, result: Result<Finding, String>) -> Stored<()> {
+    review_at(state, state.now());
+    match &ticket.subject {
+        TicketSubject::Agent(key) => ssh::on_login_done(state, key, &ticket, result),
+        TicketSubject::Pool(cluster) => pools::on_slurm_done(state, cluster, &ticket, result),
+    }
+}
+
+/// The last step of a stop. Jobs would hold their nodes for no one.
+pub(crate) fn exit_after_jobs(state: &mut State) {
+    if state.is_read_only() || state.pools().values().all(|pool| pool.jobs.is_empty() && pool.live.is_at_rest()) {
+        state.emit(Effect::Exit);
+    } else {
+        state.set_timer_no_later_than(Timer::JobsOverdue, state.now() + STOP_PATIENCE);
+        review_soon(state);
+    }
+}
+
+/// How long an agent that has been started may take to join.
+pub(super) fn joining_time(state: &State) -> Micros {
+    state.config().host_timeout.max(15 * SECOND)
+}

@@ -1,0 +1,4 @@
+//! Tasks between servers.
+
+pub(crate) mod receive;
+pub(crate) mod send;

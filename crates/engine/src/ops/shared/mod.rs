@@ -1,0 +1,6 @@
+//! Semaphores, variables and queues, and the record that makes calls happen once.
+
+pub(crate) mod digest;
+pub(crate) mod journal;
+pub(crate) mod select;
+pub(crate) mod values;

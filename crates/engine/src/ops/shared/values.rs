@@ -1,0 +1,177 @@
+//! Semaphores, variables, globals and queues.
+
+use super::journal::Effective;
+use super::select;
+use super::select::Selection;
+use crate::state::{Handled, Owner, QueueItem, State, Trace};
+use scalebox_model::*;
+use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
+
+/// The record of a call that creates or deletes semaphores names this many at most.
+const NAMES_TRACED: usize = 10_000;
+
+pub(crate) fn check_size(what: &str, text: &str, limit: usize) -> Result<(), Refusal> {
+    match text.len() {
+        size if size > limit => {
+            Err(RefusalKind::Invalid.because(format!("a {what} of {size} bytes is past the limit of {limit}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), Refusal> {
+    if name.is_empty() {
+        return Err(RefusalKind::Invalid.because("a name cannot be empty"));
+    }
+    check_size("name", name, limits::NAME_BYTES)
+}
+
+/// Whether the engine keeps this semaphore as a counter of this kind, such as `host_vtask_size:fetch:n1`.
+pub(super) fn is_counter_of(kind: &str, name: &str) -> bool {
+    let name = name.trim_start_matches(':').trim_start_matches("host_").trim_start_matches("slot_");
+    name.strip_prefix(kind).is_some_and(|rest| rest.starts_with(':'))
+}
+
+pub(super) fn owner_of(state: &State, scope: Scope) -> Handled<Owner> {
+    Ok(match scope {
+        Scope::Server => Owner::SERVER,
+        Scope::App(app) => state.find_app(app).map(|_| Owner::app(app))?,
+        Scope::Vtask(vtask) => Owner { app: state.find_vtask(vtask)?.app, vtask },
+    })
+}
+
+pub(crate) fn change_shared(state: &mut State, change: SharedChange) -> Handled<Effective> {
+    match change {
+        SharedChange::CreateSemaphores { scope, values, conflict } => {
+            create_semaphores(state, owner_of(state, scope)?, values, conflict)
+        }
+        SharedChange::AddToSemaphore { scope, name, delta, auto_create } => {
+            let owner = owner_of(state, scope)?;
+            let selection = select::select_semaphores(state, owner, &name, auto_create)?;
+            add_to(state, owner, selection, delta)
+        }
+        SharedChange::StepGroup { scope, pattern, member } => {
+            let owner = owner_of(state, scope)?;
+            let selection = Selection::Many(vec![select::group_extreme(state, owner, &pattern, member)?]);
+            add_to(state, owner, selection, if member == Extreme::Min { 1 } else { -1 })
+        }
+        SharedChange::DeleteSemaphore { scope, name } => delete_semaphores(state, owner_of(state, scope)?, &name),
+        SharedChange::SetVariable { scope, name, value } => {
+            check_name(&name).and(check_size("value", &value, limits::VALUE_BYTES))?;
+            let owner = owner_of(state, scope)?;
+            state.store_mut().put_variable(owner, &name, Some(&value))?;
+            Ok(Effective::within(owner))
+        }
+        SharedChange::DeleteVariable { scope, name } => {
+            let owner = owner_of(state, scope)?;
+            for name in select::select_variable_names(state, owner, &name)? {
+                state.store_mut().put_variable(owner, &name, None)?;
+            }
+            Ok(Effective::within(owner))
+        }
+        SharedChange::Push { queue, value, priority } => {
+            check_name(&queue).and(check_size("value", &value, limits::VALUE_BYTES))?;
+            if !priority.is_finite() {
+                return Err(RefusalKind::Invalid
+                    .because(format!("a priority must be a number, not {priority}"))
+                    .into());
+            }
+            let seq = state.next_id(|ids| &mut ids.queue_item);
+            state.store_mut().push_item(&QueueItem { queue, priority, seq, value })?;
+            Ok(Reply::Done.into())
+        }
+        SharedChange::Pull { queue } => {
+            let item = queue_front(state, &queue)?;
+            state.store_mut().remove_item(&item)?;
+            Ok(Effective { reply: Reply::Text(item.value.clone()), trace: Trace::Pulled(item), vtask: None })
+        }
+    }
+}
+
+pub(crate) fn query_shared(state: &State, query: SharedQuery) -> Handled<Reply> {
+    Ok(match query {
+        SharedQuery::Semaphore { scope, name, auto_create } => {
+            select::select_semaphores(state, owner_of(state, scope)?, &name, auto_create)?
+                .into_reply(Reply::Number, Reply::Numbers)
+        }
+        SharedQuery::Semaphores { scope, pattern } => {
+            Reply::Numbers(select::matching_semaphores(state, owner_of(state, scope)?, &pattern)?)
+        }
+        SharedQuery::GroupExtreme { scope, pattern, member } => {
+            Reply::Numbers(vec![select::group_extreme(state, owner_of(state, scope)?, &pattern, member)?])
+        }
+        SharedQuery::GroupDistance { scope, argument, from } => {
+            Reply::Number(select::group_distance(state, owner_of(state, scope)?, &argument, from)?)
+        }
+        SharedQuery::Variable { scope, name } => {
+            select::select_variables(state, owner_of(state, scope)?, &name)?.into_reply(Reply::Text, Reply::Texts)
+        }
+        SharedQuery::Variables { scope, pattern } => {
+            Reply::Texts(select::listed_variables(state, owner_of(state, scope)?, &pattern)?)
+        }
+        SharedQuery::Peek { queue } => Reply::Text(queue_front(state, &queue)?.value),
+    })
+}
+
+fn queue_front(state: &State, queue: &str) -> Handled<QueueItem> {
+    Ok(state
+        .store()
+        .queue_front(queue)?
+        .ok_or_else(|| RefusalKind::NotFound.because(format!("queue `{queue}` is empty")))?)
+}
+
+pub(super) fn create_semaphores(
+    state: &mut State,
+    owner: Owner,
+    values: Vec<(String, i64)>,
+    conflict: Option<ConflictAction>,
+) -> Handled<Effective> {
+    let names: Vec<_> = values.iter().map(|(name, _)| name.as_str()).collect();
+    names.iter().try_for_each(|name| check_name(name))?;
+    let (stored, mut wanted) = (state.store().semaphores_named(owner, &names)?, std::collections::BTreeMap::new());
+    for (name, value) in values {
+        match (wanted.get(&name).or(stored.get(&name)), conflict) {
+            (None, _) | (_, Some(ConflictAction::Overwrite)) => drop(wanted.insert(name, value)),
+            (_, Some(ConflictAction::Ignore)) => {}
+            (Some(old), None) => {
+                let message =
+                    format!("semaphore `{name}` exists, at {old}; conflict_action may say IGNORE or OVERWRITE");
+                return Err(RefusalKind::Clash.because(message).into());
+            }
+        }
+    }
+    wanted.iter().try_for_each(|(name, value)| state.create_semaphore(owner, name, *value))?;
+    wanted.retain(|name, _| !stored.contains_key(name));
+    let trace = Trace::Created(owner, wanted.into_iter().take(NAMES_TRACED).collect());
+    Ok(Effective { trace, ..Effective::within(owner) })
+}
+
+/// A regex takes the engine's own counters only if it names their kind, since a limit rests on them.
+fn delete_semaphores(state: &mut State, owner: Owner, pattern: &Name) -> Handled<Effective> {
+    let is_spared = |name: &str| {
+        ["vtask_size", "node_progress"].iter().any(|kind| is_counter_of(kind, name) && !pattern.text.contains(kind))
+    };
+    let selected = select::select_semaphores(state, owner, pattern, false)?.into_members().into_iter();
+    let mut names: Vec<_> = selected.map(|(name, _)| name).filter(|name| !is_spared(name)).collect();
+    names.iter().try_for_each(|name| state.set_semaphore(owner, name, None))?;
+    names.truncate(NAMES_TRACED);
+    Ok(Effective { trace: Trace::Deleted(owner, names), ..Effective::within(owner) })
+}
+
+fn add_to(state: &mut State, owner: Owner, mut selection: Selection<i64>, delta: i64) -> Handled<Effective> {
+    for (name, value) in selection.members_mut() {
+        let overflow = || RefusalKind::Invalid.because(format!("semaphore `{name}` would pass the limit of 64 bits"));
+        *value = value.checked_add(delta).ok_or_else(overflow)?;
+    }
+    let (mut deltas, is_new) = (Vec::new(), matches!(selection, Selection::Missing(_)));
+    for (name, value) in selection.members_mut() {
+        if is_new {
+            state.create_semaphore(owner, name, *value)?;
+        } else {
+            state.set_semaphore(owner, name, Some(*value))?;
+        }
+        deltas.push((name.clone(), delta));
+    }
+    let reply = selection.into_reply(Reply::Number, Reply::Numbers);
+    Ok(Effective { reply, trace: Trace::Added(owner, deltas), ..Effective::within(owner) })
+}

@@ -1,0 +1,133 @@
+//! What people do to tasks: retry, cancel, and change a header.
+
+use super::emit::Source;
+use super::routing::{FROM_MODULE, TARGET_HEADERS, VTASK_ID};
+use super::{recall, results, retry, routing};
+use crate::ops::apps::{bulk_jobs, status};
+use crate::ops::shared::journal;
+use crate::ops::vtasks::permits;
+use crate::state::{Action, BulkJob, CallRecord, Handled, State, Stored, Task, TaskState};
+use scalebox_model::*;
+use scalebox_protocol::{RefusalKind, TaskFilter, TaskSelection};
+
+const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; to run one that has succeeded \
+                          again, add it with --conflict-action OVERWRITE";
+const CANCEL_RULE: &str = "only an unfinished or failed task can be cancelled";
+
+/// Refuses a selection by a status to which the action never applies.
+fn check_status(action: Action, filter: &TaskFilter, rule: &str) -> Handled<()> {
+    let applies =
+        |status| TaskState::ALL.iter().any(|state| state.status() == Some(status) && action.applies_to(*state));
+    match filter.status {
+        Some(status) if !applies(status) => {
+            Err(RefusalKind::Invalid.because(format!("the selected tasks are {status}: {rule}")).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn retry_tasks(state: &mut State, selection: TaskSelection) -> Handled<u64> {
+    match selection {
+        TaskSelection::One(id) => {
+            let task = find_for(state, Action::Retry, id, RETRY_RULE)?;
+            status::check_not_cancelled(state, task.app)?;
+            Ok(retry_task(state, task).map(|()| 1)?)
+        }
+        TaskSelection::Matching(filter) => {
+            check_status(Action::Retry, &filter, RETRY_RULE)?;
+            status::check_not_cancelled(state, filter.app)?;
+            bulk_jobs::begin_bulk_job(
+                state,
+                BulkJob::new(
+                    Action::Retry,
+                    TaskFilter { status: filter.status.or(Some(TaskStatus::Failed)), ..filter },
+                ),
+            )
+        }
+    }
+}
+
+pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection) -> Handled<u64> {
+    match selection {
+        TaskSelection::One(id) => {
+            let task = find_for(state, Action::Dismiss, id, CANCEL_RULE)?;
+            Ok(dismiss_task(state, task).map(|()| 1)?)
+        }
+        TaskSelection::Matching(filter) => {
+            check_status(Action::Dismiss, &filter, CANCEL_RULE)?;
+            bulk_jobs::begin_bulk_job(state, BulkJob::new(Action::Dismiss, filter))
+        }
+    }
+}
+
+fn find_for(state: &State, action: Action, id: TaskId, otherwise: &str) -> Handled<Task> {
+    let task = state.find_task(id)?;
+    match task.state.status() {
+        Some(status) if !action.applies_to(task.state) => {
+            Err(RefusalKind::Invalid.because(format!("task {id} is {status}: {otherwise}")).into())
+        }
+        _ => Ok(task),
+    }
+}
+
+/// The task gets its retry budget back, and keeps its recorded calls.
+pub(crate) fn retry_task(state: &mut State, mut task: Task) -> Stored<()> {
+    journal::revise_calls(state, &task, |record| Some(CallRecord { is_of_earlier_run: true, ..record }))?;
+    task.extra.retries.clear();
+    (task.extra.losses, task.extra.on_free_run) = (0, false);
+    if task.state == TaskState::Failed {
+        let module = state.edit_module(task.module);
+        (module.paused, module.failures_forgiven) = (false, module.failures_forgiven.saturating_sub(1));
+    }
+    let target = permits::target_of_running_head(state, &task)?.unwrap_or_else(|| retry::elsewhere(state, &task));
+    retry::make_ready(state, task, target)
+}
+
+pub(crate) fn dismiss_task(state: &mut State, mut task: Task) -> Stored<()> {
+    task.extra.dismissed = true;
+    if task.state == TaskState::Failed {
+        let module = state.edit_module(task.module);
+        module.failures_forgiven = module.failures_forgiven.saturating_sub(1);
+    }
+    cancel_task(state, task)
+}
+
+pub(crate) fn cancel_task(state: &mut State, task: Task) -> Stored<()> {
+    if task.state.is_leased() {
+        return results::stop_task(state, task, Cause::Cancelled);
+    }
+    retry::conclude(state, task, TaskState::Cancelled, Outcome::of(Cause::Cancelled))
+}
+
+/// A waiting task follows its new target and its new place in the order.
+pub(crate) fn set_header(state: &mut State, id: TaskId, name: String, value: Option<String>) -> Handled<()> {
+    let task = state.find_task(id)?;
+    if [FROM_MODULE, VTASK_ID].contains(&name.as_str()) {
+        return Err(RefusalKind::Invalid
+            .because(format!("{name} is part of a task's identity, so it cannot change"))
+            .into());
+    }
+    let mut headers = task.headers.clone();
+    match value {
+        Some(value) => headers.insert(name.clone(), value),
+        None => headers.remove(&name),
+    };
+    check_headers(&headers).map_err(|message| RefusalKind::Invalid.because(message))?;
+    let holds_permit = task.lane.admitted && state.role(task.module) == Some(VtaskRole::Head);
+    let retargets = TARGET_HEADERS.contains(&name.as_str()) && !holds_permit;
+    let target =
+        retargets.then(|| routing::choose_target(state, &Source::default(), task.module, &headers)).transpose()?;
+    let sort_key = routing::sort_key(state, task.module, &task.body, &headers);
+    let (task_state, slot) = (task.state, task.extra.lease.as_ref().map(|lease| lease.slot));
+    state.move_task(task, task_state, |task| {
+        (task.headers, task.sort_key) = (headers, sort_key);
+        if let Some(target) = target {
+            (task.lane.target, task.extra.rebound) = (target.clone(), Some(target));
+        }
+    })?;
+    // Its agent has the old headers.
+    if let Some(slot) = slot.filter(|_| task_state == TaskState::Queued) {
+        recall::recall(state, slot, 0);
+    }
+    Ok(())
+}

@@ -1,0 +1,278 @@
+//! Adding tasks, all or none: plan every one against the tasks that exist, and only then write.
+
+use super::routing::VTASK_ID;
+use super::{identity, routing};
+use crate::ops::apps::subject;
+use crate::ops::remote::send;
+use crate::ops::remote::send::{OCCURRENCE, Outgoing};
+use crate::ops::shared::journal;
+use crate::ops::vtasks::{affinity, bind, lifecycle, recovery};
+use crate::policy::quarantine;
+use crate::state::{CallRecord, Handled, Lane, State, Stored, Target, Task, TaskExtra, TaskState, Trace};
+use scalebox_model::*;
+use scalebox_protocol::{Added, REMOTE_CLUSTER, Refusal, RefusalKind};
+use std::collections::{BTreeMap, BTreeSet};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// How many of a head's earlier vtasks are searched for the calls that their members recorded.
+const EARLIER_VTASKS_KEPT: usize = 16;
+
+/// Who adds tasks: a user (no slot and no task), a hook (a slot) or a task (both).
+#[derive(Default)]
+pub(crate) struct Source {
+    pub slot: Option<SlotId>,
+    pub task: Option<Task>,
+    pub list: List,
+}
+
+/// The list that a request's tasks belong to, within which equal lines are counted.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum List {
+    /// All that the source's attempt adds, or with no attempt the request alone.
+    #[default]
+    Own,
+    /// A list from outside that comes in several requests, with its id.
+    Stream(u64),
+    /// Another server has counted them, and gives each one's occurrence in a header.
+    Numbered,
+}
+
+#[derive(Default)]
+pub(crate) struct TaskPlan {
+    /// A task with id 0 is new. Any other replaces the stored task of that id.
+    pub tasks: Vec<Task>,
+    /// Where each hash first stands in `tasks`, and where it stands again, which is rare.
+    pub first_of_hash: foldhash::HashMap<i64, usize>,
+    more_of_hash: BTreeMap<i64, Vec<usize>>,
+    /// A hash of each line that was counted, and how often its list has had each so far.
+    pub lines: Vec<u64>,
+    pub line_counts: foldhash::HashMap<u64, u32>,
+    /// The stream's new counts of lines whose first task is stored already.
+    pub stream_counts: BTreeMap<TaskId, u32>,
+    /// Bound vtasks that a planned head has taken.
+    claimed_vtasks: BTreeSet<VtaskId>,
+    /// Targets that a module cannot honour, as `header value`.
+    pub passed_over: BTreeSet<(ModuleId, String)>,
+    outgoing: Vec<Outgoing>,
+    pub added: Added,
+}
+
+impl TaskPlan {
+    pub fn with_hash(&self, hash: i64) -> impl Iterator<Item = usize> {
+        self.first_of_hash.get(&hash).into_iter().chain(self.more_of_hash.get(&hash).into_iter().flatten()).copied()
+    }
+
+    pub fn push_with_hash(&mut self, hash: i64, task: Task) {
+        let index = self.tasks.len();
+        if *self.first_of_hash.entry(hash).or_insert(index) != index {
+            self.more_of_hash.entry(hash).or_default().push(index);
+        }
+        self.tasks.push(task);
+    }
+}
+
+pub(crate) fn add_tasks(state: &mut State, app: AppId, source: &Source, tasks: Vec<NewTask>) -> Handled<Added> {
+    add_traced_tasks(state, app, source, tasks).map(|(added, _)| added)
+}
+
+/// Also gives what an attempt must remember of the lines.
+pub(crate) fn add_traced_tasks(
+    state: &mut State,
+    app: AppId,
+    source: &Source,
+    tasks: Vec<NewTask>,
+) -> Handled<(Added, Trace)> {
+    let mut plan = plan_tasks(state, app, source, tasks)?;
+    let trace = Trace::Listed(std::mem::take(&mut plan.lines));
+    Ok((apply_plan(state, source, plan)?, trace))
+}
+
+pub(super) fn plan_tasks(state: &State, app: AppId, source: &Source, tasks: Vec<NewTask>) -> Handled<TaskPlan> {
+    let mut plan = TaskPlan { tasks: Vec::with_capacity(tasks.len()), ..TaskPlan::default() };
+    for new in tasks {
+        plan_task(state, &mut plan, new.app.unwrap_or(app), source, new)?;
+    }
+    Ok(plan)
+}
+
+fn plan_task(state: &State, plan: &mut TaskPlan, app: AppId, source: &Source, mut new: NewTask) -> Handled<()> {
+    new.check().map_err(|message| RefusalKind::Invalid.because(message))?;
+    check_may_add(state, source, app)?;
+    if let Some(server) = new.headers.remove(REMOTE_CLUSTER) {
+        let outgoing = send::plan_outgoing(state, plan, app, source, server, new)?;
+        plan.outgoing.extend(outgoing);
+        return Ok(());
+    }
+    let NewTask { module, body, mut headers, .. } = new;
+    let module = routing::sink_of(state, app, source, module.as_deref())?;
+    let conflict = headers.remove("conflict_action").filter(|action| !action.is_empty());
+    let conflict = conflict.map(|action| action.parse()).transpose();
+    let conflict = conflict.map_err(|error| RefusalKind::Invalid.because(format!("conflict_action: {error}")))?;
+    let occurrence = match source.list {
+        List::Numbered => headers.remove(OCCURRENCE).and_then(|number| number.parse().ok()),
+        _ => source.task.as_ref().map(|task| task.extra.occurrence),
+    };
+    let given_headers = hash_given(&headers);
+    routing::add_origin(state, source, state.role(module).is_some(), &mut headers);
+    check_headers(&headers)
+        .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
+    for (target, headers) in routing::targets(state, plan, source, module, &mut headers)? {
+        let extra = TaskExtra {
+            target,
+            given_headers,
+            occurrence: occurrence.unwrap_or(0),
+            emitter: source.task.as_ref().map(|task| (task.id, task.extra.overwrites)),
+            pod: state.module(module).live.is_router.then(|| routing::pod_of(state, source)).flatten(),
+            ..TaskExtra::default()
+        };
+        let mut task = draft(state, app, module, body.clone(), headers, extra);
+        if state.role(module) == Some(VtaskRole::Head) {
+            let passed_on = task.header(VTASK_ID).and_then(|id| id.parse().ok());
+            routing::strip_vtask_headers(&mut task.headers);
+            bind::claim_bound_vtask(state, &mut plan.claimed_vtasks, source, passed_on, &mut task)?;
+        }
+        if task.vtask.is_none() {
+            lifecycle::choose_vtask(state, source, &mut task)?;
+        }
+        identity::plan_identity(state, plan, source, task, conflict)?;
+    }
+    Ok(())
+}
+
+fn check_may_add(state: &State, source: &Source, app: AppId) -> Result<(), Refusal> {
+    let own_app = source.slot.map(|slot| state.app_of_slot(slot));
+    if let Some(own_app) = own_app {
+        subject::check_same_project(state, own_app, app)?;
+    }
+    // A running task of a finished app ends normally, so its follow-on tasks are kept, though they do not start.
+    match state.find_app(app)?.status {
+        status if status.has_ended() && own_app.is_none() => Err(RefusalKind::Invalid.because(format!(
+            "app {app} is {status} and takes no tasks; `scalebox app resume --app-id {app}` opens it again"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn draft(state: &State, app: AppId, module: ModuleId, body: Text, headers: Headers, extra: TaskExtra) -> Task {
+    let starts_initial = state.module(module).live.spec.tasks_start_initial;
+    Task {
+        id: TaskId(0),
+        app,
+        module,
+        state: if starts_initial { TaskState::Initial } else { TaskState::Ready },
+        lane: Lane::default(),
+        sort_key: routing::sort_key(state, module, &body, &headers),
+        identity: None,
+        vtask: None,
+        due: None,
+        body,
+        headers,
+        created: state.wall(),
+        attempts: 0,
+        attempt: None,
+        outcome: None,
+        host: None,
+        extra,
+    }
+}
+
+pub(super) fn apply_plan(state: &mut State, source: &Source, plan: TaskPlan) -> Stored<Added> {
+    let TaskPlan { mut tasks, outgoing, added, stream_counts, passed_over, .. } = plan;
+    let last_old = TaskId(state.meta().last_ids.task);
+    let mut last = last_old;
+    for task in &mut tasks {
+        if task.id.0 == 0 {
+            last.0 += 1;
+            task.id = last;
+            identity::succeed_earlier_run(state, task)?;
+        }
+        prepare(state, source, task)?;
+    }
+    if let Some(task) = tasks.first_mut().filter(|task| task.lane.target == Target::Any)
+        && let Some(target) = quarantine::target_for_comparison(state, task.module)
+    {
+        task.lane.target = target;
+    }
+    state.edit_meta().last_ids.task = last.0;
+    let first = added.first.or(tasks.first().map(|task| task.id));
+    let added = Added { created: (tasks.len() + outgoing.len()) as u64, first, ..added };
+    send::post(state, source, outgoing)?;
+    for task in tasks.extract_if(.., |task| task.id <= last_old) {
+        replace_task(state, state.task(task.id)?, task)?;
+    }
+    if let List::Stream(stream) = source.list {
+        stream_counts
+            .into_iter()
+            .try_for_each(|(first, count)| identity::save_stream_count(state, first, stream, count))?;
+    }
+    passed_over.into_iter().try_for_each(|(module, target)| routing::note_passed_over(state, module, target))?;
+    state.insert_tasks(&tasks).map(|()| added)
+}
+
+/// Does what has to wait until the task has its id and is sure to be added.
+fn prepare(state: &mut State, source: &Source, task: &mut Task) -> Stored<()> {
+    if state.module(task.module).live.spec.task_id_in_headers {
+        task.headers.insert("task_id".into(), task.id.to_string());
+    }
+    affinity::keep_with_data(state, task)?;
+    lifecycle::enrol(state, source, task)?;
+    let (waiting, admitted) = lifecycle::waiting_state(state, task)?;
+    task.lane = Lane { target: task.target().clone(), admitted };
+    // A tail's follow-on task stays held: cancelled and then retried, it would run as a member of the vtask.
+    if state.app(task.app).status == AppStatus::Cancelled && task.state != TaskState::Held {
+        task.state = TaskState::Cancelled;
+    } else if task.state == TaskState::Ready {
+        task.state = waiting;
+    }
+    Ok(())
+}
+
+fn replace_task(state: &mut State, mut old: Task, mut new: Task) -> Stored<()> {
+    if old.state.is_leased() {
+        old.extra.anew = Some(new.headers);
+        (old.extra.emitter, old.extra.given_headers) = (new.extra.emitter, new.extra.given_headers);
+        return state.save_task(old);
+    }
+    if old.state == TaskState::Cleared {
+        (new.extra.overwrites, new.extra.has_calls) = (old.extra.overwrites, old.extra.has_calls);
+    } else {
+        // What the task has counted must not count again. What it has added is added anew.
+        let is_head = state.role(old.module) == Some(VtaskRole::Head);
+        journal::revise_calls(state, &old, |record| {
+            let stays = !(record.has_added_tasks() || is_head && record.inside_vtask);
+            stays.then_some(CallRecord { is_of_earlier_run: true, ..record })
+        })?;
+        new.extra.has_calls = old.extra.has_calls;
+        new.extra.overwrites = old.extra.overwrites + u32::from(old.attempts > 0);
+        let earlier = old.vtask.filter(|_| is_head).into_iter().chain(old.extra.earlier_vtasks.iter().copied());
+        new.extra.earlier_vtasks = earlier.take(EARLIER_VTASKS_KEPT).collect();
+        recovery::disown_head(state, &old)?;
+    }
+    new.extra.streams = std::mem::take(&mut old.extra.streams);
+    (new.attempts, new.attempt, new.host, new.created) = (old.attempts, old.attempt, old.host.take(), old.created);
+    state.move_task(old, new.state, |task| *task = new)
+}
+
+/// Starts the run that an OVERWRITE asked for while the task ran.
+pub(super) fn run_anew(state: &mut State, old: Task, mut headers: Headers) -> Stored<()> {
+    let TaskExtra { target, emitter, given_headers, occurrence, pod, .. } = old.extra.clone();
+    let extra = TaskExtra { target, emitter, given_headers, occurrence, pod, ..TaskExtra::default() };
+    let is_head = state.role(old.module) == Some(VtaskRole::Head);
+    if is_head {
+        routing::strip_vtask_headers(&mut headers);
+    }
+    let mut new = draft(state, old.app, old.module, old.body.clone(), headers, extra);
+    (new.id, new.identity, new.vtask) = (old.id, old.identity, old.vtask.filter(|_| !is_head));
+    affinity::keep_with_data(state, &mut new)?;
+    let admitted;
+    (new.state, admitted) = lifecycle::waiting_state(state, &new)?;
+    new.lane = Lane { target: Target::clone(new.target()), admitted };
+    replace_task(state, old, new)
+}
+
+/// Headers that the engine sets are left out, since a script may pass them on as it got them.
+pub(crate) fn hash_given(headers: &Headers) -> u64 {
+    let given: Vec<_> =
+        headers.iter().filter(|(name, _)| !["from_host", "from_ip", "last_from_ip"].contains(&name.as_str())).collect();
+    if given.is_empty() { 0 } else { xxh3_64(&postcard::to_stdvec(&given).expect("plain data")) }
+}

@@ -1,0 +1,235 @@
+//! Who is a member of a vtask, and when the whole has succeeded or failed.
+//!
+//! [`settle_vtasks`] draws the consequences when an input ends, so that a result and its follow-on tasks count as one
+//! step.
+
+use super::bind::VTASK_PERMIT;
+use super::{bind, permits, recovery};
+use crate::ops::fleet::cleanups;
+use crate::ops::shared::digest::digest;
+use crate::ops::shared::journal;
+use crate::ops::tasks::emit::Source;
+use crate::ops::tasks::routing::{FROM_MODULE, VTASK_ID};
+use crate::state::{
+    CallKey, CallRecord, Candidate, State, Stored, StoredCleanup, Target, Task, TaskState, Trace, Vtask,
+};
+use scalebox_model::*;
+use scalebox_protocol::{Cleanup, Reply, VtaskDir};
+
+/// Makes a planned task a member of the vtask that its headers name, if its module takes part in vtasks.
+pub(crate) fn choose_vtask(state: &State, source: &Source, task: &mut Task) -> Stored<()> {
+    let id = task.header(VTASK_ID).and_then(|id| id.parse().ok());
+    let from_tail = source.task.as_ref().filter(|from| state.role(from.module) == Some(VtaskRole::Tail));
+    if let Some(vtask) =
+        from_tail.and_then(|tail| tail.vtask).filter(|_| from_tail.is_some_and(|tail| tail.app == task.app))
+    {
+        (task.vtask, task.state) = (Some(vtask), TaskState::Held);
+    } else if let Some(id) =
+        id.filter(|_| state.role(task.module).is_some() || state.module(task.module).live.is_router)
+    {
+        // A cancelled vtask that has its head may be retried, and needs all its members then.
+        let is_open = |vtask: &Vtask| match vtask.status {
+            VtaskStatus::Cancelled => vtask.head.is_some(),
+            status => status != VtaskStatus::Succeeded,
+        };
+        task.vtask =
+            state.peek_vtask(id)?.filter(|vtask| vtask.app == task.app && is_open(vtask)).map(|vtask| vtask.id);
+    }
+    Ok(())
+}
+
+/// Tells the vtask of a task that is being added to it, or that is leaving it.
+pub(crate) fn enrol(state: &mut State, source: &Source, task: &Task) -> Stored<()> {
+    let Some(id) = task.vtask else { return note_leaving(state, source, || leaving_digest(task)) };
+    let cluster = &state.module(task.module).live.spec.cluster;
+    let host = if let Target::Host(name) = task.target() { state.host_named(cluster, name) } else { None };
+    let host = host.map(|id| (id, state.host(id).name.clone(), state.host_status(id)));
+    let is_head = state.role(task.module) == Some(VtaskRole::Head);
+    let vtask = state.vtask_mut(id)?;
+    vtask.has_leftovers |= task.extra.has_calls;
+    match host {
+        _ if task.state == TaskState::Held => vtask.has_leftovers = true,
+        Some((host, _, HostStatus::Lost)) if !vtask.outlived.contains(&host) => vtask.stranded_on = Some(host),
+        Some((host, name, _)) => drop(vtask.hosts.insert(host, name)),
+        None => {}
+    }
+    if is_head && task.state != TaskState::Held {
+        vtask.head = Some(task.id);
+    }
+    Ok(())
+}
+
+/// The emitter's vtask, and its head, under which it records the tasks that leave it.
+fn left_vtask(state: &State, source: &Source) -> Stored<Option<(Vtask, TaskId)>> {
+    let vtask = source.task.as_ref().and_then(|from| from.vtask).map(|id| state.peek_vtask(id)).transpose()?;
+    Ok(vtask.flatten().and_then(|vtask| vtask.head.map(|head| (vtask, head))))
+}
+
+pub(crate) fn note_leaving(state: &mut State, source: &Source, digest: impl FnOnce() -> [u8; 16]) -> Stored<()> {
+    let Some((vtask, head)) = left_vtask(state, source)? else { return Ok(()) };
+    let trace = Trace::LeftVtask(vtask.restarts);
+    let record = CallRecord::new(AttemptId(0), Reply::Done, trace);
+    state.vtask_mut(vtask.id)?.has_leftovers = true;
+    state.store_mut().put_call(vtask.app, head, &CallKey { digest: digest(), occurrence: 0 }, Some(&record))
+}
+
+/// Whether the vtask emitted this task before it was restarted, perhaps from another host or another member.
+pub(crate) fn left_before_restart(state: &State, source: &Source, digest: impl FnOnce() -> [u8; 16]) -> Stored<bool> {
+    let Some((vtask, head)) = left_vtask(state, source)?.filter(|(vtask, _)| vtask.restarts > 0) else {
+        return Ok(false);
+    };
+    let record = state.store().call(vtask.app, head, &CallKey { digest: digest(), occurrence: 0 })?;
+    Ok(record.is_some_and(|record| matches!(record.trace, Trace::LeftVtask(restarts) if restarts < vtask.restarts)))
+}
+
+/// The state in which a task waits for a slot, and whether its lane is an admitted one.
+pub(crate) fn waiting_state(state: &State, task: &Task) -> Stored<(TaskState, bool)> {
+    let Some(vtask) = task.vtask.map(|id| state.peek_vtask(id)).transpose()?.flatten() else {
+        return Ok((TaskState::Ready, false));
+    };
+    Ok(match vtask.status {
+        VtaskStatus::Running => (TaskState::Ready, true),
+        // A head with no other member takes its permit as a new one does.
+        _ if vtask.head == Some(task.id) && vtask.members == 1 => (TaskState::Ready, false),
+        VtaskStatus::Waiting => (TaskState::AwaitsPermit, true),
+        // One member's failure does not stop the others, but the member itself needs the permit back.
+        _ if task.outcome.is_some() && !task.state.is_leased() && task.state != TaskState::Delayed => {
+            (TaskState::AwaitsPermit, true)
+        }
+        _ => (TaskState::Ready, true),
+    })
+}
+
+/// For a task that is being handed to a slot: starts its vtask if it is a head, and names its `VTASK_DIR`.
+pub(crate) fn admit_to_vtask(
+    state: &mut State,
+    candidate: Candidate,
+    task: &Task,
+    headers: &mut Headers,
+) -> Stored<Option<VtaskDir>> {
+    if state.role(task.module) != Some(VtaskRole::Head) {
+        return task.vtask.map(|id| directory_on(state, id, candidate.host)).transpose();
+    }
+    let id = task.vtask.unwrap_or_else(|| state.new_vtask(task.module, &task.body));
+    if !task.lane.admitted {
+        permits::grant_permit(state, id, candidate)?;
+    }
+    let vtask = state.vtask_mut(id)?;
+    (vtask.head, vtask.replaces) = (Some(task.id), task.extra.earlier_vtasks.clone());
+    headers.insert(VTASK_ID.into(), id.to_string());
+    headers.extend(vtask.permit.clone().map(|name| (VTASK_PERMIT.into(), name)));
+    directory_on(state, id, candidate.host).map(Some)
+}
+
+/// It is noted before the start, of which the engine may never hear.
+fn directory_on(state: &mut State, id: VtaskId, host: HostId) -> Stored<VtaskDir> {
+    let vtask = state.vtask_mut(id)?;
+    vtask.directories.insert(host);
+    Ok(vtask.directory())
+}
+
+pub(crate) fn settle_vtasks(state: &mut State) -> Stored<()> {
+    while let Some(id) = state.first_touched_vtask() {
+        settle_vtask(state, id)?;
+        state.save_vtask(id)?;
+    }
+    Ok(())
+}
+
+fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
+    if let Some(host) = state.vtask_mut(id)?.stranded_on.take() {
+        recovery::recover_vtask(state, id, host)?;
+    }
+    let vtask = state.vtask_mut(id)?.clone();
+    let has_tail = state.module_with_role(vtask.app, VtaskRole::Tail).is_some();
+    let app_is_cancelled = state.app(vtask.app).status == AppStatus::Cancelled;
+    let is_whole = vtask.open == 0 && vtask.unsuccessful == 0;
+    match vtask.status {
+        VtaskStatus::Succeeded => {}
+        VtaskStatus::Running | VtaskStatus::Waiting if app_is_cancelled => {
+            end_vtask(state, id, VtaskStatus::Cancelled)?
+        }
+        _ if vtask.awaiting_permit > 0 => permits::await_permit(state, id)?,
+        VtaskStatus::Running if vtask.unsuccessful > vtask.excused => end_vtask(state, id, VtaskStatus::Failed)?,
+        VtaskStatus::Running | VtaskStatus::Waiting if vtask.open == 0 && vtask.unsuccessful > 0 => {
+            end_vtask(state, id, VtaskStatus::Failed)?;
+        }
+        VtaskStatus::Running if is_whole && vtask.head.is_none() => bind::dissolve(state, id)?,
+        // Its binder has bound another.
+        VtaskStatus::Cancelled if vtask.members == 0 => drop_directories(state, id)?,
+        VtaskStatus::Running if is_whole && (!has_tail || vtask.tails_succeeded > 0) => finish_vtask(state, id)?,
+        _ => {}
+    }
+    keep_or_drop_directories(state, id)
+}
+
+/// The permit returns in the same transaction, however the vtask ends.
+pub(super) fn end_vtask(state: &mut State, id: VtaskId, status: VtaskStatus) -> Stored<()> {
+    permits::return_permit(state, id)?;
+    let vtask = state.vtask_mut(id)?;
+    (vtask.status, vtask.excused) = (status, 0);
+    Ok(())
+}
+
+fn finish_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
+    end_vtask(state, id, VtaskStatus::Succeeded)?;
+    drop_directories(state, id)?;
+    let vtask = state.vtask_mut(id)?;
+    vtask.reason = None;
+    if !vtask.has_leftovers {
+        return Ok(());
+    }
+    for member in state.store().vtask_members(id)? {
+        let mut task = state.task(member)?;
+        close_member(state, &mut task)?;
+        if task.state == TaskState::Held {
+            let starts_initial = state.module(task.module).live.spec.tasks_start_initial;
+            let task_state = if starts_initial { TaskState::Initial } else { TaskState::Ready };
+            state.move_task(task, task_state, |task| (task.vtask, task.lane.admitted) = (None, false))?;
+        }
+    }
+    Ok(())
+}
+
+/// Lets go of what a member has kept for a restart that can no longer come.
+pub(super) fn close_member(state: &mut State, task: &mut Task) -> Stored<()> {
+    if let Some((host, paths)) = task.extra.held_removals.take() {
+        cleanups::clean(state, host, task.app, StoredCleanup::Paths(paths));
+    }
+    journal::close_calls(state, task)
+}
+
+pub(super) fn drop_directories(state: &mut State, id: VtaskId) -> Stored<()> {
+    let vtask = state.vtask_mut(id)?;
+    let (directory, hosts) = (vtask.directory(), std::mem::take(&mut vtask.directories));
+    vtask.data_hosts.clear();
+    vtask.generation += u32::from(!hosts.is_empty());
+    for host in hosts {
+        cleanups::clean(state, host, directory.app, StoredCleanup::Other(Cleanup::VtaskDir(directory)));
+    }
+    Ok(())
+}
+
+/// The newest failed vtasks keep their directories for a look.
+fn keep_or_drop_directories(state: &mut State, id: VtaskId) -> Stored<()> {
+    let vtask = state.vtask_mut(id)?;
+    let has_stopped = matches!(vtask.status, VtaskStatus::Failed | VtaskStatus::Cancelled) && vtask.open == 0;
+    let (app, keeps) = (vtask.app, has_stopped && !vtask.directories.is_empty());
+    if keeps == state.app(app).kept_vtasks.contains(&id) {
+        return Ok(());
+    }
+    let kept = &mut state.edit_app(app).kept_vtasks;
+    kept.retain(|other| *other != id);
+    kept.extend(keeps.then_some(id));
+    if kept.len() > limits::FAILED_VTASK_DIRS {
+        let oldest = kept.pop_front().expect("it is not empty");
+        state.vtask_mut(oldest)?.data_lost = true;
+        drop_directories(state, oldest)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn leaving_digest(task: &Task) -> [u8; 16] {
+    let hash = digest(&(task.module, task.header(FROM_MODULE), &task.body));
+    if task.extra.occurrence == 0 { hash } else { digest(&(hash, task.extra.occurrence)) }
+}

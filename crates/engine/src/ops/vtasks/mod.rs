@@ -1,0 +1,7 @@
+//! vtasks: groups of tasks that share a permit and local data.
+
+pub(crate) mod affinity;
+pub(crate) mod bind;
+pub(crate) mod lifecycle;
+pub(crate) mod permits;
+pub(crate) mod recovery;

@@ -1,0 +1,240 @@
+//! Restarting a vtask from its head, after a host that held its data is lost or when a person asks.
+
+use super::bind::VTASK_PERMIT;
+use super::{bind, lifecycle, permits};
+use crate::ops::apps::status;
+use crate::ops::shared::journal;
+use crate::ops::tasks::{by_hand, results, retry};
+use crate::state::{
+    CallRecord, Handled, Lane, Membership, Owner, State, Stored, Target, Task, TaskExtra, TaskState, Vtask,
+};
+use scalebox_model::*;
+use scalebox_protocol::RefusalKind;
+
+pub(crate) fn recover_vtasks(state: &mut State, host: HostId) -> Stored<()> {
+    for_unfinished_vtasks(state, |state, vtask| match vtask.hosts.contains_key(&host) {
+        true => recover_vtask(state, vtask.id, host),
+        false => Ok(()),
+    })
+}
+
+/// Their files on the hosts are no longer those of the backup's time.
+pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
+    for_unfinished_vtasks(state, |state, vtask| match vtask.hosts.is_empty() && vtask.directories.is_empty() {
+        true => Ok(()),
+        false => lose_data(state, vtask.id, "the state was restored from a backup"),
+    })
+}
+
+fn for_unfinished_vtasks(state: &mut State, act: impl Fn(&mut State, Vtask) -> Stored<()>) -> Stored<()> {
+    for app in state.apps().ids() {
+        if state.module_with_role(app, VtaskRole::Head).is_none() {
+            continue;
+        }
+        for status in [VtaskStatus::Running, VtaskStatus::Waiting, VtaskStatus::Failed, VtaskStatus::Cancelled] {
+            for vtask in state.store().vtasks_in_status(app, status, usize::MAX)? {
+                act(state, vtask)?;
+                lifecycle::settle_vtasks(state)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId) -> Stored<()> {
+    let why = format!("host {} was lost", state.host(lost).name);
+    let vtask = state.vtask_mut(id)?;
+    vtask.outlived.insert(lost);
+    let vtask = vtask.clone();
+    let is_group = state.module(vtask.head_module).live.spec.routing.mode == DistMode::SlotBound;
+    if let Some(slot) = vtask.slot.filter(|slot| is_group && state.slots().contains_key(slot)) {
+        state.edit_slot(slot).lost_member = Some(lost);
+    }
+    lose_data(state, id, &why)
+}
+
+fn lose_data(state: &mut State, id: VtaskId, why: &str) -> Stored<()> {
+    presume_starts(state, id)?;
+    let vtask = state.vtask_mut(id)?;
+    vtask.data_lost = true;
+    let vtask = vtask.clone();
+    match vtask.status {
+        VtaskStatus::Succeeded => Ok(()),
+        VtaskStatus::Failed | VtaskStatus::Cancelled => abort_members(state, id, Cause::Lost, why),
+        _ if vtask.head.is_none() => bind::dissolve(state, id),
+        _ if vtask.unrepeatable => {
+            abort_vtask(state, id, Cause::Lost, format!("{why} after a `rerun: never` member had started"))
+        }
+        _ if vtask.restarts + 1 >= limits::LOSSES_PER_TASK + vtask.restarts_by_hand => {
+            abort_vtask(state, id, Cause::Lost, format!("{why}, and it has lost {} hosts", limits::LOSSES_PER_TASK))
+        }
+        _ => restart_vtask(state, id, why),
+    }
+}
+
+/// A `rerun: never` member that has been handed out may have started, with the news still on its way.
+fn presume_starts(state: &mut State, id: VtaskId) -> Stored<()> {
+    for member in state.store().vtask_members(id)? {
+        let task = state.task(member)?;
+        if task.state == TaskState::Queued && state.module(task.module).live.spec.faults.never_rerun {
+            state.on_started(task.attempt.expect("a queued task has an attempt"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether every `rerun: never` member that has started is one that a person has just retried.
+pub(super) fn may_restart_unasked(state: &State, vtask: &Vtask) -> Stored<bool> {
+    let members = if vtask.unrepeatable { state.store().vtask_members(vtask.id)? } else { Vec::new() };
+    for member in members {
+        let task = state.task(member)?;
+        let must_not_repeat = task.attempts > 0 && state.module(task.module).live.spec.faults.never_rerun;
+        if must_not_repeat && task.state != TaskState::AwaitsPermit {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Fences every member, then clears all but the head, which waits for a permit as a new one does.
+pub(super) fn restart_vtask(state: &mut State, id: VtaskId, why: &str) -> Stored<()> {
+    let vtask = state.vtask_mut(id)?.clone();
+    // What came before the head stays done.
+    let is_before = |member: &TaskId| vtask.head.is_some_and(|head| *member < head) && vtask.binder.is_some();
+    let (before, members): (Vec<_>, Vec<_>) = state.store().vtask_members(id)?.into_iter().partition(is_before);
+    before.into_iter().try_for_each(|member| bind::discharge(state, member))?;
+    journal::reset_own_semaphores(state, vtask.app, &members)?;
+    let mut head = None;
+    for member in members {
+        let mut task = state.task(member)?;
+        results::fence(state, &mut task, why)?;
+        // The restart undoes the member's success, so what its next run does not repeat is taken back.
+        journal::revise_calls(state, &task, |record| {
+            let has_succeeded = record.has_succeeded && record.is_of_earlier_run;
+            (!record.inside_vtask).then_some(CallRecord { has_succeeded, ..record })
+        })?;
+        let is_head = vtask.head == Some(member);
+        state.move_task(task, TaskState::Cleared, reset)?;
+        head = head.or(is_head.then_some(member));
+    }
+    state.store_mut().clear_shared(Owner { app: vtask.app, vtask: id })?;
+    permits::return_permit(state, id)?;
+    lifecycle::drop_directories(state, id)?;
+    let restarted = state.vtask_mut(id)?;
+    restarted.restarts += 1;
+    restarted.hosts.clear();
+    (restarted.binder, restarted.data_lost, restarted.unrepeatable, restarted.excused) = (None, false, false, 0);
+    restarted.reason = Some(format!("restarted: {why}"));
+    if let Some(head) = head {
+        let head = state.task(head)?;
+        let target = target_after_restart(state, &head, &vtask);
+        state.move_task(head, TaskState::Ready, |head| {
+            head.headers.remove(VTASK_PERMIT);
+            head.extra.rebound = (target != head.extra.target).then(|| target.clone());
+            head.lane = Lane { target, admitted: false };
+        })?;
+    }
+    state.log(Some(vtask.app), "vtask", "warn", format!("vtask {id} restarts from its head: {why}"))
+}
+
+/// The head's own target, unless that is the place that was lost or only a binding chose it.
+fn target_after_restart(state: &State, head: &Task, vtask: &Vtask) -> Target {
+    let cluster = &state.module(head.module).live.spec.cluster;
+    let is_lost = |host: HostId| state.hosts().get(&host).is_none_or(|host| host.membership == Membership::Lost);
+    let slots = &state.module(head.module).live.slots.by_index;
+    let is_gone = match head.target() {
+        Target::Host(name) => state.host_named(cluster, name).is_none_or(is_lost),
+        Target::Slot(index) => slots
+            .get(index)
+            .is_none_or(|slot| state.slot(*slot).lost_member.is_some_and(is_lost) || is_lost(state.slot(*slot).host)),
+        _ => true,
+    };
+    if is_gone || vtask.binder.is_some() { Target::Any } else { head.target().clone() }
+}
+
+fn abort_vtask(state: &mut State, id: VtaskId, cause: Cause, why: String) -> Stored<()> {
+    abort_members(state, id, cause, &why)?;
+    lifecycle::end_vtask(state, id, VtaskStatus::Failed)?;
+    let vtask = state.vtask_mut(id)?;
+    let (app, text) = (vtask.app, format!("vtask {id} has failed: {why}"));
+    vtask.reason = Some(why);
+    state.log(Some(app), "vtask", "error", text)
+}
+
+fn abort_members(state: &mut State, id: VtaskId, cause: Cause, why: &str) -> Stored<()> {
+    let task_state = if cause == Cause::Cancelled { TaskState::Cancelled } else { TaskState::Failed };
+    for member in state.store().vtask_members(id)? {
+        let mut task = state.task(member)?;
+        if task.state.is_open() {
+            results::fence(state, &mut task, why)?;
+            retry::conclude(state, task, task_state, Outcome::of(cause))?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn fail_vtask(state: &mut State, id: VtaskId) -> Handled<()> {
+    if state.find_vtask(id)?.status == VtaskStatus::Succeeded {
+        return Err(RefusalKind::Invalid.because(format!("vtask {id} has succeeded already")).into());
+    }
+    Ok(abort_vtask(state, id, Cause::Cancelled, "`vtask fail` ended it".into())?)
+}
+
+/// Goes on from the members that did not succeed. With none, or with its data gone, it starts from the head.
+pub(crate) fn retry_vtask(state: &mut State, id: VtaskId) -> Handled<()> {
+    let vtask = state.find_vtask(id)?;
+    if !matches!(vtask.status, VtaskStatus::Failed | VtaskStatus::Cancelled) {
+        return Err(RefusalKind::Invalid.because(format!("vtask {id} has not failed: it is {}", vtask.status)).into());
+    }
+    status::check_not_cancelled(state, vtask.app)?;
+    state.vtask_mut(id)?.restarts_by_hand = vtask.restarts + 1;
+    if vtask.head.is_some() && (vtask.data_lost || vtask.unsuccessful == 0) {
+        return Ok(restart_vtask(state, id, "`vtask retry` asked for it")?);
+    }
+    for member in state.store().vtask_members(id)? {
+        let task = state.task(member)?;
+        if task.state.is_unsuccessful() {
+            by_hand::retry_task(state, task)?;
+        }
+    }
+    Ok(())
+}
+
+/// An overwritten head starts a new vtask, so its old one must not keep a permit.
+pub(crate) fn disown_head(state: &mut State, head: &Task) -> Stored<()> {
+    let Some(id) = head.vtask.filter(|_| state.role(head.module) == Some(VtaskRole::Head)) else { return Ok(()) };
+    if matches!(state.vtask_mut(id)?.status, VtaskStatus::Running | VtaskStatus::Waiting) {
+        lifecycle::end_vtask(state, id, VtaskStatus::Cancelled)?;
+        state.vtask_mut(id)?.reason = Some(format!("its head, task {}, was overwritten", head.id));
+    }
+    state.vtask_mut(id)?.head = None;
+    Ok(())
+}
+
+/// Ends the vtasks of a cancelled app that have no task whose end would do it.
+pub(crate) fn cancel_vtasks(state: &mut State, app: AppId) -> Stored<()> {
+    for vtask in state.store().vtasks_in_status(app, VtaskStatus::Running, usize::MAX)? {
+        state.vtask_mut(vtask.id)?;
+        lifecycle::settle_vtasks(state)?;
+    }
+    Ok(())
+}
+
+/// Keeps a cleared task's identity and the fact that it has recorded calls.
+fn reset(task: &mut Task) {
+    let old = std::mem::take(&mut task.extra);
+    task.extra = TaskExtra {
+        target: old.target,
+        rebound: old.rebound,
+        emitter: old.emitter,
+        given_headers: old.given_headers,
+        occurrence: old.occurrence,
+        streams: old.streams,
+        overwrites: old.overwrites,
+        earlier_vtasks: old.earlier_vtasks,
+        has_calls: old.has_calls,
+        pod: old.pod,
+        ..TaskExtra::default()
+    };
+    (task.outcome, task.due) = (None, None);
+}

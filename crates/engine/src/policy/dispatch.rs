@@ -1,0 +1,126 @@
+//! Which tasks go to a slot: the next for one that is idle, and a little work ahead so that none waits for the disk.
+
+use super::turns;
+use crate::feasibility;
+use crate::state::{MILLISECOND, Micros, Phase, State, Stored, Task, TaskState};
+use scalebox_model::*;
+
+/// How much work a slot holds beyond its running task. It covers the agent's and the server's lingering and a slow sync.
+const WORK_AHEAD: Micros = 40 * MILLISECOND;
+/// A slot with less work than this waits for the commit.
+const WORK_RUNNING_OUT: Micros = 16 * MILLISECOND;
+const MOST_TASKS_AHEAD: u64 = 1_024;
+/// What a module's slots hold ahead between them. Of small tasks that is more than the server can end in a commit.
+const MOST_BYTES_AHEAD: usize = 32 << 20;
+/// What a held task takes of memory, beyond its body and headers.
+const TASK_OVERHEAD_BYTES: usize = 1 << 10;
+/// How many slots are compared when one is chosen to give tasks back.
+const RECALL_SAMPLE: usize = 16;
+
+/// Tasks for one slot, in order.
+pub(crate) struct Handover {
+    pub tasks: Vec<Task>,
+    /// The slot runs out of work unless the batch commits at once.
+    pub is_awaited: bool,
+}
+
+pub(crate) fn for_idle_slot(state: &State, id: SlotId) -> Stored<Handover> {
+    Ok(Handover { tasks: next_tasks(state, id, batch_size(state, state.slot(id).module))?, is_awaited: true })
+}
+
+/// None if the slot has enough, or may not have any.
+pub(crate) fn for_busy_slot(state: &State, id: SlotId) -> Stored<Option<Handover>> {
+    let (slot, candidate) = (state.slot(id), state.candidate(id));
+    let module = state.module(candidate.module);
+    let held = slot.live.queue.len() as u64;
+    let unsettled =
+        slot.live.recalled || slot.live.last_failed || slot.live.gate.is_some() || state.is_set_aside(candidate);
+    if held == 0 || unsettled || slot.phase != Phase::On || module.live.spec.launch.batch_atomic {
+        return Ok(None);
+    }
+    let Some(mean) = module.live.mean_run.filter(|_| may_prefetch(state, candidate.module)) else { return Ok(None) };
+    let ahead = (WORK_AHEAD / mean.max(1)).min(most_ahead(state, id));
+    let depth = (1 + ahead).max(batch_size(state, candidate.module) as u64);
+    let share = module.count(TaskState::Ready).div_ceil(module.live.slots.running.len() as u64);
+    let room = depth.saturating_sub(held).min(share);
+    // Small top-ups cost as much as large ones.
+    if room == 0 || held > depth - depth / 4 || turns::must_stop_prefetching(state, id)? {
+        return Ok(None);
+    }
+    Ok(Some(Handover { tasks: next_tasks(state, id, room as usize)?, is_awaited: held * mean < WORK_RUNNING_OUT }))
+}
+
+/// Up to `most` tasks, the first in the module's order among those that the rules admit to the slot.
+fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
+    let (candidate, mut most) = (state.candidate(id), most.min(feasibility::tasks_in_time(state, id)));
+    let mut tasks = Vec::new();
+    for (lane, _) in state.lanes_for(candidate) {
+        if feasibility::gate(state, candidate, lane)?.is_ok() {
+            tasks.extend(state.store().ready_tasks(candidate.module, lane, most)?);
+        }
+    }
+    tasks.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
+    if state.module(candidate.module).live.spec.launch.batch_atomic {
+        // One run has one VTASK_DIR, and its follow-on tasks join one vtask.
+        let vtask = tasks.first().and_then(|task| task.vtask);
+        tasks.retain(|task| task.vtask == vtask);
+        if state.role(candidate.module) == Some(VtaskRole::Head) {
+            most = most.min(1);
+        }
+    }
+    let mut bytes = 0;
+    let fits = |task: &Task| {
+        let before = bytes;
+        bytes += task.text_bytes();
+        before <= limits::FRAME_BYTES / 4
+    };
+    Ok(tasks.into_iter().take(most).take_while(fits).collect())
+}
+
+/// The slot with most tasks ahead that this idle one could run.
+pub(crate) fn slot_to_recall_for(state: &State, idle: SlotId) -> Stored<Option<SlotId>> {
+    let candidate = state.candidate(idle);
+    let slots = &state.module(candidate.module).live.slots;
+    let neighbours = slots.by_host[&candidate.host].iter().filter(|slot| slots.prefetching.contains(slot));
+    let mut longest: Option<(usize, SlotId)> = None;
+    for id in neighbours.take(RECALL_SAMPLE).chain(slots.prefetching.iter().take(RECALL_SAMPLE)) {
+        let queue = &state.slot(*id).live.queue;
+        let mut waiting = queue.iter().skip(1).filter_map(|attempt| state.task_of(*attempt));
+        if let Some(task) = waiting.find(|task| state.suits(candidate, &task.lane.target))
+            && feasibility::gate(state, candidate, &task.lane)?.is_ok()
+        {
+            longest = longest.max(Some((queue.len(), *id)));
+        }
+    }
+    Ok(longest.map(|(_, slot)| slot))
+}
+
+fn may_prefetch(state: &State, id: ModuleId) -> bool {
+    !state.module(id).ordered && !checks_each_start(state, id)
+}
+
+/// Whether a gate must be checked at each start, or a start must be certain.
+fn checks_each_start(state: &State, id: ModuleId) -> bool {
+    let spec = &state.module(id).live.spec;
+    state.counts_starts(id)
+        || spec.faults.never_rerun
+        || spec.faults.task_min_seconds.is_some()
+        || spec.faults.max_tasks_per_minute.is_some()
+        || spec.slots.max_tasks.is_some()
+}
+
+/// The slot's newest task stands for the size of those to come.
+fn most_ahead(state: &State, id: SlotId) -> u64 {
+    let slot = state.slot(id);
+    let newest = slot.live.queue.back().and_then(|attempt| state.task_of(*attempt));
+    let task_bytes = TASK_OVERHEAD_BYTES + newest.map_or(0, Task::text_bytes);
+    let slots = state.module(slot.module).live.slots.running.len();
+    ((MOST_BYTES_AHEAD / slots / task_bytes) as u64).clamp(1, MOST_TASKS_AHEAD)
+}
+
+fn batch_size(state: &State, module: ModuleId) -> usize {
+    let spec = &state.module(module).live.spec;
+    // Asking for batches accepts that the order is checked once per batch.
+    spec.slots.batch_size.filter(|_| spec.launch.batch_atomic || !checks_each_start(state, module)).unwrap_or(1).max(1)
+        as usize
+}

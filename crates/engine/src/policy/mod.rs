@@ -1,0 +1,13 @@
+//! What should be done, and why. Each policy reads the state and changes nothing; `ops` carries its answer out.
+
+pub(crate) mod autoscaling;
+pub(crate) mod declared_slots;
+pub(crate) mod dispatch;
+pub(crate) mod growth;
+pub(crate) mod idle_slots;
+pub(crate) mod node_fit;
+pub(crate) mod nodes;
+pub(crate) mod preemption;
+pub(crate) mod quarantine;
+pub(crate) mod services;
+pub(crate) mod turns;

@@ -1,0 +1,195 @@
+//! How many nodes the waiting work could use, and which of the present ones it still needs.
+
+use super::{node_fit, services};
+use crate::feasibility;
+use crate::state::{Candidate, Job, Lane, Micros, SECOND, Slot, State, Stored, Target, TaskState};
+use scalebox_model::*;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A backlog that the present slots will have done in this time gets no node.
+const SHORT_BACKLOG: Micros = 5 * SECOND;
+
+/// Jobs join as `n1`, `n2` and so on. A name serves again, so a later job takes over an earlier one's bound tasks.
+pub(super) fn job_names(state: &State, cluster: &String) -> impl Iterator<Item = String> {
+    let pool = &state.pools()[cluster];
+    let is_ours = move |name: &String| pool.names.contains(name) || state.host_named(cluster, name).is_none();
+    (1u64..).map(|number| format!("n{number}")).filter(is_ours).take(pool.spec.max_nodes as usize)
+}
+
+pub(crate) fn free_names(state: &State, cluster: &String) -> Vec<String> {
+    let pool = &state.pools()[cluster];
+    let room = (pool.spec.max_nodes as usize).saturating_sub(pool.jobs.len());
+    job_names(state, cluster).filter(|name| !pool.jobs.contains_key(name)).take(room).collect()
+}
+
+/// The modules that a node could serve, and how many more slots each could use. The largest backlog is first.
+pub(crate) fn waiting_for_nodes(state: &State, cluster: &String) -> Stored<Vec<(ModuleId, u64)>> {
+    let mut waiting = Vec::new();
+    for (id, _) in state.modules().iter().filter(|(_, module)| module.live.spec.cluster == *cluster) {
+        let slots = slots_lacking(state, *id)?;
+        waiting.extend((slots > 0 && node_fit::node_gate(state, *id).is_ok()).then_some((*id, slots)));
+    }
+    waiting.sort_by_key(|(_, slots)| std::cmp::Reverse(*slots));
+    Ok(waiting)
+}
+
+/// Work that only the lack of a host holds back.
+pub(crate) fn slots_lacking(state: &State, id: ModuleId) -> Stored<u64> {
+    let module = state.module(id);
+    let (spec, slots) = (&module.live.spec, &module.live.slots);
+    if feasibility::module_gate(state, id).is_err()
+        || feasibility::quota_gate(state, id, 1).is_err()
+        || state.has_all_slots(id)
+    {
+        return Ok(0);
+    }
+    if state.is_service(id) {
+        return Ok(services::replicas_lacking(state, id) as u64);
+    }
+    let queues = state.app(module.app).modules.iter().filter(|it| state.head_behind_wait_queue(**it) == Some(id));
+    let mut fresh: u64 = queues.map(|queue| state.module(*queue).count(TaskState::Ready)).sum();
+    let mut admitted = 0;
+    for (lane, count) in state.ready_lanes(id) {
+        if !lane.target.is_bound() || awaited_name(state, id, &lane.target).is_some() {
+            *(if lane.admitted { &mut admitted } else { &mut fresh }) += count;
+        }
+    }
+    if fresh + admitted == 0 || would_fare_no_better(state, id) {
+        return Ok(0);
+    }
+    if spec.routing.mode == DistMode::Default
+        && let Some(name) = state.permit_name(Candidate { module: id, host: HostId::default(), slot: None })
+    {
+        fresh = fresh.min(state.permits(id, &name)?.max(0) as u64);
+    }
+    let busy = busy_slots(state, id);
+    let is_short = |mean: Micros| mean.saturating_mul(fresh + admitted) < busy * SHORT_BACKLOG;
+    let lacking = (fresh + admitted).saturating_sub(slots.starting.len() as u64);
+    Ok(if module.live.mean_run.is_some_and(is_short) { 0 } else { lacking })
+}
+
+fn is_busy(state: &State, id: SlotId) -> bool {
+    let slot = state.slot(id);
+    slot.live.has_attempts() || slot.runner.is_some() && state.is_service(slot.module)
+}
+
+fn busy_slots(state: &State, module: ModuleId) -> u64 {
+    state.module(module).live.slots.running.iter().filter(|slot| is_busy(state, **slot)).count() as u64
+}
+
+/// Its own hooks hold it back, and would do so on a new node too.
+fn would_fare_no_better(state: &State, id: ModuleId) -> bool {
+    let slots = || state.module(id).live.slots.by_index.values().map(|slot| state.slot(*slot));
+    slots().any(|slot| matches!(slot.live.gate, Some(Wait::Check { .. })))
+        || slots().any(|slot| slot.error.is_some() && state.host_status(slot.host) == HostStatus::Up)
+            && busy_slots(state, id) == 0
+}
+
+/// The job name that tasks in this target are bound to, if no agent is at work under it.
+fn awaited_name(state: &State, module: ModuleId, target: &Target) -> Option<String> {
+    let live = &state.module(module).live;
+    let name = match target {
+        Target::Host(name) => name,
+        Target::Slot(index) => &state.host(state.slot(*live.slots.by_index.get(index)?).host).name,
+        _ => return None,
+    };
+    let is_at_work = state.host_named(&live.spec.cluster, name).is_some_and(|host| takes_work(state, module, host));
+    let cluster = &live.spec.cluster;
+    let is_ours = || state.pools()[cluster].jobs.contains_key(name) || job_names(state, cluster).any(|it| it == *name);
+    (!is_at_work && is_ours()).then(|| name.clone())
+}
+
+fn takes_work(state: &State, module: ModuleId, host: HostId) -> bool {
+    state.host_status(host) != HostStatus::Lost
+        && !state.host(host).drained
+        && state.may_host(module, host)
+        && feasibility::time_gate(state, Candidate { module, host, slot: None }, &Lane::default()).is_ok()
+}
+
+/// Whether the job's node, now or once it has joined, can take some of the work that waits.
+pub(crate) fn serves_any(state: &State, cluster: &str, job: &Job, waiting: &[(ModuleId, u64)]) -> bool {
+    let host = state.host_of_job(cluster, job);
+    let serves = |module: ModuleId| {
+        has_work_for(state, module, &job.host) && host.is_none_or(|host| takes_work(state, module, host))
+    };
+    !job.is_leaving && waiting.iter().any(|(module, _)| serves(*module))
+}
+
+fn has_work_for(state: &State, module: ModuleId, name: &str) -> bool {
+    let may_come = |target: &Target| match target {
+        Target::Host(other) if other != name => false,
+        _ => !target.is_bound() || awaited_name(state, module, target).as_deref() == Some(name),
+    };
+    node_fit::slots_under(state, module, name) > 0
+        && (!state.has_ready(module) || state.ready_lanes(module).any(|(lane, _)| may_come(&lane.target)))
+}
+
+/// Whether tasks run on the host, or it may hold data for tasks that are still to run.
+pub(crate) fn is_in_use(state: &State, host: HostId) -> Stored<bool> {
+    let slots = &state.host(host).live.slots;
+    // `check.sh` can only ever say yes where it has a slot.
+    let is_checking = |slot: &Slot, gate: &Option<Wait>| {
+        matches!(gate, Some(Wait::Check { .. }))
+            && state.has_ready(slot.module)
+            && feasibility::module_gate(state, slot.module).is_ok()
+    };
+    if slots.iter().any(|id| is_busy(state, *id) || is_checking(state.slot(*id), &state.slot(*id).live.gate)) {
+        return Ok(true);
+    }
+    let apps: BTreeSet<_> = slots.iter().map(|slot| state.app_of_slot(*slot)).collect();
+    for id in apps.into_iter().filter(|app| state.app(*app).status == AppStatus::Running) {
+        let app = state.app(id);
+        let is_node_local = app.live.spec.modules.iter().any(|module| module.routing.mode != DistMode::Default);
+        if is_node_local && app.live.open_tasks > 0 && !state.host(host).drained && expects_bound_work(state, id, host)
+        {
+            return Ok(true);
+        }
+        if state.module_with_role(id, VtaskRole::Head).is_none() {
+            continue;
+        }
+        let vtasks = state.store().vtasks_in_status(id, VtaskStatus::Running, usize::MAX)?;
+        if vtasks.iter().any(|vtask| vtask.hosts.contains_key(&host)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// What runs or waits for a retry may still send tasks here, and some may be here already.
+fn expects_bound_work(state: &State, app: AppId, host: HostId) -> bool {
+    let has_task_here = |module: ModuleId| {
+        let lanes = state.lanes_for(Candidate { module, host, slot: None });
+        takes_work(state, module, host) && lanes.iter().any(|(lane, _)| lane.target.is_bound())
+    };
+    let is_coming = |id: &ModuleId| state.module(*id).count(TaskState::Delayed) > 0 || has_task_here(*id);
+    state.app(app).live.leased_tasks > 0 || state.app(app).modules.iter().any(is_coming)
+}
+
+/// How many nodes the waiting work and what these jobs run would fill. Counting both is what keeps a chain of
+/// steps on one node.
+fn nodes_filled(state: &State, cluster: &str, serving: &[&Job], waiting: &[(ModuleId, u64)]) -> f64 {
+    let mut shares = BTreeMap::new();
+    let mut share =
+        |id: ModuleId| *shares.entry(id).or_insert_with(|| 1.0 / node_fit::slots_per_node(state, id) as f64);
+    let mut load: f64 = waiting.iter().map(|(id, slots)| *slots as f64 * share(*id)).sum();
+    for host in serving.iter().filter_map(|job| state.host_of_job(cluster, job)) {
+        let busy = state.host(host).live.slots.iter().filter(|slot| is_busy(state, **slot));
+        let modules = busy.map(|slot| state.slot(*slot).module);
+        let modules = modules.filter(|module| state.module(*module).live.spec.cluster == cluster);
+        load += modules.map(&mut share).sum::<f64>().min(1.0);
+    }
+    load
+}
+
+/// The module that needs one more node most, and a name for that node.
+pub(crate) fn next_node(state: &State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Option<(ModuleId, String)> {
+    let names = Some(free_names(state, cluster)).filter(|names| !names.is_empty() && !waiting.is_empty())?;
+    let jobs = state.pools()[cluster].jobs.values();
+    let serving: Vec<_> = jobs.filter(|job| serves_any(state, cluster, job, waiting)).collect();
+    // Sums of fractions are not exact.
+    let is_short = nodes_filled(state, cluster, &serving, waiting) > serving.len() as f64 + 1e-6;
+    let is_unserved = |id: &ModuleId| !serving.iter().any(|job| serves_any(state, cluster, job, &[(*id, 1)]));
+    let named = |id: ModuleId| Some((id, names.iter().find(|name| has_work_for(state, id, name))?.clone()));
+    let modules = || waiting.iter().map(|(id, _)| *id);
+    modules().filter(is_unserved).chain(modules().filter(|_| is_short)).find_map(named)
+}

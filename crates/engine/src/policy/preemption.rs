@@ -1,0 +1,126 @@
+//! Making room for a module that wants more than fits: by evicting, or by holding a host until it has cleared.
+
+use super::growth::Wants;
+use super::{idle_slots, turns};
+use crate::feasibility;
+use crate::state::{Holding, Phase, State, Stored, claim_of, slot_of};
+use scalebox_model::*;
+use scalebox_placement::Shape;
+use std::collections::BTreeSet;
+
+/// Where room for one more slot may be taken from lower or idle work.
+pub(crate) struct Preemption {
+    /// What is needed, and on which hosts. A warm slot that needs only its CPU comes first.
+    pub choices: [(Shape, Vec<HostId>); 2],
+    /// What the evicted slots are told.
+    pub reason: String,
+}
+
+/// How a host on which only passing work is in a waiter's way is cleared for it.
+pub(crate) struct Clearing {
+    /// Modules whose idle slots stop now.
+    pub dismissed: BTreeSet<ModuleId>,
+    /// Room is held, so that no further task overtakes the waiter.
+    pub holds: bool,
+}
+
+/// A host on which the module holds room for more slots than it has work for.
+pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Option<HostId> {
+    let last = state.waiters().get(id)?.holds.last_key_value().map(|(host, _)| *host);
+    last.filter(|_| state.waiters().holds(id) > wants.slots)
+}
+
+pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants) -> Option<Preemption> {
+    let held = state.waiters().holds(id);
+    if held >= wants.slots || feasibility::quota_gate(state, id, held + 1).is_err() {
+        return None;
+    }
+    let open = wants.on_hosts.iter().filter(|(host, most)| state.waiters().holds_on(id, *host) < *most);
+    let (warm, cold) = open.map(|(host, _)| *host).partition(|host| uses_warm_slot(state, id, *host));
+    let module = state.module(id);
+    let (name, priority) = (&module.live.spec.name, module.live.spec.needs.priority);
+    Some(Preemption {
+        choices: [(state.cpu_shape(id).clone(), warm), (state.shape(id).clone(), cold)],
+        reason: format!("preempted for module {name} of app {}, with priority {priority}", module.app),
+    })
+}
+
+/// Whether evicting all that the module outranks on the host would make room. It spares a search for victims.
+pub(crate) fn could_evict_enough(state: &State, id: ModuleId, host: HostId) -> bool {
+    let may_go = |slot: SlotId| {
+        let slot = state.slot(slot);
+        slot.live.holding == Holding::Warm
+            || slot.phase == Phase::Stopping
+            || state.class(id) < state.class(slot.module)
+    };
+    let gone = state.cell().claims_on(host).into_iter().filter(|claim| slot_of(*claim).is_none_or(may_go));
+    state.cell().fits_without(next_shape(state, id, host), host, gone)
+}
+
+/// The slots on these hosts that the module may not evict, whatever their priority. `lifted` are the hosts on which
+/// it has held room until now.
+pub(crate) fn spared_from(state: &State, id: ModuleId, wants: &Wants, lifted: &[HostId]) -> Stored<BTreeSet<SlotId>> {
+    let mut spared = BTreeSet::new();
+    for other in wants.on_hosts.iter().flat_map(|(host, _)| state.claimants(*host)) {
+        let slot = state.slot(other);
+        let is_spared = match slot.live.holding {
+            _ if slot.module == id => true,
+            Holding::Warm => !lifted.contains(&slot.host) && turns::keeps_turn(state, other, id)?,
+            _ => state.module(slot.module).live.spec.faults.never_rerun && !slot.live.queue.is_empty(),
+        };
+        if is_spared {
+            spared.insert(other);
+        }
+    }
+    Ok(spared)
+}
+
+/// None if more than passing work is in the module's way on the host.
+pub(crate) fn clearing(state: &State, id: ModuleId, host: HostId, was_held: bool) -> Stored<Option<Clearing>> {
+    let passing = passing_slots(state, id, host);
+    if passing.is_empty() || !fits_without(state, id, host, &passing) {
+        return Ok(None);
+    }
+    let mut clearing = Clearing { dismissed: idle_slots::lingering_among(state, &passing), holds: false };
+    // With two holds on a host, neither might ever fit.
+    if state.waiters().holds(id) == 0 && state.holders_of(host).next().is_none() {
+        let mut yielding = Vec::new();
+        for slot in passing {
+            if turns::must_yield(state, slot, id)? {
+                yielding.push(slot);
+            }
+        }
+        clearing.holds = was_held || fits_without(state, id, host, &yielding);
+    }
+    Ok(Some(clearing))
+}
+
+pub(super) fn fits_without(state: &State, id: ModuleId, host: HostId, gone: &[SlotId]) -> bool {
+    state.cell().fits_without(next_shape(state, id, host), host, gone.iter().copied().map(claim_of))
+}
+
+/// What the module's next busy slot on the host needs: a warm one only its CPU.
+pub(crate) fn next_shape(state: &State, id: ModuleId, host: HostId) -> &Shape {
+    if uses_warm_slot(state, id, host) { state.cpu_shape(id) } else { state.shape(id) }
+}
+
+fn uses_warm_slot(state: &State, id: ModuleId, host: HostId) -> bool {
+    warm_slots(state, id, host) > state.waiters().holds_on(id, host)
+}
+
+/// Those that lack only their CPU to take a task.
+pub(super) fn warm_slots(state: &State, id: ModuleId, host: HostId) -> u64 {
+    let is_warm = |id: &&SlotId| {
+        let slot = state.slot(**id);
+        let may_run = || {
+            (slot.live.gate.is_none() || slot.live.may_check)
+                && feasibility::health_gate(state, state.candidate(**id)).is_ok()
+        };
+        slot.live.holding == Holding::Warm && slot.phase == Phase::On && may_run()
+    };
+    state.slots_on_host(id, host).iter().filter(is_warm).count() as u64
+}
+
+pub(super) fn passing_slots(state: &State, id: ModuleId, host: HostId) -> Vec<SlotId> {
+    state.claimants(host).filter(|slot| state.slot(*slot).module != id && state.is_passing(*slot)).collect()
+}

@@ -1,0 +1,172 @@
+//! Apps in memory, and their specs.
+
+use super::{
+    BulkJob, Catalog, Entry, Inflow, Micros, SPECS, State, StateChange, StoreError, Stored, Table, compile_patterns,
+    keep,
+};
+use scalebox_model::*;
+use scalebox_protocol::{Refusal, RefusalKind};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+/// More than one, so that memory shrinks again after many apps were at work together.
+const LOOKS_PER_ARRIVAL: usize = 4;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct App {
+    pub status: AppStatus,
+    /// Ctrl-Z has paused it, so `fg` lets it go on.
+    pub suspended: bool,
+    pub result: Option<String>,
+    pub created: WallTime,
+    /// In stage order.
+    pub modules: Vec<ModuleId>,
+    /// The hosts that had joined when it was created. `slot_group` is for the others.
+    pub first_hosts: BTreeSet<HostId>,
+    pub open_inputs: BTreeSet<InputId>,
+    pub broken_inputs: BTreeMap<InputId, String>,
+    /// The streams that were open at the last break, and so are not the broken one's list given again.
+    pub inputs_beside_break: BTreeSet<InputId>,
+    /// Counters that were taken back across zero.
+    pub doubtful_joins: Vec<String>,
+    #[serde(rename = "chores")]
+    pub bulk_jobs: VecDeque<BulkJob>,
+    /// How far each stream of tasks from another server has come.
+    pub inflows: BTreeMap<u64, Inflow>,
+    /// Failed vtasks that still have their directories, oldest first.
+    pub kept_vtasks: VecDeque<VtaskId>,
+}
+
+#[derive(Default)]
+pub(crate) struct AppLive {
+    pub spec: Rc<AppSpec>,
+    pub modules: BTreeMap<String, ModuleId>,
+    /// Grows with every change that a watcher could see.
+    pub version: u64,
+    pub open_tasks: u64,
+    pub leased_tasks: u64,
+    /// Whether it had nothing to do when it was last looked at.
+    pub was_idle: bool,
+    pub pending_cleanups: BTreeMap<HostId, u64>,
+    /// Slots whose `check.sh` has said no.
+    pub checking: BTreeSet<SlotId>,
+    /// The claims of its slots that are not idle, for sharing between apps.
+    pub in_use: Resources,
+    pub last_served: Micros,
+}
+
+impl State {
+    pub fn app(&self, id: AppId) -> &Entry<App, AppLive> {
+        &self.catalog.apps[&id]
+    }
+
+    pub fn apps(&self) -> &Table<AppId, App, AppLive> {
+        &self.catalog.apps
+    }
+
+    pub fn insert_app(&mut self, id: AppId, app: App) {
+        self.catalog.apps.insert(id, app);
+        self.note(StateChange::App(id));
+    }
+
+    pub fn edit_app(&mut self, id: AppId) -> &mut App {
+        self.touch_app(id);
+        self.note(StateChange::App(id));
+        self.catalog.apps.edit(&id)
+    }
+
+    /// Tells the app's watchers that there is something new to see.
+    pub fn touch_app(&mut self, id: AppId) {
+        self.catalog.apps.live(&id).version += 1;
+    }
+
+    /// The same for a change that may matter to any app.
+    pub fn touch_every_app(&mut self) {
+        self.watchers.epoch += 1;
+    }
+
+    /// Says whether that is news.
+    pub fn set_app_idle(&mut self, id: AppId, is_idle: bool) -> bool {
+        if is_idle {
+            self.note(StateChange::AppIdle(id));
+        }
+        std::mem::replace(&mut self.catalog.apps.live(&id).was_idle, is_idle) != is_idle
+    }
+
+    /// Its modules must be gone.
+    pub fn forget_app(&mut self, id: AppId) {
+        self.touched_vtasks.retain(|_, vtask| vtask.app != id);
+        self.catalog.inputs.retain(|(app, _), _| *app != id);
+        self.catalog.apps_with_bulk_jobs.remove(&id);
+        self.catalog.apps.remove(&id);
+    }
+
+    pub fn note_arrival(&mut self, app: AppId) {
+        self.catalog.arrivals.push_back(app);
+        self.catalog.looks_due += LOOKS_PER_ARRIVAL;
+    }
+
+    /// The next app in memory to look at for archiving, while there are too many. Each arrival pays for a few looks.
+    pub fn next_archive_candidate(&mut self) -> Option<AppId> {
+        let Catalog { arrivals, looks_due, apps, .. } = &mut self.catalog;
+        while *looks_due > 0 && arrivals.len() > self.config.apps_kept_in_memory {
+            *looks_due = (*looks_due).min(arrivals.len()) - 1;
+            if let Some(app) = arrivals.pop_front().filter(|app| apps.contains_key(app)) {
+                return Some(app);
+            }
+        }
+        *looks_due = 0;
+        None
+    }
+
+    /// For a candidate that is still at work.
+    pub fn keep_in_memory(&mut self, app: AppId) {
+        self.catalog.arrivals.push_back(app);
+    }
+
+    pub fn find_app(&self, id: AppId) -> Result<&Entry<App, AppLive>, Refusal> {
+        self.catalog.apps.get(&id).ok_or_else(|| RefusalKind::NotFound.because(format!("there is no app {id}")))
+    }
+
+    pub fn adopt_spec(&mut self, app: AppId, spec: AppSpec) {
+        let ids = self.catalog.apps[&app].modules.clone();
+        for (stage, (id, module)) in ids.iter().zip(&spec.modules).enumerate() {
+            let live = self.catalog.modules.live(id);
+            live.patterns = compile_patterns(module).expect("a spec is checked before it is stored");
+            (live.spec, live.stage) = (Rc::new(module.clone()), stage);
+            live.is_router = spec.router.as_ref() == Some(&module.name);
+            keep(&mut self.catalog.wait_queues, *id, module.launch.is_builtin(Builtin::WaitQueue));
+            keep(&mut self.catalog.avoiders, *id, !module.needs.avoid.is_empty());
+        }
+        let live = self.catalog.apps.live(&app);
+        live.modules = spec.modules.iter().map(|module| module.name.clone()).zip(ids).collect();
+        live.spec = Rc::new(spec);
+    }
+
+    /// For a change that leaves the modules as they are.
+    pub fn edit_spec(&mut self, id: AppId, edit: impl FnOnce(&mut AppSpec)) -> Stored<()> {
+        let mut spec = AppSpec::clone(&self.catalog.apps[&id].live.spec);
+        edit(&mut spec);
+        self.put_spec(id, Some(&spec))?;
+        self.catalog.apps.live(&id).spec = Rc::new(spec);
+        Ok(())
+    }
+
+    pub fn load_spec(&mut self, app: AppId) -> Stored<()> {
+        let spec = self.store.document(SPECS, &app.to_string())?;
+        let spec = spec.ok_or_else(|| StoreError(format!("the spec of app {app} is missing from the store")))?;
+        self.adopt_spec(app, serde_json::from_str(&spec)?);
+        Ok(())
+    }
+
+    pub fn put_spec(&mut self, app: AppId, spec: Option<&AppSpec>) -> Stored<()> {
+        let value = spec.map(serde_json::to_string).transpose()?;
+        self.store.put_document(SPECS, &app.to_string(), value.as_deref())
+    }
+
+    pub fn module_with_role(&self, app: AppId, role: VtaskRole) -> Option<ModuleId> {
+        self.app(app).modules.iter().copied().find(|module| self.role(*module) == Some(role))
+    }
+}

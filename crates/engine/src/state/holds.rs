@@ -1,0 +1,140 @@
+//! Who waits for room, and the room that is held for them so that smaller requests cannot starve them.
+
+use super::{FIRST_HOLD, LineKey, Standing, State, StateChange, Waiter, slot_of};
+use scalebox_model::*;
+use scalebox_placement::{ClaimId, Shape};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+impl State {
+    /// Puts the module in its line, unless it stands there.
+    pub fn start_waiting(&mut self, id: ModuleId) {
+        if self.allocations.waiters.get(id).is_some() {
+            return;
+        }
+        let (module, project) = (&self.catalog.modules[&id], self.project_of(id));
+        let (app, stage, resources) = (module.app, self.stage(id), module.live.demand.resources.clone());
+        let project = self.allocations.quotas.contains_key(project).then(|| project.to_owned());
+        let amounts = self.unconstrained_shape(id, resources.clone());
+        let line = Rc::new(LineKey { class: self.class(id), resources, project });
+        let (since, last_attempt) = (self.now, self.meta[&()].last_ids.attempt);
+        let waiter = Waiter { since, last_attempt, holds: Default::default(), is_saturated: false, line, app, stage };
+        let standing = self.standing(app);
+        self.allocations.waiters.insert(id, waiter, standing, amounts);
+    }
+
+    pub fn stop_waiting(&mut self, id: ModuleId) {
+        let Some(waiter) = self.allocations.waiters.remove(id) else { return };
+        for host in waiter.holds.into_keys() {
+            self.forget_holds(host, |module, _| module == id);
+            self.note(StateChange::RoomFreed { host, by: None });
+        }
+        self.keep_quota_for(id, false);
+    }
+
+    pub fn set_saturated(&mut self, id: ModuleId, is_saturated: bool) {
+        if let Some(waiter) = self.allocations.waiters.get_mut(id) {
+            waiter.is_saturated = is_saturated;
+        }
+    }
+
+    pub(super) fn wait_afresh(&mut self, id: ModuleId) {
+        if let Some(waiter) = self.allocations.waiters.get_mut(id) {
+            (waiter.since, waiter.last_attempt) = (self.now, self.meta[&()].last_ids.attempt);
+        }
+    }
+
+    pub(super) fn standing(&self, app: AppId) -> Standing {
+        let app = &self.app(app).live;
+        let share = |(name, amount): (&String, &Amount)| {
+            Some(amount.0 as f64 / self.allocations.total.get(name)?.0.max(1) as f64)
+        };
+        ((app.in_use.iter().filter_map(share).fold(0.0, f64::max) * 1e9) as u64, app.last_served)
+    }
+
+    pub(super) fn update_standing(&mut self, app: AppId) {
+        if self.allocations.waiters.has_app(app) {
+            let standing = self.standing(app);
+            self.allocations.waiters.set_standing(app, standing);
+        }
+    }
+
+    /// The modules that hold room on the host.
+    pub fn holders_of(&self, host: HostId) -> impl Iterator<Item = ModuleId> {
+        self.allocations.holds.get(&host).into_iter().flatten().map(|(module, _)| *module)
+    }
+
+    /// Takes the module's holds off these hosts while it is served, so that it can use the room itself. Nobody else
+    /// hears of the room until [`Self::settle_lifted_holds`].
+    pub fn lift_holds(&mut self, id: ModuleId, hosts: &[HostId]) {
+        hosts.iter().for_each(|host| drop(self.forget_holds(*host, |module, _| module == id)));
+    }
+
+    /// Room that the module has not held again is free for others.
+    pub fn settle_lifted_holds(&mut self, id: ModuleId, lifted: &[HostId]) {
+        for &host in lifted {
+            if self.allocations.waiters.holds_on(id, host) == 0 {
+                self.wait_afresh(id);
+                self.note(StateChange::RoomFreed { host, by: Some(id) });
+            }
+        }
+    }
+
+    pub fn release_holds(&mut self, id: ModuleId, host: HostId) {
+        self.forget_holds(host, |module, _| module == id);
+        self.note(StateChange::ModuleOnHost(id, host));
+        self.note(StateChange::RoomFreed { host, by: Some(id) });
+    }
+
+    /// Ends every hold on the host of each module that has a selected one there, and gives those modules.
+    pub(super) fn forget_holds(
+        &mut self,
+        host: HostId,
+        select: impl Fn(ModuleId, ClaimId) -> bool,
+    ) -> BTreeSet<ModuleId> {
+        let Some(holds) = self.allocations.holds.get_mut(&host) else { return BTreeSet::new() };
+        let modules: BTreeSet<_> =
+            holds.iter().filter(|(module, hold)| select(*module, *hold)).map(|(module, _)| *module).collect();
+        for (module, hold) in holds.extract_if(.., |(module, _)| modules.contains(module)) {
+            self.allocations.cell.release(hold);
+            self.allocations.waiters.get_mut(module).map(|waiter| waiter.holds.remove(&host));
+        }
+        if holds.is_empty() {
+            self.allocations.holds.remove(&host);
+        }
+        modules
+    }
+
+    /// Holds room for one slot of a waiter, which has it once the work in its way has ended.
+    pub fn hold_room(&mut self, id: ModuleId, host: HostId, shape: &Shape) {
+        self.allocations.cell.hold_on(ClaimId(FIRST_HOLD + self.allocations.holds_made), shape, host);
+        self.note_hold(id, host);
+    }
+
+    /// Holds room for one slot of a waiter on the one of these hosts where that costs least, and gives the slots
+    /// that must end for it.
+    pub fn hold_room_by_eviction(
+        &mut self,
+        id: ModuleId,
+        shape: &Shape,
+        hosts: Vec<HostId>,
+        spared: &BTreeSet<SlotId>,
+    ) -> Option<Vec<SlotId>> {
+        let is_spared = |claim| slot_of(claim).is_some_and(|slot| spared.contains(&slot));
+        let hold = ClaimId(FIRST_HOLD + self.allocations.holds_made);
+        let eviction = self.allocations.cell.preempt_sparing(hold, shape, hosts, &is_spared)?;
+        for module in self.forget_holds(eviction.host, |_, hold| eviction.broken_holds.contains(&hold)) {
+            self.note(StateChange::Module(module));
+            // With no victim to end, nothing else would say that the room is there.
+            self.note(StateChange::ModuleOnHost(id, eviction.host));
+        }
+        self.note_hold(id, eviction.host);
+        Some(eviction.victims.into_iter().filter_map(slot_of).collect())
+    }
+
+    fn note_hold(&mut self, id: ModuleId, host: HostId) {
+        self.allocations.holds.entry(host).or_default().push((id, ClaimId(FIRST_HOLD + self.allocations.holds_made)));
+        self.allocations.holds_made += 1;
+        *self.allocations.waiters.get_mut(id).expect("only a waiter holds room").holds.entry(host).or_default() += 1;
+    }
+}

@@ -1,0 +1,46 @@
+//! Declared hosts whose agents the server keeps up over SSH.
+
+use super::{HostKey, Login, Micros, State, Table, Ticket};
+use scalebox_model::*;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KeptAgent {
+    pub login: Login,
+    pub is_ending: bool,
+    /// Something of ours may be on the host.
+    pub was_reached: bool,
+    pub problem: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct KeptAgentLive {
+    pub errand: Option<(Ticket, LoginStep)>,
+    /// When to log in next. None while the agent is up.
+    pub due: Option<Micros>,
+    pub up_since: Option<Micros>,
+    /// It was started, and has not joined since.
+    pub is_awaited: bool,
+    pub failures: u32,
+    pub quick_deaths: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LoginStep {
+    Start,
+    Remove,
+}
+
+impl State {
+    pub fn kept_agents(&self) -> &Table<HostKey, KeptAgent, KeptAgentLive> {
+        &self.kept_agents
+    }
+
+    pub fn kept_agents_mut(&mut self) -> &mut Table<HostKey, KeptAgent, KeptAgentLive> {
+        &mut self.kept_agents
+    }
+
+    pub fn host_that_is_up(&self, (cluster, name): &HostKey) -> Option<HostId> {
+        self.host_named(cluster, name).filter(|host| self.host_status(*host) == HostStatus::Up)
+    }
+}

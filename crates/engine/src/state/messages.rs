@@ -1,0 +1,73 @@
+//! What the engine hears and says.
+
+use super::{Errand, Finding, StoreError, Ticket};
+use scalebox_model::*;
+use scalebox_protocol::{Call, FromAgent, FromServer, Read, Refusal, RequestId};
+
+/// One connection to the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PeerId(pub u64);
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// From a client, with the role of its token.
+    Call(PeerId, Role, Call),
+    /// The server admits a `Hello` as `h0` only from its own machine.
+    Agent(PeerId, FromAgent),
+    Gone(PeerId),
+    /// What came of an [`Effect::Deliver`] whose last task had the number `last`.
+    Delivered {
+        app: AppId,
+        server: String,
+        last: u64,
+        answer: scalebox_protocol::Answer,
+    },
+    /// What came of an [`Effect::Errand`]. An error is in the tool's own words.
+    ErrandDone(Ticket, Result<Finding, String>),
+    /// The engine has no randomness of its own, so the server makes a token and the engine keeps its fingerprint.
+    AddToken {
+        role: Role,
+        fingerprint: String,
+    },
+    /// End `h0`'s tasks, then give [`Effect::Exit`].
+    Stop,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Send(PeerId, FromServer),
+    Close(PeerId),
+    /// Answer from the store. A task may read only its own app.
+    Read {
+        peer: PeerId,
+        id: RequestId,
+        read: Read,
+        only_app: Option<AppId>,
+    },
+    ShipCode {
+        peer: PeerId,
+        runner: RunnerId,
+        directory: String,
+    },
+    /// Close the connections that this token admitted.
+    Revoked(TokenId),
+    Deliver {
+        app: AppId,
+        server: String,
+        token: String,
+        delivery: scalebox_protocol::Delivery,
+    },
+    Errand(Ticket, Box<Errand>),
+    Exit,
+}
+
+/// Why a request did not go through. A handler refuses before it changes anything.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(crate) type Handled<T> = Result<T, Fault>;

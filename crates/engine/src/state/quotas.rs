@@ -1,0 +1,96 @@
+//! What a project's slots may claim in all.
+
+use super::{State, StateChange, Table, add_to};
+use scalebox_model::*;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub(crate) struct Project {
+    pub used: Resources,
+    /// A module that has waited long, or holds room. Those that it goes before leave it enough of the quota.
+    pub kept_for: Option<ModuleId>,
+}
+
+impl State {
+    pub fn quotas(&self) -> &Table<String, Resources> {
+        &self.allocations.quotas
+    }
+
+    pub fn projects(&self) -> &BTreeMap<String, Project> {
+        &self.allocations.projects
+    }
+
+    pub fn project_of(&self, module: ModuleId) -> &str {
+        self.app(self.module(module).app).live.spec.project_name()
+    }
+
+    pub fn quota_limit(&self, module: ModuleId, resource: &str) -> Option<Amount> {
+        self.allocations.quotas.get(self.project_of(module))?.get(resource).copied()
+    }
+
+    /// Those that count towards its quota even while they are idle.
+    pub fn lasting_slots_of_project(&self, id: ModuleId) -> Vec<SlotId> {
+        let members = self.allocations.busy.iter().filter(|other| self.project_of(**other) == self.project_of(id));
+        members
+            .flat_map(|other| &self.module(*other).live.slots.running)
+            .copied()
+            .filter(|slot| !self.lends_cpu(*slot))
+            .collect()
+    }
+
+    /// The slot has begun to use its claim (`sign` 1), or has stopped (-1).
+    pub(super) fn charge_quota(&mut self, id: SlotId, sign: i64) {
+        let slot = &self.fleet.slots[&id];
+        let app = self.catalog.apps[&self.catalog.modules[&slot.module].app].live.spec.clone();
+        let project = app.project_name();
+        let account = match self.allocations.projects.get_mut(project) {
+            Some(account) => account,
+            None => self.allocations.projects.entry(project.into()).or_default(),
+        };
+        slot.claim.iter().for_each(|claim| add_to(&mut account.used, &claim.resources, sign));
+        if sign < 0 && self.allocations.quotas.contains_key(project) {
+            self.note(StateChange::QuotaFreed(project.into()));
+        }
+    }
+
+    pub fn move_to_project(&mut self, app: AppId, from: &str, to: &str) {
+        self.catalog.apps[&app].modules.clone().into_iter().for_each(|module| self.stop_waiting(module));
+        for (project, sign) in [(from, -1), (to, 1)] {
+            add_to(
+                &mut self.allocations.projects.entry(project.into()).or_default().used,
+                &self.catalog.apps[&app].live.in_use,
+                sign,
+            );
+        }
+        self.note(StateChange::QuotaFreed(from.into()));
+    }
+
+    pub fn set_quota_limits(&mut self, project: &String, limits: Resources) {
+        match limits.is_empty() {
+            true => drop(self.allocations.quotas.remove(project)),
+            false => self.allocations.quotas.insert(project.clone(), limits),
+        }
+        // A project with a quota has lines of its own.
+        for module in Vec::from_iter(self.allocations.waiters.modules().filter(|id| self.project_of(*id) == project)) {
+            self.stop_waiting(module);
+            self.note(StateChange::Module(module));
+        }
+        self.touch_every_app();
+    }
+
+    /// Whether quota is kept for this module, so that those it goes before leave it enough.
+    pub fn keep_quota_for(&mut self, id: ModuleId, keeps: bool) {
+        let project = self.project_of(id);
+        let present = self.allocations.projects.get(project).and_then(|account| account.kept_for);
+        let kept_for = match present {
+            _ if !keeps => present.filter(|other| *other != id),
+            Some(other) if self.class(other) <= self.class(id) => present,
+            _ => Some(id),
+        };
+        if kept_for != present {
+            let project = project.to_owned();
+            self.allocations.projects.entry(project.clone()).or_default().kept_for = kept_for;
+            self.note(StateChange::QuotaFreed(project));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! From a module's settings to the request that the allocations place.
+
+use super::{HEAD, PINNED_CORES, State, StateChange, cluster_label};
+use scalebox_model::*;
+use scalebox_placement::{Group, Request, Shape};
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub(crate) struct Demand {
+    /// What a new slot claims.
+    pub resources: Resources,
+    /// For a new slot, and for an idle one that needs only its CPU back.
+    shapes: Option<(Shape, Shape)>,
+    /// Declared slots that have found no room.
+    pub unplaced: BTreeSet<SlotId>,
+    /// Its slots that have all of their claims.
+    pub busy: u64,
+}
+
+/// What one slot claims, but for any growth of its memory.
+pub(crate) fn requested(spec: &ModuleSpec) -> Resources {
+    let mut resources = spec.needs.resources.clone();
+    // A schedule sleeps for the app's whole life, and must not keep a CPU from the tasks that it emits.
+    let works = !spec.launch.is_builtin(Builtin::Cron);
+    if spec.needs.pin || works && spec.slots.rules.is_empty() && spec.slots.unclaimed.is_none() {
+        resources.entry(CPU.into()).or_insert(Amount::ONE);
+    }
+    if let Some(gpus) = resources.get_mut(GPU).filter(|gpus| **gpus > Amount::ONE) {
+        *gpus = Amount::whole(gpus.rounded_up());
+    }
+    resources.retain(|_, amount| amount.0 > 0);
+    resources
+}
+
+pub(super) fn pinned_cores(needs: &Needs, resources: &Resources) -> u64 {
+    resources.get(CPU).filter(|_| needs.pin).map_or(0, |cpu| cpu.rounded_up())
+}
+
+impl State {
+    pub fn shape(&self, module: ModuleId) -> &Shape {
+        &self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").0
+    }
+
+    pub fn cpu_shape(&self, module: ModuleId) -> &Shape {
+        &self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").1
+    }
+
+    /// Call it when the app has a new spec. Other apps' modules may avoid its own.
+    pub fn shape_app(&mut self, app: AppId) {
+        let own = &self.catalog.apps[&app].live.modules;
+        let avoids_it =
+            |id: &&ModuleId| self.catalog.modules[*id].live.spec.needs.avoid.iter().any(|name| own.contains_key(name));
+        let affected = own.values().chain(self.catalog.avoiders.iter().filter(avoids_it));
+        for module in affected.copied().collect::<BTreeSet<_>>() {
+            self.shape_module(module);
+            for slot in self.catalog.modules[&module].live.slots.running.clone() {
+                self.rebook(slot);
+            }
+        }
+    }
+
+    pub fn shape_module(&mut self, id: ModuleId) {
+        let module = &self.catalog.modules[&id];
+        let spec = module.live.spec.clone();
+        let mut resources = requested(&spec);
+        resources.extend(module.grown_memory.map(|memory| (MEMORY.into(), memory)));
+        if resources.contains_key(GPU) {
+            self.offer_spare_devices(module.app);
+        }
+        let whole = self.shape_with(id, &resources);
+        let cpu = resources.get_key_value(CPU).map(|(name, cpu)| (name.clone(), *cpu));
+        let cpu = self.unconstrained_shape(id, cpu.into_iter().collect());
+        let demand = &mut self.catalog.modules.live(&id).demand;
+        (demand.resources, demand.shapes) = (resources, Some((whole, cpu)));
+        self.stop_waiting(id);
+        self.note(StateChange::Module(id));
+        self.allocations.measured.remove(&id);
+        if spec.service.is_some() || spec.needs.best_effort || spec.slots.autoscaling.is_some() {
+            self.allocations.measured.insert(id);
+        }
+    }
+
+    /// The module's rules around these amounts.
+    pub(super) fn shape_with(&mut self, id: ModuleId, resources: &Resources) -> Shape {
+        let spec = &self.catalog.modules[&id].live.spec;
+        let (needs, mut resources) = (&spec.needs, resources.clone());
+        resources.insert(PINNED_CORES.into(), Amount::whole(pinned_cores(needs, &resources)));
+        let mut require = needs.require.clone();
+        if spec.slots.rules.is_empty() {
+            require.insert(cluster_label(&spec.cluster), vec![String::new()]);
+        }
+        let narrowed =
+            resources.contains_key(GPU).then(|| self.narrowed_devices(self.catalog.modules[&id].app)).flatten();
+        let request = Request {
+            only_devices: narrowed.map(|devices| (HEAD, devices)),
+            resources,
+            require,
+            prefer: needs.prefer.clone(),
+            group: Some(self.group(id)),
+            avoid: needs.avoid.iter().flat_map(|name| self.avoided(id, name)).map(|other| self.group(other)).collect(),
+            spread: needs.spread.clone(),
+            max_per_host: needs.max_per_host,
+            priority: needs.priority,
+            best_effort: needs.best_effort,
+        };
+        self.allocations.cell.shape(&request)
+    }
+
+    fn group(&self, module: ModuleId) -> Group {
+        Group { id: module.0, name: self.module(module).live.spec.name.clone() }
+    }
+
+    pub fn avoided(&self, module: ModuleId, name: &str) -> Vec<ModuleId> {
+        match self.app(self.module(module).app).live.modules.get(name) {
+            Some(own) => vec![*own],
+            None => self.catalog.apps.values().filter_map(|app| app.live.modules.get(name).copied()).collect(),
+        }
+    }
+
+    /// A shape with the module's priority and none of its constraints.
+    pub(super) fn unconstrained_shape(&mut self, id: ModuleId, resources: Resources) -> Shape {
+        let needs = &self.catalog.modules[&id].live.spec.needs;
+        let (priority, best_effort) = (needs.priority, needs.best_effort);
+        self.allocations.cell.shape(&Request { resources, priority, best_effort, ..Request::default() })
+    }
+}
