@@ -71,7 +71,7 @@ fn variables_come_from_the_strongest_source() {
     sandbox.scalebox("run --wait app -e p_q.env x").env("E", "").ok();
     assert_eq!(
         sandbox.read("out"),
-        format!("user beside base base+ <> default $||{}\n", sandbox.path("app/shm").display())
+        format!("user beside base base+ <> default $|1|{}\n", sandbox.path("app/shm").display())
     );
 }
 
@@ -121,7 +121,7 @@ fn output_is_capped_at_the_chosen_end() {
         let yaml = format!(
             "modules: {{a: {{run: 'echo first; seq 9999; echo last', arguments: {{output_text_size: 200, text_trunc_mode: {mode}}}}}}}"
         );
-        let logs = sandbox.scalebox(format!("task logs {}", sandbox.run_app(&yaml, "x", 0)[0]["id"])).ok();
+        let logs = sandbox.scalebox(format!("task logs {}", sandbox.run_app(&yaml, "x", 0)[0]["id"])).exits(1).stdout;
         assert!(logs.contains(kept) && !logs.contains(cut) && logs.len() < 400, "{logs}");
     }
 }

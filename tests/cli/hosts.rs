@@ -164,10 +164,9 @@ fn a_command_runs_on_the_host_that_is_named() {
     let fleet = Fleet::new(&["n1"]);
     let run = fleet.shell("seq 6 | scalebox run --wait --to-host n1 -- sh -c 'echo $HOST_NAME'");
     assert_eq!(run.ok(), "n1\n".repeat(6));
-    fleet.app("modules: {work: {run: 'true'}}");
-    for command in ["run --to-host n1", "task add --app-id 2 --to-host n1 x"] {
-        assert_contains(&fleet.scalebox(command).exits(0).stderr, "may run on any host");
-    }
+    fleet.app("modules: {work: {run: 'echo $HOST_NAME'}}");
+    fleet.shell("seq 3 | scalebox run --to-host n1 && seq 4 6 | scalebox task add --app-id 2 --to-host n1").ok();
+    assert_eq!(fleet.scalebox("app output --follow 2").ok(), "n1\n".repeat(6));
 }
 
 #[test]

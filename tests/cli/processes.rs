@@ -201,7 +201,7 @@ fn awkward_text_reaches_the_script_and_is_not_executed() {
     let sandbox = Sandbox::new();
     let text = "-n a  'b' \"c\" $(touch x) `touch x` {}, {d} 数据";
     sandbox.script("a (b)/code/run.sh", r#"printf '%s\n' "$1" "$FROM_YAML" "$FROM_FILE" "$PWD" > seen"#);
-    sandbox.write("a (b)/scalebox.env", format!("VALUE={text}\n"));
+    sandbox.write("a (b)/scalebox.env", format!("VALUE='{}'\n", text.replace('\'', r"'\''")));
     let yaml = serde_json::json!({"modules": {"work": {
         "arguments": {"code_path": "./code"}, "environments": {"FROM_YAML": text, "FROM_FILE": "${VALUE}"}}}});
     sandbox.write("a (b)/app.yaml", yaml.to_string());

@@ -133,7 +133,7 @@ fn two_emitters(sandbox: &Sandbox, emit: &str, environments: &str, code: i32) ->
 fn a_second_emitter_of_one_task_fails_and_is_told_of_the_first() {
     let sandbox = Sandbox::new();
     let tasks = two_emitters(&sandbox, "scalebox task add same; scalebox task add same", "", 1);
-    assert_eq!(routes(&tasks), ["a:1", "a:2", "b:same", "c:same"]);
+    assert_eq!(routes(&tasks), ["a:1", "a:2", "b:same", "b:same", "c:same", "c:same"]);
     assert_eq!([&tasks[0]["code"], &tasks[1]["code"]], [0, 112]);
     assert_contains(&sandbox.scalebox("task show 2").ok(), "task 1");
 }

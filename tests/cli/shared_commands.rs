@@ -34,7 +34,7 @@ fn semaphores() {
         (r#"scalebox semaphore create '{"semaphores":{"file:c":3}}'"#, 0, ""),
         ("scalebox semaphore increment --regex 'file:[ab]'", 0, r#"{"file:a":2,"file:b":-1}"#),
         ("scalebox semaphore ls file", 0, r#"{"file:a":2,"file:b":-1,"file:c":3}"#),
-        ("scalebox semaphore get 'file:('", 1, ""),
+        ("scalebox semaphore get --regex 'file:('", 1, ""),
     ]);
 }
 

@@ -69,10 +69,10 @@ fn many_semaphores_are_made_and_selected_at_once() {
         scalebox semaphore create --sema-file bad => !1
         scalebox semaphore get q:1 => !2
         scalebox semaphore get 'p:.+' => {"p:1":1,"p:2":2,"p:3":3}
-        scalebox semaphore increment 'p:[12]' => {"p:1":2,"p:2":3}
-        scalebox semaphore delete 'p:(1|2)' =>
+        scalebox semaphore increment --regex 'p:[12]' => {"p:1":2,"p:2":3}
+        scalebox semaphore delete --regex 'p:(1|2)' =>
         scalebox semaphore get '.*p' => {"p:3":3,"xp:4":4}
-        scalebox semaphore get 'p:(' => !1
+        scalebox semaphore get --regex 'p:(' => !1
         "#,
     );
 }
@@ -103,7 +103,7 @@ fn variables_and_globals_hold_text() {
             scalebox KIND set v/1 '"a" $(b) 数' =>
             scalebox KIND set v/2 -007 =>
             scalebox KIND get v/1 => "a" $(b) 数
-            scalebox KIND get '[12]$' => {"v/1":"\"a\" $(b) 数","v/2":"-007"}
+            scalebox KIND get --regex '[12]$' => {"v/1":"\"a\" $(b) 数","v/2":"-007"}
             scalebox KIND delete v/1 =>
             scalebox KIND get v/1 => !2
             "#;
@@ -192,7 +192,7 @@ fn a_long_file_of_semaphores_meets_those_that_exist() {
     let create = "semaphore create --app-id 1 --sema-file many";
     assert_contains(&sandbox.scalebox(create).fails(1), "`s100` exists, at 7");
     sandbox.scalebox(format!("{create} --conflict-action IGNORE")).ok();
-    assert_eq!(sandbox.scalebox("semaphore get s(100|101|199)$").ok(), "{\"s100\":7,\"s101\":1,\"s199\":7}\n");
+    assert_eq!(sandbox.scalebox("semaphore get --regex s(100|101|199)$").ok(), "{\"s100\":7,\"s101\":1,\"s199\":7}\n");
 }
 
 #[test]
@@ -212,7 +212,8 @@ fn a_wide_delete_spares_the_engines_counters_and_a_glob_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.run_app("modules: {m: {slots: [h0], parameters: {vtask_role: head, vtask_size: 3}}}", "x", 0);
     sandbox.scalebox("semaphore create --app-id 1 own 1").ok();
-    assert_contains(&sandbox.scalebox("semaphore delete --app-id 1 x*").fails(1), "`^x.*`");
+    sandbox.scalebox("semaphore delete --app-id 1 x*").fails(2);
+    assert_eq!(sandbox.scalebox("semaphore get own").ok(), "1\n");
     sandbox.scalebox("semaphore delete --app-id 1 .*").ok();
     assert_eq!(sandbox.scalebox("semaphore ls").ok(), "{\"vtask_size:m\":3}\n");
 }

@@ -13,14 +13,15 @@ fn awkward_text_survives_from_a_line_yaml_and_an_env_file() {
         "a (b)/code/run.sh",
         r#"
         source functions.sh
-        printf '%s\n' "$1" "$(get_header "$2" _text)" "$FROM_YAML" "$BARE" "$QUOTED" >>"$OUT"
+        printf '%s\n' "$1" "$(get_header "$2" _text)" "$FROM_YAML" "$ESCAPED" "$QUOTED" >>"$OUT"
         test "$MODULE_NAME" = b || scalebox task add -- "$1"
         "#,
     );
-    sandbox.write("a (b)/scalebox.env", format!("BARE={AWKWARD} it's\nQUOTED='{AWKWARD}'\n"));
+    let escaped = AWKWARD.replace('"', "\\\"").replace('$', "\\$").replace('`', "\\`");
+    sandbox.write("a (b)/scalebox.env", format!("ESCAPED=\"{escaped} it's\"\nQUOTED='{AWKWARD}'\n"));
     let module = json!({
         "arguments": {"code_path": "${PWD}/code"},
-        "environments": {"FROM_YAML": AWKWARD, "BARE": "${BARE}", "QUOTED": "${QUOTED}", "OUT": "${PWD}/out"},
+        "environments": {"FROM_YAML": AWKWARD, "ESCAPED": "${ESCAPED}", "QUOTED": "${QUOTED}", "OUT": "${PWD}/out"},
         "sink_modules": ["b"],
     });
     sandbox.write("a (b)/app.yaml", json!({"modules": {"a": module, "b": module}}).to_string());
@@ -63,9 +64,9 @@ fn input_past_a_limit_is_refused_with_the_limit() {
     assert_contains(&sandbox.scalebox("run -f /dev/zero").fails(1), &limits::APP_FILE_BYTES.to_string());
     assert_eq!(sandbox.scalebox("app list --json").ok(), "");
     sandbox.scalebox("run").ok();
-    let long_regex = sandbox.scalebox("semaphore get").arg("a+".repeat(limits::REGEX_BYTES));
+    let long_regex = sandbox.scalebox("semaphore get --regex").arg("a+".repeat(limits::REGEX_BYTES));
     assert_contains(&long_regex.fails(1), "limit");
-    assert_contains(&sandbox.scalebox("semaphore get '((a{99}){99}){999}'").fails(1), "limit");
+    assert_contains(&sandbox.scalebox("semaphore get --regex '((a{99}){99}){999}'").fails(1), "limit");
 }
 
 #[test]

@@ -169,7 +169,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     // Routing and order
     setting(
         &["task_dist_mode"],
-        "DEFAULT (any slot), HOST-BOUND or SLOT-BOUND.",
+        "DEFAULT, HOST-BOUND or SLOT-BOUND: how a task with no target finds its slot.",
         Text(|m, text| text.replace('_', "-").parse().map(|mode| m.spec.routing.mode = mode)),
     ),
     setting(

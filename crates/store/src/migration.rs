@@ -86,7 +86,7 @@ fn keep_defaults_of_format_1(app: &mut Value) {
     if let Some(Value::Array(variables)) = app.pointer_mut("/submitter/environment") {
         variables.retain(|variable| variable[1] != "");
     }
-    for module in app["modules"].as_array_mut().into_iter().flatten() {
+    for module in app.get_mut("modules").and_then(Value::as_array_mut).into_iter().flatten() {
         module["launch"]["kills_background"] = json!(true);
         let has_image = module["launch"]["image"].as_str().map(ImageKind::of) == Some(ImageKind::Other);
         if has_image
@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn shell_lines_lose_the_new_options_and_keep_their_line_numbers() {
         let line = Some(Run::Shell("set +eu +o pipefail; a\nb".into()));
-        let module = json!({"launch": {"run": {"Shell": "a\nb"}}, "service": {"ready": {"Shell": "a\nb"}}});
+        let module =
+            json!({"launch": {"run": {"Shell": "a\nb"}}, "service": {"replicas": 1, "ready": {"Shell": "a\nb"}}});
         let module = migrated(json!({"modules": [module]})).modules.remove(0);
         assert_eq!([&module.launch.run, &module.service.unwrap().ready], [&line; 2]);
 
