@@ -7,7 +7,7 @@ use crate::ops::fleet::{idle_apps, scaling, slots};
 use crate::ops::tasks::results;
 use crate::policy::growth::Wants;
 use crate::policy::preemption::{Clearing, Preemption};
-use crate::policy::{declared_slots, growth, idle_slots, preemption};
+use crate::policy::{declared_slots, growth, idle_slots, preemption, quota_preemption};
 use crate::state::{FailureDomain, Holding, State, Stored};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -165,12 +165,17 @@ fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[Ho
     while let Some(host) = preemption::surplus_hold(state, id, &wants) {
         state.release_holds(id, host);
     }
-    // Where it fits, something other than room is in its way.
-    let fits = |(host, _): &mut (HostId, u64)| state.cell().fits(preemption::next_shape(state, id, *host), *host);
+    let evictable = if wants.slots > 0 { quota_preemption::evictable_quota(state, id) } else { None };
+    let within_quota = evictable.map_or(0, |quota| quota.most_slots(state));
+    // Where it fits, something other than room is in its way. Eviction helps there only if that is quota.
+    let evicts_for_quota = lacks_quota && within_quota > 0;
+    let fits = |(host, _): &mut (HostId, u64)| {
+        !evicts_for_quota && state.cell().fits(preemption::next_shape(state, id, *host), *host)
+    };
     let unused = wants.on_hosts.extract_if(.., fits).filter(|(host, _)| lifted.contains(host));
     turn.declined.extend(unused.map(|(host, _)| (id, host)));
     wants.on_hosts.retain(|(host, _)| !turn.declined.contains(&(id, *host)));
-    preempt(state, id, &wants, lifted)?;
+    preempt(state, id, &wants, lifted, within_quota)?;
     if state.waiters().holds(id) < wants.slots {
         turn.denied.extend(wants.on_hosts.iter().map(|(host, _)| *host));
     }
@@ -187,8 +192,9 @@ fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[Ho
     Ok(())
 }
 
-/// Evicts lower or idle work for as many slots as the module wants, and holds their room.
-fn preempt(state: &mut State, id: ModuleId, wants: &Wants, lifted: &[HostId]) -> Stored<()> {
+/// Evicts lower or idle work for as many slots as the module wants, and holds their room. Room comes first, so that
+/// no work is evicted for the quota of a slot that would fit nowhere.
+fn preempt(state: &mut State, id: ModuleId, wants: &Wants, lifted: &[HostId], within_quota: u64) -> Stored<()> {
     if !state.cell().outranks_any(state.shape(id)) {
         return Ok(());
     }
@@ -196,14 +202,36 @@ fn preempt(state: &mut State, id: ModuleId, wants: &Wants, lifted: &[HostId]) ->
         wants.on_hosts.iter().copied().filter(|(host, _)| preemption::could_evict_enough(state, id, *host)).collect();
     let wants = Wants { slots: wants.slots, on_hosts };
     let spared = preemption::spared_from(state, id, &wants, lifted)?;
+    let mut spared_for_quota = BTreeSet::new();
+    if within_quota > 0 {
+        spared_for_quota = &spared | &preemption::slots_of_other_projects(state, id, &wants);
+    }
     while !wants.on_hosts.is_empty()
-        && let Some(Preemption { choices, reason }) = preemption::next_preemption(state, id, &wants)
-        && let Some(victims) =
-            choices.into_iter().find_map(|(shape, hosts)| state.hold_room_by_eviction(id, &shape, hosts, &spared))
+        && let Some(Preemption { choices, lacks_quota }) = preemption::next_preemption(state, id, &wants, within_quota)
     {
-        victims.into_iter().try_for_each(|victim| evict(state, victim, &reason))?;
+        // A victim of its own project gives both room and quota, so others are tried only after those.
+        let tries = lacks_quota.then_some(&spared_for_quota).into_iter().chain([&spared]);
+        let Some(victims) = tries
+            .flat_map(|spared| choices.iter().map(move |choice| (choice, spared)))
+            .find_map(|((shape, hosts), spared)| state.hold_room_by_eviction(id, shape, hosts.clone(), spared))
+        else {
+            break;
+        };
+        evict_for(state, id, victims)?;
+    }
+    let held = state.waiters().holds(id);
+    if held > 0
+        && feasibility::quota_gate(state, id, held).is_err()
+        && let Some(quota) = quota_preemption::evictable_quota(state, id)
+    {
+        evict_for(state, id, quota.victims(state, held))?;
     }
     Ok(())
+}
+
+fn evict_for(state: &mut State, id: ModuleId, victims: Vec<SlotId>) -> Stored<()> {
+    let reason = preemption::reason(state, id);
+    victims.into_iter().try_for_each(|victim| evict(state, victim, &reason))
 }
 
 fn clear_host(state: &mut State, id: ModuleId, host: HostId, was_held: bool) -> Stored<()> {

@@ -9,5 +9,6 @@ pub(crate) mod node_fit;
 pub(crate) mod nodes;
 pub(crate) mod preemption;
 pub(crate) mod quarantine;
+pub(crate) mod quota_preemption;
 pub(crate) mod services;
 pub(crate) mod turns;

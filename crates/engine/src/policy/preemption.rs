@@ -12,8 +12,8 @@ use std::collections::BTreeSet;
 pub(crate) struct Preemption {
     /// What is needed, and on which hosts. A warm slot that needs only its CPU comes first.
     pub choices: [(Shape, Vec<HostId>); 2],
-    /// What the evicted slots are told.
-    pub reason: String,
+    /// The slot needs quota too, which only a victim of its own project gives.
+    pub lacks_quota: bool,
 }
 
 /// How a host on which only passing work is in a waiter's way is cleared for it.
@@ -30,19 +30,32 @@ pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Option
     last.filter(|_| state.waiters().holds(id) > wants.slots)
 }
 
-pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants) -> Option<Preemption> {
+/// Eviction could free the quota for `within_quota` slots.
+pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants, within_quota: u64) -> Option<Preemption> {
     let held = state.waiters().holds(id);
-    if held >= wants.slots || feasibility::quota_gate(state, id, held + 1).is_err() {
+    let lacks_quota = feasibility::quota_gate(state, id, held + 1).is_err();
+    if held >= wants.slots || lacks_quota && held >= within_quota {
         return None;
     }
     let open = wants.on_hosts.iter().filter(|(host, most)| state.waiters().holds_on(id, *host) < *most);
     let (warm, cold) = open.map(|(host, _)| *host).partition(|host| uses_warm_slot(state, id, *host));
+    Some(Preemption { choices: [(state.cpu_shape(id).clone(), warm), (state.shape(id).clone(), cold)], lacks_quota })
+}
+
+/// What the slots that are evicted for the module are told.
+pub(crate) fn reason(state: &State, id: ModuleId) -> String {
     let module = state.module(id);
     let (name, priority) = (&module.live.spec.name, module.live.spec.needs.priority);
-    Some(Preemption {
-        choices: [(state.cpu_shape(id).clone(), warm), (state.shape(id).clone(), cold)],
-        reason: format!("preempted for module {name} of app {}, with priority {priority}", module.app),
-    })
+    format!("preempted for module {name} of app {}, with priority {priority}", module.app)
+}
+
+/// The busy slots of other projects on these hosts. Evicting them frees no quota for the module.
+pub(crate) fn slots_of_other_projects(state: &State, id: ModuleId, wants: &Wants) -> BTreeSet<SlotId> {
+    let is_foreign = |slot: &SlotId| {
+        let slot = state.slot(*slot);
+        slot.live.holding == Holding::All && state.project_of(slot.module) != state.project_of(id)
+    };
+    wants.on_hosts.iter().flat_map(|(host, _)| state.claimants(*host)).filter(is_foreign).collect()
 }
 
 /// Whether evicting all that the module outranks on the host would make room. It spares a search for victims.
@@ -66,7 +79,7 @@ pub(crate) fn spared_from(state: &State, id: ModuleId, wants: &Wants, lifted: &[
         let is_spared = match slot.live.holding {
             _ if slot.module == id => true,
             Holding::Warm => !lifted.contains(&slot.host) && turns::keeps_turn(state, other, id)?,
-            _ => state.module(slot.module).live.spec.faults.never_rerun && !slot.live.queue.is_empty(),
+            _ => state.must_not_evict(other),
         };
         if is_spared {
             spared.insert(other);
@@ -95,7 +108,7 @@ pub(crate) fn clearing(state: &State, id: ModuleId, host: HostId, was_held: bool
     Ok(Some(clearing))
 }
 
-pub(super) fn fits_without(state: &State, id: ModuleId, host: HostId, gone: &[SlotId]) -> bool {
+pub(crate) fn fits_without(state: &State, id: ModuleId, host: HostId, gone: &[SlotId]) -> bool {
     state.cell().fits_without(next_shape(state, id, host), host, gone.iter().copied().map(claim_of))
 }
 

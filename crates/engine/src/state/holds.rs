@@ -64,6 +64,17 @@ impl State {
         self.allocations.holds.get(&host).into_iter().flatten().map(|(module, _)| *module)
     }
 
+    /// The module of each hold on any host.
+    pub fn all_holders(&self) -> impl Iterator<Item = ModuleId> {
+        self.allocations.holds.values().flatten().map(|(module, _)| *module)
+    }
+
+    /// The slot has a task that may not run twice.
+    pub fn must_not_evict(&self, id: SlotId) -> bool {
+        let slot = self.slot(id);
+        self.module(slot.module).live.spec.faults.never_rerun && !slot.live.queue.is_empty()
+    }
+
     /// Takes the module's holds off these hosts while it is served, so that it can use the room itself. Nobody else
     /// hears of the room until [`Self::settle_lifted_holds`].
     pub fn lift_holds(&mut self, id: ModuleId, hosts: &[HostId]) {

@@ -28,11 +28,15 @@ impl State {
         self.allocations.quotas.get(self.project_of(module))?.get(resource).copied()
     }
 
+    /// The modules that use the quota of this module's project.
+    pub fn busy_modules_of_project(&self, id: ModuleId) -> impl Iterator<Item = ModuleId> {
+        self.allocations.busy.iter().copied().filter(move |other| self.project_of(*other) == self.project_of(id))
+    }
+
     /// Those that count towards its quota even while they are idle.
     pub fn lasting_slots_of_project(&self, id: ModuleId) -> Vec<SlotId> {
-        let members = self.allocations.busy.iter().filter(|other| self.project_of(**other) == self.project_of(id));
-        members
-            .flat_map(|other| &self.module(*other).live.slots.running)
+        self.busy_modules_of_project(id)
+            .flat_map(|other| &self.module(other).live.slots.running)
             .copied()
             .filter(|slot| !self.lends_cpu(*slot))
             .collect()

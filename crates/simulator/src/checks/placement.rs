@@ -73,17 +73,21 @@ impl World {
         Ok(())
     }
 
-    /// An eviction must serve a module that outranks its victim, and that would fit the host with all such gone.
+    /// An eviction must serve a module that outranks its victim, and that would fit the host with all such gone or
+    /// lacks the quota that the victim uses.
     pub fn check_eviction(&self, attempt: AttemptId) -> Checked {
         let mut held = self.agents.iter().flat_map(|agent| agent.slot_of(attempt).map(|slot| (agent, slot)));
         let Some((agent, slot)) = held.next() else { return Ok(()) };
         let (victim, labels) = (needs_of(&self.apps, slot), &agent.introduction.labels);
-        let could_gain = |needs: &Needs| {
+        let project = &app_of(&self.apps, slot).plan.spec.project;
+        let could_gain = |app: &AppSpec, needs: &Needs| {
+            let shares_quota = project.is_some() && app.project == *project;
             (!needs.best_effort, needs.priority) > (!victim.best_effort, victim.priority)
-                && needs.require.iter().all(|(label, values)| values.contains(&labels[label]))
+                && (shares_quota || needs.require.iter().all(|(label, values)| values.contains(&labels[label])))
         };
-        let mut modules = self.apps.iter().flat_map(|app| &app.plan.spec.modules);
-        let is_justified = victim.best_effort || modules.any(|module| could_gain(&module.needs));
+        let mut specs = self.apps.iter().map(|app| &app.plan.spec);
+        let is_justified =
+            victim.best_effort || specs.any(|app| app.modules.iter().any(|module| could_gain(app, &module.needs)));
         ensure!(is_justified, Check::Justified, "attempt {attempt} of {} is evicted for nothing", slot.module_name);
         Ok(())
     }
