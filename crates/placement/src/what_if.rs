@@ -3,6 +3,7 @@
 use crate::claims::Stage;
 use crate::{CPU_AT, Cell, ClaimId, Shape, filter, to_amount};
 use scalebox_model::{CPU, HostId, Shortfall};
+use std::collections::BTreeSet;
 
 impl Cell {
     /// The host that [`Cell::place`] would take.
@@ -34,6 +35,21 @@ impl Cell {
     /// Whether the host, open or not, could take it when empty.
     pub fn could_ever_fit_on(&self, shape: &Shape, host: HostId) -> bool {
         self.hosts.get(&host).is_some_and(|host| self.ever(&shape.need, host).is_ok())
+    }
+
+    /// How many claims of this shape the hosts could hold at most, if they were empty.
+    pub fn most_copies(&self, shape: &Shape, hosts: impl IntoIterator<Item = HostId>) -> u64 {
+        let Shape { need, rules } = shape;
+        let hosts = hosts.into_iter().filter_map(|id| self.hosts.get(&id)).filter(|it| self.ever(need, it).is_ok());
+        if let Some(label) = need.spread {
+            return BTreeSet::from_iter(hosts.map(|host| self.kinds.all[host.kind].labels[label])).len() as u64;
+        }
+        let copies = hosts.map(|host| {
+            let capacity = self.capacity(host, need);
+            let by_amounts = need.amounts.iter().filter_map(|&(at, amount)| capacity[at].checked_div(amount));
+            by_amounts.map(|copies| copies as u64).chain(rules.max_per_host.map(u64::from)).min().unwrap_or(u64::MAX)
+        });
+        copies.fold(0, u64::saturating_add)
     }
 
     /// Whether any claim is idle, leaving or of lower rank, so that [`Cell::preempt`] is worth a try.

@@ -1,7 +1,8 @@
 //! Why work waits, from the gates that hold it.
 
-use super::{provision_views, room_reasons};
+use super::{provision_views, room_reasons, stalls};
 use crate::feasibility;
+use crate::policy::nodes;
 use crate::state::{
     Candidate, Handled, Lane, Membership, Micros, Owner, Phase, SECOND, State, Stored, Target, TaskState, Vtask,
 };
@@ -23,7 +24,7 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
     let mut explanation = Explanation::default();
     for app in apps {
         let mut waiting = waiting_in(state, app)?;
-        explanation.stalled.extend(is_stalled(state, app, &waiting)?.then_some(app));
+        explanation.stalled.extend(stalls::is_stalled(state, app, &waiting)?.then_some(app));
         waiting
             .retain(|entry| only_module.is_none() || entry.module.is_none() || entry.module.as_deref() == only_module);
         explanation.waiting.extend(waiting);
@@ -49,25 +50,6 @@ pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
         .filter(|_| waiting.is_empty())
         .map(|status| format!("task {id} does not wait: it is {status}{place}"));
     Ok(Explanation { stalled: Vec::new(), waiting, note })
-}
-
-/// Nothing runs, and nothing that waits will be admitted by itself. A task that `check.sh` is being asked about
-/// once more does not count as running.
-pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Stored<bool> {
-    let reasons = || waiting.iter().filter(|entry| entry.tasks > 0).map(|entry| &entry.reason);
-    let mut passing = reasons().filter(|wait| wait.passes_by_itself()).peekable();
-    if !nothing_runs(state, id) || reasons().next().is_none() {
-        return Ok(false);
-    }
-    // A lack of room passes only if what is in the way ends by itself.
-    Ok(passing.peek().is_none()
-        || passing.all(|wait| matches!(wait, Wait::NoFit(_))) && !room_reasons::expects_room(state, id)?)
-}
-
-pub(super) fn nothing_runs(state: &State, id: AppId) -> bool {
-    let app = state.app(id);
-    let being_checked: usize = app.live.checking.iter().map(|slot| state.slot(*slot).live.queue.len()).sum();
-    state.is_read_only() || app.live.leased_tasks <= being_checked as u64 && app.bulk_jobs.is_empty()
 }
 
 pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {
@@ -226,11 +208,18 @@ fn lane_reasons(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons>
     let is_in_service = |host: &HostId| !state.host(*host).drained && state.host_status(*host) != HostStatus::Lost;
     let has_host = waits.iter().any(|(_, host)| is_in_service(host));
     let of_room = room_reasons::room_reasons(state, module, &lane.target, roomless, has_host);
+    let of_pool = provision_views::pool_reason(state, needs_node)?;
     let named = waits.into_iter().map(|(wait, host)| (wait, Some(state.host(host).name.clone())));
-    let reasons = gather(named.chain(of_room));
-    let mut reasons = if reasons.is_empty() { no_candidate_reasons(state, module, &lane.target) } else { reasons };
-    reasons.extend(provision_views::pool_reason(state, needs_node)?.into_iter().flat_map(one));
-    Ok(reasons)
+    let mut reasons: Vec<_> = named.chain(of_room).collect();
+    if reasons.is_empty() {
+        reasons.extend(no_candidate_reasons(state, module, &lane.target).into_values().map(|(wait, _)| (wait, None)));
+    }
+    let awaits_job = of_pool.is_some() && nodes::awaited_name(state, needs_node, &lane.target).is_some();
+    reasons.extend(of_pool.map(|wait| (wait, None)));
+    if !lane.target.is_bound() || awaits_job {
+        room_reasons::drop_departed_hosts(&mut reasons);
+    }
+    Ok(gather(reasons))
 }
 
 /// Every gate is open there, so the task waits only for the slot.

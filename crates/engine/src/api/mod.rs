@@ -8,5 +8,6 @@ pub(crate) mod follow;
 pub(crate) mod problems;
 pub(crate) mod provision_views;
 pub(crate) mod room_reasons;
+pub(crate) mod stalls;
 pub(crate) mod views;
 pub(crate) mod watch;

@@ -2,7 +2,7 @@
 
 use super::provision_views;
 use crate::feasibility;
-use crate::policy::{autoscaling, declared_slots, growth, preemption, services};
+use crate::policy::{autoscaling, declared_slots, preemption, services};
 use crate::state::{Candidate, Lane, PINNED_CORES, SECOND, State, Stored, Target, Timer, slot_of};
 use scalebox_model::*;
 use std::collections::BTreeMap;
@@ -85,16 +85,12 @@ fn holders_on(state: &State, id: ModuleId, host: HostId, lacking: &[Shortfall]) 
     counts.into_iter().map(holder).collect()
 }
 
-/// Whether slots that will end by themselves are all that is in the way of one of the app's modules.
-pub(super) fn expects_room(state: &State, app: AppId) -> Stored<bool> {
-    for id in state.waiters().lines_of(app).flat_map(|line| line.modules_of(app)) {
-        for host in state.hosts().keys() {
-            if state.waiters().holds_on(id, *host) > 0 || growth::contests(state, id, *host)? {
-                return Ok(true);
-            }
-        }
+/// A host that has gone is named only if there is no other reason, since any host would do in its place.
+pub(super) fn drop_departed_hosts(reasons: &mut Vec<Reason>) {
+    let has_departed = |(wait, _): &Reason| matches!(wait, Wait::HostDown { status: HostStatus::Lost, .. });
+    if !reasons.iter().all(has_departed) {
+        reasons.retain(|reason| !has_departed(reason));
     }
-    Ok(false)
 }
 
 /// Why a service has fewer replicas up than it wants.
@@ -122,7 +118,13 @@ pub(super) fn replica_reasons(state: &State, id: ModuleId) -> Stored<Vec<Reason>
         }
     }
     reasons.extend(room_reasons(state, id, &Target::Any, roomless, false));
+    for (wait, _) in &mut reasons {
+        if let Wait::NoFit(no_fit) = wait {
+            no_fit.never |= services::most_replicas(state, id) < wanted as u64;
+        }
+    }
     reasons.extend(provision_views::pool_reason(state, id)?.map(|wait| (wait, None)));
+    drop_departed_hosts(&mut reasons);
     if reasons.is_empty() {
         reasons.push((Wait::NoHost { cluster: state.module(id).live.spec.cluster.clone() }, None));
     }

@@ -1,6 +1,6 @@
 //! Progress for `app wait`. A watcher is answered when its app has changed, so no client polls.
 
-use super::{explain, problems, views};
+use super::{explain, problems, stalls, views};
 use crate::state::{Fault, Handled, MILLISECOND, Micros, PeerId, State, Stored, Timer, Watcher};
 use scalebox_model::*;
 use scalebox_protocol::{ModuleProgress, Progress, Reply, RequestId};
@@ -68,7 +68,7 @@ pub(crate) fn progress(state: &State, id: AppId) -> Handled<Progress> {
     let app = state.find_app(id)?;
     let settled = is_settled(state, id);
     let waiting =
-        if !settled && explain::nothing_runs(state, id) { explain::waiting_in(state, id)? } else { Vec::new() };
+        if !settled && stalls::nothing_runs(state, id) { explain::waiting_in(state, id)? } else { Vec::new() };
     let module = |id: &ModuleId| {
         let module = state.module(*id);
         ModuleProgress {
@@ -84,7 +84,7 @@ pub(crate) fn progress(state: &State, id: AppId) -> Handled<Progress> {
         result: app.result.clone(),
         modules: app.modules.iter().map(module).collect(),
         settled,
-        stall: if explain::is_stalled(state, id, &waiting)? { waiting } else { Vec::new() },
+        stall: if stalls::is_stalled(state, id, &waiting)? { waiting } else { Vec::new() },
         problems: problems::problems(state, id)?,
     })
 }

@@ -75,11 +75,16 @@ fn wanted_on(state: &State, id: ModuleId, host: HostId) -> Stored<u64> {
 
 /// Whether the waiter has work for the host, where only slots that will end by themselves are in its way.
 pub(crate) fn contests(state: &State, id: ModuleId, host: HostId) -> Stored<bool> {
+    Ok(is_crowded_out(state, id, host)?
+        && preemption::fits_without(state, id, host, &preemption::passing_slots(state, id, host)))
+}
+
+/// Whether only a lack of room keeps the waiter from starting work on the host.
+pub(crate) fn is_crowded_out(state: &State, id: ModuleId, host: HostId) -> Stored<bool> {
     Ok(slots_wanted(state, id) > 0
         && feasibility::quota_gate(state, id, 1).is_ok()
         && wanted_on(state, id, host)? > 0
-        && !state.cell().fits(preemption::next_shape(state, id, host), host)
-        && preemption::fits_without(state, id, host, &preemption::passing_slots(state, id, host)))
+        && !state.cell().fits(preemption::next_shape(state, id, host), host))
 }
 
 /// Whether no host takes another slot, so that one more task which may run anywhere changes nothing.

@@ -86,7 +86,7 @@ fn would_fare_no_better(state: &State, id: ModuleId) -> bool {
 }
 
 /// The job name that tasks in this target are bound to, if no agent is at work under it.
-fn awaited_name(state: &State, module: ModuleId, target: &Target) -> Option<String> {
+pub(crate) fn awaited_name(state: &State, module: ModuleId, target: &Target) -> Option<String> {
     let live = &state.module(module).live;
     let name = match target {
         Target::Host(name) => name,

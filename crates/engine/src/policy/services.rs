@@ -2,7 +2,7 @@
 
 use super::preemption;
 use crate::feasibility;
-use crate::state::{Candidate, Lane, Phase, State, Stored};
+use crate::state::{Candidate, Lane, Membership, Phase, State, Stored};
 use scalebox_model::*;
 
 /// A service's slots by what they count for.
@@ -65,6 +65,12 @@ pub(crate) fn surplus_replicas(state: &State, id: ModuleId) -> Vec<SlotId> {
     let surplus = replicas.up.iter().chain(&replicas.starting).skip(wanted);
     let replaced = replicas.old.iter().take((replicas.up.len() + replicas.old.len()).saturating_sub(wanted));
     surplus.chain(replaced).chain(&replicas.old_starting).copied().collect()
+}
+
+/// How many replicas the present hosts could hold if they ran nothing else.
+pub(crate) fn most_replicas(state: &State, id: ModuleId) -> u64 {
+    let present = state.hosts().iter().filter(|(_, host)| host.membership == Membership::Joined);
+    state.cell().most_copies(state.shape(id), present.map(|(host, _)| *host))
 }
 
 pub(crate) fn takes_replica(state: &State, module: ModuleId, host: HostId) -> Stored<bool> {

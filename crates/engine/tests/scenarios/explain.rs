@@ -61,3 +61,51 @@ fn a_slot_count_of_zero_is_not_blamed_on_the_pattern() {
     let app = s.submit("work: {slots: [h0:0]}", "a");
     assert_eq!(s.waits(app), [Wait::ZeroSlots { patterns: "`h0`".into() }]);
 }
+
+fn says_never(s: &mut Scenario, app: AppId) -> bool {
+    let waits = s.waits(app);
+    let [Wait::NoFit(no_fit)] = &waits[..] else { panic!("{waits:?}") };
+    no_fit.never
+}
+
+#[test]
+fn more_replicas_than_the_hosts_could_hold_never_fit() {
+    for settings in ["replicas: 3, spread: zone", "replicas: 4, max_per_host: 1", "replicas: 7"] {
+        let mut s = Scenario::new(&["h0 cpu=2 zone=a", "n1 cpu=2 zone=a", "n2 cpu=2 zone=b"]);
+        let app = s.submit(&format!("web: {{run: serve, parameters: {{{settings}}}}}"), "");
+        assert!(says_never(&mut s, app), "{settings}");
+    }
+}
+
+#[test]
+fn a_spread_that_only_a_task_is_in_the_way_of_is_not_called_never() {
+    let mut s = Scenario::new(&["h0 zone=a", "n1 zone=a", "n2 zone=b"]);
+    s.submit("work: {}", "x@n2");
+    let app = s.submit("web: {run: serve, parameters: {replicas: 2, spread: zone}}", "");
+    assert!(!says_never(&mut s, app));
+    s.lose("n2");
+    assert!(says_never(&mut s, app));
+}
+
+#[test]
+fn waiting_for_the_declared_slots_of_an_app_at_work_is_no_stall() {
+    for (options, is_stalled) in [("", false), (", slot_options: always_running", true)] {
+        let mut s = Scenario::new(&["h0"]);
+        s.submit(&format!("other: {{slots: [h0:1], parameters: {{slot_req: {{cpu: 1}}{options}}}}}"), "x");
+        let app = s.submit("work: {}", "a");
+        assert_eq!(s.explain(app).stalled == [app], is_stalled);
+        s.finish("x");
+        assert_eq!(s.running().is_empty(), is_stalled);
+    }
+}
+
+#[test]
+fn a_departed_host_is_named_only_by_tasks_that_have_no_other() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.lose("n1");
+    let lost = Wait::HostDown { host: "n1".into(), status: HostStatus::Lost };
+    let anywhere = s.submit("work: {slots: ['.:1']}", "a b");
+    assert_eq!(s.waits(anywhere), [Wait::SlotsBusy]);
+    let only_there = s.submit("work: {slots: [n1:1]}", "c");
+    assert_eq!(s.waits(only_there), [lost]);
+}

@@ -1,5 +1,6 @@
 //! What a module that has just been submitted will wait for.
 
+use crate::policy::services;
 use crate::state::State;
 use scalebox_model::*;
 use scalebox_placement::HOST_LABEL;
@@ -44,5 +45,14 @@ pub(super) fn misfits(state: &State, id: ModuleId) -> Vec<String> {
     let unset = needs.prefer.keys().filter(|label| !is_set(label));
     let unset = unset.map(|label| format!("module {name}: `prefer` names the label `{label}`, which no host has yet"));
     let no_fit = no_fit.map(|no_fit| format!("module {name} will wait for a host that fits: {no_fit}"));
-    no_fit.into_iter().chain(unknown).chain(unset).collect()
+    no_fit.or_else(|| too_many_replicas(state, id)).into_iter().chain(unknown).chain(unset).collect()
+}
+
+fn too_many_replicas(state: &State, id: ModuleId) -> Option<String> {
+    let spec = &state.module(id).live.spec;
+    let wanted = spec.service.as_ref().filter(|_| !state.has_backend(&spec.cluster))?.replicas;
+    let most = services::most_replicas(state, id);
+    let text =
+        || format!("module {}: the present hosts can never hold more than {most} of its {wanted} replicas", spec.name);
+    (1..u64::from(wanted)).contains(&most).then(text)
 }

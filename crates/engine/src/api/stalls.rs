@@ -1,0 +1,63 @@
+//! Whether an app's waiting work will start with no one's help.
+
+use crate::policy::{growth, preemption};
+use crate::state::{State, Stored, Timer};
+use scalebox_model::*;
+use scalebox_protocol::Waiting;
+
+/// Nothing runs, and nothing that waits will be admitted by itself.
+pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Stored<bool> {
+    let entries = || waiting.iter().filter(|entry| entry.tasks > 0);
+    if !nothing_runs(state, id) || entries().next().is_none() || entries().any(|entry| will_pass(state, entry)) {
+        return Ok(false);
+    }
+    let lacks_room = entries().any(|entry| matches!(entry.reason, Wait::NoFit(NoFit { never: false, .. })));
+    Ok(!(lacks_room && expects_room(state, id)?))
+}
+
+/// A task that `check.sh` is being asked about once more does not count as running.
+pub(super) fn nothing_runs(state: &State, id: AppId) -> bool {
+    let app = state.app(id);
+    let being_checked: usize = app.live.checking.iter().map(|slot| state.slot(*slot).live.queue.len()).sum();
+    state.is_read_only() || app.live.leased_tasks <= being_checked as u64 && app.bulk_jobs.is_empty()
+}
+
+fn will_pass(state: &State, entry: &Waiting) -> bool {
+    match entry.reason {
+        // That depends on what is in the way.
+        Wait::NoFit(_) => false,
+        // The next probe is one of the waiting tasks.
+        Wait::Quarantined { .. } => true,
+        // Running tasks of other apps give back what they have reserved.
+        Wait::DirQuota { reserved_bytes: 1.., .. } | Wait::FreeSpace { reserved_bytes: 1.., .. } => {
+            let hosts = state.hosts().values().filter(|host| entry.hosts.contains(&host.name));
+            let mut slots = hosts.flat_map(|host| &host.live.slots);
+            slots.any(|slot| state.slot(*slot).live.has_attempts() && state.app_of_slot(*slot) != entry.app_id)
+        }
+        ref reason => reason.passes_by_itself(),
+    }
+}
+
+/// Whether slots that will end by themselves are all that is in the way of one of the app's modules.
+fn expects_room(state: &State, app: AppId) -> Stored<bool> {
+    for id in state.waiters().lines_of(app).flat_map(|line| line.modules_of(app)) {
+        if state.waiters().holds(id) > 0 {
+            return Ok(true);
+        }
+        for &host in state.hosts().keys() {
+            let ending = || Vec::from_iter(state.claimants(host).filter(|slot| will_end(state, *slot, id)));
+            if growth::is_crowded_out(state, id, host)? && preemption::fits_without(state, id, host, &ending()) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Another app's declared slots end once that app has done its work, or has been idle for long enough.
+fn will_end(state: &State, slot: SlotId, waiter: ModuleId) -> bool {
+    let (module, app) = (state.slot(slot).module, state.app_of_slot(slot));
+    let is_getting_there = || !nothing_runs(state, app) || state.timers().is_set(Timer::ModuleIdle(module));
+    module != waiter && state.is_passing(slot)
+        || app != state.module(waiter).app && !state.must_stay_up(slot) && is_getting_there()
+}
