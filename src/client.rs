@@ -14,11 +14,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// How long a command that has lost its server leaves the restart to whoever stopped it or runs it in the foreground.
-const RESTART_PATIENCE: Duration = Duration::from_secs(60);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a new command gives a crashed server's supervisor, before it concludes that there is none.
-const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(2);
+const SUPERVISOR_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a new command waits for another server to take over, where its own has gone.
-const TAKE_OVER_PATIENCE: Duration = Duration::from_secs(10);
+const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 const REDIAL_PAUSE: Duration = Duration::from_millis(25);
 /// A request that the server dies on must not restart it for ever.
 const MOST_SENDS: u32 = 50;
@@ -142,8 +142,8 @@ impl Client {
         }
         let home = Home::from_env()?;
         let crashed = home.server_socket().exists() && !home.stopped_marker().exists();
-        let patience = if crashed { SUPERVISOR_PATIENCE } else { Duration::ZERO };
-        let Some(stream) = dial_for(&home, patience)? else { return Ok(false) };
+        let timeout = if crashed { SUPERVISOR_TIMEOUT } else { Duration::ZERO };
+        let Some(stream) = dial_for(&home, timeout)? else { return Ok(false) };
         let mut connection = Connection::new(stream);
         match connection.exchange(&ToServer::Call(Call::new(ask::StopServer)), None) {
             Ok(answer) => drop(answer?),
@@ -162,15 +162,15 @@ impl Client {
     fn connect_to_leader(&mut self, deadline: Option<Instant>) -> Result<Connection> {
         if !self.in_task() {
             let home = Home::from_env()?;
-            let patience = match () {
-                () if self.has_connected => RESTART_PATIENCE,
-                () if home.stopped_marker().exists() => SUPERVISOR_PATIENCE,
-                () => TAKE_OVER_PATIENCE,
+            let timeout = match () {
+                () if self.has_connected => RESTART_TIMEOUT,
+                () if home.stopped_marker().exists() => SUPERVISOR_TIMEOUT,
+                () => TAKE_OVER_TIMEOUT,
             };
             let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            let found = Leader::wait_for(&home, patience.min(left));
+            let found = Leader::wait_for(&home, timeout.min(left));
             if let Some((channel, leader)) =
-                found.map_err(|error| if left < patience { TimedOut.into() } else { error })?
+                found.map_err(|error| if left < timeout { TimedOut.into() } else { error })?
             {
                 self.has_connected = true;
                 return Ok(Connection { channel, leader: Some(leader), holds_input: false });
@@ -191,17 +191,17 @@ impl Client {
         }
         let (stopped, foreground) = (home.stopped_marker().exists(), home.foreground_marker().exists());
         if lost_it && (stopped || foreground) {
-            output::note(format_args!("the server has gone; waiting {} s for it", RESTART_PATIENCE.as_secs()));
+            output::note(format_args!("the server has gone; waiting {} s for it", RESTART_TIMEOUT.as_secs()));
             let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match dial_for(&home, RESTART_PATIENCE.min(left))? {
+            match dial_for(&home, RESTART_TIMEOUT.min(left))? {
                 Some(stream) => return Ok(stream),
-                None if left < RESTART_PATIENCE => return Err(TimedOut.into()),
+                None if left < RESTART_TIMEOUT => return Err(TimedOut.into()),
                 None if home.stopped_marker().exists() => bail!("the server was stopped; any command starts it again"),
                 None => {}
             }
         } else if foreground
             && !stopped
-            && let Some(stream) = dial_for(&home, SUPERVISOR_PATIENCE)?
+            && let Some(stream) = dial_for(&home, SUPERVISOR_TIMEOUT)?
         {
             return Ok(stream);
         }
@@ -264,11 +264,11 @@ fn dial(home: &Home) -> Result<Option<UnixStream>> {
     }
 }
 
-fn dial_for(home: &Home, patience: Duration) -> Result<Option<UnixStream>> {
+fn dial_for(home: &Home, timeout: Duration) -> Result<Option<UnixStream>> {
     let started = Instant::now();
     loop {
         let stream = dial(home)?;
-        if stream.is_some() || started.elapsed() >= patience {
+        if stream.is_some() || started.elapsed() >= timeout {
             return Ok(stream);
         }
         std::thread::sleep(REDIAL_PAUSE);

@@ -69,15 +69,15 @@ pub struct Leader {
 
 impl Leader {
     /// Gives None when the home's servers no longer share a database.
-    pub fn wait_for(home: &Home, patience: Duration) -> Result<Option<(Channel<Stream>, Self)>> {
+    pub fn wait_for(home: &Home, timeout: Duration) -> Result<Option<(Channel<Stream>, Self)>> {
         let (started, mut has_noted) = (Instant::now(), false);
         while let Some(token) = home.leader_token() {
             match Self::find(home, &token) {
                 Ok(found) => return Ok(Some(found)),
                 Err(why) if why.is::<OtherRelease>() => return Err(why),
-                Err(why) if started.elapsed() >= patience => bail!("cannot reach the leading server: {why}"),
+                Err(why) if started.elapsed() >= timeout => bail!("cannot reach the leading server: {why}"),
                 Err(why) if started.elapsed() > QUIET_TIME && !std::mem::replace(&mut has_noted, true) => {
-                    output::note(format_args!("waiting {} s for a server to lead: {why}", patience.as_secs()));
+                    output::note(format_args!("waiting {} s for a server to lead: {why}", timeout.as_secs()));
                 }
                 Err(_) => std::thread::sleep(PAUSE),
             }

@@ -89,9 +89,9 @@ fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
 
 /// A server that has just been made does not know yet what its own host has, and so could not warn of a misfit.
 pub fn await_head(context: &mut Context) -> Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(3);
+    const TIMEOUT: Duration = Duration::from_secs(3);
     let started = Instant::now();
-    while context.client.call(ask::Status)?.hosts_up == 0 && started.elapsed() < PATIENCE {
+    while context.client.call(ask::Status)?.hosts_up == 0 && started.elapsed() < TIMEOUT {
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())

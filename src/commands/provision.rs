@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// What `ssh` takes from this command rather than from the server, which may be much older than the user's log-in.
 const SSH_VARIABLES: [&str; 4] = ["PATH", "HOME", "SSH_AUTH_SOCK", "KRB5CCNAME"];
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const RELEASE_PATIENCE: Duration = Duration::from_secs(120);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct OneCluster {
@@ -58,7 +58,7 @@ impl OneCluster {
         change(context, &name, ClusterChange::Release { names })?;
         let began = Instant::now();
         let is_done = |cluster: &ClusterView| cluster.jobs.iter().all(|job| job.state != "leaving");
-        let cluster = wait(context, &name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_PATIENCE)?;
+        let cluster = wait(context, &name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_TIMEOUT)?;
         let why = cluster.problem.as_deref().unwrap_or("the server goes on cancelling them");
         ensure!(is_done(&cluster), "the jobs are still in the queue: {why}");
         Ok(())

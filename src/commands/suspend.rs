@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// A server that does not answer must not keep the user from the shell.
-const SERVER_PATIENCE: Duration = Duration::from_secs(3);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Foreground {
@@ -87,7 +87,7 @@ impl Pause {
             return;
         }
         let app = self.app;
-        let deadline = suspended.then(|| Instant::now() + SERVER_PATIENCE);
+        let deadline = suspended.then(|| Instant::now() + SERVER_TIMEOUT);
         let changed = self.client.call_until(ask::SuspendApp { app, suspended }, deadline);
         match changed {
             Err(error) if !suspended => output::note(format_args!("error: app {app} may still be paused: {error:#}")),

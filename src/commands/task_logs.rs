@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 /// After a piece of this size, its host has more already.
 const LONG_PIECE_BYTES: u64 = 512 << 10;
-const HOST_PATIENCE: Duration = Duration::from_secs(3);
+const HOST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -142,7 +142,7 @@ fn is_open(task: &TaskView) -> bool {
 
 /// None if the task does not run, or its host does not answer.
 fn live_output(task: TaskId, cursor: OutputCursor, client: &mut Client) -> Result<Option<LiveOutput>> {
-    match client.call_until(ask::LiveOutput { task, cursor }, Some(Instant::now() + HOST_PATIENCE)) {
+    match client.call_until(ask::LiveOutput { task, cursor }, Some(Instant::now() + HOST_TIMEOUT)) {
         Err(error) if error.is::<TimedOut>() => Ok(None),
         answer => Ok(answer?),
     }

@@ -121,7 +121,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn last_words(&self) -> String {
+    fn output_tail(&self) -> String {
         let stderr = String::from_utf8_lossy(self.stderr.unwrap_or_default());
         let last_line = stderr.rsplit(['\n', '\r']).map(without_colours).find(|line| !line.is_empty());
         let words = match (self.details.message.clone(), last_line) {
@@ -231,7 +231,7 @@ fn add_failure(groups: &mut Vec<FailureGroup>, attempt: &Attempt) {
                 }
         })
     };
-    let words = attempt.last_words();
+    let words = attempt.output_tail();
     let words = Some(words).filter(|words| groups.len() < MOST_FAILURE_GROUPS || find(groups, Some(words)).is_some());
     let index = find(groups, words.as_deref()).unwrap_or_else(|| {
         let (tasks, hosts) = Default::default();

@@ -14,7 +14,7 @@ const SMALL_BYTES: usize = 64 << 10;
 const SHARE_BYTES: usize = 4 << 20;
 
 static BODY_BYTES: Semaphore = Semaphore::const_new(2 * limits::HTTP_BODY_BYTES);
-static LOOKS: Semaphore = Semaphore::const_new(8);
+static QUERIES: Semaphore = Semaphore::const_new(8);
 static LONG_ANSWERS: Semaphore = Semaphore::const_new(limits::HTTP_LONG_ANSWERS);
 
 pub(crate) type Share = SemaphorePermit<'static>;
@@ -25,8 +25,8 @@ pub(crate) async fn for_body(bytes: usize) -> Option<Share> {
 }
 
 /// The loop and its readers can answer faster than answers become JSON, so only a few questions are open at a time.
-pub(crate) async fn for_look() -> Option<Share> {
-    LOOKS.acquire().await.ok()
+pub(crate) async fn for_query() -> Option<Share> {
+    QUERIES.acquire().await.ok()
 }
 
 /// The very longest take half of all shares, so that they can still get their turn.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
-const BODY_PATIENCE: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Whoever is turned away keeps none of the connections.
 const CLOSE: [(HeaderName, &str); 1] = [(header::CONNECTION, "close")];
 
@@ -128,10 +128,10 @@ async fn read_body(body: Body) -> Handled<(Bytes, Option<Share>)> {
         Ok((bytes.into(), share))
     };
     let too_slow = |_| {
-        let why = format!("the request's body did not come within {} s", BODY_PATIENCE.as_secs());
+        let why = format!("the request's body did not come within {} s", BODY_TIMEOUT.as_secs());
         Problem::new(StatusCode::REQUEST_TIMEOUT, why)
     };
-    tokio::time::timeout(BODY_PATIENCE, read).await.map_err(too_slow)?
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(too_slow)?
 }
 
 /// The whole request goes into it, so a key that is used again for other work cannot swallow that work.

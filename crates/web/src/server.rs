@@ -39,7 +39,7 @@ impl Server {
     pub async fn ask<A: Ask>(&self, ask: A) -> Handled<A::Reply> {
         let request = ask.into_request();
         let (id, _share) = match request {
-            Request::Query(_) | Request::Read(_) => (None, Some(budget::for_look().await)),
+            Request::Query(_) | Request::Read(_) => (None, Some(budget::for_query().await)),
             _ => (self.change_id, None),
         };
         self.exchange(Some(&self.secret), Call { id: id.unwrap_or_else(RequestId::random), request }).await
@@ -79,13 +79,13 @@ fn reply_in<R: FromReply>(exchanged: Result<FromServer, WireError>) -> Handled<R
     }
 }
 
-pub(crate) struct Connection(Channel<Unwaiting>);
+pub(crate) struct Connection(Channel<NonBlocking>);
 
 impl Connection {
     fn open(home: &Home, secret: Option<&str>) -> Result<Self, WireError> {
         let stream = connect_unix(&home.server_socket())?;
         stream.set_nonblocking(true)?;
-        let mut channel = Channel::new(Unwaiting { stream: UnixStream::from_std(stream)?, unsent: Vec::new() });
+        let mut channel = Channel::new(NonBlocking { stream: UnixStream::from_std(stream)?, unsent: Vec::new() });
         if let Some(secret) = secret {
             channel.send(&ToServer::Token(secret.into()))?;
         }
@@ -98,7 +98,7 @@ impl Connection {
 
     async fn exchange(&mut self, message: &ToServer) -> Result<FromServer, WireError> {
         self.0.send(message)?;
-        let Unwaiting { stream, unsent } = self.0.stream_mut();
+        let NonBlocking { stream, unsent } = self.0.stream_mut();
         stream.write_all(&std::mem::take(unsent)).await?;
         loop {
             self.0.stream().stream.readable().await?;
@@ -111,18 +111,18 @@ impl Connection {
 }
 
 /// What a blocking channel needs, with no waiting: it reads what has come, and keeps what is written for later.
-struct Unwaiting {
+struct NonBlocking {
     stream: UnixStream,
     unsent: Vec<u8>,
 }
 
-impl io::Read for Unwaiting {
+impl io::Read for NonBlocking {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.stream.try_read(buffer)
     }
 }
 
-impl io::Write for Unwaiting {
+impl io::Write for NonBlocking {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         io::Write::write(&mut self.unsent, bytes)
     }

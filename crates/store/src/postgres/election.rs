@@ -15,7 +15,7 @@ use std::time::Duration;
 
 /// The first half of the keys of our advisory locks. The second is a server's id, or 0 for making the schema.
 const LOCKS: i32 = 0x5343_4258;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Servers that have gone stay known, since they may come back.
 const MOST_SERVERS: u32 = 16;
 
@@ -58,8 +58,8 @@ fn sessions_of(server: &str) -> String {
 impl Election {
     /// Makes the schema if the database has none. `server` is positive, and this process's alone.
     pub fn join(database: &Postgres, server: i32, addresses: &[String]) -> Stored<Self> {
-        Session::check_own_sessions(database, PATIENCE)?;
-        let election = Self { session: Session::open(database, Some(PATIENCE))?, server };
+        Session::check_own_sessions(database, TIMEOUT)?;
+        let election = Self { session: Session::open(database, Some(TIMEOUT))?, server };
         election.prepare_schema(database)?;
         mark_session(&election.session, server)?;
         let (session, addresses) = (&election.session, addresses.join(","));

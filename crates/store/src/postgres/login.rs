@@ -39,7 +39,7 @@ pub(super) struct Target {
     name: String,
     config: Config,
     tls: Tls,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 /// Files are read anew each time, so a running server takes up a changed password or certificate.
@@ -63,7 +63,7 @@ pub(super) async fn connect(database: &Postgres) -> Stored<Client> {
         if let Some(words) = history().recent_refusal(target) {
             return Err(StoreError(words));
         }
-        let errors = match within(target.patience, async { Ok(target.connect().await) }).await {
+        let errors = match within(target.timeout, async { Ok(target.connect().await) }).await {
             Ok(Ok(client)) => {
                 history().last_host = index;
                 return Ok(client);
@@ -102,12 +102,12 @@ impl Target {
         {
             config.password(password);
         }
-        let patience = config.get_connect_timeout().copied();
-        if let Some(patience) = patience {
+        let timeout = config.get_connect_timeout().copied();
+        if let Some(timeout) = timeout {
             // That leaves time for a second address of the name.
-            config.connect_timeout(patience / 2);
+            config.connect_timeout(timeout / 2);
         }
-        Ok(Self { name: format!("{host}:{port}"), config, tls, patience })
+        Ok(Self { name: format!("{host}:{port}"), config, tls, timeout })
     }
 
     async fn connect(&self) -> Result<Client, Vec<Error>> {

@@ -32,7 +32,7 @@ const SETTINGS: &str = "
 pub(super) struct Session {
     client: Client,
     runtime: Runtime,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// With its sender, whose end would count as a cut.
     cut: (watch::Sender<()>, watch::Receiver<()>),
     statements: RefCell<HashMap<String, Statement>>,
@@ -63,24 +63,24 @@ pub(super) fn failed(error: Error) -> StoreError {
 }
 
 impl Session {
-    /// With `patience`, a call that takes longer fails, and the session is of no further use.
-    pub fn open(database: &Postgres, patience: Option<Duration>) -> Stored<Self> {
-        let session = Self::log_in(database, patience)?;
+    /// With `timeout`, a call that takes longer fails, and the session is of no further use.
+    pub fn open(database: &Postgres, timeout: Option<Duration>) -> Stored<Self> {
+        let session = Self::log_in(database, timeout)?;
         session.run_script(SETTINGS)?;
         Ok(session)
     }
 
-    fn log_in(database: &Postgres, patience: Option<Duration>) -> Stored<Self> {
+    fn log_in(database: &Postgres, timeout: Option<Duration>) -> Stored<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| StoreError(error.to_string()))?;
         let cut = (database.cut.clone(), database.cut.subscribe());
         let client = runtime.block_on(login::connect(database))?;
-        Ok(Self { client, runtime, patience, cut, statements: RefCell::default() })
+        Ok(Self { client, runtime, timeout, cut, statements: RefCell::default() })
     }
 
     /// Refuses a pooler that shares the database's sessions among its clients, before any setting is left in one.
-    pub fn check_own_sessions(database: &Postgres, patience: Duration) -> Stored<()> {
-        let (one, other) = (Self::log_in(database, Some(patience))?, Self::log_in(database, Some(patience))?);
+    pub fn check_own_sessions(database: &Postgres, timeout: Duration) -> Stored<()> {
+        let (one, other) = (Self::log_in(database, Some(timeout))?, Self::log_in(database, Some(timeout))?);
         let [first, between, again] = [one.process()?, other.process()?, one.process()?];
         let advice = "its sessions are shared: connect directly, or through a pooler in session mode";
         (first == again && first != between).then_some(()).ok_or_else(|| StoreError(advice.into()))
@@ -101,7 +101,7 @@ impl Session {
 
     fn wait<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Stored<T> {
         let mut cut = self.cut.1.clone();
-        self.runtime.block_on(within(self.patience, async {
+        self.runtime.block_on(within(self.timeout, async {
             match select(pin!(cut.changed()), pin!(work)).await {
                 Either::Left(_) => Err(StoreError("the database has stopped answering".into())),
                 Either::Right((result, _)) => result.map_err(failed),
@@ -157,8 +157,8 @@ impl Session {
     }
 }
 
-pub(super) async fn within<T>(patience: Option<Duration>, work: impl Future<Output = Stored<T>>) -> Stored<T> {
-    let Some(patience) = patience else { return work.await };
-    let silent = |_| StoreError(format!("the database gave no answer for {} s", patience.as_secs()));
-    tokio::time::timeout(patience, work).await.map_err(silent)?
+pub(super) async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = Stored<T>>) -> Stored<T> {
+    let Some(timeout) = timeout else { return work.await };
+    let silent = |_| StoreError(format!("the database gave no answer for {} s", timeout.as_secs()));
+    tokio::time::timeout(timeout, work).await.map_err(silent)?
 }

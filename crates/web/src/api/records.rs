@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 const TIMELINE_SPANS: u32 = 2_000;
-const HOST_PATIENCE: Duration = Duration::from_secs(2);
+const HOST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -184,5 +184,5 @@ async fn get_live_output(
     let [attempt, stdout, stderr] = [cursor.attempt_id, cursor.stdout, cursor.stderr].map(Option::unwrap_or_default);
     let query = ask::LiveOutput { task, cursor: OutputCursor { attempt: AttemptId(attempt), stdout, stderr } };
     let silent = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the task's host does not answer");
-    tokio::time::timeout(HOST_PATIENCE, server.call(query)).await.map_err(silent)?.map(Json)
+    tokio::time::timeout(HOST_TIMEOUT, server.call(query)).await.map_err(silent)?.map(Json)
 }
