@@ -67,8 +67,8 @@ class Installation:
         wait_until("h0", lambda: self.rows("host", "show", "h0")[0]["status"] == "up")
         return [self.rows("status")[0]["server"]["pid"], self.rows("host", "show", "h0")[0]["agent_pid"]]
 
-    def start_server(self, *options: str) -> subprocess.Popen[bytes]:
-        server = self._spawn(["server", "start", *options], self.env)
+    def start_server(self, *options: str, variables: dict[str, str] | None = None) -> subprocess.Popen[bytes]:
+        server = self._spawn(["server", "start", *options], self.env | (variables or {}))
         wait_until("the server", lambda: self._is_listening(server))
         return server
 

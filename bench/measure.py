@@ -36,6 +36,11 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def thread_seconds(pid: int) -> float:
+    """The CPU time of the process's first thread, which in a server does the scheduling."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def wait_until(what: str, holds: Callable[[], object], pause: float = 0.01) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not holds():

@@ -20,14 +20,14 @@ def rate_of(bench: Bench, count: int, script: str, *arguments: str | Path) -> fl
     return count / float(output.splitlines()[-1])
 
 
-def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path) -> Contenders:
-    """`shape` is `array` or `chain`."""
+def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path, jobs: int = 1) -> Contenders:
+    """`shape` is `array`, `chain` or `jobs`."""
     if not bench.with_peers:
         return {}
     if not shutil.which("hq") and not importlib.util.find_spec("hyperqueue"):
         print("  HyperQueue is not measured: put `hq` on PATH, or `pip install hyperqueue`")
         return {}
-    return {HYPERQUEUE: partial(rate_of, bench, count, "hyperqueue_job.py", shape, str(count), program)}
+    return {HYPERQUEUE: partial(rate_of, bench, count, "hyperqueue_job.py", shape, str(count), program, str(jobs))}
 
 
 def nomad(bench: Bench, count: int, program: str | Path) -> Contenders:
