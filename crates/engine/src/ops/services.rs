@@ -27,6 +27,9 @@ pub(super) fn keep_replicas(state: &mut State, id: ModuleId, turn: &mut Turn) ->
     let lacking = services::replicas_lacking(state, id);
     services::surplus_replicas(state, id).into_iter().for_each(|slot| slots::stop_slot(state, slot));
     start_replicas(state, id, lacking, turn)?;
+    if let Some(time) = services::next_replacement(state, id) {
+        state.set_timer_no_later_than(Timer::RuleOpens(id), time);
+    }
     if services::replicas_lacking(state, id) == 0 || turn.gave_way {
         return Ok(false);
     }

@@ -2,7 +2,7 @@
 
 use super::preemption;
 use crate::feasibility;
-use crate::state::{Candidate, Lane, Membership, Phase, State, Stored};
+use crate::state::{Candidate, Lane, Membership, Micros, Phase, State, Stored};
 use scalebox_model::*;
 
 /// A service's slots by what they count for.
@@ -12,7 +12,7 @@ pub(crate) struct Replicas {
     pub starting: Vec<SlotId>,
     /// They have crashed, and wait out their pause.
     pub resting: Vec<SlotId>,
-    /// Up, but outdated or on a drained host.
+    /// Up, but outdated, or on a host that is drained or near its end.
     pub old: Vec<SlotId>,
     /// The same, but never up: they serve no one.
     old_starting: Vec<SlotId>,
@@ -45,7 +45,9 @@ pub(crate) fn replicas(state: &State, id: ModuleId) -> Replicas {
     let mut replicas = Replicas::default();
     for id in state.module(id).live.slots.by_index.values() {
         let slot = state.slot(*id);
-        let is_old = || state.host(slot.host).drained || slot.claim.as_ref().is_some_and(|claim| claim.outdated);
+        let is_ending = || feasibility::closing_time(state, slot.module, slot.host).is_some_and(|at| at < state.now());
+        let is_old =
+            || state.host(slot.host).drained || is_ending() || slot.claim.as_ref().is_some_and(|claim| claim.outdated);
         match slot.phase {
             Phase::Down if state.is_spare(*id) && state.is_resting(*id) => replicas.resting.push(*id),
             Phase::Down => {}
@@ -57,6 +59,13 @@ pub(crate) fn replicas(state: &State, id: ModuleId) -> Replicas {
         }
     }
     replicas
+}
+
+/// When the next replica gets old because its host nears its end.
+pub(crate) fn next_replacement(state: &State, id: ModuleId) -> Option<Micros> {
+    let hosts = state.module(id).live.slots.running.iter().map(|slot| state.slot(*slot).host);
+    let closings = hosts.filter_map(|host| feasibility::closing_time(state, id, host));
+    closings.filter(|time| *time >= state.now()).min().map(|time| time + 1)
 }
 
 /// The replicas that should stop: those past the wanted number, and old ones that new ones have replaced.

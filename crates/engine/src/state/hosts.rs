@@ -18,6 +18,8 @@ pub(crate) struct Lifetime {
     /// When the agent stops whatever still runs.
     pub end: Micros,
     pub length: Micros,
+    /// The host that takes its place is up, so it drains before its time.
+    pub is_replaced: bool,
 }
 
 impl Lifetime {
@@ -170,8 +172,11 @@ impl State {
     }
 
     pub fn set_lifetime(&mut self, host: HostId, time: Option<scalebox_protocol::TimeLeft>) {
-        self.fleet.hosts.live(&host).lifetime =
-            time.map(|time| Lifetime { end: self.now + seconds(time.seconds), length: seconds(time.of_seconds) });
+        self.fleet.hosts.live(&host).lifetime = time.map(|time| Lifetime {
+            end: self.now + seconds(time.seconds),
+            length: seconds(time.of_seconds),
+            is_replaced: false,
+        });
     }
 
     pub fn seconds_left(&self, host: HostId) -> Option<u64> {

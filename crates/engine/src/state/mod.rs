@@ -40,6 +40,7 @@ mod task;
 mod time;
 mod timers;
 mod usage;
+mod usual_span;
 mod vtask;
 mod vtasks;
 mod waiters;

@@ -64,6 +64,7 @@ pub(crate) struct ModuleLive {
     pub asleep: bool,
     /// A moving mean of its tasks' run time, which sizes the prefetch.
     pub mean_run: Option<Micros>,
+    pub usual_span: super::usual_span::UsualSpan,
     /// `node_progress` of each host, with its groups.
     pub progress: BTreeMap<HostId, (i64, ProgressGroups)>,
     /// The targets that it has passed over, each with an event.

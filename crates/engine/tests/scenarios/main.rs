@@ -22,6 +22,7 @@ mod services;
 mod slot_faults;
 mod syncs;
 mod targets;
+mod usual_spans;
 mod vtask_recovery;
 mod vtasks;
 mod wait_queue;

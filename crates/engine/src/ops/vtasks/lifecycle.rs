@@ -175,6 +175,14 @@ fn finish_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     end_vtask(state, id, VtaskStatus::Succeeded)?;
     drop_directories(state, id)?;
     let vtask = state.vtask_mut(id)?;
+    // The age of a vtask that has been restarted or retried says little about the next.
+    if vtask.restarts == 0 && vtask.restarts_by_hand == 0 {
+        let (head, created) = (vtask.head_module, vtask.created);
+        if state.modules().contains_key(&head) {
+            state.note_span(head, state.wall().0.saturating_sub(created.0).max(0) as u64);
+        }
+    }
+    let vtask = state.vtask_mut(id)?;
     vtask.reason = None;
     if !vtask.has_leftovers {
         return Ok(());

@@ -30,6 +30,12 @@ impl Scenario {
         self.reconnect(name);
     }
 
+    /// The host's agent is one with a time limit, and has all of this time before it.
+    pub fn give_lifetime(&mut self, host: &str, seconds: u64) {
+        self.host(host).identity.time_left = Some(TimeLeft { seconds: seconds as f64, of_seconds: seconds as f64 });
+        self.reconnect(host);
+    }
+
     /// The host still hears the server and works on, but nothing that it sends arrives until it reconnects.
     pub fn go_silent(&mut self, host: &str) {
         self.host(host).is_silent = true;
