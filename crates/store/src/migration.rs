@@ -44,7 +44,7 @@ fn rewrite_documents(
 
 /// An app's record is among those in memory or, failing that, in the archive, under the kind `shelved`.
 fn has_ended(database: &(dyn Connection + 'static), id: &str) -> Stored<bool> {
-    let sql = "SELECT value FROM documents WHERE kind IN ('app', 'shelved') AND key = ?1 ORDER BY kind LIMIT 1";
+    let sql = "SELECT value FROM documents WHERE kind IN ('app', 'shelved') AND key = ?1 ORDER BY kind";
     let record: Value = database.one(sql, values![id], |mut row| row.take_json())?.unwrap_or_default();
     let status = record.get("app").unwrap_or(&record)["status"].as_str();
     Ok(status.and_then(|word| word.parse().ok()).is_some_and(AppStatus::has_ended))
