@@ -145,7 +145,7 @@ impl Trial {
                 assert_eq!(ready, all[..all.len().min(3)]);
                 format!("{ready:?}")
             }
-            2 => format!("{:?}", (store.delayed_tasks(2)?, store.next_due(ModuleId(1))?)),
+            2 => format!("{:?}", (store.due_tasks(50, 2)?, store.first_due()?, store.next_due(ModuleId(1))?)),
             3 => format!("{:?}", std::collections::BTreeMap::from_iter(store.documents("kind")?)),
             4 => {
                 let named = store.semaphores_named(OWNER, &[NAMES[..9].repeat(8), vec![name]].concat())?;

@@ -55,8 +55,10 @@ pub trait TaskStore {
     /// For any state but `Succeeded`.
     fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>>;
     fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>>;
-    /// The delayed tasks that are due first.
-    fn delayed_tasks(&self, limit: usize) -> Stored<Vec<Task>>;
+    /// The delayed tasks that are due by `now`, the earliest first.
+    fn due_tasks(&self, now: Micros, limit: usize) -> Stored<Vec<Task>>;
+    /// When the first delayed task of any module is due.
+    fn first_due(&self) -> Stored<Option<Micros>>;
     fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>>;
     /// Looks at the app's next `limit` tasks after `after`, and gives each one's id, module and state.
     fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>>;

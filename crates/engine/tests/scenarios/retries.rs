@@ -51,6 +51,20 @@ fn a_retry_delay_goes_on_across_a_restart() {
 }
 
 #[test]
+fn each_delayed_retry_comes_at_its_own_time_even_behind_one_of_a_deleted_app() {
+    let mut s = Scenario::new(&["h0 cpu=3"]);
+    let apps = [("a", 2), ("b", 4), ("c", 8)].map(|(body, seconds)| {
+        s.submit(&format!("work: {{parameters: {{retry_rules: ['1:1'], retry_delay_seconds: {seconds}}}}}"), body)
+    });
+    ["a", "b", "c"].into_iter().for_each(|body| s.fail(body));
+    s.change(Change::DeleteApp { app: apps[0] });
+    for running in ["", "b@h0", "b@h0 c@h0"] {
+        s.advance(3_500 * MILLISECOND);
+        assert_eq!(s.running(), running);
+    }
+}
+
+#[test]
 fn a_retry_goes_to_another_host() {
     let mut s = Scenario::new(&["h0", "n1"]);
     s.submit("work: {parameters: {retry_rules: ['1:2']}}", "a");

@@ -104,8 +104,12 @@ impl TaskStore for Writer {
         ids.into_iter().filter_map(|id| self.task(id).transpose()).collect()
     }
 
-    fn delayed_tasks(&self, limit: usize) -> Stored<Vec<Task>> {
-        self.database.first(limit, select_tasks!("WHERE due IS NOT NULL ORDER BY due"), &[], read_task)
+    fn due_tasks(&self, now: Micros, limit: usize) -> Stored<Vec<Task>> {
+        self.database.first(limit, select_tasks!("WHERE due <= ?1 ORDER BY due"), values![now], read_task)
+    }
+
+    fn first_due(&self) -> Stored<Option<Micros>> {
+        self.database.one("SELECT due FROM tasks WHERE due IS NOT NULL ORDER BY due", &[], |mut row| row.take())
     }
 
     fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>> {

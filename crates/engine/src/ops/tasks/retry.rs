@@ -90,23 +90,18 @@ pub(crate) fn requeue(state: &mut State, task: Task, target: Target, delay: Opti
 }
 
 pub(crate) fn release_due_retries(state: &mut State) -> Stored<()> {
-    let delayed = state.store().delayed_tasks(RETRIES_PER_BATCH)?;
-    if delayed.len() == RETRIES_PER_BATCH {
-        state.set_timer(Timer::RetriesDue, state.now() + 1);
-    }
-    for task in delayed {
-        match task.due {
-            Some(due) if due > state.now() => {
-                state.set_timer(Timer::RetriesDue, due);
-                break;
-            }
-            // The rows of a deleted app are on their way out.
-            _ if !state.apps().contains_key(&task.app) => {}
-            _ => {
-                let target = task.lane.target.clone();
-                make_ready(state, task, target)?;
-            }
+    for mut task in state.store().due_tasks(state.now(), RETRIES_PER_BATCH)? {
+        if state.apps().contains_key(&task.app) {
+            let target = task.lane.target.clone();
+            make_ready(state, task, target)?;
+        } else {
+            // The rows of a deleted app are on their way out, and must not hide others that are due meanwhile.
+            task.due = None;
+            state.store_mut().update_task(&task)?;
         }
+    }
+    if let Some(due) = state.store().first_due()? {
+        state.set_timer(Timer::RetriesDue, due.max(state.now() + 1));
     }
     Ok(())
 }
