@@ -18,6 +18,13 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
         }
         StateChange::Module(module) => dirty.wake_anywhere(module),
         StateChange::ModuleOnHost(module, host) => dirty.wake_on_host(module, host),
+        StateChange::Health(module) => {
+            dirty.wake_anywhere(module);
+            let stage = state.modules().get(&module).filter(|_| state.role(module).is_some());
+            if let Some(head) = stage.and_then(|stage| state.module_with_role(stage.app, VtaskRole::Head)) {
+                dirty.wake_anywhere(head);
+            }
+        }
         StateChange::ModuleOrdered(module) => _ = dirty.newly_ordered.insert(module),
         StateChange::TasksReady(module, target) | StateChange::Permits(module, target) => {
             wake_target(dirty, state, module, &target);

@@ -2,6 +2,7 @@
 //! Dispatch, growth, provisioning and `explain` all ask it, so they cannot disagree.
 
 mod health;
+mod host_health;
 mod permits;
 mod progress;
 mod room;
@@ -9,6 +10,7 @@ mod standing;
 mod time_left;
 
 pub(crate) use health::*;
+pub(crate) use host_health::*;
 pub(crate) use permits::*;
 pub(crate) use progress::*;
 pub(crate) use room::*;
@@ -20,11 +22,12 @@ use scalebox_model::*;
 
 /// In the order in which `explain` gives them. `check.sh` comes late: while another gate is closed it is not asked
 /// again, so its last answer says little.
-const RULES: [(Stage, Rule); 11] = [
+const RULES: [(Stage, Rule); 12] = [
     (Stage::Standing, |state, candidate, _| Ok(standing::host_gate(state, candidate))),
     (Stage::Standing, |state, candidate, lane| Ok(time_left::time_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::drain_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::slot_gate(state, candidate, lane))),
+    (Stage::Admission, |state, candidate, lane| Ok(host_health::later_stages_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, _| Ok(progress::progress_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| permits::permit_gate(state, candidate, lane)),
     (Stage::Admission, |state, candidate, _| Ok(standing::check_script_gate(state, candidate))),
@@ -98,6 +101,11 @@ pub(crate) fn standing_gate(state: &State, candidate: Candidate) -> Gate {
 
 /// Whether the candidate is, or is about to be, in working order.
 pub(crate) fn is_usable(state: &State, candidate: Candidate) -> bool {
+    host_health(state, candidate.host, candidate.module) == HostHealth::Fit && is_slot_usable(state, candidate)
+}
+
+/// The same, whatever other stages say of its host.
+fn is_slot_usable(state: &State, candidate: Candidate) -> bool {
     standing_gate(state, candidate).is_ok()
         && !state.is_set_aside(candidate)
         && room::has_room_in_sight(state, candidate)
@@ -118,5 +126,11 @@ pub(crate) fn next_opening(state: &State, id: ModuleId) -> Option<Micros> {
         .take_while(|(lane, _)| !lane.target.is_bound())
         .filter(|(lane, _)| lane.target != Target::Any);
     let of_lanes = leaving.map(|(lane, _)| health::elsewhere_ends(state, id, lane));
-    of_verdicts.chain(of_lanes).filter(|time| *time > state.now()).min()
+    let head = state.head_behind_wait_queue(id).unwrap_or(id);
+    let of_stages = later_stages(state, head).flat_map(|stage| &state.module(stage).health);
+    let of_stages = of_stages.map(|(_, health)| health.next_vtask);
+    // A host that takes no more work stops holding its group back.
+    let of_progress = state.module(id).live.progress.keys().filter_map(|host| closing_time(state, id, *host));
+    let times = of_verdicts.chain(of_lanes).chain(of_stages).chain(of_progress);
+    times.filter(|time| *time > state.now()).min()
 }

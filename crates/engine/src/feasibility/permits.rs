@@ -34,7 +34,11 @@ fn why_no_candidate_binds(state: &State, head: ModuleId) -> Wait {
 /// The working candidate of the head that has most free permits.
 pub(crate) fn freest_candidate(state: &State, head: ModuleId) -> Stored<Option<Candidate>> {
     let mut freest = (0, None);
-    for candidate in state.candidates(head).filter(|candidate| super::is_usable(state, *candidate)) {
+    let admits = |candidate: &Candidate| {
+        super::is_slot_usable(state, *candidate)
+            && super::later_stages_gate(state, *candidate, &Lane::default()).is_ok()
+    };
+    for candidate in state.candidates(head).filter(admits) {
         let free = state.permit_name(candidate).map_or(Ok(i64::MAX), |name| state.permits(head, &name))?;
         if free > freest.0 {
             freest = (free, Some(candidate));

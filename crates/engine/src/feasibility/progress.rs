@@ -1,7 +1,7 @@
 //! `node_progress_gap`: no host runs far ahead of the slowest in its group.
 
 use super::Gate;
-use crate::state::{Candidate, Membership, State};
+use crate::state::{Candidate, State};
 use scalebox_model::*;
 
 pub(super) fn progress_gate(state: &State, candidate: Candidate) -> Gate {
@@ -19,15 +19,11 @@ pub(super) fn progress_gate(state: &State, candidate: Candidate) -> Gate {
     Ok(())
 }
 
-/// The other host of the group with the lowest count. A lost, drained or set-aside host holds nobody back.
+/// The other host of the group with the lowest count. A host that is unfit for work holds nobody back.
 pub(crate) fn slowest_peer(state: &State, module: ModuleId, host: HostId, rule: usize) -> Option<(i64, HostId)> {
     let progress = &state.module(module).live.progress;
     let group = progress.get(&host)?.1[rule].as_ref()?;
-    let takes_work = |host: &HostId| {
-        state.host(*host).membership == Membership::Joined
-            && !state.host(*host).drained
-            && !state.is_set_aside(Candidate { module, host: *host, slot: None })
-    };
+    let takes_work = |host: &HostId| super::host_health(state, *host, module).can_be_waited_for();
     let peers = progress.iter().filter(|(other, (_, groups))| **other != host && groups[rule].as_ref() == Some(group));
     peers.filter(|(other, _)| takes_work(other)).map(|(other, (count, _))| (*count, *other)).min()
 }

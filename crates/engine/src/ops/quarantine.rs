@@ -1,8 +1,9 @@
 //! How results move a failure domain from suspected to quarantined or cleared, and what becomes of its tasks.
 
+use crate::feasibility;
 use crate::ops::fleet::hosts;
 use crate::ops::tasks::{recall, retry};
-use crate::ops::vtasks::permits;
+use crate::ops::vtasks::{moves, permits};
 use crate::policy::quarantine;
 use crate::policy::quarantine::Ruling;
 use crate::state::{
@@ -12,6 +13,8 @@ use scalebox_model::*;
 
 const FAILURES_IN_A_ROW: usize = 3;
 const FIRST_PROBE_PAUSE: Micros = 2 * SECOND;
+/// A whole vtask costs more than one task, so it probes a host more rarely.
+const VTASK_PROBE_PAUSE: Micros = 30 * SECOND;
 const LONGEST_PROBE_PAUSE: Micros = 600 * SECOND;
 
 pub(crate) fn on_failure(state: &mut State, mut task: Task, slot: SlotId) -> Stored<()> {
@@ -68,7 +71,8 @@ fn suspect_if_due(state: &mut State, module: ModuleId, domain: FailureDomain, la
     let Some(streak) = state.health(module, domain).filter(is_due).map(|health| health.streak.clone()) else {
         return Ok(false);
     };
-    state.edit_health(module, domain, |health| health.verdict = Verdict::Suspected);
+    let next_vtask = state.now() + VTASK_PROBE_PAUSE;
+    state.edit_health(module, domain, |health| (health.verdict, health.next_vtask) = (Verdict::Suspected, next_vtask));
     for id in streak.into_iter().filter(|id| *id != latest) {
         let task = state.task(id)?;
         let failed_here =
@@ -133,7 +137,31 @@ pub(crate) fn quarantine(state: &mut State, module: ModuleId, domain: FailureDom
     }
     let text =
         format!("{} is quarantined for module {}", state.domain_name(domain), state.module(module).live.spec.name);
+    if let (FailureDomain::Host(host), Some(_)) = (domain, state.role(module)) {
+        let app = state.module(module).app;
+        for vtask in state.store().vtasks_in_status(app, VtaskStatus::Running, usize::MAX)? {
+            if vtask.host.as_ref() == Some(&state.host(host).name)
+                && feasibility::has_other_host(state, vtask.head_module, host)
+            {
+                moves::move_vtask(state, vtask.id, Some(host), &text)?;
+            }
+        }
+    }
     state.log(Some(state.module(module).app), "quarantine", "warn", text)
+}
+
+/// A vtask that is admitted to a host under a verdict is its probe, and the next must wait.
+pub(crate) fn note_admission(state: &mut State, Candidate { module, host, .. }: Candidate) {
+    let (domain, now) = (FailureDomain::Host(host), state.now());
+    for stage in Vec::from_iter(feasibility::stages(state, module)) {
+        let probes = match state.health(stage, domain).map(|health| health.verdict) {
+            Some(Verdict::Quarantined { probes, .. }) => probes,
+            Some(Verdict::Suspected) => 0,
+            _ => continue,
+        };
+        let pause = back_off(VTASK_PROBE_PAUSE, probes, LONGEST_PROBE_PAUSE);
+        state.edit_health(stage, domain, |health| health.next_vtask = now + pause);
+    }
 }
 
 fn delay_probe(state: &mut State, candidate: Candidate) {

@@ -1,8 +1,8 @@
 //! How many nodes the waiting work could use, and which of the present ones it still needs.
 
 use super::{node_fit, services};
-use crate::feasibility;
-use crate::state::{Candidate, Job, Lane, Micros, SECOND, Slot, State, Stored, Target, TaskState};
+use crate::feasibility::{self, HostHealth};
+use crate::state::{Candidate, Job, Micros, SECOND, Slot, State, Stored, Target, TaskState};
 use scalebox_model::*;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,10 +100,9 @@ pub(crate) fn awaited_name(state: &State, module: ModuleId, target: &Target) -> 
 }
 
 fn takes_work(state: &State, module: ModuleId, host: HostId) -> bool {
-    state.host_status(host) != HostStatus::Lost
-        && !state.host(host).drained
+    let health = feasibility::host_health(state, host, module);
+    (health.can_be_waited_for() || matches!(health, HostHealth::Down(HostStatus::Declared) | HostHealth::Suspected(_)))
         && state.may_host(module, host)
-        && feasibility::time_gate(state, Candidate { module, host, slot: None }, &Lane::default()).is_ok()
 }
 
 /// Whether the job's node, now or once it has joined, can take some of the work that waits.

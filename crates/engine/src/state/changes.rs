@@ -15,6 +15,8 @@ pub(crate) enum StateChange {
     Module(ModuleId),
     /// The same on one host only.
     ModuleOnHost(ModuleId, HostId),
+    /// A verdict on the module, or a slot's error or gate. These also concern the head of its vtasks.
+    Health(ModuleId),
     /// The module has got its first task with a sort key.
     ModuleOrdered(ModuleId),
     TasksReady(ModuleId, Target),

@@ -28,6 +28,9 @@ pub(crate) struct Health {
     /// When a suspected domain may try one more task.
     #[serde(skip)]
     pub next_trial: Micros,
+    /// When a host under a verdict may admit one more vtask.
+    #[serde(default)]
+    pub next_vtask: Micros,
     /// When the verdict stops waiting for a result from elsewhere. None while work is under way there.
     #[serde(skip)]
     pub deadline: Option<Micros>,
@@ -119,6 +122,6 @@ impl State {
         let has_verdict =
             self.catalog.modules[&module].health.iter().any(|(_, health)| health.verdict != Verdict::None);
         keep(&mut self.catalog.suspicious, module, has_verdict);
-        self.note(StateChange::Module(module));
+        self.note(StateChange::Health(module));
     }
 }

@@ -47,6 +47,8 @@ pub(crate) struct SlotLive {
     /// Attempts that have left the queue and whose results wait for the host's disks, with the time at which they left.
     pub syncing: BTreeMap<AttemptId, Micros>,
     pub gate: Option<Wait>,
+    /// Since when `gate` has been one of disk space.
+    pub shut_since: Option<Micros>,
     /// Whether a `check.sh` that has said no may be asked again.
     pub may_check: bool,
     /// Its prefetched tasks were called back, so it gets no more until it finishes one.
@@ -195,13 +197,15 @@ impl State {
         if phase == Phase::Down {
             slot.runner.take().map(|runner| self.fleet.runners.remove(&runner));
             let live = self.fleet.slots.live(&id);
+            let was_shut = live.gate.is_some();
             let stats = SlotStats {
                 false_starts: live.stats.false_starts,
                 shortages: live.stats.shortages,
                 ..SlotStats::default()
             };
             *live = SlotLive { stats, idle_since: live.idle_since, ..SlotLive::default() };
-            self.note(StateChange::Module(self.fleet.slots[&id].module));
+            let module = self.fleet.slots[&id].module;
+            self.note(if was_shut { StateChange::Health(module) } else { StateChange::Module(module) });
             // Its app may have waited for only this to be archived.
             self.catalog.looks_due += 1;
             self.catalog.apps.live(&app).checking.remove(&id);
@@ -233,7 +237,7 @@ impl State {
     /// For the fields that no index holds: its error, and whether it is retired or has lost a member.
     pub fn edit_slot(&mut self, id: SlotId) -> &mut Slot {
         self.touch_app(self.app_of_slot(id));
-        self.note(StateChange::Module(self.fleet.slots[&id].module));
+        self.note(StateChange::Health(self.fleet.slots[&id].module));
         self.fleet.slots.edit(&id)
     }
 
@@ -306,9 +310,11 @@ impl State {
         let (app, module) = (self.app_of_slot(id), self.fleet.slots[&id].module);
         keep(&mut self.catalog.apps.live(&app).checking, id, matches!(wait, Some(Wait::Check { .. })));
         let slot = self.fleet.slots.live(&id);
+        let lacks_disk = matches!(wait, Some(Wait::DirQuota { .. } | Wait::FreeSpace { .. }));
+        slot.shut_since = lacks_disk.then(|| slot.shut_since.unwrap_or(self.now));
         (slot.gate, slot.may_check) = (wait, false);
         self.touch_app(app);
-        self.note(StateChange::Module(module));
+        self.note(StateChange::Health(module));
     }
 
     pub fn allow_check(&mut self, id: SlotId) {

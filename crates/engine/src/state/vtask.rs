@@ -56,6 +56,20 @@ pub struct Vtask {
     /// A lost host to which a new member is bound.
     pub stranded_on: Option<HostId>,
     pub reason: Option<String>,
+    pub moving: Option<Move>,
+}
+
+/// A restart from the head that waits for the vtask's attempts to end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Move {
+    pub from: Option<HostId>,
+    pub why: String,
+    /// The members whose attempts have been told to stop.
+    pub stopping: BTreeSet<TaskId>,
+    /// The vtask's counts when the move began.
+    pub unsuccessful: u64,
+    pub restarts: u32,
 }
 
 impl Vtask {

@@ -4,8 +4,9 @@
 //! step.
 
 use super::bind::VTASK_PERMIT;
-use super::{bind, permits, recovery};
+use super::{bind, moves, permits, recovery};
 use crate::ops::fleet::cleanups;
+use crate::ops::quarantine;
 use crate::ops::shared::digest::digest;
 use crate::ops::shared::journal;
 use crate::ops::tasks::emit::Source;
@@ -113,6 +114,7 @@ pub(crate) fn admit_to_vtask(
     let id = task.vtask.unwrap_or_else(|| state.new_vtask(task.module, &task.body));
     if !task.lane.admitted {
         permits::grant_permit(state, id, candidate)?;
+        quarantine::note_admission(state, candidate);
     }
     let vtask = state.vtask_mut(id)?;
     (vtask.head, vtask.replaces) = (Some(task.id), task.extra.earlier_vtasks.clone());
@@ -140,8 +142,10 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     if let Some(host) = state.vtask_mut(id)?.stranded_on.take() {
         recovery::recover_vtask(state, id, host)?;
     }
+    if state.vtask_mut(id)?.moving.is_some() && moves::advance(state, id)? {
+        return Ok(());
+    }
     let vtask = state.vtask_mut(id)?.clone();
-    let has_tail = state.module_with_role(vtask.app, VtaskRole::Tail).is_some();
     let app_is_cancelled = state.app(vtask.app).status == AppStatus::Cancelled;
     let is_whole = vtask.open == 0 && vtask.unsuccessful == 0;
     match vtask.status {
@@ -157,10 +161,15 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
         VtaskStatus::Running if is_whole && vtask.head.is_none() => bind::dissolve(state, id)?,
         // Its binder has bound another.
         VtaskStatus::Cancelled if vtask.members == 0 => drop_directories(state, id)?,
-        VtaskStatus::Running if is_whole && (!has_tail || vtask.tails_succeeded > 0) => finish_vtask(state, id)?,
+        VtaskStatus::Running if is_done(state, &vtask) => finish_vtask(state, id)?,
         _ => {}
     }
     keep_or_drop_directories(state, id)
+}
+
+pub(super) fn is_done(state: &State, vtask: &Vtask) -> bool {
+    let awaits_tail = || state.module_with_role(vtask.app, VtaskRole::Tail).is_some() && vtask.tails_succeeded == 0;
+    vtask.open == 0 && vtask.unsuccessful == 0 && !awaits_tail()
 }
 
 /// The permit returns in the same transaction, however the vtask ends.

@@ -3,5 +3,6 @@
 pub(crate) mod affinity;
 pub(crate) mod bind;
 pub(crate) mod lifecycle;
+pub(crate) mod moves;
 pub(crate) mod permits;
 pub(crate) mod recovery;

@@ -1,0 +1,94 @@
+//! Whether a host is fit for new work. Every policy that chooses among hosts, or gives one up, asks here.
+
+use super::{Gate, health, time_left};
+use crate::state::{Candidate, FailureDomain, Lane, Micros, SECOND, State, Verdict};
+use scalebox_model::*;
+
+/// How long a disk gate may be shut before its host counts as sick.
+pub(crate) const SHUT_PATIENCE: Micros = 10 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HostHealth {
+    Fit,
+    Down(HostStatus),
+    Drained,
+    /// Too little of its time is left.
+    Ending,
+    /// This stage has failed there several times in a row, and waits for a result elsewhere.
+    Suspected(ModuleId),
+    /// This stage fails there and succeeds elsewhere.
+    Quarantined(ModuleId),
+    /// Like this one, each slot that a stage has there is in ERROR or behind a disk gate that stays shut.
+    Shut(SlotId),
+}
+
+impl HostHealth {
+    /// Whether it is fit, or only out of reach for a moment.
+    pub fn can_be_waited_for(self) -> bool {
+        matches!(self, Self::Fit | Self::Down(HostStatus::Away))
+    }
+}
+
+/// The host's health for the module's new tasks. A head answers for every stage of its vtasks.
+pub(crate) fn host_health(state: &State, host: HostId, module: ModuleId) -> HostHealth {
+    let status = state.host_status(host);
+    if !matches!(status, HostStatus::Up | HostStatus::Away) {
+        HostHealth::Down(status)
+    } else if state.host(host).drained {
+        HostHealth::Drained
+    } else if time_left::time_gate(state, Candidate { module, host, slot: None }, &Lane::default()).is_err() {
+        HostHealth::Ending
+    } else if let Some(sick) = stages(state, module).find_map(|stage| sickness(state, host, stage)) {
+        sick
+    } else if status == HostStatus::Away {
+        HostHealth::Down(status)
+    } else {
+        HostHealth::Fit
+    }
+}
+
+/// The module, and if it is a head the other stages of its vtasks.
+pub(crate) fn stages(state: &State, module: ModuleId) -> impl Iterator<Item = ModuleId> {
+    std::iter::once(module).chain(later_stages(state, module))
+}
+
+pub(super) fn later_stages(state: &State, head: ModuleId) -> impl Iterator<Item = ModuleId> {
+    let is_head = state.role(head) == Some(VtaskRole::Head);
+    let modules = if is_head { &state.app(state.module(head).app).modules[..] } else { &[] };
+    modules.iter().copied().filter(move |stage| *stage != head && state.role(*stage).is_some())
+}
+
+fn sickness(state: &State, host: HostId, stage: ModuleId) -> Option<HostHealth> {
+    match state.health(stage, FailureDomain::Host(host)).map(|health| health.verdict) {
+        Some(Verdict::Quarantined { .. }) => Some(HostHealth::Quarantined(stage)),
+        Some(Verdict::Suspected) => Some(HostHealth::Suspected(stage)),
+        _ => shut_slot(state, host, stage).map(HostHealth::Shut),
+    }
+}
+
+fn shut_slot(state: &State, host: HostId, stage: ModuleId) -> Option<SlotId> {
+    let is_shut = |id: SlotId| {
+        let slot = state.slot(id);
+        slot.error.is_some() || slot.live.shut_since.is_some_and(|since| since + SHUT_PATIENCE <= state.now())
+    };
+    let mut slots = state.slots_on_host(stage, host).iter().copied().filter(|slot| !state.is_spare(*slot));
+    let first = slots.next().filter(|slot| is_shut(*slot))?;
+    slots.all(is_shut).then_some(first)
+}
+
+/// A host that is sick for a later stage admits no head that has somewhere else to go, but for one now and then
+/// that probes it.
+pub(super) fn later_stages_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
+    let Candidate { module: head, host, .. } = candidate;
+    if lane.admitted || lane.target.is_bound() {
+        return Ok(());
+    }
+    let wait = later_stages(state, head).find_map(|stage| match sickness(state, host, stage)? {
+        HostHealth::Shut(slot) => super::standing_gate(state, state.candidate(slot)).err(),
+        _ => health::pause_of_vtasks(state, stage, host),
+    });
+    match wait {
+        Some(wait) if super::has_other_host(state, head, host) => Err(wait),
+        _ => Ok(()),
+    }
+}
