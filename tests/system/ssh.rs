@@ -93,6 +93,47 @@ fn agents_are_installed_restarted_and_removed() {
 }
 
 #[test]
+fn a_deleted_host_comes_back_with_its_own_port() {
+    let lab = Lab::new();
+    let hosts = format!("{{n1: {{uname: root, port: {}}}}}", lab.port);
+    lab.fleet
+        .write("lab.yaml", format!("clusters: {{lab: {{parameters: {{port: {}}}, hosts: {hosts}}}}}", free_port()));
+    lab.fleet.shell("scalebox cluster create lab.yaml").ok();
+    lab.cluster("up").ok();
+    lab.fleet.shell("scalebox host drain n1 && scalebox host delete n1").ok();
+    wait_until("its files to go", || lab.remote_files() == 0);
+    for command in ["up", "up", "down"] {
+        lab.cluster(command).ok();
+    }
+    assert_eq!(lab.remote_files(), 0);
+    assert!(lab.fleet.lines("logins").iter().all(|login| login.contains(&format!("-p {} ", lab.port))));
+}
+
+#[test]
+fn a_binary_is_copied_again_only_if_it_is_damaged() {
+    let lab = Lab::new();
+    lab.declare("n1: {}");
+    lab.cluster("up").ok();
+    let binary = std::fs::read_link(format!("/proc/{}/exe", lab.fleet.agent_pid("n1"))).unwrap();
+    let on_binary = |line: &str| lab.fleet.shell(line).env("BINARY", &binary).ok();
+    let restart = || {
+        let old = lab.fleet.agent_pid("n1");
+        kill(old);
+        wait_until("another agent", || lab.fleet.agent_pid("n1") != old);
+    };
+    let identity = || on_binary(r#"stat -c '%i %y' "$BINARY""#);
+    let first = identity();
+    restart();
+    assert_eq!(identity(), first);
+    on_binary(
+        r#"cp -p "$BINARY" whole; cp -p whole bad; dd if=/dev/zero of=bad bs=4k count=1 conv=notrunc; mv bad "$BINARY""#,
+    );
+    restart();
+    on_binary(r#"cmp whole "$BINARY""#);
+    lab.cluster("down").ok();
+}
+
+#[test]
 fn an_unreachable_host_and_a_changed_key_are_reported_once_in_sshs_words() {
     let lab = Lab::new();
     lab.trust("other.pub");

@@ -155,9 +155,12 @@ impl State {
         }
     }
 
+    /// A host that its cluster declares gets the declared parameters, also when it returns after `host delete`.
     pub fn add_host(&mut self, name: &str, cluster: &str) -> HostId {
         let id = self.next_id(|ids| &mut ids.host);
         self.fleet.hosts.insert(id, Host::declared(name, cluster));
+        self.fleet.hosts.edit(&id).parameters =
+            self.declared_host(id).map(|host| host.parameters.clone()).unwrap_or_default();
         self.index_host(id);
         id
     }

@@ -10,11 +10,16 @@ is_alive() {
     pid=$(cat "$dir/pid" 2>/dev/null) && grep -qsF "$directory/scalebox" "/proc/$pid/cmdline"
 }
 
-# The stamp comes last, so that a copy which broke off is made again.
+# The server's build, and the checksum of the file as it is now.
+stamp_of() {
+    [ -x "$1" ] && sum=$(cksum <"$1") && echo "$stamp $sum"
+}
+
+# The stamp comes last, so a copy is made again if it broke off or has been damaged since.
 copy_binary() {
-    [ "$(cat "$dir/stamp" 2>/dev/null)" = "$stamp" ] && [ -x "$dir/scalebox" ] && return
+    found=$(stamp_of "$dir/scalebox") && [ "$found" = "$(cat "$dir/stamp" 2>/dev/null)" ] && return
     cat >"$dir/new" && [ "$(wc -c <"$dir/new")" -eq "$size" ] && chmod 700 "$dir/new" &&
-        "$dir/new" --version >/dev/null && mv -f "$dir/new" "$dir/scalebox" && echo "$stamp" >"$dir/stamp"
+        "$dir/new" --version >/dev/null && mv -f "$dir/new" "$dir/scalebox" && stamp_of "$dir/scalebox" >"$dir/stamp"
 }
 
 start() {
