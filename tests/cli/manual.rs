@@ -103,7 +103,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         TEARDOWN_SECONDS as usize,
         LOSSES_PER_TASK as usize,
         FAILED_VTASK_DIRS,
-        SLURM_NODES as usize,
+        BACKEND_NODES as usize,
         HTTP_BODY_BYTES,
         HTTP_TASKS,
         HTTP_HEAD_BYTES,

@@ -3,7 +3,7 @@
 use crate::reader::Reader;
 use crate::report::Severity;
 use crate::yaml::{Node, Value};
-use scalebox_model::{SlurmSpec, limits, parse_slurm_time, sbatch_option};
+use scalebox_model::{BackendSpec, BatchSystem, limits, parse_slurm_time, sbatch_option};
 
 const BACKEND_KEYS: &[&[&str]] =
     &[&["type"], &["partition"], &["account"], &["time_limit"], &["max_nodes"], &["sbatch_args"], &["idle_seconds"]];
@@ -18,17 +18,18 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["--clusters", "-M"], "set SLURM_CLUSTERS for the server, so that squeue and scancel use it too"),
 ];
 
-pub(crate) fn read_backend(reader: &mut Reader, node: &Node) -> Option<SlurmSpec> {
+pub(crate) fn read_backend(reader: &mut Reader, node: &Node) -> Option<BackendSpec> {
     if node.is_unset() {
         return None;
     }
-    let (fields, usual) = (reader.fields(node, BACKEND_KEYS, |_| None), SlurmSpec::default());
+    let (fields, usual) = (reader.fields(node, BACKEND_KEYS, |_| None), BackendSpec::default());
     match reader.text(fields.get("type")) {
         Some(kind) if kind.eq_ignore_ascii_case("slurm") => {}
         Some(kind) => reader.error(fields.get("type").at, format!("`{kind}` is not a backend: the only type is slurm")),
         None => reader.error(node.at, "a backend needs `type: slurm`"),
     }
-    Some(SlurmSpec {
+    Some(BackendSpec {
+        system: BatchSystem::Slurm,
         partition: reader.string(fields.get("partition")),
         account: reader.string(fields.get("account")),
         time_limit_seconds: reader.parse(fields.get("time_limit"), time_limit).unwrap_or(usual.time_limit_seconds),
@@ -44,8 +45,9 @@ fn time_limit(text: &str) -> Result<u64, String> {
 }
 
 fn max_nodes(text: &str) -> Result<u32, String> {
-    let count = text.parse().ok().filter(|count| (1..=limits::SLURM_NODES).contains(count));
-    count.ok_or_else(|| format!("`{text}` is not a max_nodes: it is a whole number from 1 to {}", limits::SLURM_NODES))
+    let count = text.parse().ok().filter(|count| (1..=limits::BACKEND_NODES).contains(count));
+    count
+        .ok_or_else(|| format!("`{text}` is not a max_nodes: it is a whole number from 1 to {}", limits::BACKEND_NODES))
 }
 
 fn idle_seconds(text: &str) -> Result<f64, String> {

@@ -16,7 +16,8 @@ mod state;
 pub use api::access::authorize;
 pub use engine::Engine;
 pub use state::{
-    AttemptRecord, CallKey, CallRecord, Config, Departed, Effect, Errand, Finding, HistoryStore, Input, JOB_LABEL,
-    Lane, Lease, Listed, Login, MILLISECOND, Micros, NODE_LABEL, Now, Owner, PeerId, Queue, QueueItem, SECOND, SPECS,
-    SharedStore, Store, StoreError, Stored, Target, Task, TaskExtra, TaskState, TaskStore, Ticket, Trace, Vtask,
+    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, HistoryStore, Input, JobState,
+    Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand, ProviderResult, QueueItem, QueuedJob,
+    SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task, TaskExtra, TaskState, TaskStore,
+    Trace, Vtask,
 };

@@ -12,7 +12,7 @@ pub struct ClusterSpec {
     /// Flattened, under their main spellings: `data_root`, `uname`, `port` and any other.
     pub parameters: BTreeMap<String, String>,
     pub hosts: Vec<HostSpec>,
-    pub backend: Option<crate::SlurmSpec>,
+    pub backend: Option<crate::BackendSpec>,
 }
 
 impl ClusterSpec {

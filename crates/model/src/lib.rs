@@ -2,6 +2,7 @@
 
 mod amount;
 mod attempt;
+mod backend;
 mod cluster;
 mod devices;
 mod encoding;
@@ -28,6 +29,7 @@ mod wait;
 
 pub use amount::*;
 pub use attempt::*;
+pub use backend::*;
 pub use cluster::*;
 pub use devices::*;
 pub use encoding::*;

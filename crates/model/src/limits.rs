@@ -54,8 +54,8 @@ pub const TEARDOWN_SECONDS: u64 = 600;
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.
 pub const FAILED_VTASK_DIRS: usize = 16;
-/// A Slurm backend's `max_nodes`.
-pub const SLURM_NODES: u32 = 10_000;
+/// A backend's `max_nodes`.
+pub const BACKEND_NODES: u32 = 10_000;
 pub const HTTP_BODY_BYTES: usize = 16 << 20;
 /// Those of one request are planned together, in memory.
 pub const HTTP_TASKS: usize = 100_000;

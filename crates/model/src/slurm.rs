@@ -1,35 +1,10 @@
-//! A cluster's Slurm backend, and the times that go with jobs.
+//! Slurm's options and times, which both the cluster file's reader and the server's provider must understand.
 
-use serde::{Deserialize, Serialize};
+use crate::BackendSpec;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(default)]
-pub struct SlurmSpec {
-    pub partition: Option<String>,
-    pub account: Option<String>,
-    pub time_limit_seconds: u64,
-    pub max_nodes: u32,
-    pub sbatch_args: Vec<String>,
-    /// How long a node with nothing to do is kept.
-    pub idle_seconds: f64,
-}
-
-impl Default for SlurmSpec {
-    fn default() -> Self {
-        Self {
-            partition: None,
-            account: None,
-            time_limit_seconds: 3_600,
-            max_nodes: 1,
-            sbatch_args: Vec::new(),
-            idle_seconds: 20.0,
-        }
-    }
-}
-
-impl SlurmSpec {
+impl BackendSpec {
     /// If `sbatch_args` give one of these options: the last one's value, which may be the next word.
-    pub fn given(&self, options: &[&str]) -> Option<&str> {
+    pub fn sbatch_value(&self, options: &[&str]) -> Option<&str> {
         self.sbatch_args.iter().enumerate().rev().find_map(|(at, argument)| {
             let attached = options.iter().find_map(|option| sbatch_option(argument, option))?;
             Some(self.sbatch_args.get(at + 1).filter(|_| attached.is_empty()).map_or(attached, String::as_str))
@@ -65,11 +40,6 @@ pub fn parse_slurm_time(text: &str) -> Option<u64> {
     Some(parts.iter().zip(&UNITS[first..]).map(|(count, (_, unit))| count * unit).sum())
 }
 
-/// How much of its time limit an agent gives to tasks. In the rest it stops them and says goodbye.
-pub fn working_seconds(limit: f64) -> f64 {
-    limit - (limit / 20.0).min(60.0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,8 +47,9 @@ mod tests {
     #[test]
     fn an_option_is_found_in_each_form_that_sbatch_reads() {
         let given = |arguments: &str| {
-            let spec = SlurmSpec { sbatch_args: arguments.split(' ').map(Into::into).collect(), ..Default::default() };
-            spec.given(&["--partition", "-p", "--export-file"]).map(String::from)
+            let spec =
+                BackendSpec { sbatch_args: arguments.split(' ').map(Into::into).collect(), ..Default::default() };
+            spec.sbatch_value(&["--partition", "-p", "--export-file"]).map(String::from)
         };
         for arguments in ["--partition=big", "--partition big", "--part=big", "-pbig", "-p small -c2 -p big"] {
             assert_eq!(given(arguments).as_deref(), Some("big"), "{arguments}");

@@ -1,6 +1,6 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{Amount, AppStatus, HostStatus, NoFit, Shortfall};
+use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -38,10 +38,10 @@ pub enum Wait {
     HostEnding { host: String, seconds: u64 },
     #[error("host {host} is down: {}", .problem.as_deref().unwrap_or("its agent is being started over SSH"))]
     AgentStarting { host: String, problem: Option<String> },
-    #[error("Slurm, for cluster {cluster}: {state}")]
-    NodeComing { cluster: String, state: String },
-    #[error("Slurm, for cluster {cluster}: {why}")]
-    NoNode { cluster: String, why: String },
+    #[error("{}, for cluster {cluster}: {state}", .system.title())]
+    NodeComing { system: BatchSystem, cluster: String, state: String },
+    #[error("{}, for cluster {cluster}: {why}", .system.title())]
+    NoNode { system: BatchSystem, cluster: String, why: String },
     #[error("bound to {target}, where the module has no slot")]
     NoSlot { target: String },
     #[error("a slot is starting")]

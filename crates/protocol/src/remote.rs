@@ -2,8 +2,8 @@
 
 use crate::ask::requests;
 use crate::{
-    Answer, Call, Change, Channel, DialError, FromServer, JoinToken, RefusalKind, Request, TlsStream, ToServer,
-    WireError,
+    Call, Change, Channel, DialError, FromReply, FromServer, JoinToken, Refusal, RefusalKind, Request, TlsStream,
+    ToServer, WireError,
 };
 use scalebox_model::{AppId, NewTask};
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,9 @@ requests! {
     Deliver(Delivery) -> Vec<(String, String)>,
 }
 
+/// The receiver's answer to a [`Delivery`]: the number of each task that it has refused, and why.
+pub type DeliveryAnswer = Result<Vec<(String, String)>, Refusal>;
+
 /// The next tasks of a stream, which are numbered from 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
@@ -64,7 +67,7 @@ pub struct RemoteClient(Channel<TlsStream>);
 
 impl RemoteClient {
     /// Gives a client only once the server has taken the token.
-    pub fn dial(token: &JoinToken) -> Result<Self, crate::Refusal> {
+    pub fn dial(token: &JoinToken) -> Result<Self, Refusal> {
         let unreachable = |error: String| RefusalKind::Unreachable.because(format!("cannot reach {error}"));
         let stream = token.dial().map_err(|error| match error {
             DialError::OtherServer(address) => {
@@ -74,10 +77,10 @@ impl RemoteClient {
         })?;
         let (client, answer) =
             Self::greet(token, stream).map_err(|error| unreachable(format!("the server: {error}")))?;
-        answer.map(|_| client)
+        answer.map(|()| client)
     }
 
-    fn greet(token: &JoinToken, stream: TlsStream) -> Result<(Self, Answer), WireError> {
+    fn greet(token: &JoinToken, stream: TlsStream) -> Result<(Self, Result<(), Refusal>), WireError> {
         stream.sock.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         stream.sock.set_write_timeout(Some(ANSWER_TIMEOUT))?;
         let mut client = Self(Channel::new(stream));
@@ -86,11 +89,11 @@ impl RemoteClient {
         Ok((client, answer))
     }
 
-    pub fn call(&mut self, ask: impl crate::Ask) -> Result<Answer, WireError> {
+    pub fn call<A: crate::Ask>(&mut self, ask: A) -> Result<Result<A::Reply, Refusal>, WireError> {
         // A server that refuses us may close first, and what it said is still there to be read.
         let sent = self.0.send(&ToServer::Call(Call::new(ask)));
         match self.0.receive().or_else(|error| sent.and(Err(error)))? {
-            FromServer::Answer(_, answer) => Ok(answer),
+            FromServer::Answer(_, answer) => Ok(FromReply::from_answer(answer)),
             FromServer::Refused(reason) => Ok(Err(RefusalKind::Denied.because(reason))),
             FromServer::Agent(_) => Err(WireError::NotScalebox),
         }

@@ -12,6 +12,11 @@ pub type Answer = Result<Reply, Refusal>;
 /// A type that some request names as its reply.
 pub trait FromReply: Sized {
     fn from_reply(reply: Reply) -> Result<Self, WrongReply>;
+
+    /// A reply of the wrong kind counts as a refusal.
+    fn from_answer(answer: Answer) -> Result<Self, Refusal> {
+        Self::from_reply(answer?).map_err(|wrong| RefusalKind::Invalid.because(wrong.to_string()))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -215,7 +215,7 @@ pub struct ClusterView {
     pub parameters: BTreeMap<String, String>,
     /// Those that `cluster up` keeps running.
     pub agents: Vec<KeptAgentView>,
-    pub backend: Option<SlurmSpec>,
+    pub backend: Option<BackendSpec>,
     pub jobs: Vec<JobView>,
     /// What last went wrong with Slurm, until a job's agent joins.
     pub problem: Option<String>,

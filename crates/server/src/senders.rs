@@ -3,7 +3,7 @@
 use mio::Waker;
 use scalebox_engine::Input;
 use scalebox_model::AppId;
-use scalebox_protocol::{Answer, Delivery, JoinToken, RefusalKind, RemoteClient, ask};
+use scalebox_protocol::{Delivery, DeliveryAnswer, JoinToken, RefusalKind, RemoteClient, ask};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -58,7 +58,7 @@ fn last_number(delivery: &Delivery) -> u64 {
     delivery.first + delivery.tasks.len() as u64 - 1
 }
 
-fn send(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> Answer {
+fn send(kept: &mut Option<RemoteClient>, token: &str, delivery: Delivery) -> DeliveryAnswer {
     let dial = || RemoteClient::dial(&token.parse::<JoinToken>().map_err(|error| RefusalKind::Invalid.because(error))?);
     let mut client = kept.take().map_or_else(dial, Ok)?;
     let answer = client.call(ask::Deliver(delivery));

@@ -36,7 +36,7 @@ pub enum Step {
     Answered {
         app: AppId,
         last: u64,
-        answer: Answer,
+        answer: DeliveryAnswer,
         process: u32,
     },
 }
@@ -118,7 +118,7 @@ fn last_of(delivery: &Delivery) -> u64 {
     delivery.first + delivery.tasks.len() as u64 - 1
 }
 
-fn broken_link() -> Answer {
+fn broken_link() -> DeliveryAnswer {
     Err(RefusalKind::Unreachable.because("the link broke"))
 }
 
@@ -152,7 +152,7 @@ impl World {
                     let given = receiver.call(net, request)?;
                     ensure!(given == Ok(Reply::Texts(Vec::new())), Check::Once, "a delivery got {given:?}");
                     if !receiver.has_fault(net, "a delivery's answer is lost") {
-                        answer = given;
+                        answer = FromReply::from_answer(given);
                     }
                 }
                 if let Some(process) = process {

@@ -57,7 +57,7 @@ impl Task {
     fn call<A: Ask>(&mut self, ask: A) -> anyhow::Result<A::Reply> {
         self.runner.send(&ToServer::Call(Call::new(ask)))?;
         match self.runner.receive()? {
-            FromServer::Answer(_, answer) => Ok(FromReply::from_reply(answer?)?),
+            FromServer::Answer(_, answer) => Ok(FromReply::from_answer(answer)?),
             other => bail!("the runner answered {other:?}"),
         }
     }

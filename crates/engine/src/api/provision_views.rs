@@ -6,20 +6,21 @@ use crate::state::{Job, KeptAgent, SECOND, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{JobView, KeptAgentView};
 
-/// What Slurm is doing for the module's waiting work.
+/// What the batch system is doing for the module's waiting work.
 pub(super) fn pool_reason(state: &State, id: ModuleId) -> Stored<Option<Wait>> {
     let cluster = &state.module(id).live.spec.cluster;
     if !state.has_backend(cluster) || nodes::slots_lacking(state, id)? == 0 {
         return Ok(None);
     }
-    let no_node = |why| Wait::NoNode { cluster: cluster.clone(), why };
+    let pool = &state.pools()[cluster];
+    let system = pool.spec.system;
+    let no_node = |why| Wait::NoNode { system, cluster: cluster.clone(), why };
     if let Err(why) = feasibility::check_listening(state)
         .map_err(|refusal| refusal.message)
         .and_then(|()| node_fit::node_gate(state, id))
     {
         return Ok(Some(no_node(format!("no node is asked for: {why}"))));
     }
-    let pool = &state.pools()[cluster];
     let queued: Vec<_> = pool.jobs.values().filter(|job| job.is_awaited()).map(Job::describe).collect();
     let progress = match pool.live.paused_until.saturating_sub(state.now()) {
         _ if !queued.is_empty() => queued.join(", "),
@@ -31,7 +32,7 @@ pub(super) fn pool_reason(state: &State, id: ModuleId) -> Stored<Option<Wait>> {
     };
     Ok(Some(match &pool.problem {
         Some(problem) => no_node(format!("{problem}; {progress}")),
-        None => Wait::NodeComing { cluster: cluster.clone(), state: progress },
+        None => Wait::NodeComing { system, cluster: cluster.clone(), state: progress },
     }))
 }
 

@@ -42,8 +42,8 @@ impl Engine {
                 inputs::on_client_gone(state, peer);
             }
             Input::AddToken { role, fingerprint } => state.add_token(role, fingerprint),
-            Input::Delivered { .. } | Input::ErrandDone(..) if state.is_read_only() => {}
-            Input::ErrandDone(ticket, result) => review::on_errand_done(state, ticket, result)?,
+            Input::Delivered { .. } | Input::ProviderResult(..) if state.is_read_only() => {}
+            Input::ProviderResult(command_id, result) => review::on_provider_result(state, command_id, result)?,
             Input::Delivered { app, server, last, answer } => send::on_delivered(state, app, server, last, answer)?,
             Input::Stop => {
                 bulk_jobs::purge_before_stop(state)?;

@@ -1,13 +1,13 @@
-//! Whether a node that Slurm has yet to give could run a module, and how many of its slots.
+//! Whether a node that the batch system has yet to give could run a module, and how many of its slots.
 
 use super::nodes;
-use crate::state::{JOB_LABEL, Micros, NODE_LABEL, SECOND, State};
+use crate::state::{Micros, SECOND, State};
 use scalebox_model::*;
 use scalebox_placement::HOST_LABEL;
 
 /// What agents in jobs have without being told.
 const KNOWN_RESOURCES: [&str; 3] = [CPU, MEMORY, GPU];
-const KNOWN_LABELS: [&str; 5] = ["arch", "gpu_model", HOST_LABEL, JOB_LABEL, NODE_LABEL];
+const KNOWN_LABELS: [&str; 3] = ["arch", "gpu_model", HOST_LABEL];
 /// How long a module that did not fit its node asks for no other.
 const MISFIT_TIME: Micros = 3_600 * SECOND;
 
@@ -28,10 +28,13 @@ pub(crate) fn node_gate(state: &State, id: ModuleId) -> Result<(), String> {
     if sample_host(state, id).is_some() {
         return Ok(());
     }
+    let system = pool.spec.system;
     if pool.live.misfits.get(&id).is_some_and(|since| state.now() < since + MISFIT_TIME) {
-        return Err("the module did not fit the last node that Slurm gave for it".into());
+        return Err(format!("the module did not fit the last node that {} gave for it", system.title()));
     }
-    if let Some(label) = needs.require.keys().chain(&needs.spread).find(|it| !KNOWN_LABELS.contains(&it.as_str())) {
+    let job_labels = [system.job_label(), system.node_label()];
+    let is_known = |label: &String| KNOWN_LABELS.contains(&label.as_str()) || job_labels.contains(label);
+    if let Some(label) = needs.require.keys().chain(&needs.spread).find(|label| !is_known(label)) {
         return Err(format!("no node has the label {label}"));
     }
     if let Some(resource) = wanted.keys().find(|name| !KNOWN_RESOURCES.contains(&name.as_str())) {

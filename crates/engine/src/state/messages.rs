@@ -1,6 +1,6 @@
 //! What the engine hears and says.
 
-use super::{Errand, Finding, StoreError, Ticket};
+use super::{CommandId, ProviderCommand, ProviderResult, StoreError};
 use scalebox_model::*;
 use scalebox_protocol::{Call, FromAgent, FromServer, Read, Refusal, RequestId};
 
@@ -20,10 +20,10 @@ pub enum Input {
         app: AppId,
         server: String,
         last: u64,
-        answer: scalebox_protocol::Answer,
+        answer: scalebox_protocol::DeliveryAnswer,
     },
-    /// What came of an [`Effect::Errand`]. An error is in the tool's own words.
-    ErrandDone(Ticket, Result<Finding, String>),
+    /// What came of an [`Effect::ProviderCommand`]. An error is in the tool's own words.
+    ProviderResult(CommandId, Result<ProviderResult, String>),
     /// The engine has no randomness of its own, so the server makes a token and the engine keeps its fingerprint.
     AddToken {
         role: Role,
@@ -57,7 +57,7 @@ pub enum Effect {
         token: String,
         delivery: scalebox_protocol::Delivery,
     },
-    Errand(Ticket, Box<Errand>),
+    ProviderCommand(CommandId, Box<ProviderCommand>),
     Exit,
 }
 

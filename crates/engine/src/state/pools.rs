@@ -1,6 +1,6 @@
 //! The batch jobs of each cluster.
 
-use super::{JOB_LABEL, Listed, Micros, State, Table, Ticket};
+use super::{CommandId, JobState, Micros, QueuedJob, State, Table};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Job {
     pub host: String,
-    /// None until `sbatch` has answered.
+    /// None until the job has been submitted.
     pub id: Option<String>,
-    /// What it was asked for. None is by hand: such a job is kept while it is idle.
+    /// The module that the job was asked for. None is a job asked for by hand, which is kept while it is idle.
     pub module: Option<ModuleId>,
     pub has_joined: bool,
     pub is_leaving: bool,
@@ -20,8 +20,8 @@ pub(crate) struct Job {
 
 #[derive(Default)]
 pub(crate) struct Seen {
-    pub listed: Option<Listed>,
-    /// Since when it has been running with no agent.
+    pub listed: Option<QueuedJob>,
+    /// Since when the job has been running with no agent.
     pub silent_since: Option<Micros>,
     pub up_since: Option<Micros>,
     pub idle_since: Option<Micros>,
@@ -38,15 +38,17 @@ impl Job {
         self.id.as_ref().map_or(format!("the job for {}", self.host), |id| format!("job {id} ({})", self.host))
     }
 
-    /// Slurm calls a job running while the node's prolog keeps it from starting.
-    pub fn is_running(&self) -> bool {
-        self.seen.listed.as_ref().is_some_and(|listed| listed.state == "RUNNING" && listed.reason != "Prolog")
+    fn is_listed_as(&self, state: JobState) -> bool {
+        self.seen.listed.as_ref().is_some_and(|listed| listed.state == state)
     }
 
-    /// Its agent is yet to join, or Slurm has frozen it.
+    pub fn is_running(&self) -> bool {
+        self.is_listed_as(JobState::Running)
+    }
+
+    /// Whether the job's agent is yet to join, or is frozen.
     pub fn is_awaited(&self) -> bool {
-        let is_frozen = |listed: &Listed| listed.state == "SUSPENDED" || listed.state == "STOPPED";
-        !self.has_joined || self.seen.listed.as_ref().is_some_and(is_frozen)
+        !self.has_joined || self.is_listed_as(JobState::Suspended)
     }
 
     pub fn state(&self) -> String {
@@ -54,8 +56,7 @@ impl Job {
             _ if self.is_leaving => "leaving".into(),
             _ if !self.is_awaited() => "joined".into(),
             None => if self.id.is_some() { "submitted" } else { "wanted" }.into(),
-            Some(listed) if listed.reason == "None" => listed.state.to_lowercase(),
-            Some(listed) => format!("{} ({})", listed.state.to_lowercase(), listed.reason),
+            Some(listed) => listed.description.clone(),
         }
     }
 
@@ -66,8 +67,8 @@ impl Job {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pool {
-    /// It outlives the cluster's `backend`, for the jobs that are left.
-    pub spec: SlurmSpec,
+    /// This copy outlives the cluster's `backend`, for the jobs that are left.
+    pub spec: BackendSpec,
     pub job_name: String,
     /// By the name under which the agent joins.
     pub jobs: BTreeMap<String, Job>,
@@ -79,18 +80,18 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 pub(crate) struct PoolLive {
-    pub errand: Option<(Ticket, PoolStep)>,
-    /// What `sinfo` said, and when. It is empty if that was of no use.
+    pub command: Option<(CommandId, PoolStep)>,
+    /// The sizes of the batch system's nodes, and when they were asked for. It is empty if they are not known.
     pub sizes: Vec<Resources>,
-    pub surveyed: Option<Micros>,
+    pub sizes_listed: Option<Micros>,
     pub listed: Option<Micros>,
     pub changed: Micros,
     pub doubted: Option<Micros>,
-    /// Jobs for the next `scancel`.
+    /// The jobs to cancel next.
     pub unwanted: BTreeSet<String>,
     pub failures: u32,
     pub paused_until: Micros,
-    /// `squeue` or `scancel` has failed this often in a row, and waits until this time.
+    /// Listing or cancelling jobs has failed this often in a row, and waits until this time.
     pub outage: (u32, Micros),
     /// Since when more nodes have been needed.
     pub short_since: Option<Micros>,
@@ -100,7 +101,7 @@ pub(crate) struct PoolLive {
 
 #[derive(Clone)]
 pub(crate) enum PoolStep {
-    Survey,
+    NodeSizes,
     Submit(String),
     List,
     Cancel,
@@ -108,11 +109,11 @@ pub(crate) enum PoolStep {
 
 impl PoolLive {
     pub fn is_at_rest(&self) -> bool {
-        self.errand.is_none() && self.unwanted.is_empty()
+        self.command.is_none() && self.unwanted.is_empty()
     }
 
     pub fn is_submitting(&self, host: &str) -> bool {
-        matches!(&self.errand, Some((_, PoolStep::Submit(name))) if name == host)
+        matches!(&self.command, Some((_, PoolStep::Submit(name))) if name == host)
     }
 }
 
@@ -128,34 +129,7 @@ impl State {
     /// The host as which this very job's agent has joined.
     pub fn host_of_job(&self, cluster: &str, job: &Job) -> Option<HostId> {
         let host = self.host_named(cluster, &job.host)?;
-        (self.host(host).labels.get(JOB_LABEL)? == job.id.as_ref()?).then_some(host)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_reason_that_will_not_pass_makes_a_job_stuck() {
-        let is_stuck = |reason: &&str| {
-            Listed { state: "PENDING".into(), reason: reason.to_string(), seconds_left: None }.is_stuck()
-        };
-        let lasting = [
-            "PartitionTimeLimit",
-            "JobHeldAdmin",
-            "launch failed requeued held",
-            "AssocMaxWallDurationPerJobLimit",
-            "QOSMaxGRESPerNode",
-            "QOSMinGRES",
-            "MaxMemPerLimit",
-        ];
-        let passing = [
-            "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
-            "ReqNodeNotAvail, UnavailableNodes:Partition1-[1-4]",
-            "QOSMaxJobsPerUserLimit",
-            "Priority",
-        ];
-        assert_eq!(lasting.into_iter().chain(passing).filter(is_stuck).collect::<Vec<_>>(), lasting);
+        let label = self.pools.get(cluster)?.spec.system.job_label();
+        (self.host(host).labels.get(&label)? == job.id.as_ref()?).then_some(host)
     }
 }

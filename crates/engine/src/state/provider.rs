@@ -1,60 +1,43 @@
-//! What the engine asks of `ssh` and of Slurm's commands, and what it hears back.
+//! The commands that the engine gives the server's providers to get hosts, and their results. They are the same for
+//! every batch system.
 
 use super::{HostKey, Micros};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The label by which an agent says which job it runs in.
-pub const JOB_LABEL: &str = "slurm_job";
-pub const NODE_LABEL: &str = "slurm_node";
-/// Parts of the codes of the reasons for which a job stays pending until a person acts.
-const LASTING_REASONS: [&str; 11] = [
-    "Partition",
-    "JobHeld",
-    "Invalid",
-    "NotAllowed",
-    "PerJob",
-    "PerNode",
-    "QOSMin",
-    "MaxMemPerLimit",
-    "NeverSatisfied",
-    "BadConstraints",
-    "ReservationDeleted",
-];
-
-/// It comes back with the answer. An engine that was loaded since does not know it, and ignores that answer.
+/// Comes back with a command's result. An engine that was loaded since does not know the id, and ignores that result.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ticket {
-    pub(crate) subject: TicketSubject,
+pub struct CommandId {
+    pub(crate) subject: CommandSubject,
     pub(crate) sent: Micros,
 }
 
-/// Each has at most one errand under way.
+/// Each subject has at most one command under way.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum TicketSubject {
+pub(crate) enum CommandSubject {
     Agent(HostKey),
     Pool(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Errand {
-    /// `LastWords`, from the log of the agent that is or was there. An agent that still runs is left alone.
-    StartAgent(Login),
-    /// `Done`, once the agent has ended and its directory is gone.
-    RemoveAgent(Login),
-    /// `Nodes`.
-    Survey(Queue),
-    /// `Submitted`. The node should have room for `needs`.
-    Submit { queue: Queue, host: String, needs: Resources },
-    /// `Jobs`.
-    List { queue: Queue, known: Vec<String> },
-    /// `Done`.
-    Cancel { jobs: Vec<String> },
+pub enum ProviderCommand {
+    /// Gives `LastWords`, from the log of the agent that is or was there. An agent that still runs is left alone.
+    StartAgent(SshLogin),
+    /// Gives `Done`, once the agent has ended and its directory is gone.
+    RemoveAgent(SshLogin),
+    /// Gives `NodeSizes`.
+    NodeSizes(BatchQueue),
+    /// Gives `Submitted`, with the job's id. The job's agent joins as `host`, on a node with room for `needs`.
+    Submit { queue: BatchQueue, host: String, needs: Resources },
+    /// Gives `Jobs`. `known` are the ids of the jobs on record.
+    List { queue: BatchQueue, known: Vec<String> },
+    /// Gives `Done`.
+    Cancel { queue: BatchQueue, jobs: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Login {
+pub struct SshLogin {
     pub cluster: String,
     pub host: String,
     pub destination: String,
@@ -69,49 +52,58 @@ pub struct Login {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Queue {
+pub struct BatchQueue {
     pub cluster: String,
     /// All of the cluster's jobs have this name, and no others.
     pub job_name: String,
     pub log_dir: String,
-    pub spec: SlurmSpec,
+    pub spec: BackendSpec,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
+pub enum ProviderResult {
     Done,
     LastWords(String),
-    /// Each size of node in the partition. A resource that is left out is not known.
-    Nodes(Vec<Resources>),
+    /// Each size of node that a job may get. A resource that is left out is not known.
+    NodeSizes(Vec<Resources>),
     Submitted(String),
     /// By id: what is in the queue, and the known jobs that are not.
     Jobs {
-        listed: BTreeMap<String, Listed>,
-        gone: BTreeMap<String, Departed>,
+        listed: BTreeMap<String, QueuedJob>,
+        gone: BTreeMap<String, EndedJob>,
     },
 }
 
-/// One line of `squeue`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listed {
-    pub state: String,
-    pub reason: String,
+pub struct QueuedJob {
+    pub state: JobState,
+    /// The state and its reason in the batch system's own words. It is only shown.
+    pub description: String,
+    /// Set for a job whose time is running, if the batch system tells.
     pub seconds_left: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Departed {
-    /// None once Slurm has forgotten the job.
-    pub state: Option<String>,
-    /// The end of its log.
-    pub last_words: String,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobState {
+    /// The job's script has not started.
+    Pending,
+    /// The job will not start until a person acts.
+    Stuck,
+    Running,
+    /// The job's processes are frozen, and may go on later.
+    Suspended,
+    /// The job is on its way out of the queue.
+    Ending,
 }
 
-impl Listed {
-    /// A reason is a code, which node names may follow, or a sentence, such as "launch failed requeued held".
-    pub fn is_stuck(&self) -> bool {
-        let code = self.reason.split([' ', ',']).next().unwrap_or_default();
-        self.state == "PENDING"
-            && (self.reason.ends_with(" held") || LASTING_REASONS.iter().any(|part| code.contains(part)))
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedJob {
+    /// How the job ended, in the batch system's own word. None once that has forgotten the job.
+    pub state: Option<String>,
+    pub log_tail: String,
 }
+
+pub(crate) use {
+    CommandId as Ticket, CommandSubject as TicketSubject, ProviderCommand as Errand, ProviderResult as Finding,
+    SshLogin as Login,
+};

@@ -28,7 +28,7 @@ fn carry(sender: &mut Scenario, receiver: &mut Scenario) -> Input {
     let delivery = sender.deliveries.remove(0);
     let last = delivery.first + delivery.tasks.len() as u64 - 1;
     let answer = receiver.ask(Role::Remote, Request::Change(Change::Remote(RemoteChange::Deliver(delivery))));
-    Input::Delivered { app: APP, server: "far".into(), last, answer }
+    Input::Delivered { app: APP, server: "far".into(), last, answer: FromReply::from_answer(answer) }
 }
 
 fn deliver(sender: &mut Scenario, receiver: &mut Scenario) {

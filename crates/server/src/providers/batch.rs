@@ -2,7 +2,7 @@
 
 use super::script_with;
 use anyhow::Context;
-use scalebox_engine::{Departed, Finding, JOB_LABEL, Listed, NODE_LABEL, Queue};
+use scalebox_engine::{BatchQueue, EndedJob, ProviderResult, QueuedJob};
 use scalebox_model::Resources;
 use std::collections::BTreeMap;
 use std::io;
@@ -15,7 +15,7 @@ const JOB_SCRIPT: &str = include_str!("batch_job.sh");
 /// The engine decides when to submit and to cancel, and keeps all the state, so a provider keeps none.
 pub trait BatchProvider {
     /// Each size of node that a job may get. A resource that is left out is not known.
-    fn node_sizes(&self, queue: &Queue) -> anyhow::Result<Vec<Resources>>;
+    fn node_sizes(&self, queue: &BatchQueue) -> anyhow::Result<Vec<Resources>>;
 
     /// Shell lines that start every job. They set `job_id` and `node`, and put into `"$@"` the agent's options for what
     /// the job was granted.
@@ -23,20 +23,20 @@ pub trait BatchProvider {
 
     /// Queues `script` for one node with room for `needs`, and gives the job's id. The script must find `token` in
     /// `SCALEBOX_JOIN`, and no other user may be able to read it.
-    fn submit(&self, queue: &Queue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String>;
+    fn submit(&self, queue: &BatchQueue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String>;
 
     /// The queue's jobs. One of `known` that is in neither list has gone, and one that is queued but not in `known` is
     /// cancelled as a stray. So an outage must be an error, and never an empty list.
-    fn list(&self, queue: &Queue, known: &[String]) -> anyhow::Result<Listing>;
+    fn list(&self, queue: &BatchQueue, known: &[String]) -> anyhow::Result<Listing>;
 
     /// A job that has ended already is no error.
-    fn cancel(&self, ids: &[String]) -> anyhow::Result<()>;
+    fn cancel(&self, queue: &BatchQueue, ids: &[String]) -> anyhow::Result<()>;
 }
 
 /// Jobs by their ids.
 #[derive(Default)]
 pub struct Listing {
-    pub queued: BTreeMap<String, Listed>,
+    pub queued: BTreeMap<String, QueuedJob>,
     /// How each has ended, in the batch system's own word.
     pub ended: BTreeMap<String, String>,
 }
@@ -44,7 +44,7 @@ pub struct Listing {
 /// Submits a job whose agent joins as `host`, and gives its id.
 pub fn submit(
     provider: &dyn BatchProvider,
-    queue: &Queue,
+    queue: &BatchQueue,
     host: &str,
     needs: &Resources,
     token: &str,
@@ -59,21 +59,21 @@ pub fn submit(
         ("cluster", &queue.cluster),
         ("seconds", &seconds),
         ("log_dir", &queue.log_dir),
-        ("job_label", JOB_LABEL),
-        ("node_label", NODE_LABEL),
+        ("job_label", &queue.spec.system.job_label()),
+        ("node_label", &queue.spec.system.node_label()),
     ];
     provider.submit(queue, script_with(&variables, &[provider.job_prologue(), JOB_SCRIPT])?, needs, token)
 }
 
 /// Removes the log of each job that has gone, once its end has been read.
-pub fn list(provider: &dyn BatchProvider, queue: &Queue, known: Vec<String>) -> anyhow::Result<Finding> {
+pub fn list(provider: &dyn BatchProvider, queue: &BatchQueue, known: Vec<String>) -> anyhow::Result<ProviderResult> {
     let Listing { queued, mut ended } = provider.list(queue, &known)?;
     let gone = known.into_iter().filter(|id| !queued.contains_key(id)).map(|id| {
-        let last_words = take_log(Path::new(&queue.log_dir), &id).unwrap_or_default();
+        let log_tail = take_log(Path::new(&queue.log_dir), &id).unwrap_or_default();
         let state = ended.remove(&id);
-        (id, Departed { state, last_words })
+        (id, EndedJob { state, log_tail })
     });
-    Ok(Finding::Jobs { gone: gone.collect(), listed: queued })
+    Ok(ProviderResult::Jobs { gone: gone.collect(), listed: queued })
 }
 
 fn take_log(directory: &Path, id: &str) -> io::Result<String> {

@@ -6,7 +6,8 @@ mod ssh;
 
 use batch::BatchProvider;
 use mio::Waker;
-use scalebox_engine::{Errand, Finding, Input, Ticket};
+use scalebox_engine::{BatchQueue, CommandId, Input, ProviderCommand, ProviderResult};
+use scalebox_model::BatchSystem;
 use scalebox_outside::Threads;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -24,12 +25,12 @@ impl Providers {
         Self { threads, waker, results: channel(), token: None }
     }
 
-    pub fn start(&self, ticket: Ticket, command: Errand) {
+    pub fn start(&self, command_id: CommandId, command: ProviderCommand) {
         let (waker, results) = (self.waker.clone(), self.results.0.clone());
         let token = self.token.as_ref().map(ToString::to_string).unwrap_or_default();
         self.threads.start(move || {
             let result = run(command, &token).map_err(|error| format!("{error:#}"));
-            let _server_has_gone = (results.send(Input::ErrandDone(ticket, result)), waker.wake());
+            let _server_has_gone = (results.send(Input::ProviderResult(command_id, result)), waker.wake());
         });
     }
 
@@ -38,17 +39,24 @@ impl Providers {
     }
 }
 
-fn run(command: Errand, token: &str) -> anyhow::Result<Finding> {
-    let provider = &slurm::Slurm;
+fn provider_of(queue: &BatchQueue) -> &'static dyn BatchProvider {
+    match queue.spec.system {
+        BatchSystem::Slurm => &slurm::Slurm,
+    }
+}
+
+fn run(command: ProviderCommand, token: &str) -> anyhow::Result<ProviderResult> {
     match command {
-        Errand::StartAgent(login) => ssh::start_agent(&login, token).map(Finding::LastWords),
-        Errand::RemoveAgent(login) => ssh::remove_agent(&login).map(|()| Finding::Done),
-        Errand::Survey(queue) => provider.node_sizes(&queue).map(Finding::Nodes),
-        Errand::Submit { queue, host, needs } => {
-            batch::submit(provider, &queue, &host, &needs, token).map(Finding::Submitted)
+        ProviderCommand::StartAgent(login) => ssh::start_agent(&login, token).map(ProviderResult::LastWords),
+        ProviderCommand::RemoveAgent(login) => ssh::remove_agent(&login).map(|()| ProviderResult::Done),
+        ProviderCommand::NodeSizes(queue) => provider_of(&queue).node_sizes(&queue).map(ProviderResult::NodeSizes),
+        ProviderCommand::Submit { queue, host, needs } => {
+            batch::submit(provider_of(&queue), &queue, &host, &needs, token).map(ProviderResult::Submitted)
         }
-        Errand::List { queue, known } => batch::list(provider, &queue, known),
-        Errand::Cancel { jobs } => provider.cancel(&jobs).map(|()| Finding::Done),
+        ProviderCommand::List { queue, known } => batch::list(provider_of(&queue), &queue, known),
+        ProviderCommand::Cancel { queue, jobs } => {
+            provider_of(&queue).cancel(&queue, &jobs).map(|()| ProviderResult::Done)
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::batch::{BatchProvider, Listing};
 use anyhow::Context;
-use scalebox_engine::{Listed, Queue};
+use scalebox_engine::{BatchQueue, JobState, QueuedJob};
 use scalebox_model::*;
 use scalebox_outside as outside;
 use std::io::{self, Cursor};
@@ -37,6 +37,20 @@ const WITHHELD_VARIABLES: &[&str] = &[
 /// Slurm lists a job for some minutes after it has ended in one of these.
 const FINAL_STATES: [&str; 9] =
     ["BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"];
+/// Parts of the codes of the reasons for which a job stays pending until a person acts.
+const LASTING_REASONS: [&str; 11] = [
+    "Partition",
+    "JobHeld",
+    "Invalid",
+    "NotAllowed",
+    "PerJob",
+    "PerNode",
+    "QOSMin",
+    "MaxMemPerLimit",
+    "NeverSatisfied",
+    "BadConstraints",
+    "ReservationDeleted",
+];
 
 fn command(name: &str) -> Command {
     let mut command = Command::new(name);
@@ -53,10 +67,10 @@ fn command(name: &str) -> Command {
 pub struct Slurm;
 
 impl BatchProvider for Slurm {
-    fn node_sizes(&self, queue: &Queue) -> anyhow::Result<Vec<Resources>> {
+    fn node_sizes(&self, queue: &BatchQueue) -> anyhow::Result<Vec<Resources>> {
         let usual = std::env::var("SBATCH_PARTITION").ok();
         let partition =
-            queue.spec.given(&["--partition", "-p"]).or(queue.spec.partition.as_deref()).or(usual.as_deref());
+            queue.spec.sbatch_value(&["--partition", "-p"]).or(queue.spec.partition.as_deref()).or(usual.as_deref());
         let mut sinfo = command("sinfo");
         sinfo.args(["--noheader", "--exact", "--format=%P|%c|%m|%G"]);
         sinfo.args(partition.map(|partition| format!("--partition={partition}")));
@@ -73,7 +87,7 @@ impl BatchProvider for Slurm {
         include_str!("slurm_prologue.sh")
     }
 
-    fn submit(&self, queue: &Queue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String> {
+    fn submit(&self, queue: &BatchQueue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String> {
         let mut sbatch = command("sbatch");
         sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token);
         let output = outside::run(&mut sbatch, Cursor::new(script), TIMEOUT)?;
@@ -83,14 +97,14 @@ impl BatchProvider for Slurm {
     }
 
     /// It asks by name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
-    fn list(&self, queue: &Queue, _known: &[String]) -> anyhow::Result<Listing> {
+    fn list(&self, queue: &BatchQueue, _known: &[String]) -> anyhow::Result<Listing> {
         let mut squeue = command("squeue");
         squeue.args(["--noheader", "--all", "--states=all", "--format=%i|%T|%L|%r"]);
         squeue.args([format!("--name={}", queue.job_name), format!("--user={}", rustix::process::getuid().as_raw())]);
         Ok(parse_listing(&outside::run(&mut squeue, io::empty(), TIMEOUT)?))
     }
 
-    fn cancel(&self, ids: &[String]) -> anyhow::Result<()> {
+    fn cancel(&self, _queue: &BatchQueue, ids: &[String]) -> anyhow::Result<()> {
         outside::run(command("scancel").arg("--quiet").args(ids), io::empty(), TIMEOUT).map(drop)
     }
 }
@@ -110,12 +124,12 @@ fn node_size(line: &str) -> Option<Resources> {
 }
 
 /// Of two settings of one option the later wins, so the user's stand between our defaults and what we rely on.
-fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
+fn sbatch_arguments(queue: &BatchQueue, needs: &Resources) -> Vec<String> {
     let spec = &queue.spec;
     let mut arguments = vec!["--chdir=/".to_owned(), "--output=/dev/null".into()];
     arguments.extend(spec.partition.iter().map(|partition| format!("--partition={partition}")));
     arguments.extend(spec.account.iter().map(|account| format!("--account={account}")));
-    let gives = |options| spec.given(options).is_some();
+    let gives = |options| spec.sbatch_value(options).is_some();
     let whole = |resource| needs.get(resource).map(|amount| amount.rounded_up());
     if !gives(CPU_OPTIONS) && !gives(GPU_OPTIONS) {
         arguments.push("--exclusive".into());
@@ -124,7 +138,7 @@ fn sbatch_arguments(queue: &Queue, needs: &Resources) -> Vec<String> {
     arguments.extend(whole(CPU).filter(|_| !gives(CPU_OPTIONS)).map(|cpus| format!("--mincpus={cpus}")));
     arguments.extend(whole(GPU).filter(|_| !gives(GPU_OPTIONS)).map(|gpus| format!("--gres=gpu:{gpus}")));
     arguments.extend(spec.sbatch_args.iter().cloned());
-    let export = match spec.given(&["--export"]).or(std::env::var("SBATCH_EXPORT").ok().as_deref()) {
+    let export = match spec.sbatch_value(&["--export"]).or(std::env::var("SBATCH_EXPORT").ok().as_deref()) {
         None | Some("ALL") => "ALL".into(),
         Some("NONE" | "NIL") => TOKEN_VARIABLE.into(),
         Some(names) => format!("{names},{TOKEN_VARIABLE}"),
@@ -152,13 +166,69 @@ fn parse_listing(output: &str) -> Listing {
     listing
 }
 
-fn queued_job(state: &str, reason: &str, time_left: &str) -> Listed {
-    Listed { state: state.into(), reason: reason.into(), seconds_left: parse_slurm_time(time_left) }
+fn queued_job(state: &str, reason: &str, time_left: &str) -> QueuedJob {
+    let word = state.to_lowercase();
+    QueuedJob {
+        state: match state {
+            "PENDING" if is_lasting(reason) => JobState::Stuck,
+            // Slurm calls a job running while the node's prolog keeps it from starting.
+            "RUNNING" if reason != "Prolog" => JobState::Running,
+            "SUSPENDED" | "STOPPED" => JobState::Suspended,
+            "COMPLETING" => JobState::Ending,
+            _ => JobState::Pending,
+        },
+        description: if reason == "None" { word } else { format!("{word} ({reason})") },
+        seconds_left: if state == "RUNNING" { parse_slurm_time(time_left) } else { None },
+    }
+}
+
+/// A reason is a code, which node names may follow, or a sentence, such as "launch failed requeued held".
+fn is_lasting(reason: &str) -> bool {
+    let code = reason.split([' ', ',']).next().unwrap_or_default();
+    reason.ends_with(" held") || LASTING_REASONS.iter().any(|part| code.contains(part))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_reason_that_will_not_pass_makes_a_job_stuck() {
+        let is_stuck = |reason: &&str| queued_job("PENDING", reason, "1:00").state == JobState::Stuck;
+        let lasting = [
+            "PartitionTimeLimit",
+            "JobHeldAdmin",
+            "launch failed requeued held",
+            "AssocMaxWallDurationPerJobLimit",
+            "QOSMaxGRESPerNode",
+            "QOSMinGRES",
+            "MaxMemPerLimit",
+        ];
+        let passing = [
+            "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
+            "ReqNodeNotAvail, UnavailableNodes:Partition1-[1-4]",
+            "QOSMaxJobsPerUserLimit",
+            "Priority",
+        ];
+        assert_eq!(lasting.into_iter().chain(passing).filter(is_stuck).collect::<Vec<_>>(), lasting);
+    }
+
+    #[test]
+    fn each_line_of_squeue_gets_a_neutral_state() {
+        let lines = "1|PENDING|5:00|Priority\n2|RUNNING|4:00|Prolog\n3|RUNNING|3:00|None\n4|SUSPENDED|2:00|None\n\
+            5|COMPLETING|0:00|None\n6|TIMEOUT|0:00|TimeLimit\nCLUSTER: site\n";
+        let Listing { queued, ended } = parse_listing(lines);
+        let jobs: Vec<_> = queued.values().map(|job| (job.state, job.description.as_str(), job.seconds_left)).collect();
+        let expected = [
+            (JobState::Pending, "pending (Priority)", None),
+            (JobState::Pending, "running (Prolog)", Some(240)),
+            (JobState::Running, "running", Some(180)),
+            (JobState::Suspended, "suspended", None),
+            (JobState::Ending, "completing", None),
+        ];
+        assert_eq!(jobs, expected);
+        assert_eq!(ended, [("6".into(), "TIMEOUT".into())].into());
+    }
 
     #[test]
     fn a_nodes_size_counts_gpus_of_every_type() {
@@ -172,8 +242,8 @@ mod tests {
     fn a_job_takes_a_whole_node_unless_the_user_sizes_it() {
         let arguments = |own: &[&str]| {
             let spec =
-                SlurmSpec { sbatch_args: own.iter().map(|word| word.to_string()).collect(), ..Default::default() };
-            let queue = Queue { cluster: "c".into(), job_name: "j".into(), log_dir: "/l".into(), spec };
+                BackendSpec { sbatch_args: own.iter().map(|word| word.to_string()).collect(), ..Default::default() };
+            let queue = BatchQueue { cluster: "c".into(), job_name: "j".into(), log_dir: "/l".into(), spec };
             sbatch_arguments(&queue, &[(GPU.into(), Amount::from_f64(0.5))].into()).join(" ")
         };
         assert!(arguments(&[]).contains("--exclusive --mem=0 --gres=gpu:1 "));

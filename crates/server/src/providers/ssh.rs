@@ -2,7 +2,7 @@
 //! names the host, and there is no queue.
 
 use super::script_with;
-use scalebox_engine::Login;
+use scalebox_engine::SshLogin;
 use scalebox_outside::{self as outside, SSH_OPTIONS};
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -15,7 +15,7 @@ const SCRIPT: &str = include_str!("ssh_agent.sh");
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Gives the end of the log of the agent that is or was on that host.
-pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
+pub fn start_agent(login: &SshLogin, token: &str) -> anyhow::Result<String> {
     let binary = File::open("/proc/self/exe")?;
     let metadata = binary.metadata()?;
     let (size, stamp) = (metadata.len().to_string(), format!("{}-{}", metadata.len(), metadata.mtime()));
@@ -25,13 +25,13 @@ pub fn start_agent(login: &Login, token: &str) -> anyhow::Result<String> {
     Ok(outside::one_line(output.split_once("log tail:").map_or("", |(_, words)| words)))
 }
 
-pub fn remove_agent(login: &Login) -> anyhow::Result<()> {
+pub fn remove_agent(login: &SshLogin) -> anyhow::Result<()> {
     log_in(login, &[("action", "remove")], io::empty()).map(drop)
 }
 
 /// The script and its values go through standard input, ahead of `rest`. So the token is in no command line, and the
 /// user's login shell, of whatever family, sees only fixed text.
-fn log_in(login: &Login, variables: &[(&str, &str)], rest: impl Read + Send + 'static) -> anyhow::Result<String> {
+fn log_in(login: &SshLogin, variables: &[(&str, &str)], rest: impl Read + Send + 'static) -> anyhow::Result<String> {
     let place = [
         ("host", login.host.as_str()),
         ("cluster", &login.cluster),

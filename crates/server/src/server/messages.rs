@@ -2,7 +2,7 @@
 
 use super::Server;
 use crate::peers::Rights;
-use scalebox_engine::{Errand, Input, PeerId, Stored, Ticket, authorize};
+use scalebox_engine::{CommandId, Input, PeerId, ProviderCommand, Stored, authorize};
 use scalebox_model::Role;
 use scalebox_protocol::*;
 
@@ -94,16 +94,16 @@ impl Server {
     }
 
     /// The agents that a server starts share one token. If that is revoked, later ones get another.
-    pub(super) fn start_provider_command(&mut self, ticket: Ticket, command: Errand) -> Stored<()> {
+    pub(super) fn start_provider_command(&mut self, command_id: CommandId, command: ProviderCommand) -> Stored<()> {
         let is_good = |token: &JoinToken| self.engine.token(&fingerprint(token.secret.as_bytes())).is_ok();
-        let starts_agent = matches!(command, Errand::StartAgent(_) | Errand::Submit { .. });
+        let starts_agent = matches!(command, ProviderCommand::StartAgent(_) | ProviderCommand::Submit { .. });
         if starts_agent
             && !self.providers.token.as_ref().is_some_and(is_good)
             && let Ok(token) = self.create_token(Role::Agent)?
         {
             self.providers.token = Some(token);
         }
-        self.providers.start(ticket, command);
+        self.providers.start(command_id, command);
         Ok(())
     }
 }

@@ -249,7 +249,7 @@ impl Server {
                     }
                 }
                 Effect::Deliver { app, server, token, delivery } => self.senders.deliver(app, server, token, delivery),
-                Effect::Errand(ticket, command) => self.start_provider_command(ticket, *command)?,
+                Effect::ProviderCommand(command_id, command) => self.start_provider_command(command_id, *command)?,
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
         }

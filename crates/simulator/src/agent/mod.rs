@@ -7,7 +7,7 @@ use crate::faults::Storm;
 use crate::network::{Dialler, Event, HOST_TIMEOUT, Network};
 use crate::script::Files;
 use crate::workloads::App;
-use scalebox_engine::{Input, JOB_LABEL, MILLISECOND, Micros, PeerId, SECOND};
+use scalebox_engine::{Input, MILLISECOND, Micros, PeerId, SECOND};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use slots::Slot;
@@ -102,7 +102,7 @@ impl Agent {
             ..Hello::default()
         };
         if let Keeper::Job { id, .. } = &keeper {
-            introduction.labels.insert(JOB_LABEL.into(), id.clone());
+            introduction.labels.insert(BatchSystem::Slurm.job_label(), id.clone());
         }
         let (machine, kernel) = (net.rng.u64(1..), 0);
         let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();

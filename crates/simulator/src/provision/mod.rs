@@ -7,10 +7,13 @@ use crate::checks::{Check, Checked, ensure};
 use crate::network::{Event, Network};
 use crate::site::{Site, Supply};
 use crate::world::World;
-use scalebox_engine::{Departed, Effect, Errand, Finding, Input, Listed, MILLISECOND, Micros, SECOND, Ticket};
+use scalebox_engine::{
+    CommandId, Effect, EndedJob, Input, JobState, MILLISECOND, Micros, ProviderCommand, ProviderResult, QueuedJob,
+    SECOND,
+};
 use scalebox_model::*;
 use scalebox_protocol::*;
-use slurm::{JobState, Slurm};
+use slurm::{Phase, Slurm};
 use ssh::Ssh;
 
 const COMMAND_TIME: Micros = 200 * MILLISECOND;
@@ -32,11 +35,11 @@ pub struct Provider {
 /// A command's number is that of the server's process which runs it. A later process does not get the result.
 #[derive(Debug)]
 pub enum Step {
-    CommandRuns(u32, Ticket, Box<Errand>),
+    CommandRuns(u32, CommandId, Box<ProviderCommand>),
     CommandEnds {
         process: u32,
-        ticket: Ticket,
-        result: Result<Finding, String>,
+        command_id: CommandId,
+        result: Result<ProviderResult, String>,
         is_poll: bool,
     },
     JobStarts(usize),
@@ -47,7 +50,7 @@ pub enum Step {
 impl Step {
     pub fn is_background(&self) -> bool {
         match self {
-            Self::CommandRuns(_, _, errand) => matches!(**errand, Errand::List { .. }),
+            Self::CommandRuns(_, _, command) => matches!(**command, ProviderCommand::List { .. }),
             Self::CommandEnds { is_poll, .. } => *is_poll,
             Self::JobStarts(_) => false,
             Self::JobRunsOut(_) => true,
@@ -173,23 +176,24 @@ impl World {
 
     /// Takes the effects that are not for peers or other servers.
     pub fn start_command(&mut self, effect: Effect) -> Checked {
-        let Effect::Errand(ticket, errand) = effect else {
+        let Effect::ProviderCommand(command_id, command) = effect else {
             return Err(Check::Answers.violated(format!("nobody asked for {effect:?}")));
         };
-        self.net.within(COMMAND_TIME, Event::Provision(Step::CommandRuns(self.server.process, ticket, errand)));
+        self.net.within(COMMAND_TIME, Event::Provision(Step::CommandRuns(self.server.process, command_id, command)));
         Ok(())
     }
 
     pub fn provide(&mut self, step: Step) -> Checked {
         match step {
-            Step::CommandRuns(process, ticket, errand) => {
-                let is_poll = matches!(*errand, Errand::List { .. });
-                let result = self.run_command(*errand, process)?;
-                self.net.within(COMMAND_TIME, Event::Provision(Step::CommandEnds { process, ticket, result, is_poll }));
+            Step::CommandRuns(process, command_id, command) => {
+                let is_poll = matches!(*command, ProviderCommand::List { .. });
+                let result = self.run_command(*command, process)?;
+                self.net
+                    .within(COMMAND_TIME, Event::Provision(Step::CommandEnds { process, command_id, result, is_poll }));
                 Ok(())
             }
-            Step::CommandEnds { process, ticket, result, .. } if process == self.server.process => {
-                self.serve(Input::ErrandDone(ticket, result))
+            Step::CommandEnds { process, command_id, result, .. } if process == self.server.process => {
+                self.serve(Input::ProviderResult(command_id, result))
             }
             Step::CommandEnds { .. } => Ok(()),
             Step::JobStarts(job) => self.start_job(job),
@@ -197,7 +201,7 @@ impl World {
         }
     }
 
-    fn run_command(&mut self, errand: Errand, process: u32) -> Checked<Result<Finding, String>> {
+    fn run_command(&mut self, command: ProviderCommand, process: u32) -> Checked<Result<ProviderResult, String>> {
         let (is_orphan, is_of_replaced_state) = (process != self.server.process, process < self.provider.restored_in);
         if self.provider.has_trouble(&mut self.net, 12, "an outage of Slurm or SSH") {
             self.provider.outage_ends = self.net.now + self.net.a_while(8 * SECOND);
@@ -206,38 +210,43 @@ impl World {
             self.provider.setbacks += 1;
             return Ok(Err("Connection timed out".into()));
         }
-        Ok(match errand {
-            Errand::StartAgent(login) => {
-                self.start_agent(&login.host, login.directory, is_of_replaced_state)?.map(Finding::LastWords)
+        Ok(match command {
+            ProviderCommand::StartAgent(login) => {
+                self.start_agent(&login.host, login.directory, is_of_replaced_state)?.map(ProviderResult::LastWords)
             }
-            Errand::RemoveAgent(login) => self.remove_agent(&login.host, &login.directory)?.map(|()| Finding::Done),
-            Errand::Survey(_) => Ok(Finding::Nodes(self.node_sizes())),
-            Errand::Submit { host, .. } => self.submit_job(host, is_orphan)?.map(Finding::Submitted),
-            Errand::List { known, .. } => Ok(self.list_jobs(&known)),
-            Errand::Cancel { jobs } => self.cancel_jobs(&jobs).map(|()| Ok(Finding::Done))?,
+            ProviderCommand::RemoveAgent(login) => {
+                self.remove_agent(&login.host, &login.directory)?.map(|()| ProviderResult::Done)
+            }
+            ProviderCommand::NodeSizes(_) => Ok(ProviderResult::NodeSizes(self.node_sizes())),
+            ProviderCommand::Submit { host, .. } => self.submit_job(host, is_orphan)?.map(ProviderResult::Submitted),
+            ProviderCommand::List { known, .. } => Ok(self.list_jobs(&known)),
+            ProviderCommand::Cancel { jobs, .. } => self.cancel_jobs(&jobs).map(|()| Ok(ProviderResult::Done))?,
         })
     }
 
-    fn list_jobs(&mut self, known: &[String]) -> Finding {
+    fn list_jobs(&mut self, known: &[String]) -> ProviderResult {
         let (mut listed, mut gone) = (std::collections::BTreeMap::new(), std::collections::BTreeMap::new());
         for (id, state) in self.job_states(known) {
-            let line = |state: &str, reason: &str, seconds_left| Listed {
-                state: state.into(),
-                reason: reason.into(),
+            let line = |state, description: &str, seconds_left| QueuedJob {
+                state,
+                description: description.into(),
                 seconds_left,
             };
             match state {
-                JobState::Pending => drop(listed.insert(id, line("PENDING", "Priority", None))),
-                JobState::Running { ends } => {
-                    listed.insert(id, line("RUNNING", "None", Some(ends.saturating_sub(self.net.now) / SECOND)));
+                Phase::Pending => drop(listed.insert(id, line(JobState::Pending, "pending (Priority)", None))),
+                Phase::Running { ends } => {
+                    listed.insert(
+                        id,
+                        line(JobState::Running, "running", Some(ends.saturating_sub(self.net.now) / SECOND)),
+                    );
                 }
-                JobState::Ended(state) if known.contains(&id) => {
-                    gone.insert(id, Departed { state: Some(state.into()), last_words: String::new() });
+                Phase::Ended(state) if known.contains(&id) => {
+                    gone.insert(id, EndedJob { state: Some(state.into()), log_tail: String::new() });
                 }
-                JobState::Ended(_) => {}
+                Phase::Ended(_) => {}
             }
         }
-        Finding::Jobs { listed, gone }
+        ProviderResult::Jobs { listed, gone }
     }
 }
 

@@ -12,13 +12,13 @@ use scalebox_model::*;
 const LONGEST_QUEUE_WAIT: Micros = 2 * SECOND;
 
 pub struct Slurm {
-    pub spec: SlurmSpec,
+    pub spec: BackendSpec,
     /// A job's id is its place here.
     jobs: Vec<Job>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum JobState {
+pub enum Phase {
     Pending,
     Running { ends: Micros },
     Ended(&'static str),
@@ -26,7 +26,7 @@ pub enum JobState {
 
 struct Job {
     host: String,
-    state: JobState,
+    state: Phase,
     agent: Option<usize>,
     /// It stays in the queue when its agent has gone, as on a node that hangs.
     lingers: bool,
@@ -45,17 +45,17 @@ enum Knowledge {
 
 impl Job {
     fn is_queued(&self) -> bool {
-        !matches!(self.state, JobState::Ended(_))
+        !matches!(self.state, Phase::Ended(_))
     }
 }
 
 impl Slurm {
     pub fn new(net: &mut Network, site: &Site) -> Self {
-        let spec = SlurmSpec {
+        let spec = BackendSpec {
             max_nodes: site.hosts.len() as u32 - 1,
             time_limit_seconds: [4, 10, 36_000][net.rng.usize(..3)],
             idle_seconds: [0.0, 0.5, 3.0][net.rng.usize(..3)],
-            ..SlurmSpec::default()
+            ..BackendSpec::default()
         };
         Self { spec, jobs: Vec::new() }
     }
@@ -77,13 +77,13 @@ impl World {
 
     fn end_finished_jobs(&mut self) {
         for job in &mut self.provider.slurm.jobs {
-            let JobState::Running { ends } = job.state else { continue };
+            let Phase::Running { ends } = job.state else { continue };
             let agent = job.agent.map(|agent| &mut self.agents[agent]);
             if self.net.now >= ends {
                 agent.into_iter().for_each(|agent| agent.kill(&mut self.net));
-                job.state = JobState::Ended("TIMEOUT");
+                job.state = Phase::Ended("TIMEOUT");
             } else if !job.lingers && agent.is_none_or(|agent| !agent.is_alive()) {
-                job.state = JobState::Ended("COMPLETED");
+                job.state = Phase::Ended("COMPLETED");
             }
         }
     }
@@ -95,7 +95,7 @@ impl World {
     }
 
     /// Of every job. `known` are those that the server asks after.
-    pub(super) fn job_states(&mut self, known: &[String]) -> Vec<(String, JobState)> {
+    pub(super) fn job_states(&mut self, known: &[String]) -> Vec<(String, Phase)> {
         self.end_finished_jobs();
         let jobs = &mut self.provider.slurm.jobs;
         known.iter().for_each(|id| jobs[job_number(id)].knowledge = Knowledge::Shown);
@@ -116,18 +116,18 @@ impl World {
         let times_out = provider.has_trouble(net, 8, "sbatch times out, and its job is queued");
         let knowledge = if times_out || is_orphan { Knowledge::Doubtful } else { Knowledge::Told };
         let (id, lingers) = (provider.slurm.jobs.len(), net.one_in(6));
-        provider.slurm.jobs.push(Job { host, state: JobState::Pending, agent: None, lingers, knowledge });
+        provider.slurm.jobs.push(Job { host, state: Phase::Pending, agent: None, lingers, knowledge });
         net.count("a job is submitted");
         net.within(LONGEST_QUEUE_WAIT, Event::Provision(Step::JobStarts(id)));
         Ok(if times_out { Err("sbatch: error: Socket timed out".into()) } else { Ok(id.to_string()) })
     }
 
     pub(super) fn start_job(&mut self, id: usize) -> Checked {
-        if self.provider.slurm.jobs[id].state != JobState::Pending {
+        if self.provider.slurm.jobs[id].state != Phase::Pending {
             return Ok(());
         }
         let limit = self.provider.slurm.spec.time_limit_seconds;
-        self.provider.slurm.jobs[id].state = JobState::Running { ends: self.net.now + limit * SECOND };
+        self.provider.slurm.jobs[id].state = Phase::Running { ends: self.net.now + limit * SECOND };
         if self.provider.has_trouble(&mut self.net, 8, "a job's agent never joins") {
             return Ok(());
         }
@@ -154,7 +154,7 @@ impl World {
             let job = &mut self.provider.slurm.jobs[job_number(id)];
             if job.is_queued() {
                 self.net.count("a job is cancelled");
-                job.state = JobState::Ended("CANCELLED");
+                job.state = Phase::Ended("CANCELLED");
                 job.agent.map_or(Ok(()), |agent| self.dismiss_agent(agent))?;
             }
         }

@@ -1,9 +1,9 @@
-//! One Slurm job: from its submission, through its agent's life, until it has left the queue.
+//! One batch job: from its submission, through its agent's life, until it has left the queue.
 
 use super::{pools, review};
 use crate::ops::fleet::{hosts, slot_faults};
 use crate::policy::nodes;
-use crate::state::{Departed, Fault, Job, Listed, Micros, SECOND, Seen, State, Stored, seconds};
+use crate::state::{EndedJob, Fault, Job, JobState, Micros, QueuedJob, SECOND, Seen, State, Stored, seconds};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 /// How long a released agent has to end its slots before its job is cancelled.
 const LEAVING_TIME: Micros = 15 * SECOND;
 const CANCEL_AGAIN: Micros = 30 * SECOND;
-/// The agent's clock and Slurm's are this far from the engine's at most.
+/// The agent's clock and the batch system's are this far from the engine's at most.
 const CLOCK_SLACK: Micros = 3 * SECOND;
 /// A job with no agent gets twice the time after each failure, this often at most: a site's prolog may be slow.
 const MOST_DOUBLINGS: u32 = 3;
@@ -42,7 +42,7 @@ pub(super) fn release_jobs(state: &mut State, cluster: &String, is_chosen: impl 
 
 pub(super) fn on_submitted(state: &mut State, cluster: &String, name: &str, id: String) -> Stored<()> {
     edit_job(state, cluster, name).id = Some(id);
-    state.log(None, "slurm", "info", format!("cluster {cluster}: {}", state.pools()[cluster].jobs[name].describe()))
+    pools::log(state, cluster, "info", state.pools()[cluster].jobs[name].describe())
 }
 
 pub(super) fn review_jobs(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Stored<()> {
@@ -65,8 +65,8 @@ pub(super) fn review_jobs(state: &mut State, cluster: &String, waiting: &[(Modul
         } else if has_idled(state, cluster, &name, host, waiting)? {
             let job = edit_job(state, cluster, &name);
             job.is_leaving = true;
-            let text = format!("cluster {cluster}: {} has nothing to do, and is released", job.name());
-            state.log(None, "slurm", "info", text)?;
+            let text = format!("{} has nothing to do, and is released", job.name());
+            pools::log(state, cluster, "info", text)?;
         }
     }
     Ok(())
@@ -158,41 +158,41 @@ fn release_job(state: &mut State, cluster: &String, name: &str, host: Option<Hos
 pub(super) fn on_listed(
     state: &mut State,
     cluster: &String,
-    mut listed: BTreeMap<String, Listed>,
-    gone: &BTreeMap<String, Departed>,
+    mut listed: BTreeMap<String, QueuedJob>,
+    gone: &BTreeMap<String, EndedJob>,
 ) -> Stored<()> {
     let jobs = state.pools()[cluster].jobs.values();
     for (name, id) in jobs.filter_map(|job| Some((job.host.clone(), job.id.clone()?))).collect::<Vec<_>>() {
-        if let Some(line) = listed.remove(&id) {
-            on_job_listed(state, cluster, &name, line)?;
-        } else if let Some(departed) = gone.get(&id) {
-            on_job_gone(state, cluster, &name, departed)?;
+        if let Some(queued) = listed.remove(&id) {
+            on_job_listed(state, cluster, &name, queued)?;
+        } else if let Some(ended) = gone.get(&id) {
+            on_job_gone(state, cluster, &name, ended)?;
         }
     }
-    for (id, _) in listed.into_iter().filter(|(_, line)| line.state != "COMPLETING") {
-        let text = format!("cluster {cluster}: job {id} was not on record, and is cancelled");
-        state.log(None, "slurm", "warn", text)?;
+    for (id, _) in listed.into_iter().filter(|(_, queued)| queued.state != JobState::Ending) {
+        let text = format!("job {id} was not on record, and is cancelled");
+        pools::log(state, cluster, "warn", text)?;
         state.pools_mut().live(cluster).unwanted.insert(id);
     }
     Ok(())
 }
 
-fn on_job_listed(state: &mut State, cluster: &String, name: &str, line: Listed) -> Stored<()> {
-    // Slurm may have granted less than was asked for, or an operator may have cut it.
+fn on_job_listed(state: &mut State, cluster: &String, name: &str, queued: QueuedJob) -> Stored<()> {
+    // The batch system may have granted less time than was asked for, or an operator may have cut it.
     let host = state.host_of_job(cluster, &state.pools()[cluster].jobs[name]);
-    if let Some((host, left)) = host.zip(line.seconds_left).filter(|_| line.state == "RUNNING") {
+    if let Some((host, left)) = host.zip(queued.seconds_left) {
         state.shorten_lifetime(host, state.now() + seconds(left as f64));
     }
-    let earlier = seen(state, cluster, name).listed.replace(line.clone());
-    if line.is_stuck() && earlier.is_none_or(|earlier| earlier.reason != line.reason) {
+    let earlier = seen(state, cluster, name).listed.replace(queued.clone());
+    if queued.state == JobState::Stuck && earlier.is_none_or(|earlier| earlier.description != queued.description) {
         let job = state.pools()[cluster].jobs[name].describe();
         pools::report_problem(state, cluster, format!("{job}, and will not start by itself"))?;
     }
     Ok(())
 }
 
-fn on_job_gone(state: &mut State, cluster: &String, name: &str, departed: &Departed) -> Stored<()> {
-    let Departed { state: last_state, last_words } = departed;
+fn on_job_gone(state: &mut State, cluster: &String, name: &str, ended: &EndedJob) -> Stored<()> {
+    let EndedJob { state: last_state, log_tail } = ended;
     let job = state.pools_mut().edit(cluster).jobs.remove(name).expect("a job of the pool");
     let host = state.host_of_job(cluster, &job);
     if let Some(host) = host {
@@ -212,12 +212,12 @@ fn on_job_gone(state: &mut State, cluster: &String, name: &str, departed: &Depar
     if is_on_time {
         state.pools_mut().live(cluster).failures = 0;
     }
-    if is_on_time || job.is_leaving && (host.is_some() || last_words.is_empty()) {
-        return state.log(None, "slurm", "info", format!("cluster {cluster}: {} has ended", job.name()));
+    if is_on_time || job.is_leaving && (host.is_some() || log_tail.is_empty()) {
+        return pools::log(state, cluster, "info", format!("{} has ended", job.name()));
     }
     let when = if host.is_some() { "before its time" } else { "before its agent joined" };
     let how = last_state.as_ref().map(|name| format!(", as {name}")).unwrap_or_default();
-    let problem = with_last_words(format!("{} has left the queue {when}{how}", job.name()), last_words);
+    let problem = with_log_tail(format!("{} has left the queue {when}{how}", job.name()), log_tail);
     if job.is_leaving {
         pools::report_problem(state, cluster, problem)
     } else {
@@ -226,6 +226,8 @@ fn on_job_gone(state: &mut State, cluster: &String, name: &str, departed: &Depar
 }
 
 /// `text`, with what a program said last, if anything.
-pub(super) fn with_last_words(text: String, words: &str) -> String {
+pub(super) fn with_log_tail(text: String, words: &str) -> String {
     if words.is_empty() { text } else { format!("{text}: {words}") }
 }
+
+pub(super) use with_log_tail as with_last_words;

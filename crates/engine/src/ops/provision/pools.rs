@@ -1,20 +1,21 @@
-//! A cluster's Slurm jobs as a whole: which command runs next, and the pause after a failure.
+//! A cluster's batch jobs as a whole: which command runs next, and the pause after a failure.
 
 use super::review::REVIEW_DELAY;
 use super::{jobs, review};
 use crate::feasibility;
 use crate::policy::nodes;
 use crate::state::{
-    Errand, Finding, Micros, Pool, PoolStep, Queue, SECOND, State, Stored, Ticket, TicketSubject, back_off,
+    BatchQueue, CommandId, CommandSubject, Micros, Pool, PoolStep, ProviderCommand, ProviderResult, SECOND, State,
+    Stored, back_off,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 
 const FIRST_PAUSE: Micros = 5 * SECOND;
-/// `squeue` runs often after a change, and less and less while nothing happens.
+/// Jobs are listed often after a change, and less and less while nothing happens.
 const LIST_PAUSES: (Micros, Micros) = (SECOND, 30 * SECOND);
-const SURVEY_LIFE: Micros = 600 * SECOND;
-/// An `sbatch` that gave no id, or outlived its server, may still put a job in the queue for this long.
+const NODE_SIZES_LIFE: Micros = 600 * SECOND;
+/// A submission that gave no id, or outlived its server, may still put a job in the queue for this long.
 const STRAY_TIME: Micros = 120 * SECOND;
 /// A shortage must last this long, since slots make room for each other all the time.
 const SHORTAGE_TIME: Micros = SECOND / 2;
@@ -37,7 +38,7 @@ pub(crate) fn declare_pool(state: &mut State, cluster: &String) {
     let pool = state.pools_mut().edit(cluster);
     (pool.spec, pool.problem) = (spec, None);
     let live = state.pools_mut().live(cluster);
-    (live.surveyed, live.failures, live.paused_until) = (None, 0, 0);
+    (live.sizes_listed, live.failures, live.paused_until) = (None, 0, 0);
     live.misfits.clear();
 }
 
@@ -82,17 +83,21 @@ pub(super) fn review_pool(state: &mut State, cluster: &String) -> Stored<()> {
     if !pool.jobs.is_empty() || !waiting.is_empty() || pool.may_have_strays {
         review::review_at(state, state.now() + if state.is_stopping() { REVIEW_DELAY } else { SECOND });
     }
-    if state.pools()[cluster].live.errand.is_none()
-        && let Some((step, errand)) = next_errand(state, cluster, &waiting)
+    if state.pools()[cluster].live.command.is_none()
+        && let Some((step, command)) = next_command(state, cluster, &waiting)
     {
-        let ticket = review::send_errand(state, TicketSubject::Pool(cluster.clone()), errand);
-        state.pools_mut().live(cluster).errand = Some((ticket, step));
+        let command_id = review::send_command(state, CommandSubject::Pool(cluster.clone()), command);
+        state.pools_mut().live(cluster).command = Some((command_id, step));
     }
     Ok(())
 }
 
 /// Giving nodes back comes first, and nothing is asked for while the queue cannot be seen.
-fn next_errand(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Option<(PoolStep, Errand)> {
+fn next_command(
+    state: &mut State,
+    cluster: &String,
+    waiting: &[(ModuleId, u64)],
+) -> Option<(PoolStep, ProviderCommand)> {
     let (pool, queue) = (&state.pools()[cluster], queue_of(state, cluster));
     let live = &pool.live;
     if state.now() < live.outage.1 {
@@ -100,17 +105,18 @@ fn next_errand(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)])
     }
     if !live.unwanted.is_empty() {
         let jobs = std::mem::take(&mut state.pools_mut().live(cluster).unwanted).into_iter().collect();
-        return Some((PoolStep::Cancel, Errand::Cancel { jobs }));
+        return Some((PoolStep::Cancel, ProviderCommand::Cancel { queue, jobs }));
     }
     let known: Vec<_> = pool.jobs.values().filter_map(|job| job.id.clone()).collect();
     let shortest = if state.is_stopping() { REVIEW_DELAY } else { LIST_PAUSES.0 };
     let pause = ((state.now() - live.changed) / 4).clamp(shortest, LIST_PAUSES.1);
     let is_due = live.outage.0 > 0 || live.listed.is_none_or(|listed| listed + pause <= state.now());
     if is_due && (!known.is_empty() || pool.may_have_strays) {
-        return Some((PoolStep::List, Errand::List { queue, known }));
+        return Some((PoolStep::List, ProviderCommand::List { queue, known }));
     }
-    if !waiting.is_empty() && live.surveyed.is_none_or(|surveyed| surveyed + SURVEY_LIFE <= state.now()) {
-        return Some((PoolStep::Survey, Errand::Survey(queue)));
+    if !waiting.is_empty() && live.sizes_listed.is_none_or(|sizes_listed| sizes_listed + NODE_SIZES_LIFE <= state.now())
+    {
+        return Some((PoolStep::NodeSizes, ProviderCommand::NodeSizes(queue)));
     }
     if state.now() < live.paused_until {
         return None;
@@ -121,33 +127,35 @@ fn next_errand(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)])
     let (host, needs) = (job.host.clone(), module.map(|module| module.live.demand.resources.clone()));
     state.pools_mut().edit(cluster).may_have_strays = true;
     state.pools_mut().live(cluster).doubted = Some(state.now());
-    Some((PoolStep::Submit(host.clone()), Errand::Submit { queue, host, needs: needs.unwrap_or_default() }))
+    Some((PoolStep::Submit(host.clone()), ProviderCommand::Submit { queue, host, needs: needs.unwrap_or_default() }))
 }
 
-fn queue_of(state: &State, cluster: &String) -> Queue {
+fn queue_of(state: &State, cluster: &String) -> BatchQueue {
     let (pool, log_dir) = (&state.pools()[cluster], format!("{}/.scalebox-jobs", state.data_root(cluster)));
-    Queue { cluster: cluster.clone(), job_name: pool.job_name.clone(), log_dir, spec: pool.spec.clone() }
+    BatchQueue { cluster: cluster.clone(), job_name: pool.job_name.clone(), log_dir, spec: pool.spec.clone() }
 }
 
-pub(super) fn on_slurm_done(
+pub(super) fn on_batch_result(
     state: &mut State,
     cluster: &String,
-    ticket: &Ticket,
-    result: Result<Finding, String>,
+    command_id: &CommandId,
+    result: Result<ProviderResult, String>,
 ) -> Stored<()> {
     let now = state.now();
     if !state.pools().contains_key(cluster) {
         return Ok(());
     }
     let live = state.pools_mut().live(cluster);
-    let Some((_, step)) = live.errand.take_if(|(sent, _)| sent == ticket) else { return Ok(()) };
+    let Some((_, step)) = live.command.take_if(|(sent, _)| sent == command_id) else { return Ok(()) };
     state.touch_every_app();
     let live = state.pools_mut().live(cluster);
     match (step, result) {
-        (PoolStep::Survey, Ok(Finding::Nodes(sizes))) => (live.sizes, live.surveyed) = (sizes, Some(now)),
-        // If the partition is wrong or Slurm is down, `sbatch` says it best.
-        (PoolStep::Survey, _) => live.surveyed = Some(now),
-        (PoolStep::Submit(host), Ok(Finding::Submitted(id))) => {
+        (PoolStep::NodeSizes, Ok(ProviderResult::NodeSizes(sizes))) => {
+            (live.sizes, live.sizes_listed) = (sizes, Some(now))
+        }
+        // If the backend's settings are wrong or the batch system is down, the submission's error says it best.
+        (PoolStep::NodeSizes, _) => live.sizes_listed = Some(now),
+        (PoolStep::Submit(host), Ok(ProviderResult::Submitted(id))) => {
             live.changed = now;
             jobs::on_submitted(state, cluster, &host, id)?;
         }
@@ -155,7 +163,7 @@ pub(super) fn on_slurm_done(
             state.pools_mut().edit(cluster).jobs.retain(|_, job| job.id.is_some());
             fail_pool(state, cluster, words)?;
         }
-        (_, Ok(Finding::Jobs { listed, gone })) => {
+        (_, Ok(ProviderResult::Jobs { listed, gone })) => {
             (live.listed, live.outage) = (Some(now), (0, 0));
             if *live.doubted.get_or_insert(now) + STRAY_TIME < now && state.pools()[cluster].may_have_strays {
                 state.pools_mut().edit(cluster).may_have_strays = false;
@@ -182,16 +190,21 @@ pub(super) fn fail_pool(state: &mut State, cluster: &String, problem: String) ->
     report_problem(state, cluster, problem)
 }
 
+pub(super) fn log(state: &mut State, cluster: &String, level: &str, text: String) -> Stored<()> {
+    let system = state.pools()[cluster].spec.system;
+    state.log(None, system.word(), level, format!("cluster {cluster}: {text}"))
+}
+
 pub(super) fn report_problem(state: &mut State, cluster: &String, problem: String) -> Stored<()> {
     if state.pools()[cluster].problem.as_ref() != Some(&problem) {
-        state.log(None, "slurm", "error", format!("cluster {cluster}: {problem}"))?;
+        log(state, cluster, "error", problem.clone())?;
         state.pools_mut().edit(cluster).problem = Some(problem);
         state.touch_every_app();
     }
     Ok(())
 }
 
-/// Adds at most one job, so that a refusal from `sbatch` stops the rest.
+/// Adds at most one job, so that a refused submission stops the rest.
 fn grow_pool(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) {
     let now = state.now();
     let (pool, next) = (&state.pools()[cluster], nodes::next_node(state, cluster, waiting));

@@ -1,11 +1,12 @@
-//! Getting hosts: agents that are kept up over SSH, and Slurm jobs that follow the backlog.
+//! Getting hosts: agents that are kept up over SSH, and batch jobs that follow the backlog.
 //!
-//! The engine decides and the server runs the tools, as [`Errand`]s. One review compares what is wanted with what is
-//! there, so an errand whose answer is lost is simply sent again.
+//! The engine decides, and the server runs its [`ProviderCommand`]s. One review compares what is wanted with what is
+//! there, so a command whose result is lost is simply sent again.
 
 use super::{pools, ssh};
 use crate::state::{
-    Effect, Errand, Finding, Handled, MILLISECOND, Micros, SECOND, State, Stored, Ticket, TicketSubject, Timer,
+    CommandId, CommandSubject, Effect, Handled, MILLISECOND, Micros, ProviderCommand, ProviderResult, SECOND, State,
+    Stored, Timer,
 };
 use scalebox_protocol::{ClusterChange, RefusalKind};
 
@@ -51,17 +52,21 @@ pub(crate) fn review_provision(state: &mut State) -> Stored<()> {
     Ok(())
 }
 
-pub(super) fn send_errand(state: &mut State, subject: TicketSubject, errand: Errand) -> Ticket {
-    let ticket = Ticket { subject, sent: state.now() };
-    state.emit(Effect::Errand(ticket.clone(), Box::new(errand)));
-    ticket
+pub(super) fn send_command(state: &mut State, subject: CommandSubject, command: ProviderCommand) -> CommandId {
+    let command_id = CommandId { subject, sent: state.now() };
+    state.emit(Effect::ProviderCommand(command_id.clone(), Box::new(command)));
+    command_id
 }
 
-pub(crate) fn on_errand_done(state: &mut State, ticket: Ticket, result: Result<Finding, String>) -> Stored<()> {
+pub(crate) fn on_provider_result(
+    state: &mut State,
+    command_id: CommandId,
+    result: Result<ProviderResult, String>,
+) -> Stored<()> {
     review_at(state, state.now());
-    match &ticket.subject {
-        TicketSubject::Agent(key) => ssh::on_login_done(state, key, &ticket, result),
-        TicketSubject::Pool(cluster) => pools::on_slurm_done(state, cluster, &ticket, result),
+    match &command_id.subject {
+        CommandSubject::Agent(key) => ssh::on_login_done(state, key, &command_id, result),
+        CommandSubject::Pool(cluster) => pools::on_batch_result(state, cluster, &command_id, result),
     }
 }
 
@@ -79,3 +84,5 @@ pub(crate) fn exit_after_jobs(state: &mut State) {
 pub(super) fn joining_time(state: &State) -> Micros {
     state.config().host_timeout.max(15 * SECOND)
 }
+
+pub(super) use send_command as send_errand;

@@ -15,7 +15,7 @@ use crate::state::{
     Effect, Entry, Handled, Link, LinkLive, MILLISECOND, SECOND, State, StoreError, Stored, Timer, back_off,
 };
 use scalebox_model::*;
-use scalebox_protocol::{Answer, Delivery, RefusalKind, RemoteApp, RemoteChange, Reply};
+use scalebox_protocol::{Delivery, DeliveryAnswer, RefusalKind, RemoteApp, RemoteChange, Reply};
 
 /// A header that exists only between two servers: the occurrence of a task that the sender has counted.
 pub(crate) const OCCURRENCE: &str = "remote_occurrence";
@@ -145,7 +145,13 @@ pub(crate) fn send_deliveries(state: &mut State) -> Stored<()> {
 }
 
 /// `last` is the number of the delivery's last task.
-pub(crate) fn on_delivered(state: &mut State, app: AppId, server: String, last: u64, answer: Answer) -> Stored<()> {
+pub(crate) fn on_delivered(
+    state: &mut State,
+    app: AppId,
+    server: String,
+    last: u64,
+    answer: DeliveryAnswer,
+) -> Stored<()> {
     let key = (app, server);
     if !state.links().contains_key(&key) {
         return Ok(());
@@ -153,11 +159,10 @@ pub(crate) fn on_delivered(state: &mut State, app: AppId, server: String, last: 
     state.touch_app(app);
     let live = state.links_mut().live(&key);
     let refusals = match answer {
-        Ok(Reply::Texts(refusals)) => refusals,
-        failed => {
-            let error = failed.err().map_or("it gave an answer of the wrong kind".into(), |refusal| refusal.message);
+        Ok(refusals) => refusals,
+        Err(refusal) => {
             let pause = back_off(50 * MILLISECOND, live.failures, 2 * SECOND);
-            (live.in_flight, live.failures, live.error) = (false, live.failures + 1, Some(error));
+            (live.in_flight, live.failures, live.error) = (false, live.failures + 1, Some(refusal.message));
             state.set_timer_no_later_than(Timer::Deliver, state.now() + pause);
             return Ok(());
         }
