@@ -27,12 +27,16 @@ fn advice(theirs: u32) -> &'static str {
 pub fn stop(socket: impl AsFd) -> Result<()> {
     let server = process_behind(socket).context("cannot tell which process the server is; send it TERM yourself")?;
     kill_process(server, Signal::TERM).context("cannot stop the server")?;
-    // A process that has ended has no such link, even before its parent has collected it.
-    let program = format!("/proc/{}/exe", server.as_raw_nonzero());
-    while !std::fs::read_link(&program).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+    while !has_ended(server) {
         std::thread::sleep(PAUSE);
     }
     Ok(())
+}
+
+/// Also before its parent has collected it. Its files and locks are held until its last thread has gone.
+fn has_ended(process: Pid) -> bool {
+    let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", process.as_raw_nonzero())) else { return true };
+    status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
 }
 
 /// The kernel gives 0 for a process in another PID namespace, which rustix's call cannot represent.
