@@ -94,7 +94,10 @@ fn later_stages_go_first_on_a_host_that_they_compete_for() {
         r#"
         cluster: small
         modules:
-          make: {run: 'echo + >> log; echo use,$1 > $WORK_DIR/sink-tasks.txt; sleep 0.05'}
+          make:
+            run: echo + >> log; echo use,$1 > $WORK_DIR/sink-tasks.txt; sleep 0.05
+            # While a result waits for the disk, its follow-on task does not exist and the slot goes on.
+            parameters: {sync_outputs: no}
           use: {run: 'echo - >> log'}
         "#,
         &numbers(12),
