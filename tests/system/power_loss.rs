@@ -150,20 +150,9 @@ struct DataDisk<'a> {
 
 impl<'a> DataDisk<'a> {
     fn new(sandbox: &'a Sandbox) -> Self {
-        Self::formatted(sandbox, "-J size=4", "loop,commit=600")
-    }
-
-    /// A journal's commit that hangs can hold up later writes, which would then need the disk after all.
-    fn with_no_journal(sandbox: &'a Sandbox) -> Self {
-        Self::formatted(sandbox, "-O ^has_journal", "loop")
-    }
-
-    fn formatted(sandbox: &'a Sandbox, format: &str, options: &str) -> Self {
-        let mount = format!(
-            "mkdir base data && truncate -s 48M base.img && mkfs.ext4 -q base.img && mount -o loop base.img base &&
-            truncate -s 256M base/disk && mkfs.ext4 -q {format} -N 2048 base/disk && mount -o {options} base/disk data &&
-            echo ready && exec cat"
-        );
+        let mount = "mkdir base data && truncate -s 48M base.img && mkfs.ext4 -q base.img && mount -o loop base.img base &&
+            truncate -s 256M base/disk && mkfs.ext4 -q -J size=4 -N 2048 base/disk && mount -o loop,commit=600 base/disk data &&
+            echo ready && exec cat";
         let mut holder = sandbox.program("unshare").arg("--mount").arg("bash").arg("-c").arg(mount).spawn();
         wait_until("the disk", || {
             assert!(holder.is_running(), "cannot mount a disk: {}", holder.stderr());
@@ -242,7 +231,7 @@ fn what_a_resident_script_writes_through_a_child_is_on_the_disk() {
 #[test]
 fn while_a_disk_hangs_its_slot_goes_on_and_only_its_results_wait() {
     let sandbox = Sandbox::new();
-    let disk = DataDisk::with_no_journal(&sandbox);
+    let disk = DataDisk::new(&sandbox);
     // The file system must not need its disk to take the writes.
     disk.shell("cd data && echo 0 | tee 1 2 3 4 5 6 > /dev/null && sync --file-system .").ok();
     sandbox.script("write", "yes | head -c 9000 >> data/$1; echo $1 >> ran");
