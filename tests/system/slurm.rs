@@ -288,3 +288,42 @@ fn a_node_whose_slot_fails_is_replaced_after_a_pause() {
     site.write("mended", "");
     site.finish(app);
 }
+
+#[test]
+fn a_new_job_removes_the_scratch_of_a_dead_one_and_of_no_one_else() {
+    let site = Site::new();
+    site.write("bad.yaml", "clusters: {hpc: {backend: {type: slurm, scratch_dir: local}}}");
+    assert_contains(&site.scalebox("cluster create bad.yaml").fails(1), "is an absolute path");
+    let scratch = site.path("local disk/me");
+    let backend =
+        format!("time_limit: 5, max_nodes: 4, sbatch_args: -c 1 --mem 100, scratch_dir: {}", scratch.display());
+    site.declare(&backend);
+    let in_scratch = |line: &str| site.shell(line).dir(&scratch).ok();
+    site.scalebox("cluster allocate --nodes 3").ok();
+    site.joined(3);
+    let [dead, orphaned, live] = ["n1", "n2", "n3"].map(|host| {
+        let agent = site.agent_pid(host);
+        let home = site.shell(&format!("grep -z ^SCALEBOX_HOME= /proc/{agent}/environ | tr -d '\\0'")).ok();
+        let shell: u32 = site.shell(&format!("ps -o ppid= -p {agent}")).ok().trim().parse().unwrap();
+        (agent, shell, home.rsplit('/').next().unwrap().to_owned())
+    });
+    [dead.1, dead.0].into_iter().for_each(kill);
+    // The second job's lock is replaced by a free one, as if only its agent still ran.
+    in_scratch(&format!(
+        "mkdir -p {0}/scratch/closed && touch {0}/scratch/closed/data && chmod 0 {0}/scratch/closed
+        mkdir scalebox-job-{{unmarked,other-node,other-user}} elsewhere && ln -s elsewhere scalebox-job-link
+        touch scalebox-job-other-node/job-on-far {{scalebox-job-other-user,elsewhere}}/job-on-$(uname -n)
+        chown -R nobody scalebox-job-other-user
+        rm {1}/job-on-* && touch {1}/job-on-$(uname -n)",
+        dead.2, orphaned.2
+    ));
+    let before = in_scratch("ls");
+    wait_until("the loss to be reported", || site.events().contains("has left the queue before its time"));
+    site.declare(&backend);
+    site.scalebox("cluster allocate").ok();
+    wait_until("a new job's directory", || in_scratch("ls").lines().any(|name| !before.contains(name)));
+    let after = in_scratch("ls");
+    assert_eq!(Vec::from_iter(before.lines().filter(|name| !after.contains(name))), [dead.2]);
+    assert!(after.contains(&live.2) && !in_scratch("ls elsewhere").is_empty());
+    assert_eq!(site.shell("ls tmp").ok(), "");
+}

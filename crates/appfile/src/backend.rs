@@ -5,8 +5,16 @@ use crate::report::Severity;
 use crate::yaml::{Node, Value};
 use scalebox_model::{BackendSpec, BatchSystem, limits, parse_slurm_time, sbatch_option};
 
-const BACKEND_KEYS: &[&[&str]] =
-    &[&["type"], &["partition"], &["account"], &["time_limit"], &["max_nodes"], &["sbatch_args"], &["idle_seconds"]];
+const BACKEND_KEYS: &[&[&str]] = &[
+    &["type"],
+    &["partition"],
+    &["account"],
+    &["time_limit"],
+    &["max_nodes"],
+    &["sbatch_args"],
+    &["idle_seconds"],
+    &["scratch_dir"],
+];
 
 /// Options with which a job would not be one agent that the server can follow.
 const REFUSED: &[(&[&str], &str)] = &[
@@ -35,6 +43,7 @@ pub(crate) fn read_backend(reader: &mut Reader, node: &Node) -> Option<BackendSp
         time_limit_seconds: reader.parse(fields.get("time_limit"), time_limit).unwrap_or(usual.time_limit_seconds),
         max_nodes: reader.parse(fields.get("max_nodes"), max_nodes).unwrap_or(usual.max_nodes),
         idle_seconds: reader.parse(fields.get("idle_seconds"), idle_seconds).unwrap_or(usual.idle_seconds),
+        scratch_dir: reader.parse(fields.get("scratch_dir"), scratch_dir),
         sbatch_args: read_arguments(reader, fields.get("sbatch_args")),
     })
 }
@@ -53,6 +62,14 @@ fn max_nodes(text: &str) -> Result<u32, String> {
 fn idle_seconds(text: &str) -> Result<f64, String> {
     let seconds = text.parse().ok().filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0);
     seconds.ok_or_else(|| format!("`{text}` is not a number of seconds"))
+}
+
+/// The agent puts a directory under it on `PATH`, where a colon would split it.
+fn scratch_dir(text: &str) -> Result<String, String> {
+    match text.starts_with('/') && !text.contains([':', '\0']) {
+        true => Ok(text.into()),
+        false => Err(format!("`{text}` is not a scratch_dir: it is an absolute path on the nodes, with no colon")),
+    }
 }
 
 /// A list has one argument an item. A text is split as a shell would, and nothing in it is expanded.

@@ -42,6 +42,8 @@ pub struct BackendSpec {
     pub sbatch_args: Vec<String>,
     /// How long a node with nothing to do is kept.
     pub idle_seconds: f64,
+    /// Where on its node each job makes its directory. The default is the job's `TMPDIR`, else `/tmp`.
+    pub scratch_dir: Option<String>,
 }
 
 impl Default for BackendSpec {
@@ -54,6 +56,7 @@ impl Default for BackendSpec {
             max_nodes: 1,
             sbatch_args: Vec::new(),
             idle_seconds: 20.0,
+            scratch_dir: None,
         }
     }
 }

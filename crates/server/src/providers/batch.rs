@@ -59,6 +59,7 @@ pub fn submit(
         ("cluster", &queue.cluster),
         ("seconds", &seconds),
         ("log_dir", &queue.log_dir),
+        ("scratch_dir", queue.spec.scratch_dir.as_deref().unwrap_or_default()),
         ("job_label", &queue.spec.system.job_label()),
         ("node_label", &queue.spec.system.node_label()),
     ];
