@@ -127,6 +127,9 @@ pub struct TaskExtra {
     /// The task that emitted it, and that task's `overwrites` at the time.
     #[serde(skip_serializing_if = "is_default")]
     pub emitter: Option<(TaskId, u32)>,
+    /// A restore has taken it over from the state that it replaced, where its emitter may have had another id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_adopted: bool,
     /// A hash of the headers that its emitter gave.
     #[serde(skip_serializing_if = "is_default")]
     pub given_headers: u64,

@@ -63,3 +63,61 @@ fn a_member_under_rerun_never_that_was_handed_out_at_the_backup_fails_its_vtask(
     s.run_to_rest();
     assert_eq!((s.started(), s.vtask("a").status), ("a x".into(), VtaskStatus::Failed));
 }
+
+#[test]
+fn an_attempt_that_ran_at_the_backup_runs_again_since_its_later_calls_are_gone() {
+    let (mut s, backup) = backed_up(&["h0"], |s| _ = s.submit("work: {}\n  next: {}", "a"));
+    s.add_from("a", "next:b");
+    s.restore(backup);
+    s.finish("a");
+    assert_eq!(s.running(), "a@h0");
+    s.add_from("a", "next:b");
+    s.run_to_rest();
+    assert_eq!((s.history("a"), s.history("b")), ("interrupted@h0 ok@h0".into(), "ok@h0".into()));
+}
+
+#[test]
+fn a_later_task_under_rerun_never_is_a_repeat_though_its_emitter_gets_another_id() {
+    let (mut s, backup) = backed_up(&["h0"], |s| _ = s.submit("work: {}\n  once: {parameters: {rerun: never}}", ""));
+    s.add(APP, "a");
+    s.finish_and_emit("a", "once:x");
+    s.finish("x");
+    s.restore(backup);
+    s.add(APP, "a");
+    s.finish_and_emit("a", "once:x");
+    s.run_to_rest();
+    assert_eq!((s.started(), s.history("a"), s.task("x").code), ("a x a".into(), "ok@h0".into(), 123));
+}
+
+#[test]
+fn a_task_under_rerun_never_is_not_repeated_though_its_app_was_archived() {
+    let (mut s, backup) = backed_up(&["h0"], |s| {
+        s.config.apps_kept_in_memory = 0;
+        s.restart();
+        s.submit("work: {parameters: {rerun: never, slot_timeout_minutes: 0.01}}", "");
+    });
+    s.add(APP, "a");
+    s.run_to_rest();
+    s.restore(backup);
+    assert_eq!(s.add(APP, "a"), 0);
+}
+
+#[test]
+fn a_vtask_whose_member_under_rerun_never_has_run_since_the_backup_fails() {
+    let (mut s, backup) = backed_up(&["h0", "n1", "n2"], |s| _ = s.submit(WITH_A_MEMBER_THAT_RUNS_ONCE, "a"));
+    s.finish_and_emit("a", "once:x");
+    s.restore(backup);
+    s.run_to_rest();
+    assert_eq!((s.started(), s.vtask("a").status), ("a x".into(), VtaskStatus::Failed));
+}
+
+#[test]
+fn a_head_fails_in_place_of_a_member_under_rerun_never_whose_vtask_the_backup_lacks() {
+    let (mut s, backup) = backed_up(&["h0", "n1", "n2"], |s| _ = s.submit(WITH_A_MEMBER_THAT_RUNS_ONCE, ""));
+    s.add(APP, "a");
+    s.finish_and_emit("a", "once:x");
+    s.restore(backup);
+    assert_eq!(s.add(APP, "a"), 0);
+    s.run_to_rest();
+    assert_eq!((s.started(), s.counts(APP), s.task("a").code), ("a x".into(), "1 failed".into(), 123));
+}

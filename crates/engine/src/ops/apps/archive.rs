@@ -63,7 +63,7 @@ pub(crate) fn archive(state: &mut State, view: AppView) -> Stored<()> {
 }
 
 /// Does nothing for an app that is in memory or does not exist.
-fn unarchive(state: &mut State, id: AppId) -> Stored<()> {
+pub(super) fn unarchive(state: &mut State, id: AppId) -> Stored<()> {
     if state.apps().contains_key(&id) {
         return Ok(());
     }

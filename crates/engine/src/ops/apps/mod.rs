@@ -8,4 +8,5 @@ pub(crate) mod schedules;
 pub(crate) mod specs;
 pub(crate) mod status;
 pub(crate) mod subject;
+mod unrepeatable;
 pub(crate) mod warnings;

@@ -179,8 +179,9 @@ fn judge_clash(
     conflict: Option<ConflictAction>,
 ) -> Result<Clash, Refusal> {
     let same_emitter = old.extra.emitter == new.extra.emitter;
-    let repeats = same_emitter && old.extra.given_headers == new.extra.given_headers;
     let emitter_runs_anew = !same_emitter && new.extra.emitter.is_some_and(|(_, overwrites)| overwrites > 0);
+    let may_repeat = same_emitter || old.extra.is_adopted && !emitter_runs_anew;
+    let repeats = may_repeat && old.extra.given_headers == new.extra.given_headers;
     match conflict {
         Some(ConflictAction::Overwrite) if !repeats || source.task.is_none() => Ok(Clash::Replace),
         Some(ConflictAction::Ignore) if old.extra.emitter.map(|e| e.0) != new.extra.emitter.map(|e| e.0) => {

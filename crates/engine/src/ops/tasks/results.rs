@@ -179,6 +179,12 @@ pub(crate) fn on_lost(state: &mut State, attempt: AttemptId, why: &str) -> Store
     end_attempt(state, attempt, Ending::unreported(Cause::Lost, why))
 }
 
+/// Ends the attempt with no word from its host, and at no cost to its task.
+pub(crate) fn interrupt(state: &mut State, attempt: AttemptId, why: &str) -> Stored<()> {
+    state.on_started(attempt)?;
+    end_attempt(state, attempt, Ending::unreported(Cause::Interrupted, why))
+}
+
 /// Asks the agent to end the task's attempt. From now on `cause` is its outcome.
 pub(crate) fn stop_task(state: &mut State, mut task: Task, cause: Cause) -> Stored<()> {
     let (Some(attempt), Some(lease)) = (task.attempt, &mut task.extra.lease) else { return Ok(()) };

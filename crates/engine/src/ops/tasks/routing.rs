@@ -253,7 +253,7 @@ pub(super) fn sort_key(state: &State, module: ModuleId, body: &Text, headers: &H
 }
 
 /// The vtask that is part of a task's identity. A head or a binder starts its own, so it has none.
-pub(super) fn identity_vtask<'a>(state: &State, task: &'a Task) -> Option<&'a str> {
+pub(crate) fn identity_vtask<'a>(state: &State, task: &'a Task) -> Option<&'a str> {
     task.header(VTASK_ID).filter(|_| state.role(task.module) != Some(VtaskRole::Head) && !task.extra.has_bound)
 }
 

@@ -11,6 +11,8 @@ use crate::state::{
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
+pub(crate) const RESTORED: &str = "the state was restored from a backup";
+
 pub(crate) fn recover_vtasks(state: &mut State, host: HostId) -> Stored<()> {
     for_unfinished_vtasks(state, |state, vtask| match vtask.hosts.contains_key(&host) {
         true => recover_vtask(state, vtask.id, host),
@@ -20,9 +22,9 @@ pub(crate) fn recover_vtasks(state: &mut State, host: HostId) -> Stored<()> {
 
 /// Their files on the hosts are no longer those of the backup's time.
 pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
-    for_unfinished_vtasks(state, |state, vtask| match vtask.hosts.is_empty() && vtask.directories.is_empty() {
-        true => Ok(()),
-        false => lose_data(state, vtask.id, "the state was restored from a backup"),
+    for_unfinished_vtasks(state, |state, vtask| {
+        let has_begun = !vtask.hosts.is_empty() || !vtask.directories.is_empty() || vtask.unrepeatable;
+        if has_begun { lose_data(state, vtask.id, RESTORED) } else { Ok(()) }
     })
 }
 

@@ -1,0 +1,151 @@
+//! Keeping a restore from repeating the `rerun: never` tasks that may have run since its backup.
+
+use super::archive;
+use crate::ops::tasks::{results, retry, routing};
+use crate::ops::vtasks::recovery::RESTORED;
+use crate::state::{Lane, State, Stored, Task, TaskExtra, TaskState};
+use scalebox_model::*;
+use std::collections::BTreeMap;
+
+const TASKS_PER_SCAN: usize = 4_000;
+
+/// What keeps a task that was added after the backup, and has run, from running again unasked.
+enum Guard {
+    /// It is kept as failed, so that it is a repeat when its emitter or its list adds it again.
+    Itself,
+    /// Its vtask fails, where it would have started again from its head.
+    Vtask(VtaskId),
+    /// The backup does not have its vtask. A new one would have another id, and so other tasks, so the head fails.
+    Head(TaskId),
+}
+
+/// Any task that was unfinished in the backup may have run since.
+pub(super) fn fail_unfinished(state: &mut State) -> Stored<()> {
+    for module in state.modules().ids() {
+        if !never_reruns(state, module) {
+            continue;
+        }
+        let count = state.module(module).shown_counts().unfinished();
+        for task_state in TaskState::ALL {
+            if task_state.is_open() {
+                state.store().tasks_in_state(module, task_state)?.into_iter().try_for_each(|task| fail(state, task))?;
+            } else if matches!(task_state, TaskState::Held | TaskState::Cleared) {
+                // These run only when their vtask goes on.
+                for vtask in state.store().tasks_in_state(module, task_state)?.iter().filter_map(|task| task.vtask) {
+                    state.vtask_mut(vtask)?.unrepeatable = true;
+                }
+            }
+        }
+        tell(
+            state,
+            module,
+            count,
+            "has `rerun: never`, so its tasks that were unfinished in the backup and may have run since",
+        )?;
+    }
+    Ok(())
+}
+
+/// For the tasks of `replaced` that the backup does not have.
+pub(super) fn guard_later_runs(state: &mut State, replaced: &State, last_in_backup: TaskId) -> Stored<()> {
+    let (mut kept, in_backup) = (BTreeMap::new(), creation_times(state)?);
+    for (app, created) in creation_times(replaced)? {
+        let mut after = last_in_backup;
+        // Another server's app may have the same id.
+        while in_backup.get(&app) == Some(&created) {
+            let rows = replaced.store().scan_tasks(app, after, TASKS_PER_SCAN)?;
+            let Some((last, ..)) = rows.last() else { break };
+            after = *last;
+            archive::unarchive(state, app)?;
+            for (id, module, _) in rows {
+                if !never_reruns(state, module) {
+                    continue;
+                }
+                let task = replaced.task(id)?;
+                if task.attempts == 0 && !task.state.is_leased() {
+                    continue;
+                }
+                match guard_of(state, replaced, &task)? {
+                    Guard::Itself => _ = kept.insert(id, task),
+                    Guard::Vtask(vtask) => state.vtask_mut(vtask)?.unrepeatable = true,
+                    Guard::Head(head) => _ = kept.insert(head, replaced.task(head)?),
+                }
+            }
+        }
+    }
+    let (mut adopted, mut counts) = (Vec::new(), BTreeMap::new());
+    for (id, task) in kept {
+        let module = task.module;
+        match state.task_if_any(id)? {
+            None if state.modules().contains_key(&module) => adopted.push(as_failed(task)),
+            Some(head) if head.state.is_open() => fail(state, head)?,
+            _ => continue,
+        }
+        *counts.entry(module).or_default() += 1;
+    }
+    for (module, count) in counts {
+        let which = match never_reruns(state, module) {
+            true => "has `rerun: never`, so its tasks that were added after the backup and have run",
+            false => "has begun vtasks since the backup that led to a run under `rerun: never`, so their heads",
+        };
+        tell(state, module, count, which)?;
+    }
+    state.insert_tasks(&adopted)
+}
+
+fn guard_of(state: &State, replaced: &State, task: &Task) -> Stored<Guard> {
+    let Some(id) = routing::identity_vtask(state, task).and_then(|id| id.parse().ok()) else {
+        return Ok(Guard::Itself);
+    };
+    if state.peek_vtask(id)?.is_none_or(|vtask| vtask.head.is_none()) {
+        return Ok(replaced.peek_vtask(id)?.and_then(|vtask| vtask.head).map_or(Guard::Itself, Guard::Head));
+    }
+    // A vtask that starts again on another host may give the same task another target, which makes it a new one.
+    let emitter = task.extra.emitter.map(|(emitter, _)| replaced.task_if_any(emitter)).transpose()?.flatten();
+    let follows_vtask = task.extra.target.is_bound() && emitter.is_some_and(|emitter| emitter.vtask == Some(id));
+    Ok(if task.vtask == Some(id) || follows_vtask { Guard::Vtask(id) } else { Guard::Itself })
+}
+
+fn never_reruns(state: &State, module: ModuleId) -> bool {
+    state.modules().get(&module).is_some_and(|module| module.live.spec.faults.never_rerun)
+}
+
+/// Of all apps, in memory or archived.
+fn creation_times(state: &State) -> Stored<BTreeMap<AppId, WallTime>> {
+    let archived = archive::archived_views(state)?.into_iter().map(|app| (app.id, app.created.0));
+    Ok(state.apps().iter().map(|(id, app)| (*id, app.created)).chain(archived).collect())
+}
+
+fn fail(state: &mut State, mut task: Task) -> Stored<()> {
+    results::fence(state, &mut task, RESTORED)?;
+    retry::conclude(state, task, TaskState::Failed, Outcome::of(Cause::Lost))
+}
+
+fn tell(state: &mut State, module: ModuleId, count: u64, which: &str) -> Stored<()> {
+    if count == 0 {
+        return Ok(());
+    }
+    let module = state.module(module);
+    let text = format!(
+        "module {} {which} have failed with 123: {count} of them. `scalebox task retry ID` runs one, and `scalebox task \
+         cancel ID` dismisses it",
+        module.live.spec.name
+    );
+    state.log(Some(module.app), "restore", "error", text)
+}
+
+/// Only its identity comes over: its attempts, calls and vtask are not in the backup.
+fn as_failed(task: Task) -> Task {
+    let TaskExtra { target, emitter, given_headers, occurrence, has_bound, .. } = task.extra;
+    let is_adopted = true;
+    Task {
+        state: TaskState::Failed,
+        outcome: Some(Outcome::of(Cause::Lost)),
+        lane: Lane::default(),
+        vtask: None,
+        due: None,
+        attempt: None,
+        extra: TaskExtra { target, emitter, given_headers, occurrence, has_bound, is_adopted, ..TaskExtra::default() },
+        ..task
+    }
+}
