@@ -183,3 +183,17 @@ fn a_members_input_is_deleted_only_once_its_vtask_has_succeeded() {
     s.finish("end");
     assert!(s.cleaned("h0").contains(&Cleanup::Paths(vec!["/data/input".into()])));
 }
+
+#[test]
+fn members_follow_the_files_of_a_head_that_was_retried_on_another_host() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit(PIPELINE, "a");
+    s.write_to_vtask_dir("a");
+    s.call("a", create_semaphore(app, "staged", 1)).unwrap();
+    s.fail("a");
+    s.retry("a");
+    assert_eq!(s.running(), "a@n1");
+    s.write_to_vtask_dir("a");
+    s.finish_and_emit("a", "core:x");
+    assert_eq!(s.running(), "x@n1");
+}

@@ -28,6 +28,8 @@ pub(super) fn grant_permit(state: &mut State, id: VtaskId, candidate: Candidate)
     }
     let vtask = state.vtask_mut(id)?;
     (vtask.status, vtask.permit, vtask.reason) = (VtaskStatus::Running, permit, None);
+    // A head that has failed for good may have left files elsewhere, which its members must not follow.
+    vtask.data_hosts.retain(|name| *name == host);
     (vtask.host, vtask.slot, vtask.data_lost) = (Some(host), candidate.slot, false);
     Ok(())
 }
