@@ -8,9 +8,17 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct KeptAgent {
     pub login: Login,
     pub is_ending: bool,
-    /// Something of ours may be on the host.
     pub was_reached: bool,
+    /// A log-in to start the agent has had no result. After a restart, none will come.
+    #[serde(default)]
+    pub is_starting: bool,
     pub problem: Option<String>,
+}
+
+impl KeptAgent {
+    pub fn may_have_directory(&self) -> bool {
+        self.was_reached || self.is_starting
+    }
 }
 
 #[derive(Default)]

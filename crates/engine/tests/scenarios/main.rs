@@ -13,6 +13,7 @@ mod links;
 mod placement;
 mod preemption;
 mod prefetch;
+mod provision;
 mod quarantine;
 mod quota;
 mod restart;

@@ -33,7 +33,7 @@ pub(super) fn keep_agents(
         let key = (cluster.to_owned(), host.name.clone());
         let set = state.host_named(cluster, &host.name).map_or(&host.parameters, |id| &state.host(id).parameters);
         let parameter = |name: &str| set.get(name).or(spec.parameters.get(name)).cloned();
-        let earlier = state.kept_agents().get(&key).filter(|kept| kept.was_reached).map(|kept| &kept.login);
+        let earlier = state.kept_agents().get(&key).filter(|kept| kept.may_have_directory()).map(|kept| &kept.login);
         let directory = format!(".scalebox-{}.{cluster}-{:x}", host.name, state.wall().0);
         let login = Login {
             cluster: cluster.into(),
@@ -48,7 +48,7 @@ pub(super) fn keep_agents(
         if state.kept_agents().contains_key(&key) {
             state.kept_agents_mut().edit(&key).login = login;
         } else {
-            let kept = KeptAgent { login, is_ending: false, was_reached: false, problem: None };
+            let kept = KeptAgent { login, is_ending: false, was_reached: false, is_starting: false, problem: None };
             state.kept_agents_mut().insert(key.clone(), kept);
         }
         redirect_agent(state, &key, false);
@@ -87,7 +87,7 @@ pub(super) fn review_kept_agents(state: &mut State) {
         if kept.live.errand.is_some() || state.is_stopping() {
             continue;
         }
-        if kept.is_ending && !kept.was_reached {
+        if kept.is_ending && !kept.may_have_directory() {
             state.kept_agents_mut().remove(&key);
         } else if !kept.is_ending && state.host_that_is_up(&key).is_some() {
             note_agent_up(state, &key);
@@ -124,7 +124,8 @@ fn login_due(state: &mut State, key: &HostKey) -> Micros {
 }
 
 fn log_in(state: &mut State, key: HostKey) {
-    let kept = &state.kept_agents()[&key];
+    let kept = state.kept_agents_mut().edit(&key);
+    (kept.was_reached, kept.is_starting) = (kept.may_have_directory(), !kept.is_ending);
     let (step, errand) = match kept.is_ending {
         true => (LoginStep::Remove, Errand::RemoveAgent(kept.login.clone())),
         false => (LoginStep::Start, Errand::StartAgent(kept.login.clone())),
@@ -153,7 +154,8 @@ pub(super) fn on_login_done(
     let Some((_, step)) = state.kept_agents_mut().live(key).errand.take_if(|(sent, _)| sent == ticket) else {
         return Ok(());
     };
-    state.kept_agents_mut().edit(key).was_reached |= result.is_ok();
+    let kept = state.kept_agents_mut().edit(key);
+    (kept.was_reached, kept.is_starting) = (kept.was_reached || result.is_ok(), false);
     if state.kept_agents()[key].is_ending != (step == LoginStep::Remove) {
         return Ok(());
     }
