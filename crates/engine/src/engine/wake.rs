@@ -29,15 +29,25 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
         StateChange::TasksReady(module, target) | StateChange::Permits(module, target) => {
             wake_target(dirty, state, module, &target);
         }
+        StateChange::HolderNeedsLess(module) => _ = dirty.module(module),
         StateChange::SlotUp(id) => {
             let Some(slot) = state.slots().get(&id) else { return };
             dirty.wake_slot(slot.module, id);
             // Tasks that were left for the slots that were starting may need further ones after all.
-            if state.module(slot.module).live.slots.starting.is_empty() {
+            let has_shared_tasks =
+                state.ready_lanes(slot.module).next().is_some_and(|(lane, _)| !lane.target.is_bound());
+            if has_shared_tasks || state.module(slot.module).live.slots.starting.is_empty() {
                 wake_target(dirty, state, slot.module, &Target::Any);
             }
             if state.app(state.app_of_slot(id)).live.was_idle {
                 offer_claim_of_idle_app(dirty, state, id);
+            }
+        }
+        StateChange::SlotStopping(id) => {
+            let Some(slot) = state.slots().get(&id) else { return };
+            dirty.wake_anywhere(slot.module);
+            if state.claims_resources(id) {
+                offer_claim(dirty, state, id);
             }
         }
         StateChange::SlotFree(id) => {
@@ -94,10 +104,14 @@ fn wake_target(dirty: &mut DirtySet, state: &State, id: ModuleId, target: &Targe
 /// An idle app's slot keeps its claim only until a waiter asks for it.
 fn offer_claim_of_idle_app(dirty: &mut DirtySet, state: &State, id: SlotId) {
     if state.claims_resources(id) && !state.lends_cpu(id) {
-        let slot = state.slot(id);
-        offer_room(dirty, state, slot.host, Some(slot.module));
-        offer_quota(dirty, state, state.project_of(slot.module));
+        offer_claim(dirty, state, id);
     }
+}
+
+fn offer_claim(dirty: &mut DirtySet, state: &State, id: SlotId) {
+    let slot = state.slot(id);
+    offer_room(dirty, state, slot.host, Some(slot.module));
+    offer_quota(dirty, state, state.project_of(slot.module));
 }
 
 fn offer_room(dirty: &mut DirtySet, state: &State, host: HostId, by: Option<ModuleId>) {

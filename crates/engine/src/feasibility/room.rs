@@ -62,7 +62,8 @@ pub(crate) fn quota_gate(state: &State, id: ModuleId, slots: u64) -> Gate {
             return Err(Wait::Quota { project: project.into(), resource: name.clone(), needed: *needed, used, limit });
         }
         if let Some(other) = kept_for.map(|other| &state.module(other).live)
-            && wanted + amount(&other.demand.resources, name) > limit.0
+            && wanted + amount(&other.demand.resources, name) * account.map_or(0, |account| account.kept_slots)
+                > limit.0
         {
             return Err(Wait::QuotaKept { project: project.into(), module: other.spec.name.clone() });
         }

@@ -162,7 +162,7 @@ fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[Ho
     idle_slots::lingering_among(state, &in_the_way)
         .into_iter()
         .for_each(|module| idle_apps::put_to_sleep(state, module));
-    while let Some(host) = preemption::surplus_hold(state, id, &wants) {
+    while let Some(host) = preemption::surplus_hold(state, id, &wants)? {
         state.release_holds(id, host);
     }
     let evictable = if wants.slots > 0 { quota_preemption::evictable_quota(state, id) } else { None };

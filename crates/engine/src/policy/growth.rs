@@ -28,7 +28,9 @@ pub(crate) fn waits_for_room(state: &State, id: ModuleId) -> bool {
     if state.is_service(id) {
         services::replicas_lacking(state, id) > 0
     } else if state.is_elastic(id) {
-        lacks_slots(state, id) || !module.demand.unplaced.is_empty()
+        // A warm slot that gets its CPU back is quicker than one that is still starting.
+        let has_warm_slot = state.has_ready(id) && !module.slots.idle.is_empty();
+        lacks_slots(state, id) || has_warm_slot || !module.demand.unplaced.is_empty()
     } else {
         !module.demand.unplaced.is_empty() || module.spec.slots.autoscaling.is_some() && state.has_ready(id)
     }
@@ -53,7 +55,7 @@ fn slots_wanted(state: &State, id: ModuleId) -> u64 {
     }
 }
 
-fn wanted_on(state: &State, id: ModuleId, host: HostId) -> Stored<u64> {
+pub(super) fn wanted_on(state: &State, id: ModuleId, host: HostId) -> Stored<u64> {
     if state.is_service(id) {
         return Ok(if state.runs_on(id, host) && services::takes_replica(state, id, host)? {
             slots_wanted(state, id)

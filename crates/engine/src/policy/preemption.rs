@@ -1,7 +1,7 @@
 //! Making room for a module that wants more than fits: by evicting, or by holding a host until it has cleared.
 
 use super::growth::Wants;
-use super::{idle_slots, turns};
+use super::{growth, idle_slots, turns};
 use crate::feasibility;
 use crate::state::{Holding, Phase, State, Stored, claim_of, slot_of};
 use scalebox_model::*;
@@ -25,9 +25,14 @@ pub(crate) struct Clearing {
 }
 
 /// A host on which the module holds room for more slots than it has work for.
-pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Option<HostId> {
-    let last = state.waiters().get(id)?.holds.last_key_value().map(|(host, _)| *host);
-    last.filter(|_| state.waiters().holds(id) > wants.slots)
+pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Stored<Option<HostId>> {
+    let Some(waiter) = state.waiters().get(id) else { return Ok(None) };
+    for (&host, &held) in &waiter.holds {
+        if held > growth::wanted_on(state, id, host)? {
+            return Ok(Some(host));
+        }
+    }
+    Ok(waiter.holds.last_key_value().map(|(host, _)| *host).filter(|_| state.waiters().holds(id) > wants.slots))
 }
 
 /// Eviction could free the quota for `within_quota` slots.

@@ -20,8 +20,12 @@ pub(crate) enum StateChange {
     /// The module has got its first task with a sort key.
     ModuleOrdered(ModuleId),
     TasksReady(ModuleId, Target),
+    /// A module that holds room has fewer ready tasks.
+    HolderNeedsLess(ModuleId),
     Permits(ModuleId, Target),
     SlotUp(SlotId),
+    /// The slot takes no more tasks, and waiters may count on its claim.
+    SlotStopping(SlotId),
     /// The slot has one attempt less, or may ask `check.sh` again.
     SlotFree(SlotId),
     /// A host's record, connection or capacity.

@@ -136,6 +136,9 @@ impl State {
         if is_leaving {
             self.allocations.cell.set_leaving(claim_of(id));
         }
+        if self.fleet.slots[&id].phase == Phase::Stopping {
+            self.note(StateChange::SlotStopping(id));
+        }
         self.set_holding(id, holding);
     }
 

@@ -55,6 +55,8 @@ impl State {
         }
         if delta > 0 {
             self.note(StateChange::TasksReady(module, key.1.target));
+        } else if self.allocations.waiters.holds(module) > 0 {
+            self.note(StateChange::HolderNeedsLess(module));
         }
     }
 }

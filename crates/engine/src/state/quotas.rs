@@ -9,6 +9,8 @@ pub(crate) struct Project {
     pub used: Resources,
     /// A module that has waited long, or holds room. Those that it goes before leave it enough of the quota.
     pub kept_for: Option<ModuleId>,
+    /// For how many of its slots: one, or as many as it holds room for.
+    pub kept_slots: u64,
 }
 
 impl State {
@@ -85,15 +87,18 @@ impl State {
     /// Whether quota is kept for this module, so that those it goes before leave it enough.
     pub fn keep_quota_for(&mut self, id: ModuleId, keeps: bool) {
         let project = self.project_of(id);
-        let present = self.allocations.projects.get(project).and_then(|account| account.kept_for);
+        let account = self.allocations.projects.get(project);
+        let (present, present_slots) = account.map_or((None, 0), |account| (account.kept_for, account.kept_slots));
         let kept_for = match present {
             _ if !keeps => present.filter(|other| *other != id),
             Some(other) if self.class(other) <= self.class(id) => present,
             _ => Some(id),
         };
-        if kept_for != present {
+        let kept_slots = kept_for.map_or(0, |module| self.allocations.waiters.holds(module).max(1));
+        if (kept_for, kept_slots) != (present, present_slots) {
             let project = project.to_owned();
-            self.allocations.projects.entry(project.clone()).or_default().kept_for = kept_for;
+            let account = self.allocations.projects.entry(project.clone()).or_default();
+            (account.kept_for, account.kept_slots) = (kept_for, kept_slots);
             self.note(StateChange::QuotaFreed(project));
         }
     }

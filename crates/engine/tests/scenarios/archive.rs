@@ -53,3 +53,16 @@ fn a_deleted_app_does_not_come_back_from_the_archive() {
     assert_eq!(s.query(Query::Apps(None)), Reply::Apps(Vec::new()));
     assert_eq!(s.cleaned("h0"), [Cleanup::App(app)]);
 }
+
+#[test]
+fn an_app_that_comes_back_with_work_is_not_stopped_by_its_earlier_slot_timeout() {
+    let mut s = Scenario::new(&["h0"]);
+    s.config.apps_kept_in_memory = 0;
+    s.restart();
+    let app = s.submit("work: {parameters: {slot_timeout_minutes: 0.1}}", "");
+    s.advance(3 * SECOND);
+    s.add(app, "a b");
+    s.advance(5 * SECOND);
+    s.finish("a");
+    assert_eq!((s.running(), s.slots_started()), ("b@h0".into(), "work@h0".into()));
+}

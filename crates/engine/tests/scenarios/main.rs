@@ -27,3 +27,4 @@ mod usual_spans;
 mod vtask_recovery;
 mod vtasks;
 mod wait_queue;
+mod wakeups;

@@ -5,7 +5,7 @@ use super::{archive, bulk_jobs, specs};
 use crate::ops::fleet::{cleanups, slot_spec, slots};
 use crate::ops::tasks::{recall, results, retry};
 use crate::ops::vtasks::recovery;
-use crate::state::{Action, BulkJob, Handled, State, Stored, StoredCleanup, TaskState};
+use crate::state::{Action, BulkJob, Handled, State, Stored, StoredCleanup, TaskState, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{Cleanup, Refusal, TaskFilter};
 use std::collections::BTreeSet;
@@ -171,6 +171,8 @@ pub(super) fn drop_entities(state: &mut State, id: AppId) -> Stored<()> {
 
 pub(super) fn remove_module(state: &mut State, id: ModuleId) -> Stored<()> {
     state.slots_of(id).into_iter().try_for_each(|slot| slots::remove_slot(state, slot))?;
+    // The module may come back from the archive with work to do.
+    state.cancel_timer(Timer::ModuleIdle(id));
     state.forget_module(id);
     Ok(())
 }

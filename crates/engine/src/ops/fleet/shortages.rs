@@ -45,7 +45,8 @@ pub(crate) fn wake_dormant_slots(state: &mut State, id: ModuleId) -> Stored<()> 
     let module = state.module(id);
     let wanted = (module.count(TaskState::Ready) as usize).saturating_sub(module.live.slots.starting.len());
     let mut needed = Vec::new();
-    for slot in &module.live.slots.dormant {
+    // One that is still stopping wakes its module when it has ended.
+    for slot in module.live.slots.dormant.iter().filter(|slot| state.slot(**slot).phase == Phase::Down) {
         if needed.len() < wanted && feasibility::has_admissible_task(state, state.candidate(*slot))? {
             needed.push(*slot);
         }

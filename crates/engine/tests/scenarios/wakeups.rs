@@ -1,0 +1,61 @@
+//! Changes that let other work start at once, and not only at the next event that happens to wake it.
+
+use crate::harness::*;
+
+#[test]
+fn a_warm_slot_whose_cpu_comes_free_takes_the_task_that_a_slot_is_starting_for() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    let app = s.submit("work: {}\n  other: {}", "a@h0");
+    s.finish_and_emit("a", "other:x@h0");
+    s.delay_slots("n1");
+    s.add(app, "b");
+    assert_eq!(s.slots(), "other@h0 work@h0 work@n1");
+    s.finish("x");
+    assert_eq!(s.running(), "b@h0");
+}
+
+#[test]
+fn a_task_gets_another_slot_when_the_one_that_started_for_it_cannot_take_it() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    s.delay_slots("h0");
+    s.submit("work: {}", "a b");
+    s.join("n1");
+    s.change_host("h0", HostChange::Drain);
+    s.bring_up("work@h0");
+    assert_eq!(s.running(), "a@n1");
+}
+
+#[test]
+fn a_waiter_counts_on_the_room_of_a_slot_that_is_evicted_for_another() {
+    let mut s = Scenario::new(&["h0 cpu=2 gpu=1"]);
+    s.submit("warm: {parameters: {slot_req: {gpu: 1}}}", "a");
+    s.finish("a");
+    s.submit("wide: {parameters: {slot_req: {cpu: 2}}}", "w");
+    s.submit("waiter: {parameters: {slot_req: {gpu: 1}}}", "b");
+    assert_eq!(s.slots(), "warm@h0 wide@h0");
+    s.submit("urgent: {parameters: {priority: 10}}", "u");
+    assert_eq!((s.stopping(), s.slots()), ("w@h0".into(), "wide@h0".into()));
+}
+
+#[test]
+fn held_room_is_given_up_when_its_task_starts_elsewhere() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    s.join("n1 cpu=2");
+    s.submit("low: {}", "a@h0");
+    let urgent = s.submit("urgent: {parameters: {priority: 10, slot_req: {cpu: 2}}}", "u@n1 v w@absent");
+    s.submit("small: {}", "s@h0");
+    assert_eq!((s.stopping(), s.running()), ("a@h0".into(), "a@h0 u@n1".into()));
+    s.finish("u");
+    assert_eq!(s.running(), "a@h0 s@h0 v@n1");
+    assert!(!s.waits(urgent).contains(&Wait::RoomHeld));
+}
+
+#[test]
+fn quota_is_kept_for_every_slot_that_room_is_held_for() {
+    let mut s = Scenario::new(&["h0", "n1", "n2"]);
+    s.set_cpu_quota("team", 2);
+    s.submit("low: {}", "a@h0 b@n1");
+    s.submit_with("project: team", "urgent: {parameters: {priority: 10}}", "u@h0 v@n1");
+    s.submit_with("project: team", "small: {}", "s@n2");
+    assert_eq!(s.slots_started(), "low@h0 low@n1");
+}
