@@ -1,12 +1,12 @@
 //! Declared hosts whose agents the server keeps up over SSH.
 
-use super::{HostKey, Login, Micros, State, Table, Ticket};
+use super::{CommandId, HostKey, Micros, SshLogin, State, Table};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct KeptAgent {
-    pub login: Login,
+    pub login: SshLogin,
     pub is_ending: bool,
     pub was_reached: bool,
     /// A log-in to start the agent has had no result. After a restart, none will come.
@@ -23,7 +23,7 @@ impl KeptAgent {
 
 #[derive(Default)]
 pub(crate) struct KeptAgentLive {
-    pub errand: Option<(Ticket, LoginStep)>,
+    pub command: Option<(CommandId, LoginStep)>,
     /// When to log in next. None while the agent is up.
     pub due: Option<Micros>,
     pub up_since: Option<Micros>,

@@ -102,8 +102,3 @@ pub struct EndedJob {
     pub state: Option<String>,
     pub log_tail: String,
 }
-
-pub(crate) use {
-    CommandId as Ticket, CommandSubject as TicketSubject, ProviderCommand as Errand, ProviderResult as Finding,
-    SshLogin as Login,
-};

@@ -1,7 +1,7 @@
 //! Hosts that the server gets for itself.
 
 use crate::harness::*;
-use scalebox_engine::{Errand, Finding, Input};
+use scalebox_engine::{Input, ProviderCommand, ProviderResult};
 
 fn declare(s: &mut Scenario, cluster: ClusterSpec) {
     let clusters = vec![ClusterSpec { name: LOCAL_CLUSTER.into(), ..cluster }];
@@ -19,22 +19,22 @@ fn logging_in() -> (Scenario, String) {
     let hosts = ["h0", "n1"].map(|name| HostSpec { name: name.into(), ..HostSpec::default() }).into();
     declare(&mut s, ClusterSpec { hosts, ..ClusterSpec::default() });
     change_cluster(&mut s, ClusterChange::Up { environment: Default::default() });
-    let [(_, Errand::StartAgent(login))] = &s.errands[..] else { panic!("{:?}", s.errands) };
+    let [(_, ProviderCommand::StartAgent(login))] = &s.commands[..] else { panic!("{:?}", s.commands) };
     let directory = login.directory.clone();
     (s, directory)
 }
 
 fn directory_removed_by_down(s: &mut Scenario) -> Option<String> {
     change_cluster(s, ClusterChange::Down { environment: Default::default() });
-    if let Some((_, Errand::RemoveAgent(login))) = s.errands.pop() { Some(login.directory) } else { None }
+    if let Some((_, ProviderCommand::RemoveAgent(login))) = s.commands.pop() { Some(login.directory) } else { None }
 }
 
 #[test]
 fn a_second_cluster_up_keeps_the_directory_of_a_log_in_that_is_under_way() {
     let (mut s, directory) = logging_in();
     change_cluster(&mut s, ClusterChange::Up { environment: Default::default() });
-    let (ticket, _) = s.errands.remove(0);
-    s.input(Input::ErrandDone(ticket, Ok(Finding::LastWords(String::new()))));
+    let (id, _) = s.commands.remove(0);
+    s.input(Input::ProviderResult(id, Ok(ProviderResult::LastWords(String::new()))));
     assert_eq!(directory_removed_by_down(&mut s), Some(directory));
 }
 
@@ -43,22 +43,22 @@ fn a_directory_is_removed_though_a_restart_lost_the_result_of_its_log_in() {
     let (mut s, directory) = logging_in();
     s.restart();
     s.advance(5 * SECOND);
-    let (ticket, _) = s.errands.remove(1);
-    s.input(Input::ErrandDone(ticket, Err("Connection timed out".into())));
+    let (id, _) = s.commands.remove(1);
+    s.input(Input::ProviderResult(id, Err("Connection timed out".into())));
     assert_eq!(directory_removed_by_down(&mut s), Some(directory));
 }
 
 #[test]
 fn nothing_is_removed_from_a_host_that_refused_every_log_in() {
     let (mut s, _) = logging_in();
-    let (ticket, _) = s.errands.remove(0);
-    s.input(Input::ErrandDone(ticket, Err("Permission denied".into())));
+    let (id, _) = s.commands.remove(0);
+    s.input(Input::ProviderResult(id, Err("Permission denied".into())));
     assert_eq!(directory_removed_by_down(&mut s), None);
 }
 
 fn with_batch_system() -> Scenario {
     let mut s = Scenario::new(&["h0"]);
-    let backend = Some(SlurmSpec { max_nodes: 1, time_limit_seconds: 3_600, ..SlurmSpec::default() });
+    let backend = Some(BackendSpec { max_nodes: 1, time_limit_seconds: 3_600, ..BackendSpec::default() });
     declare(&mut s, ClusterSpec { backend, ..ClusterSpec::default() });
     s
 }
@@ -67,14 +67,16 @@ fn with_batch_system() -> Scenario {
 fn next_job(s: &mut Scenario) -> Option<String> {
     for _ in 0..30 {
         s.advance(SECOND);
-        for (ticket, errand) in std::mem::take(&mut s.errands) {
-            let finding = match errand {
-                Errand::Submit { host, .. } => return Some(host),
-                Errand::Survey(_) => Finding::Nodes(vec![[(CPU.into(), Amount::ONE)].into()]),
-                Errand::List { .. } => Finding::Jobs { listed: Default::default(), gone: Default::default() },
-                _ => Finding::Done,
+        for (id, command) in std::mem::take(&mut s.commands) {
+            let finding = match command {
+                ProviderCommand::Submit { host, .. } => return Some(host),
+                ProviderCommand::NodeSizes(_) => ProviderResult::NodeSizes(vec![[(CPU.into(), Amount::ONE)].into()]),
+                ProviderCommand::List { .. } => {
+                    ProviderResult::Jobs { listed: Default::default(), gone: Default::default() }
+                }
+                _ => ProviderResult::Done,
             };
-            s.input(Input::ErrandDone(ticket, Ok(finding)));
+            s.input(Input::ProviderResult(id, Ok(finding)));
         }
     }
     None

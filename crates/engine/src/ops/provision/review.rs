@@ -84,5 +84,3 @@ pub(crate) fn exit_after_jobs(state: &mut State) {
 pub(super) fn joining_time(state: &State) -> Micros {
     state.config().host_timeout.max(15 * SECOND)
 }
-
-pub(super) use send_command as send_errand;

@@ -5,8 +5,8 @@ use super::pools::LONGEST_PAUSE;
 use super::review;
 use crate::feasibility;
 use crate::state::{
-    Errand, Finding, HostKey, KeptAgent, KeptAgentLive, Login, LoginStep, Micros, SECOND, State, Stored, Ticket,
-    TicketSubject, back_off,
+    CommandId, CommandSubject, HostKey, KeptAgent, KeptAgentLive, LoginStep, Micros, ProviderCommand, ProviderResult,
+    SECOND, SshLogin, State, Stored, back_off,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind, ToAgent};
@@ -35,7 +35,7 @@ pub(super) fn keep_agents(
         let parameter = |name: &str| set.get(name).or(spec.parameters.get(name)).cloned();
         let earlier = state.kept_agents().get(&key).filter(|kept| kept.may_have_directory()).map(|kept| &kept.login);
         let directory = format!(".scalebox-{}.{cluster}-{:x}", host.name, state.wall().0);
-        let login = Login {
+        let login = SshLogin {
             cluster: cluster.into(),
             host: host.name.clone(),
             destination: host.address.clone().unwrap_or(host.name.clone()),
@@ -77,14 +77,14 @@ fn redirect_agent(state: &mut State, key: &HostKey, is_ending: bool) {
     let kept = state.kept_agents_mut().edit(key);
     (kept.is_ending, kept.problem) = (is_ending, None);
     let live = state.kept_agents_mut().live(key);
-    *live = KeptAgentLive { errand: live.errand.take(), due: Some(now), ..KeptAgentLive::default() };
+    *live = KeptAgentLive { command: live.command.take(), due: Some(now), ..KeptAgentLive::default() };
 }
 
 pub(super) fn review_kept_agents(state: &mut State) {
-    let mut logins = state.kept_agents().values().filter(|kept| kept.live.errand.is_some()).count();
+    let mut logins = state.kept_agents().values().filter(|kept| kept.live.command.is_some()).count();
     for key in state.kept_agents().ids() {
         let kept = &state.kept_agents()[&key];
-        if kept.live.errand.is_some() || state.is_stopping() {
+        if kept.live.command.is_some() || state.is_stopping() {
             continue;
         }
         if kept.is_ending && !kept.may_have_directory() {
@@ -126,12 +126,12 @@ fn login_due(state: &mut State, key: &HostKey) -> Micros {
 fn log_in(state: &mut State, key: HostKey) {
     let kept = state.kept_agents_mut().edit(&key);
     (kept.was_reached, kept.is_starting) = (kept.may_have_directory(), !kept.is_ending);
-    let (step, errand) = match kept.is_ending {
-        true => (LoginStep::Remove, Errand::RemoveAgent(kept.login.clone())),
-        false => (LoginStep::Start, Errand::StartAgent(kept.login.clone())),
+    let (step, command) = match kept.is_ending {
+        true => (LoginStep::Remove, ProviderCommand::RemoveAgent(kept.login.clone())),
+        false => (LoginStep::Start, ProviderCommand::StartAgent(kept.login.clone())),
     };
-    let ticket = review::send_errand(state, TicketSubject::Agent(key.clone()), errand);
-    state.kept_agents_mut().live(&key).errand = Some((ticket, step));
+    let id = review::send_command(state, CommandSubject::Agent(key.clone()), command);
+    state.kept_agents_mut().live(&key).command = Some((id, step));
 }
 
 /// An agent may join before its log-in has returned, or under the next server.
@@ -145,13 +145,13 @@ pub(crate) fn note_reached(state: &mut State, host: HostId) {
 pub(super) fn on_login_done(
     state: &mut State,
     key: &HostKey,
-    ticket: &Ticket,
-    result: Result<Finding, String>,
+    id: &CommandId,
+    result: Result<ProviderResult, String>,
 ) -> Stored<()> {
     if !state.kept_agents().contains_key(key) {
         return Ok(());
     }
-    let Some((_, step)) = state.kept_agents_mut().live(key).errand.take_if(|(sent, _)| sent == ticket) else {
+    let Some((_, step)) = state.kept_agents_mut().live(key).command.take_if(|(sent, _)| sent == id) else {
         return Ok(());
     };
     let kept = state.kept_agents_mut().edit(key);
@@ -160,7 +160,7 @@ pub(super) fn on_login_done(
         return Ok(());
     }
     match result {
-        Ok(Finding::LastWords(words)) => {
+        Ok(ProviderResult::LastWords(words)) => {
             let is_again = std::mem::replace(&mut state.kept_agents_mut().live(key).is_awaited, true);
             state.kept_agents_mut().live(key).due = Some(state.now() + review::joining_time(state));
             if is_again && state.host_that_is_up(key).is_none() {

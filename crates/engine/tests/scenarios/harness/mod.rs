@@ -16,7 +16,7 @@ pub use scalebox_model::*;
 pub use scalebox_protocol::*;
 
 use host::Host;
-use scalebox_engine::{Config, Effect, Engine, Errand, Input, Micros, Now, PeerId, Ticket};
+use scalebox_engine::{CommandId, Config, Effect, Engine, Input, Micros, Now, PeerId, ProviderCommand};
 use scalebox_store::InMemory;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -35,7 +35,7 @@ pub struct Scenario {
     /// What the engine wants delivered to other servers.
     pub deliveries: Vec<Delivery>,
     /// The commands that the engine wants run to get hosts.
-    pub errands: Vec<(Ticket, Errand)>,
+    pub commands: Vec<(CommandId, ProviderCommand)>,
     /// Whether the engine has told the server's process to end.
     pub has_exited: bool,
     store: InMemory,
@@ -68,7 +68,7 @@ impl Scenario {
             engine: load(&store, &config, 0),
             config,
             deliveries: Vec::new(),
-            errands: Vec::new(),
+            commands: Vec::new(),
             has_exited: false,
             store,
             now: 0,
@@ -167,7 +167,7 @@ impl Scenario {
                 self.answers.insert(id, self.store.reader().read(read, only_app));
             }
             Effect::Deliver { delivery, .. } => self.deliveries.push(delivery),
-            Effect::Errand(ticket, errand) => self.errands.push((ticket, *errand)),
+            Effect::ProviderCommand(id, command) => self.commands.push((id, *command)),
             Effect::Exit => self.has_exited = true,
             other => panic!("no scenario expects {other:?}"),
         }
