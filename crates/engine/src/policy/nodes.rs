@@ -77,9 +77,11 @@ fn busy_slots(state: &State, module: ModuleId) -> u64 {
     state.module(module).live.slots.running.iter().filter(|slot| is_busy(state, **slot)).count() as u64
 }
 
-/// Its own hooks hold it back, and would do so on a new node too.
+/// Its own hooks hold it back, and would do so on a new node too. A slot that none of the ready tasks could use says
+/// nothing about them.
 fn would_fare_no_better(state: &State, id: ModuleId) -> bool {
-    let slots = || state.module(id).live.slots.by_index.values().map(|slot| state.slot(*slot));
+    let is_relevant = |slot: &&SlotId| !state.has_ready(id) || !state.lanes_for(state.candidate(**slot)).is_empty();
+    let slots = || state.module(id).live.slots.by_index.values().filter(is_relevant).map(|slot| state.slot(*slot));
     slots().any(|slot| matches!(slot.live.gate, Some(Wait::Check { .. })))
         || slots().any(|slot| slot.error.is_some() && state.host_status(slot.host) == HostStatus::Up)
             && busy_slots(state, id) == 0

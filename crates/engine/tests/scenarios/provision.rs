@@ -93,3 +93,13 @@ fn the_name_of_a_job_that_a_restore_forgot_serves_again() {
     s.submit("work: {}", "b@n1");
     assert_eq!(next_job(&mut s), Some("n1".into()));
 }
+
+#[test]
+fn a_slot_in_error_that_a_bound_task_could_not_use_costs_it_no_node() {
+    let mut s = with_batch_system();
+    s.delay_slots("h0");
+    let app = s.submit("work: {slots: [h0:1, n1:1]}", "");
+    s.end_slot("work@h0", SlotEnd::Failed("setup.sh exited 1".into()));
+    s.add(app, "a@n1");
+    assert_eq!(next_job(&mut s), Some("n1".into()));
+}
