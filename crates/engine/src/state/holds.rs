@@ -86,14 +86,19 @@ impl State {
         for &host in lifted {
             if self.allocations.waiters.holds_on(id, host) == 0 {
                 self.wait_afresh(id);
-                self.note(StateChange::RoomFreed { host, by: Some(id) });
+                self.note_hold_ended(id, host);
             }
         }
     }
 
     pub fn release_holds(&mut self, id: ModuleId, host: HostId) {
         self.forget_holds(host, |module, _| module == id);
-        self.note(StateChange::ModuleOnHost(id, host));
+        self.note_hold_ended(id, host);
+    }
+
+    /// The module may now make room on any other host.
+    fn note_hold_ended(&mut self, id: ModuleId, host: HostId) {
+        self.note(StateChange::Module(id));
         self.note(StateChange::RoomFreed { host, by: Some(id) });
     }
 
