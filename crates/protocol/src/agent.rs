@@ -45,7 +45,7 @@ pub enum FromAgent {
     },
     /// All of the attempt's processes are gone. Kept until `Confirm`.
     Finished(Box<Report>),
-    /// These never started and never will: after a recall, a closed gate, a failure in their slot, or a stop.
+    /// These never started and never will: after a recall, a closed gate, failures in their slot, or a stop.
     Returned(Vec<AttemptId>),
     /// From a task, or with no attempt from a hook. Answered by `FromServer::Answer`.
     Call {
@@ -262,4 +262,5 @@ pub struct Assignment {
     pub body: Text,
     pub headers: Headers,
     pub vtask_dir: Option<VtaskDir>,
+    pub failure_allowance: crate::FailureAllowance,
 }

@@ -6,6 +6,7 @@
 mod agent;
 pub mod ask;
 mod dial;
+mod failure_brake;
 mod frame;
 mod home;
 mod link;
@@ -21,6 +22,7 @@ mod view;
 pub use agent::*;
 pub use ask::Ask;
 pub use dial::*;
+pub use failure_brake::*;
 pub use frame::*;
 pub use home::*;
 pub use link::*;

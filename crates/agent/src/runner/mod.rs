@@ -153,7 +153,7 @@ impl Runner {
     fn on_agent_message(&mut self, agent: &mut AgentLink, message: ToRunner) {
         match message {
             ToRunner::Configure(_) => unreachable!("a runner is configured once"),
-            ToRunner::Run(tasks) => self.slot.enqueue(tasks),
+            ToRunner::Run(tasks) => self.slot.enqueue(agent, tasks),
             ToRunner::Recall(mut attempts) => {
                 attempts.sort();
                 self.slot.give_back(agent, |attempt| attempts.binary_search(&attempt).is_ok());

@@ -3,7 +3,7 @@
 use super::calls::Caller;
 use super::{calls, follow};
 use crate::ops::fleet::{hosts, slot_faults, slots, usage};
-use crate::ops::tasks::results;
+use crate::ops::tasks::{recall, results};
 use crate::ops::vtasks::affinity;
 use crate::state::{Effect, PeerId, State, Stored, Task};
 use scalebox_model::*;
@@ -43,13 +43,7 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
         FromAgent::LiveOutput(id, output) => follow::on_live_output(state, host, id, output),
         FromAgent::Syncing { attempts, duration_us } => results::on_syncing(state, host, attempts, duration_us)?,
         FromAgent::Finished(report) => results::on_finished(state, host, *report)?,
-        FromAgent::Returned(attempts) => {
-            for attempt in attempts {
-                if state.holds_attempt(host, attempt) {
-                    results::on_returned(state, attempt)?;
-                }
-            }
-        }
+        FromAgent::Returned(attempts) => recall::on_given_back(state, host, attempts)?,
         FromAgent::Call { runner, attempt, call, used_vtask_dir } => {
             if let Some(attempt) = attempt.filter(|attempt| used_vtask_dir && state.holds_attempt(host, *attempt)) {
                 affinity::note_vtask_files_at_call(state, attempt)?;

@@ -7,7 +7,7 @@ use crate::ops::tasks::{lease, recall};
 use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
 use crate::policy::turns::TIME_SLICE;
-use crate::policy::{dispatch, quarantine};
+use crate::policy::{dispatch, failure_limit, quarantine};
 use crate::state::{Effect, IdleRank, Phase, Rank, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
@@ -140,6 +140,8 @@ fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Hand
     if assignments.is_empty() {
         return Ok(());
     }
+    let allowance = failure_limit::allowance(state, id);
+    assignments.iter_mut().for_each(|assignment| assignment.failure_allowance = allowance);
     state.note_served(id, TIME_SLICE);
     let peer = state.host(candidate.host).live.peer.expect("the rules admit only to hosts that are up");
     let runner = state.slot(id).runner.expect("a slot that is on has a runner");

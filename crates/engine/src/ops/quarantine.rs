@@ -10,8 +10,8 @@ use crate::state::{
     Candidate, FailureDomain, Health, Micros, SECOND, State, Stored, Task, TaskState, Verdict, back_off,
 };
 use scalebox_model::*;
+use scalebox_protocol::FAILURES_IN_A_ROW;
 
-const FAILURES_IN_A_ROW: usize = 3;
 const FIRST_PROBE_PAUSE: Micros = 2 * SECOND;
 /// A whole vtask costs more than one task, so it probes a host more rarely.
 const VTASK_PROBE_PAUSE: Micros = 30 * SECOND;

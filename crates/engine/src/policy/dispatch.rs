@@ -25,7 +25,7 @@ pub(crate) struct Handover {
 }
 
 pub(crate) fn for_idle_slot(state: &State, id: SlotId) -> Stored<Handover> {
-    Ok(Handover { tasks: next_tasks(state, id, batch_size(state, state.slot(id).module))?, is_awaited: true })
+    Ok(Handover { tasks: next_tasks(state, id, batch_size(state, id))?, is_awaited: true })
 }
 
 /// None if the slot has enough, or may not have any.
@@ -33,21 +33,36 @@ pub(crate) fn for_busy_slot(state: &State, id: SlotId) -> Stored<Option<Handover
     let (slot, candidate) = (state.slot(id), state.candidate(id));
     let module = state.module(candidate.module);
     let held = slot.live.queue.len() as u64;
-    let unsettled =
-        slot.live.recalled || slot.live.last_failed || slot.live.gate.is_some() || state.is_set_aside(candidate);
+    let unsettled = slot.live.recalled || slot.live.gate.is_some() || state.is_set_aside(candidate);
     if held == 0 || unsettled || slot.phase != Phase::On || module.live.spec.launch.batch_atomic {
         return Ok(None);
     }
     let Some(mean) = module.live.mean_run.filter(|_| may_prefetch(state, candidate.module)) else { return Ok(None) };
     let ahead = (WORK_AHEAD / mean.max(1)).min(most_ahead(state, id));
-    let depth = (1 + ahead).max(batch_size(state, candidate.module) as u64);
+    let depth = (1 + ahead).max(batch_size(state, id) as u64);
     let share = module.count(TaskState::Ready).div_ceil(module.live.slots.running.len() as u64);
     let room = depth.saturating_sub(held).min(share);
     // Small top-ups cost as much as large ones.
     if room == 0 || held > depth - depth / 4 || turns::must_stop_prefetching(state, id)? {
         return Ok(None);
     }
-    Ok(Some(Handover { tasks: next_tasks(state, id, room as usize)?, is_awaited: held * mean < WORK_RUNNING_OUT }))
+    let tasks = spread_retries(next_tasks(state, id, room as usize)?);
+    Ok(Some(Handover { tasks, is_awaited: held * mean < WORK_RUNNING_OUT }))
+}
+
+/// Puts tasks that have failed before at even distances among the others. They are the oldest, so they would all come
+/// first, fail in a row, and make a good slot look bad.
+fn spread_retries(tasks: Vec<Task>) -> Vec<Task> {
+    let has_failed = |task: &Task| task.extra.failed_at.is_some();
+    let Some(gap) = tasks.len().checked_div(tasks.iter().filter(|task| has_failed(task)).count()) else { return tasks };
+    let (retries, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(has_failed);
+    let (mut spread, mut others) = (Vec::new(), others.into_iter());
+    for retry in retries {
+        spread.push(retry);
+        spread.extend(others.by_ref().take(gap - 1));
+    }
+    spread.extend(others);
+    spread
 }
 
 /// Up to `most` tasks, the first in the module's order among those that the rules admit to the slot.
@@ -115,12 +130,20 @@ fn most_ahead(state: &State, id: SlotId) -> u64 {
     let newest = slot.live.queue.back().and_then(|attempt| state.task_of(*attempt));
     let task_bytes = TASK_OVERHEAD_BYTES + newest.map_or(0, Task::text_bytes);
     let slots = state.module(slot.module).live.slots.running.len();
-    ((MOST_BYTES_AHEAD / slots / task_bytes) as u64).clamp(1, MOST_TASKS_AHEAD)
+    let most = ((MOST_BYTES_AHEAD / slots / task_bytes) as u64).clamp(1, MOST_TASKS_AHEAD);
+    most.min(slot.live.stats.most_ahead.unwrap_or(u64::MAX))
 }
 
-fn batch_size(state: &State, module: ModuleId) -> usize {
-    let spec = &state.module(module).live.spec;
-    // Asking for batches accepts that the order is checked once per batch.
-    spec.slots.batch_size.filter(|_| spec.launch.batch_atomic || !checks_each_start(state, module)).unwrap_or(1).max(1)
-        as usize
+/// Asking for batches accepts that the order is checked once per batch.
+fn batch_size(state: &State, id: SlotId) -> usize {
+    let slot = state.slot(id);
+    let spec = &state.module(slot.module).live.spec;
+    let asked = spec.slots.batch_size.unwrap_or(1).max(1) as usize;
+    if spec.launch.batch_atomic {
+        asked
+    } else if checks_each_start(state, slot.module) {
+        1
+    } else {
+        slot.live.stats.most_ahead.map_or(asked, |ahead| asked.min(1 + ahead as usize))
+    }
 }

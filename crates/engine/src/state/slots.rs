@@ -70,6 +70,8 @@ pub(crate) struct SlotStats {
     pub tasks_done: u64,
     pub recent_finishes: VecDeque<Micros>,
     pub quick_failures: u32,
+    /// A limit on its prefetched tasks, once failures have made it give some back.
+    pub most_ahead: Option<u64>,
     /// Deaths and failed starts since it last started a task.
     pub false_starts: u32,
     /// How often in a row `check.sh` has said no.
@@ -345,6 +347,7 @@ impl State {
             Some(module.mean_run.map_or(duration, |mean| (mean * 7).saturating_add(duration) / 8).min(3_600 * SECOND));
         let slot = self.fleet.slots.live(&id);
         (slot.recalled, slot.last_failed) = (false, has_failed);
+        slot.stats.most_ahead = slot.stats.most_ahead.map(|most| most + u64::from(!has_failed));
     }
 
     pub fn set_recalled(&mut self, id: SlotId) {

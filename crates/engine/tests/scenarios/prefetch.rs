@@ -77,3 +77,108 @@ fn nothing_is_prefetched_where_each_start_must_be_checked() {
         assert_eq!(s.counts(app), "1 succeeded, 1 running, 1 ready", "{setting}");
     }
 }
+
+fn numbers(count: usize) -> String {
+    Vec::from_iter((1..=count).map(|number| number.to_string())).join(" ")
+}
+
+/// Task 1 has succeeded, so the only slot runs task 2 and holds as many of the others as it may.
+fn slot_with_backlog(parameters: &str, tasks: usize) -> (Scenario, AppId) {
+    let mut s = Scenario::new(&["h0"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit(&format!("work: {{slots: [h0:1], parameters: {{{parameters}}}}}"), &numbers(tasks));
+    s.finish("1");
+    (s, app)
+}
+
+#[test]
+fn a_slot_keeps_its_tasks_through_scattered_failures() {
+    let (mut s, app) = slot_with_backlog("", 9);
+    // Nothing that the slot gave back could be handed out again.
+    s.go_silent("h0");
+    ["2", "3"].into_iter().for_each(|body| s.fail(body));
+    s.finish("4");
+    ["5", "6"].into_iter().for_each(|body| s.fail(body));
+    assert_eq!((s.running(), s.prefetched()), ("7@h0".into(), "8@h0 9@h0".into()));
+    s.reconnect("h0");
+    s.run_to_rest();
+    assert_eq!(s.counts(app), "5 succeeded, 4 failed");
+}
+
+#[test]
+fn a_slot_stops_by_itself_at_the_third_failure_in_a_row_and_takes_nothing_until_the_server_knows() {
+    let (mut s, app) = slot_with_backlog("", 9);
+    s.go_silent("h0");
+    ["2", "3", "4"].into_iter().for_each(|body| s.fail(body));
+    assert_eq!((s.running(), s.prefetched()), ("".into(), "".into()));
+    s.add(app, "x");
+    assert_eq!((s.status("x"), s.running()), (TaskStatus::Queued, "".into()));
+    s.reconnect("h0");
+    assert_eq!(s.running(), "5@h0");
+}
+
+#[test]
+fn a_slot_stops_by_itself_at_a_failure_that_is_no_exit_code() {
+    let (mut s, _) = slot_with_backlog("", 9);
+    s.go_silent("h0");
+    s.end("2", |report| report.outcome = Outcome::of(Cause::CouldNotStart));
+    assert_eq!(s.running(), "");
+}
+
+#[test]
+fn a_slot_that_the_server_cannot_hear_stops_short_of_max_failures() {
+    for (most, failures) in [(1, 1), (2, 1), (9, 5)] {
+        let (mut s, _) = slot_with_backlog(&format!("max_failures: {most}"), 30);
+        s.go_silent("h0");
+        for pair in 1..=failures {
+            s.fail(&(2 * pair).to_string());
+            if pair < failures {
+                s.finish(&(2 * pair + 1).to_string());
+            }
+        }
+        assert_eq!(s.running(), "", "max_failures: {most}");
+    }
+}
+
+#[test]
+fn max_failures_is_exact_with_tasks_ahead() {
+    let (mut s, app) = slot_with_backlog("max_failures: 20", 200);
+    s.run_with(|s, body, _| if body.ends_with(['0', '5']) { s.fail(body) } else { s.finish(body) });
+    assert_eq!(s.counts(app), "80 succeeded, 20 failed, 100 ready");
+}
+
+#[test]
+fn a_slot_that_keeps_failing_holds_ever_less_and_successes_restore_it() {
+    let (mut s, _) = slot_with_backlog("", 200);
+    let ahead = |s: &Scenario| s.prefetched().split_whitespace().count();
+    assert_eq!(ahead(&s), 40);
+    (2..=4).for_each(|body| s.fail(&body.to_string()));
+    assert_eq!(ahead(&s), 19);
+    (5..=9).for_each(|body| s.fail(&body.to_string()));
+    assert_eq!(ahead(&s), 0);
+    (10..=60).for_each(|body| s.finish(&body.to_string()));
+    assert!(ahead(&s) >= 30, "{} ahead", ahead(&s));
+}
+
+#[test]
+fn a_bad_host_with_tasks_ahead_fails_three_and_costs_none() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit("work: {slots: [h0:1, n1:1]}", &numbers(100));
+    let mut failures = 0;
+    s.run_with(|s, body, host| {
+        failures += usize::from(host == "n1");
+        if host == "n1" { s.fail(body) } else { s.finish(body) }
+    });
+    assert_eq!((failures, s.counts(app)), (3, "100 succeeded".into()));
+}
+
+#[test]
+fn retries_of_bad_tasks_do_not_come_in_a_row_and_put_good_slots_in_quarantine() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    s.run_time = MILLISECOND / 4;
+    let app = s.submit("work: {slots: [h0:2], parameters: {retry_rules: ['1:1']}}", &numbers(700));
+    let is_bad = |body: &str| body.ends_with('0') && body.parse::<u32>().unwrap() <= 200;
+    s.run_with(|s, body, _| if is_bad(body) { s.fail(body) } else { s.finish(body) });
+    assert_eq!((s.counts(app), s.events("quarantine")), ("680 succeeded, 20 failed".into(), vec![]));
+}

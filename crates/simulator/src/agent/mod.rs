@@ -303,7 +303,7 @@ impl Agent {
             ToAgent::ReportUsage(on) => self.process.reports_usage = on,
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),
             ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
-            ToAgent::Run(runner, tasks) => self.accept(runner, tasks),
+            ToAgent::Run(runner, tasks) => self.accept(net, runner, tasks),
             ToAgent::Recall(runner, attempts) => self.give_back(net, runner, |attempt| attempts.contains(&attempt)),
             ToAgent::Stop(attempt, cause) => self.stop_attempt(net, attempt, cause),
             ToAgent::Confirm(attempts) => self.process.results.retain(|attempt, _| !attempts.contains(attempt)),

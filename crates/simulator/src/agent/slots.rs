@@ -23,6 +23,7 @@ pub struct Slot {
     disk_is_full: bool,
     /// Each entry makes one run.
     pub waiting: VecDeque<Vec<Assignment>>,
+    brake: FailureBrake,
     /// Only a resident script has several, and it works on the oldest.
     running: VecDeque<Running>,
     /// Successes that wait for the disk, oldest first.
@@ -144,6 +145,7 @@ impl Agent {
             end,
             disk_is_full,
             waiting,
+            brake: FailureBrake::default(),
             running,
             syncing: VecDeque::new(),
             orphans,
@@ -176,12 +178,15 @@ impl Agent {
         (slot.end, slot.disk_is_full) = (Some(end), false);
     }
 
-    pub(super) fn accept(&mut self, runner: RunnerId, tasks: Vec<Assignment>) {
-        match self.process.slots.get_mut(&runner) {
-            Some(slot) if slot.spec.launch.batch_atomic => slot.waiting.push_back(tasks),
-            Some(slot) => slot.waiting.extend(tasks.into_iter().map(|task| vec![task])),
-            None => {}
+    pub(super) fn accept(&mut self, net: &mut Network, runner: RunnerId, tasks: Vec<Assignment>) {
+        let Some(slot) = self.process.slots.get_mut(&runner) else { return };
+        let stops = slot.brake.stops_on_receiving(&tasks);
+        if slot.spec.launch.batch_atomic {
+            slot.waiting.push_back(tasks);
+        } else {
+            slot.waiting.extend(tasks.into_iter().map(|task| vec![task]));
         }
+        self.give_back(net, runner, |_| stops);
     }
 
     pub(super) fn give_back(&mut self, net: &mut Network, runner: RunnerId, wanted: impl Fn(AttemptId) -> bool) {
@@ -383,6 +388,7 @@ impl Agent {
         begin_work(around, number, slot);
         report.batch = run.tasks[1..].iter().map(|task| task.attempt).collect();
         report.measured.duration_us = around.net.now - run.started;
+        let stops = slot.brake.stops_after(&report);
         if report.outcome.is_success() && (!slot.syncing.is_empty() || around.net.one_in(3)) {
             let news = syncing(&report);
             slot.syncing.push_back(report);
@@ -390,21 +396,19 @@ impl Agent {
             around.net.within(SYNC_TIME, Event::Agent(self.number, Alarm::SyncEnds(runner)));
             return self.send(around.net, news);
         }
-        self.deliver(around, runner, report);
+        self.deliver(around, report);
+        self.give_back(around.net, runner, |_| stops);
     }
 
     pub(super) fn end_sync(&mut self, around: &mut Surroundings, runner: RunnerId) {
         if let Some(report) = self.process.slots.get_mut(&runner).and_then(|slot| slot.syncing.pop_front()) {
-            self.deliver(around, runner, report);
+            self.deliver(around, report);
         }
     }
 
-    fn deliver(&mut self, around: &mut Surroundings, runner: RunnerId, report: Report) {
+    fn deliver(&mut self, around: &mut Surroundings, report: Report) {
         around.ledger.note_report(&report);
         self.send(around.net, FromAgent::Finished(Box::new(report.clone())));
-        if !report.outcome.is_success() {
-            self.give_back(around.net, runner, |_| true);
-        }
         self.process.results.insert(report.attempt, report);
     }
 }

@@ -19,7 +19,7 @@ use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, RunnerConfig, Writes};
 use scalebox_model::{AttemptId, Cause, Outcome, limits};
-use scalebox_protocol::{Assignment, LiveOutput, OutputCursor, Report, WireError};
+use scalebox_protocol::{Assignment, FailureBrake, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use task::TaskRun;
@@ -54,6 +54,7 @@ pub struct Slot {
     stage: Stage,
     /// The tasks that have not started. Each entry is one run: a task, or an atomic batch.
     waiting: VecDeque<Vec<Assignment>>,
+    brake: FailureBrake,
     /// The waiting attempt for which `check.sh` runs or has passed.
     checked: Option<AttemptId>,
     last_check_output: String,
@@ -88,6 +89,7 @@ impl Slot {
             buffer: vec![0; READ_BYTES],
             stage: Stage::New,
             waiting: VecDeque::new(),
+            brake: FailureBrake::default(),
             checked: None,
             last_check_output: String::new(),
             running: None,
@@ -113,11 +115,15 @@ impl Slot {
         if let Stage::Ended(failure) = &self.stage { Some(failure.clone()) } else { None }
     }
 
-    pub fn enqueue(&mut self, tasks: Vec<Assignment>) {
+    pub fn enqueue(&mut self, agent: &mut AgentLink, tasks: Vec<Assignment>) {
+        let stops = self.brake.stops_on_receiving(&tasks);
         if self.config.batch_atomic {
             self.waiting.push_back(tasks);
         } else {
             self.waiting.extend(tasks.into_iter().map(|task| vec![task]));
+        }
+        if stops {
+            self.give_back(agent, |_| true);
         }
     }
 
@@ -326,11 +332,10 @@ impl Slot {
         cause.filter(|_| matches!(outcome.cause, Cause::Exit | Cause::Signal)).map_or(outcome, Outcome::of)
     }
 
-    /// A failure may close the module or the slot, so what was prefetched behind it goes back to the server.
     fn report(&mut self, agent: &mut AgentLink, report: Report, writes: Option<Writes>) {
-        let has_failed = !report.outcome.is_success();
+        let (has_failed, stops) = (!report.outcome.is_success(), self.brake.stops_after(&report));
         agent.send(&FromRunner::Finished(Box::new(report), writes.filter(|_| !has_failed)));
-        if has_failed {
+        if stops {
             self.give_back(agent, |_| true);
         }
     }

@@ -117,7 +117,12 @@ impl Slot {
         if !lines.is_empty() {
             script.take_answers(&lines, &self.config, &mut self.work_dir, &self.start_dir, reports);
         }
-        if reports[before..].iter().any(|report| !report.outcome.is_success()) {
+        // The brake counts a report when it is sent, so one that will stop the slot cannot be held.
+        let will_stop = || {
+            let mut brake = self.brake.clone();
+            reports.iter().any(|report| brake.stops_after(report))
+        };
+        if reports[before..].iter().any(|report| !report.outcome.is_success()) && will_stop() {
             self.send_updates(agent);
         } else if reports.len() > before {
             updates_due.get_or_insert_with(|| Instant::now() + HOLD);

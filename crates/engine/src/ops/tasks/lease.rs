@@ -37,6 +37,7 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
         body: task.body.clone(),
         headers: headers.clone(),
         vtask_dir: vtask,
+        failure_allowance: Default::default(),
     };
     if state.module(candidate.module).live.spec.routing.mode == DistMode::HostBound && !headers.contains_key("to_host")
     {

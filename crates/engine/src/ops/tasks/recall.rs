@@ -1,6 +1,7 @@
-//! Asking agents to give back tasks that have not started.
+//! Tasks that have not started: asking agents for them, and getting them back.
 
-use crate::state::{State, TaskState};
+use super::results;
+use crate::state::{State, Stored, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
 
@@ -18,4 +19,21 @@ pub(crate) fn recall(state: &mut State, id: SlotId, keep: usize) {
         state.tell(slot.host, ToAgent::Recall(runner, attempts));
         state.set_recalled(id);
     }
+}
+
+/// Giving tasks back costs nearly as much as running short ones. So a slot that does it after a failure gets only half
+/// as many ahead, and earns the rest back by successes.
+pub(crate) fn on_given_back(state: &mut State, host: HostId, attempts: Vec<AttemptId>) -> Stored<()> {
+    let first = attempts.iter().find(|attempt| state.holds_attempt(host, **attempt));
+    if let Some(slot) = first.map(|attempt| state.attempts()[attempt].slot)
+        && state.slot(slot).live.last_failed
+    {
+        state.slot_stats(slot).most_ahead = Some(attempts.len() as u64 / 2);
+    }
+    for attempt in attempts {
+        if state.holds_attempt(host, attempt) {
+            results::on_returned(state, attempt)?;
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use crate::feasibility;
 use crate::ops::fleet::usage;
 use crate::ops::quarantine;
 use crate::ops::vtasks::{lifecycle, permits};
+use crate::policy::failure_limit;
 use crate::state::{Lane, Micros, SECOND, State, Stored, Target, Task, TaskState, Timer, back_off, seconds};
 use scalebox_model::*;
 
@@ -114,13 +115,8 @@ fn fail(state: &mut State, task: Task) -> Stored<()> {
     let id = task.module;
     state.move_task(task, TaskState::Failed, |_| {})?;
     let module = state.module(id);
-    let failed = module.count(TaskState::Failed).saturating_sub(module.failures_forgiven);
-    let reached = match module.live.spec.faults.max_failures {
-        None => false,
-        Some(MaxFailures::Count(most)) => failed >= most,
-        Some(MaxFailures::Percent(share)) => failed as f64 * 100.0 >= share * expected_tasks(state, id) as f64,
-    };
-    if reached && !module.paused {
+    if failure_limit::failures_left(state, id) == Some(0) && !module.paused {
+        let failed = failure_limit::counted_failures(state, id);
         let text = format!("module {} is paused: {failed} tasks have failed", module.live.spec.name);
         let app = module.app;
         state.edit_module(id).paused = true;
@@ -128,15 +124,6 @@ fn fail(state: &mut State, task: Task) -> Stored<()> {
         state.log(Some(app), "max_failures", "error", text)?;
     }
     Ok(())
-}
-
-/// The module's tasks so far, and those on their way through earlier stages. Without those, the first failure
-/// in a late stage would be all of its tasks.
-fn expected_tasks(state: &State, module: ModuleId) -> u64 {
-    let stages = &state.app(state.module(module).app).modules;
-    let earlier = stages.iter().take_while(|other| **other != module);
-    let coming: u64 = earlier.map(|other| state.module(*other).shown_counts().unfinished()).sum();
-    state.module(module).shown_counts().total() + coming
 }
 
 /// Puts the task in the ready queue of `target`, or lets it wait for its vtask's permit.

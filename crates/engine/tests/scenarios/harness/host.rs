@@ -31,6 +31,7 @@ pub struct Slot {
     pub is_up: bool,
     is_stopping: bool,
     pub waiting: VecDeque<Assignment>,
+    pub brake: FailureBrake,
     pub run: Option<Run>,
 }
 
@@ -112,14 +113,20 @@ impl Host {
             }
             ToAgent::StartSlot(spec) => {
                 self.slots_started.push(spec.module_name.clone());
-                let slot = Slot { spec, is_up: false, is_stopping: false, waiting: VecDeque::new(), run: None };
+                let (waiting, brake) = Default::default();
+                let slot = Slot { spec, is_up: false, is_stopping: false, waiting, brake, run: None };
                 self.slots.insert(slot.spec.runner, slot);
             }
             ToAgent::StopSlot(runner) => {
                 self.give_back(|of, _| of == runner);
                 self.slots.entry(runner).and_modify(|slot| slot.is_stopping = true);
             }
-            ToAgent::Run(runner, tasks) => _ = self.slots.entry(runner).and_modify(|slot| slot.waiting.extend(tasks)),
+            ToAgent::Run(runner, tasks) => {
+                let Some(slot) = self.slots.get_mut(&runner) else { return };
+                let stops = slot.brake.stops_on_receiving(&tasks);
+                slot.waiting.extend(tasks);
+                self.give_back(|of, _| stops && of == runner);
+            }
             ToAgent::Recall(_, attempts) => self.give_back(|_, attempt| attempts.contains(&attempt)),
             ToAgent::Stop(attempt, cause) => {
                 self.give_back(|_, waiting| waiting == attempt);

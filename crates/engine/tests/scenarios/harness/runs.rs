@@ -31,9 +31,9 @@ impl Scenario {
     pub fn end(&mut self, body: &str, edit: impl FnOnce(&mut Report)) {
         let (host, runner, mut report) = self.take_run(body);
         edit(&mut report);
-        let has_failed = !report.outcome.is_success();
+        let stops = host.slots.get_mut(&runner).unwrap().brake.stops_after(&report);
         host.report(report);
-        host.give_back(|of, _| has_failed && of == runner);
+        host.give_back(|of, _| stops && of == runner);
         self.settle();
     }
 
