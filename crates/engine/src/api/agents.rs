@@ -49,6 +49,7 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
                 affinity::note_vtask_files_at_call(state, attempt)?;
             }
             let slot = state.slot_of_runner(host, runner);
+            slot.into_iter().for_each(|slot| state.note_slot_waits(slot));
             calls::on_call(state, Caller::on_host(peer, slot, attempt), call)?;
         }
         FromAgent::Cleaned(cleanup) => state.on_cleaned(host, cleanup),

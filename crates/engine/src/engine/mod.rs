@@ -15,17 +15,24 @@ use crate::state::{Config, Effect, Input, Micros, Now, Outbox, State, Store, Sto
 use pass::Scheduler;
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
+use std::collections::BTreeSet;
 
 pub struct Engine {
     state: State,
     scheduler: Scheduler,
+    /// The slots that waited for the last commit.
+    resumed_slots: BTreeSet<SlotId>,
 }
 
 impl Engine {
     /// Reads only the active work, so it takes no longer after ten million tasks than after ten. It gives the store
     /// back if it fails.
     pub fn load(store: Box<dyn Store>, config: Config, now: Now) -> Result<Self, (Box<dyn Store>, StoreError)> {
-        let mut engine = Self { state: State::load(store, config, now)?, scheduler: Scheduler::default() };
+        let mut engine = Self {
+            state: State::load(store, config, now)?,
+            scheduler: Scheduler::default(),
+            resumed_slots: BTreeSet::new(),
+        };
         engine.scheduler.absorb(&mut engine.state);
         Ok(engine)
     }
@@ -126,6 +133,12 @@ impl Engine {
         self.state.outbox().awaited
     }
 
+    /// Whether a slot that the last commit has set going is still at work, and so may soon want a commit too.
+    pub fn expects_slots(&self) -> bool {
+        let is_at_work = |id: &SlotId| self.state.slots().get(id).is_some_and(|slot| !slot.live.queue.is_empty());
+        self.resumed_slots.difference(&self.state.outbox().waiting_slots).any(is_at_work)
+    }
+
     pub fn has_uncommitted(&self) -> bool {
         let (state, outbox) = (&self.state, self.state.outbox());
         !outbox.effects.is_empty()
@@ -138,7 +151,8 @@ impl Engine {
             self.state.save()?;
             self.state.store_mut().commit()?;
         }
-        let Outbox { mut effects, confirmed, .. } = self.state.take_outbox();
+        let Outbox { mut effects, confirmed, waiting_slots, .. } = self.state.take_outbox();
+        self.resumed_slots = waiting_slots;
         let confirm = |(peer, attempts)| Effect::Send(peer, FromServer::Agent(ToAgent::Confirm(attempts)));
         effects.extend(confirmed.into_iter().map(confirm));
         Ok(effects)

@@ -120,6 +120,7 @@ fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) -> Stored<boo
     }
     let handover = dispatch::for_idle_slot(state, id)?;
     if !handover.tasks.is_empty() {
+        state.note_slot_waits(id);
         return hand_over(state, id, handover).map(|()| true);
     }
     if let Some(busy) = dispatch::slot_to_recall_for(state, id)? {

@@ -3,13 +3,15 @@
 use super::{Effect, PeerId, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Answer, FromServer, NewEvent, RequestId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub effects: Vec<Effect>,
     pub confirmed: BTreeMap<PeerId, Vec<AttemptId>>,
     pub awaited: bool,
+    /// The slots that stand still until the commit: for their next task, or for the answer to a call.
+    pub waiting_slots: BTreeSet<SlotId>,
 }
 
 impl State {
@@ -48,6 +50,10 @@ impl State {
     /// For a message that keeps nobody waiting, so that its batch may linger and grow.
     pub fn emit_unawaited(&mut self, effect: Effect) {
         self.outbox.effects.push(effect);
+    }
+
+    pub fn note_slot_waits(&mut self, slot: SlotId) {
+        self.outbox.waiting_slots.insert(slot);
     }
 
     pub fn confirm(&mut self, host: HostId, attempts: &[AttemptId]) {

@@ -125,3 +125,15 @@ fn a_new_slot_timeout_applies_to_an_app_that_is_idle_already() {
     s.add(app, "b");
     assert_eq!(s.running(), "b@h0");
 }
+
+#[test]
+fn a_batch_expects_only_the_slots_that_the_last_commit_has_set_going() {
+    let mut s = Scenario::new(&["h0 cpu=3"]);
+    s.run_time = 0;
+    s.submit("work: {slots: [h0:3], parameters: {rerun: never}}", "long a b c d e f");
+    s.finish_in_one_batch(&["a", "b"]);
+    assert_eq!(s.finish_in_one_batch(&["c", "d"]), [true, false]);
+    // A slot that is left with no task is not waited for either.
+    assert_eq!(s.finish_in_one_batch(&["e", "f"]), [true, false]);
+    assert_eq!(s.running(), "long@h0");
+}

@@ -111,7 +111,7 @@ fn a_slot_stops_by_itself_at_the_third_failure_in_a_row_and_takes_nothing_until_
     s.go_silent("h0");
     ["2", "3", "4"].into_iter().for_each(|body| s.fail(body));
     assert_eq!((s.running(), s.prefetched()), ("".into(), "".into()));
-    s.add(app, "x");
+    s.add(app, "x@h0");
     assert_eq!((s.status("x"), s.running()), (TaskStatus::Queued, "".into()));
     s.reconnect("h0");
     assert_eq!(s.running(), "5@h0");

@@ -1,5 +1,6 @@
 //! The server's loop: read from peers, apply to the engine, commit, and carry out the effects.
 
+mod group_commit;
 mod messages;
 mod standbys;
 mod start;
@@ -13,6 +14,7 @@ use crate::log;
 use crate::peers::{Peers, Rights};
 use crate::tls_identity::TlsIdentity;
 use crate::workers::Workers;
+use group_commit::{GroupCommit, Urgency};
 use mio::net::TcpListener;
 use mio::{Events, Poll, Token};
 use scalebox_engine::{Effect, Engine, Input, Now, PeerId, Stored};
@@ -26,8 +28,6 @@ const WAKER: Token = Token(3);
 const DASHBOARD: Token = Token(4);
 const LAST_RESERVED: Token = DASHBOARD;
 
-/// How long a batch that nobody waits for may grow before it is committed.
-const LINGER: Duration = Duration::from_millis(8);
 /// How long one turn reads before it schedules and commits, so that a flood from one peer holds no other up.
 const READING_TIME: Duration = Duration::from_millis(5);
 const STALL: Duration = Duration::from_millis(250);
@@ -54,6 +54,7 @@ pub(crate) struct Server {
     senders: crate::senders::Senders,
     providers: crate::providers::Providers,
     batch: Batch,
+    group_commit: GroupCommit,
     stop: Option<Stop>,
     /// A restore that was asked for in this turn.
     restore: Option<transfer::Restore>,
@@ -71,6 +72,7 @@ pub(crate) struct Server {
 #[derive(Default)]
 struct Batch {
     began: Option<Instant>,
+    due: Option<Instant>,
     /// The server's own answers, which also wait for the commit.
     answers: Vec<(PeerId, RequestId, Answer)>,
 }
@@ -114,7 +116,7 @@ impl Server {
                 || self.stop == Some(Stop::Done);
             let engine =
                 self.engine.next_deadline().map(|deadline| self.clock_origin + Duration::from_micros(deadline));
-            let deadline = [upkeep, engine, self.batch.began.map(|began| began + LINGER)].into_iter().flatten().min();
+            let deadline = [upkeep, engine, self.batch.due].into_iter().flatten().min();
             let timeout = if has_input {
                 Some(Duration::ZERO)
             } else {
@@ -154,12 +156,19 @@ impl Server {
         if !self.engine.has_uncommitted() && self.batch.answers.is_empty() {
             return Ok(());
         }
-        let began = *self.batch.began.get_or_insert_with(Instant::now);
-        if self.engine.is_awaited() || !self.batch.answers.is_empty() || began.elapsed() >= LINGER {
-            self.commit()
-        } else {
-            Ok(())
+        let urgency = match self.engine.is_awaited() || !self.batch.answers.is_empty() {
+            false => Urgency::None,
+            true if self.engine.expects_slots() => Urgency::Gathering,
+            true => Urgency::Now,
+        };
+        let now = Instant::now();
+        let due = self.group_commit.due(now, *self.batch.began.get_or_insert(now), urgency);
+        self.batch.due = Some(due);
+        if due <= now {
+            self.commit()?;
+            self.group_commit.note_commit(now, Instant::now(), urgency);
         }
+        Ok(())
     }
 
     fn accept(&mut self, listener: Token) {

@@ -63,6 +63,7 @@ impl Server {
             dashboard_tokens: Default::default(),
             web: None,
             batch: Default::default(),
+            group_commit: Default::default(),
             stop: None,
             restore: None,
             idle_since: None,

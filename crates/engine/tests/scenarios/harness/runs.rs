@@ -37,6 +37,22 @@ impl Scenario {
         self.settle();
     }
 
+    /// The runs succeed one after another, and then one commit starts the next. Gives, after each result, whether the
+    /// engine expected another slot to join the batch.
+    pub fn finish_in_one_batch(&mut self, bodies: &[&str]) -> Vec<bool> {
+        let (now, mut expected) = (self.clock(), Vec::new());
+        for body in bodies {
+            let (host, _, report) = self.take_run(body);
+            host.report(report);
+            std::mem::take(&mut host.outbox).into_iter().for_each(|input| self.engine.apply(now, input).unwrap());
+            self.engine.schedule(now).unwrap();
+            expected.push(self.engine.expects_slots());
+        }
+        self.engine.commit().unwrap().into_iter().for_each(|effect| self.carry_out(effect));
+        self.hosts.values_mut().for_each(|host| self.starts.extend(host.proceed(self.now)));
+        expected
+    }
+
     /// The run succeeds, and its result waits for [`Scenario::sync`].
     pub fn finish_unsynced(&mut self, body: &str, follow_on: &str) {
         let (host, _, report) = self.take_run(body);
