@@ -53,7 +53,8 @@ def failing(bench: Bench) -> None:
             for name, delay in (("at once", 0), ("after 1 s", 1))
         }
         at_once, delayed = bench.compare(contenders, "µs a task").values()
-    bench.figure("= a delayed retry's release", [(delayed - at_once) * 10], "µs")
+    # One task in ten is released, so a release that costs as much as a task adds a tenth. The rest allows for noise.
+    bench.at_most("delayed against at once", delayed / at_once, 1.2)
 
 
 def emit(module: str) -> str:
