@@ -25,7 +25,7 @@ pub(crate) enum Timer {
     StopOverdue,
     /// Hosts may have to be started or let go.
     Provision,
-    /// A stopping server waits no longer for its Slurm jobs to end.
+    /// A stopping server waits no longer for its batch jobs to end.
     JobsOverdue,
 }
 
