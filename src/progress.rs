@@ -103,5 +103,5 @@ pub fn describe_waiting(waiting: &Waiting) -> String {
     if !others.is_empty() {
         text += &format!(" and {} more", others.len());
     }
-    format!("{text}: {}", waiting.reason)
+    format!("{text}: {}", waiting.message())
 }

@@ -105,7 +105,14 @@ impl Command {
         match self {
             Self::Run(run) => run.execute(context),
             Self::List => {
-                let apps = context.client.call(ask::Apps(None))?;
+                let mut apps = context.client.call(ask::Apps(None))?;
+                while let Some(after) = apps.last().map(|app| app.id) {
+                    let page = context.client.call(ask::AppsAfter(after))?;
+                    if page.is_empty() {
+                        break;
+                    }
+                    apps.extend(page);
+                }
                 context.format().list(&apps, &["id", "name", "status", "created", "tasks"])
             }
             Self::Show(app) => {

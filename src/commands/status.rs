@@ -57,7 +57,7 @@ impl Explain {
 fn with_messages(explanation: &Explanation) -> serde_json::Value {
     let mut value = json!(explanation);
     for (index, waiting) in explanation.waiting.iter().enumerate() {
-        value["waiting"][index]["message"] = waiting.reason.to_string().into();
+        value["waiting"][index]["message"] = waiting.message().into();
     }
     value
 }

@@ -5,7 +5,7 @@ pub const BODY_BYTES: usize = 120 << 10;
 /// A task's headers as JSON. They also travel as one argument, with the engine's own added.
 pub const HEADERS_BYTES: usize = 120 << 10;
 pub const TASK_LINE_BYTES: usize = 256 << 10;
-/// Follow-on tasks of one attempt, which commit in one transaction.
+/// Follow-on tasks of one attempt, which are added all or none.
 pub const EMITS_PER_ATTEMPT: usize = 1_000_000;
 pub const EMIT_BYTES_PER_ATTEMPT: usize = 128 << 20;
 /// Paths in one attempt's `removed-files.txt`.
@@ -38,7 +38,7 @@ pub const NAME_BYTES: usize = 1 << 10;
 pub const SORT_KEY_BYTES: usize = 1_500;
 /// A variable, global or queue value, or an event's text.
 pub const VALUE_BYTES: usize = 1 << 20;
-/// Semaphores of one `semaphore create`, which commit in one transaction.
+/// Semaphores of one `semaphore create`, which are created all or none.
 pub const SEMAPHORES_PER_REQUEST: usize = 1_000_000;
 /// The names and values of the variables or globals that one request reads.
 pub const LISTED_VALUES_BYTES: usize = 32 << 20;

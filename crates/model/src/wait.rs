@@ -72,6 +72,8 @@ pub enum Wait {
     NoPermit { semaphore: String, value: i64, holders: u64 },
     #[error("{vtasks} vtasks hold permits with no task left to run, and wait for a task in tail module {tail}{joins}")]
     VtasksAwaitTail { vtasks: u64, tail: String, joins: String },
+    #[error("a host was lost, and the vtasks that had data there are being restarted")]
+    VtasksRecovering,
     #[error("node_progress_gap: {host} is {ahead} ahead of {slowest}, and the gap is {gap}")]
     ProgressGap { host: String, slowest: String, ahead: i64, gap: i64 },
     #[error("dir_quota_gb: {dir} holds {} GiB, with {} reserved and {} needed, of {}", gib(*.used_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
@@ -125,6 +127,7 @@ impl Wait {
                 | Self::Elsewhere { .. }
                 | Self::Suspected { .. }
                 | Self::Syncing
+                | Self::VtasksRecovering
                 | Self::NoCpu(_)
                 | Self::NoFit(NoFit { never: false, .. })
                 | Self::QuotaKept { .. }

@@ -4,11 +4,14 @@ use crate::VERSION;
 use scalebox_model::limits;
 use serde::{Serialize, de::DeserializeOwned};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 const MAGIC: &[u8; 8] = b"SCALEBOX";
 const PREAMBLE_BYTES: usize = MAGIC.len() + 4;
 const LEAST_READ_BYTES: usize = 4 << 10;
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
+/// The buffer grows by at most this much at a time, since new memory is slow to touch.
+const MOST_READ_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WireError {
@@ -38,6 +41,25 @@ pub(crate) fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) {
     buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
 
+pub enum Received<T> {
+    Message(T),
+    /// A whole message that would take long to decode.
+    Large(LargeFrame),
+    /// A part of such a message. The socket may hold more.
+    Part,
+}
+
+pub struct LargeFrame {
+    buffer: Vec<u8>,
+    frame: Range<usize>,
+}
+
+impl LargeFrame {
+    pub fn decode<T: DeserializeOwned>(self) -> Result<T, WireError> {
+        Ok(postcard::from_bytes(&self.buffer[self.frame])?)
+    }
+}
+
 /// Holds bytes until they make a whole message. It grows only as bytes arrive, whatever length a frame claims.
 pub(crate) struct Decoder {
     buffer: Vec<u8>,
@@ -52,6 +74,10 @@ impl Decoder {
         Self { buffer: Vec::new(), start: 0, end: 0, greeted: false, limit: limits::FRAME_BYTES }
     }
 
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.end - self.start
+    }
+
     /// Reads once.
     pub(crate) fn fill(&mut self, source: &mut impl Read) -> Result<(), WireError> {
         if self.start > 0 {
@@ -63,8 +89,11 @@ impl Decoder {
         }
         if self.buffer.len() - self.end < LEAST_READ_BYTES {
             let bytes = (self.end * 2).min(self.limit).max(self.end) + LEAST_READ_BYTES;
-            self.buffer.reserve_exact(bytes - self.buffer.len());
-            self.buffer.resize(bytes, 0);
+            if self.buffer.capacity() - self.end < LEAST_READ_BYTES {
+                self.buffer.reserve_exact(bytes - self.buffer.len());
+            }
+            let bytes = bytes.min(self.buffer.capacity());
+            self.buffer.resize(bytes.min(self.end + MOST_READ_BYTES), 0);
         }
         match source.read(&mut self.buffer[self.end..]) {
             Ok(0) => return Err(WireError::Closed),
@@ -76,6 +105,22 @@ impl Decoder {
     }
 
     pub(crate) fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, WireError> {
+        self.next_frame()?.map(|frame| Ok(postcard::from_bytes(&self.buffer[frame])?)).transpose()
+    }
+
+    /// Like [`Decoder::next`], but a message of over `bytes` is left for the caller to decode.
+    pub(crate) fn next_up_to<T: DeserializeOwned>(&mut self, bytes: usize) -> Result<Option<Received<T>>, WireError> {
+        let Some(frame) = self.next_frame()? else { return Ok(None) };
+        if frame.len() <= bytes {
+            return Ok(Some(Received::Message(postcard::from_bytes(&self.buffer[frame])?)));
+        }
+        let rest = self.buffer[self.start..self.end].to_vec();
+        (self.start, self.end) = (0, rest.len());
+        Ok(Some(Received::Large(LargeFrame { buffer: std::mem::replace(&mut self.buffer, rest), frame })))
+    }
+
+    /// Where the next whole message lies in the buffer.
+    fn next_frame(&mut self) -> Result<Option<Range<usize>>, WireError> {
         if !self.greeted {
             let held = &self.buffer[self.start..self.end];
             if held.iter().zip(MAGIC).any(|(theirs, ours)| theirs != ours) {
@@ -94,9 +139,11 @@ impl Decoder {
         if bytes > self.limit {
             return Err(WireError::TooLarge { bytes, limit: self.limit });
         }
-        let Some(frame) = rest.get(..bytes) else { return Ok(None) };
+        if rest.len() < bytes {
+            return Ok(None);
+        }
         self.start += 4 + bytes;
-        Ok(Some(postcard::from_bytes(frame)?))
+        Ok(Some(self.start - bytes..self.start))
     }
 }
 
@@ -159,6 +206,21 @@ mod tests {
             messages.extend(decoder.next().unwrap());
         }
         assert_eq!(messages, ["first", "second"]);
+    }
+
+    #[test]
+    fn a_large_message_is_handed_over_whole_and_the_next_one_follows() {
+        let (mut bytes, large) = (preamble(), "x".repeat(3 * MOST_READ_BYTES));
+        ["first", &large, "last"].iter().for_each(|message| encode(message, &mut bytes));
+        let (mut decoder, mut source, mut messages) = (Decoder::new(), &bytes[..], Vec::<(String, bool)>::new());
+        while messages.len() < 3 {
+            match decoder.next_up_to(100).unwrap() {
+                Some(Received::Message(message)) => messages.push((message, false)),
+                Some(Received::Large(frame)) => messages.push((frame.decode().unwrap(), true)),
+                Some(Received::Part) | None => decoder.fill(&mut source).unwrap(),
+            }
+        }
+        assert!(messages == [("first".into(), false), (large, true), ("last".into(), false)]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A non-blocking connection for an event loop, over a Unix socket or TLS.
 
 use crate::WireError;
-use crate::frame::{Decoder, encode, preamble};
+use crate::frame::{Decoder, Received, encode, preamble};
 use mio::net::{TcpStream, UnixStream};
 use mio::{Interest, Registry, Token};
 use serde::{Serialize, de::DeserializeOwned};
@@ -144,6 +144,23 @@ impl Link {
         loop {
             if let Some(message) = self.decoder.next()? {
                 return Ok(Some(message));
+            }
+            match self.decoder.fill(&mut self.transport) {
+                Err(WireError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                other => other?,
+            }
+        }
+    }
+
+    /// Like [`Link::receive`], but it reads and decodes no more than about `bytes` at a time.
+    pub fn receive_up_to<T: DeserializeOwned>(&mut self, bytes: usize) -> Result<Option<Received<T>>, WireError> {
+        let most_held = self.decoder.held_bytes() + bytes;
+        loop {
+            if let Some(received) = self.decoder.next_up_to(bytes)? {
+                return Ok(Some(received));
+            }
+            if self.decoder.held_bytes() > most_held {
+                return Ok(Some(Received::Part));
             }
             match self.decoder.fill(&mut self.transport) {
                 Err(WireError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),

@@ -197,8 +197,10 @@ requests! {
     Status -> StatusView,
     /// The module's app if one is given, else the newest app.
     FindApp { module: Option<ModuleId> } -> AppId,
-    /// One, or all in id order.
+    /// One, or the first page of all.
     Apps(Option<AppId>) -> Vec<AppView>,
+    /// The next page, in id order. Only an empty one is the last.
+    AppsAfter(AppId) -> Vec<AppView>,
     /// In stage order. Inside a task the runner answers for its own app.
     ModuleNames(AppId) -> Vec<String>,
     /// The modules of one app, or of all.

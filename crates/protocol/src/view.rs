@@ -353,7 +353,7 @@ pub struct Explanation {
     /// Apps in which nothing runs and nothing can be admitted.
     pub stalled: Vec<AppId>,
     pub waiting: Vec<Waiting>,
-    /// For a task that does not wait: what it does instead.
+    /// For a task that does not wait: what it does instead. With many apps: how many were left out.
     pub note: Option<String>,
 }
 
@@ -365,6 +365,18 @@ pub struct Waiting {
     /// The hosts to which the reason applies, if it is about hosts.
     pub hosts: Vec<String>,
     pub reason: Wait,
+    /// How many more reasons of the same kind it stands for. Their tasks and hosts are included.
+    pub alike: u64,
+}
+
+impl Waiting {
+    /// The reason as a sentence.
+    pub fn message(&self) -> String {
+        match self.alike {
+            0 => self.reason.to_string(),
+            alike => format!("{} (and {alike} more reasons like this)", self.reason),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod code_archive;
 mod election;
 mod head_agent;
 mod instance;
+mod large_messages;
 mod listen_address;
 mod location;
 mod lock_file;

@@ -1,9 +1,10 @@
 //! The open connections, and what each may do.
 
+use crate::large_messages::{Decoded, LARGE_BYTES, LargeMessages};
 use mio::{Registry, Token};
 use scalebox_engine::PeerId;
 use scalebox_model::{HEAD_HOST, Role, TokenId, limits};
-use scalebox_protocol::{FromAgent, FromServer, Link, RefusalKind, ToServer, WireError};
+use scalebox_protocol::{FromAgent, FromServer, Link, Received, RefusalKind, ToServer, WireError};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,9 @@ pub(crate) struct Peer {
     /// A backup on its way in or out.
     pub transfer: Option<std::sync::Arc<tempfile::NamedTempFile>>,
     open_calls: usize,
+    /// While a large message is being decoded, nothing that follows it is read.
+    is_decoding: bool,
+    decoded: Option<Decoded>,
     /// The peer's first bytes have not yet shown whether it speaks our protocol or HTTP.
     may_be_http: bool,
 }
@@ -73,6 +77,8 @@ impl Peer {
 
 pub(crate) struct Peers {
     registry: Registry,
+    /// A standby has none, since it holds nobody up.
+    pub large_messages: Option<LargeMessages>,
     open: BTreeMap<PeerId, Peer>,
     last_id: u64,
     unauthenticated: VecDeque<(Instant, PeerId)>,
@@ -87,9 +93,19 @@ pub(crate) struct Peers {
 
 impl Peers {
     /// Tokens up to `reserved` belong to the caller.
-    pub fn new(registry: Registry, reserved: Token) -> Self {
+    pub fn new(registry: Registry, reserved: Token, large_messages: Option<LargeMessages>) -> Self {
         let (open, unauthenticated, readable, unflushed, gone, http_streams) = Default::default();
-        Self { registry, open, last_id: reserved.0 as u64, unauthenticated, readable, unflushed, gone, http_streams }
+        Self {
+            registry,
+            large_messages,
+            open,
+            last_id: reserved.0 as u64,
+            unauthenticated,
+            readable,
+            unflushed,
+            gone,
+            http_streams,
+        }
     }
 
     pub fn add(&mut self, mut link: Link, rights: Rights) -> std::io::Result<()> {
@@ -108,6 +124,8 @@ impl Peers {
                 is_agent: false,
                 transfer: None,
                 open_calls: 0,
+                is_decoding: false,
+                decoded: None,
                 may_be_http: rights == Rights::Unauthenticated,
             },
         );
@@ -160,21 +178,46 @@ impl Peers {
         false
     }
 
+    /// Makes the peers readable whose large messages have been decoded.
+    pub fn collect_decoded(&mut self) {
+        while let Some((id, decoded)) = self.large_messages.as_mut().and_then(LargeMessages::next_decoded) {
+            if let Some(peer) = self.open.get_mut(&id) {
+                (peer.is_decoding, peer.decoded) = (false, Some(decoded));
+                self.readable.insert(id);
+            }
+        }
+    }
+
     pub fn receive(&mut self, id: PeerId) -> Option<ToServer> {
         if !self.detect_protocol(id) {
             return None;
         }
-        let received = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up()).map_or(Ok(None), |peer| {
-            // Reading a TLS handshake leaves bytes to send that no message caused.
-            if peer.rights == Rights::Unauthenticated {
-                self.unflushed.insert(id);
-            }
-            let message = peer.link.receive()?;
-            peer.open_calls += usize::from(matches!(message, Some(ToServer::Call(_))));
-            Ok(message)
-        });
+        let peer = self.open.get_mut(&id).filter(|peer| !peer.is_backed_up() && !peer.is_decoding);
+        let Some(peer) = peer else {
+            self.readable.remove(&id);
+            return None;
+        };
+        // Reading a TLS handshake leaves bytes to send that no message caused.
+        if peer.rights == Rights::Unauthenticated {
+            self.unflushed.insert(id);
+        }
+        let received = match peer.decoded.take() {
+            Some(decoded) => decoded.map(|message| Some(Received::Message(message))),
+            None => peer.link.receive_up_to(LARGE_BYTES),
+        };
         match received {
-            Ok(Some(message)) => return Some(message),
+            Ok(Some(Received::Message(message))) => {
+                peer.open_calls += usize::from(matches!(message, ToServer::Call(_)));
+                return Some(message);
+            }
+            Ok(Some(Received::Large(frame))) => match &self.large_messages {
+                Some(large_messages) => {
+                    peer.is_decoding = true;
+                    large_messages.decode(id, frame);
+                }
+                None => peer.decoded = Some(frame.decode()),
+            },
+            Ok(Some(Received::Part)) => {}
             Ok(None) => drop(self.readable.remove(&id)),
             Err(WireError::Closed | WireError::Io(_)) => self.close(id),
             Err(error) => self.refuse(id, error.to_string()),

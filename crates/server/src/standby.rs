@@ -73,7 +73,7 @@ impl Standby {
     fn new(instance: &mut Instance) -> anyhow::Result<Self> {
         let poll = Poll::new()?;
         let (listeners, peers) =
-            (instance.open_listeners(poll.registry())?, Peers::new(poll.registry().try_clone()?, SIGNALS));
+            (instance.open_listeners(poll.registry())?, Peers::new(poll.registry().try_clone()?, SIGNALS, None));
         Ok(Self { poll, listeners, peers, reason: String::new(), agent_refusal: None, is_stopping: false })
     }
 

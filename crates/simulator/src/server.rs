@@ -24,6 +24,8 @@ pub struct Server {
     pub is_stopping: bool,
     /// Counts the processes that have ended, which take their threads and their commands' results with them.
     pub process: u32,
+    /// So that lists of a few tasks, and jobs on a few rows, take several turns.
+    pub has_tiny_pieces: bool,
     started: Micros,
     batch_began: Option<Micros>,
     next_turn: Option<Micros>,
@@ -43,6 +45,7 @@ impl Server {
             wall_offset: 1_800_000_000_000_000,
             is_stopping: false,
             process: 0,
+            has_tiny_pieces: false,
             started: 0,
             batch_began: None,
             next_turn: None,
@@ -97,7 +100,10 @@ impl World {
         let config = config(unwritable);
         self.server.started = self.net.now;
         let engine = Engine::load(Box::new(self.server.disk.writer()), config, self.server.clock(self.net.now));
-        self.server.engine = Some(engine.map_err(|(_, error)| error)?);
+        let engine = self.server.engine.insert(engine.map_err(|(_, error)| error)?);
+        if self.server.has_tiny_pieces {
+            engine.set_rows_per_turn(2);
+        }
         self.plan_turn(self.net.now);
         Ok(())
     }

@@ -53,11 +53,13 @@ impl World {
             let keeper = if number > 0 && site.supply == Supply::Ssh { Keeper::Server } else { Keeper::Operator };
             Agent::new(&mut net, number, site.hosts[number].clone(), site.cpus[number], keeper)
         };
+        let mut server = Server::new(disks.wiped(&disks.server)?);
+        server.has_tiny_pieces = seed.is_multiple_of(3);
         Ok(Self {
             agents: (0..first_hosts).map(agent).collect(),
             shared_files: apps.iter().flat_map(|app| app.plan.inputs.clone()).collect(),
             storm: Storm::new(&mut net, &site),
-            server: Server::new(disks.wiped(&disks.server)?),
+            server,
             provider: Provider::new(&mut net, &site),
             receiver: Receiver::new(&mut net, &disks, &apps)?,
             backup: None,

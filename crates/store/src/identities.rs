@@ -114,7 +114,7 @@ impl Identities {
             }
         }
         match tasks.last() {
-            Some(last) if last.id.0 - self.sealed.0 >= self.open_tasks => self.seal(database, last.id),
+            Some(last) if last.id.0 >= self.sealed.0 + self.open_tasks => self.seal(database, last.id),
             _ => Ok(()),
         }
     }

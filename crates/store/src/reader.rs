@@ -131,8 +131,11 @@ impl Reader {
             let (state, extra): (TaskState, TaskExtra) = (row.take()?, row.take_json_or_default()?);
             let (last, attempt): (Option<AttemptId>, Option<AttemptId>) = (row.take()?, row.take()?);
             let may_run_again = state == TaskState::Doubted || extra.provisional;
-            let is_undecided =
-                if input_order { state.is_open() || may_run_again } else { last == attempt && may_run_again };
+            let is_undecided = if input_order {
+                state.is_open() || state == TaskState::Staged || may_run_again
+            } else {
+                last == attempt && may_run_again
+            };
             if is_undecided && !settled {
                 return Ok(false);
             }

@@ -129,6 +129,6 @@ impl From<TaskState> for Value<'_> {
 
 impl FromValue<'_> for TaskState {
     fn from_value(value: Value) -> Option<Self> {
-        Self::ALL.get(u32::from_value(value)? as usize).copied()
+        Self::ALL.into_iter().chain([Self::Staged]).nth(u32::from_value(value)? as usize)
     }
 }

@@ -34,20 +34,21 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     let mut scrape = Scrape::default();
     scrape.add_server(&server.ask(ask::Status).await?);
     server.ask(ask::MeasuredHosts).await?.iter().for_each(|host| scrape.add_host(host));
-    let stalled = server.ask(ask::Explain { app: None, module: None, task: None }).await?.stalled;
     let mut slots = SlotCounts::new();
     for slot in server.ask(ask::Slots(None)).await? {
         *slots.entry((slot.module_id, slot.status)).or_default() += 1;
     }
-    let mut apps = server.ask(ask::Apps(None)).await?;
+    let mut apps = crate::api::apps::apps_after(&server, AppId(0), usize::MAX).await?;
     apps.sort_by_key(|app| std::cmp::Reverse((app.tasks.unfinished() > 0 && !app.status.has_ended(), app.id)));
     for app in apps.iter().take(limits::APPS_IN_METRICS) {
-        let (modules, summary) = match figures_of(&server, app.id).await {
+        let figures = async { Ok((figures_of(&server, app.id).await?, is_stalled(&server, app).await?)) };
+        let figures: Handled<_> = figures.await;
+        let ((modules, summary), is_stalled) = match figures {
             // It has been deleted just now.
             Err(problem) if problem.status == StatusCode::NOT_FOUND => continue,
             figures => figures?,
         };
-        scrape.add_app(app, stalled.contains(&app.id));
+        scrape.add_app(app, is_stalled);
         for module in &modules {
             let hosts = summary.modules.get(&module.id).into_iter().flat_map(|sums| sums.hosts.values());
             scrape.add_module(module, &slots, hosts.copied().sum());
@@ -57,6 +58,11 @@ pub(crate) async fn metrics(server: Server) -> Handled<impl IntoResponse> {
     registry.register_collector(Box::new(scrape));
     prometheus_text::encode(&mut text, &registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+async fn is_stalled(server: &Server, app: &AppView) -> Handled<bool> {
+    let may_wait = app.tasks.unfinished() > 0 || app.remotes.iter().any(|link| link.outbox > 0);
+    Ok(may_wait && !server.ask(ask::Explain { app: Some(app.id), module: None, task: None }).await?.stalled.is_empty())
 }
 
 async fn figures_of(server: &Server, app: AppId) -> Handled<(Vec<ModuleView>, Summary)> {

@@ -83,8 +83,8 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
         access::check_access(state, app, &request)?;
     }
     match request {
-        Request::Change(change) => change_once(state, caller, id, change, true).map(Some),
-        Request::ChangeEachAttempt(change) => change_once(state, caller, id, change, false).map(Some),
+        Request::Change(change) => change_once(state, caller, id, change, true),
+        Request::ChangeEachAttempt(change) => change_once(state, caller, id, change, false),
         Request::Query(Query::Watch { app, seen }) => watch::watch(state, caller.peer, id, app, seen),
         Request::Query(Query::LiveOutput { task, cursor }) if only_app.is_none() => {
             follow::ask_for_output(state, caller.peer, id, task, cursor)
@@ -123,10 +123,19 @@ fn check_current(state: &State, caller: Caller) -> Result<(), scalebox_protocol:
         .ok_or_else(|| RefusalKind::Stale.because("this attempt has been superseded, so its calls are refused"))
 }
 
-fn change_once(state: &mut State, caller: Caller, id: RequestId, change: Change, recorded: bool) -> Handled<Reply> {
+fn change_once(
+    state: &mut State,
+    caller: Caller,
+    id: RequestId,
+    change: Change,
+    recorded: bool,
+) -> Handled<Option<Reply>> {
     if let Some(reply) = state.stored_answer(id)? {
         reattach_input(state, caller.peer, &change, &reply);
-        return Ok(reply);
+        return Ok(Some(reply));
+    }
+    if state.await_bulk_job(id, caller.peer) {
+        return Ok(None);
     }
     if let Some(why) = &state.config().server.unwritable {
         return Err(RefusalKind::Unwritable.because(format!("nothing was changed: {why}")).into());
@@ -138,11 +147,11 @@ fn change_once(state: &mut State, caller: Caller, id: RequestId, change: Change,
     let reply = match caller.attempt() {
         Some(attempt) => match call_digest(&change).filter(|_| recorded) {
             Some(digest) => {
-                journal::once(state, attempt, digest, change, |state, change| apply_change(state, caller, change))?
+                journal::once(state, attempt, digest, change, |state, change| apply_change(state, caller, id, change))?
             }
             None => {
                 journal::calls_of(state, attempt)?;
-                let Effective { reply, trace, .. } = apply_change(state, caller, change)?;
+                let Effective { reply, trace, .. } = apply_change(state, caller, id, change)?;
                 // The change may have ended the attempt's own app.
                 if state.attempts().contains_key(&attempt) {
                     journal::calls_of(state, attempt)?.count_lines(&trace);
@@ -150,16 +159,19 @@ fn change_once(state: &mut State, caller: Caller, id: RequestId, change: Change,
                 reply
             }
         },
-        None => apply_change(state, caller, change)?.reply,
+        None => apply_change(state, caller, id, change)?.reply,
     };
-    state.store_answer(id, &reply)?;
     if let Some(app) = changed_app {
         slot_faults::recheck_soon(state, app);
     }
-    Ok(reply)
+    if state.await_bulk_job(id, caller.peer) {
+        return Ok(None);
+    }
+    state.store_answer(id, &reply)?;
+    Ok(Some(reply))
 }
 
-pub(crate) fn apply_change(state: &mut State, caller: Caller, change: Change) -> Handled<Effective> {
+fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change) -> Handled<Effective> {
     let own_task = |state: &State| caller.attempt().and_then(|attempt| state.task_of(attempt)).cloned();
     let done = |()| Reply::Done;
     let reply = match change {
@@ -181,12 +193,15 @@ pub(crate) fn apply_change(state: &mut State, caller: Caller, change: Change) ->
         }
         Change::InterruptApp { app } => status::interrupt_app(state, app).map(done)?,
         Change::SuspendApp { app, suspended } => status::suspend_app(state, app, suspended).map(done)?,
-        Change::DeleteApp { app } => status::delete_app(state, app).map(done)?,
+        Change::DeleteApp { app } => {
+            state.find_app(app)?;
+            status::delete_app(state, app).map(done)?
+        }
         Change::SetInput { app, input, state: change } => {
             inputs::set_input(state, caller.peer, app, input, change).map(done)?
         }
-        Change::RetryTasks(selection) => Reply::Count(by_hand::retry_tasks(state, selection)?),
-        Change::CancelTasks(selection) => Reply::Count(by_hand::cancel_tasks(state, selection)?),
+        Change::RetryTasks(selection) => Reply::Count(by_hand::retry_tasks(state, selection, Some(id))?),
+        Change::CancelTasks(selection) => Reply::Count(by_hand::cancel_tasks(state, selection, Some(id))?),
         Change::SetHeader { task, name, value } => by_hand::set_header(state, task, name, value).map(done)?,
         Change::RecoverSlots { app, module, slot, host } => {
             Reply::Count(slot_faults::recover_slots(state, app, module.as_deref(), slot, host.as_deref())?)

@@ -1,18 +1,23 @@
 //! Why work waits, from the gates that hold it.
 
+use super::reason_groups::{REASONS_LISTED, ReasonGroups};
 use super::{provision_views, room_reasons, stalls};
 use crate::feasibility;
 use crate::policy::nodes;
 use crate::state::{
-    Candidate, Handled, Lane, Membership, Micros, Owner, Phase, SECOND, State, Stored, Target, TaskState, Vtask,
+    Candidate, Handled, Lane, Membership, Micros, Owner, Phase, SECOND, State, Stored, Target, TaskState,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Explanation, Waiting};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// How many running vtasks are read to say who holds the permits.
-const VTASK_SAMPLE: usize = 10_000;
+/// How many semaphores of an owner are searched for the joins to name.
+const JOINS_SEARCHED: usize = 2_000;
 const JOINS_NAMED: usize = 3;
+/// With no app named, `explain` ends after this many apps that wait, or once it has looked at this many pairs of a
+/// module and a host.
+const APPS_EXPLAINED: usize = 20;
+const PAIRS_EXPLAINED: usize = 20_000;
 
 /// Reasons with the hosts that they apply to, keyed by their text so that equal ones are given once.
 type Reasons = BTreeMap<String, (Wait, BTreeSet<String>)>;
@@ -22,14 +27,34 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
         state.find_module(app, name)?;
     }
     let mut explanation = Explanation::default();
-    for app in apps {
+    let (mut apps, mut explained, mut pairs) = (apps.into_iter().filter(|app| may_wait(state, *app)), 0, 0);
+    while explained < APPS_EXPLAINED
+        && pairs < PAIRS_EXPLAINED
+        && let Some(app) = apps.next()
+    {
         let mut waiting = waiting_in(state, app)?;
+        explained += usize::from(!waiting.is_empty());
+        pairs += state.app(app).modules.len() * state.hosts().len();
         explanation.stalled.extend(stalls::is_stalled(state, app, &waiting)?.then_some(app));
         waiting
             .retain(|entry| only_module.is_none() || entry.module.is_none() || entry.module.as_deref() == only_module);
         explanation.waiting.extend(waiting);
     }
+    let (left_out, tasks) = apps.fold((0, 0), |(apps, tasks), app| (apps + 1, tasks + state.app(app).live.open_tasks));
+    if left_out > 0 {
+        let (apps, tasks) = (counted(left_out, "more app"), counted(tasks, "unfinished task"));
+        explanation.note = Some(format!("and {apps} with {tasks}; `scalebox explain --app-id ID` explains one"));
+    }
     Ok(explanation)
+}
+
+fn may_wait(state: &State, id: AppId) -> bool {
+    let app = state.app(id);
+    app.live.open_tasks > 0
+        || !app.open_inputs.is_empty()
+        || !app.live.running_vtasks.idle.is_empty()
+        || app.modules.iter().any(|module| state.is_service(*module))
+        || outbox_reasons(state, id).next().is_some()
 }
 
 pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
@@ -57,7 +82,14 @@ pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {
     let mut waiting = Vec::new();
     if let Some(why) = state.config().server.unwritable.clone().filter(|_| app.live.open_tasks > 0) {
         let reason = Wait::Unwritable { why };
-        return Ok(vec![Waiting { app_id: id, module: None, tasks: app.live.open_tasks, hosts: Vec::new(), reason }]);
+        return Ok(vec![Waiting {
+            app_id: id,
+            module: None,
+            alike: 0,
+            tasks: app.live.open_tasks,
+            hosts: Vec::new(),
+            reason,
+        }]);
     }
     for module in &app.modules {
         add_module_reasons(state, *module, &mut waiting)?;
@@ -70,12 +102,12 @@ pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {
         let shut_out = state.hosts().iter().filter(|(host, _)| state.is_shut_out(**host));
         let hosts: Vec<_> = shut_out.map(|(_, host)| host.name.clone()).collect();
         if !hosts.is_empty() {
-            waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts, reason: Wait::NotListening });
+            waiting.push(Waiting { app_id: id, module: None, alike: 0, tasks: 0, hosts, reason: Wait::NotListening });
         }
     }
     if !app.open_inputs.is_empty() {
         let reason = Wait::InputOpen { streams: app.open_inputs.len() as u64 };
-        waiting.push(Waiting { app_id: id, module: None, tasks: 0, hosts: Vec::new(), reason });
+        waiting.push(Waiting { app_id: id, module: None, alike: 0, tasks: 0, hosts: Vec::new(), reason });
     }
     Ok(waiting)
 }
@@ -85,14 +117,13 @@ fn held_on_silent_hosts(state: &State, app: AppId) -> Vec<Waiting> {
     let silent =
         state.hosts().iter().filter(|(_, host)| host.live.peer.is_none() && host.membership == Membership::Joined);
     let slots = silent.flat_map(|(_, host)| &host.live.slots).map(|slot| state.slot(*slot));
-    let mut held = BTreeMap::<_, u64>::new();
+    let mut held = BTreeMap::<_, ReasonGroups>::new();
     for slot in slots.filter(|slot| slot.live.has_attempts() && state.module(slot.module).app == app) {
-        *held.entry((slot.module, &state.host(slot.host).name)).or_default() += slot.live.attempts().count() as u64;
+        let wait = Wait::HostDown { host: state.host(slot.host).name.clone(), status: HostStatus::Away };
+        let tasks = slot.live.attempts().count() as u64;
+        held.entry(slot.module).or_default().add(state, entries(state, slot.module, tasks, one(wait)));
     }
-    let entry = |((module, host), tasks): ((ModuleId, &String), u64)| {
-        entries(state, module, tasks, one(Wait::HostDown { host: host.clone(), status: HostStatus::Away }))
-    };
-    held.into_iter().flat_map(entry).collect()
+    held.into_values().flat_map(ReasonGroups::into_entries).collect()
 }
 
 /// Results that have waited for their host's disks for more than a moment.
@@ -106,12 +137,17 @@ fn slow_syncs(state: &State, module: ModuleId) -> impl Iterator<Item = Waiting> 
 
 fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -> Stored<()> {
     let module = state.module(id);
+    let grouped = |tasks, reasons| {
+        let mut groups = ReasonGroups::default();
+        groups.add(state, entries(state, id, tasks, reasons));
+        groups.into_entries()
+    };
     if state.is_service(id) {
-        waiting.extend(entries(state, id, 0, gather(room_reasons::replica_reasons(state, id)?)));
+        waiting.extend(grouped(0, gather(room_reasons::replica_reasons(state, id)?)));
     }
     for task_state in [TaskState::Initial, TaskState::Delayed, TaskState::Doubted, TaskState::AwaitsPermit] {
         if module.count(task_state) > 0 {
-            waiting.extend(entries(state, id, module.count(task_state), state_reasons(state, id, task_state)?));
+            waiting.extend(grouped(module.count(task_state), state_reasons(state, id, task_state)?));
         }
     }
     let ready = module.count(TaskState::Ready);
@@ -119,32 +155,43 @@ fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -
         waiting.extend(entries(state, id, ready, one(wait)).filter(|_| ready > 0));
         return Ok(());
     }
-    let mut merged: BTreeMap<String, Waiting> = BTreeMap::new();
-    let mut add = |count, reasons| {
-        for entry in entries(state, id, count, reasons) {
-            let first = merged.entry(entry.reason.to_string()).or_insert_with(|| Waiting {
-                tasks: 0,
-                hosts: Vec::new(),
-                ..entry.clone()
-            });
-            first.tasks += entry.tasks;
-            first.hosts.extend(entry.hosts);
-        }
-    };
-    for (lane, count) in state.ready_lanes(id) {
-        add(count, lane_reasons(state, id, lane)?);
-    }
+    let mut groups = ReasonGroups::default();
+    add_lane_reasons(state, id, &mut groups)?;
     for slot in
         state.app(module.app).live.checking.iter().map(|slot| state.slot(*slot)).filter(|slot| slot.module == id)
     {
         if let Some(wait) = slot.live.gate.clone().filter(|_| !slot.live.queue.is_empty()) {
-            add(1, Reasons::from([(wait.to_string(), (wait, [state.host(slot.host).name.clone()].into()))]));
+            groups.add(state, entries(state, id, 1, gather([(wait, Some(state.host(slot.host).name.clone()))])));
         }
     }
-    for mut entry in merged.into_values() {
-        entry.hosts.sort();
-        entry.hosts.dedup();
-        waiting.push(entry);
+    waiting.extend(groups.into_entries());
+    Ok(())
+}
+
+/// Tasks can name any number of hosts and slots that do not exist. Beyond the first few, those lanes are only counted.
+fn add_lane_reasons(state: &State, id: ModuleId, groups: &mut ReasonGroups) -> Stored<()> {
+    let live = &state.module(id).live;
+    let prefixes: Vec<_> =
+        live.slots.groups.iter().filter_map(|slot| state.slot(*slot).group_prefix.as_ref()).collect();
+    let mut missing_hosts = (Wait::UnknownHost { host: String::new() }, 0);
+    let mut missing_slots = (Wait::NoSlot { target: String::new() }, 0);
+    let mut previous = None;
+    for (lane, count) in state.ready_lanes(id) {
+        let is_new = previous.replace(&lane.target) != Some(&lane.target);
+        let missing = match &lane.target {
+            Target::Host(name) if prefixes.iter().any(|prefix| name.starts_with(*prefix)) => None,
+            Target::Host(name) if state.host_named(&live.spec.cluster, name).is_none() => Some(&mut missing_hosts),
+            Target::Slot(index) if !live.slots.by_index.contains_key(index) => Some(&mut missing_slots),
+            _ => None,
+        };
+        if let Some((example, seen)) = missing {
+            *seen += usize::from(is_new);
+            if *seen > REASONS_LISTED + 1 {
+                groups.add_alike(example, is_new.into(), count);
+                continue;
+            }
+        }
+        groups.add(state, entries(state, id, count, lane_reasons(state, id, lane)?));
     }
     Ok(())
 }
@@ -156,6 +203,7 @@ fn entries(state: &State, module: ModuleId, tasks: u64, reasons: Reasons) -> imp
         module: Some(module.live.spec.name.clone()),
         tasks,
         hosts: hosts.into_iter().collect(),
+        alike: 0,
         reason,
     })
 }
@@ -274,32 +322,25 @@ fn no_candidate_reasons(state: &State, module: ModuleId, target: &Target) -> Rea
 
 /// Follows the chain from a missing permit to the vtasks that hold it, and from those to the joins they wait at.
 fn name_holders(state: &State, app: AppId, waiting: &mut Vec<Waiting>) -> Stored<()> {
-    if state.module_with_role(app, VtaskRole::Head).is_none() {
-        return Ok(());
-    }
-    let running = state.store().vtasks_in_status(app, VtaskStatus::Running, VTASK_SAMPLE)?;
-    let mut held: BTreeMap<&str, u64> = BTreeMap::new();
-    for permit in running.iter().filter_map(|vtask| vtask.permit.as_deref()) {
-        *held.entry(permit).or_default() += 1;
-    }
+    let running = &state.app(app).live.running_vtasks;
     for entry in waiting.iter_mut() {
         if let Wait::NoPermit { semaphore, holders, .. } = &mut entry.reason {
-            *holders = held.get(semaphore.as_str()).copied().unwrap_or(0);
+            *holders = running.by_permit.get(semaphore).copied().unwrap_or(0);
         }
     }
-    let idle: Vec<_> = running.iter().filter(|vtask| vtask.open == 0).collect();
-    if let Some(tail) = state.module_with_role(app, VtaskRole::Tail).filter(|_| !idle.is_empty()) {
+    if let Some((first, tail)) = running.idle.first().zip(state.module_with_role(app, VtaskRole::Tail)) {
         let tail = state.module(tail).live.spec.name.clone();
-        let reason = Wait::VtasksAwaitTail { vtasks: idle.len() as u64, tail, joins: open_joins(state, app, idle[0])? };
-        waiting.push(Waiting { app_id: app, module: None, tasks: 0, hosts: Vec::new(), reason });
+        let reason =
+            Wait::VtasksAwaitTail { vtasks: running.idle.len() as u64, tail, joins: open_joins(state, app, *first)? };
+        waiting.push(Waiting { app_id: app, module: None, alike: 0, tasks: 0, hosts: Vec::new(), reason });
     }
     Ok(())
 }
 
 /// The engine cannot know what a script counts, so it names the counters that are nearest to zero.
-pub(super) fn open_joins(state: &State, app: AppId, vtask: &Vtask) -> Stored<String> {
-    let mut counters = state.store().semaphores(Owner { app, vtask: vtask.id }, "")?;
-    counters.extend(state.store().semaphores(Owner::app(app), "")?);
+pub(super) fn open_joins(state: &State, app: AppId, vtask: VtaskId) -> Stored<String> {
+    let mut counters = state.store().first_semaphores(Owner { app, vtask }, "", JOINS_SEARCHED)?;
+    counters.extend(state.store().first_semaphores(Owner::app(app), "", JOINS_SEARCHED)?);
     counters.retain(|(name, value)| *value > 0 && !name.contains("vtask_size:") && !name.starts_with("node_progress:"));
     counters.sort_by_key(|(_, value)| *value);
     let named: Vec<_> = counters.iter().take(JOINS_NAMED).map(|(name, value)| format!("{name} is {value}")).collect();
@@ -314,6 +355,7 @@ fn outbox_reasons(state: &State, app: AppId) -> impl Iterator<Item = Waiting> {
         app_id: app,
         module: None,
         tasks: link.outbox,
+        alike: 0,
         hosts: Vec::new(),
         reason: Wait::Outbox { cluster: link.cluster, error: link.error },
     })

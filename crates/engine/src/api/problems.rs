@@ -1,12 +1,9 @@
 //! What, besides failed tasks, keeps an app's results from being whole. Any problem makes `app wait` exit 1.
 
 use super::explain;
-use crate::state::{State, Stored, TaskState, Vtask};
+use crate::state::{State, StoppedVtasks, Stored, TaskState, VTASKS_NAMED, Vtask};
 use scalebox_model::*;
-
-/// How many vtasks of one status are read, and how many of them a problem names.
-const VTASKS_READ: usize = 10_000;
-const VTASKS_NAMED: usize = 10;
+use std::collections::BTreeSet;
 
 pub(super) fn problems(state: &State, id: AppId) -> Stored<Vec<String>> {
     let app = state.app(id);
@@ -56,26 +53,23 @@ fn vtask_problems(state: &State, id: AppId) -> Stored<Vec<String>> {
         return Ok(Vec::new());
     }
     // A vtask with an open or unsuccessful member shows as that task.
-    let unexplained = |status| {
-        let mut vtasks = state.store().vtasks_in_status(id, status, VTASKS_READ)?;
-        vtasks.retain(|vtask| vtask.open == 0 && vtask.unsuccessful == 0);
-        Stored::Ok(vtasks)
-    };
     let mut problems = Vec::new();
-    let idle = unexplained(VtaskStatus::Running)?;
+    let idle = &app.live.running_vtasks.idle;
     if let Some((first, tail)) = idle.first().zip(state.module_with_role(id, VtaskRole::Tail)) {
-        let (tail, joins) = (&state.module(tail).live.spec.name, explain::open_joins(state, id, first)?);
-        problems.push(format!("{} never reached tail module {tail}{joins}", named(&idle)));
+        let (tail, joins) = (&state.module(tail).live.spec.name, explain::open_joins(state, id, *first)?);
+        let idle = named(&examples(state, idle)?, idle.len() as u64);
+        problems.push(format!("{idle} never reached tail module {tail}{joins}"));
     }
-    let failed = unexplained(VtaskStatus::Failed)?;
-    if let Some(first) = failed.first() {
-        problems.push(format!("{} failed: {}", named(&failed), first.reason.as_deref().unwrap_or_default()));
+    let Some(StoppedVtasks { failed, cancelled }) = &app.stopped_vtasks else { return Ok(problems) };
+    if failed.count > 0 {
+        let vtasks = examples(state, &failed.examples)?;
+        let reason = vtasks.first().and_then(|first| first.reason.as_deref());
+        let reason = reason.unwrap_or("`scalebox vtask list` gives the reasons");
+        problems.push(format!("{} failed: {reason}", named(&vtasks, failed.count)));
     }
-    // One with no head has been replaced by another.
-    let mut cancelled = unexplained(VtaskStatus::Cancelled)?;
-    cancelled.retain(|vtask| vtask.head.is_some());
-    if !cancelled.is_empty() {
-        problems.push(format!("cancelling the app has left {} unfinished", named(&cancelled)));
+    if cancelled.count > 0 {
+        let vtasks = named(&examples(state, &cancelled.examples)?, cancelled.count);
+        problems.push(format!("cancelling the app has left {vtasks} unfinished"));
     }
     Ok(problems)
 }
@@ -90,14 +84,18 @@ fn remote_problems(state: &State, app: AppId) -> impl Iterator<Item = String> {
     })
 }
 
-/// As in "vtasks 1 (`a`), 2 (`b`)".
-fn named(vtasks: &[Vtask]) -> String {
-    let names = vtasks.iter().take(VTASKS_NAMED).map(|vtask| format!("{} (`{:.60}`)", vtask.id, vtask.body));
+fn examples(state: &State, ids: &BTreeSet<VtaskId>) -> Stored<Vec<Vtask>> {
+    ids.iter().take(VTASKS_NAMED).filter_map(|id| state.peek_vtask(*id).transpose()).collect()
+}
+
+/// As in "vtasks 1 (`a`), 2 (`b`) and 7 more".
+fn named(examples: &[Vtask], count: u64) -> String {
+    let names = examples.iter().map(|vtask| format!("{} (`{:.60}`)", vtask.id, vtask.body));
     let names = names.collect::<Vec<_>>().join(", ");
-    match vtasks.len() {
-        1 => format!("vtask {names}"),
-        ..=VTASKS_NAMED => format!("vtasks {names}"),
-        VTASKS_READ => format!("vtasks {names} and at least {} more", VTASKS_READ - VTASKS_NAMED),
-        count => format!("vtasks {names} and {} more", count - VTASKS_NAMED),
+    match count - examples.len() as u64 {
+        _ if examples.is_empty() => counted(count, "vtask"),
+        0 if count == 1 => format!("vtask {names}"),
+        0 => format!("vtasks {names}"),
+        others => format!("vtasks {names} and {others} more"),
     }
 }

@@ -19,10 +19,10 @@ pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Store
 pub(super) fn nothing_runs(state: &State, id: AppId) -> bool {
     let app = state.app(id);
     let being_checked: usize = app.live.checking.iter().map(|slot| state.slot(*slot).live.queue.len()).sum();
-    state.is_read_only() || app.live.leased_tasks <= being_checked as u64 && app.bulk_jobs.is_empty()
+    state.is_read_only() || app.live.leased_tasks <= being_checked as u64 && !state.has_work_in_pieces(id)
 }
 
-fn will_pass(state: &State, entry: &Waiting) -> bool {
+pub(super) fn will_pass(state: &State, entry: &Waiting) -> bool {
     match entry.reason {
         // That depends on what is in the way.
         Wait::NoFit(_) => false,

@@ -15,6 +15,7 @@ use scalebox_protocol::{
 };
 use std::collections::BTreeSet;
 
+const APPS_PER_PAGE: usize = 1_000;
 /// A suggested request is this much of the peak, rounded up to these steps.
 const HEADROOM: f64 = 1.2;
 const CPU_STEP: Amount = Amount(1_000);
@@ -31,14 +32,15 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         Query::Ping => Reply::Done,
         Query::Status => Reply::Status(status_view(state)),
         Query::FindApp { module } => Reply::AppId(app_by_default(state, module, own_app)?),
-        Query::Apps(app) => {
-            let mut views = if app.or(own_app).is_none() { archive::archived_views(state)? } else { Vec::new() };
-            for app in apps(app)? {
-                views.push(app_view(state, app)?);
-            }
-            views.sort_unstable_by_key(|view| view.id);
-            Reply::Apps(views)
-        }
+        Query::Apps(app) => Reply::Apps(match app.or(own_app) {
+            Some(app) => vec![state.find_app(app).map(|_| app_view(state, app))??],
+            None => apps_after(state, AppId(0))?,
+        }),
+        Query::AppsAfter(after) => Reply::Apps(match own_app {
+            Some(app) if app > after => vec![app_view(state, app)?],
+            Some(_) => Vec::new(),
+            None => apps_after(state, after)?,
+        }),
         Query::ModuleNames(app) => Reply::Names(state.find_app(app).map(|_| module_names(state, app))?),
         Query::Modules(app) => Reply::Modules(modules(app)?.map(|module| module_view(state, module)).collect()),
         Query::Slots(app) => Reply::Slots(
@@ -60,6 +62,15 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         Query::OwnVtask => Reply::VtaskId(calls::own_vtask(state, caller)?),
         Query::Shared(query) => values::query_shared(state, query)?,
     })
+}
+
+fn apps_after(state: &State, after: AppId) -> Stored<Vec<AppView>> {
+    let view = |id| match state.apps().contains_key(&id) {
+        true => app_view(state, id).map(Some),
+        false => archive::archived_view(state, id),
+    };
+    let ids = (after.0..state.meta().last_ids.app).map(|before| AppId(before + 1));
+    ids.filter_map(|id| view(id).transpose()).take(APPS_PER_PAGE).collect()
 }
 
 /// Whether a background server has a reason to stay.

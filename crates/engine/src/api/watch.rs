@@ -49,7 +49,7 @@ fn version(state: &State, app: AppId) -> u64 {
 /// An ended app's slots must have run their teardown, and any app's deletions must be done, on hosts that are up.
 fn is_settled(state: &State, id: AppId) -> bool {
     let app = state.app(id);
-    if app.live.leased_tasks > 0 || !app.bulk_jobs.is_empty() || state.has_outgoing(id) {
+    if app.live.leased_tasks > 0 || state.has_work_in_pieces(id) || state.has_outgoing(id) {
         return false;
     }
     let is_up = |host: &HostId| state.hosts().contains_key(host) && state.host_status(*host) == HostStatus::Up;

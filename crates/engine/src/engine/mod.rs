@@ -1,5 +1,6 @@
 //! The loop's side of the engine: inputs, timers, the scheduling pass and the commit.
 
+mod backlog;
 mod dirty;
 mod pass;
 mod wake;
@@ -12,6 +13,7 @@ use crate::ops::remote::send;
 use crate::ops::tasks::retry;
 use crate::ops::vtasks::lifecycle;
 use crate::state::{Config, Effect, Input, Micros, Now, Outbox, State, Store, StoreError, Stored, Timer};
+use backlog::Backlog;
 use pass::Scheduler;
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
@@ -20,6 +22,7 @@ use std::collections::BTreeSet;
 pub struct Engine {
     state: State,
     scheduler: Scheduler,
+    backlog: Backlog,
     /// The slots that waited for the last commit.
     resumed_slots: BTreeSet<SlotId>,
 }
@@ -31,6 +34,7 @@ impl Engine {
         let mut engine = Self {
             state: State::load(store, config, now)?,
             scheduler: Scheduler::default(),
+            backlog: Backlog::default(),
             resumed_slots: BTreeSet::new(),
         };
         engine.scheduler.absorb(&mut engine.state);
@@ -38,8 +42,15 @@ impl Engine {
     }
 
     pub fn apply(&mut self, now: Now, input: Input) -> Stored<()> {
+        self.state.set_clock(now);
+        match self.backlog.admit(&self.state, input) {
+            Some(input) => self.handle(input),
+            None => Ok(()),
+        }
+    }
+
+    fn handle(&mut self, input: Input) -> Stored<()> {
         let state = &mut self.state;
-        state.set_clock(now);
         match input {
             Input::Agent(peer, message) if state.is_read_only() => agents::turn_agent_away(state, peer, &message),
             Input::Call(peer, role, call) => calls::on_call(state, calls::Caller::client(peer, role), call)?,
@@ -82,11 +93,22 @@ impl Engine {
             lifecycle::settle_vtasks(&mut self.state)?;
         }
         bulk_jobs::do_bulk_jobs(&mut self.state)?;
+        self.work_off_backlog()?;
         self.scheduler.run(&mut self.state)?;
         // Until the pass is over, an app may look stalled or idle though it is not.
         if self.scheduler.is_at_rest() {
             watch::answer_watchers(&mut self.state)?;
             self.archive_dormant_apps()?;
+        }
+        Ok(())
+    }
+
+    fn work_off_backlog(&mut self) -> Stored<()> {
+        self.backlog.do_piece(&mut self.state)?;
+        lifecycle::settle_vtasks(&mut self.state)?;
+        let mut budget = self.state.rows_per_piece();
+        while let Some(input) = self.backlog.pop(&self.state, &mut budget) {
+            self.handle(input)?;
         }
         Ok(())
     }
@@ -139,6 +161,11 @@ impl Engine {
         self.resumed_slots.difference(&self.state.outbox().waiting_slots).any(is_at_work)
     }
 
+    /// Whether it keeps inputs in memory that wait for a long list of tasks.
+    pub fn holds_inputs(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
     pub fn has_uncommitted(&self) -> bool {
         let (state, outbox) = (&self.state, self.state.outbox());
         !outbox.effects.is_empty()
@@ -161,7 +188,8 @@ impl Engine {
     /// When [`Engine::schedule`] is next due, on the caller's monotonic clock.
     pub fn next_deadline(&self) -> Option<Micros> {
         let state = &self.state;
-        let has_more = !state.is_read_only() && (state.has_bulk_jobs() || !self.scheduler.is_at_rest());
+        let has_more = !state.is_read_only()
+            && (state.has_bulk_jobs() || !self.backlog.is_empty() || !self.scheduler.is_at_rest());
         let deadline = if has_more { Some(state.now()) } else { state.timers().next() };
         deadline.map(|deadline| state.to_monotonic(deadline))
     }
@@ -169,6 +197,11 @@ impl Engine {
     /// Makes the next pass look at every module. If the wake table is complete, that pass starts nothing.
     pub fn wake_all(&mut self) {
         self.scheduler.wake_all(&self.state);
+    }
+
+    /// With a small number, a few tasks are enough to make work go in pieces.
+    pub fn set_rows_per_turn(&mut self, rows: usize) {
+        self.state.set_rows_per_turn(rows);
     }
 
     /// Whether the store takes writes again. It tries a sizeable one, so that the next batch is likely to fit.

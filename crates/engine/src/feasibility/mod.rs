@@ -67,6 +67,7 @@ pub(crate) fn module_gate(state: &State, id: ModuleId) -> Gate {
     match state.app(module.app).status {
         _ if state.is_stopping() => Err(Wait::ServerStopping),
         AppStatus::Running if module.paused => Err(Wait::MaxFailures { failed: module.shown_counts().failed }),
+        AppStatus::Running if state.app(module.app).vtask_scan.is_some() => Err(Wait::VtasksRecovering),
         AppStatus::Running => Ok(()),
         status => Err(Wait::AppNotRunning(status)),
     }

@@ -126,7 +126,7 @@ fn has_work_for(state: &State, module: ModuleId, name: &str) -> bool {
 }
 
 /// Whether tasks run on the host, or it may hold data for tasks that are still to run.
-pub(crate) fn is_in_use(state: &State, host: HostId) -> Stored<bool> {
+pub(crate) fn is_in_use(state: &State, host: HostId) -> bool {
     let slots = &state.host(host).live.slots;
     // `check.sh` can only ever say yes where it has a slot.
     let is_checking = |slot: &Slot, gate: &Option<Wait>| {
@@ -135,7 +135,7 @@ pub(crate) fn is_in_use(state: &State, host: HostId) -> Stored<bool> {
             && feasibility::module_gate(state, slot.module).is_ok()
     };
     if slots.iter().any(|id| is_busy(state, *id) || is_checking(state.slot(*id), &state.slot(*id).live.gate)) {
-        return Ok(true);
+        return true;
     }
     let apps: BTreeSet<_> = slots.iter().map(|slot| state.app_of_slot(*slot)).collect();
     for id in apps.into_iter().filter(|app| state.app(*app).status == AppStatus::Running) {
@@ -143,17 +143,13 @@ pub(crate) fn is_in_use(state: &State, host: HostId) -> Stored<bool> {
         let is_node_local = app.live.spec.modules.iter().any(|module| module.routing.mode != DistMode::Default);
         if is_node_local && app.live.open_tasks > 0 && !state.host(host).drained && expects_bound_work(state, id, host)
         {
-            return Ok(true);
+            return true;
         }
-        if state.module_with_role(id, VtaskRole::Head).is_none() {
-            continue;
-        }
-        let vtasks = state.store().vtasks_in_status(id, VtaskStatus::Running, usize::MAX)?;
-        if vtasks.iter().any(|vtask| vtask.hosts.contains_key(&host)) {
-            return Ok(true);
+        if app.live.running_vtasks.by_host.contains_key(&host) {
+            return true;
         }
     }
-    Ok(false)
+    false
 }
 
 /// What runs or waits for a retry may still send tasks here, and some may be here already.

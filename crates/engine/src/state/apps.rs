@@ -1,8 +1,8 @@
 //! Apps in memory, and their specs.
 
 use super::{
-    BulkJob, Catalog, Entry, Inflow, Micros, SPECS, State, StateChange, StoreError, Stored, Table, compile_patterns,
-    keep,
+    BulkJob, Catalog, Entry, Inflow, Micros, RunningVtasks, SPECS, State, StateChange, StoppedVtasks, StoreError,
+    Stored, Table, VtaskScan, compile_patterns, keep,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -33,6 +33,9 @@ pub(crate) struct App {
     pub doubtful_joins: Vec<String>,
     #[serde(rename = "chores")]
     pub bulk_jobs: VecDeque<BulkJob>,
+    pub vtask_scan: Option<VtaskScan>,
+    /// None until they are first counted.
+    pub stopped_vtasks: Option<StoppedVtasks>,
     /// How far each stream of tasks from another server has come.
     pub inflows: BTreeMap<u64, Inflow>,
     /// Failed vtasks that still have their directories, oldest first.
@@ -47,6 +50,7 @@ pub(crate) struct AppLive {
     pub version: u64,
     pub open_tasks: u64,
     pub leased_tasks: u64,
+    pub running_vtasks: RunningVtasks,
     /// Whether it had nothing to do when it was last looked at.
     pub was_idle: bool,
     pub pending_cleanups: BTreeMap<HostId, u64>,
@@ -97,9 +101,9 @@ impl State {
 
     /// Its modules must be gone.
     pub fn forget_app(&mut self, id: AppId) {
-        self.touched_vtasks.retain(|_, vtask| vtask.app != id);
+        self.touched_vtasks.retain(|_, (vtask, _)| vtask.app != id);
         self.catalog.inputs.retain(|(app, _), _| *app != id);
-        self.catalog.apps_with_bulk_jobs.remove(&id);
+        self.forget_bulk_jobs(id);
         self.catalog.apps.remove(&id);
     }
 

@@ -1,9 +1,10 @@
-//! Each app's queue of actions on many tasks.
+//! Each app's work on many tasks or vtasks, which is done in pieces.
 
-use super::{State, TaskState};
+use super::{PeerId, State, Stored, TaskState, keep};
 use scalebox_model::*;
-use scalebox_protocol::TaskFilter;
+use scalebox_protocol::{RefusalKind, Reply, RequestId, TaskFilter};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Action {
@@ -31,11 +32,24 @@ pub(crate) struct BulkJob {
     pub filter: TaskFilter,
     pub after: TaskId,
     pub last: TaskId,
+    /// The request that is answered with `touched` when the job ends.
+    #[serde(default)]
+    pub request: Option<RequestId>,
+    #[serde(default)]
+    pub touched: u64,
+}
+
+/// A look at each of an app's unfinished vtasks, after a host's loss or the app's cancellation. No task of the app
+/// starts meanwhile, since its vtask's data may be gone.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct VtaskScan {
+    pub lost_hosts: BTreeSet<HostId>,
+    pub after: VtaskId,
 }
 
 impl BulkJob {
     pub fn new(action: Action, filter: TaskFilter) -> Self {
-        Self { action, filter, after: TaskId(0), last: TaskId(0) }
+        Self { action, filter, after: TaskId(0), last: TaskId(0), request: None, touched: 0 }
     }
 
     pub fn takes(&self, state: TaskState) -> bool {
@@ -49,11 +63,24 @@ impl BulkJob {
 
 impl State {
     pub fn has_bulk_jobs(&self) -> bool {
-        let meta = &self.meta();
-        !self.catalog.apps_with_bulk_jobs.is_empty() || !meta.purges.is_empty() || meta.has_old_answers
+        let (catalog, meta) = (&self.catalog, self.meta());
+        !catalog.apps_with_bulk_jobs.is_empty()
+            || !catalog.apps_with_vtask_scans.is_empty()
+            || meta.staged_list.is_some()
+            || !meta.purges.is_empty()
+            || meta.has_old_answers
+    }
+
+    /// While it has, its counts of tasks are not the whole truth, so it is neither done nor stalled.
+    pub fn has_work_in_pieces(&self, id: AppId) -> bool {
+        let app = self.app(id);
+        !app.bulk_jobs.is_empty()
+            || app.vtask_scan.is_some()
+            || self.staged_list().is_some_and(|list| list.apps.contains(&id))
     }
 
     pub fn queue_bulk_job(&mut self, app: AppId, job: BulkJob) {
+        self.catalog.owed_answers.extend(job.request.map(|request| (request, (app, None))));
         self.catalog.apps.edit(&app).bulk_jobs.push_back(job);
         self.catalog.apps_with_bulk_jobs.insert(app);
     }
@@ -65,13 +92,53 @@ impl State {
     }
 
     /// Replaces the app's first job with what is left of it.
-    pub fn update_bulk_job(&mut self, app: AppId, rest: Option<BulkJob>) {
-        let bulk_jobs = &mut self.catalog.apps.edit(&app).bulk_jobs;
-        bulk_jobs.pop_front();
-        rest.into_iter().for_each(|job| bulk_jobs.push_front(job));
-        if bulk_jobs.is_empty() {
-            self.catalog.apps_with_bulk_jobs.remove(&app);
-        }
+    pub fn update_bulk_job(&mut self, app: AppId, job: BulkJob) -> Stored<()> {
         self.touch_app(app);
+        let bulk_jobs = &mut self.catalog.apps.edit(&app).bulk_jobs;
+        if job.after < job.last {
+            bulk_jobs[0] = job;
+            return Ok(());
+        }
+        bulk_jobs.pop_front();
+        keep(&mut self.catalog.apps_with_bulk_jobs, app, !bulk_jobs.is_empty());
+        let Some(request) = job.request else { return Ok(()) };
+        if let Some((_, Some(peer))) = self.catalog.owed_answers.remove(&request) {
+            self.answer(peer, request, Ok(Reply::Count(job.touched)));
+        }
+        self.store_answer(request, &Reply::Count(job.touched))
+    }
+
+    /// Says whether a bulk job will answer the request. If so, the answer goes to this peer.
+    pub fn await_bulk_job(&mut self, request: RequestId, peer: PeerId) -> bool {
+        self.catalog.owed_answers.get_mut(&request).map(|(_, asker)| *asker = Some(peer)).is_some()
+    }
+
+    pub fn next_vtask_scan(&self) -> Option<(AppId, VtaskScan)> {
+        let app = *self.catalog.apps_with_vtask_scans.first()?;
+        Some((app, self.app(app).vtask_scan.clone()?))
+    }
+
+    pub fn set_vtask_scan(&mut self, app: AppId, scan: Option<VtaskScan>) {
+        if scan.is_some() || self.app(app).vtask_scan.is_some() {
+            keep(&mut self.catalog.apps_with_vtask_scans, app, scan.is_some());
+            self.edit_app(app).vtask_scan = scan;
+        }
+    }
+
+    pub(super) fn rebuild_bulk_jobs(&mut self, id: AppId) {
+        let catalog = &mut self.catalog;
+        let app = &catalog.apps[&id];
+        keep(&mut catalog.apps_with_bulk_jobs, id, !app.bulk_jobs.is_empty());
+        keep(&mut catalog.apps_with_vtask_scans, id, app.vtask_scan.is_some());
+        catalog.owed_answers.extend(app.bulk_jobs.iter().filter_map(|job| Some((job.request?, (id, None)))));
+    }
+
+    pub(super) fn forget_bulk_jobs(&mut self, id: AppId) {
+        self.catalog.apps_with_bulk_jobs.remove(&id);
+        self.catalog.apps_with_vtask_scans.remove(&id);
+        let owed: Vec<_> = self.catalog.owed_answers.extract_if(.., |_, (app, _)| *app == id).collect();
+        for (request, peer) in owed.into_iter().filter_map(|(request, (_, peer))| Some((request, peer?))) {
+            self.answer(peer, request, Err(RefusalKind::NotFound.because(format!("app {id} has been deleted"))));
+        }
     }
 }

@@ -92,6 +92,12 @@ impl State {
         self.store.insert_tasks(tasks)
     }
 
+    /// For a staged row that becomes this task.
+    pub fn unstage_task(&mut self, task: Task) -> Stored<()> {
+        self.count_task(&task, 1)?;
+        self.save_task(task)
+    }
+
     /// Gives the task a new state, and with `change` whatever else goes with it.
     pub fn move_task(&mut self, mut task: Task, state: TaskState, change: impl FnOnce(&mut Task)) -> Stored<()> {
         self.count_task(&task, -1)?;

@@ -1,8 +1,8 @@
 //! Building the engine from its store, and writing a batch's changes back.
 
 use super::{
-    Allocations, Catalog, Config, Fleet, Host, INPUT_GRACE, Membership, Meta, Now, State, StateChange, Store,
-    StoreError, Stored, Table, TaskState, Timer,
+    Allocations, Catalog, Config, Fleet, Host, INPUT_GRACE, ListPhase, Membership, Meta, Now, State, StateChange,
+    Store, StoreError, Stored, Table, TaskState, Timer,
 };
 use scalebox_model::*;
 
@@ -40,6 +40,7 @@ impl State {
             pools: table!("pool"),
             store,
             config,
+            rows_per_turn: super::ROWS_PER_TURN,
             now: 0,
             clock_offset: 0,
             wall: now.wall,
@@ -72,6 +73,9 @@ impl State {
         self.clock_offset = clock.wrapping_sub(now.monotonic);
         self.set_clock(now);
         self.answers_since = self.now;
+        if self.staged_list().is_some_and(|list| list.phase == ListPhase::Undecided) {
+            self.edit_staged_list().phase = ListPhase::Rejected;
+        }
 
         for host in self.fleet.hosts.ids() {
             self.index_host(host);
@@ -104,7 +108,7 @@ impl State {
             self.count_cleanup(cleanup, 1);
         }
         for app in self.catalog.apps.ids() {
-            self.rebuild_app(app);
+            self.rebuild_app(app)?;
         }
         self.timers.set(Timer::RetriesDue, self.now);
         self.timers.set(Timer::Deliver, self.now);
@@ -125,23 +129,20 @@ impl State {
             }
         }
         self.rebuild_progress(id)?;
-        self.rebuild_resuming(id)?;
         self.note_verdicts(id);
         Ok(())
     }
 
-    pub fn rebuild_app(&mut self, id: AppId) {
+    pub fn rebuild_app(&mut self, id: AppId) -> Stored<()> {
         // Versions must differ from those that a watcher saw before the restart.
         self.catalog.apps.live(&id).version = self.now;
-        let app = &self.catalog.apps[&id];
-        if !app.bulk_jobs.is_empty() {
-            self.catalog.apps_with_bulk_jobs.insert(id);
-        }
-        if !app.open_inputs.is_empty() {
+        self.rebuild_bulk_jobs(id);
+        if !self.app(id).open_inputs.is_empty() {
             self.timers.set(Timer::InputsOrphaned, self.now + INPUT_GRACE);
         }
         self.note(StateChange::AppActivity(id));
         self.note_arrival(id);
+        self.rebuild_vtasks(id)
     }
 
     pub fn has_unsaved(&self) -> bool {

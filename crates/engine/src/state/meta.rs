@@ -1,6 +1,6 @@
 //! What belongs to the server as a whole: the ids given so far, stored answers and the archive's totals.
 
-use super::{Micros, SECOND, State, Stored};
+use super::{Micros, SECOND, StagedList, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Counts, Reply, RequestId};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub(crate) struct Meta {
     pub has_old_answers: bool,
     /// Deleted apps whose rows are still being removed.
     pub purges: Vec<AppId>,
+    pub staged_list: Option<StagedList>,
     #[serde(rename = "shelf")]
     pub archive: Archive,
 }

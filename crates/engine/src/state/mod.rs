@@ -34,6 +34,7 @@ mod rank;
 mod semaphores;
 mod shapes;
 mod slots;
+mod staged_list;
 mod store;
 mod table;
 mod task;
@@ -42,6 +43,7 @@ mod timers;
 mod usage;
 mod usual_span;
 mod vtask;
+mod vtask_counts;
 mod vtasks;
 mod waiters;
 
@@ -70,16 +72,18 @@ pub(crate) use quotas::*;
 pub(crate) use rank::*;
 pub(crate) use shapes::*;
 pub(crate) use slots::*;
+pub(crate) use staged_list::*;
 pub use store::*;
 pub(crate) use table::*;
 pub use task::*;
 pub use time::*;
 pub(crate) use timers::*;
 pub use vtask::*;
+pub(crate) use vtask_counts::*;
 pub(crate) use waiters::*;
 
 use scalebox_model::*;
-use scalebox_protocol::ServerView;
+use scalebox_protocol::{RequestId, ServerView};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 #[derive(Clone, Debug)]
@@ -92,9 +96,13 @@ pub struct Config {
     pub apps_kept_in_memory: usize,
 }
 
+/// About 40 ms of work. The command line sends lists in batches of this size.
+const ROWS_PER_TURN: usize = 5_000;
+
 pub(crate) struct State {
     store: Box<dyn Store>,
     config: Config,
+    rows_per_turn: usize,
     /// The engine's own clock. It goes on across restarts, so that stored deadlines hold.
     now: Micros,
     clock_offset: Micros,
@@ -110,7 +118,7 @@ pub(crate) struct State {
     in_flight: InFlight,
     allocations: Allocations,
     /// The vtasks that the current input has touched. They are settled and written when it ends.
-    touched_vtasks: BTreeMap<VtaskId, Vtask>,
+    touched_vtasks: BTreeMap<VtaskId, (Vtask, Counted)>,
 
     tokens: Table<TokenId, Token>,
     /// Other servers' tokens, by the names given to them here.
@@ -136,6 +144,9 @@ struct Catalog {
     /// The client that holds each input stream open.
     inputs: BTreeMap<(AppId, InputId), PeerId>,
     apps_with_bulk_jobs: BTreeSet<AppId>,
+    apps_with_vtask_scans: BTreeSet<AppId>,
+    /// The requests that a bulk job will answer, each with its app and the peer that last sent it.
+    owed_answers: BTreeMap<RequestId, (AppId, Option<PeerId>)>,
     /// The apps in the order in which they are looked at for archiving, and how many looks are due.
     arrivals: VecDeque<AppId>,
     looks_due: usize,
@@ -174,6 +185,20 @@ impl State {
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// How many new rows one turn may write. Longer work is done in pieces, with other inputs in between.
+    pub fn rows_per_turn(&self) -> usize {
+        self.rows_per_turn
+    }
+
+    pub fn set_rows_per_turn(&mut self, rows: usize) {
+        self.rows_per_turn = rows;
+    }
+
+    /// The size of a piece of longer work, which reads each row before it writes it and shares its turn.
+    pub fn rows_per_piece(&self) -> usize {
+        self.rows_per_turn.div_ceil(4)
     }
 
     /// While its store cannot be written, the engine answers queries and does nothing else. It must be loaded anew

@@ -62,11 +62,18 @@ pub trait TaskStore {
     fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>>;
     /// Looks at the app's next `limit` tasks after `after`, and gives each one's id, module and state.
     fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>>;
+    /// These two take the staged tasks with ids from `first` to `last`.
+    fn staged_tasks(&self, first: TaskId, last: TaskId) -> Stored<Vec<Task>>;
+    fn delete_staged_tasks(&mut self, first: TaskId, last: TaskId) -> Stored<()>;
     fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>>;
 
     fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>>;
     fn put_vtask(&mut self, vtask: &Vtask) -> Stored<()>;
-    fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>>;
+    /// In id order.
+    fn vtasks_after(&self, app: AppId, status: VtaskStatus, after: VtaskId, limit: usize) -> Stored<Vec<Vtask>>;
+    fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>> {
+        self.vtasks_after(app, status, VtaskId(0), limit)
+    }
 
     fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()>;
     /// The first tasks of an outbox: up to `limit`, and no more once they make `bytes`.
@@ -92,7 +99,10 @@ pub trait SharedStore {
     /// The number that it was created with, or 0 for one of the engine's own.
     fn semaphore_serial(&self, owner: Owner, name: &str) -> Stored<Option<u64>>;
     /// In name order.
-    fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>>;
+    fn first_semaphores(&self, owner: Owner, prefix: &str, limit: usize) -> Stored<Vec<(String, i64)>>;
+    fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>> {
+        self.first_semaphores(owner, prefix, usize::MAX)
+    }
     fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>>;
     fn put_variable(&mut self, owner: Owner, name: &str, value: Option<&str>) -> Stored<()>;
     /// Calls `take` with each name and value, until it says false.

@@ -25,9 +25,12 @@ pub enum TaskState {
     Held = 10,
     /// Its vtask was restarted. Only its id and its recorded calls matter, for when it is emitted again.
     Cleared = 11,
+    /// It belongs to a long list that is being added, and is in no count yet.
+    Staged = 12,
 }
 
 impl TaskState {
+    /// All that are counted.
     pub const ALL: [Self; 12] = {
         use TaskState::*;
         [Succeeded, Ready, Queued, Running, Failed, Cancelled, Initial, Delayed, Doubted, AwaitsPermit, Held, Cleared]
@@ -43,12 +46,12 @@ impl TaskState {
             Self::Failed => TaskStatus::Failed,
             Self::Cancelled => TaskStatus::Cancelled,
             Self::Initial => TaskStatus::Initial,
-            Self::Held | Self::Cleared => return None,
+            Self::Held | Self::Cleared | Self::Staged => return None,
         })
     }
 
     pub fn is_open(self) -> bool {
-        !matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::Held | Self::Cleared)
+        !matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::Held | Self::Cleared | Self::Staged)
     }
 
     pub fn is_leased(self) -> bool {
@@ -177,6 +180,24 @@ pub struct TaskExtra {
     /// Paths to delete once its vtask succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub held_removals: Option<(HostId, Vec<Vec<u8>>)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub staged: Option<Box<Staged>>,
+}
+
+/// What a staged task becomes once its list is accepted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Staged {
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_held: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub vtask: Option<VtaskId>,
+    /// The task that it overwrites.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: Option<TaskId>,
+    /// The server to which it goes instead, and its module there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remote: Option<(String, Option<String>)>,
 }
 
 /// What an attempt holds, and must give back when it ends.

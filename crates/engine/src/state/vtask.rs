@@ -77,6 +77,14 @@ impl Vtask {
         Self { id, app, head_module, body: format!("{:.200}", body.to_string()), created, ..Self::default() }
     }
 
+    /// A cancelled vtask that has its head may be retried, and needs all its members then.
+    pub(crate) fn takes_members(&self) -> bool {
+        match self.status {
+            VtaskStatus::Cancelled => self.head.is_some(),
+            status => status != VtaskStatus::Succeeded,
+        }
+    }
+
     pub fn directory(&self) -> VtaskDir {
         VtaskDir { app: self.app, vtask: self.id, restarts: self.generation }
     }

@@ -1,6 +1,6 @@
 //! vtasks live in the store. An input edits copies, which are settled and written when it ends.
 
-use super::{Candidate, Handled, Owner, State, StoreError, Stored, Task, TaskState, Vtask};
+use super::{Candidate, Counted, Handled, Owner, State, StoreError, Stored, Task, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
@@ -11,11 +11,17 @@ impl State {
     }
 
     pub fn save_vtask(&mut self, id: VtaskId) -> Stored<()> {
-        self.touched_vtasks.remove(&id).map_or(Ok(()), |vtask| self.store.put_vtask(&vtask))
+        let Some((vtask, before)) = self.touched_vtasks.remove(&id) else { return Ok(()) };
+        let after = Counted::of(&vtask);
+        if after != before {
+            self.count_vtask(&vtask, before, -1);
+            self.count_vtask(&vtask, after, 1);
+        }
+        self.store.put_vtask(&vtask)
     }
 
     pub fn peek_vtask(&self, id: VtaskId) -> Stored<Option<Vtask>> {
-        self.touched_vtasks.get(&id).map_or_else(|| self.store.vtask(id), |vtask| Ok(Some(vtask.clone())))
+        self.touched_vtasks.get(&id).map_or_else(|| self.store.vtask(id), |(vtask, _)| Ok(Some(vtask.clone())))
     }
 
     /// A vtask that a user has named.
@@ -26,18 +32,22 @@ impl State {
 
     pub fn vtask_mut(&mut self, id: VtaskId) -> Stored<&mut Vtask> {
         use std::collections::btree_map::Entry;
-        Ok(match self.touched_vtasks.entry(id) {
+        let (vtask, _) = match self.touched_vtasks.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(
-                self.store.vtask(id)?.ok_or_else(|| StoreError(format!("vtask {id} is missing from the store")))?,
-            ),
-        })
+            Entry::Vacant(entry) => {
+                let missing = || StoreError(format!("vtask {id} is missing from the store"));
+                let vtask = self.store.vtask(id)?.ok_or_else(missing)?;
+                let counted = Counted::of(&vtask);
+                entry.insert((vtask, counted))
+            }
+        };
+        Ok(vtask)
     }
 
     pub fn new_vtask(&mut self, head_module: ModuleId, body: &Text) -> VtaskId {
         let id = self.next_id(|ids| &mut ids.vtask);
         let app = self.catalog.modules[&head_module].app;
-        self.touched_vtasks.insert(id, Vtask::new(id, app, head_module, body, self.wall));
+        self.touched_vtasks.insert(id, (Vtask::new(id, app, head_module, body, self.wall), Counted::Nowhere));
         id
     }
 
@@ -89,16 +99,5 @@ impl State {
         let module = self.module(module);
         let stored = self.store.semaphore(Owner::app(module.app), name)?;
         Ok(stored.or(module.live.spec.admission.vtask_size).unwrap_or(i64::MAX))
-    }
-
-    pub(super) fn rebuild_resuming(&mut self, module: ModuleId) -> Stored<()> {
-        if self.role(module) == Some(VtaskRole::Head) {
-            let waiting =
-                self.store.vtasks_in_status(self.catalog.modules[&module].app, VtaskStatus::Waiting, usize::MAX)?;
-            for vtask in waiting.into_iter().filter(|vtask| vtask.head_module == module && vtask.awaiting_permit > 0) {
-                self.set_resuming(module, &vtask.permit, vtask.id, true);
-            }
-        }
-        Ok(())
     }
 }

@@ -66,3 +66,18 @@ fn an_app_that_comes_back_with_work_is_not_stopped_by_its_earlier_slot_timeout()
     s.finish("a");
     assert_eq!((s.running(), s.slots_started()), ("b@h0".into(), "work@h0".into()));
 }
+
+#[test]
+fn pages_of_apps_join_the_archive_and_memory_in_id_order() {
+    let mut s = Scenario::new(&["h0"]);
+    s.config.apps_kept_in_memory = 0;
+    s.restart();
+    let apps = ["", "a", "", "", "b"].map(|list| s.submit("work: {}", list));
+    s.change(Change::DeleteApp { app: apps[2] });
+    let mut page = |after| match s.query(Query::AppsAfter(after)) {
+        Reply::Apps(views) => Vec::from_iter(views.iter().map(|view| view.id)),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(page(apps[0]), [apps[1], apps[3], apps[4]]);
+    assert_eq!(page(apps[4]), []);
+}

@@ -109,3 +109,26 @@ fn a_departed_host_is_named_only_by_tasks_that_have_no_other() {
     let only_there = s.submit("work: {slots: [n1:1]}", "c");
     assert_eq!(s.waits(only_there), [lost]);
 }
+
+#[test]
+fn many_reasons_of_one_kind_are_one_entry_with_true_counts() {
+    let names: Vec<_> = (1..=8).map(|number| format!("n{number}")).collect();
+    let hosts: Vec<_> = ["h0"].into_iter().chain(names.iter().map(String::as_str)).collect();
+    let mut s = Scenario::new(&hosts);
+    hosts.iter().for_each(|host| s.change_host(host, HostChange::Drain));
+    let unknown: String = (0..60).map(|number| format!("t{number}@x{} ", number / 2)).collect();
+    let app = s.submit("work: {parameters: {task_dist_mode: HOST-BOUND}}", &format!("a b c {unknown}"));
+    let waiting = s.explain(app).waiting;
+    let groups: Vec<_> = waiting.iter().map(|group| (group.tasks, group.hosts.len(), group.alike)).collect();
+    assert_eq!(groups, [(60, 0, 29), (3, 9, 8)]);
+    assert_eq!(waiting[0].message(), "bound to host x0, which has not joined (and 29 more reasons like this)");
+}
+
+#[test]
+fn with_many_apps_the_rest_are_counted() {
+    let mut s = Scenario::new(&["h0"]);
+    (0..23).for_each(|_| _ = s.submit("work: {slots: [h0:0]}", "a b"));
+    let Reply::Explanation(all) = s.query(Query::Explain { app: None, module: None, task: None }) else { panic!() };
+    assert_eq!(all.waiting.len(), 20);
+    assert!(all.note.unwrap().starts_with("and 3 more apps with 6 unfinished tasks;"));
+}

@@ -10,6 +10,7 @@ mod web;
 
 use crate::election::Term;
 use crate::instance::{Instance, Listeners, NETWORK, SIGNALS, UNIX};
+use crate::large_messages::LargeMessages;
 use crate::log;
 use crate::peers::{Peers, Rights};
 use crate::tls_identity::TlsIdentity;
@@ -144,6 +145,7 @@ impl Server {
         if is_signalled {
             self.begin_stop()?;
         }
+        self.peers.collect_decoded();
         self.read_peers()?;
         while let Some(answer) = self.senders.next_answer().or_else(|| self.providers.next_result()) {
             self.apply(answer)?;
@@ -153,6 +155,9 @@ impl Server {
             self.apply(Input::Gone(peer))?;
         }
         self.engine.schedule(clock(self.clock_origin))?;
+        if !self.engine.holds_inputs() {
+            self.peers.large_messages.iter_mut().for_each(LargeMessages::release_memory);
+        }
         if !self.engine.has_uncommitted() && self.batch.answers.is_empty() {
             return Ok(());
         }

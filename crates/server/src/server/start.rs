@@ -54,8 +54,9 @@ impl Server {
         let leading = term.as_ref().map(|term| format!(", as the leader of epoch {}", term.observed.leader.epoch));
         let details: String = listening.into_iter().chain(leading).collect();
         log(format!("server {} is up in {}{details}", std::process::id(), home.0.display()));
+        let large_messages = crate::large_messages::LargeMessages::new(threads.clone(), waker.clone());
         Ok(Self {
-            peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED),
+            peers: Peers::new(poll.registry().try_clone()?, LAST_RESERVED, Some(large_messages)),
             workers: Workers::new(instance.location.clone(), threads.clone(), waker.clone()),
             providers: crate::providers::Providers::new(threads, waker.clone()),
             senders: crate::senders::Senders::new(waker),

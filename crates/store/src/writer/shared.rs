@@ -57,12 +57,13 @@ impl SharedStore for Writer {
         self.database.one(sql, values![owner.app, owner.vtask, name], |mut row| row.take())
     }
 
-    fn semaphores(&self, owner: Owner, prefix: &str) -> Stored<Vec<(String, i64)>> {
+    fn first_semaphores(&self, owner: Owner, prefix: &str, limit: usize) -> Stored<Vec<(String, i64)>> {
         let sql =
             "SELECT name, value FROM semaphores WHERE app = ?1 AND vtask = ?2 AND name BETWEEN ?3 AND ?4 ORDER BY name";
         let last = format!("{prefix}{LAST_CHARACTER}");
-        self.database
-            .all(sql, values![owner.app, owner.vtask, prefix, last.as_str()], |mut row| Ok((row.take()?, row.take()?)))
+        self.database.first(limit, sql, values![owner.app, owner.vtask, prefix, last.as_str()], |mut row| {
+            Ok((row.take()?, row.take()?))
+        })
     }
 
     fn variable(&self, owner: Owner, name: &str) -> Stored<Option<String>> {

@@ -122,6 +122,15 @@ impl TaskStore for Writer {
         self.database.first(limit, sql, values![app, after], |mut row| Ok((row.take()?, row.take()?, row.take()?)))
     }
 
+    fn staged_tasks(&self, first: TaskId, last: TaskId) -> Stored<Vec<Task>> {
+        let sql = select_tasks!("WHERE id BETWEEN ?1 AND ?2 AND +state = 12 ORDER BY id");
+        self.database.all(sql, values![first, last], read_task)
+    }
+
+    fn delete_staged_tasks(&mut self, first: TaskId, last: TaskId) -> Stored<()> {
+        self.write("DELETE FROM tasks WHERE id BETWEEN ?1 AND ?2 AND +state = 12", values![first, last]).map(drop)
+    }
+
     fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>> {
         self.database.all("SELECT id FROM tasks WHERE vtask = ?1 ORDER BY id", values![vtask], |mut row| row.take())
     }
@@ -136,9 +145,9 @@ impl TaskStore for Writer {
         self.write_row(sql, 1, values![vtask.id, vtask.app, vtask.status, serde_json::to_string(vtask)?.as_str()])
     }
 
-    fn vtasks_in_status(&self, app: AppId, status: VtaskStatus, limit: usize) -> Stored<Vec<Vtask>> {
-        let sql = "SELECT record FROM vtasks WHERE app = ?1 AND status = ?2 ORDER BY id";
-        self.database.first(limit, sql, values![app, status], |mut row| row.take_json())
+    fn vtasks_after(&self, app: AppId, status: VtaskStatus, after: VtaskId, limit: usize) -> Stored<Vec<Vtask>> {
+        let sql = "SELECT record FROM vtasks WHERE app = ?1 AND status = ?2 AND id > ?3 ORDER BY id";
+        self.database.first(limit, sql, values![app, status, after], |mut row| row.take_json())
     }
 
     fn push_outgoing(&mut self, app: AppId, server: &str, number: u64, task: &[u8]) -> Stored<()> {

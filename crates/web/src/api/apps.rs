@@ -139,7 +139,19 @@ async fn accept(
     responses((status = OK, description = "In id order", body = Page<AppView>))
 )]
 async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Json<Page<AppView>>> {
-    paging.page(server.ask(ask::Apps(None)).await?, |app| app.id.0)
+    paging.page(apps_after(&server, AppId(paging.after()), paging.limit()? as usize + 1).await?, |app| app.id.0)
+}
+
+/// At least `wanted`, if there are so many.
+pub(crate) async fn apps_after(server: &Server, mut after: AppId, wanted: usize) -> Handled<Vec<AppView>> {
+    let mut apps = Vec::new();
+    while apps.len() < wanted {
+        let page = server.ask(ask::AppsAfter(after)).await?;
+        let Some(last) = page.last() else { break };
+        after = last.id;
+        apps.extend(page);
+    }
+    Ok(apps)
 }
 
 /// Create an app and start it
@@ -307,11 +319,11 @@ async fn explain(server: Server, Params(Subject { app, module, task }): Params<S
     let query = ask::Explain { app: app.map(AppId), module, task: task.map(TaskId) };
     let found = server.ask(query).await?;
     let reason = |waiting: Waiting| Reason {
+        text: waiting.message(),
         app_id: waiting.app_id,
         module: waiting.module,
         tasks: waiting.tasks,
         hosts: waiting.hosts,
-        text: waiting.reason.to_string(),
         passes_by_itself: waiting.reason.passes_by_itself(),
         reason: waiting.reason,
     };

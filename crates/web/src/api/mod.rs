@@ -29,7 +29,7 @@ macro_rules! action {
     };
 }
 
-mod apps;
+pub(crate) mod apps;
 mod cluster;
 mod description;
 mod events;

@@ -279,8 +279,8 @@ fn sources(module: &ModuleView, all: &[ModuleView], sums: &ModuleSummary) -> Vec
 
 fn stall(explanation: &Explanation) -> Vec<String> {
     let describe = |waiting: &Waiting| match &waiting.module {
-        Some(module) => format!("{} of {module}: {}", counted(waiting.tasks, "task"), waiting.reason),
-        None => waiting.reason.to_string(),
+        Some(module) => format!("{} of {module}: {}", counted(waiting.tasks, "task"), waiting.message()),
+        None => waiting.message(),
     };
     let reasons = explanation.waiting.iter().filter(|waiting| explanation.stalled.contains(&waiting.app_id));
     reasons.map(|waiting| describe(waiting).replace('\n', " ")).collect()

@@ -29,7 +29,7 @@ pub(crate) fn is_dormant(state: &State, id: AppId) -> Stored<bool> {
         let stays_up = live.spec.service.is_some() || live.spec.launch.options.always_running;
         live.slots.running.is_empty() && (app.status.has_ended() || !stays_up)
     };
-    let is_idle = app.live.open_tasks == 0 && app.bulk_jobs.is_empty() && app.modules.iter().all(is_down);
+    let is_idle = app.live.open_tasks == 0 && !state.has_work_in_pieces(id) && app.modules.iter().all(is_down);
     let is_linked = !app.open_inputs.is_empty() || !app.inflows.is_empty() || !state.link_views(id).is_empty();
     let has_files = !app.kept_vtasks.is_empty() || app.live.pending_cleanups.values().any(|count| *count > 0);
     if !is_idle || is_linked || has_files {
@@ -85,7 +85,7 @@ pub(super) fn unarchive(state: &mut State, id: AppId) -> Stored<()> {
             specs::declare_slots(state, module)?;
         }
     }
-    state.rebuild_app(id);
+    state.rebuild_app(id)?;
     let tasks = state.app(id).modules.iter().map(|module| state.module(*module).shown_counts()).sum();
     state.edit_meta().archive.count(tasks, u64::strict_sub);
     Ok(())
@@ -126,7 +126,12 @@ fn unarchive_newest(state: &mut State) -> Stored<()> {
     Ok(())
 }
 
-pub(crate) fn archived_views(state: &State) -> Stored<Vec<AppView>> {
+/// For an app that is not in memory. None if it has been deleted.
+pub(crate) fn archived_view(state: &State, id: AppId) -> Stored<Option<AppView>> {
+    Ok(state.store().document(VIEWS, &id.to_string())?.map(|line| serde_json::from_str(&line)).transpose()?)
+}
+
+pub(super) fn archived_views(state: &State) -> Stored<Vec<AppView>> {
     let lines = state.store().documents(VIEWS)?.into_iter().map(|(_, line)| serde_json::from_str(&line));
     let mut views = lines.collect::<Result<Vec<AppView>, _>>()?;
     views.retain(|app| !state.apps().contains_key(&app.id));

@@ -1,16 +1,16 @@
 //! Jobs over any number of rows, done a piece per batch so that they hold nothing else up. They survive a restart.
 
-use crate::ops::tasks::by_hand;
-use crate::ops::vtasks::lifecycle;
-use crate::state::{Action, BulkJob, Handled, State, Stored, Task, TaskState};
+use crate::ops::tasks::{by_hand, staging};
+use crate::ops::vtasks::{lifecycle, scans};
+use crate::state::{Action, BulkJob, Handled, ListPhase, State, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::TaskFilter;
 
-const ROWS_PER_PIECE: usize = 4_000;
 /// A few seconds' work.
 const PIECES_AT_A_STOP: usize = 250;
 
-/// Does the first piece at once, and says how many tasks the whole will touch.
+/// Does the first piece at once, and says how many tasks the whole will touch. Where only the job can tell, it keeps
+/// its `request`, and answers that when it ends.
 pub(crate) fn begin_bulk_job(state: &mut State, mut job: BulkJob) -> Handled<u64> {
     let app = job.filter.app;
     let modules = match &job.filter.module {
@@ -20,27 +20,32 @@ pub(crate) fn begin_bulk_job(state: &mut State, mut job: BulkJob) -> Handled<u64
     let states = || TaskState::ALL.into_iter().filter(|task_state| job.takes(*task_state));
     let candidates =
         modules.iter().flat_map(|module| states().map(|task_state| state.module(*module).count(task_state))).sum();
+    job.last = TaskId(state.meta().last_ids.task);
+    // Some of the app's tasks are not in its counts yet. The job's turn comes once they are.
+    if state.accepted_list().is_some_and(|list| list.apps.contains(&app)) {
+        state.queue_bulk_job(app, job);
+        return Ok(candidates);
+    }
     if candidates == 0 {
         return Ok(0);
     }
-    job.last = TaskId(state.meta().last_ids.task);
-    let mut touched = do_piece(state, &mut job)?;
-    // The counts do not tell hosts or vtasks apart, so those selections are finished here.
-    while job.after < job.last && (job.filter.host.is_some() || job.filter.vtask.is_some()) {
-        touched += do_piece(state, &mut job)?;
-    }
+    do_piece(state, &mut job)?;
     if job.after >= job.last {
-        return Ok(touched);
+        return Ok(job.touched);
+    }
+    // The counts do not tell hosts or vtasks apart.
+    if job.filter.host.is_none() && job.filter.vtask.is_none() {
+        job.request = None;
     }
     state.queue_bulk_job(app, job);
     Ok(candidates)
 }
 
-fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<u64> {
-    let rows = state.store().scan_tasks(job.filter.app, job.after, ROWS_PER_PIECE)?;
-    job.after = rows.get(ROWS_PER_PIECE - 1).map_or(job.last, |(id, ..)| *id);
+fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<()> {
+    let limit = state.rows_per_piece();
+    let rows = state.store().scan_tasks(job.filter.app, job.after, limit)?;
+    job.after = rows.get(limit - 1).map_or(job.last, |(id, ..)| *id);
     let only_module = job.filter.module.as_ref().map(|name| state.find_module(job.filter.app, name).ok());
-    let mut touched = 0;
     // Last first: a slot whose running task is stopped would start the next before it heard of that one.
     for (id, module, task_state) in rows.into_iter().rev() {
         if id > job.last
@@ -51,7 +56,7 @@ fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<u64> {
         }
         let task = state.task(id)?;
         if job.takes(task.state) && is_at(&task, &job.filter) {
-            touched += 1;
+            job.touched += 1;
             match job.action {
                 Action::Retry if state.app(task.app).status == AppStatus::Cancelled => {}
                 Action::Retry => by_hand::retry_task(state, task)?,
@@ -60,11 +65,12 @@ fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<u64> {
             }
         }
     }
-    lifecycle::settle_vtasks(state).map(|()| touched)
+    lifecycle::settle_vtasks(state)
 }
 
 fn purge_piece(state: &mut State, app: AppId) -> Stored<()> {
-    if state.store_mut().purge_app(app, ROWS_PER_PIECE)? {
+    let limit = state.rows_per_turn();
+    if state.store_mut().purge_app(app, limit)? {
         state.edit_meta().purges.remove(0);
     }
     Ok(())
@@ -80,13 +86,18 @@ pub(crate) fn purge_before_stop(state: &mut State) -> Stored<()> {
 }
 
 pub(crate) fn do_bulk_jobs(state: &mut State) -> Stored<()> {
-    let generation = state.meta().answer_generation;
-    if let Some((app, mut job)) = state.next_bulk_job() {
+    let (generation, limit) = (state.meta().answer_generation, state.rows_per_turn());
+    if state.next_vtask_scan().is_some() {
+        scans::continue_scans(state)?;
+    } else if state.staged_list().is_some_and(|list| list.phase != ListPhase::Undecided) {
+        staging::do_piece(state)?;
+        lifecycle::settle_vtasks(state)?;
+    } else if let Some((app, mut job)) = state.next_bulk_job() {
         do_piece(state, &mut job)?;
-        state.update_bulk_job(app, Some(job).filter(|job| job.after < job.last));
+        state.update_bulk_job(app, job)?;
     } else if let Some(app) = state.meta().purges.first().copied() {
         purge_piece(state, app)?;
-    } else if state.meta().has_old_answers && state.store_mut().forget_answers(generation - 1, ROWS_PER_PIECE)? {
+    } else if state.meta().has_old_answers && state.store_mut().forget_answers(generation - 1, limit)? {
         state.edit_meta().has_old_answers = false;
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! What a state that comes back from a backup must not take at its word.
 
 use super::unrepeatable;
-use crate::ops::tasks::results;
+use crate::ops::tasks::{results, staging};
 use crate::ops::vtasks::{lifecycle, recovery};
-use crate::state::{State, Stored};
+use crate::state::{ListPhase, State, Stored};
 use scalebox_model::*;
 use std::collections::BTreeSet;
 
@@ -16,7 +16,12 @@ pub(crate) fn succeed(state: &mut State, replaced: &State) -> Stored<()> {
         let token = state.tokens_mut().edit(&token);
         token.revoked |= revoked.contains(&token.fingerprint);
     }
-    let last_task = TaskId(state.meta().last_ids.task);
+    // A list that was undecided in the backup may have been accepted since, and its tasks have run.
+    let rejected = state.staged_list().filter(|list| list.phase == ListPhase::Rejected);
+    let last_task = rejected.map_or(TaskId(state.meta().last_ids.task), |list| list.after);
+    while state.staged_list().is_some() {
+        staging::do_piece(state)?;
+    }
     let (ids, given) = (&mut state.edit_meta().last_ids, &replaced.meta().last_ids);
     for (last, given) in [
         (&mut ids.app, given.app),

@@ -23,7 +23,7 @@ pub(super) fn start_schedules(state: &mut State, app: AppId) -> Stored<Vec<Strin
         }
         if state.module(id).count(TaskState::Failed) > 0 {
             let failed = TaskFilter { app, module: Some(name.clone()), ..TaskFilter::default() };
-            if let Err(Fault::Store(error)) = by_hand::retry_tasks(state, TaskSelection::Matching(failed)) {
+            if let Err(Fault::Store(error)) = by_hand::retry_tasks(state, TaskSelection::Matching(failed), None) {
                 return Err(error);
             }
         }

@@ -8,7 +8,7 @@ use crate::ops::vtasks::permits;
 use crate::ops::{quotas, services};
 use crate::state::{App, Fault, Handled, Membership, Module, PeerId, State, Stored, compile_patterns};
 use scalebox_model::*;
-use scalebox_protocol::{InputState, Refusal, RefusalKind, Reply};
+use scalebox_protocol::{Added, InputState, Refusal, RefusalKind, Reply};
 use std::collections::BTreeSet;
 
 pub(super) fn invalid(message: String) -> Refusal {
@@ -41,35 +41,48 @@ pub(crate) fn create_app(
     tasks: Vec<NewTask>,
     input: Option<InputId>,
 ) -> Handled<Reply> {
-    check_spec(&spec)?;
-    quotas::check_quota(state, &spec)?;
     let (ids_before, effects_before) = (state.meta().last_ids.app, state.effect_count());
-    let id = state.next_id(|ids| &mut ids.app);
-    let first_hosts =
-        state.hosts().iter().filter(|(_, host)| host.membership != Membership::Declared).map(|(id, _)| *id).collect();
-    // Start tasks are routed to slots, so those must exist. None starts until the app leaves INITIAL.
-    state.insert_app(id, App { status: AppStatus::Initial, created: state.wall(), first_hosts, ..App::default() });
-    let status = spec.initial_status;
-    let mut warnings = install_spec(state, id, spec)?;
+    let (id, warnings) = insert_app(state, spec)?;
     let list = input.map_or(List::Own, |input| List::Stream(input.0));
     let added = match emit::add_tasks(state, id, &Source { list, ..Source::default() }, tasks) {
         Err(Fault::Refused(refusal)) => {
             status::remove_app(state, id)?;
-            while !state.store_mut().purge_app(id, usize::MAX)? {}
+            // Its id is given again, so all of its few rows must go now. Free space that is left can wait.
+            state.store_mut().purge_app(id, usize::MAX)?;
             state.edit_meta().last_ids.app = ids_before;
             state.retract_effects(effects_before);
             return Err(refusal.into());
         }
         added => added?,
     };
-    warnings.extend(schedules::start_schedules(state, id)?);
-    state.edit_app(id).status = status;
-    status::erase_variables_if_ended(state, id)?;
-    state.note_arrival(id);
-    status::sync_app(state, id)?;
+    let reply = start_app(state, id, added, warnings)?;
     if let Some(input) = input {
         inputs::set_input(state, peer, id, input, InputState::Open)?;
     }
+    Ok(reply)
+}
+
+/// Start tasks are routed to slots, so those must exist first. None starts until the app leaves INITIAL.
+pub(crate) fn insert_app(state: &mut State, spec: AppSpec) -> Handled<(AppId, Vec<String>)> {
+    check_spec(&spec)?;
+    quotas::check_quota(state, &spec)?;
+    let id = state.next_id(|ids| &mut ids.app);
+    let first_hosts =
+        state.hosts().iter().filter(|(_, host)| host.membership != Membership::Declared).map(|(id, _)| *id).collect();
+    state.insert_app(id, App { status: AppStatus::Initial, created: state.wall(), first_hosts, ..App::default() });
+    Ok((id, install_spec(state, id, spec)?))
+}
+
+/// For a new app that has got its start tasks.
+pub(crate) fn start_app(state: &mut State, id: AppId, added: Added, mut warnings: Vec<String>) -> Handled<Reply> {
+    warnings.extend(schedules::start_schedules(state, id)?);
+    // A person may have set its status while a long list was being added.
+    if state.app(id).status == AppStatus::Initial {
+        state.edit_app(id).status = state.app(id).live.spec.initial_status;
+    }
+    status::erase_variables_if_ended(state, id)?;
+    state.note_arrival(id);
+    status::sync_app(state, id)?;
     Ok(Reply::Created { app: id, added, warnings })
 }
 
@@ -77,8 +90,8 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
     let old = state.find_app(id)?.live.spec.clone();
     let (mut warnings, may_get_tasks) = (Vec::new(), state.app(id).live.leased_tasks > 0);
     for (module, before) in state.app(id).modules.iter().zip(&old.modules) {
-        let counts = state.module(*module).shown_counts();
-        let has_tasks = state.module(*module).counts.iter().any(|count| *count > 0);
+        let has_unfinished = state.module(*module).shown_counts().unfinished() > 0 || state.has_staged_tasks(*module);
+        let has_tasks = has_unfinished || state.module(*module).counts.iter().any(|count| *count > 0);
         match spec.modules.iter().find(|after| after.name == before.name) {
             None if has_tasks => {
                 warnings
@@ -97,13 +110,12 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
                     invalid(format!("module {} has tasks, so its vtask_role cannot change", before.name)).into()
                 );
             }
-            Some(after) if counts.unfinished() > 0 && after.service.is_some() => {
+            Some(after) if has_unfinished && after.service.is_some() => {
                 let why = format!("module {} has unfinished tasks, so it cannot become a service", before.name);
                 return Err(invalid(why).into());
             }
             Some(after)
-                if counts.unfinished() > 0
-                    && (after.routing.mode, &after.cluster) != (before.routing.mode, &before.cluster) =>
+                if has_unfinished && (after.routing.mode, &after.cluster) != (before.routing.mode, &before.cluster) =>
             {
                 return Err(invalid(format!(
                     "module {} has unfinished tasks, so its task_dist_mode and cluster cannot change",
@@ -112,7 +124,7 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
                 .into());
             }
             Some(after)
-                if counts.unfinished() > 0
+                if has_unfinished
                     && (&after.routing.group_regex, &after.routing.group_index)
                         != (&before.routing.group_regex, &before.routing.group_index) =>
             {

@@ -4,7 +4,7 @@ use super::specs::invalid;
 use super::{archive, bulk_jobs, specs};
 use crate::ops::fleet::{cleanups, slot_spec, slots};
 use crate::ops::tasks::{recall, results, retry};
-use crate::ops::vtasks::recovery;
+use crate::ops::vtasks::scans;
 use crate::state::{Action, BulkJob, Handled, State, Stored, StoredCleanup, TaskState, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{Cleanup, Refusal, TaskFilter};
@@ -53,7 +53,7 @@ pub(crate) fn set_app_status(
     let all = TaskFilter { app: id, ..TaskFilter::default() };
     if status == AppStatus::Cancelled {
         stop_tasks(state, id, Cause::Cancelled)?;
-        recovery::cancel_vtasks(state, id)?;
+        scans::cancel_vtasks(state, id)?;
         bulk_jobs::begin_bulk_job(state, BulkJob::new(Action::Cancel, all))?;
     } else if status == AppStatus::Running {
         bulk_jobs::begin_bulk_job(
@@ -131,8 +131,8 @@ pub(super) fn stop_tasks_of(
 }
 
 /// The app is gone at once. Its rows go bit by bit, so that a huge one holds nobody up.
-pub(crate) fn delete_app(state: &mut State, id: AppId) -> Handled<()> {
-    let modules = state.find_app(id)?.modules.clone();
+pub(crate) fn delete_app(state: &mut State, id: AppId) -> Stored<()> {
+    let modules = state.app(id).modules.clone();
     state.edit_app(id).status = AppStatus::Cancelled;
     let hosts: BTreeSet<_> =
         modules.iter().flat_map(|module| state.module(*module).live.slots.by_host.keys()).copied().collect();

@@ -75,6 +75,7 @@ impl<'a> Subject<'a> {
             Query::Shared(query) => Self::of_scope(query.scope()),
             Query::Ping
             | Query::Status
+            | Query::AppsAfter(_)
             | Query::Hosts
             | Query::MeasuredHosts
             | Query::Clusters

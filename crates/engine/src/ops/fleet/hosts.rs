@@ -4,7 +4,7 @@ use super::{cleanups, slot_faults, slots, usage};
 use crate::feasibility;
 use crate::ops::provision::{review, ssh};
 use crate::ops::tasks::{recall, results};
-use crate::ops::vtasks::{lifecycle, recovery};
+use crate::ops::vtasks::{lifecycle, scans};
 use crate::state::{
     Effect, HEAD, MILLISECOND, Membership, Micros, Owner, PeerId, Phase, SECOND, State, Stored, TaskState, Timer,
     seconds,
@@ -212,7 +212,7 @@ pub(crate) fn lose_host(state: &mut State, id: HostId, why: &str) -> Stored<()> 
     let text = format!("host {} is lost: {why}", state.host(id).name);
     lose_processes(state, id, &text)?;
     lifecycle::settle_vtasks(state)?;
-    recovery::recover_vtasks(state, id)?;
+    scans::recover_vtasks(state, id)?;
     state.log(None, "host", "warn", text)?;
     sync_slots_on(state, id)
 }

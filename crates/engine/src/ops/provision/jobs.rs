@@ -122,7 +122,7 @@ fn has_idled(
     let is_needed = job.module.is_none()
         || host.is_some_and(|host| state.host_status(host) != HostStatus::Up)
         || nodes::serves_any(state, cluster, job, waiting)
-        || host.map_or(Ok(false), |host| nodes::is_in_use(state, host))?;
+        || host.is_some_and(|host| nodes::is_in_use(state, host));
     let is_in_the_way = !waiting.is_empty() && pool.jobs.len() >= pool.spec.max_nodes as usize;
     let patience = if is_in_the_way { SECOND } else { seconds(pool.spec.idle_seconds) };
     let seen = seen(state, cluster, name);

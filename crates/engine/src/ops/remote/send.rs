@@ -24,8 +24,8 @@ const BYTES_PER_DELIVERY: usize = 1 << 20;
 
 /// A task that is planned for the outbox.
 pub(crate) struct Outgoing {
-    link: (AppId, String),
-    task: NewTask,
+    pub link: (AppId, String),
+    pub task: NewTask,
 }
 
 impl Outgoing {

@@ -3,4 +3,5 @@
 pub(crate) mod digest;
 pub(crate) mod journal;
 pub(crate) mod select;
+pub(crate) mod staged_semaphores;
 pub(crate) mod values;

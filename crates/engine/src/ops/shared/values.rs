@@ -3,12 +3,13 @@
 use super::journal::Effective;
 use super::select;
 use super::select::Selection;
-use crate::state::{Handled, Owner, QueueItem, State, Trace};
+use crate::state::{Handled, ListPhase, Owner, QueueItem, State, Trace};
 use scalebox_model::*;
 use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
+use std::collections::BTreeMap;
 
 /// The record of a call that creates or deletes semaphores names this many at most.
-const NAMES_TRACED: usize = 10_000;
+pub(super) const NAMES_TRACED: usize = 10_000;
 
 pub(crate) fn check_size(what: &str, text: &str, limit: usize) -> Result<(), Refusal> {
     match text.len() {
@@ -43,7 +44,11 @@ pub(super) fn owner_of(state: &State, scope: Scope) -> Handled<Owner> {
 pub(crate) fn change_shared(state: &mut State, change: SharedChange) -> Handled<Effective> {
     match change {
         SharedChange::CreateSemaphores { scope, values, conflict } => {
-            create_semaphores(state, owner_of(state, scope)?, values, conflict)
+            let owner = owner_of(state, scope)?;
+            match state.staged_list().and_then(|list| list.checked.clone()) {
+                Some(checked) => accept_staged_semaphores(state, owner, checked?),
+                None => create_semaphores(state, owner, values, conflict),
+            }
         }
         SharedChange::AddToSemaphore { scope, name, delta, auto_create } => {
             let owner = owner_of(state, scope)?;
@@ -128,7 +133,26 @@ pub(super) fn create_semaphores(
 ) -> Handled<Effective> {
     let names: Vec<_> = values.iter().map(|(name, _)| name.as_str()).collect();
     names.iter().try_for_each(|name| check_name(name))?;
-    let (stored, mut wanted) = (state.store().semaphores_named(owner, &names)?, std::collections::BTreeMap::new());
+    let stored = state.store().semaphores_named(owner, &names)?;
+    let mut wanted = wanted_semaphores(&stored, values, conflict)?;
+    wanted.iter().try_for_each(|(name, value)| state.create_semaphore(owner, name, *value))?;
+    wanted.retain(|name, _| !stored.contains_key(name));
+    let trace = Trace::Created(owner, wanted.into_iter().take(NAMES_TRACED).collect());
+    Ok(Effective { trace, ..Effective::within(owner) })
+}
+
+fn accept_staged_semaphores(state: &mut State, owner: Owner, created: Vec<(String, i64)>) -> Handled<Effective> {
+    state.edit_staged_list().phase = ListPhase::Accepted;
+    Ok(Effective { trace: Trace::Created(owner, created), ..Effective::within(owner) })
+}
+
+/// Those of `values` that must be written.
+pub(super) fn wanted_semaphores(
+    stored: &BTreeMap<String, i64>,
+    values: Vec<(String, i64)>,
+    conflict: Option<ConflictAction>,
+) -> Result<BTreeMap<String, i64>, Refusal> {
+    let mut wanted = BTreeMap::new();
     for (name, value) in values {
         match (wanted.get(&name).or(stored.get(&name)), conflict) {
             (None, _) | (_, Some(ConflictAction::Overwrite)) => drop(wanted.insert(name, value)),
@@ -136,14 +160,11 @@ pub(super) fn create_semaphores(
             (Some(old), None) => {
                 let message =
                     format!("semaphore `{name}` exists, at {old}; conflict_action may say IGNORE or OVERWRITE");
-                return Err(RefusalKind::Clash.because(message).into());
+                return Err(RefusalKind::Clash.because(message));
             }
         }
     }
-    wanted.iter().try_for_each(|(name, value)| state.create_semaphore(owner, name, *value))?;
-    wanted.retain(|name, _| !stored.contains_key(name));
-    let trace = Trace::Created(owner, wanted.into_iter().take(NAMES_TRACED).collect());
-    Ok(Effective { trace, ..Effective::within(owner) })
+    Ok(wanted)
 }
 
 /// A regex takes the engine's own counters only if it names their kind, since a limit rests on them.

@@ -8,7 +8,7 @@ use crate::ops::shared::journal;
 use crate::ops::vtasks::permits;
 use crate::state::{Action, BulkJob, CallRecord, Handled, State, Stored, Task, TaskState};
 use scalebox_model::*;
-use scalebox_protocol::{RefusalKind, TaskFilter, TaskSelection};
+use scalebox_protocol::{RefusalKind, RequestId, TaskFilter, TaskSelection};
 
 const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; to run one that has succeeded \
                           again, add it with --conflict-action OVERWRITE";
@@ -26,7 +26,7 @@ fn check_status(action: Action, filter: &TaskFilter, rule: &str) -> Handled<()> 
     }
 }
 
-pub(crate) fn retry_tasks(state: &mut State, selection: TaskSelection) -> Handled<u64> {
+pub(crate) fn retry_tasks(state: &mut State, selection: TaskSelection, request: Option<RequestId>) -> Handled<u64> {
     match selection {
         TaskSelection::One(id) => {
             let task = find_for(state, Action::Retry, id, RETRY_RULE)?;
@@ -36,18 +36,13 @@ pub(crate) fn retry_tasks(state: &mut State, selection: TaskSelection) -> Handle
         TaskSelection::Matching(filter) => {
             check_status(Action::Retry, &filter, RETRY_RULE)?;
             status::check_not_cancelled(state, filter.app)?;
-            bulk_jobs::begin_bulk_job(
-                state,
-                BulkJob::new(
-                    Action::Retry,
-                    TaskFilter { status: filter.status.or(Some(TaskStatus::Failed)), ..filter },
-                ),
-            )
+            let filter = TaskFilter { status: filter.status.or(Some(TaskStatus::Failed)), ..filter };
+            bulk_jobs::begin_bulk_job(state, BulkJob { request, ..BulkJob::new(Action::Retry, filter) })
         }
     }
 }
 
-pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection) -> Handled<u64> {
+pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection, request: Option<RequestId>) -> Handled<u64> {
     match selection {
         TaskSelection::One(id) => {
             let task = find_for(state, Action::Dismiss, id, CANCEL_RULE)?;
@@ -55,7 +50,7 @@ pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection) -> Handl
         }
         TaskSelection::Matching(filter) => {
             check_status(Action::Dismiss, &filter, CANCEL_RULE)?;
-            bulk_jobs::begin_bulk_job(state, BulkJob::new(Action::Dismiss, filter))
+            bulk_jobs::begin_bulk_job(state, BulkJob { request, ..BulkJob::new(Action::Dismiss, filter) })
         }
     }
 }

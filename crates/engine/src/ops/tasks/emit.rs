@@ -53,7 +53,11 @@ pub(crate) struct TaskPlan {
     claimed_vtasks: BTreeSet<VtaskId>,
     /// Targets that a module cannot honour, as `header value`.
     pub passed_over: BTreeSet<(ModuleId, String)>,
-    outgoing: Vec<Outgoing>,
+    pub outgoing: Vec<Outgoing>,
+    /// Whether it is a piece of the staged list.
+    pub is_staged: bool,
+    /// Staged tasks whose place a planned task takes.
+    pub superseded: Vec<TaskId>,
     pub added: Added,
 }
 
@@ -68,6 +72,15 @@ impl TaskPlan {
             self.more_of_hash.entry(hash).or_default().push(index);
         }
         self.tasks.push(task);
+    }
+
+    /// Gives the tasks planned so far, and keeps what the further pieces of their list depend on.
+    pub fn take_piece(&mut self) -> Self {
+        let mut piece = std::mem::take(self);
+        self.line_counts = std::mem::take(&mut piece.line_counts);
+        self.claimed_vtasks = std::mem::take(&mut piece.claimed_vtasks);
+        (self.is_staged, self.added) = (piece.is_staged, piece.added.clone());
+        piece
     }
 }
 
@@ -95,7 +108,13 @@ pub(super) fn plan_tasks(state: &State, app: AppId, source: &Source, tasks: Vec<
     Ok(plan)
 }
 
-fn plan_task(state: &State, plan: &mut TaskPlan, app: AppId, source: &Source, mut new: NewTask) -> Handled<()> {
+pub(super) fn plan_task(
+    state: &State,
+    plan: &mut TaskPlan,
+    app: AppId,
+    source: &Source,
+    mut new: NewTask,
+) -> Handled<()> {
     new.check().map_err(|message| RefusalKind::Invalid.because(message))?;
     check_may_add(state, source, app)?;
     if let Some(server) = new.headers.remove(REMOTE_CLUSTER) {
@@ -153,7 +172,14 @@ fn check_may_add(state: &State, source: &Source, app: AppId) -> Result<(), Refus
     }
 }
 
-fn draft(state: &State, app: AppId, module: ModuleId, body: Text, headers: Headers, extra: TaskExtra) -> Task {
+pub(super) fn draft(
+    state: &State,
+    app: AppId,
+    module: ModuleId,
+    body: Text,
+    headers: Headers,
+    extra: TaskExtra,
+) -> Task {
     let starts_initial = state.module(module).live.spec.tasks_start_initial;
     Task {
         id: TaskId(0),
@@ -177,7 +203,8 @@ fn draft(state: &State, app: AppId, module: ModuleId, body: Text, headers: Heade
 }
 
 pub(super) fn apply_plan(state: &mut State, source: &Source, plan: TaskPlan) -> Stored<Added> {
-    let TaskPlan { mut tasks, outgoing, added, stream_counts, passed_over, .. } = plan;
+    let TaskPlan { mut tasks, outgoing, added, stream_counts, passed_over, superseded, .. } = plan;
+    superseded.into_iter().try_for_each(|id| state.store_mut().delete_staged_tasks(id, id))?;
     let last_old = TaskId(state.meta().last_ids.task);
     let mut last = last_old;
     for task in &mut tasks {
@@ -197,8 +224,11 @@ pub(super) fn apply_plan(state: &mut State, source: &Source, plan: TaskPlan) -> 
     let first = added.first.or(tasks.first().map(|task| task.id));
     let added = Added { created: (tasks.len() + outgoing.len()) as u64, first, ..added };
     send::post(state, source, outgoing)?;
-    for task in tasks.extract_if(.., |task| task.id <= last_old) {
-        replace_task(state, state.task(task.id)?, task)?;
+    for mut task in tasks.extract_if(.., |task| task.id <= last_old) {
+        match task.extra.staged.take() {
+            Some(_) => state.unstage_task(task)?,
+            None => replace_task(state, state.task(task.id)?, task)?,
+        }
     }
     if let List::Stream(stream) = source.list {
         stream_counts

@@ -9,7 +9,7 @@ use super::routing::{FROM_MODULE, VTASK_ID};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::lifecycle;
 use crate::ops::vtasks::lifecycle::leaving_digest;
-use crate::state::{Handled, State, Stored, Task, TaskState};
+use crate::state::{Handled, ListPhase, State, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -46,7 +46,7 @@ pub(super) fn plan_identity(
         task.extra.occurrence = occurrence(inherited, 0);
     }
     let mut identity = identity_hash(state, &task);
-    let mut stored = state.store().tasks_with_identity(task.module, identity)?;
+    let (mut stored, mut undecided) = look_up(state, plan, task.module, identity)?;
     if spec.every_line_is_a_task && !drops_repeats {
         // Only the first of equal lines can be found again, which is all that IGNORE needs.
         if stored.is_empty() && !plan.first_of_hash.contains_key(&identity) {
@@ -72,7 +72,7 @@ pub(super) fn plan_identity(
         if number > 0 {
             task.extra.occurrence = occurrence(inherited, number.into());
             identity = identity_hash(state, &task);
-            stored = state.store().tasks_with_identity(task.module, identity)?;
+            (stored, undecided) = look_up(state, plan, task.module, identity)?;
         }
     }
     if task.vtask.is_none() && lifecycle::left_before_restart(state, source, || leaving_digest(&task))? {
@@ -99,17 +99,41 @@ pub(super) fn plan_identity(
             && plan.with_hash(identity).all(|index| plan.tasks[index].id != old.id)
     };
     if let Some(old) = same.find(|old| old.state != TaskState::Cleared) {
+        let replaces = old.extra.staged.as_ref().map(|staged| staged.replaces);
         if let Clash::Skip = judge_clash(state, source, old, &task, conflict)? {
             plan.added.skipped += 1;
-            plan.added.first = plan.added.first.or(plan.tasks.is_empty().then_some(old.id));
+            let id = replaces.flatten().unwrap_or(old.id);
+            plan.added.first = plan.added.first.or(plan.tasks.is_empty().then_some(id));
             return Ok(());
         }
-        task.id = old.id;
+        plan.superseded.extend(replaces.map(|_| old.id));
+        task.id = replaces.map_or(old.id, Option::unwrap_or_default);
     } else if let Some(cleared) = stored.iter().find(revivable) {
         task.id = cleared.id;
     }
+    // That list may yet be rejected, so even a line that its task would make needless is added, in that task's place.
+    if let Some(rival) = undecided.iter().find(|rival| same_identity(state, rival, &task)) {
+        judge_clash(state, source, rival, &task, conflict)?;
+        plan.superseded.push(rival.id);
+    }
     plan.push_with_hash(identity, task);
     Ok(())
+}
+
+/// The tasks with this hash that exist for the plan, and those of another's list that is undecided. A staged task
+/// comes before the one that it will overwrite.
+fn look_up(state: &State, plan: &TaskPlan, module: ModuleId, identity: i64) -> Stored<(Vec<Task>, Vec<Task>)> {
+    let mut stored = state.store().tasks_with_identity(module, identity)?;
+    let Some(list) = state.staged_list() else { return Ok((stored, Vec::new())) };
+    let mut staged: Vec<_> = stored.extract_if(.., |task| task.state == TaskState::Staged).collect();
+    Ok(match list.phase {
+        ListPhase::Rejected => (stored, Vec::new()),
+        ListPhase::Undecided if !plan.is_staged => (stored, staged),
+        ListPhase::Undecided | ListPhase::Accepted => {
+            staged.append(&mut stored);
+            (staged, Vec::new())
+        }
+    })
 }
 
 /// Counts a line, and gives how many equal ones its list or attempt has had before. `first` is the stored task
@@ -193,6 +217,7 @@ fn judge_clash(
         None => {
             let first = match (old.id.0, old.extra.emitter) {
                 (0, _) => "an earlier task of the same request".to_owned(),
+                _ if old.state == TaskState::Staged => "a task of a long list that is being added".to_owned(),
                 (id, Some((emitter, _))) => format!("task {id}, emitted by task {emitter}"),
                 (id, None) => format!("task {id}, added from outside"),
             };

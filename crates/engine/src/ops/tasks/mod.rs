@@ -8,3 +8,4 @@ pub(crate) mod recall;
 pub(crate) mod results;
 pub(crate) mod retry;
 pub(crate) mod routing;
+pub(crate) mod staging;

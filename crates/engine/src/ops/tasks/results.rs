@@ -51,6 +51,11 @@ pub(crate) fn on_syncing(
 }
 
 pub(crate) fn on_finished(state: &mut State, host: HostId, report: Report) -> Stored<()> {
+    record_report(state, host, report).map(drop)
+}
+
+/// Says whether it counts as a success.
+pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> Stored<bool> {
     let Report {
         attempt,
         batch,
@@ -66,9 +71,9 @@ pub(crate) fn on_finished(state: &mut State, host: HostId, report: Report) -> St
     let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
     state.confirm(host, &attempts);
     let attempts: Vec<_> = attempts.into_iter().filter(|attempt| state.holds_attempt(host, *attempt)).collect();
-    let Some(slot) = attempts.first().map(|attempt| state.attempts()[attempt].slot) else { return Ok(()) };
+    let Some(slot) = attempts.first().map(|attempt| state.attempts()[attempt].slot) else { return Ok(false) };
     if never_ran {
-        return attempts.into_iter().try_for_each(|attempt| on_never_ran(state, attempt));
+        return attempts.into_iter().try_for_each(|attempt| on_never_ran(state, attempt)).map(|()| false);
     }
     for attempt in &attempts {
         state.on_started(*attempt)?;
@@ -85,33 +90,12 @@ pub(crate) fn on_finished(state: &mut State, host: HostId, report: Report) -> St
         measured.details_mut().message = Some(why);
     }
     // One run serves a whole batch, so stopping or fencing one of its tasks interrupts the others.
-    if attempts.iter().any(|attempt| state.task_of(*attempt).is_none_or(|task| stopping(task).is_some())) {
+    if attempts.iter().any(|attempt| is_called_off(state, *attempt)) {
         outcome = Outcome::of(Cause::Interrupted);
     }
     let mut follow_on = None;
     if outcome.is_success() && (forward || !emits.is_empty()) {
-        journal::calls_of(state, attempts[0])?;
-        let is_batch = state.module(state.slot(slot).module).live.spec.launch.batch_atomic;
-        let mut source = Source { slot: Some(slot), task: state.task_of(attempts[0]).cloned(), list: List::Own };
-        // A batch passes on only the headers that all its tasks share, and emits anew if any of them does.
-        for other in attempts[1..].iter().filter_map(|attempt| state.task_of(*attempt)) {
-            let is_shared =
-                |name: &String, value: &mut String| !name.starts_with('_') || other.headers.get(name) == Some(value);
-            if let Some(task) = &mut source.task {
-                task.headers.retain(is_shared);
-                task.extra.overwrites = task.extra.overwrites.max(other.extra.overwrites);
-            }
-        }
-        // Which tasks share a batch is chance, so one that holds a repeated line is told apart by that task's id.
-        let tasks = attempts.iter().filter_map(|attempt| state.task_of(*attempt));
-        let repeat = tasks.filter(|task| task.extra.occurrence != 0).map(|task| task.id).next();
-        if let Some((task, repeat)) = source.task.as_mut().zip(repeat).filter(|_| is_batch) {
-            task.extra.occurrence = occurrence(1, repeat.0);
-        }
-        if forward && has_sink(state, slot) {
-            let tasks = attempts.iter().filter_map(|attempt| state.task_of(*attempt));
-            emits.extend(tasks.map(|task| forwarded(state, task)));
-        }
+        let source = source_of_follow_on(state, &attempts, forward, &mut emits)?;
         archive::unarchive_targets(state, &emits)?;
         match emit::plan_tasks(state, state.app_of_slot(slot), &source, emits) {
             Ok(plan) => follow_on = Some((source, plan)),
@@ -139,7 +123,45 @@ pub(crate) fn on_finished(state: &mut State, host: HostId, report: Report) -> St
     if let Some((source, plan)) = follow_on {
         emit::apply_plan(state, &source, plan)?;
     }
-    Ok(())
+    Ok(outcome.is_success())
+}
+
+/// For the attempts of one run, which the engine holds. With `forward` it adds their own bodies to `emits`.
+pub(crate) fn source_of_follow_on(
+    state: &mut State,
+    attempts: &[AttemptId],
+    forward: bool,
+    emits: &mut Vec<NewTask>,
+) -> Stored<Source> {
+    let slot = state.attempts()[&attempts[0]].slot;
+    journal::calls_of(state, attempts[0])?;
+    let is_batch = state.module(state.slot(slot).module).live.spec.launch.batch_atomic;
+    let mut source = Source { slot: Some(slot), task: state.task_of(attempts[0]).cloned(), list: List::Own };
+    // A batch passes on only the headers that all its tasks share, and emits anew if any of them does.
+    for other in attempts[1..].iter().filter_map(|attempt| state.task_of(*attempt)) {
+        let is_shared =
+            |name: &String, value: &mut String| !name.starts_with('_') || other.headers.get(name) == Some(value);
+        if let Some(task) = &mut source.task {
+            task.headers.retain(is_shared);
+            task.extra.overwrites = task.extra.overwrites.max(other.extra.overwrites);
+        }
+    }
+    // Which tasks share a batch is chance, so one that holds a repeated line is told apart by that task's id.
+    let tasks = attempts.iter().filter_map(|attempt| state.task_of(*attempt));
+    let repeat = tasks.filter(|task| task.extra.occurrence != 0).map(|task| task.id).next();
+    if let Some((task, repeat)) = source.task.as_mut().zip(repeat).filter(|_| is_batch) {
+        task.extra.occurrence = occurrence(1, repeat.0);
+    }
+    if forward && has_sink(state, slot) {
+        let tasks = attempts.iter().filter_map(|attempt| state.task_of(*attempt));
+        emits.extend(tasks.map(|task| forwarded(state, task)));
+    }
+    Ok(source)
+}
+
+/// Whether the engine has taken the attempt's task away or told it to stop, so that its success counts for nothing.
+pub(crate) fn is_called_off(state: &State, attempt: AttemptId) -> bool {
+    state.task_of(attempt).is_none_or(|task| stopping(task).is_some())
 }
 
 fn has_sink(state: &State, slot: SlotId) -> bool {

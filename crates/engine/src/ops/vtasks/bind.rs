@@ -5,12 +5,13 @@ use super::{lifecycle, permits};
 use crate::feasibility;
 use crate::ops::tasks::emit::Source;
 use crate::ops::tasks::routing::VTASK_ID;
+use crate::ops::tasks::staging;
 use crate::state::{Candidate, Handled, State, Stored, Target, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 use std::collections::BTreeSet;
 
-pub(super) const VTASK_PERMIT: &str = "_vtask_size_sema";
+pub(crate) const VTASK_PERMIT: &str = "_vtask_size_sema";
 
 pub(crate) fn bind_vtask(state: &mut State, task: Option<Task>) -> Handled<String> {
     let invalid = |message: &str| RefusalKind::Invalid.because(message);
@@ -76,6 +77,7 @@ pub(crate) fn claim_bound_vtask(
 /// Gives back a permit whose head has not been emitted. After that the engine returns it when the vtask ends,
 /// so a script that also unbinds at the end changes nothing.
 pub(crate) fn unbind_vtask(state: &mut State, id: VtaskId) -> Handled<()> {
+    staging::release_all_for(state, id)?;
     let vtask = state.find_vtask(id)?;
     if vtask.head.is_none() && vtask.status == VtaskStatus::Running {
         dissolve(state, id)?;

@@ -28,13 +28,8 @@ pub(crate) fn choose_vtask(state: &State, source: &Source, task: &mut Task) -> S
     } else if let Some(id) =
         id.filter(|_| state.role(task.module).is_some() || state.module(task.module).live.is_router)
     {
-        // A cancelled vtask that has its head may be retried, and needs all its members then.
-        let is_open = |vtask: &Vtask| match vtask.status {
-            VtaskStatus::Cancelled => vtask.head.is_some(),
-            status => status != VtaskStatus::Succeeded,
-        };
         task.vtask =
-            state.peek_vtask(id)?.filter(|vtask| vtask.app == task.app && is_open(vtask)).map(|vtask| vtask.id);
+            state.peek_vtask(id)?.filter(|vtask| vtask.app == task.app && vtask.takes_members()).map(|vtask| vtask.id);
     }
     Ok(())
 }
@@ -140,14 +135,16 @@ pub(crate) fn settle_vtasks(state: &mut State) -> Stored<()> {
 
 fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     if let Some(host) = state.vtask_mut(id)?.stranded_on.take() {
-        recovery::recover_vtask(state, id, host)?;
+        let name = state.host(host).name.clone();
+        recovery::recover_vtask(state, id, host, &name)?;
     }
     if state.vtask_mut(id)?.moving.is_some() && moves::advance(state, id)? {
         return Ok(());
     }
     let vtask = state.vtask_mut(id)?.clone();
     let app_is_cancelled = state.app(vtask.app).status == AppStatus::Cancelled;
-    let is_whole = vtask.open == 0 && vtask.unsuccessful == 0;
+    let is_still = vtask.open == 0 && !state.accepted_list().is_some_and(|list| list.vtasks.contains(&id));
+    let is_whole = is_still && vtask.unsuccessful == 0;
     match vtask.status {
         VtaskStatus::Succeeded => {}
         VtaskStatus::Running | VtaskStatus::Waiting if app_is_cancelled => {
@@ -155,7 +152,7 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
         }
         _ if vtask.awaiting_permit > 0 => permits::await_permit(state, id)?,
         VtaskStatus::Running if vtask.unsuccessful > vtask.excused => end_vtask(state, id, VtaskStatus::Failed)?,
-        VtaskStatus::Running | VtaskStatus::Waiting if vtask.open == 0 && vtask.unsuccessful > 0 => {
+        VtaskStatus::Running | VtaskStatus::Waiting if is_still && vtask.unsuccessful > 0 => {
             end_vtask(state, id, VtaskStatus::Failed)?;
         }
         VtaskStatus::Running if is_whole && vtask.head.is_none() => bind::dissolve(state, id)?,

@@ -6,3 +6,4 @@ pub(crate) mod lifecycle;
 pub(crate) mod moves;
 pub(crate) mod permits;
 pub(crate) mod recovery;
+pub(crate) mod scans;

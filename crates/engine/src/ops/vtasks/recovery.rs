@@ -1,10 +1,10 @@
 //! Restarting a vtask from its head, after a host that held its data is lost or when a person asks.
 
 use super::bind::VTASK_PERMIT;
-use super::{bind, lifecycle, permits};
+use super::{bind, lifecycle, permits, scans};
 use crate::ops::apps::status;
 use crate::ops::shared::journal;
-use crate::ops::tasks::{by_hand, results, retry};
+use crate::ops::tasks::{by_hand, results, retry, staging};
 use crate::state::{
     CallRecord, Handled, Lane, Membership, Owner, State, Stored, Target, Task, TaskExtra, TaskState, Vtask,
 };
@@ -13,29 +13,12 @@ use scalebox_protocol::RefusalKind;
 
 pub(crate) const RESTORED: &str = "the state was restored from a backup";
 
-pub(crate) fn recover_vtasks(state: &mut State, host: HostId) -> Stored<()> {
-    for_unfinished_vtasks(state, |state, vtask| match vtask.hosts.contains_key(&host) {
-        true => recover_vtask(state, vtask.id, host),
-        false => Ok(()),
-    })
-}
-
-/// Their files on the hosts are no longer those of the backup's time.
+/// Their files on the hosts are no longer those of the backup's time. No server serves yet, so this takes no turns.
 pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
-    for_unfinished_vtasks(state, |state, vtask| {
-        let has_begun = !vtask.hosts.is_empty() || !vtask.directories.is_empty() || vtask.unrepeatable;
-        if has_begun { lose_data(state, vtask.id, RESTORED) } else { Ok(()) }
-    })
-}
-
-fn for_unfinished_vtasks(state: &mut State, act: impl Fn(&mut State, Vtask) -> Stored<()>) -> Stored<()> {
     for app in state.apps().ids() {
-        if state.module_with_role(app, VtaskRole::Head).is_none() {
-            continue;
-        }
-        for status in [VtaskStatus::Running, VtaskStatus::Waiting, VtaskStatus::Failed, VtaskStatus::Cancelled] {
-            for vtask in state.store().vtasks_in_status(app, status, usize::MAX)? {
-                act(state, vtask)?;
+        for vtask in scans::unfinished_vtasks(state, app, VtaskId(0), usize::MAX)? {
+            if !vtask.hosts.is_empty() || !vtask.directories.is_empty() {
+                lose_data(state, vtask.id, RESTORED)?;
                 lifecycle::settle_vtasks(state)?;
             }
         }
@@ -43,8 +26,8 @@ fn for_unfinished_vtasks(state: &mut State, act: impl Fn(&mut State, Vtask) -> S
     Ok(())
 }
 
-pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId) -> Stored<()> {
-    let why = format!("host {} was lost", state.host(lost).name);
+pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId, name: &str) -> Stored<()> {
+    let why = format!("host {name} was lost");
     let vtask = state.vtask_mut(id)?;
     vtask.outlived.insert(lost);
     let vtask = vtask.clone();
@@ -56,6 +39,7 @@ pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId) -> Sto
 }
 
 fn lose_data(state: &mut State, id: VtaskId, why: &str) -> Stored<()> {
+    staging::release_all_for(state, id)?;
     presume_starts(state, id)?;
     let vtask = state.vtask_mut(id)?;
     vtask.data_lost = true;
@@ -100,6 +84,7 @@ pub(super) fn may_restart_unasked(state: &State, vtask: &Vtask) -> Stored<bool> 
 
 /// Fences every member, then clears all but the head, which waits for a permit as a new one does.
 pub(super) fn restart_vtask(state: &mut State, id: VtaskId, why: &str) -> Stored<()> {
+    staging::release_all_for(state, id)?;
     let vtask = state.vtask_mut(id)?.clone();
     // What came before the head stays done.
     let is_before = |member: &TaskId| vtask.head.is_some_and(|head| *member < head) && vtask.binder.is_some();
@@ -164,6 +149,7 @@ fn abort_vtask(state: &mut State, id: VtaskId, cause: Cause, why: String) -> Sto
 }
 
 fn abort_members(state: &mut State, id: VtaskId, cause: Cause, why: &str) -> Stored<()> {
+    staging::release_all_for(state, id)?;
     let task_state = if cause == Cause::Cancelled { TaskState::Cancelled } else { TaskState::Failed };
     for member in state.store().vtask_members(id)? {
         let mut task = state.task(member)?;
@@ -210,15 +196,6 @@ pub(crate) fn disown_head(state: &mut State, head: &Task) -> Stored<()> {
         state.vtask_mut(id)?.reason = Some(format!("its head, task {}, was overwritten", head.id));
     }
     state.vtask_mut(id)?.head = None;
-    Ok(())
-}
-
-/// Ends the vtasks of a cancelled app that have no task whose end would do it.
-pub(crate) fn cancel_vtasks(state: &mut State, app: AppId) -> Stored<()> {
-    for vtask in state.store().vtasks_in_status(app, VtaskStatus::Running, usize::MAX)? {
-        state.vtask_mut(vtask.id)?;
-        lifecycle::settle_vtasks(state)?;
-    }
     Ok(())
 }
 
