@@ -64,4 +64,5 @@ mod upgrades;
 mod user_text;
 mod visible_devices;
 mod vtask_recovery;
+mod vtask_space;
 mod vtasks;

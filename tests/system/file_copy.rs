@@ -156,3 +156,72 @@ fn a_copy_that_would_not_last_or_was_skipped_is_no_success() {
     assert_contains(&pipeline(&sandbox, "${PWD}/in", keys).fails(1), "would go with the slot");
     assert_eq!(NAMES.map(|name| sandbox.read(format!("in/{name}"))), NAMES);
 }
+
+/// `stage` copies an item from `in` to `target`, and `work` holds still before it prints the copy.
+fn staging(target: &str, stage_keys: &str) -> String {
+    format!(
+        "modules:
+           stage:
+             base_image: builtin:file-copy
+             slots: ['n[12]']
+             environments: ['SOURCE_URL=${{PWD}}/in', 'TARGET_URL={target}']
+             parameters: {{vtask_role: head, vtask_size: 1, task_dist_mode: HOST-BOUND, pod_id: disk}}
+             sink_modules: [work]
+             {stage_keys}
+           work:
+             slots: ['n[12]']
+             environments: ['COPIES={target}']
+             parameters: {{vtask_role: tail, task_dist_mode: HOST-BOUND, pod_id: disk}}
+             run: echo $HOST_NAME >> held; ./await go; eval cat $COPIES/$1 >> used"
+    )
+}
+
+fn scratch_files(fleet: &Fleet, host: &str) -> String {
+    fleet.shell("find scratch -type f -o -type l").dir(fleet.agent_home(host)).run().stdout
+}
+
+#[test]
+fn a_head_stages_into_the_vtasks_directory() {
+    for (target, keys) in
+        [("$$VTASK_DIR", ""), ("$${VTASK_DIR}/raw/", ""), ("$$VTASK_DIR/raw", "volumes: ['/tmp:/tmp']")]
+    {
+        let fleet = Fleet::new(&["n1"]);
+        fleet.write("in/d/a", "data");
+        fleet.release("go");
+        fleet.finish(fleet.run(&staging(target, keys), "d/a"), 0);
+        assert_eq!(fleet.read("used"), "data");
+        wait_until("the copy to go", || scratch_files(&fleet, "n1").is_empty());
+    }
+}
+
+#[test]
+fn the_vtasks_directory_is_refused_where_a_copy_would_be_lost() {
+    let sandbox = Sandbox::new();
+    for (role, environments, words) in [
+        ("", "SOURCE_URL=in, TARGET_URL=$$VTASK_DIR", "vtask_role"),
+        ("vtask_role: head", "SOURCE_URL=in, TARGET_URL=$$VTASK_DIR/../x", "leads out"),
+        ("vtask_role: head", "SOURCE_URL=me@far/in, TARGET_URL=$$VTASK_DIR, KEEP_SOURCE=no", "which a restart empties"),
+    ] {
+        let copy = format!("base_image: 'builtin:file-copy', environments: [{environments}], parameters: {{{role}}}");
+        sandbox.app(&format!("modules: {{copy: {{{copy}}}}}"));
+        assert_contains(&sandbox.scalebox("run --wait a").env("PATH", path_with_ssh(&sandbox)).fails(1), words);
+    }
+}
+
+#[test]
+fn a_copy_elsewhere_in_scratch_goes_when_its_item_moves_and_stays_when_it_succeeds() {
+    let mut fleet = Fleet::with_server_options("--host-timeout 3", &["n1"]);
+    fleet.write("in/a", "data");
+    let app = fleet.run(&staging("((@p:scratch_dir))/raw", ""), "a");
+    fleet.wait_for_lines("held", 1);
+    assert_contains(&scratch_files(&fleet, "n1"), "scratch/raw/a\n");
+    fleet.join("n2", "");
+    fleet.agent_of("n1").kill();
+    assert_eq!(fleet.wait_for_lines("held", 2), ["n1", "n2"]);
+    fleet.join("n1", "");
+    wait_until("the first copy to go", || scratch_files(&fleet, "n1").is_empty());
+    fleet.release("go");
+    fleet.finish(app, 0);
+    wait_until("only the second to stay", || scratch_files(&fleet, "n2") == "scratch/raw/a\n");
+    assert_eq!((fleet.read("in/a"), fleet.read("used")), ("data".into(), "data".into()));
+}

@@ -79,3 +79,30 @@ fn a_server_starts_on_a_full_disk_and_a_slot_that_found_no_room_tries_again() {
     scalebox("app wait --timeout 60").ok();
     scalebox("server stop").ok();
 }
+
+/// The disk has room for two items. Three bad inputs fail once they have written all that they reserved.
+#[test]
+fn items_never_fill_a_small_scratch_disk_and_bad_inputs_do_not_shut_it() {
+    let sandbox = Sandbox::new();
+    let machine = Namespace::new(&sandbox);
+    machine.mount_tmpfs(&sandbox.home().join("scratch"), "30m");
+    sandbox.app(
+        r#"
+        modules:
+          stage:
+            slots: ["h0:4"]
+            run: head -c 4M /dev/zero > $VTASK_DIR/raw; scalebox task add --sink-module work $1
+            parameters: {vtask_role: head, free_space_gb: {"((@p:scratch_dir))": 0.001}, task_disk_gb: 0.0118}
+          work:
+            slots: ["h0:8"]
+            run: head -c 8M /dev/zero > $VTASK_DIR/cube; echo $1 >> written; [[ $1 != bad* ]]
+            parameters: {vtask_role: tail, quarantine: no}
+        "#,
+    );
+    let items = "bad1 bad2 a b bad3 c d e f g h".replace(' ', "\n");
+    machine.shell("scalebox run --wait --timeout 60").stdin(&items).fails(1);
+    let failed = machine.shell("scalebox task list --status failed --json").rows();
+    assert_eq!(sorted_lines(&table(&failed, "body").join("\n")), ["bad1", "bad2", "bad3"]);
+    assert_eq!(sorted_lines(&sandbox.read("written")), sorted_lines(&items));
+    machine.shell("scalebox server stop").ok();
+}

@@ -1,7 +1,7 @@
 //! File operations that agent and runner share.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -22,26 +22,40 @@ fn make_directories_writable(root: &Path) {
     while let Some(path) = pending.pop() {
         if fs::symlink_metadata(&path).is_ok_and(|metadata| metadata.is_dir()) {
             let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
-            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+            pending.extend(entries(&path));
         }
     }
 }
 
 /// The size of a file, or of all files under a directory.
 pub fn total_bytes(root: &Path) -> io::Result<u64> {
-    let metadata = fs::metadata(root)?;
-    let (mut bytes, mut pending) =
-        if metadata.is_dir() { (0, vec![root.to_owned()]) } else { (metadata.len(), vec![]) };
+    let mut bytes = 0;
+    for_each_file(root, |file| bytes += file.len()).map(|()| bytes)
+}
+
+/// Visits a file, or all files under a directory. What cannot be read below the root is left out.
+pub fn for_each_file(root: &Path, mut visit: impl FnMut(&Metadata)) -> io::Result<()> {
+    let (metadata, mut pending) = (fs::metadata(root)?, Vec::new());
+    if metadata.is_dir() {
+        pending.push(root.to_owned())
+    } else {
+        visit(&metadata)
+    }
     while let Some(directory) = pending.pop() {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             match entry.metadata() {
                 Ok(metadata) if metadata.is_dir() => pending.push(entry.path()),
-                Ok(metadata) => bytes += metadata.len(),
+                Ok(metadata) => visit(&metadata),
                 Err(_) => {}
             }
         }
     }
-    Ok(bytes)
+    Ok(())
+}
+
+/// The paths in a directory, or none if it cannot be read.
+pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Makes a file, or all under a directory, outlast a power loss. The parent directory, which holds its name, is not

@@ -5,6 +5,7 @@ mod attributes;
 mod builtin;
 mod cgroups;
 mod container;
+mod copies;
 mod cores;
 mod discovery;
 mod events;

@@ -32,6 +32,13 @@ pub fn vtask_path(apps_dir: &Path, dir: VtaskDir) -> PathBuf {
     app_dir(apps_dir, dir.app).join(format!("{}-{}", dir.vtask, dir.restarts))
 }
 
+/// The reverse of [`vtask_path`]. An extension is ignored.
+pub fn vtask_at(path: &Path) -> Option<VtaskDir> {
+    let (vtask, restarts) = path.file_stem()?.to_str()?.split_once('-')?;
+    let app = path.parent()?.file_name()?.to_str()?.parse().ok()?;
+    Some(VtaskDir { app, vtask: vtask.parse().ok()?, restarts: restarts.parse().ok()? })
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
     /// Always the first message.

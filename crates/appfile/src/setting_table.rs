@@ -261,7 +261,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["task_disk_gb"],
-        "GiB that one task writes, reserved against both space limits while it runs.",
+        "GiB that one task writes, reserved against both space limits while it runs. On a head, it covers the whole vtask.",
         Number(|m, gb| m.spec.launch.disk.task_disk_gb = gb),
     ),
     setting(

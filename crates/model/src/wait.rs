@@ -1,6 +1,6 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall};
+use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SpaceHolders, VtaskId, gib};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -76,10 +76,26 @@ pub enum Wait {
     VtasksRecovering,
     #[error("node_progress_gap: {host} is {ahead} ahead of {slowest}, and the gap is {gap}")]
     ProgressGap { host: String, slowest: String, ahead: i64, gap: i64 },
-    #[error("dir_quota_gb: {dir} holds {} GiB, with {} reserved and {} needed, of {}", gib(*.used_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
-    DirQuota { dir: String, used_bytes: u64, reserved_bytes: u64, needed_bytes: u64, limit_bytes: u64 },
-    #[error("free_space_gb: {dir} has {} GiB free, with {} reserved and {} needed, and must keep {}", gib(*.free_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
-    FreeSpace { dir: String, free_bytes: u64, reserved_bytes: u64, needed_bytes: u64, limit_bytes: u64 },
+    #[error("dir_quota_gb: {dir} holds {} GiB, with {} reserved and {} needed, of {}{holders}", gib(*.used_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
+    DirQuota {
+        dir: String,
+        used_bytes: u64,
+        reserved_bytes: u64,
+        needed_bytes: u64,
+        limit_bytes: u64,
+        holders: Box<SpaceHolders>,
+    },
+    #[error("free_space_gb: {dir} has {} GiB free, with {} reserved and {} needed, and must keep {}{holders}", gib(*.free_bytes), gib(*.reserved_bytes), gib(*.needed_bytes), gib(*.limit_bytes))]
+    FreeSpace {
+        dir: String,
+        free_bytes: u64,
+        reserved_bytes: u64,
+        needed_bytes: u64,
+        limit_bytes: u64,
+        holders: Box<SpaceHolders>,
+    },
+    #[error("task_disk_gb: vtask {vtask} goes on once its space is reserved again{}", .shortage.as_ref().map(|why| format!(": {why}")).unwrap_or_default())]
+    Reservation { vtask: VtaskId, shortage: Option<String> },
     #[error("check.sh exited {code}{}{output}", if .output.is_empty() { "" } else { ": " })]
     Check { code: i32, output: String },
     #[error("quarantine: {place} failed {failures} tasks in a row, and pauses until a result elsewhere decides")]
@@ -107,10 +123,6 @@ fn held_by(vtasks: u64) -> String {
     }
 }
 
-fn gib(bytes: u64) -> f64 {
-    (bytes as f64 / f64::from(1 << 30) * 1e4).round() / 1e4
-}
-
 impl Wait {
     /// Whether it ends by itself, soon. An app whose every reason is of the other kind is stalled.
     pub fn passes_by_itself(&self) -> bool {
@@ -120,6 +132,7 @@ impl Wait {
                 | Self::HostDown { status: HostStatus::Away, .. }
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
+                | Self::Reservation { shortage: None, .. }
                 | Self::ScalingUp { .. }
                 | Self::AgentStarting { problem: None, .. }
                 | Self::NodeComing { .. }

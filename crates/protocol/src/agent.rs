@@ -56,6 +56,10 @@ pub enum FromAgent {
         used_vtask_dir: bool,
     },
     Cleaned(CleanupId),
+    /// Work waits for the space of these vtasks' files. Each is answered with `Clean`, or with `Space` if it stays.
+    Evict(Vec<VtaskDir>),
+    /// Answers [`VtaskSpace::Resuming`]: with None once the space is reserved again, and until then with the reason.
+    Resumable(VtaskDir, Option<Wait>),
     /// What the whole host and each slot use. Sent every so often between `ReportUsage(true)` and `false`.
     Usage {
         host: Usage,
@@ -95,6 +99,8 @@ pub struct Hello {
     pub runners: Vec<(RunnerId, bool)>,
     /// Attempts that it holds: waiting (false), or running or finished but unconfirmed (true).
     pub attempts: Vec<(AttemptId, bool)>,
+    /// The vtasks that have files or a reservation here. Each is answered with `Space` or `Clean`.
+    pub vtask_dirs: Vec<VtaskDir>,
 }
 
 /// Until the agent stops whatever still runs, and how long that was when it started.
@@ -185,6 +191,8 @@ pub enum ToAgent {
     Confirm(Vec<AttemptId>),
     /// Delete, then answer `Cleaned`. Disk gates see the freed space before a later `Run` is admitted.
     Clean(CleanupId, Cleanup),
+    /// Sent to each host that has the directory, except when its head's `Run` makes it `Reserved`.
+    Space(VtaskDir, VtaskSpace),
     Code(RunnerId, CodePart),
     /// Off on each new connection.
     ReportUsage(bool),
@@ -201,6 +209,31 @@ pub enum Cleanup {
     VtaskDir(VtaskDir),
     /// All that the host keeps for a deleted app.
     App(AppId),
+    /// As `VtaskDir`, and what the vtask's built-in copies have put elsewhere in scratch goes too.
+    AbandonedVtask(VtaskDir),
+}
+
+impl Cleanup {
+    pub fn vtask_dir(&self) -> Option<VtaskDir> {
+        match self {
+            Self::VtaskDir(dir) | Self::AbandonedVtask(dir) => Some(*dir),
+            Self::Paths(_) | Self::App(_) => None,
+        }
+    }
+}
+
+/// A vtask's claim on its hosts' disks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum VtaskSpace {
+    /// It has its files and no more: its head has no `task_disk_gb`, or has yet to pass its gate.
+    #[default]
+    Unreserved,
+    /// Its head's `task_disk_gb` is reserved where the head ran, less what the vtask has written.
+    Reserved,
+    /// It stopped at this time with no success. Its files stay until waiting work needs their space.
+    Kept(WallTime),
+    /// It has been retried and has its permit, and goes on once it has its reservation back.
+    Resuming,
 }
 
 /// Names one `VTASK_DIR`. A restarted vtask gets a fresh one.
@@ -231,6 +264,8 @@ pub struct SlotSpec {
     pub app: AppId,
     pub module: ModuleId,
     pub module_name: String,
+    /// Its tasks start vtasks.
+    pub is_head: bool,
     /// All of the app's, for reading task lines and checking deferred tasks.
     pub module_names: Vec<String>,
     pub sink_module: Option<String>,

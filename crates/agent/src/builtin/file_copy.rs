@@ -1,7 +1,8 @@
 //! `file-copy`: copies one path with rsync, which gives a file its final name only when it is whole.
 
-use super::location::{Location, Remote, is_in_slot_only, relative_path};
+use super::location::{Location, Remote, is_in_scratch, is_in_slot_only, relative_path, vtask_dir};
 use super::{Task, ToolFailed};
+use crate::copies::Copies;
 use crate::files::sync_tree;
 use anyhow::{Context, bail, ensure};
 use scalebox_model::{NewTask, parse_bool};
@@ -36,6 +37,7 @@ pub fn run(task: &mut Task) -> anyhow::Result<()> {
     );
     let transfer = FileTransfer { source, target, name };
     transfer.prepare()?;
+    transfer.tie_to_vtask(keeps_source)?;
     if keeps_source {
         transfer.rsync(["--ignore-times"])?;
     } else {
@@ -105,6 +107,27 @@ impl FileTransfer {
             let original = from.canonicalize().with_context(|| format!("cannot read {}", from.display()))?;
             let is_inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&original));
             ensure!(!is_inside(&to) && !is_inside(target), "{} would be copied onto itself", from.display());
+        }
+        Ok(())
+    }
+
+    /// A copy in the host's scratch goes when its vtask starts again, unless it would be the only one left.
+    fn tie_to_vtask(&self, keeps_source: bool) -> anyhow::Result<()> {
+        let Some(vtask_dir) = vtask_dir().filter(|_| self.target.remote.is_none()) else { return Ok(()) };
+        let resolve = |location: &Location| location.path.canonicalize().map(|dir| dir.join(&self.name));
+        let (vtask_dir_on_host, copy) = (vtask_dir.canonicalize()?, resolve(&self.target)?);
+        let (copies, is_remote_move) = (Copies::of(&vtask_dir), !keeps_source && self.source.remote.is_some());
+        if copy.starts_with(&vtask_dir_on_host) {
+            let why = "a remote source cannot be moved into VTASK_DIR, which a restart empties; set keep_source";
+            ensure!(!is_remote_move, why);
+            return Ok(());
+        }
+        // A source outside scratch stays until the vtask has succeeded, and one of the vtask's own is made again.
+        let comes_back = |source: PathBuf| {
+            !is_in_scratch(&source) || copies.paths().chain([vtask_dir_on_host]).any(|own| source.starts_with(own))
+        };
+        if is_in_scratch(&copy) && !is_remote_move && (keeps_source || comes_back(resolve(&self.source)?)) {
+            copies.add(&copy).with_context(|| format!("cannot note the copy beside {}", vtask_dir.display()))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Where a built-in module's files are: a path, or `user@host[:port]/path`.
+//! Where a built-in module's files are: a path, one under `$VTASK_DIR`, or `user@host[:port]/path`.
 
 use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use anyhow::{Context, ensure};
@@ -50,6 +50,10 @@ pub struct Location {
 impl Location {
     pub fn parse(url: &str) -> anyhow::Result<Self> {
         let (authority, path) = url.split_at(url.find('/').unwrap_or(url.len()));
+        if matches!(authority, "$VTASK_DIR" | "${VTASK_DIR}") {
+            let dir = vtask_dir().with_context(|| format!("`{url}` needs a vtask: give the module a `vtask_role`"))?;
+            return Ok(Self { remote: None, path: dir.join(relative_path(&path.into())?) });
+        }
         let complaint = || format!("`{url}` is neither a path nor user@host[:port]/path");
         if !authority.contains('@') {
             // Otherwise `host:/path` and `rsync://host/path` would name directories under the data root.
@@ -64,6 +68,18 @@ impl Location {
             (!port.is_empty()).then(|| port.parse()).transpose().with_context(|| format!("the port in `{url}`"))?;
         Ok(Self { remote: Some(Remote { login: login.into(), port }), path: path.into() })
     }
+}
+
+pub fn vtask_dir() -> Option<PathBuf> {
+    std::env::var_os("VTASK_DIR").map(PathBuf::from)
+}
+
+/// Whether a path, which has no links in it, lies in one of the host's scratch directories.
+pub fn is_in_scratch(path: &Path) -> bool {
+    // `VTASK_DIR` is `apps/APP/VTASK` under the host's own.
+    let own = vtask_dir().and_then(|dir| dir.ancestors().nth(3).map(PathBuf::from));
+    let named = ["LOCAL_TMPDIR", "LOCAL_SHMDIR"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    named.chain(own).filter_map(|dir| dir.canonicalize().ok()).any(|dir| path.starts_with(dir))
 }
 
 /// A path of the host, or one as a container would name it, as this process reaches it.

@@ -37,15 +37,22 @@ pub struct DirMeter {
 }
 
 impl DirMeter {
-    /// The size at some time after `asked`. With None the answer waits for a scan.
-    pub fn usage(&mut self, dir: &Path, asked: Instant, start_scan: impl FnOnce(PathBuf)) -> Option<u64> {
+    /// The size at some time after `asked`, or with `may_be_stale` an estimate where scans are slow. With None the answer
+    /// waits for a scan.
+    pub fn usage(
+        &mut self,
+        dir: &Path,
+        asked: Instant,
+        may_be_stale: bool,
+        start_scan: impl FnOnce(PathBuf),
+    ) -> Option<u64> {
         if let Some(bytes) = self.follow_changes() {
             return Some(bytes);
         }
         if !dir.exists() {
             return Some(0);
         }
-        let is_slow = |scan: &&Scan| scan.took > LONGEST_AWAITED_SCAN;
+        let is_slow = |scan: &&Scan| may_be_stale && scan.took > LONGEST_AWAITED_SCAN;
         let is_fresh =
             |scan: &&Scan| scan.started >= asked || (is_slow(scan) && scan.started.elapsed() < 2 * scan.took);
         if self.last.as_ref().filter(is_fresh).is_none() && !self.is_scanning {

@@ -4,7 +4,7 @@ use super::Agent;
 use super::outbox::Urgency;
 use super::slots::Slot;
 use super::syncer::Observation;
-use crate::gates::Verdict;
+use crate::gates::{Claimant, Verdict};
 use crate::wire::{FromRunner, ToRunner, vtask_path};
 use scalebox_model::{AttemptId, Cause, RunnerId, Wait};
 use scalebox_protocol::{Assignment, Cleanup, FromAgent, OutputCursor, Request, RequestId, SlotEnd, VtaskDir};
@@ -18,7 +18,7 @@ pub struct Held {
 
 pub struct InRunner {
     pub has_started: bool,
-    vtask_dir: Option<VtaskDir>,
+    pub vtask_dir: Option<VtaskDir>,
     /// Another task has had that directory while this one ran.
     pub shared_vtask_dir: bool,
     /// The syncer's last observation before the runner got the task.
@@ -36,6 +36,7 @@ impl Agent {
     }
 
     pub(super) fn accept_tasks(&mut self, runner: RunnerId, mut tasks: Vec<Assignment>) {
+        tasks.iter().filter_map(|task| task.vtask_dir).for_each(|dir| self.gates.note_vtask(dir));
         let Some(slot) = self.slots.get_mut(&runner) else { return };
         tasks.retain(|task| !slot.in_runner.contains_key(&task.attempt) && !self.outbox.has_result(task.attempt));
         let launch = &slot.recipe.spec.launch;
@@ -71,14 +72,20 @@ impl Agent {
             && slot.launcher().is_some()
             && let Some(next) = slot.held.front().filter(|next| next.after_cleanups <= self.cleaner.done)
         {
+            let mut dirs = next.tasks.iter().filter_map(|task| task.vtask_dir);
+            if dirs.clone().any(|dir| self.cleaner.has_earlier_copies(dir)) {
+                return;
+            }
             if self.gates.guards(runner) {
                 // A gate is checked right before the start, so a gated runner never holds a prefetched task.
                 if !slot.in_runner.is_empty() {
                     return;
                 }
-                match self.gates.admit(runner, next.tasks.len()) {
+                let member = if slot.recipe.spec.is_head { Claimant::Head } else { Claimant::Member };
+                match self.gates.admit(runner, dirs.next().map_or(Claimant::Task, member), next.tasks.len()) {
                     Verdict::Open => {}
-                    Verdict::Measuring => return,
+                    Verdict::Pending => return,
+                    Verdict::Evict(victims) => return self.outbox.send(FromAgent::Evict(victims), Urgency::Now),
                     Verdict::Closed(reason) => {
                         self.outbox.send(FromAgent::Gate(runner, Some(reason)), Urgency::Now);
                         return self.give_back_held(runner, |_| true);
@@ -142,7 +149,7 @@ impl Agent {
             let mut dirs = live.flat_map(|slot| slot.in_runner.values()).filter_map(|state| state.vtask_dir);
             match cleanup {
                 Cleanup::Paths(_) => false,
-                Cleanup::VtaskDir(dir) => dirs.any(|used| used == *dir),
+                Cleanup::VtaskDir(dir) | Cleanup::AbandonedVtask(dir) => dirs.any(|used| used == *dir),
                 Cleanup::App(app) => dirs.any(|used| used.app == *app),
             }
         };

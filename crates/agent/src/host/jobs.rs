@@ -2,11 +2,11 @@
 
 use super::code::{CodeCopy, CodeKey};
 use crate::container::{ContainerEngine, EngineUnavailable, Image};
-use crate::gates::Scan;
+use crate::gates::Measurement;
 use mio::{Registry, Token, Waker};
 use scalebox_model::{CleanupId, RunnerId};
 use scalebox_outside::Threads;
-use scalebox_protocol::{DialError, SlotEnd, TlsStream};
+use scalebox_protocol::{Cleanup, DialError, SlotEnd, TlsStream};
 use std::io;
 use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
@@ -16,8 +16,8 @@ pub enum JobResult {
     ServerRestarted(anyhow::Result<()>),
     Unpacked(CodeKey, Result<CodeCopy, String>),
     ImageFetched((ContainerEngine, String), Result<Image, SlotEnd>),
-    Scanned(Box<Scan>),
-    Cleaned(CleanupId),
+    Measured(Box<Measurement>),
+    Cleaned(CleanupId, Cleanup),
     Synced(super::syncer::Device, Result<(), String>),
     Sampled(Box<crate::sample::Sample>),
     /// Nothing of the slot is left. The status is its launcher's, if that exited by itself.

@@ -17,7 +17,7 @@ mod uplink;
 mod usage;
 
 use crate::cores::Cores;
-use crate::gates::{Gates, Scan};
+use crate::gates::Gates;
 use crate::machine::Machine;
 use crate::options::Options;
 use crate::slot_dir::clear_all_slots;
@@ -103,7 +103,7 @@ fn listen_for_signals(registry: &Registry) -> std::io::Result<mio::net::UnixStre
 
 impl Agent {
     fn new(options: &Options, machine: Machine, registry: Registry, jobs: Jobs) -> std::io::Result<Self> {
-        let scans = jobs.clone();
+        let measurer = jobs.clone();
         Ok(Self {
             registry,
             dialer: dialer::Dialer::new(options, jobs.clone()),
@@ -115,7 +115,9 @@ impl Agent {
             early_deaths: HashMap::new(),
             launches: 0,
             code_was_abandoned: false,
-            gates: Gates::new(move |dir| scans.start(|| JobResult::Scanned(Box::new(Scan::run(dir))))),
+            gates: Gates::new(machine.apps_dir(), machine.own_dir("reservations"), move |job| {
+                measurer.start(|| JobResult::Measured(Box::new(job())))
+            }),
             cleaner: cleaner::Cleaner::new(jobs.clone(), machine.apps_dir())?,
             syncer: syncer::Syncer::new(&machine, jobs.clone())?,
             successes: Vec::new(),
@@ -185,8 +187,8 @@ impl Agent {
         }
         self.serve_slots();
         if self.gates.deadline().is_some_and(|deadline| deadline <= now) {
-            for (runner, reason) in self.gates.review() {
-                self.outbox.send(FromAgent::Gate(runner, reason), Urgency::Now);
+            for news in self.gates.review() {
+                self.outbox.send(news, Urgency::Now);
             }
         }
         self.syncer.do_what_is_due(Instant::now());
@@ -211,17 +213,17 @@ impl Agent {
                 self.images.fetched(key, result);
                 self.prepare_all();
             }
-            JobResult::Scanned(scan) => {
-                if let Some(tree) = &scan.tree {
-                    self.registry.register(&mut SourceFd(&tree.descriptor()), FILE_CHANGES, Interest::READABLE)?;
+            JobResult::Measured(measurement) => {
+                if let Some(descriptor) = measurement.descriptor() {
+                    self.registry.register(&mut SourceFd(&descriptor), FILE_CHANGES, Interest::READABLE)?;
                 }
-                self.gates.scanned(*scan);
+                self.gates.measured(*measurement);
                 self.wake_held_slots();
             }
-            JobResult::Cleaned(id) => {
-                self.cleaner.cleaned(id);
+            JobResult::Cleaned(id, cleanup) => {
+                self.cleaner.cleaned(id, &cleanup);
                 self.outbox.send(FromAgent::Cleaned(id), Urgency::Soon);
-                self.gates.space_may_be_free();
+                self.gates.cleaned(&cleanup);
                 self.wake_held_slots();
             }
             JobResult::Synced(device, result) => self.syncer.synced(device, result),

@@ -8,7 +8,9 @@ use crate::wire::{Writes, spool_file};
 use scalebox_model::{Cause, Outcome, RunnerId};
 use scalebox_protocol::{FromAgent, Report};
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 
 /// A slot with this many results that wait for the disk gets no further task.
 const MOST_SYNCING: usize = 4_096;
@@ -32,6 +34,11 @@ impl Agent {
         let slot = &self.slots[&runner];
         let spec = &slot.recipe.spec;
         let removes_inputs = report.removals.iter().any(|removal| !removal.in_scratch);
+        if let Some((writes, dir)) =
+            writes.as_ref().zip(slot.in_runner.get(&report.attempt).and_then(|run| run.vtask_dir))
+        {
+            self.gates.declare_outputs(dir, writes.declared.iter().map(|path| OsStr::from_bytes(&path.0).into()));
+        }
         // A task that removes its inputs is synced whatever the settings say: an output that was lost could not be made
         // again.
         let writes = writes.filter(|_| removes_inputs || !spec.launch.skips_sync);

@@ -39,6 +39,7 @@ impl Agent {
         self.deliver_synced();
         let mut hello = self.machine.hello();
         hello.time_left = self.lifetime.map(super::shutdown::Lifetime::time_left);
+        hello.vtask_dirs = self.gates.vtask_dirs();
         for (&runner, slot) in &self.slots {
             hello.runners.push((runner, slot.is_up));
             hello.attempts.extend(slot.in_runner.iter().map(|(&attempt, state)| (attempt, state.has_started)));
@@ -99,6 +100,10 @@ impl Agent {
             ToAgent::Clean(id, cleanup) => {
                 self.cleaner.add(id, cleanup);
                 self.begin_cleanups();
+            }
+            ToAgent::Space(dir, space) => {
+                self.gates.set_space(dir, space);
+                self.wake_held_slots();
             }
             ToAgent::Code(runner, part) => self.code.receive(runner, part),
             ToAgent::Servers(addresses) => {

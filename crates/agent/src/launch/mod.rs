@@ -9,7 +9,7 @@ use crate::attributes::{attribute_setter, set_ulimits};
 use crate::container::{
     ContainerEngine, Dialect, IMAGE, Image, Mount, RUNNER, Substitutions, TEMPORARY_DIR_VARIABLES, Template, inside,
 };
-use crate::gates::DiskLimits;
+use crate::gates::{DiskLimits, Limit, LimitKind};
 use crate::machine::Machine;
 use crate::processes::Mark;
 use crate::slot_dir::{SlotDir, SlotRecord};
@@ -278,21 +278,20 @@ impl Recipe {
     fn limits(&self, paths: &SlotPaths) -> anyhow::Result<DiskLimits> {
         let bytes = |gb: f64| (gb * f64::from(1 << 30)).round() as u64;
         let base = if self.is_plain() { self.working_dir() } else { Path::new(&self.spec.data_root) };
-        let work_out = |limit: &SpaceLimit| {
+        let work_out = |kind, limit: &SpaceLimit| {
             let text = expand(&self.spec, &limit.gb)?;
             let gb = text.trim().parse::<f64>().ok().filter(|gb| *gb >= 0.0);
             let named = PathBuf::from(expand(&self.spec, &limit.dir)?);
             let dir = paths.to_host.on_host(&named).unwrap_or_else(|| base.join(named));
-            Ok((dir, bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?)))
+            Ok(Limit { kind, dir, bytes: bytes(gb.with_context(|| format!("`{text}` is not a number of GiB"))?) })
         };
-        let all = |limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {
-            limits.iter().map(work_out).filter(|limit| !matches!(limit, Ok((_, 0)))).collect()
+        let all = |kind, limits: &[SpaceLimit]| -> anyhow::Result<Vec<_>> {
+            limits.iter().map(|limit| work_out(kind, limit)).collect()
         };
         let disk = &self.spec.launch.disk;
-        Ok(DiskLimits {
-            quotas: all(&disk.dir_quota).context("dir_quota_gb")?,
-            kept_free: all(&disk.free_space).context("free_space_gb")?,
-            task_bytes: bytes(disk.task_disk_gb),
-        })
+        let mut limits = all(LimitKind::Quota, &disk.dir_quota).context("dir_quota_gb")?;
+        limits.extend(all(LimitKind::KeptFree, &disk.free_space).context("free_space_gb")?);
+        limits.retain(|limit| limit.bytes > 0);
+        Ok(DiskLimits { limits, task_bytes: bytes(disk.task_disk_gb) })
     }
 }

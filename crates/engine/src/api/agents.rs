@@ -4,7 +4,7 @@ use super::calls::Caller;
 use super::{calls, follow};
 use crate::ops::fleet::{hosts, slot_faults, slots, usage};
 use crate::ops::tasks::{recall, results};
-use crate::ops::vtasks::affinity;
+use crate::ops::vtasks::{affinity, space};
 use crate::state::{Effect, PeerId, State, Stored, Task};
 use scalebox_model::*;
 use scalebox_protocol::{CodePart, FromAgent, FromServer, ToAgent};
@@ -53,6 +53,8 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
             calls::on_call(state, Caller::on_host(peer, slot, attempt), call)?;
         }
         FromAgent::Cleaned(cleanup) => state.on_cleaned(host, cleanup),
+        FromAgent::Evict(dirs) => dirs.into_iter().try_for_each(|dir| space::on_evict(state, host, dir))?,
+        FromAgent::Resumable(dir, shortage) => space::on_resumable(state, host, dir, shortage)?,
         FromAgent::Usage { host: whole, slots } => usage::on_usage(state, host, whole, slots)?,
         FromAgent::Peaks(slots) => usage::on_peaks(state, host, slots),
         FromAgent::FetchCode(runner) => on_fetch_code(state, peer, host, runner),

@@ -215,6 +215,10 @@ fn state_reasons(state: &State, module: ModuleId, task_state: TaskState) -> Stor
         TaskState::Delayed => waits.push(retry_delay(state, state.store().next_due(module)?)),
         TaskState::Doubted => waits.extend(feasibility::suspicion(state, module)),
         TaskState::AwaitsPermit => {
+            for id in &state.app(state.module(module).app).live.running_vtasks.awaiting_space {
+                let shortage = state.peek_vtask(*id)?.and_then(|vtask| vtask.space_shortage);
+                waits.push(Wait::Reservation { vtask: *id, shortage });
+            }
             for head in &state.app(state.module(module).app).modules {
                 for semaphore in state.module(*head).live.resuming.keys().flatten() {
                     waits.push(Wait::NoPermit {

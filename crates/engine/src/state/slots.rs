@@ -311,8 +311,15 @@ impl State {
     pub fn set_gate(&mut self, id: SlotId, wait: Option<Wait>) {
         let (app, module) = (self.app_of_slot(id), self.fleet.slots[&id].module);
         keep(&mut self.catalog.apps.live(&app).checking, id, matches!(wait, Some(Wait::Check { .. })));
+        let is_head = self.role(module) == Some(VtaskRole::Head);
         let slot = self.fleet.slots.live(&id);
-        let lacks_disk = matches!(wait, Some(Wait::DirQuota { .. } | Wait::FreeSpace { .. }));
+        let lacks_disk = match &wait {
+            // A head waits for earlier items in any healthy run, and their end opens its gate.
+            Some(Wait::DirQuota { holders, .. } | Wait::FreeSpace { holders, .. }) => {
+                !is_head || holders.unfinished.vtasks == 0
+            }
+            _ => false,
+        };
         slot.shut_since = lacks_disk.then(|| slot.shut_since.unwrap_or(self.now));
         (slot.gate, slot.may_check) = (wait, false);
         self.touch_app(app);

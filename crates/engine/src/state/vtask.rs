@@ -1,7 +1,7 @@
 //! A vtask as the store keeps it.
 
 use scalebox_model::*;
-use scalebox_protocol::VtaskDir;
+use scalebox_protocol::{VtaskDir, VtaskSpace};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +28,12 @@ pub struct Vtask {
     pub hosts: BTreeMap<HostId, String>,
     /// The hosts that have a `VTASK_DIR` of it.
     pub directories: BTreeSet<HostId>,
+    /// As those hosts were last told.
+    pub space: VtaskSpace,
+    /// Where its head's `task_disk_gb` was reserved.
+    pub reserved_on: Option<HostId>,
+    /// Why that host cannot reserve it again, while the vtask is resuming.
+    pub space_shortage: Option<String>,
     /// The short names of the hosts on which members have left files in `VTASK_DIR`, the earliest first.
     pub data_hosts: Vec<String>,
     /// The vtasks that its head had before it was overwritten, the latest first.

@@ -2,6 +2,7 @@
 
 use super::{State, Stored, Vtask};
 use scalebox_model::*;
+use scalebox_protocol::VtaskSpace;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,8 @@ pub(crate) struct RunningVtasks {
     pub by_host: BTreeMap<HostId, u64>,
     /// Those with no open or unsuccessful member, which wait for a task in the tail module.
     pub idle: BTreeSet<VtaskId>,
+    /// Those that have been retried, and wait to get their disk space back.
+    pub awaiting_space: BTreeSet<VtaskId>,
 }
 
 /// The vtasks that have ended badly with no open or unsuccessful member to show for it.
@@ -40,6 +43,7 @@ pub(crate) enum Counted {
         permit: Option<String>,
         hosts: Vec<HostId>,
         is_idle: bool,
+        awaits_space: bool,
     },
     Failed,
     Cancelled,
@@ -49,9 +53,12 @@ impl Counted {
     pub(super) fn of(vtask: &Vtask) -> Self {
         let is_idle = vtask.open == 0 && vtask.unsuccessful == 0;
         match vtask.status {
-            VtaskStatus::Running => {
-                Self::Running { permit: vtask.permit.clone(), hosts: vtask.hosts.keys().copied().collect(), is_idle }
-            }
+            VtaskStatus::Running => Self::Running {
+                permit: vtask.permit.clone(),
+                hosts: vtask.hosts.keys().copied().collect(),
+                is_idle,
+                awaits_space: vtask.space == VtaskSpace::Resuming,
+            },
             VtaskStatus::Failed if is_idle => Self::Failed,
             // One with no head has been replaced by another.
             VtaskStatus::Cancelled if is_idle && vtask.head.is_some() => Self::Cancelled,
@@ -71,11 +78,12 @@ impl State {
     pub(super) fn count_vtask(&mut self, vtask: &Vtask, counted: Counted, delta: i64) {
         match counted {
             Counted::Nowhere => {}
-            Counted::Running { permit, hosts, is_idle } => {
+            Counted::Running { permit, hosts, is_idle, awaits_space } => {
                 let running = &mut self.catalog.apps.live(&vtask.app).running_vtasks;
                 permit.into_iter().for_each(|permit| count_under(&mut running.by_permit, permit, delta));
                 hosts.into_iter().for_each(|host| count_under(&mut running.by_host, host, delta));
                 super::keep(&mut running.idle, vtask.id, is_idle && delta > 0);
+                super::keep(&mut running.awaiting_space, vtask.id, awaits_space && delta > 0);
             }
             Counted::Failed | Counted::Cancelled => {
                 let stopped = self.catalog.apps.edit(&vtask.app).stopped_vtasks.get_or_insert_default();

@@ -3,6 +3,7 @@
 mod access;
 mod archive;
 mod calls;
+mod disk_space;
 mod dispatch;
 mod explain;
 mod harness;

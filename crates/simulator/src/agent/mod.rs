@@ -231,6 +231,7 @@ impl Agent {
             boot: self.process.boot,
             runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: self.attempts(),
+            vtask_dirs: self.vtask_dirs.keys().copied().collect(),
             ..self.introduction.clone()
         };
         if around.storm.holds_up_a_hello(net) {
@@ -299,7 +300,7 @@ impl Agent {
                 let syncs: Vec<_> = self.process.slots.values().flat_map(Slot::open_syncs).collect();
                 held.into_iter().flatten().chain(gates).chain(syncs).for_each(|message| self.send(net, message));
             }
-            ToAgent::Heartbeat => {}
+            ToAgent::Heartbeat | ToAgent::Space(..) => {}
             ToAgent::ReportUsage(on) => self.process.reports_usage = on,
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),
             ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
@@ -336,7 +337,7 @@ impl Agent {
     fn clean(&mut self, around: &mut Surroundings) {
         for (id, cleanup) in std::mem::take(&mut self.process.cleanups) {
             let covers = |dir: &VtaskDir| match &cleanup {
-                Cleanup::VtaskDir(named) => dir == named,
+                Cleanup::VtaskDir(named) | Cleanup::AbandonedVtask(named) => dir == named,
                 Cleanup::App(app) => dir.app == *app,
                 Cleanup::Paths(_) => false,
             };

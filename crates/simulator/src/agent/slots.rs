@@ -93,8 +93,15 @@ impl Slot {
     }
 
     pub fn closed_gate(&self) -> Option<FromAgent> {
-        let (free_bytes, reserved_bytes, needed_bytes, limit_bytes) = (0, 0, 0, 1 << 30);
-        let wait = || Wait::FreeSpace { dir: "/scratch".into(), free_bytes, reserved_bytes, needed_bytes, limit_bytes };
+        let (free_bytes, reserved_bytes, needed_bytes, limit_bytes, holders) = (0, 0, 0, 1 << 30, Box::default());
+        let wait = || Wait::FreeSpace {
+            dir: "/scratch".into(),
+            free_bytes,
+            reserved_bytes,
+            needed_bytes,
+            limit_bytes,
+            holders,
+        };
         self.disk_is_full.then(|| FromAgent::Gate(self.spec.runner, Some(wait())))
     }
 

@@ -4,7 +4,7 @@ use super::{cleanups, slot_faults, slots, usage};
 use crate::feasibility;
 use crate::ops::provision::{review, ssh};
 use crate::ops::tasks::{recall, results};
-use crate::ops::vtasks::{lifecycle, scans};
+use crate::ops::vtasks::{lifecycle, scans, space};
 use crate::state::{
     Effect, HEAD, MILLISECOND, Membership, Micros, Owner, PeerId, Phase, SECOND, State, Stored, TaskState, Timer,
     seconds,
@@ -57,6 +57,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
     for cleanup in state.cleanups_of(id) {
         cleanups::send_cleanup(state, cleanup);
     }
+    space::reconcile_directories(state, id, hello.vtask_dirs)?;
     if state.is_stopping() && id == HEAD {
         state.cancel_timer(Timer::StopOverdue);
         on_stop(state);

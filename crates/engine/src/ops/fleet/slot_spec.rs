@@ -34,6 +34,7 @@ pub(super) fn slot_spec(state: &State, id: SlotId, runner: RunnerId) -> Stored<S
         app: module.app,
         module: slot.module,
         module_name: spec.name.clone(),
+        is_head: spec.admission.vtask_role == Some(VtaskRole::Head),
         module_names: app.modules.iter().map(|module| module.name.clone()).collect(),
         sink_module: app.default_sink(spec).map(Into::into),
         cluster: spec.cluster.clone(),

@@ -4,7 +4,7 @@
 //! step.
 
 use super::bind::VTASK_PERMIT;
-use super::{bind, moves, permits, recovery};
+use super::{bind, moves, permits, recovery, space};
 use crate::ops::fleet::cleanups;
 use crate::ops::quarantine;
 use crate::ops::shared::digest::digest;
@@ -115,6 +115,7 @@ pub(crate) fn admit_to_vtask(
     (vtask.head, vtask.replaces) = (Some(task.id), task.extra.earlier_vtasks.clone());
     headers.insert(VTASK_ID.into(), id.to_string());
     headers.extend(vtask.permit.clone().map(|name| (VTASK_PERMIT.into(), name)));
+    space::reserve(state, id, candidate)?;
     directory_on(state, id, candidate.host).map(Some)
 }
 
@@ -141,6 +142,7 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     if state.vtask_mut(id)?.moving.is_some() && moves::advance(state, id)? {
         return Ok(());
     }
+    space::release_waiting_head(state, id)?;
     let vtask = state.vtask_mut(id)?.clone();
     let app_is_cancelled = state.app(vtask.app).status == AppStatus::Cancelled;
     let is_still = vtask.open == 0 && !state.accepted_list().is_some_and(|list| list.vtasks.contains(&id));
@@ -161,7 +163,7 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
         VtaskStatus::Running if is_done(state, &vtask) => finish_vtask(state, id)?,
         _ => {}
     }
-    keep_or_drop_directories(state, id)
+    space::settle_space(state, id)
 }
 
 pub(super) fn is_done(state: &State, vtask: &Vtask) -> bool {
@@ -217,28 +219,13 @@ pub(super) fn drop_directories(state: &mut State, id: VtaskId) -> Stored<()> {
     let vtask = state.vtask_mut(id)?;
     let (directory, hosts) = (vtask.directory(), std::mem::take(&mut vtask.directories));
     vtask.data_hosts.clear();
+    vtask.reserved_on = None;
+    // With no head it has been dissolved or replaced, and the tasks that go on may need its copies.
+    let is_abandoned = vtask.status != VtaskStatus::Succeeded && vtask.head.is_some();
+    let cleanup = if is_abandoned { Cleanup::AbandonedVtask(directory) } else { Cleanup::VtaskDir(directory) };
     vtask.generation += u32::from(!hosts.is_empty());
     for host in hosts {
-        cleanups::clean(state, host, directory.app, StoredCleanup::Other(Cleanup::VtaskDir(directory)));
-    }
-    Ok(())
-}
-
-/// The newest failed vtasks keep their directories for a look.
-fn keep_or_drop_directories(state: &mut State, id: VtaskId) -> Stored<()> {
-    let vtask = state.vtask_mut(id)?;
-    let has_stopped = matches!(vtask.status, VtaskStatus::Failed | VtaskStatus::Cancelled) && vtask.open == 0;
-    let (app, keeps) = (vtask.app, has_stopped && !vtask.directories.is_empty());
-    if keeps == state.app(app).kept_vtasks.contains(&id) {
-        return Ok(());
-    }
-    let kept = &mut state.edit_app(app).kept_vtasks;
-    kept.retain(|other| *other != id);
-    kept.extend(keeps.then_some(id));
-    if kept.len() > limits::FAILED_VTASK_DIRS {
-        let oldest = kept.pop_front().expect("it is not empty");
-        state.vtask_mut(oldest)?.data_lost = true;
-        drop_directories(state, oldest)?;
+        cleanups::clean(state, host, directory.app, StoredCleanup::Other(cleanup.clone()));
     }
     Ok(())
 }

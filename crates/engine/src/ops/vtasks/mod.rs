@@ -7,3 +7,4 @@ pub(crate) mod moves;
 pub(crate) mod permits;
 pub(crate) mod recovery;
 pub(crate) mod scans;
+pub(crate) mod space;

@@ -1,6 +1,6 @@
 //! `vtask_size`: semaphores whose permits the engine takes and gives back.
 
-use super::{lifecycle, recovery};
+use super::{lifecycle, recovery, space};
 use crate::state::{Candidate, Lane, Owner, State, Stored, Target, Task, TaskState, Vtask};
 use scalebox_model::*;
 
@@ -126,6 +126,9 @@ pub(crate) fn resume_vtasks(state: &mut State, module: ModuleId) -> Stored<()> {
 }
 
 fn release_members(state: &mut State, id: VtaskId) -> Stored<()> {
+    if space::awaits_space(state.vtask_mut(id)?) {
+        return Ok(());
+    }
     for member in state.store().vtask_members(id)? {
         let task = state.task(member)?;
         if task.state == TaskState::AwaitsPermit {

@@ -2,6 +2,11 @@
 
 use super::*;
 
+pub fn full_disk() -> Wait {
+    let (free_bytes, reserved_bytes, needed_bytes, holders) = Default::default();
+    Wait::FreeSpace { dir: "/scratch".into(), free_bytes, reserved_bytes, needed_bytes, limit_bytes: 1 << 30, holders }
+}
+
 impl Scenario {
     pub(super) fn host(&mut self, name: &str) -> &mut Host {
         self.hosts.get_mut(name).unwrap_or_else(|| panic!("there is no host {name}"))
@@ -101,9 +106,22 @@ impl Scenario {
 
     /// The same, because of `free_space_gb`.
     pub fn fill_disk(&mut self, slot: &str) {
-        let (free_bytes, reserved_bytes, needed_bytes, limit_bytes) = (0, 0, 0, 1 << 30);
-        let dir = "/scratch".into();
-        self.close_gate(slot, Wait::FreeSpace { dir, free_bytes, reserved_bytes, needed_bytes, limit_bytes });
+        self.close_gate(slot, full_disk());
+    }
+
+    /// From now on the host does not give a retried vtask its reservation back by itself.
+    pub fn lack_space(&mut self, host: &str) {
+        self.host(host).lacks_space = true;
+    }
+
+    /// What the host's agent was last told of a vtask's space.
+    pub fn space(&self, host: &str, dir: VtaskDir) -> Option<VtaskSpace> {
+        self.hosts[host].vtask_dirs[&dir]
+    }
+
+    pub fn send_from(&mut self, host: &str, message: FromAgent) {
+        self.host(host).send(message);
+        self.settle();
     }
 
     fn close_gate(&mut self, slot: &str, wait: Wait) {

@@ -23,6 +23,10 @@ pub struct Host {
     pub syncing: Vec<Report>,
     pub unconfirmed: Vec<Report>,
     pub cleaned: Vec<Cleanup>,
+    /// The directories of the vtasks that it has heard of, with what it was last told of each.
+    pub vtask_dirs: BTreeMap<VtaskDir, Option<VtaskSpace>>,
+    /// The test answers for the vtasks that are resuming.
+    pub lacks_space: bool,
     pub outbox: Vec<Input>,
 }
 
@@ -86,6 +90,7 @@ impl Host {
         let hello = Hello {
             runners: self.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: running.chain(ended).map(|attempt| (attempt, true)).collect(),
+            vtask_dirs: self.vtask_dirs.keys().copied().collect(),
             ..self.identity.clone()
         };
         self.send(FromAgent::Hello(Box::new(hello)));
@@ -101,10 +106,14 @@ impl Host {
         self.slots.clear();
         self.syncing.clear();
         self.unconfirmed.clear();
+        self.vtask_dirs.values_mut().for_each(|space| *space = None);
         self.identity.boot += 1;
     }
 
     pub fn obey(&mut self, message: ToAgent) {
+        if let ToAgent::Run(_, tasks) = &message {
+            tasks.iter().filter_map(|task| task.vtask_dir).for_each(|dir| _ = self.vtask_dirs.entry(dir).or_default());
+        }
         match message {
             ToAgent::Welcome { .. } => {
                 let results = self.unconfirmed.iter().map(|report| FromAgent::Finished(Box::new(report.clone())));
@@ -136,7 +145,14 @@ impl Host {
                 }
             }
             ToAgent::Confirm(attempts) => self.unconfirmed.retain(|report| !attempts.contains(&report.attempt)),
+            ToAgent::Space(dir, space) => {
+                self.vtask_dirs.insert(dir, Some(space));
+                if space == VtaskSpace::Resuming && !self.lacks_space {
+                    self.send(FromAgent::Resumable(dir, None));
+                }
+            }
             ToAgent::Clean(id, cleanup) => {
+                self.vtask_dirs.retain(|dir, _| cleanup.vtask_dir() != Some(*dir) && cleanup != Cleanup::App(dir.app));
                 self.cleaned.push(cleanup);
                 self.send(FromAgent::Cleaned(id));
             }

@@ -11,6 +11,7 @@ mod runs;
 mod views;
 
 pub use client::{add_to, create_semaphore, tasks, tasks_with};
+pub use fleet::full_disk;
 pub use scalebox_engine::{MILLISECOND, SECOND};
 pub use scalebox_model::*;
 pub use scalebox_protocol::*;
