@@ -12,11 +12,16 @@ pub struct InMemory(Arc<Mutex<Disk>>);
 struct Disk {
     database: Box<dyn Connection>,
     statements_left: Option<u32>,
+    reads_left: Option<u32>,
 }
 
 impl InMemory {
     pub fn new() -> Stored<Self> {
-        Ok(Self(Arc::new(Mutex::new(Disk { database: sqlite::open_in_memory()?, statements_left: None }))))
+        Ok(Self(Arc::new(Mutex::new(Disk {
+            database: sqlite::open_in_memory()?,
+            statements_left: None,
+            reads_left: None,
+        }))))
     }
 
     pub fn writer(&self) -> Writer {
@@ -30,6 +35,11 @@ impl InMemory {
     /// Writes and commits fail once this many more have been made. None lifts the limit. Gives the one before.
     pub fn fill_after(&self, statements: Option<u32>) -> Option<u32> {
         std::mem::replace(&mut self.disk().statements_left, statements)
+    }
+
+    /// One read fails once this many more have been made. Gives the count before, which is None after that failure.
+    pub fn fail_read_after(&self, reads: Option<u32>) -> Option<u32> {
+        std::mem::replace(&mut self.disk().reads_left, reads)
     }
 
     /// Drops what is not committed, whichever writer wrote it.
@@ -65,6 +75,10 @@ impl Connection for InMemory {
     }
 
     fn scan(&self, sql: &str, parameters: &[Value], take: &mut dyn FnMut(Row) -> Stored<bool>) -> Stored<()> {
-        self.disk().database.scan(sql, parameters, take)
+        let mut disk = self.disk();
+        if let Some(left) = disk.reads_left.take() {
+            disk.reads_left = Some(left.checked_sub(1).ok_or_else(|| StoreError("disk I/O error".into()))?);
+        }
+        disk.database.scan(sql, parameters, take)
     }
 }

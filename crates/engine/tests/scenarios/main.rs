@@ -2,6 +2,7 @@
 
 mod access;
 mod archive;
+mod bulk_jobs;
 mod calls;
 mod disk_space;
 mod dispatch;
@@ -11,6 +12,7 @@ mod host_loss;
 mod identity;
 mod inputs;
 mod links;
+mod long_lists;
 mod placement;
 mod preemption;
 mod prefetch;
@@ -22,6 +24,7 @@ mod restore;
 mod retries;
 mod services;
 mod slot_faults;
+mod store_errors;
 mod syncs;
 mod targets;
 mod usual_spans;

@@ -123,6 +123,12 @@ impl Scenario {
         self.send(role, &call)
     }
 
+    /// None while the answer is still to come.
+    pub fn try_send(&mut self, call: &Call) -> Option<Answer> {
+        self.input(Input::Call(self.client, Role::Admin, call.clone()));
+        self.answers.remove(&call.id)
+    }
+
     pub fn send(&mut self, role: Role, call: &Call) -> Answer {
         self.input(Input::Call(self.client, role, call.clone()));
         self.answers.remove(&call.id).expect("the request is answered")

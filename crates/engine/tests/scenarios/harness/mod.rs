@@ -31,6 +31,9 @@ const MOST_TURNS: usize = 1_000;
 pub struct Scenario {
     /// A task that a test ends has run at least this long. By default that is too long for prefetch.
     pub run_time: Micros,
+    /// Each step takes only one turn, so that the next falls between two pieces of long work.
+    pub is_stepping: bool,
+    has_tiny_pieces: bool,
     /// It takes effect at the next restart.
     pub config: Config,
     /// What the engine wants delivered to other servers.
@@ -39,7 +42,7 @@ pub struct Scenario {
     pub commands: Vec<(CommandId, ProviderCommand)>,
     /// Whether the engine has told the server's process to end.
     pub has_exited: bool,
-    store: InMemory,
+    pub store: InMemory,
     engine: Engine,
     now: Micros,
     server_started: Micros,
@@ -66,6 +69,8 @@ impl Scenario {
         let store = InMemory::new().unwrap();
         let mut scenario = Self {
             run_time: 200 * MILLISECOND,
+            is_stepping: false,
+            has_tiny_pieces: false,
             engine: load(&store, &config, 0),
             config,
             deliveries: Vec::new(),
@@ -83,6 +88,23 @@ impl Scenario {
         };
         hosts.iter().for_each(|host| scenario.join(host));
         scenario
+    }
+
+    /// More than four new tasks are a long list, and long work goes one row at a time.
+    pub fn with_tiny_pieces(hosts: &[&str]) -> Self {
+        let mut scenario = Self::new(hosts);
+        (scenario.has_tiny_pieces, scenario.run_time) = (true, 0);
+        scenario.restart();
+        scenario
+    }
+
+    pub fn take_turns(&mut self, turns: usize) {
+        (0..turns).for_each(|_| self.settle());
+    }
+
+    pub fn stop_stepping(&mut self) {
+        self.is_stepping = false;
+        self.settle();
     }
 
     /// Moves the clock, stopping at each of the engine's deadlines and at each heartbeat.
@@ -119,6 +141,9 @@ impl Scenario {
 
     fn replace_engine(&mut self, engine: Engine) {
         (self.engine, self.server_started) = (engine, self.now);
+        if self.has_tiny_pieces {
+            self.engine.set_rows_per_turn(4);
+        }
         self.client = PeerId(self.next_id());
         let connected = self.hosts.iter().filter(|(_, host)| host.peer.is_some());
         let connected: Vec<_> = connected.map(|(name, _)| name.clone()).collect();
@@ -147,6 +172,9 @@ impl Scenario {
                 return;
             }
             effects.into_iter().for_each(|effect| self.carry_out(effect));
+            if self.is_stepping {
+                return;
+            }
         }
         panic!("the engine and the hosts never come to rest; the slots are now: {}", self.slots());
     }
