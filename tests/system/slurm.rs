@@ -284,7 +284,8 @@ fn a_node_whose_slot_fails_is_replaced_after_a_pause() {
     site.script("code/setup.sh", &format!("[ -e {}/mended ]", site.dir().display()));
     site.script("code/run.sh", "true");
     let app = site.run("work: {arguments: {code_path: ./code}, slots: ['n1:1']}", 3);
-    wait_until("the reason", || site.explain().contains("has ended with a slot in ERROR"));
+    wait_until("the reason", || site.explain().contains("is given back, and its node a is excluded"));
+    assert_contains(&site.explain(), "a slot is in ERROR");
     site.write("mended", "");
     site.finish(app);
 }
@@ -326,4 +327,76 @@ fn a_new_job_removes_the_scratch_of_a_dead_one_and_of_no_one_else() {
     assert_eq!(Vec::from_iter(before.lines().filter(|name| !after.contains(name))), [dead.2]);
     assert!(after.contains(&live.2) && !in_scratch("ls elsewhere").is_empty());
     assert_eq!(site.shell("ls tmp").ok(), "");
+}
+
+impl Site {
+    /// These fields of `squeue`, for every job so far, oldest first.
+    fn history(&self, format: &str) -> Vec<String> {
+        let lines = slurm(self, &format!("squeue --noheader --states=all --sort=i '--format={format}'")).ok();
+        lines.lines().map(|line| line.trim().to_owned()).collect()
+    }
+}
+
+#[test]
+fn a_node_whose_gate_stays_shut_is_excluded_beside_the_users_own_exclusions() {
+    let site = Site::new();
+    site.declare("time_limit: 30s, sbatch_args: [-x, c]");
+    site.script("code/check.sh", r#"[ "$SLURMD_NODENAME" = b ]"#);
+    site.script("code/run.sh", "true");
+    site.finish(site.run("work: {arguments: {code_path: ./code}}", 3));
+    assert_eq!(site.history("%N %x"), ["a c", "b a,c"]);
+    assert_contains(
+        &site.events(),
+        "job 1 (n1) is given back, and its node a is excluded for 60 s: its gate stays shut",
+    );
+    assert_eq!(site.scalebox("cluster show hpc --json").json()["excluded_nodes"][0]["node"], "a");
+}
+
+#[test]
+fn a_pending_job_does_not_get_a_drained_node_and_work_waits_while_every_node_is_excluded() {
+    let site = Site::new();
+    site.declare("time_limit: 5, max_nodes: 2, sbatch_args: [--exclude=b]");
+    site.scalebox("cluster allocate --nodes 2").ok();
+    site.joined(1);
+    site.scalebox("host drain n1").ok();
+    wait_until("the node to be given back", || site.queue() == ["2"]);
+    assert_eq!(site.history("%T %x")[1], "PENDING a,b");
+
+    site.scalebox("cluster release").ok();
+    let app = site.run("work: {run: 'true'}", 1);
+    wait_until("the refusal", || site.explain().contains("Requested node configuration is not available"));
+    assert_contains(&site.explain(), "node a is excluded for another");
+    site.declare("time_limit: 5, max_nodes: 2, sbatch_args: [--exclude=b]");
+    site.finish(app);
+}
+
+#[test]
+fn a_successor_waits_in_the_queue_for_its_predecessor_and_the_report_splits_their_time() {
+    let site = Site::new();
+    site.declare("time_limit: 12s");
+    let app = site.run("work: {run: 'until [ -e go ]; do sleep 0.1; done'}", 2);
+    wait_until("a successor", || site.history("%T %r") == ["RUNNING None", "PENDING Dependency"]);
+    wait_until("it to take over", || site.joined(1)[0]["id"] == "2");
+    site.write("go", "");
+    site.finish(app);
+    assert!(!site.events().contains("has left the queue"), "{}", site.events());
+    let time = site.scalebox("app report --json").json()["allocated_time"].clone();
+    let [all, useful, redone, idle] =
+        ["node", "useful", "redone", "idle"].map(|part| time[format!("{part}_seconds")].as_f64().unwrap());
+    assert!(useful > 0.0 && redone > 0.0 && (useful + redone + idle - all).abs() < 0.001, "{time}");
+    assert_contains(&site.scalebox("app report").ok(), "% redone and");
+}
+
+#[test]
+fn a_replica_moves_to_the_next_job_before_its_own_ends() {
+    let site = Site::new();
+    site.declare("time_limit: 30s, max_nodes: 2");
+    let serve = r#"trap "echo down $SLURM_JOB_ID >> log; exit" TERM; echo up $SLURM_JOB_ID >> log; sleep 600 & wait"#;
+    site.run(
+        &format!("web: {{run: '{serve}', parameters: {{replicas: 1, ready: 'grep -q \"up $SLURM_JOB_ID\" log'}}}}"),
+        0,
+    );
+    wait_until("the first replica to end", || site.wait_for_file("log").contains("down"));
+    assert!(site.read("log").starts_with("up 1\nup 2\ndown 1\n"), "{}", site.read("log"));
+    wait_until("the first job to be released", || !site.queue().contains(&"1".into()));
 }

@@ -36,13 +36,16 @@ pub(crate) fn read_backend(reader: &mut Reader, node: &Node) -> Option<BackendSp
         Some(kind) => reader.error(fields.get("type").at, format!("`{kind}` is not a backend: the only type is slurm")),
         None => reader.error(node.at, "a backend needs `type: slurm`"),
     }
+    let time_limit_seconds = reader.parse(fields.get("time_limit"), time_limit).unwrap_or(usual.time_limit_seconds);
+    // The usual wait for more work would be much of a short job.
+    let usual_idle_seconds = usual.idle_seconds.min(time_limit_seconds as f64 / 20.0);
     Some(BackendSpec {
         system: BatchSystem::Slurm,
         partition: reader.string(fields.get("partition")),
         account: reader.string(fields.get("account")),
-        time_limit_seconds: reader.parse(fields.get("time_limit"), time_limit).unwrap_or(usual.time_limit_seconds),
+        time_limit_seconds,
         max_nodes: reader.parse(fields.get("max_nodes"), max_nodes).unwrap_or(usual.max_nodes),
-        idle_seconds: reader.parse(fields.get("idle_seconds"), idle_seconds).unwrap_or(usual.idle_seconds),
+        idle_seconds: reader.parse(fields.get("idle_seconds"), idle_seconds).unwrap_or(usual_idle_seconds),
         scratch_dir: reader.parse(fields.get("scratch_dir"), scratch_dir),
         sbatch_args: read_arguments(reader, fields.get("sbatch_args")),
     })

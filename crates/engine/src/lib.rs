@@ -16,8 +16,8 @@ mod state;
 pub use api::access::authorize;
 pub use engine::Engine;
 pub use state::{
-    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, HistoryStore, Input, JobState,
-    Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand, ProviderResult, QueueItem, QueuedJob,
-    SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task, TaskExtra, TaskState, TaskStore,
-    Trace, Vtask,
+    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, HistoryStore, Input,
+    JobRequest, JobState, Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand, ProviderResult,
+    QueueItem, QueuedJob, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task, TaskExtra,
+    TaskState, TaskStore, Trace, Vtask,
 };

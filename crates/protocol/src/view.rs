@@ -95,6 +95,19 @@ pub struct AppView {
     pub problems: Vec<String>,
     /// For each module of which something has been measured.
     pub requests: Vec<RequestAdvice>,
+    /// Null unless the app has had time in batch jobs.
+    pub allocated_time: Option<AllocatedTime>,
+}
+
+/// An app's time in batch jobs, and its three parts. Half of a node for a minute counts as 30 seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AllocatedTime {
+    pub node_seconds: f64,
+    /// Successes that have lasted, replicas, and what still runs.
+    pub useful_seconds: f64,
+    /// Attempts that did not succeed, and successes that a restart of their vtask has undone.
+    pub redone_seconds: f64,
+    pub idle_seconds: f64,
 }
 
 /// What one slot of a module asks for, the most that one has used, and what it had better ask for.
@@ -217,6 +230,7 @@ pub struct ClusterView {
     pub agents: Vec<KeptAgentView>,
     pub backend: Option<BackendSpec>,
     pub jobs: Vec<JobView>,
+    pub excluded_nodes: Vec<ExcludedNodeView>,
     /// What last went wrong with Slurm, until a job's agent joins.
     pub problem: Option<String>,
 }
@@ -233,10 +247,22 @@ pub struct KeptAgentView {
 pub struct JobView {
     pub id: Option<String>,
     pub host: String,
+    /// The batch system's name for the job's node, once its agent has joined.
+    pub node: Option<String>,
     /// `wanted`, `submitted`, Slurm's own state and reason, `joined` or `leaving`.
     pub state: String,
+    /// For a successor, the id of the job before it.
+    pub takes_over_from: Option<String>,
     pub by_hand: bool,
     pub seconds_left: Option<u64>,
+}
+
+/// A node that was given back as sick, and that the cluster's jobs keep away from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExcludedNodeView {
+    pub node: String,
+    pub seconds_left: u64,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

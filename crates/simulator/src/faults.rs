@@ -46,6 +46,8 @@ choices! {
 
 /// Longer than the checker lets a task wait beside an idle host.
 const LONG_RUN: Micros = 14 * SECOND;
+/// The longest of the runs that outlast several short jobs between them.
+const RUN_IN_SHORT_JOB: Micros = SECOND;
 
 #[derive(Default)]
 pub struct Storm {
@@ -94,7 +96,8 @@ impl Storm {
             long_runs_left: if has_long_runs { net.rng.u32(1..4) } else { 0 },
             flaws_left: net.rng.u32(..12) * scale,
             runs_per_flaw: 2 << net.rng.u32(..3),
-            bad_place: (net.one_in(4) || net.focus == Some(Focus::Quarantine)).then(|| (net.rng.usize(..3), bad_slot)),
+            bad_place: (net.one_in(4) || matches!(net.focus, Some(Focus::Quarantine | Focus::Allocations)))
+                .then(|| (net.rng.usize(..3), bad_slot)),
             bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
             setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
             shortages_left: if net.one_in(4) { net.rng.u32(1..12) } else { 0 },
@@ -124,6 +127,9 @@ impl Storm {
     }
 
     pub fn long_run(&mut self, net: &mut Network) -> Option<Micros> {
+        if net.focus == Some(Focus::Allocations) {
+            return Some(net.rng.u64(1..RUN_IN_SHORT_JOB));
+        }
         spend(&mut self.long_runs_left, net.one_in(4)).then_some(LONG_RUN)
     }
 

@@ -17,6 +17,8 @@ pub enum Focus {
     Links,
     Restore,
     Slurm,
+    /// Short batch jobs, runs that take a good part of one, and a bad node.
+    Allocations,
     Ssh,
     /// Equal apps with long backlogs for the same CPUs.
     Fairness,
@@ -27,7 +29,7 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Quarantine,
         Self::Recovery,
         Self::Overwrite,
@@ -36,6 +38,7 @@ impl Focus {
         Self::Links,
         Self::Restore,
         Self::Slurm,
+        Self::Allocations,
         Self::Ssh,
         Self::Fairness,
         Self::Waiting,

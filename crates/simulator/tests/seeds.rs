@@ -57,6 +57,11 @@ fn jobs_stay_within_max_nodes_and_are_given_back() {
 }
 
 #[test]
+fn successors_take_over_within_max_nodes() {
+    check(20, Some(Focus::Allocations), "a successor starts");
+}
+
+#[test]
 fn agents_are_kept_up_over_ssh_and_removed() {
     check(10, Some(Focus::Ssh), "a log-in is refused");
 }

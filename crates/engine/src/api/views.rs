@@ -132,6 +132,7 @@ pub(crate) fn app_view(state: &State, id: AppId) -> Stored<AppView> {
         remotes: state.link_views(id),
         problems: problems::problems(state, id)?,
         requests: app.modules.iter().filter_map(|module| advice(state, *module)).collect(),
+        allocated_time: provision_views::allocated_time(state, id),
     })
 }
 
@@ -243,6 +244,7 @@ fn cluster_views(state: &State) -> Vec<ClusterView> {
         agents: provision_views::kept_agent_views(state, name),
         backend: state.cluster_spec(name).and_then(|spec| spec.backend.clone()),
         jobs: provision_views::job_views(state, name),
+        excluded_nodes: provision_views::excluded_node_views(state, name),
         problem: provision_views::pool_problem(state, name),
     };
     names.into_iter().map(view).collect()

@@ -38,7 +38,7 @@ pub(crate) fn host_health(state: &State, host: HostId, module: ModuleId) -> Host
         HostHealth::Drained
     } else if time_left::time_gate(state, Candidate { module, host, slot: None }, &Lane::default()).is_err() {
         HostHealth::Ending
-    } else if let Some(sick) = stages(state, module).find_map(|stage| sickness(state, host, stage)) {
+    } else if let Some(sick) = stages(state, module).find_map(|stage| sickness(state, host, stage, SHUT_PATIENCE)) {
         sick
     } else if status == HostStatus::Away {
         HostHealth::Down(status)
@@ -58,18 +58,19 @@ pub(super) fn later_stages(state: &State, head: ModuleId) -> impl Iterator<Item 
     modules.iter().copied().filter(move |stage| *stage != head && state.role(*stage).is_some())
 }
 
-fn sickness(state: &State, host: HostId, stage: ModuleId) -> Option<HostHealth> {
+/// What is wrong with the host for this one stage, whatever its time left. A disk gate counts after `patience`.
+pub(crate) fn sickness(state: &State, host: HostId, stage: ModuleId, patience: Micros) -> Option<HostHealth> {
     match state.health(stage, FailureDomain::Host(host)).map(|health| health.verdict) {
         Some(Verdict::Quarantined { .. }) => Some(HostHealth::Quarantined(stage)),
         Some(Verdict::Suspected) => Some(HostHealth::Suspected(stage)),
-        _ => shut_slot(state, host, stage).map(HostHealth::Shut),
+        _ => shut_slot(state, host, stage, patience).map(HostHealth::Shut),
     }
 }
 
-fn shut_slot(state: &State, host: HostId, stage: ModuleId) -> Option<SlotId> {
+fn shut_slot(state: &State, host: HostId, stage: ModuleId, patience: Micros) -> Option<SlotId> {
     let is_shut = |id: SlotId| {
         let slot = state.slot(id);
-        slot.error.is_some() || slot.live.shut_since.is_some_and(|since| since + SHUT_PATIENCE <= state.now())
+        slot.error.is_some() || slot.live.shut_since.is_some_and(|since| since + patience <= state.now())
     };
     let mut slots = state.slots_on_host(stage, host).iter().copied().filter(|slot| !state.is_spare(*slot));
     let first = slots.next().filter(|slot| is_shut(*slot))?;
@@ -83,7 +84,7 @@ pub(super) fn later_stages_gate(state: &State, candidate: Candidate, lane: &Lane
     if lane.admitted || lane.target.is_bound() {
         return Ok(());
     }
-    let wait = later_stages(state, head).find_map(|stage| match sickness(state, host, stage)? {
+    let wait = later_stages(state, head).find_map(|stage| match sickness(state, host, stage, SHUT_PATIENCE)? {
         HostHealth::Shut(slot) => super::standing_gate(state, state.candidate(slot)).err(),
         _ => health::pause_of_vtasks(state, stage, host),
     });

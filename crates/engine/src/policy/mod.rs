@@ -12,4 +12,6 @@ pub(crate) mod preemption;
 pub(crate) mod quarantine;
 pub(crate) mod quota_preemption;
 pub(crate) mod services;
+pub(crate) mod sick_nodes;
+pub(crate) mod successors;
 pub(crate) mod turns;

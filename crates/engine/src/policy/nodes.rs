@@ -18,7 +18,7 @@ pub(super) fn job_names(state: &State, cluster: &String) -> impl Iterator<Item =
 
 pub(crate) fn free_names(state: &State, cluster: &String) -> Vec<String> {
     let pool = &state.pools()[cluster];
-    let room = (pool.spec.max_nodes as usize).saturating_sub(pool.jobs.len());
+    let room = (pool.spec.max_nodes as usize).saturating_sub(pool.nodes_held());
     job_names(state, cluster).filter(|name| !pool.jobs.contains_key(name)).take(room).collect()
 }
 
@@ -65,12 +65,19 @@ pub(crate) fn slots_lacking(state: &State, id: ModuleId) -> Stored<u64> {
     let busy = busy_slots(state, id);
     let is_short = |mean: Micros| mean.saturating_mul(fresh + admitted) < busy * SHORT_BACKLOG;
     let lacking = (fresh + admitted).saturating_sub(slots.starting.len() as u64);
-    Ok(if module.live.mean_run.is_some_and(is_short) { 0 } else { lacking })
+    // A head stands for its whole vtask.
+    let vtask = if state.role(id) == Some(VtaskRole::Head) { module.live.usual_span.allowance } else { 0 };
+    Ok(if module.live.mean_run.is_some_and(|mean| is_short(mean.max(vtask))) { 0 } else { lacking })
 }
 
 fn is_busy(state: &State, id: SlotId) -> bool {
     let slot = state.slot(id);
     slot.live.has_attempts() || slot.runner.is_some() && state.is_service(slot.module)
+}
+
+/// Busy with more than asking `check.sh` again.
+pub(super) fn is_at_work(state: &State, id: SlotId) -> bool {
+    is_busy(state, id) && state.slot(id).live.gate.is_none()
 }
 
 fn busy_slots(state: &State, module: ModuleId) -> u64 {
@@ -95,10 +102,10 @@ pub(crate) fn awaited_name(state: &State, module: ModuleId, target: &Target) -> 
         Target::Slot(index) => &state.host(state.slot(*live.slots.by_index.get(index)?).host).name,
         _ => return None,
     };
-    let is_at_work = state.host_named(&live.spec.cluster, name).is_some_and(|host| takes_work(state, module, host));
+    let is_served = state.host_named(&live.spec.cluster, name).is_some_and(|host| takes_work(state, module, host));
     let cluster = &live.spec.cluster;
     let is_ours = || state.pools()[cluster].jobs.contains_key(name) || job_names(state, cluster).any(|it| it == *name);
-    (!is_at_work && is_ours()).then(|| name.clone())
+    (!is_served && is_ours()).then(|| name.clone())
 }
 
 fn takes_work(state: &State, module: ModuleId, host: HostId) -> bool {
@@ -137,12 +144,21 @@ pub(crate) fn is_in_use(state: &State, host: HostId) -> bool {
     if slots.iter().any(|id| is_busy(state, *id) || is_checking(state.slot(*id), &state.slot(*id).live.gate)) {
         return true;
     }
-    let apps: BTreeSet<_> = slots.iter().map(|slot| state.app_of_slot(*slot)).collect();
+    holds_data(state, host)
+}
+
+/// Whether the host may hold data for tasks that are still to run.
+pub(super) fn holds_data(state: &State, host: HostId) -> bool {
+    let apps: BTreeSet<_> = state.host(host).live.slots.iter().map(|slot| state.app_of_slot(*slot)).collect();
     for id in apps.into_iter().filter(|app| state.app(*app).status == AppStatus::Running) {
         let app = state.app(id);
+        let head = state.module_with_role(id, VtaskRole::Head);
         let is_node_local = app.live.spec.modules.iter().any(|module| module.routing.mode != DistMode::Default);
-        if is_node_local && app.live.open_tasks > 0 && !state.host(host).drained && expects_bound_work(state, id, host)
-        {
+        // A host that starts no vtasks gets work only from those that it has.
+        let is_open = |head| feasibility::host_health(state, host, head).can_be_waited_for();
+        let may_get_work =
+            !state.host(host).drained && head.is_none_or(|head| !state.runs_on(head, host) || is_open(head));
+        if is_node_local && app.live.open_tasks > 0 && may_get_work && expects_bound_work(state, id, host) {
             return true;
         }
         if app.live.running_vtasks.by_host.contains_key(&host) {
@@ -150,6 +166,17 @@ pub(crate) fn is_in_use(state: &State, host: HostId) -> bool {
         }
     }
     false
+}
+
+pub(crate) fn is_closed(state: &State, module: ModuleId, host: HostId) -> bool {
+    feasibility::closing_time(state, module, host).is_some_and(|time| time <= state.now())
+}
+
+/// Whether the host is too near its end for work that it has done or that waits.
+pub(crate) fn is_spent(state: &State, host: HostId, waiting: &[(ModuleId, u64)]) -> bool {
+    let own = state.host(host).live.slots.iter().map(|slot| state.slot(*slot).module);
+    own.chain(waiting.iter().map(|(id, _)| *id)).any(|id| is_closed(state, id, host))
+        || state.host(host).live.lifetime.is_some_and(|lifetime| lifetime.is_replaced)
 }
 
 /// What runs or waits for a retry may still send tasks here, and some may be here already.
@@ -181,8 +208,10 @@ fn nodes_filled(state: &State, cluster: &str, serving: &[&Job], waiting: &[(Modu
 /// The module that needs one more node most, and a name for that node.
 pub(crate) fn next_node(state: &State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Option<(ModuleId, String)> {
     let names = Some(free_names(state, cluster)).filter(|names| !names.is_empty() && !waiting.is_empty())?;
-    let jobs = state.pools()[cluster].jobs.values();
-    let serving: Vec<_> = jobs.filter(|job| serves_any(state, cluster, job, waiting)).collect();
+    let (pool, serves) = (&state.pools()[cluster], |job: &Job| serves_any(state, cluster, job, waiting));
+    // A job and its successor are one node.
+    let serving: Vec<_> =
+        pool.jobs.values().filter(|job| serves(job) && !pool.predecessor_of(job).is_some_and(serves)).collect();
     // Sums of fractions are not exact.
     let is_short = nodes_filled(state, cluster, &serving, waiting) > serving.len() as f64 + 1e-6;
     let is_unserved = |id: &ModuleId| !serving.iter().any(|job| serves_any(state, cluster, job, &[(*id, 1)]));

@@ -232,6 +232,13 @@ impl State {
         }
     }
 
+    pub fn mark_replaced(&mut self, id: HostId) {
+        if let Some(lifetime) = self.fleet.hosts.live(&id).lifetime.as_mut().filter(|it| !it.is_replaced) {
+            lifetime.is_replaced = true;
+            self.note_host_change();
+        }
+    }
+
     /// Its slots must be gone.
     pub fn remove_host(&mut self, id: HostId) {
         for module in self.catalog.modules.ids() {

@@ -25,6 +25,7 @@ mod load;
 mod messages;
 mod meta;
 mod modules;
+mod node_time;
 mod outbox;
 mod pools;
 mod progress;

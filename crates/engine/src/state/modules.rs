@@ -27,6 +27,8 @@ pub(crate) struct Module {
     pub peak: Usage,
     /// What `oom_growth` has made of its `mem_gb`.
     pub grown_memory: Option<Amount>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub node_time: super::node_time::NodeTime,
 }
 
 impl Module {

@@ -3,9 +3,10 @@
 use super::{CommandId, JobState, Micros, QueuedJob, State, Table};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Job {
     pub host: String,
     /// None until the job has been submitted.
@@ -14,8 +15,39 @@ pub(crate) struct Job {
     pub module: Option<ModuleId>,
     pub has_joined: bool,
     pub is_leaving: bool,
+    /// The job whose work this one takes over, while that is in the queue.
+    pub predecessor: Option<Predecessor>,
+    /// The nodes that the batch system has been told to keep the job from.
+    pub excluded: BTreeSet<String>,
+    pub submitted: Option<Micros>,
+    /// When the predecessor that the job had to wait for was seen to have gone.
+    pub unblocked: Option<Micros>,
+    /// The batch system's name for the job's node, and when its agent will end. Both are known once it has joined.
+    pub node: Option<String>,
+    pub ends: Option<Micros>,
+    /// The module that is charged for the node's idle time, if that is no longer `module`.
+    pub payer: Option<ModuleId>,
+    /// How far the job's time has been charged, while its agent is there.
+    pub charged_until: Option<Micros>,
     #[serde(skip)]
     pub seen: Seen,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Predecessor {
+    pub id: String,
+    /// The successor has a host name of its own, and may start at once. Otherwise it has the predecessor's, starts only
+    /// after that has ended, and does not count towards `max_nodes` until then.
+    pub may_overlap: bool,
+}
+
+/// A node that has been given back as sick.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Exclusion {
+    pub until: Micros,
+    /// How often in a row.
+    pub times: u32,
+    pub reason: String,
 }
 
 #[derive(Default)]
@@ -25,11 +57,41 @@ pub(crate) struct Seen {
     pub silent_since: Option<Micros>,
     pub up_since: Option<Micros>,
     pub idle_since: Option<Micros>,
+    pub sick_since: Option<Micros>,
+    /// The job has been released because it was near its end.
+    pub is_spent: bool,
+    /// The batch system has refused the job's successor, or a change of its excluded nodes.
+    pub successor_refused: bool,
+    pub exclusion_refused: bool,
     pub told_to_leave: Option<Micros>,
     pub cancelled: Option<Micros>,
 }
 
 impl Job {
+    /// The id of the job that must end before this one starts.
+    pub fn after(&self) -> Option<&String> {
+        self.predecessor.as_ref().filter(|it| !it.may_overlap).map(|it| &it.id)
+    }
+
+    /// Its key among the pool's jobs: its host's name, with a `+` while that name is its predecessor's.
+    pub fn key(&self) -> String {
+        if self.after().is_some() { format!("{}+", self.host) } else { self.host.clone() }
+    }
+
+    /// Whether the job is in the queue and has no node yet, as far as is known.
+    pub fn is_pending(&self) -> bool {
+        let is_waiting = |listed: &QueuedJob| matches!(listed.state, JobState::Pending | JobState::Stuck);
+        self.id.is_some() && !self.has_joined && !self.is_leaving && self.seen.listed.as_ref().is_none_or(is_waiting)
+    }
+
+    pub fn payer(&self) -> Option<ModuleId> {
+        self.payer.or(self.module)
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.is_listed_as(JobState::Stuck)
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
         self.host == name || self.id.as_deref() == Some(name)
     }
@@ -65,17 +127,42 @@ impl Job {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Pool {
     /// This copy outlives the cluster's `backend`, for the jobs that are left.
     pub spec: BackendSpec,
     pub job_name: String,
-    /// By the name under which the agent joins.
+    /// By [`Job::key`].
     pub jobs: BTreeMap<String, Job>,
     /// The host names that jobs have had. Any other host is someone else's.
     pub names: BTreeSet<String>,
     pub may_have_strays: bool,
     pub problem: Option<String>,
+    /// By the batch system's name for the node. An entry outlasts its time, so that the next one is longer.
+    pub exclusions: BTreeMap<String, Exclusion>,
+    /// How long the latest jobs took from their submission until their agents joined.
+    pub queue_waits: VecDeque<Micros>,
+}
+
+impl Pool {
+    /// The jobs that count towards `max_nodes`.
+    pub fn nodes_held(&self) -> usize {
+        self.jobs.values().filter(|job| job.after().is_none()).count()
+    }
+
+    pub fn excluded_at(&self, now: Micros) -> impl Iterator<Item = (&String, &Exclusion)> {
+        self.exclusions.iter().filter(move |(_, exclusion)| exclusion.until > now)
+    }
+
+    pub fn longest_queue_wait(&self) -> Micros {
+        self.queue_waits.iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn predecessor_of(&self, job: &Job) -> Option<&Job> {
+        let Predecessor { id, may_overlap } = job.predecessor.as_ref()?;
+        if *may_overlap { self.jobs.values().find(|it| it.id.as_ref() == Some(id)) } else { self.jobs.get(&job.host) }
+    }
 }
 
 #[derive(Default)]
@@ -102,7 +189,9 @@ pub(crate) struct PoolLive {
 #[derive(Clone)]
 pub(crate) enum PoolStep {
     NodeSizes,
+    /// These two name the job by its key.
     Submit(String),
+    Exclude(String, BTreeSet<String>),
     List,
     Cancel,
 }
@@ -112,8 +201,8 @@ impl PoolLive {
         self.command.is_none() && self.unwanted.is_empty()
     }
 
-    pub fn is_submitting(&self, host: &str) -> bool {
-        matches!(&self.command, Some((_, PoolStep::Submit(name))) if name == host)
+    pub fn is_submitting(&self, key: &str) -> bool {
+        matches!(&self.command, Some((_, PoolStep::Submit(name))) if name == key)
     }
 }
 

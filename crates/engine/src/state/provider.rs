@@ -4,7 +4,7 @@
 use super::{HostKey, Micros};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Comes back with a command's result. An engine that was loaded since does not know the id, and ignores that result.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,8 +28,10 @@ pub enum ProviderCommand {
     RemoveAgent(SshLogin),
     /// Gives `NodeSizes`.
     NodeSizes(BatchQueue),
-    /// Gives `Submitted`, with the job's id. The job's agent joins as `host`, on a node with room for `needs`.
-    Submit { queue: BatchQueue, host: String, needs: Resources },
+    /// Gives `Submitted`, with the job's id.
+    Submit { queue: BatchQueue, job: JobRequest },
+    /// Gives `Done`, once the pending job is excluded from these nodes in place of those that it was before.
+    Exclude { queue: BatchQueue, job: String, nodes: BTreeSet<String> },
     /// Gives `Jobs`. `known` are the ids of the jobs on record.
     List { queue: BatchQueue, known: Vec<String> },
     /// Gives `Done`.
@@ -58,6 +60,18 @@ pub struct BatchQueue {
     pub job_name: String,
     pub log_dir: String,
     pub spec: BackendSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobRequest {
+    /// The name under which the job's agent joins.
+    pub host: String,
+    /// What the node must have room for.
+    pub needs: Resources,
+    /// The id of a job that must have ended, in any way, before this one starts.
+    pub after: Option<String>,
+    /// The nodes that the job must not get, by the batch system's names.
+    pub excluded: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -69,7 +69,7 @@ fn next_job(s: &mut Scenario) -> Option<String> {
         s.advance(SECOND);
         for (id, command) in std::mem::take(&mut s.commands) {
             let finding = match command {
-                ProviderCommand::Submit { host, .. } => return Some(host),
+                ProviderCommand::Submit { job, .. } => return Some(job.host),
                 ProviderCommand::NodeSizes(_) => ProviderResult::NodeSizes(vec![[(CPU.into(), Amount::ONE)].into()]),
                 ProviderCommand::List { .. } => {
                     ProviderResult::Jobs { listed: Default::default(), gone: Default::default() }

@@ -2,9 +2,9 @@
 
 use super::script_with;
 use anyhow::Context;
-use scalebox_engine::{BatchQueue, EndedJob, ProviderResult, QueuedJob};
+use scalebox_engine::{BatchQueue, EndedJob, JobRequest, ProviderResult, QueuedJob};
 use scalebox_model::Resources;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
@@ -21,9 +21,13 @@ pub trait BatchProvider {
     /// the job was granted.
     fn job_prologue(&self) -> &'static str;
 
-    /// Queues `script` for one node with room for `needs`, and gives the job's id. The script must find `token` in
+    /// Queues `script` for one node as `job` describes it, and gives the job's id. The script must find `token` in
     /// `SCALEBOX_JOIN`, and no other user may be able to read it.
-    fn submit(&self, queue: &BatchQueue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String>;
+    fn submit(&self, queue: &BatchQueue, script: String, job: &JobRequest, token: &str) -> anyhow::Result<String>;
+
+    /// Keeps a pending job from `nodes`, in place of those that it was given before. What the backend's own settings
+    /// exclude stays excluded. After an error the engine replaces the job.
+    fn exclude(&self, queue: &BatchQueue, id: &str, nodes: &BTreeSet<String>) -> anyhow::Result<()>;
 
     /// The queue's jobs. One of `known` that is in neither list has gone, and one that is queued but not in `known` is
     /// cancelled as a stray. So an outage must be an error, and never an empty list.
@@ -41,12 +45,11 @@ pub struct Listing {
     pub ended: BTreeMap<String, String>,
 }
 
-/// Submits a job whose agent joins as `host`, and gives its id.
+/// Submits a job that runs an agent, and gives its id.
 pub fn submit(
     provider: &dyn BatchProvider,
     queue: &BatchQueue,
-    host: &str,
-    needs: &Resources,
+    job: &JobRequest,
     token: &str,
 ) -> anyhow::Result<String> {
     std::fs::create_dir_all(&queue.log_dir).with_context(|| format!("cannot make {}", queue.log_dir))?;
@@ -55,7 +58,7 @@ pub fn submit(
     let seconds = queue.spec.time_limit_seconds.to_string();
     let variables = [
         ("binary", binary.as_str()),
-        ("host", host),
+        ("host", &job.host),
         ("cluster", &queue.cluster),
         ("seconds", &seconds),
         ("log_dir", &queue.log_dir),
@@ -63,7 +66,7 @@ pub fn submit(
         ("job_label", &queue.spec.system.job_label()),
         ("node_label", &queue.spec.system.node_label()),
     ];
-    provider.submit(queue, script_with(&variables, &[provider.job_prologue(), JOB_SCRIPT])?, needs, token)
+    provider.submit(queue, script_with(&variables, &[provider.job_prologue(), JOB_SCRIPT])?, job, token)
 }
 
 /// Removes the log of each job that has gone, once its end has been read.

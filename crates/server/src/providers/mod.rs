@@ -50,8 +50,11 @@ fn run(command: ProviderCommand, token: &str) -> anyhow::Result<ProviderResult> 
         ProviderCommand::StartAgent(login) => ssh::start_agent(&login, token).map(ProviderResult::LastWords),
         ProviderCommand::RemoveAgent(login) => ssh::remove_agent(&login).map(|()| ProviderResult::Done),
         ProviderCommand::NodeSizes(queue) => provider_of(&queue).node_sizes(&queue).map(ProviderResult::NodeSizes),
-        ProviderCommand::Submit { queue, host, needs } => {
-            batch::submit(provider_of(&queue), &queue, &host, &needs, token).map(ProviderResult::Submitted)
+        ProviderCommand::Submit { queue, job } => {
+            batch::submit(provider_of(&queue), &queue, &job, token).map(ProviderResult::Submitted)
+        }
+        ProviderCommand::Exclude { queue, job, nodes } => {
+            provider_of(&queue).exclude(&queue, &job, &nodes).map(|()| ProviderResult::Done)
         }
         ProviderCommand::List { queue, known } => batch::list(provider_of(&queue), &queue, known),
         ProviderCommand::Cancel { queue, jobs } => {

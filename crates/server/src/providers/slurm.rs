@@ -1,10 +1,11 @@
-//! Slurm as a batch provider: `sinfo`, `sbatch`, `squeue` and `scancel`.
+//! Slurm as a batch provider: `sinfo`, `sbatch`, `squeue`, `scontrol` and `scancel`.
 
 use super::batch::{BatchProvider, Listing};
 use anyhow::Context;
-use scalebox_engine::{BatchQueue, JobState, QueuedJob};
+use scalebox_engine::{BatchQueue, JobRequest, JobState, QueuedJob};
 use scalebox_model::*;
 use scalebox_outside as outside;
+use std::collections::BTreeSet;
 use std::io::{self, Cursor};
 use std::process::Command;
 use std::time::Duration;
@@ -87,13 +88,18 @@ impl BatchProvider for Slurm {
         include_str!("slurm_prologue.sh")
     }
 
-    fn submit(&self, queue: &BatchQueue, script: String, needs: &Resources, token: &str) -> anyhow::Result<String> {
+    fn submit(&self, queue: &BatchQueue, script: String, job: &JobRequest, token: &str) -> anyhow::Result<String> {
         let mut sbatch = command("sbatch");
-        sbatch.args(sbatch_arguments(queue, needs)).env(TOKEN_VARIABLE, token);
+        sbatch.args(sbatch_arguments(queue, job)?).env(TOKEN_VARIABLE, token);
         let output = outside::run(&mut sbatch, Cursor::new(script), TIMEOUT)?;
         let ids = output.lines().filter_map(|line| line.split(';').next()?.split_whitespace().next_back());
         let id = ids.rev().find(|id| id.parse::<u64>().is_ok());
         id.map(Into::into).with_context(|| format!("sbatch gave no job id: {}", outside::one_line(&output)))
+    }
+
+    fn exclude(&self, queue: &BatchQueue, id: &str, nodes: &BTreeSet<String>) -> anyhow::Result<()> {
+        let settings = [format!("JobId={id}"), format!("ExcNodeList={}", excluded_list(&queue.spec, nodes)?)];
+        outside::run(command("scontrol").arg("update").args(settings), io::empty(), TIMEOUT).map(drop)
     }
 
     /// It asks by name, because `squeue --jobs` fails for a job that Slurm has forgotten, and would not show a stray.
@@ -123,9 +129,27 @@ fn node_size(line: &str) -> Option<Resources> {
     Some(size)
 }
 
+/// Slurm keeps only the last list that it is given, so ours must hold the user's. One with a `/` names a file.
+fn excluded_list(spec: &BackendSpec, nodes: &BTreeSet<String>) -> anyhow::Result<String> {
+    let given = match spec.sbatch_value(&["--exclude", "-x"]).unwrap_or_default() {
+        path if path.contains('/') => std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
+        list => list.to_owned(),
+    };
+    let given = given.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    Ok(given.chain(nodes.iter().map(String::as_str)).collect::<Vec<_>>().join(","))
+}
+
+/// The same holds for dependencies. Alternatives (`?`) cannot be combined with ours, and the job before has met them.
+fn dependency_list(spec: &BackendSpec, after: &str) -> String {
+    match spec.sbatch_value(&["--dependency", "-d"]).filter(|given| !given.is_empty() && !given.contains('?')) {
+        Some(given) => format!("{given},afterany:{after}"),
+        None => format!("afterany:{after}"),
+    }
+}
+
 /// Of two settings of one option the later wins, so the user's stand between our defaults and what we rely on.
-fn sbatch_arguments(queue: &BatchQueue, needs: &Resources) -> Vec<String> {
-    let spec = &queue.spec;
+fn sbatch_arguments(queue: &BatchQueue, job: &JobRequest) -> anyhow::Result<Vec<String>> {
+    let (spec, needs) = (&queue.spec, &job.needs);
     let mut arguments = vec!["--chdir=/".to_owned(), "--output=/dev/null".into()];
     arguments.extend(spec.partition.iter().map(|partition| format!("--partition={partition}")));
     arguments.extend(spec.account.iter().map(|account| format!("--account={account}")));
@@ -138,6 +162,10 @@ fn sbatch_arguments(queue: &BatchQueue, needs: &Resources) -> Vec<String> {
     arguments.extend(whole(CPU).filter(|_| !gives(CPU_OPTIONS)).map(|cpus| format!("--mincpus={cpus}")));
     arguments.extend(whole(GPU).filter(|_| !gives(GPU_OPTIONS)).map(|gpus| format!("--gres=gpu:{gpus}")));
     arguments.extend(spec.sbatch_args.iter().cloned());
+    if !job.excluded.is_empty() {
+        arguments.push(format!("--exclude={}", excluded_list(spec, &job.excluded)?));
+    }
+    arguments.extend(job.after.iter().map(|after| format!("--dependency={}", dependency_list(spec, after))));
     let export = match spec.sbatch_value(&["--export"]).or(std::env::var("SBATCH_EXPORT").ok().as_deref()) {
         None | Some("ALL") => "ALL".into(),
         Some("NONE" | "NIL") => TOKEN_VARIABLE.into(),
@@ -150,7 +178,7 @@ fn sbatch_arguments(queue: &BatchQueue, needs: &Resources) -> Vec<String> {
         format!("--time={minutes}"),
         format!("--job-name={}", queue.job_name),
     ]);
-    arguments
+    Ok(arguments)
 }
 
 fn parse_listing(output: &str) -> Listing {
@@ -238,14 +266,29 @@ mod tests {
         assert_eq!((size.get(MEMORY), size[GPU]), (None, Amount(0)));
     }
 
+    fn sbatch_line(own: &[&str], job: &JobRequest) -> String {
+        let spec = BackendSpec { sbatch_args: own.iter().map(|word| word.to_string()).collect(), ..Default::default() };
+        let queue = BatchQueue { cluster: "c".into(), job_name: "j".into(), log_dir: "/l".into(), spec };
+        sbatch_arguments(&queue, job).unwrap().join(" ")
+    }
+
+    #[test]
+    fn the_users_exclusions_and_dependencies_hold_beside_ours() {
+        let job =
+            JobRequest { after: Some("7".into()), excluded: ["a".into(), "b".into()].into(), ..Default::default() };
+        for (own, ours) in [
+            (&["--exclusive"][..], "--exclude=a,b --dependency=afterany:7 "),
+            (&["-x", "c[1,3-4]", "-dafterok:2"], "--exclude=c[1,3-4],a,b --dependency=afterok:2,afterany:7 "),
+            (&["--exclude=c", "--dependency=after:1?after:2"], "--exclude=c,a,b --dependency=afterany:7 "),
+        ] {
+            assert!(sbatch_line(own, &job).contains(ours), "{}", sbatch_line(own, &job));
+        }
+    }
+
     #[test]
     fn a_job_takes_a_whole_node_unless_the_user_sizes_it() {
-        let arguments = |own: &[&str]| {
-            let spec =
-                BackendSpec { sbatch_args: own.iter().map(|word| word.to_string()).collect(), ..Default::default() };
-            let queue = BatchQueue { cluster: "c".into(), job_name: "j".into(), log_dir: "/l".into(), spec };
-            sbatch_arguments(&queue, &[(GPU.into(), Amount::from_f64(0.5))].into()).join(" ")
-        };
+        let job = JobRequest { needs: [(GPU.into(), Amount::from_f64(0.5))].into(), ..Default::default() };
+        let arguments = |own: &[&str]| sbatch_line(own, &job);
         assert!(arguments(&[]).contains("--exclusive --mem=0 --gres=gpu:1 "));
         let sized = arguments(&["-c4", "--export", "NONE"]);
         assert!(!sized.contains("--exclusive") && sized.contains("--export=SCALEBOX_JOIN --time=60"), "{sized}");

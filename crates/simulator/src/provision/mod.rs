@@ -43,6 +43,8 @@ pub enum Step {
         is_poll: bool,
     },
     JobStarts(usize),
+    /// The job has waited for the end of another, and starts if that has come.
+    JobIsHeldBack(usize),
     /// The job's agent leaves, a little before the time limit.
     JobRunsOut(usize),
 }
@@ -53,7 +55,7 @@ impl Step {
             Self::CommandRuns(_, _, command) => matches!(**command, ProviderCommand::List { .. }),
             Self::CommandEnds { is_poll, .. } => *is_poll,
             Self::JobStarts(_) => false,
-            Self::JobRunsOut(_) => true,
+            Self::JobIsHeldBack(_) | Self::JobRunsOut(_) => true,
         }
     }
 }
@@ -196,7 +198,7 @@ impl World {
                 self.serve(Input::ProviderResult(command_id, result))
             }
             Step::CommandEnds { .. } => Ok(()),
-            Step::JobStarts(job) => self.start_job(job),
+            Step::JobStarts(job) | Step::JobIsHeldBack(job) => self.start_job(job),
             Step::JobRunsOut(job) => self.run_out(job),
         }
     }
@@ -218,7 +220,10 @@ impl World {
                 self.remove_agent(&login.host, &login.directory)?.map(|()| ProviderResult::Done)
             }
             ProviderCommand::NodeSizes(_) => Ok(ProviderResult::NodeSizes(self.node_sizes())),
-            ProviderCommand::Submit { host, .. } => self.submit_job(host, is_orphan)?.map(ProviderResult::Submitted),
+            ProviderCommand::Submit { job, .. } => self.submit_job(job, is_orphan)?.map(ProviderResult::Submitted),
+            ProviderCommand::Exclude { job, nodes, .. } => {
+                self.exclude_nodes(&job, nodes).map(|()| ProviderResult::Done)
+            }
             ProviderCommand::List { known, .. } => Ok(self.list_jobs(&known)),
             ProviderCommand::Cancel { jobs, .. } => self.cancel_jobs(&jobs).map(|()| Ok(ProviderResult::Done))?,
         })

@@ -1,15 +1,20 @@
-//! A model batch system: jobs wait, start an agent on a fresh node, and end with it or at their time limit.
+//! A model batch system: jobs wait, start an agent on the first free node that they may have, and end with it
+//! or at their time limit.
 
 use super::Step;
+use crate::Focus;
 use crate::agent::{Agent, Keeper};
 use crate::checks::{Check, Checked, ensure};
 use crate::network::{Event, Network};
 use crate::site::Site;
 use crate::world::World;
-use scalebox_engine::{Micros, SECOND};
+use scalebox_engine::{JobRequest, Micros, SECOND};
 use scalebox_model::*;
+use std::collections::BTreeSet;
 
 const LONGEST_QUEUE_WAIT: Micros = 2 * SECOND;
+/// How often a job looks whether the one that it comes after has ended.
+const DEPENDENCY_PAUSE: Micros = SECOND / 2;
 
 pub struct Slurm {
     pub spec: BackendSpec,
@@ -25,7 +30,8 @@ pub enum Phase {
 }
 
 struct Job {
-    host: String,
+    request: JobRequest,
+    node: Option<String>,
     state: Phase,
     agent: Option<usize>,
     /// It stays in the queue when its agent has gone, as on a node that hangs.
@@ -53,11 +59,22 @@ impl Slurm {
     pub fn new(net: &mut Network, site: &Site) -> Self {
         let spec = BackendSpec {
             max_nodes: site.hosts.len() as u32 - 1,
-            time_limit_seconds: [4, 10, 36_000][net.rng.usize(..3)],
+            time_limit_seconds: [4, 10, 36_000]
+                [net.rng.usize(..if net.focus == Some(Focus::Allocations) { 2 } else { 3 })],
             idle_seconds: [0.0, 0.5, 3.0][net.rng.usize(..3)],
             ..BackendSpec::default()
         };
         Self { spec, jobs: Vec::new() }
+    }
+
+    fn is_held_back(&self, request: &JobRequest) -> bool {
+        request.after.as_ref().is_some_and(|id| self.jobs[job_number(id)].is_queued())
+    }
+
+    /// The jobs that the server knows of, and that run or could start.
+    fn nodes_held(&self) -> u32 {
+        let known = self.jobs.iter().filter(|job| job.is_queued() && job.knowledge != Knowledge::Doubtful);
+        known.filter(|job| !self.is_held_back(&job.request)).count() as u32
     }
 
     pub fn doubt_new_jobs(&mut self) {
@@ -103,29 +120,58 @@ impl World {
     }
 
     /// An orphan's server has gone, and will not hear the job's id.
-    pub(super) fn submit_job(&mut self, host: String, is_orphan: bool) -> Checked<Result<String, String>> {
+    pub(super) fn submit_job(&mut self, request: JobRequest, is_orphan: bool) -> Checked<Result<String, String>> {
         self.end_finished_jobs();
         let (provider, net) = (&mut self.provider, &mut self.net);
-        let known = || provider.slurm.jobs.iter().filter(|job| job.is_queued() && job.knowledge != Knowledge::Doubtful);
-        let (held, most) = (known().count() as u32, provider.slurm.spec.max_nodes);
-        ensure!(held < most || is_orphan, Check::MaxNodes, "a job is submitted beside {held}, of at most {most}");
-        ensure!(self.site.hosts.contains(&host), Check::MaxNodes, "a job is submitted for {host}, of at most {most}");
+        let (held, most, host) = (provider.slurm.nodes_held(), provider.slurm.spec.max_nodes, &request.host);
+        let has_room = held < most || provider.slurm.is_held_back(&request);
+        ensure!(has_room || is_orphan, Check::MaxNodes, "a job is submitted beside {held}, of at most {most}");
+        ensure!(self.site.hosts.contains(host), Check::MaxNodes, "a job is submitted for {host}, of at most {most}");
         if provider.has_trouble(net, 8, "sbatch refuses a job") {
             return Ok(Err("sbatch: error: QOSMaxSubmitJobPerUserLimit".into()));
         }
         let times_out = provider.has_trouble(net, 8, "sbatch times out, and its job is queued");
         let knowledge = if times_out || is_orphan { Knowledge::Doubtful } else { Knowledge::Told };
         let (id, lingers) = (provider.slurm.jobs.len(), net.one_in(6));
-        provider.slurm.jobs.push(Job { host, state: Phase::Pending, agent: None, lingers, knowledge });
+        provider.slurm.jobs.push(Job { request, node: None, state: Phase::Pending, agent: None, lingers, knowledge });
         net.count("a job is submitted");
         net.within(LONGEST_QUEUE_WAIT, Event::Provision(Step::JobStarts(id)));
         Ok(if times_out { Err("sbatch: error: Socket timed out".into()) } else { Ok(id.to_string()) })
     }
 
+    pub(super) fn exclude_nodes(&mut self, id: &str, nodes: BTreeSet<String>) -> Result<(), String> {
+        let job = &mut self.provider.slurm.jobs[job_number(id)];
+        if job.state != Phase::Pending {
+            return Err("Job is no longer pending execution".into());
+        }
+        self.net.count("a pending job's exclusions change");
+        job.request.excluded = nodes;
+        Ok(())
+    }
+
     pub(super) fn start_job(&mut self, id: usize) -> Checked {
+        self.end_finished_jobs();
         if self.provider.slurm.jobs[id].state != Phase::Pending {
             return Ok(());
         }
+        let slurm = &self.provider.slurm;
+        let request = &slurm.jobs[id].request;
+        if slurm.is_held_back(request) {
+            self.net.after(DEPENDENCY_PAUSE, Event::Provision(Step::JobIsHeldBack(id)));
+            return Ok(());
+        }
+        let (held, most) = (slurm.nodes_held(), slurm.spec.max_nodes);
+        ensure!(held <= most, Check::MaxNodes, "job {id} starts as one of {held}, of at most {most}");
+        let is_taken = |node: &String| slurm.jobs.iter().any(|job| job.is_queued() && job.node.as_ref() == Some(node));
+        let mut free = (0..).map(|number| format!("node{number}")).filter(|node| !is_taken(node)).peekable();
+        if free.peek().is_some_and(|node| request.excluded.contains(node)) {
+            self.net.count("a job avoids an excluded node");
+        }
+        if request.after.is_some() {
+            self.net.count("a successor starts");
+        }
+        let node = free.find(|node| !request.excluded.contains(node)).expect("there are always more nodes");
+        self.provider.slurm.jobs[id].node = Some(node.clone());
         let limit = self.provider.slurm.spec.time_limit_seconds;
         self.provider.slurm.jobs[id].state = Phase::Running { ends: self.net.now + limit * SECOND };
         if self.provider.has_trouble(&mut self.net, 8, "a job's agent never joins") {
@@ -135,7 +181,9 @@ impl World {
         let length = (working_seconds(limit as f64) * SECOND as f64) as Micros;
         let keeper = Keeper::Job { id: id.to_string(), ends: self.net.now + length, length };
         let cpus = self.site.cpus[self.net.rng.usize(1..self.site.cpus.len())];
-        self.agents.push(Agent::new(&mut self.net, number, job.host.clone(), cpus, keeper));
+        let mut agent = Agent::new(&mut self.net, number, job.request.host.clone(), cpus, keeper);
+        agent.introduction.labels.insert(BatchSystem::Slurm.node_label(), node);
+        self.agents.push(agent);
         job.agent = Some(number);
         self.net.after(length, Event::Provision(Step::JobRunsOut(id)));
         self.with_agent(number, Agent::boot);

@@ -32,6 +32,8 @@ pub struct AppReport {
     pub seconds_left: Option<f64>,
     /// Why nothing runs and nothing can be admitted, while that is so.
     pub stall: Vec<String>,
+    /// Null unless the app has had time in batch jobs.
+    pub allocated_time: Option<AllocatedTime>,
     /// The module with the most work for each of its slots.
     pub bottleneck: Option<String>,
     pub bottleneck_reason: Option<String>,
@@ -178,6 +180,7 @@ impl AppReport {
                 .reduce(f64::max)
                 .filter(|_| !is_unknown),
             stall,
+            allocated_time: app.allocated_time,
             bottleneck,
             bottleneck_reason,
             step_seconds: summary.step_us as f64 / 1e6,

@@ -3,6 +3,7 @@
 use super::format::{duration, percent, rounded, size};
 use super::{AppReport, Figures};
 use scalebox_model::counted;
+use scalebox_protocol::AllocatedTime;
 
 pub struct Section {
     pub title: &'static str,
@@ -31,6 +32,7 @@ impl AppReport {
         );
         lines.extend(self.seconds_left.map(|left| format!("About {} left.", duration(left))));
         lines.extend(self.stall.iter().take(MOST_FINDINGS).map(|reason| format!("Stalled: {reason}.")));
+        lines.extend(self.allocated_time.map(allocated));
         let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
         lines.extend(bottleneck.map(|(module, reason)| format!("Bottleneck: {module}. Its {reason}.")));
         let concerns: Vec<_> = self.hosts.iter().filter_map(|row| Some((row, row.concern.as_ref()?))).collect();
@@ -113,6 +115,15 @@ impl AppReport {
         let columns = vec!["module", "cause", "attempts", "first hosts", "first tasks", "message"];
         Section { title: "Failures", columns, rows: rows.collect() }
     }
+}
+
+fn allocated(time: AllocatedTime) -> String {
+    let [useful, redone, idle] =
+        [time.useful_seconds, time.redone_seconds, time.idle_seconds].map(|part| percent(part / time.node_seconds));
+    format!(
+        "Allocated: {} of node time, {useful} useful, {redone} redone and {idle} idle.",
+        duration(time.node_seconds)
+    )
 }
 
 fn times(figures: &Figures) -> [String; 5] {

@@ -1,6 +1,7 @@
 //! Which slots exist, and starting and stopping their runners.
 
 use super::{shortages, slot_spec};
+use crate::ops::provision::charges;
 use crate::ops::tasks::results;
 use crate::ops::vtasks::permits;
 use crate::ops::{placement, quarantine};
@@ -116,6 +117,7 @@ pub(super) fn put_slot_down(state: &mut State, id: SlotId, why: &str) -> Stored<
         }
     }
     if state.slot(id).phase != Phase::Down {
+        charges::charge_replica(state, id);
         state.set_phase(id, Phase::Down);
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! One batch job: from its submission, through its agent's life, until it has left the queue.
 
-use super::{pools, review};
+use super::{charges, exclusions, pools, review};
 use crate::ops::fleet::{hosts, slot_faults};
-use crate::policy::nodes;
+use crate::policy::{nodes, successors};
 use crate::state::{EndedJob, Fault, Job, JobState, Micros, QueuedJob, SECOND, Seen, State, Stored, seconds};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
@@ -17,74 +17,127 @@ const CLOCK_SLACK: Micros = 3 * SECOND;
 const MOST_DOUBLINGS: u32 = 3;
 /// An agent that has been up for this long ends a streak of failures.
 pub(super) const SETTLING_TIME: Micros = 30 * SECOND;
+/// How many of the latest waits in the queue are remembered.
+const QUEUE_WAITS_KEPT: usize = 8;
+/// A successor that joins this soon after its predecessor's end has not waited for a node.
+const PROMPT_START: Micros = 5 * SECOND;
 
 /// For the part that is not saved.
-fn seen<'a>(state: &'a mut State, cluster: &String, name: &str) -> &'a mut Seen {
+pub(super) fn seen<'a>(state: &'a mut State, cluster: &String, name: &str) -> &'a mut Seen {
     &mut state.pools_mut().unsaved(cluster).jobs.get_mut(name).expect("a job of the pool").seen
 }
 
-fn edit_job<'a>(state: &'a mut State, cluster: &String, name: &str) -> &'a mut Job {
+pub(super) fn edit_job<'a>(state: &'a mut State, cluster: &String, name: &str) -> &'a mut Job {
     state.pools_mut().edit(cluster).jobs.get_mut(name).expect("a job of the pool")
 }
 
-pub(super) fn add_job(state: &mut State, cluster: &String, host: String, module: Option<ModuleId>) {
+pub(super) fn add_job(state: &mut State, cluster: &String, job: Job) {
     let pool = state.pools_mut().edit(cluster);
-    pool.names.insert(host.clone());
-    pool.jobs.insert(host.clone(), Job { host, module, ..Job::default() });
+    pool.names.insert(job.host.clone());
+    pool.jobs.insert(job.key(), job);
 }
 
 pub(super) fn release_jobs(state: &mut State, cluster: &String, is_chosen: impl Fn(&Job) -> bool) {
     let jobs = state.pools()[cluster].jobs.values().filter(|job| !job.is_leaving && is_chosen(job));
-    for name in jobs.map(|job| job.host.clone()).collect::<Vec<_>>() {
+    for name in jobs.map(Job::key).collect::<Vec<_>>() {
         edit_job(state, cluster, &name).is_leaving = true;
     }
 }
 
 pub(super) fn on_submitted(state: &mut State, cluster: &String, name: &str, id: String) -> Stored<()> {
-    edit_job(state, cluster, name).id = Some(id);
-    pools::log(state, cluster, "info", state.pools()[cluster].jobs[name].describe())
+    let now = state.now();
+    let job = edit_job(state, cluster, name);
+    (job.id, job.submitted) = (Some(id), Some(now));
+    let role = job.predecessor.as_ref().map(|it| format!(", to take over from job {}", it.id)).unwrap_or_default();
+    let text = format!("{}{role}", job.describe());
+    pools::log(state, cluster, "info", text)
 }
 
 pub(super) fn review_jobs(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) -> Stored<()> {
-    for name in state.pools()[cluster].jobs.keys().cloned().collect::<Vec<_>>() {
-        let job = &state.pools()[cluster].jobs[&name];
-        let host = state.host_of_job(cluster, job);
-        if job.is_leaving {
-            release_job(state, cluster, &name, host);
-            continue;
+    let names: Vec<_> = state.pools()[cluster].jobs.keys().cloned().collect();
+    for name in &names {
+        charges::review_account(state, cluster, name);
+        if !state.pools()[cluster].jobs[name].is_leaving {
+            review_job(state, cluster, name, waiting)?;
         }
-        if let Some(host) = host.filter(|_| !job.has_joined) {
-            on_job_joined(state, cluster, &name, host)?;
-        }
-        if is_hung(state, cluster, &name, host) {
-            let job = edit_job(state, cluster, &name);
-            job.is_leaving = true;
-            let what = if host.is_some() { "is lost" } else { "has not joined; can the node reach the server?" };
-            let problem = format!("{} is cancelled: it runs, but its agent {what}", job.name());
-            pools::fail_pool(state, cluster, problem)?;
-        } else if has_idled(state, cluster, &name, host, waiting)? {
-            let job = edit_job(state, cluster, &name);
-            job.is_leaving = true;
-            let text = format!("{} has nothing to do, and is released", job.name());
-            pools::log(state, cluster, "info", text)?;
+    }
+    for name in &names {
+        if state.pools()[cluster].jobs[name].is_leaving {
+            release_job(state, cluster, name);
         }
     }
     Ok(())
 }
 
+fn review_job(state: &mut State, cluster: &String, name: &str, waiting: &[(ModuleId, u64)]) -> Stored<()> {
+    let job = &state.pools()[cluster].jobs[name];
+    let host = state.host_of_job(cluster, job);
+    if let Some(host) = host {
+        if !job.has_joined {
+            on_job_joined(state, cluster, name, host)?;
+        }
+        retire_predecessor(state, cluster, name, host);
+        if exclusions::review_health(state, cluster, name, host)? {
+            return Ok(());
+        }
+    }
+    if is_hung(state, cluster, name, host) {
+        let job = edit_job(state, cluster, name);
+        job.is_leaving = true;
+        let what = if job.has_joined { "is lost" } else { "has not joined; can the node reach the server?" };
+        let problem = format!("{} is cancelled: it runs, but its agent {what}", job.name());
+        pools::fail_pool(state, cluster, problem)?;
+    } else if let Some(why) = why_unneeded(state, cluster, name, host, waiting) {
+        let job = edit_job(state, cluster, name);
+        job.is_leaving = true;
+        let text = format!("{} {why}, and is released", job.name());
+        pools::log(state, cluster, "info", text)?;
+    }
+    Ok(())
+}
+
+/// A successor that runs beside its predecessor takes over at once, so that the two overlap as little as they can.
+fn retire_predecessor(state: &mut State, cluster: &String, name: &str, host: HostId) {
+    let pool = &state.pools()[cluster];
+    let predecessor = pool.predecessor_of(&pool.jobs[name]).and_then(|job| state.host_of_job(cluster, job));
+    if let Some(predecessor) = predecessor.filter(|_| state.host_status(host) == HostStatus::Up) {
+        state.mark_replaced(predecessor);
+    }
+}
+
 /// The host's name has served other nodes, whose faults are not this one's.
 fn on_job_joined(state: &mut State, cluster: &String, name: &str, host: HostId) -> Stored<()> {
+    let node = state.host(host).labels.get(&state.pools()[cluster].spec.system.node_label()).cloned();
+    let ends = state.host(host).live.lifetime.map(|lifetime| lifetime.end);
     let job = edit_job(state, cluster, name);
-    job.has_joined = true;
-    let module = job.module.filter(|module| state.modules().contains_key(module));
+    (job.has_joined, job.node, job.ends) = (true, node, ends);
+    let (module, follows) = (job.module, job.after().is_some());
+    let module = module.filter(|module| state.modules().contains_key(module));
+    note_queue_wait(state, cluster, name);
     state.pools_mut().edit(cluster).problem = None;
+    if follows {
+        // Its predecessor has ended, which no listing has shown yet.
+        state.pools_mut().live(cluster).listed = None;
+        state.edit_host(host).drained = false;
+    }
     if let Some(module) = module.filter(|module| !state.may_host(*module, host)) {
         let now = state.now();
         state.pools_mut().live(cluster).misfits.insert(module, now);
     }
-    match slot_faults::recover_slots(state, None, None, None, Some(&format!("{name}.{cluster}"))) {
+    match slot_faults::recover_slots(state, None, None, None, Some(&format!("{}.{cluster}", state.host(host).name))) {
         Err(Fault::Store(error)) => Err(error),
         _ => Ok(()),
+    }
+}
+
+/// A successor that starts as soon as it may has waited for its predecessor, which says nothing of the queue.
+fn note_queue_wait(state: &mut State, cluster: &String, name: &str) {
+    let (now, pool) = (state.now(), state.pools_mut().edit(cluster));
+    let job = &pool.jobs[name];
+    let was_prompt = job.after().is_some() || job.unblocked.is_some_and(|time| now < time + PROMPT_START);
+    if let Some(submitted) = job.submitted.filter(|_| !was_prompt) {
+        pool.queue_waits.push_front(now.saturating_sub(submitted));
+        pool.queue_waits.truncate(QUEUE_WAITS_KEPT);
     }
 }
 
@@ -108,31 +161,50 @@ fn is_hung(state: &mut State, cluster: &String, name: &str, host: Option<HostId>
     since + if host.is_some() { LEAVING_TIME } else { patience } <= now
 }
 
-/// A node that is of no use to the work that waits makes room for another at once.
-fn has_idled(
+/// Why the job should be released now, if it should. A node that is of no use to the work that waits makes room for
+/// another at once.
+fn why_unneeded(
     state: &mut State,
     cluster: &String,
     name: &str,
     host: Option<HostId>,
     waiting: &[(ModuleId, u64)],
-) -> Stored<bool> {
+) -> Option<&'static str> {
     let (pool, now) = (&state.pools()[cluster], state.now());
     let job = &pool.jobs[name];
     // A job whose agent has gone is not idle, but ending or hung.
     let is_needed = job.module.is_none()
         || host.is_some_and(|host| state.host_status(host) != HostStatus::Up)
+        || host.is_none() && job.has_joined
         || nodes::serves_any(state, cluster, job, waiting)
+        || successors::is_expected(state, cluster, job)
         || host.is_some_and(|host| nodes::is_in_use(state, host));
-    let is_in_the_way = !waiting.is_empty() && pool.jobs.len() >= pool.spec.max_nodes as usize;
-    let patience = if is_in_the_way { SECOND } else { seconds(pool.spec.idle_seconds) };
+    let is_in_the_way = || !waiting.is_empty() && pool.nodes_held() >= pool.spec.max_nodes as usize;
+    let is_spent = !is_needed && host.is_some_and(|host| nodes::is_spent(state, host, waiting));
+    let (patience, why) = match host {
+        _ if is_spent => (0, "has too little time left for more work"),
+        None if job.predecessor.is_some() => (0, "is not needed after all"),
+        _ if !is_needed && is_in_the_way() => (SECOND, "has nothing to do"),
+        _ => (seconds(pool.spec.idle_seconds), "has nothing to do"),
+    };
     let seen = seen(state, cluster, name);
+    seen.is_spent = is_spent;
     seen.idle_since = (!is_needed).then(|| seen.idle_since.unwrap_or(now));
-    Ok(seen.idle_since.is_some_and(|since| since + patience <= now))
+    match seen.idle_since.map(|since| since + patience) {
+        Some(due) if due <= now => return Some(why),
+        Some(due) => review::review_at(state, due),
+        None => {}
+    }
+    None
 }
 
 /// An agent that is up ends by itself, so that its slots get their teardown. Its job ends with it.
-fn release_job(state: &mut State, cluster: &String, name: &str, host: Option<HostId>) {
+fn release_job(state: &mut State, cluster: &String, name: &str) {
     let (pool, now) = (&state.pools()[cluster], state.now());
+    let host = state.host_of_job(cluster, &pool.jobs[name]);
+    if exclusions::would_be_taken_again(state, cluster, &pool.jobs[name]) {
+        return;
+    }
     let Some(id) = pool.jobs[name].id.clone() else {
         if !pool.live.is_submitting(name) {
             state.pools_mut().edit(cluster).jobs.remove(name);
@@ -143,6 +215,7 @@ fn release_job(state: &mut State, cluster: &String, name: &str, host: Option<Hos
         let since = *seen(state, cluster, name).told_to_leave.get_or_insert(now);
         if since == now {
             state.tell(host, ToAgent::Shutdown);
+            state.pools_mut().live(cluster).changed = now;
         }
         if now < since + LEAVING_TIME {
             return;
@@ -162,19 +235,30 @@ pub(super) fn on_listed(
     gone: &BTreeMap<String, EndedJob>,
 ) -> Stored<()> {
     let jobs = state.pools()[cluster].jobs.values();
-    for (name, id) in jobs.filter_map(|job| Some((job.host.clone(), job.id.clone()?))).collect::<Vec<_>>() {
+    for (name, id) in jobs.filter_map(|job| Some((job.key(), job.id.clone()?))).collect::<Vec<_>>() {
         if let Some(queued) = listed.remove(&id) {
             on_job_listed(state, cluster, &name, queued)?;
         } else if let Some(ended) = gone.get(&id) {
             on_job_gone(state, cluster, &name, ended)?;
         }
     }
+    promote_successors(state, cluster, gone);
     for (id, _) in listed.into_iter().filter(|(_, queued)| queued.state != JobState::Ending) {
         let text = format!("job {id} was not on record, and is cancelled");
         pools::log(state, cluster, "warn", text)?;
         state.pools_mut().live(cluster).unwanted.insert(id);
     }
     Ok(())
+}
+
+/// The successors of the jobs that have gone are jobs like any other from now on.
+fn promote_successors(state: &mut State, cluster: &String, gone: &BTreeMap<String, EndedJob>) {
+    let is_orphan = |job: &&Job| job.predecessor.as_ref().is_some_and(|it| gone.contains_key(&it.id));
+    for name in state.pools()[cluster].jobs.values().filter(is_orphan).map(Job::key).collect::<Vec<_>>() {
+        let job = state.pools_mut().edit(cluster).jobs.remove(&name).expect("a job of the pool");
+        let unblocked = job.after().map(|_| state.now());
+        add_job(state, cluster, Job { predecessor: None, unblocked, ..job });
+    }
 }
 
 fn on_job_listed(state: &mut State, cluster: &String, name: &str, queued: QueuedJob) -> Stored<()> {
@@ -185,16 +269,16 @@ fn on_job_listed(state: &mut State, cluster: &String, name: &str, queued: Queued
     }
     let earlier = seen(state, cluster, name).listed.replace(queued.clone());
     if queued.state == JobState::Stuck && earlier.is_none_or(|earlier| earlier.description != queued.description) {
-        let job = state.pools()[cluster].jobs[name].describe();
-        pools::report_problem(state, cluster, format!("{job}, and will not start by itself"))?;
+        let job = &state.pools()[cluster].jobs[name];
+        let until = if job.excluded.is_empty() { "by itself" } else { "as it is" };
+        pools::report_problem(state, cluster, format!("{}, and will not start {until}", job.describe()))?;
     }
-    Ok(())
+    exclusions::replace_unchangeable_job(state, cluster, name)
 }
 
 fn on_job_gone(state: &mut State, cluster: &String, name: &str, ended: &EndedJob) -> Stored<()> {
     let EndedJob { state: last_state, log_tail } = ended;
-    let job = state.pools_mut().edit(cluster).jobs.remove(name).expect("a job of the pool");
-    let host = state.host_of_job(cluster, &job);
+    let host = state.host_of_job(cluster, &state.pools()[cluster].jobs[name]);
     if let Some(host) = host {
         state.edit_host(host).drained = false;
         match state.host_status(host) {
@@ -203,19 +287,19 @@ fn on_job_gone(state: &mut State, cluster: &String, name: &str, ended: &EndedJob
             _ => {}
         }
     }
-    let mut slots = host.iter().flat_map(|host| &state.host(*host).live.slots);
-    if let Some(error) = slots.find_map(|slot| state.slot(*slot).error.clone()) {
-        return pools::fail_pool(state, cluster, format!("{} has ended with a slot in ERROR: {error}", job.name()));
-    }
-    let lifetime = host.and_then(|host| state.host(host).live.lifetime);
-    let is_on_time = lifetime.is_some_and(|lifetime| lifetime.end <= state.now() + CLOCK_SLACK);
-    if is_on_time {
+    charges::settle_account(state, cluster, name);
+    let job = state.pools_mut().edit(cluster).jobs.remove(name).expect("a job of the pool");
+    let end = host.and_then(|host| state.host(host).live.lifetime).map(|lifetime| lifetime.end).or(job.ends);
+    let is_on_time = end.is_some_and(|end| end <= state.now() + CLOCK_SLACK);
+    let has_joined = job.has_joined || host.is_some();
+    if job.seen.is_spent || is_on_time && job.seen.sick_since.is_none() {
         state.pools_mut().live(cluster).failures = 0;
+        exclusions::forgive_node(state, cluster, &job);
     }
-    if is_on_time || job.is_leaving && (host.is_some() || log_tail.is_empty()) {
+    if is_on_time || job.is_leaving && (has_joined || log_tail.is_empty()) {
         return pools::log(state, cluster, "info", format!("{} has ended", job.name()));
     }
-    let when = if host.is_some() { "before its time" } else { "before its agent joined" };
+    let when = if has_joined { "before its time" } else { "before its agent joined" };
     let how = last_state.as_ref().map(|name| format!(", as {name}")).unwrap_or_default();
     let problem = with_log_tail(format!("{} has left the queue {when}{how}", job.name()), log_tail);
     if job.is_leaving {

@@ -1,5 +1,7 @@
 //! Getting hosts over SSH and from a batch system.
 
+pub(crate) mod charges;
+mod exclusions;
 pub(crate) mod jobs;
 pub(crate) mod pools;
 pub(crate) mod review;

@@ -1,12 +1,12 @@
 //! A cluster's batch jobs as a whole: which command runs next, and the pause after a failure.
 
 use super::review::REVIEW_DELAY;
-use super::{jobs, review};
+use super::{exclusions, jobs, review};
 use crate::feasibility;
-use crate::policy::nodes;
+use crate::policy::{nodes, successors};
 use crate::state::{
-    BatchQueue, CommandId, CommandSubject, Micros, Pool, PoolStep, ProviderCommand, ProviderResult, SECOND, State,
-    Stored, back_off,
+    BatchQueue, CommandId, CommandSubject, Job, JobRequest, Micros, Pool, PoolStep, ProviderCommand, ProviderResult,
+    SECOND, State, Stored, back_off,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -23,13 +23,13 @@ const SHORTAGE_TIME: Micros = SECOND / 2;
 const UNPROVEN_JOBS: usize = 4;
 pub(super) const LONGEST_PAUSE: Micros = 600 * SECOND;
 
-/// Call it when a cluster has been declared. That may have mended whatever failed, so any pause ends.
+/// Call it when a cluster has been declared. That may have mended whatever failed, so any pause or
+/// exclusion ends.
 pub(crate) fn declare_pool(state: &mut State, cluster: &String) {
     let Some(spec) = state.clusters()[cluster].backend.clone() else { return };
     if !state.pools().contains_key(cluster) {
         let job_name = format!("scalebox-{cluster}-{:x}", state.wall().0);
-        let (jobs, names) = Default::default();
-        let pool = Pool { spec: spec.clone(), job_name, jobs, names, may_have_strays: false, problem: None };
+        let pool = Pool { spec: spec.clone(), job_name, ..Pool::default() };
         state.pools_mut().insert(cluster.clone(), pool);
     }
     if state.pools()[cluster].spec != spec {
@@ -37,6 +37,7 @@ pub(crate) fn declare_pool(state: &mut State, cluster: &String) {
     }
     let pool = state.pools_mut().edit(cluster);
     (pool.spec, pool.problem) = (spec, None);
+    pool.exclusions.clear();
     let live = state.pools_mut().live(cluster);
     (live.sizes_listed, live.failures, live.paused_until) = (None, 0, 0);
     live.misfits.clear();
@@ -52,13 +53,16 @@ pub(super) fn allocate(state: &mut State, cluster: &str, nodes: u32) -> Result<(
     feasibility::check_listening(state)?;
     let (names, pool) = (nodes::free_names(state, cluster), &state.pools()[cluster]);
     if nodes as usize > names.len() {
-        let (most, held) = (pool.spec.max_nodes, pool.jobs.len());
+        let (most, held) = (pool.spec.max_nodes, pool.nodes_held());
         let message = format!("{nodes} more would pass max_nodes: cluster {cluster} has {held} of its {most}");
         return Err(RefusalKind::Invalid.because(message));
     }
     state.pools_mut().edit(cluster).problem = None;
     state.pools_mut().live(cluster).paused_until = 0;
-    names.into_iter().take(nodes as usize).for_each(|name| jobs::add_job(state, cluster, name, None));
+    names
+        .into_iter()
+        .take(nodes as usize)
+        .for_each(|host| jobs::add_job(state, cluster, Job { host, ..Job::default() }));
     Ok(())
 }
 
@@ -107,6 +111,9 @@ fn next_command(
         let jobs = std::mem::take(&mut state.pools_mut().live(cluster).unwanted).into_iter().collect();
         return Some((PoolStep::Cancel, ProviderCommand::Cancel { queue, jobs }));
     }
+    if let Some((key, job, nodes)) = exclusions::outdated_job(state, cluster) {
+        return Some((PoolStep::Exclude(key, nodes.clone()), ProviderCommand::Exclude { queue, job, nodes }));
+    }
     let known: Vec<_> = pool.jobs.values().filter_map(|job| job.id.clone()).collect();
     let shortest = if state.is_stopping() { REVIEW_DELAY } else { LIST_PAUSES.0 };
     let pause = ((state.now() - live.changed) / 4).clamp(shortest, LIST_PAUSES.1);
@@ -124,10 +131,17 @@ fn next_command(
     grow_pool(state, cluster, waiting);
     let job = state.pools()[cluster].jobs.values().find(|job| job.id.is_none())?;
     let module = job.module.and_then(|module| state.modules().get(&module));
-    let (host, needs) = (job.host.clone(), module.map(|module| module.live.demand.resources.clone()));
+    let request = JobRequest {
+        host: job.host.clone(),
+        needs: module.map(|module| module.live.demand.resources.clone()).unwrap_or_default(),
+        after: job.after().cloned(),
+        excluded: exclusions::excluded_nodes(state, cluster),
+    };
+    let key = job.key();
+    jobs::edit_job(state, cluster, &key).excluded = request.excluded.clone();
     state.pools_mut().edit(cluster).may_have_strays = true;
     state.pools_mut().live(cluster).doubted = Some(state.now());
-    Some((PoolStep::Submit(host.clone()), ProviderCommand::Submit { queue, host, needs: needs.unwrap_or_default() }))
+    Some((PoolStep::Submit(key), ProviderCommand::Submit { queue, job: request }))
 }
 
 fn queue_of(state: &State, cluster: &String) -> BatchQueue {
@@ -155,13 +169,13 @@ pub(super) fn on_batch_result(
         }
         // If the backend's settings are wrong or the batch system is down, the submission's error says it best.
         (PoolStep::NodeSizes, _) => live.sizes_listed = Some(now),
-        (PoolStep::Submit(host), Ok(ProviderResult::Submitted(id))) => {
+        (PoolStep::Submit(key), Ok(ProviderResult::Submitted(id))) => {
             live.changed = now;
-            jobs::on_submitted(state, cluster, &host, id)?;
+            jobs::on_submitted(state, cluster, &key, id)?;
         }
-        (PoolStep::Submit(_), Err(words)) => {
-            state.pools_mut().edit(cluster).jobs.retain(|_, job| job.id.is_some());
-            fail_pool(state, cluster, words)?;
+        (PoolStep::Submit(key), Err(words)) => on_refused(state, cluster, &key, words)?,
+        (PoolStep::Exclude(key, nodes), result) => {
+            exclusions::on_excluded(state, cluster, &key, result.ok().map(|_| nodes))
         }
         (_, Ok(ProviderResult::Jobs { listed, gone })) => {
             (live.listed, live.outage) = (Some(now), (0, 0));
@@ -175,6 +189,27 @@ pub(super) fn on_batch_result(
             live.outage = (live.outage.0 + 1, now + back_off(SECOND, live.outage.0, 2 * LIST_PAUSES.1));
             report_problem(state, cluster, words)?;
         }
+    }
+    Ok(())
+}
+
+/// A site may allow no more jobs in the queue than `max_nodes`. Then a refused successor is no failure, and the next
+/// job is asked for once its predecessor has ended.
+fn on_refused(state: &mut State, cluster: &String, key: &str, words: String) -> Stored<()> {
+    let pool = &state.pools()[cluster];
+    if let Some(predecessor) = pool.predecessor_of(&pool.jobs[key]) {
+        let (text, predecessor) =
+            (format!("no job is queued to take over from {}: {words}", predecessor.name()), predecessor.key());
+        jobs::seen(state, cluster, &predecessor).successor_refused = true;
+        state.pools_mut().edit(cluster).jobs.remove(key);
+        return log(state, cluster, "warn", text);
+    }
+    state.pools_mut().edit(cluster).jobs.retain(|_, job| job.id.is_some());
+    fail_pool(state, cluster, words)?;
+    // The exclusions may have left no node, so the pause lasts no longer than they do.
+    if let Some(lapse) = state.pools()[cluster].excluded_at(state.now()).map(|(_, it)| it.until).min() {
+        let live = state.pools_mut().live(cluster);
+        live.paused_until = live.paused_until.min(lapse);
     }
     Ok(())
 }
@@ -215,11 +250,17 @@ fn grow_pool(state: &mut State, cluster: &String, waiting: &[(ModuleId, u64)]) {
         None => UNPROVEN_JOBS,
     };
     let queued = || pool.jobs.values().filter(|job| !job.has_joined && !job.is_leaving);
-    let may_ask = queued().count() < most_queued && queued().all(|job| job.id.is_some());
+    let are_submitted = queued().all(|job| job.id.is_some());
+    let may_ask = are_submitted && queued().filter(|job| job.after().is_none()).count() < most_queued;
     let live = state.pools_mut().live(cluster);
     live.short_since = next.as_ref().map(|_| live.short_since.unwrap_or(now));
     let has_lasted = live.short_since.is_some_and(|since| since + SHORTAGE_TIME <= now);
-    if let Some((module, name)) = next.filter(|_| may_ask && has_lasted) {
-        jobs::add_job(state, cluster, name, Some(module));
+    let job = match next.filter(|_| may_ask && has_lasted) {
+        Some((module, host)) => Some(Job { host, module: Some(module), ..Job::default() }),
+        None if are_submitted && state.has_backend(cluster) => successors::next_successor(state, cluster),
+        None => None,
+    };
+    if let Some(job) = job {
+        jobs::add_job(state, cluster, job);
     }
 }

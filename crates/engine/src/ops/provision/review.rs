@@ -4,14 +4,18 @@
 //! there, so a command whose result is lost is simply sent again.
 
 use super::{pools, ssh};
+use crate::policy::nodes;
 use crate::state::{
-    CommandId, CommandSubject, Effect, Handled, MILLISECOND, Micros, ProviderCommand, ProviderResult, SECOND, State,
-    Stored, Timer,
+    CommandId, CommandSubject, Effect, Handled, Job, MILLISECOND, Micros, ProviderCommand, ProviderResult, SECOND,
+    State, Stored, Timer,
 };
+use scalebox_model::HostId;
 use scalebox_protocol::{ClusterChange, RefusalKind};
 
 /// Changes within this time share one review.
 pub(super) const REVIEW_DELAY: Micros = 200 * MILLISECOND;
+/// The same for a job near its end.
+const SPENT_DELAY: Micros = 20 * MILLISECOND;
 /// How long a stopping server waits for its jobs to leave the queue.
 const STOP_PATIENCE: Micros = 25 * SECOND;
 
@@ -34,6 +38,14 @@ pub(crate) fn change_cluster(state: &mut State, cluster: &str, change: ClusterCh
 pub(crate) fn review_soon(state: &mut State) {
     if !state.pools().is_empty() || !state.kept_agents().is_empty() {
         review_at(state, state.now() + REVIEW_DELAY);
+    }
+}
+
+/// Call it when an attempt has ended. A job that takes no more work may now be given back, and every moment counts.
+pub(crate) fn review_if_spent(state: &mut State, host: HostId) {
+    let payer = state.job_on(host).and_then(Job::payer).filter(|module| state.modules().contains_key(module));
+    if payer.is_some_and(|module| nodes::is_closed(state, module, host)) && state.attempts_on(host).is_empty() {
+        review_at(state, state.now() + SPENT_DELAY);
     }
 }
 

@@ -6,6 +6,7 @@ use super::routing::FROM_MODULE;
 use super::{emit, retry};
 use crate::ops::apps::archive;
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
+use crate::ops::provision::{charges, review};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::affinity;
 use crate::state::{AttemptRecord, Fault, Lease, Owner, State, Stored, Task, TaskState};
@@ -17,13 +18,15 @@ pub(crate) struct Ending {
     pub outcome: Outcome,
     pub measured: Measured,
     pub stdout_chunks: u32,
+    /// How many attempts shared the run.
+    pub batch: u64,
 }
 
 impl Ending {
     fn unreported(cause: Cause, message: &str) -> Self {
         let mut measured = Measured::default();
         measured.details_mut().message = Some(message.into());
-        Self { outcome: Outcome::of(cause), measured, stdout_chunks: 0 }
+        Self { outcome: Outcome::of(cause), measured, stdout_chunks: 0, batch: 1 }
     }
 }
 
@@ -114,10 +117,15 @@ pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> 
         slot_faults::note_run(state, slot, outcome, measured.duration_us, attempts.len() as u64)?;
     }
     let (started, duration_us) = (measured.started, measured.duration_us);
-    let mut ending = Ending { outcome, measured, stdout_chunks };
+    let batch = attempts.len() as u64;
+    let mut ending = Ending { outcome, measured, stdout_chunks, batch };
     for attempt in attempts {
-        let rest =
-            Ending { outcome, measured: Measured { started, duration_us, ..Measured::default() }, stdout_chunks: 0 };
+        let rest = Ending {
+            outcome,
+            measured: Measured { started, duration_us, ..Measured::default() },
+            stdout_chunks: 0,
+            batch,
+        };
         end_attempt(state, attempt, std::mem::replace(&mut ending, rest))?;
     }
     if let Some((source, plan)) = follow_on {
@@ -242,6 +250,7 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
     record(state, &task, &lease, ending)?;
     journal::settle_calls(state, &mut task, attempt, outcome.is_success())?;
     slot_faults::recheck_soon(state, task.app);
+    review::review_if_spent(state, state.slot(lease.slot).host);
     task.outcome = Some(outcome);
     match task.extra.anew.take().filter(|_| outcome.cause != Cause::Cancelled) {
         None => retry::judge(state, task, lease.slot, outcome),
@@ -263,6 +272,12 @@ fn release_lease(state: &mut State, task: &mut Task, succeeded: bool) -> Stored<
 
 pub(crate) fn record(state: &mut State, task: &Task, lease: &Lease, ending: Ending) -> Stored<()> {
     let recorded = state.wall();
+    // An attempt that was never reported has no measured time.
+    let ran = match ending.measured.duration_us {
+        0 if !ending.outcome.is_success() => recorded.0.saturating_sub(lease.dispatched.0).max(0) as u64,
+        duration => duration,
+    };
+    charges::charge_attempt(state, task, lease.slot, ran / ending.batch, ending.outcome.is_success())?;
     state.store_mut().insert_attempt(&AttemptRecord {
         id: task.attempt.expect("a leased task has an attempt"),
         app: task.app,
