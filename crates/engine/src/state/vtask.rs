@@ -61,6 +61,9 @@ pub struct Vtask {
     pub has_leftovers: bool,
     /// A lost host to which a new member is bound.
     pub stranded_on: Option<HostId>,
+    /// What its members' successes have used of batch jobs' nodes. A restart makes that time redone.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub node_time: super::Micros,
     pub reason: Option<String>,
     pub moving: Option<Move>,
 }

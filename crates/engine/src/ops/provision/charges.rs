@@ -70,8 +70,10 @@ pub(crate) fn charge_attempt(
     succeeded: bool,
 ) -> Stored<()> {
     let Some(time) = charge_work(state, slot, time) else { return Ok(()) };
-    if !succeeded {
-        state.edit_node_time(task.module).redone += time;
+    match task.vtask {
+        _ if !succeeded => state.edit_node_time(task.module).redone += time,
+        Some(vtask) => state.vtask_mut(vtask)?.node_time += time,
+        None => {}
     }
     Ok(())
 }
@@ -81,4 +83,14 @@ pub(crate) fn charge_replica(state: &mut State, id: SlotId) {
     if let Some(time) = state.replica_age(id) {
         charge_work(state, id, time);
     }
+}
+
+/// Call it when a vtask starts again from its head.
+pub(crate) fn charge_restart(state: &mut State, id: VtaskId) -> Stored<()> {
+    let vtask = state.vtask_mut(id)?;
+    let (head, time) = (vtask.head_module, std::mem::take(&mut vtask.node_time));
+    if time > 0 {
+        state.edit_node_time(head).redone += time;
+    }
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use super::bind::VTASK_PERMIT;
 use super::{bind, lifecycle, permits, scans};
 use crate::ops::apps::status;
+use crate::ops::provision::charges;
 use crate::ops::shared::journal;
 use crate::ops::tasks::{by_hand, results, retry, staging};
 use crate::state::{
@@ -107,6 +108,7 @@ pub(super) fn restart_vtask(state: &mut State, id: VtaskId, why: &str) -> Stored
     state.store_mut().clear_shared(Owner { app: vtask.app, vtask: id })?;
     permits::return_permit(state, id)?;
     lifecycle::drop_directories(state, id)?;
+    charges::charge_restart(state, id)?;
     let restarted = state.vtask_mut(id)?;
     restarted.restarts += 1;
     restarted.hosts.clear();
