@@ -14,6 +14,7 @@ pub struct Host {
     pub is_silent: bool,
     /// A new slot stays in its set-up until the test brings it up.
     pub delays_slots: bool,
+    pub is_told_to_end: bool,
     /// By module: what a slot answers when it is offered a task.
     pub closed_gates: BTreeMap<String, Wait>,
     pub slots: BTreeMap<RunnerId, Slot>,
@@ -156,8 +157,8 @@ impl Host {
                 self.cleaned.push(cleanup);
                 self.send(FromAgent::Cleaned(id));
             }
-            // The test ends the host's tasks, and says goodbye for it.
-            ToAgent::Shutdown => {}
+            // Unless the host is in a batch job, the test ends its tasks and says goodbye for it.
+            ToAgent::Shutdown => self.is_told_to_end = true,
             ToAgent::Heartbeat | ToAgent::ReportUsage(_) => {}
             other => panic!("no scenario expects {other:?}"),
         }

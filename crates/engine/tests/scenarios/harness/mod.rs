@@ -4,6 +4,7 @@
 //! In a list of tasks, `core:x@n1` is the body `x` for module `core` with the target host `n1`, and both the module and
 //! the host may be left out. `work@n1` names a slot of module `work` on host `n1`.
 
+mod batch;
 mod client;
 mod fleet;
 mod host;
@@ -38,10 +39,11 @@ pub struct Scenario {
     pub config: Config,
     /// What the engine wants delivered to other servers.
     pub deliveries: Vec<Delivery>,
-    /// The commands that the engine wants run to get hosts.
+    /// The commands that the engine wants run to get hosts, unless the model batch system has nodes and answers them.
     pub commands: Vec<(CommandId, ProviderCommand)>,
     /// Whether the engine has told the server's process to end.
     pub has_exited: bool,
+    pub batch: batch::Batch,
     pub store: InMemory,
     engine: Engine,
     now: Micros,
@@ -76,6 +78,7 @@ impl Scenario {
             deliveries: Vec::new(),
             commands: Vec::new(),
             has_exited: false,
+            batch: Default::default(),
             store,
             now: 0,
             server_started: 0,
@@ -160,6 +163,9 @@ impl Scenario {
     fn settle(&mut self) {
         for _ in 0..MOST_TURNS {
             let now = self.clock();
+            for input in self.run_batch() {
+                self.engine.apply(now, input).unwrap();
+            }
             for host in self.hosts.values_mut() {
                 self.starts.extend(host.proceed(self.now));
                 for input in std::mem::take(&mut host.outbox) {
@@ -196,6 +202,7 @@ impl Scenario {
                 self.answers.insert(id, self.store.reader().read(read, only_app));
             }
             Effect::Deliver { delivery, .. } => self.deliveries.push(delivery),
+            Effect::ProviderCommand(id, command) if self.batch.has_nodes() => self.batch.obey(id, *command, self.now),
             Effect::ProviderCommand(id, command) => self.commands.push((id, *command)),
             Effect::Exit => self.has_exited = true,
             other => panic!("no scenario expects {other:?}"),
