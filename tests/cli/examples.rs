@@ -51,6 +51,15 @@ fn duplicates_also_finishes_with_nothing_to_hash() {
 }
 
 #[test]
+fn duplicates_counts_a_name_with_a_newline_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("odd/plain", "a");
+    sandbox.write("odd/two\nlines", "a");
+    run_example(&sandbox, "duplicates").env("ROOT", "odd").ok();
+    assert!(sandbox.scalebox("app output").ok().starts_with("2 files have a duplicate"));
+}
+
+#[test]
 fn duplicates_reports_on_every_directory_that_it_is_given() {
     let sandbox = Sandbox::new();
     write_files(&sandbox, "many");
