@@ -1,5 +1,6 @@
 """What a resident function prints while several tasks are in flight, when only its answer can say whose it is."""
 
+import base64
 import io
 import logging
 import os
@@ -46,7 +47,7 @@ class Held(io.BytesIO):
 def _replace(old: TextIO, held: Held) -> TextIO:
     """Handlers of `logging` keep the stream that they were made with, so they move too."""
     old.flush()
-    new = io.TextIOWrapper(held, "utf-8", "replace", line_buffering=True)
+    new = io.TextIOWrapper(held, old.encoding, old.errors, line_buffering=True)
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
         for handler in getattr(logger, "handlers", ()):
             if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
@@ -70,8 +71,11 @@ class Logs:
         """As fields of the answer."""
         if not (self.stdout.tell() or self.stderr.tell()):
             return {}
-        stdout, stderr = self.stdout.take(), self.stderr.take()
-        return {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
+        stdout, stderr = self.stdout.take(), self.stderr.take().decode(errors="replace")
+        try:
+            return {"stdout": stdout.decode(), "stderr": stderr}
+        except UnicodeDecodeError:
+            return {"stdout_base64": base64.b64encode(stdout).decode(), "stderr": stderr}
 
     def pass_on(self) -> None:
         """For a task that will get no answer."""

@@ -10,9 +10,9 @@ use crate::exit::incomplete;
 use crate::listing::Format;
 use crate::{output, progress};
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
-use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, TaskView, ask};
+use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, ask};
+use scalebox_web::{ExactTask, base64_unless_utf8};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -91,21 +91,17 @@ pub struct Outputs {
 #[derive(serde::Serialize)]
 struct Ended<'a> {
     #[serde(flatten)]
-    task: &'a TaskView,
+    task: ExactTask,
     stdout: &'a Text,
     stdout_cut_from: Option<u64>,
     stderr: &'a Text,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout_base64: Option<String>,
 }
 
 impl<'a> Ended<'a> {
-    fn new(task: &'a TaskView, stdout: &'a Text, stdout_cut_from: Option<u64>, stderr: &'a Text) -> Self {
-        // A JSON string cannot hold bytes that are not UTF-8.
-        let exact = |text: &Text| str::from_utf8(&text.0).is_err().then(|| BASE64_STANDARD.encode(&text.0));
-        Self { task, stdout, stdout_cut_from, stderr, body_base64: exact(&task.body), stdout_base64: exact(stdout) }
+    fn new(task: ExactTask, stdout: &'a Text, stdout_cut_from: Option<u64>, stderr: &'a Text) -> Self {
+        Self { task, stdout, stdout_cut_from, stderr, stdout_base64: base64_unless_utf8(stdout) }
     }
 }
 
@@ -138,17 +134,18 @@ impl Outputs {
             let mut gathered = Vec::new();
             for mut ended in page.outputs {
                 self.cuts.count(ended.task_id, ended.stdout_cut_from);
-                if let Some(task) = &ended.task {
+                let is_json = ended.task.is_some();
+                if let Some(task) = ended.task {
                     ended.stdout.0.extend(task::read_chunks(ended.attempt, ended.stdout_chunks, client)?);
-                    let line = Ended::new(task, &ended.stdout, ended.stdout_cut_from, &ended.stderr);
+                    let line = Ended::new((*task).into(), &ended.stdout, ended.stdout_cut_from, &ended.stderr);
                     serde_json::to_writer(&mut gathered, &line)?;
                     gathered.push(b'\n');
                 } else {
                     gathered.extend(ended.stdout.0);
                 }
-                if ended.task.is_some() && ended.stdout_chunks > 0 {
+                if is_json && ended.stdout_chunks > 0 {
                     output::write(&std::mem::take(&mut gathered))?;
-                } else if ended.task.is_none() && (ended.stdout_chunks > 0 || !ended.stderr.0.is_empty()) {
+                } else if !is_json && (ended.stdout_chunks > 0 || !ended.stderr.0.is_empty()) {
                     output::write(&std::mem::take(&mut gathered))?;
                     task::print_chunks(ended.attempt, ended.stdout_chunks, 0, client)?;
                     output::write_error(&ended.stderr.0);

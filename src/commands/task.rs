@@ -12,6 +12,7 @@ use crate::output;
 use anyhow::{Context as _, Result, bail};
 use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
 use scalebox_protocol::{Ask, AttemptView, TaskFilter, TaskSelection, TaskView, ask};
+use scalebox_web::{ExactAttempt, ExactTask};
 use serde_json::json;
 
 const PAGE_TASKS: u32 = 2_000;
@@ -206,9 +207,10 @@ pub fn read(task: TaskId, client: &mut Client) -> Result<(TaskView, Vec<AttemptV
 
 pub fn list(filter: TaskFilter, context: &mut Context) -> Result<()> {
     let columns = ["id", "module", "status", "code", "attempts", "host", "body"];
-    context.format().list_pages(&columns, |last: Option<&TaskView>| {
-        let after = last.map_or(TaskId(0), |task| task.id);
-        context.client.call(ask::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })
+    context.format().list_pages(&columns, |last: Option<&ExactTask>| {
+        let after = last.map_or(TaskId(0), |task| task.view.id);
+        let tasks = context.client.call(ask::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })?;
+        Ok(tasks.into_iter().map(ExactTask::from).collect())
     })
 }
 
@@ -235,18 +237,21 @@ fn show(task: TaskId, context: &mut Context) -> Result<()> {
     let (task, attempts) = read(task, &mut context.client)?;
     let mut records = Vec::new();
     for mut attempt in attempts {
-        match context.format() {
+        let attributes = attempt.extra_attrs.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let mut record = match context.format() {
             Format::Json => {
-                attempt.stdout.0.extend(read_chunks(attempt.id, attempt.stdout_chunks, &mut context.client)?)
+                attempt.stdout.0.extend(read_chunks(attempt.id, attempt.stdout_chunks, &mut context.client)?);
+                json!(ExactAttempt::from(attempt))
             }
-            Format::Plain => attempt.point_to_long_stdout(),
-        }
-        let mut record = json!(attempt);
-        record["extra_attrs"] =
-            attempt.extra_attrs.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+            Format::Plain => {
+                attempt.point_to_long_stdout();
+                json!(attempt)
+            }
+        };
+        record["extra_attrs"] = attributes;
         records.push(record);
     }
-    let mut shown = json!(task);
+    let mut shown = json!(ExactTask::from(task));
     shown["records"] = records.into();
     context.format().show(&shown)
 }

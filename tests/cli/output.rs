@@ -1,6 +1,8 @@
 //! Reading what tasks printed: it is whole, or the reader says that it is not.
 
 use crate::support::*;
+use serde_json::Value;
+use std::collections::BTreeMap;
 
 fn numbers_to(last: u32) -> String {
     (1..=last).map(|number| format!("{number}\n")).collect()
@@ -20,7 +22,7 @@ fn every_reader_gives_the_long_output_of_a_run_line_whole() {
     assert!(sandbox.scalebox("task export --json").json()["stdout"] == expected);
     let table = sandbox.scalebox("task export").ok();
     let mut rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize();
-    let row: std::collections::BTreeMap<String, String> = rows.next().unwrap().unwrap();
+    let row: BTreeMap<String, String> = rows.next().unwrap().unwrap();
     assert!(row["stdout"] == format!("'{expected}") && row["body"] == "a" && rows.next().is_none());
     assert_contains(&sandbox.scalebox("task show 1").ok(), "`scalebox task logs 1 --attempt 1 --stdout` prints it");
 }
@@ -28,13 +30,41 @@ fn every_reader_gives_the_long_output_of_a_run_line_whole() {
 #[test]
 fn output_and_bodies_that_are_not_text_can_be_read_exactly() {
     let sandbox = Sandbox::new();
-    sandbox.shell(r"head -c 300000 /dev/urandom > caf$'\xe9'; echo text > plain").ok();
-    sandbox.shell("ls caf* plain | scalebox run --wait -k -- cat | cmp - <(cat caf* plain)").ok();
-    let rows = sandbox.scalebox("app output -k --json").rows();
-    let exact = |field: &str| sandbox.program("base64").arg("-d").stdin(rows[0][field].as_str().unwrap()).exits(0);
-    assert_eq!(exact("body_base64").stdout_bytes, b"caf\xe9");
-    assert!(exact("stdout_base64").stdout_bytes == sandbox.shell("cat caf*").exits(0).stdout_bytes);
-    assert!(rows[1]["stdout"] == "text\n" && rows[1].get("stdout_base64").is_none());
+    // The first is stored in several pieces, and the base64 of the second starts like a formula.
+    sandbox.shell(r"head -c 2500001 /dev/urandom > caf$'\xe9'; printf '\xf8a' > long$'\xff'").ok();
+    sandbox.shell("seq 100000 > plain; ls caf* long* plain > list").ok();
+    sandbox.shell("scalebox run --wait -k -- cat < list | cmp - <(cat caf* long* plain)").ok();
+    let decoded = |text: &Value| sandbox.program("base64").arg("-d").stdin(text.as_str().unwrap()).exits(0);
+    let check_bodies = |rows: &[Value]| {
+        assert_eq!(decoded(&rows[0]["body_base64"]).stdout_bytes, b"caf\xe9");
+        assert_eq!(decoded(&rows[1]["body_base64"]).stdout_bytes, b"long\xff");
+        assert!(rows.len() == 3 && rows[2].get("body_base64").is_none());
+    };
+    let check_outputs = |rows: &[Value]| {
+        assert!(decoded(&rows[0]["stdout_base64"]).stdout_bytes == sandbox.shell("cat caf*").exits(0).stdout_bytes);
+        assert_eq!(decoded(&rows[1]["stdout_base64"]).stdout_bytes, b"\xf8a");
+        assert!(rows[2]["stdout"] == numbers_to(100_000) && rows[2].get("stdout_base64").is_none());
+    };
+    let csv_rows = |command: &str| -> Vec<Value> {
+        let table = sandbox.scalebox(command).ok();
+        let filled_cells = |row: BTreeMap<String, String>| row.into_iter().filter(|(_, cell)| !cell.is_empty());
+        let rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize();
+        rows.map(|row| filled_cells(row.unwrap()).collect()).collect()
+    };
+    let by_body = |mut rows: Vec<Value>| {
+        rows.sort_by_key(|row| row["body"].to_string());
+        rows
+    };
+    let [output, export] = ["app output --json", "task export --json"].map(|command| sandbox.scalebox(command).rows());
+    for rows in [output, export, csv_rows("task export")].map(by_body) {
+        check_bodies(&rows);
+        check_outputs(&rows);
+    }
+    check_bodies(&by_body(csv_rows("task export --brief")));
+    check_bodies(&sandbox.scalebox("task list --json").rows());
+    let shown = [1, 2, 3].map(|id| sandbox.scalebox(format!("task show {id} --json")).json());
+    check_bodies(&shown);
+    check_outputs(&shown.map(|task| task["records"][0].clone()));
 }
 
 #[test]

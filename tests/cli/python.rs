@@ -82,6 +82,16 @@ fn in_a_batch_each_task_gets_its_own_log_however_it_prints() {
 }
 
 #[test]
+fn in_a_batch_output_that_is_not_text_is_kept_exactly() {
+    let sandbox = Sandbox::new();
+    let body = r#"
+    sys.stdout.buffer.write(b"\xff" + task.body.encode())"#;
+    resident_app(&sandbox, body, "task_batch_size: 16");
+    python(&sandbox, "-").stdin("import scalebox\nscalebox.start('.').add(['a', 'b', 'c'])").ok();
+    assert_eq!(sandbox.scalebox("app output -k --follow").exits(0).stdout_bytes, b"\xffa\xffb\xffc");
+}
+
+#[test]
 fn in_a_batch_a_task_that_exits_or_is_stopped_keeps_its_log() {
     let sandbox = Sandbox::new();
     let body = r#"

@@ -78,6 +78,14 @@ fn garbage_disorder_and_silence_each_cost_one_task_and_say_which() {
 }
 
 #[test]
+fn a_mistyped_field_of_an_answer_fails_its_task_and_one_of_the_scripts_own_does_not() {
+    let sandbox = Sandbox::new();
+    let app = start(&sandbox, "quarantine: no", r#"ok 0 ",\"$body\":[{\"body\":\"x\"}]""#, "task pid");
+    assert_eq!(finish(&sandbox, app, 1, "cause"), ["bad_answer", "exit"]);
+    assert_contains(&shown(&sandbox, &sandbox.tasks(app)[0]), "has `task`; did you mean `tasks`?");
+}
+
+#[test]
 fn a_script_that_retires_costs_nothing_and_one_that_never_answers_ends() {
     let sandbox = Sandbox::new();
     let app = start(&sandbox, "", "[ $body = mute ] || ok; exit 0", "a b mute c");

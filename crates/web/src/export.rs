@@ -1,5 +1,7 @@
 //! An app's attempts as a file, a page at a time, so that memory does not grow with the app.
 
+use crate::exact::base64_unless_utf8;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use scalebox_model::{AppId, AttemptId, SlotId, script_phases, words};
 use scalebox_protocol::{AttemptRow, CutOutputs, ask};
 use serde_json::{Value, json};
@@ -14,6 +16,8 @@ const COLUMNS: [&str; 24] = [
     "timestamps", "input_files", "output_files", "extra_attrs", "notes",
 ];
 const TEXT_COLUMNS: [&str; 4] = ["stdout", "stderr", "custom_text", "stdout_cut_from"];
+const BODY_BASE64: &str = "body_base64";
+const STDOUT_BASE64: &str = "stdout_base64";
 
 words! {
     pub enum ExportFormat {
@@ -36,8 +40,10 @@ pub struct Export {
     slots: BTreeSet<SlotId>,
     /// What is left to write of the last page.
     parts: VecDeque<Part>,
-    /// The first bytes of a character that goes on in the next chunk.
+    /// The first bytes of a character, or of a base64 group, that goes on in the next chunk.
     unfinished: Vec<u8>,
+    /// Whether the long standard output that is being written has bytes that are not UTF-8.
+    is_binary: bool,
     pub cuts: CutOutputs,
 }
 
@@ -48,7 +54,17 @@ enum Part {
         attempt: AttemptId,
         index: u32,
         is_last: bool,
+        as_base64: bool,
     },
+    /// Where a long standard output is written again in base64, if it has turned out not to be UTF-8.
+    ExactCopy {
+        attempt: AttemptId,
+        chunks: u32,
+    },
+}
+
+fn chunk_parts(attempt: AttemptId, chunks: u32, as_base64: bool) -> impl DoubleEndedIterator<Item = Part> {
+    (0..chunks).map(move |index| Part::Chunk { attempt, index, is_last: index + 1 == chunks, as_base64 })
 }
 
 pub enum ExportStep {
@@ -61,7 +77,7 @@ impl Export {
     pub fn new(app: AppId, format: ExportFormat, texts: bool) -> Self {
         let texts = texts && format != ExportFormat::Trace;
         let (hosts, slots, parts, unfinished, cuts) = Default::default();
-        Self { app, format, texts, after: Some(0), hosts, slots, parts, unfinished, cuts }
+        Self { app, format, texts, after: Some(0), hosts, slots, parts, unfinished, is_binary: false, cuts }
     }
 
     /// What to ask the server next. None once the export is complete.
@@ -85,17 +101,35 @@ impl Export {
 
     /// Takes the reply to an [`ExportStep::Chunk`], and gives the next piece of the export.
     pub fn take_chunk(&mut self, bytes: &[u8]) -> Vec<u8> {
-        let Some(Part::Chunk { index, is_last, .. }) = self.parts.pop_front() else { panic!("no chunk was asked for") };
-        let text = self.quoted_chunk(bytes, index == 0, is_last);
+        let Some(Part::Chunk { index, is_last, as_base64, .. }) = self.parts.pop_front() else {
+            panic!("no chunk was asked for")
+        };
+        let text =
+            if as_base64 { self.base64_chunk(bytes, is_last) } else { self.quoted_chunk(bytes, index == 0, is_last) };
         self.with_ready_text(text.into())
     }
 
     fn with_ready_text(&mut self, mut text: Vec<u8>) -> Vec<u8> {
-        while let Some(Part::Text(more)) = self.parts.front_mut() {
-            text.append(more);
-            self.parts.pop_front();
+        while let Some(part) = self.parts.pop_front() {
+            match part {
+                Part::Text(more) => text.extend(more),
+                Part::ExactCopy { attempt, chunks } => self.start_exact_copy(attempt, chunks),
+                Part::Chunk { .. } => {
+                    self.parts.push_front(part);
+                    break;
+                }
+            }
         }
         text
+    }
+
+    fn start_exact_copy(&mut self, attempt: AttemptId, chunks: u32) {
+        if std::mem::take(&mut self.is_binary) {
+            let key = if self.format == ExportFormat::Csv { String::new() } else { format!(",\"{STDOUT_BASE64}\":") };
+            self.parts.push_front(Part::Text("\"".into()));
+            chunk_parts(attempt, chunks, true).rev().for_each(|part| self.parts.push_front(part));
+            self.parts.push_front(Part::Text((key + "\"").into()));
+        }
     }
 
     fn add_page(&mut self, rows: &[AttemptRow]) {
@@ -104,7 +138,10 @@ impl Export {
             let trace = self.trace(rows, is_first);
             return self.parts.push_back(Part::Text(trace.into()));
         }
-        let columns = [&COLUMNS[..], if self.texts { &TEXT_COLUMNS } else { &[] }].concat();
+        let columns = match self.texts {
+            true => [&COLUMNS[..], &TEXT_COLUMNS, &[BODY_BASE64, STDOUT_BASE64]].concat(),
+            false => [&COLUMNS[..], &[BODY_BASE64]].concat(),
+        };
         if is_first && self.format == ExportFormat::Csv {
             self.parts.push_back(Part::Text((columns.join(",") + "\n").into()));
         }
@@ -112,24 +149,36 @@ impl Export {
             let (attempt, chunks) = (row.attempt.id, if self.texts { row.attempt.stdout_chunks } else { 0 });
             self.cuts.count(row.attempt.task_id, row.attempt.stdout_cut_from.filter(|_| self.texts));
             let record = record(row);
-            let (before, after) = match (self.format, chunks) {
-                (ExportFormat::Csv, 0) => (csv_cells(&record, &columns), "\n".into()),
-                (ExportFormat::Csv, _) => {
-                    (csv_cells(&record, &COLUMNS) + ",\"", format!("\",{}\n", csv_cells(&record, &TEXT_COLUMNS[1..])))
+            if chunks == 0 {
+                let is_csv = self.format == ExportFormat::Csv;
+                let line = if is_csv { csv_cells(&record, &columns) } else { record.to_string() };
+                self.parts.push_back(Part::Text((line + "\n").into()));
+                continue;
+            }
+            let (before, after, end) = match self.format {
+                ExportFormat::Csv => {
+                    let rest = csv_cells(&record, &columns[COLUMNS.len() + 1..]);
+                    (csv_cells(&record, &COLUMNS) + ",\"", format!("\",{rest}"), "\n")
                 }
-                (_, 0) => (record.to_string(), "\n".into()),
-                _ => (json_up_to_stdout(record), "\"}\n".into()),
+                _ => (json_up_to_stdout(record), "\"".into(), "}\n"),
             };
             self.parts.push_back(Part::Text(before.into()));
-            self.parts.extend((0..chunks).map(|index| Part::Chunk { attempt, index, is_last: index + 1 == chunks }));
-            self.parts.push_back(Part::Text(after.into()));
+            self.parts.extend(chunk_parts(attempt, chunks, false));
+            self.parts.extend([Part::Text(after.into()), Part::ExactCopy { attempt, chunks }, Part::Text(end.into())]);
         }
+    }
+
+    fn base64_chunk(&mut self, bytes: &[u8], is_last: bool) -> String {
+        let mut bytes = [&self.unfinished, bytes].concat();
+        self.unfinished = bytes.split_off(bytes.len() - if is_last { 0 } else { bytes.len() % 3 });
+        BASE64_STANDARD.encode(bytes)
     }
 
     fn quoted_chunk(&mut self, bytes: &[u8], is_first: bool, is_last: bool) -> String {
         let mut bytes = [&self.unfinished, bytes].concat();
         let unfinished = bytes.utf8_chunks().last().filter(|_| !is_last).map_or(0, |chunk| chunk.invalid().len());
         self.unfinished = bytes.split_off(bytes.len() - unfinished);
+        self.is_binary |= str::from_utf8(&bytes).is_err();
         let text = String::from_utf8_lossy(&bytes);
         match self.format {
             ExportFormat::Csv if is_first => cell(&text.into()).replace('"', "\"\""),
@@ -187,6 +236,11 @@ fn record(row: &AttemptRow) -> Value {
     (record["module"], record["body"], record["created"]) = (json!(row.module), json!(row.body), json!(row.created));
     let attributes = row.attempt.extra_attrs.as_deref().and_then(|text| serde_json::from_str(text).ok());
     record["extra_attrs"] = attributes.unwrap_or_default();
+    for (name, text) in [(BODY_BASE64, &row.body), (STDOUT_BASE64, &row.attempt.stdout)] {
+        if let Some(exact) = base64_unless_utf8(text) {
+            record[name] = exact.into();
+        }
+    }
     record
 }
 
@@ -200,7 +254,12 @@ fn json_up_to_stdout(mut record: Value) -> String {
 /// These columns of a record, with no line end.
 fn csv_cells(record: &Value, columns: &[&str]) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|name| cell(&record[name]))).expect("memory takes all");
+    let cells = columns.iter().map(|&name| match &record[name] {
+        // It may start with `+`, but has no brackets or quote marks with which a formula could do anything.
+        Value::String(exact) if [BODY_BASE64, STDOUT_BASE64].contains(&name) => exact.clone(),
+        value => cell(value),
+    });
+    writer.write_record(cells).expect("memory takes all");
     let mut line = writer.into_inner().expect("memory takes all");
     line.pop();
     String::from_utf8(line).expect("the cells are text")

@@ -9,12 +9,14 @@ mod budget;
 mod connection;
 mod dashboard;
 mod error;
+mod exact;
 mod export;
 mod guard;
 mod metrics;
 mod report;
 mod server;
 
+pub use exact::{ExactAttempt, ExactTask, base64_unless_utf8};
 pub use export::{Export, ExportFormat, ExportStep};
 pub use report::{AppReport, Section};
 

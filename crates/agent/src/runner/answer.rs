@@ -2,14 +2,19 @@
 
 use super::emits::Emits;
 use crate::wire::{RunnerConfig, vtask_path};
-use scalebox_model::{Headers, NewTask, TaskId, Text, parse_headers};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use scalebox_model::{Headers, NewTask, TaskId, Text, near_miss, parse_headers};
 use scalebox_protocol::Assignment;
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// How much of a bad answer its message shows.
 const QUOTED_BYTES: usize = 200;
+/// The fields of an answer whose absence would pass unnoticed.
+const OPTIONAL_FIELDS: [&str; 4] = ["tasks", "stdout", "stdout_base64", "stderr"];
 
 #[derive(Serialize)]
 struct Question<'a> {
@@ -30,7 +35,24 @@ pub struct ResidentAnswer<'a> {
     #[serde(borrow)]
     tasks: Option<Vec<FollowOn<'a>>>,
     pub stdout: Option<String>,
+    /// Standard output that a JSON string cannot hold.
+    #[serde(default, rename = "stdout_base64", deserialize_with = "from_base64")]
+    pub stdout_bytes: Vec<u8>,
     pub stderr: Option<String>,
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(Option::<String>::deserialize(deserializer)?.unwrap_or_default()).map_err(Error::custom)
+}
+
+/// An answer may have fields of the script's own, but one that is nearly ours would lose tasks or output.
+fn check_field_names(line: &[u8]) -> Result<(), String> {
+    let fields: BTreeMap<&str, IgnoredAny> = serde_json::from_slice(line).unwrap_or_default();
+    let mut own = fields.into_keys().filter(|name| !["id", "code"].contains(name));
+    match own.find_map(|name| Some((name, near_miss(name, OPTIONAL_FIELDS)?))) {
+        Some((name, meant)) => Err(format!("the resident script's answer has `{name}`; did you mean `{meant}`?")),
+        None => Ok(()),
+    }
 }
 
 #[derive(Deserialize)]
@@ -61,7 +83,7 @@ impl<'a> ResidentAnswer<'a> {
     /// The error says what is wrong with the line, for the record of the task whose answer was due.
     pub fn read(line: &'a [u8], due: TaskId) -> Result<Self, String> {
         match serde_json::from_slice::<Self>(line) {
-            Ok(answer) if answer.id == due => Ok(answer),
+            Ok(answer) if answer.id == due => check_field_names(line).map(|()| answer),
             Ok(answer) => Err(format!(
                 "the resident script answered out of order: for task {}, when task {due} was due",
                 answer.id

@@ -258,6 +258,7 @@ impl Resident {
         let started = SystemTime::now() - self.since.elapsed();
         let PendingTask { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
         self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
+        self.stdout.push(&answer.stdout_bytes);
         self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
         let mut report = self.report(attempt, Outcome::exit(answer.code.into()), config);
         if answer.code == 0

@@ -2,6 +2,7 @@
 
 use super::{Page, Paging, TextValue, Touched, done};
 use crate::error::{Handled, Problem};
+use crate::exact::{ExactAttempt, ExactTask};
 use crate::server::Server;
 use axum::Json;
 use axum::extract::{Path, Query as Params};
@@ -102,17 +103,17 @@ impl Selection {
 /// List an app's tasks
 #[utoipa::path(
     get, path = "/apps/{app}/tasks", tag = "tasks", params(Filter, Paging),
-    responses((status = OK, description = "In id order", body = Page<TaskView>))
+    responses((status = OK, description = "In id order", body = Page<ExactTask>))
 )]
 async fn list_tasks(
     server: Server,
     Path(app): Path<AppId>,
     Params(Filter { module, status, host, vtask }): Params<Filter>,
     Params(paging): Params<Paging>,
-) -> Handled<Json<Page<TaskView>>> {
+) -> Handled<Json<Page<ExactTask>>> {
     let filter = TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) };
     let page = server.ask(ask::TaskPage { filter, after: paging.after(), limit: paging.limit()? }).await?;
-    Ok(Json(Page { items: page.tasks, next: page.next.map(u64::from) }))
+    Ok(Json(Page { items: page.tasks.into_iter().map(ExactTask::from).collect(), next: page.next.map(u64::from) }))
 }
 
 /// Add tasks, all or none
@@ -139,9 +140,9 @@ action! {
 #[derive(Serialize, ToSchema)]
 struct TaskRecord {
     #[serde(flatten)]
-    task: TaskView,
+    task: ExactTask,
     /// Of the attempts that have ended, oldest first.
-    records: Vec<AttemptView>,
+    records: Vec<ExactAttempt>,
 }
 
 /// Show a task and the record of each attempt
@@ -152,7 +153,7 @@ struct TaskRecord {
 async fn get_task(server: Server, Path(task): Path<TaskId>) -> Handled<Json<TaskRecord>> {
     let (task, mut records) = server.ask(ask::Task(task)).await?;
     records.iter_mut().for_each(AttemptView::point_to_long_stdout);
-    Ok(Json(TaskRecord { task, records }))
+    Ok(Json(TaskRecord { task: task.into(), records: records.into_iter().map(ExactAttempt::from).collect() }))
 }
 
 action! {
