@@ -69,6 +69,10 @@ impl World {
         self.storm.mend();
         let mut has_helped = false;
         for number in 0..self.agents.len() {
+            if self.agents[number].disk.fills_at.take().is_some() {
+                self.with_agent(number, |agent, around| agent.proceed(around))?;
+                has_helped = true;
+            }
             if self.agents[number].awaits_operator() {
                 self.net.after(0, Event::Agent(number, Alarm::Boot));
                 has_helped = true;

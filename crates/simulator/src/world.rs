@@ -81,6 +81,11 @@ impl World {
         for agent in 0..self.agents.len() {
             self.net.within(60 * MILLISECOND, Event::Agent(agent, Alarm::Boot));
         }
+        let mut modules = self.apps.iter().flat_map(|app| &app.plan.spec.modules);
+        if modules.any(|module| !module.launch.disk.dir_quota.is_empty()) && self.net.rng.bool() {
+            let host = self.net.rng.usize(..self.agents.len());
+            self.agents[host].disk.fills_at = Some(self.net.a_while(600 * MILLISECOND));
+        }
         self.declare_cluster();
         self.net.after(0, Event::Submit(0));
         (1..self.apps.len()).for_each(|app| self.net.within(400 * MILLISECOND, Event::Submit(app)));

@@ -1,6 +1,9 @@
 //! A model agent: its connection, and what it keeps until the server has confirmed it.
 
+mod disk;
 mod slots;
+
+pub use disk::VTASK_BYTES;
 
 use crate::checks::{Check, Checked, Ledger, ensure};
 use crate::faults::Storm;
@@ -85,6 +88,7 @@ pub struct Agent {
     kernel: u64,
     pub unreachable_until: Micros,
     pub vtask_dirs: BTreeMap<VtaskDir, Files>,
+    pub disk: disk::Disk,
     is_alive: bool,
     process: Process,
 }
@@ -105,8 +109,20 @@ impl Agent {
             introduction.labels.insert(BatchSystem::Slurm.job_label(), id.clone());
         }
         let (machine, kernel) = (net.rng.u64(1..), 0);
-        let (unreachable_until, vtask_dirs, is_alive, process) = Default::default();
-        Self { number, name, keeper, introduction, machine, kernel, unreachable_until, vtask_dirs, is_alive, process }
+        let (unreachable_until, vtask_dirs, disk, is_alive, process) = Default::default();
+        Self {
+            number,
+            name,
+            keeper,
+            introduction,
+            machine,
+            kernel,
+            unreachable_until,
+            vtask_dirs,
+            disk,
+            is_alive,
+            process,
+        }
     }
 
     pub fn is_in_job(&self) -> bool {
@@ -178,6 +194,7 @@ impl Agent {
         let identity = net.rng.u64(1..);
         *(if identity.is_multiple_of(2) { &mut self.kernel } else { &mut self.machine }) = identity;
         self.vtask_dirs.clear();
+        self.disk.forget(|_| true);
     }
 
     /// Stops its tasks as interrupted, ends its slots and says goodbye.
@@ -231,7 +248,7 @@ impl Agent {
             boot: self.process.boot,
             runners: self.process.slots.iter().map(|(runner, slot)| (*runner, slot.is_up)).collect(),
             attempts: self.attempts(),
-            vtask_dirs: self.vtask_dirs.keys().copied().collect(),
+            vtask_dirs: self.list_vtask_dirs(),
             ..self.introduction.clone()
         };
         if around.storm.holds_up_a_hello(net) {
@@ -300,7 +317,8 @@ impl Agent {
                 let syncs: Vec<_> = self.process.slots.values().flat_map(Slot::open_syncs).collect();
                 held.into_iter().flatten().chain(gates).chain(syncs).for_each(|message| self.send(net, message));
             }
-            ToAgent::Heartbeat | ToAgent::Space(..) => {}
+            ToAgent::Heartbeat => {}
+            ToAgent::Space(dir, space) => self.disk.set_space(dir, space),
             ToAgent::ReportUsage(on) => self.process.reports_usage = on,
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),
             ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
@@ -322,6 +340,7 @@ impl Agent {
     /// Does whatever has become possible.
     pub fn proceed(&mut self, around: &mut Surroundings) -> Checked {
         self.clean(around);
+        self.review_disk(around.net);
         let restless = self.process.slots.values().filter(|slot| slot.has_business()).map(|slot| slot.spec.runner);
         for runner in restless.collect::<Vec<_>>() {
             self.serve_slot(around, runner)?;
@@ -346,6 +365,7 @@ impl Agent {
                 continue;
             }
             self.vtask_dirs.retain(|dir, _| !covers(dir));
+            self.disk.forget(covers);
             if let Cleanup::Paths(paths) = &cleanup {
                 around.shared_files.retain(|file| !paths.contains(&file.as_str().into()));
             }

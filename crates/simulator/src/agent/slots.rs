@@ -249,7 +249,7 @@ impl Agent {
             if !std::mem::replace(&mut slot.is_tearing_down, true) {
                 around.net.within(HOOK_TIME, Event::Agent(self.number, Alarm::TeardownEnds(runner)));
             }
-        } else if slot.takes_next() && self.passes_gates(around, runner) {
+        } else if slot.takes_next() && self.passes_gates(around, runner) && self.passes_quota(around.net, runner)? {
             self.start_run(around, runner)?;
             return if self.process.slots.contains_key(&runner) { self.serve_slot(around, runner) } else { Ok(()) };
         }

@@ -20,10 +20,14 @@ impl World {
     pub fn check_quiet(&mut self, snapshot: &Snapshot, is_room_kept: bool) -> Checked {
         let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
         ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
+        let is_full =
+            |host: &String| self.agents.iter().any(|agent| agent.name == *host && agent.disk.is_full(self.net.now));
         let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| match entry.reason {
             Wait::NodeComing { .. } | Wait::AgentStarting { .. } => false,
             Wait::NoFit(_) | Wait::NoCpu(_) | Wait::Quota { .. } | Wait::Check { .. } if is_room_kept => false,
             Wait::Check { .. } | Wait::FreeSpace { .. } => true,
+            // The files of failed items must have given way.
+            Wait::DirQuota { ref holders, .. } => holders.unfinished.vtasks == 0 && !entry.hosts.iter().all(is_full),
             ref reason => reason.passes_by_itself(),
         });
         ensure!(!could_run, Check::WorkEnds, "nothing runs, and yet: {snapshot}");

@@ -4,6 +4,7 @@
 
 use super::{AppPlan, Workload, any_mode, any_way};
 use crate::Focus;
+use crate::agent::VTASK_BYTES;
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::Network;
 use crate::script::{Run, Step, Way, header};
@@ -43,6 +44,9 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     };
     let binds = net.one_in(4);
     vtasks.add_modules(net, plan, binds);
+    if net.one_in(3) {
+        limit_scratch(net, plan);
+    }
     let is_everywhere = |module: &ModuleSpec| module.slots.rules.first().is_none_or(|rule| rule.pattern == HEAD_HOST);
     vtasks.shares_files |= mode == DistMode::Default && plan.spec.modules.iter().all(is_everywhere);
     let names_hosts = mode == DistMode::HostBound && !binds && net.one_in(4);
@@ -56,6 +60,16 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
         vtasks.expect(plan, &item);
     }
     Box::new(vtasks)
+}
+
+/// Each host has room for one or two items.
+fn limit_scratch(net: &mut Network, plan: &mut AppPlan) {
+    let quota = SpaceLimit { dir: "/scratch".into(), gb: net.rng.u64(VTASK_BYTES..3 * VTASK_BYTES).to_string() };
+    for module in plan.spec.modules.iter_mut().filter(|module| module.admission.vtask_role.is_some()) {
+        let (is_head, disk) = (module.admission.vtask_role == Some(VtaskRole::Head), &mut module.launch.disk);
+        (disk.dir_quota, disk.free_space) = (vec![quota.clone()], Vec::new());
+        disk.task_disk_gb = if is_head { VTASK_BYTES as f64 } else { 0.0 };
+    }
 }
 
 impl Vtasks {
