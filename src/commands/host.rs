@@ -27,7 +27,13 @@ pub enum Command {
     Show(OneHost),
     /// Let a host finish its tasks and vtasks, and start no new ones there
     #[command(after_help = example!("scalebox host drain n7"))]
-    Drain(OneHost),
+    Drain {
+        #[command(flatten)]
+        host: OneHost,
+        /// Restart its vtasks from their heads elsewhere, and do not wait for them
+        #[arg(long = "move")]
+        moves: bool,
+    },
     /// Let a drained host take work again
     #[command(after_help = example!("scalebox host undrain n7"))]
     Undrain(OneHost),
@@ -63,7 +69,8 @@ impl Command {
                 let host = Some(find(&host, context).map(|_| host)?);
                 return slot::recover(ask::RecoverSlots { app: None, module: None, slot: None, host }, context);
             }
-            Self::Drain(host) => (host, HostChange::Drain),
+            Self::Drain { host, moves: false } => (host, HostChange::Drain),
+            Self::Drain { host, moves: true } => (host, HostChange::DrainAndMove),
             Self::Undrain(host) => (host, HostChange::Undrain),
             Self::Delete(host) => (host, HostChange::Delete),
             Self::Set { host, parameters } => (host, HostChange::Set(pairs(&parameters)?)),

@@ -22,7 +22,7 @@ impl Command {
             },
             command => {
                 let whole = match command {
-                    Self::Host(Family { command: host::Command::Drain(_) | host::Command::Delete(_) }) => "host",
+                    Self::Host(Family { command: host::Command::Drain { .. } | host::Command::Delete(_) }) => "host",
                     Self::Cluster(Family { command: cluster::Command::Down(_) | cluster::Command::Release { .. } }) => {
                         "cluster"
                     }

@@ -40,7 +40,12 @@ enum Command {
     Fail { id: Option<VtaskId> },
     /// Run a failed vtask again
     #[command(after_help = example!("scalebox vtask retry 7"))]
-    Retry { id: Option<VtaskId> },
+    Retry {
+        id: Option<VtaskId>,
+        /// Start from its head, on another host if there is one; the vtask may still be running
+        #[arg(long)]
+        restart: bool,
+    },
     /// In a task: take a permit ahead of the head, and print its host or group number
     #[command(after_help = example!("scalebox vtask bind"))]
     Bind,
@@ -83,7 +88,8 @@ impl Vtask {
                 task::list(TaskFilter { app: vtask.app_id, vtask: Some(vtask.id), ..TaskFilter::default() }, context)
             }
             Command::Fail { id } => change(ask::FailVtask, id.or(flag), context),
-            Command::Retry { id } => change(ask::RetryVtask, id.or(flag), context),
+            Command::Retry { id, restart: false } => change(ask::RetryVtask, id.or(flag), context),
+            Command::Retry { id, restart: true } => change(ask::RestartVtask, id.or(flag), context),
             Command::Bind => output::line(context.change(ask::BindVtask)?),
             Command::Unbind { id } => context.change(ask::UnbindVtask(id.or(flag))),
             Command::AddSubtask(add) => {

@@ -559,3 +559,15 @@ fn a_mistyped_name_is_refused_as_on_the_command_line() {
     }
     sandbox.scalebox("quota show survey").fails(2);
 }
+
+#[test]
+fn vtasks_are_moved_by_a_drain_and_by_a_restart() {
+    let fleet = Fleet::new(&["n1", "n2"]);
+    let api = Api::open(&fleet);
+    let app = fleet.run(&crate::sick_hosts::pipeline("./await go"), r#"a,{"to_host":"n1"}"#);
+    fleet.wait_for_tasks(app, "succeeded", 1);
+    assert_eq!(api.send("POST /api/v1/vtasks/1/retry?restart=true", "").status, 204);
+    fleet.wait_for_lines("staged", 2);
+    assert_eq!(api.send("POST /api/v1/hosts/n2/drain?move=true", "").status, 204);
+    assert_eq!(fleet.wait_for_lines("staged", 3), ["a n1", "a n2", "a n1"]);
+}

@@ -52,6 +52,7 @@ mod shared_commands;
 mod shared_state;
 mod shell_functions;
 mod shell_lines;
+mod sick_hosts;
 mod slips;
 mod slot_rules;
 mod steering;

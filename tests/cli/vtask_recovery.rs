@@ -66,21 +66,24 @@ fn a_lost_hosts_vtask_restarts_elsewhere_and_does_nothing_twice() {
 
 #[test]
 fn an_agent_that_restarts_in_time_keeps_its_vtasks() {
-    let mut fleet = Fleet::new(&["n1", "n2"]);
-    let (app, _) = hold_two_items(&fleet, APP);
-    fleet.agent_of("n1").kill();
-    fleet.join("n1", "");
-    fleet.release("go");
-    fleet.finish(app, 0);
-    assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B", "C"]);
-    assert_eq!(table(&fleet.list(app, "vtask list"), "restarts"), ["0"; 3]);
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut fleet = Fleet::new(&["n1", "n2"]);
+        let (app, _) = hold_two_items(&fleet, APP);
+        fleet.agent_of("n1").signal(signal);
+        fleet.agent_of("n1").wait();
+        fleet.join("n1", "");
+        fleet.release("go");
+        fleet.finish(app, 0);
+        assert_eq!(sorted_lines(&fleet.read("gathered")), ["A", "B", "C"]);
+        assert_eq!(table(&fleet.list(app, "vtask list"), "restarts"), ["0"; 3]);
+    }
 }
 
 #[test]
 fn a_vtask_with_a_started_member_that_must_not_repeat_fails_instead() {
     let mut fleet = Fleet::new(&["n1", "n2"]);
     let (app, _) = hold_two_items(&fleet, &APP.replace("vtask_role: core", "vtask_role: core, rerun: never"));
-    fleet.lose("n1");
+    fleet.retire("n1");
     fleet.release("go");
     fleet.finish(app, 1);
     assert_eq!((fleet.lines("held").len(), fleet.lines("gathered").len()), (3, 2));
@@ -111,7 +114,7 @@ fn a_member_that_must_not_repeat_counts_as_started_once_it_is_handed_out() {
     fleet.agent_of("n2").signal(Signal::STOP);
     fleet.release("go");
     wait_until("the member to be handed out", || fleet.table(app, "status") == ["succeeded", "queued"]);
-    fleet.lose("n1");
+    fleet.retire("n1");
     fleet.agent_of("n2").signal(Signal::CONT);
     assert_eq!(fleet.table(app, "status"), ["succeeded", "failed"]);
 }
@@ -148,7 +151,7 @@ fn a_group_that_loses_a_member_hands_its_vtask_to_another_group() {
         r#"item,{"to_slot_index":"0"}"#,
     );
     let held = fleet.wait_for_lines("held", 2);
-    fleet.lose("g0-b");
+    fleet.retire("g0-b");
     fleet.wait_for_lines("held", 4);
     let mut fenced = held.iter().map(|line| line[5..].parse().unwrap());
     assert!(fenced.all(|pid| wait_for("a fenced member to end", || (!is_alive(pid)).then_some(true))));
@@ -204,7 +207,7 @@ fn a_join_on_a_semaphore_that_the_head_created_starts_again_with_the_vtask() {
         "#;
     let app = fleet.run(yaml, "x");
     fleet.wait_for_tasks(app, "succeeded", 2);
-    fleet.lose("n1");
+    fleet.retire("n1");
     fleet.join("n2", "");
     let is_done = |task: &String| task == "b n2 succeeded";
     wait_until("b", || fleet.table(app, "body host status").iter().any(is_done));

@@ -55,7 +55,7 @@ fn the_next_item_starts_however_the_permits_holder_ends() {
         let (app, host, _) = hold_the_permit(&fleet);
         match ending {
             "failure" => {}
-            "host loss" => fleet.lose(&host),
+            "host loss" => fleet.retire(&host),
             "server kill" => fleet.restart_server(),
             command => drop(fleet.on(app, command)),
         }

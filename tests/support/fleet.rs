@@ -54,6 +54,13 @@ impl Fleet {
         self.wait_for_host(host, "lost");
     }
 
+    /// The same for a host that holds vtasks. Only a drained one gives them up as its agent ends.
+    #[track_caller]
+    pub fn retire(&mut self, host: &str) {
+        self.scalebox(format!("host drain {host}")).ok();
+        self.lose(host);
+    }
+
     #[track_caller]
     pub fn wait_for_host(&self, host: &str, status: &str) {
         let is_so = || self.scalebox(format!("host show {host} --json")).json()["status"] == status;

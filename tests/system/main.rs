@@ -22,6 +22,7 @@ mod mounts;
 mod namespace;
 mod power_loss;
 mod shortages;
+mod sick_hosts;
 mod slurm;
 mod ssh;
 mod stores;

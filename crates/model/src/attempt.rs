@@ -86,6 +86,8 @@ pub struct Measured {
 pub struct Details {
     /// Why the attempt failed, where the code alone does not say.
     pub message: Option<String>,
+    /// The machine's own name, where its host's name does not say it. The server sets it.
+    pub machine: Option<String>,
     /// Bad lines in statistics files, and other remarks that fail nothing.
     pub notes: Vec<String>,
     /// How many bytes of standard output there were, if a part of it was cut out.

@@ -34,6 +34,14 @@ pub enum Wait {
     HostDrained { host: String },
     #[error("host {host} has {seconds} s left, and task_max_seconds is {needed}")]
     TimeLeft { host: String, seconds: u64, needed: f64 },
+    #[error("host {host} has {seconds} s left, and by task_max_seconds the stages of a vtask need {needed} s")]
+    VtaskTimeLeft { host: String, seconds: u64, needed: f64 },
+    #[error("later stage {stage} could not run there: {reason}")]
+    LaterStage { stage: String, reason: Box<Wait> },
+    #[error("vtask {vtask} restarts from its head once its {attempts} stopped attempts have ended: {why}")]
+    Moving { vtask: VtaskId, attempts: u64, why: String },
+    #[error("their vtasks are about to restart from their heads")]
+    VtasksMoving,
     #[error("host {host} has {seconds} s left, and drains")]
     HostEnding { host: String, seconds: u64 },
     #[error("host {host} is down: {}", .problem.as_deref().unwrap_or("its agent is being started over SSH"))]
@@ -140,6 +148,8 @@ impl Wait {
                 | Self::Elsewhere { .. }
                 | Self::Suspected { .. }
                 | Self::Syncing
+                | Self::Moving { .. }
+                | Self::VtasksMoving
                 | Self::VtasksRecovering
                 | Self::NoCpu(_)
                 | Self::NoFit(NoFit { never: false, .. })

@@ -157,6 +157,7 @@ pub struct Summary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ModuleSummary {
+    /// By [`host_key`], so that machines which have shared a name are told apart.
     pub hosts: BTreeMap<String, Totals>,
     pub slots: BTreeSet<SlotId>,
     /// First attempts, by the module that their task came from.
@@ -241,6 +242,15 @@ pub struct FailureGroup {
     /// The first few.
     pub tasks: Vec<TaskId>,
     pub hosts: BTreeSet<String>,
+}
+
+/// A host's name holds no space.
+pub fn host_key<'a>(host: &'a str, machine: Option<&str>) -> std::borrow::Cow<'a, str> {
+    machine.map_or(host.into(), |machine| format!("{host} {machine}").into())
+}
+
+pub fn split_host_key(key: &str) -> (&str, Option<&str>) {
+    key.split_once(' ').map_or((key, None), |(host, machine)| (host, Some(machine)))
 }
 
 const CLASSES_PER_DOUBLING: f64 = 8.0;

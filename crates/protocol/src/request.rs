@@ -118,6 +118,8 @@ requests! {
     SetQuota { project: String, limits: BTreeMap<String, Option<Amount>> } -> (),
     FailVtask(VtaskId) -> (),
     RetryVtask(VtaskId) -> (),
+    /// From its head, on another host if there is one, whether it has failed or still runs.
+    RestartVtask(VtaskId) -> (),
     /// Only from a task. The reply is the host's short name or the group's number.
     BindVtask -> String,
     /// None is the caller's.
@@ -137,6 +139,8 @@ pub enum InputState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum HostChange {
     Drain,
+    /// Its vtasks restart from their heads elsewhere.
+    DrainAndMove,
     Undrain,
     Delete,
     /// Parameters; an empty value removes one.

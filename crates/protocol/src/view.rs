@@ -193,6 +193,8 @@ pub struct HostView {
     pub status: HostStatus,
     pub drained: bool,
     pub head: bool,
+    /// The own name of the machine that has, or last had, this name, if the two differ.
+    pub machine: Option<String>,
     pub address: Option<String>,
     pub agent_pid: Option<u32>,
     /// For an agent with a time limit.
@@ -297,6 +299,8 @@ pub struct AttemptView {
     /// Counts from 1, as `TASK_ATTEMPT` does.
     pub attempt: u32,
     pub host: String,
+    /// The own name of the machine that had the host's name then, if the two differ.
+    pub machine: Option<String>,
     pub slot: SlotId,
     pub code: i32,
     pub cause: Cause,

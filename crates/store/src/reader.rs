@@ -255,6 +255,7 @@ pub(crate) fn read_attempt(mut row: Row) -> Stored<AttemptView> {
         started: started.map(ShownTime),
         ended: started.map(|started| ShownTime(WallTime(started.0.saturating_add(duration_us)))),
         seconds: duration_us as f64 / 1e6,
+        machine: details.machine,
         message: details.message,
         stdout_cut_from: details.stdout_cut_from,
         input_bytes: details.input_bytes,

@@ -150,7 +150,8 @@ fn add(summary: &mut Summary, attempt: &Attempt) {
     let step = step_of(summary, attempt.recorded);
     summary.through = attempt.position;
     let module = summary.modules.entry(attempt.module).or_default();
-    update(&mut module.hosts, attempt.host, |totals| *totals = *totals + attempt.totals());
+    let host = host_key(attempt.host, attempt.details.machine.as_deref());
+    update(&mut module.hosts, &host, |totals| *totals = *totals + attempt.totals());
     if let Some(source) = attempt.source.filter(|_| attempt.number == 1) {
         update(&mut module.sources, source, |count| *count += 1);
     }

@@ -70,7 +70,7 @@ async function hostsPage(route) {
       "Host",
       (host) => [
         h("strong", host.name),
-        h("div.faint.wide", excerpt([host.cluster, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)),
+        h("div.faint.wide", excerpt([host.cluster, host.machine, host.address, ...labels(host)].filter(Boolean).join(" · "), 70)),
       ],
     ],
     [

@@ -98,7 +98,7 @@ function attemptCard(record) {
     h("h2", `Attempt ${record.attempt} `, badge(outcome(record), record.code ? "bad" : "good")),
     record.message && h("p.toned.bad", record.message),
     facts([
-      ["Host", `${record.host}, slot ${record.slot}`],
+      ["Host", `${record.host}${record.machine ? ` (${record.machine})` : ""}, slot ${record.slot}`],
       ["Dispatched", when(record.dispatched)],
       ["Started", started && when(started)],
       ["Ran for", started && duration(record.seconds)],

@@ -14,7 +14,7 @@ use crate::ops::shared::{journal, values};
 use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::routing::VTASK_ID;
 use crate::ops::tasks::{by_hand, emit};
-use crate::ops::vtasks::{bind, recovery};
+use crate::ops::vtasks::{bind, moves, recovery};
 use crate::state::{Effect, Fault, Handled, PeerId, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Call, Change, InputState, NewEvent, Query, RefusalKind, Reply, Request, RequestId};
@@ -213,6 +213,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
         Change::Cluster { cluster, change } => review::change_cluster(state, &cluster, change).map(done)?,
         Change::SetQuota { project, limits } => quotas::set_quota(state, project, limits).map(done)?,
         Change::FailVtask(vtask) => recovery::fail_vtask(state, vtask).map(done)?,
+        Change::RestartVtask(vtask) => moves::restart_by_hand(state, vtask).map(done)?,
         Change::RetryVtask(vtask) => recovery::retry_vtask(state, vtask).map(done)?,
         Change::BindVtask => Reply::Text(bind::bind_vtask(state, own_task(state))?),
         Change::UnbindVtask(vtask) => {

@@ -5,7 +5,8 @@ use super::{provision_views, room_reasons, stalls};
 use crate::feasibility;
 use crate::policy::nodes;
 use crate::state::{
-    Candidate, Handled, Lane, Membership, Micros, Owner, Phase, SECOND, State, Stored, Target, TaskState,
+    Candidate, Handled, Lane, Membership, Micros, Move, Owner, Phase, SECOND, State, Stored, Target, TaskState,
+    VTASKS_NAMED, Vtask,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Explanation, Waiting};
@@ -228,6 +229,11 @@ fn state_reasons(state: &State, module: ModuleId, task_state: TaskState) -> Stor
                     });
                 }
             }
+            // A move keeps members back in the same state.
+            let moving = &state.app(state.module(module).app).live.running_vtasks.moving;
+            if waits.is_empty() || !moving.is_empty() {
+                waits.push(Wait::VtasksMoving);
+            }
         }
         _ => {}
     }
@@ -331,6 +337,14 @@ fn name_holders(state: &State, app: AppId, waiting: &mut Vec<Waiting>) -> Stored
         if let Wait::NoPermit { semaphore, holders, .. } = &mut entry.reason {
             *holders = running.by_permit.get(semaphore).copied().unwrap_or(0);
         }
+    }
+    for id in running.moving.iter().take(VTASKS_NAMED) {
+        let Some(Vtask { moving: Some(Move { stopping, why, .. }), hosts, .. }) = state.peek_vtask(*id)? else {
+            continue;
+        };
+        let reason = Wait::Moving { vtask: *id, attempts: stopping.len() as u64, why };
+        let hosts = hosts.into_values().collect();
+        waiting.push(Waiting { app_id: app, module: None, alike: 0, tasks: 0, hosts, reason });
     }
     if let Some((first, tail)) = running.idle.first().zip(state.module_with_role(app, VtaskRole::Tail)) {
         let tail = state.module(tail).live.spec.name.clone();

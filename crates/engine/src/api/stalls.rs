@@ -1,5 +1,6 @@
 //! Whether an app's waiting work will start with no one's help.
 
+use crate::ops::vtasks::evacuation;
 use crate::policy::{growth, preemption};
 use crate::state::{State, Stored, Timer};
 use scalebox_model::*;
@@ -12,7 +13,7 @@ pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Store
         return Ok(false);
     }
     let lacks_room = entries().any(|entry| matches!(entry.reason, Wait::NoFit(NoFit { never: false, .. })));
-    Ok(!(lacks_room && expects_room(state, id)?))
+    Ok(!(lacks_room && expects_room(state, id)? || expects_move(state, id)?))
 }
 
 /// A task that `check.sh` is being asked about once more does not count as running.
@@ -28,6 +29,7 @@ pub(super) fn will_pass(state: &State, entry: &Waiting) -> bool {
         Wait::NoFit(_) => false,
         // The next probe is one of the waiting tasks.
         Wait::Quarantined { .. } => true,
+        Wait::LaterStage { ref reason, .. } => matches!(**reason, Wait::Quarantined { .. } | Wait::Suspected { .. }),
         // Running tasks of other apps give back what they have reserved.
         Wait::DirQuota { reserved_bytes: 1.., .. } | Wait::FreeSpace { reserved_bytes: 1.., .. } => {
             let hosts = state.hosts().values().filter(|host| entry.hosts.contains(&host.name));
@@ -36,6 +38,18 @@ pub(super) fn will_pass(state: &State, entry: &Waiting) -> bool {
         }
         ref reason => reason.passes_by_itself(),
     }
+}
+
+/// Whether a vtask is about to leave a host that stays shut.
+fn expects_move(state: &State, app: AppId) -> Stored<bool> {
+    let stages = state.app(app).modules.iter().filter(|module| state.role(**module).is_some());
+    for slot in stages.flat_map(|stage| state.module(*stage).live.slots.by_index.values()) {
+        let is_watched = state.timers().is_set(Timer::SlotShut(*slot));
+        if is_watched && !evacuation::stranded_at(state, *slot)?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether slots that will end by themselves are all that is in the way of one of the app's modules.

@@ -208,6 +208,7 @@ fn host_view(state: &State, id: HostId) -> HostView {
         status: state.host_status(id),
         drained: host.drained,
         head: state.head_of(&host.cluster) == id,
+        machine: state.machine_name(id).map(Into::into),
         address: host.address.clone(),
         agent_pid: host.agent_pid,
         seconds_left: state.seconds_left(id).filter(|_| state.host_status(id) == HostStatus::Up),

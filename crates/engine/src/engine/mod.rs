@@ -11,7 +11,7 @@ use crate::ops::fleet::{hosts, idle_apps, scaling, slot_faults};
 use crate::ops::provision::review;
 use crate::ops::remote::send;
 use crate::ops::tasks::retry;
-use crate::ops::vtasks::lifecycle;
+use crate::ops::vtasks::{evacuation, lifecycle};
 use crate::state::{Config, Effect, Input, Micros, Now, Outbox, State, Store, StoreError, Stored, Timer};
 use backlog::Backlog;
 use pass::Scheduler;
@@ -120,6 +120,7 @@ impl Engine {
             Timer::RetriesDue => retry::release_due_retries(state)?,
             Timer::Deliver => send::send_deliveries(state)?,
             Timer::SlotRested(slot) => slot_faults::on_slot_rested(state, slot)?,
+            Timer::SlotShut(slot) => evacuation::on_slot_shut(state, slot)?,
             Timer::CheckAgain(slot) => state.allow_check(slot),
             Timer::RuleOpens(module) => state.note_rule_opened(module),
             Timer::ModuleIdle(module) => idle_apps::on_module_idle(state, module)?,

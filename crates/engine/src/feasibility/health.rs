@@ -45,29 +45,20 @@ pub(super) fn elsewhere_ends(state: &State, module: ModuleId, lane: &Lane) -> Mi
     state.lanes().get(&(module, lane.clone())).map_or(state.now(), |lane| lane.live) + ELSEWHERE_TIME
 }
 
-/// Why a verdict on this stage keeps new vtasks from the host, unless it is time for one to probe it.
-pub(super) fn pause_of_vtasks(state: &State, stage: ModuleId, host: HostId) -> Option<Wait> {
-    let health = state.health(stage, FailureDomain::Host(host)).filter(|health| health.next_vtask > state.now())?;
-    let place = format!("stage {} on host {}", state.module(stage).live.spec.name, state.host(host).name);
-    Some(match health.verdict {
-        Verdict::Quarantined { .. } => {
-            Wait::Quarantined { place, seconds: (health.next_vtask - state.now()) as f64 / SECOND as f64 }
-        }
-        _ => Wait::Suspected { place, failures: health.streak.len() as u64 },
-    })
-}
-
 /// Why the candidate has been set aside, if it has.
 pub(crate) fn verdict(state: &State, candidate: Candidate) -> Option<Wait> {
     state.verdicts(candidate).next().map(|entry| describe(state, entry))
 }
 
 fn describe(state: &State, (domain, health): &(FailureDomain, Health)) -> Wait {
-    let place = state.domain_name(*domain);
+    describe_until(state, *domain, health, health.next_probe().min(health.deadline.unwrap_or(Micros::MAX)))
+}
+
+pub(super) fn describe_until(state: &State, domain: FailureDomain, health: &Health, next_probe: Micros) -> Wait {
+    let place = state.domain_name(domain);
     match health.verdict {
-        Verdict::Quarantined { next_probe, .. } => {
-            let next = health.deadline.map_or(next_probe, |deadline| deadline.min(next_probe));
-            Wait::Quarantined { place, seconds: next.saturating_sub(state.now()) as f64 / SECOND as f64 }
+        Verdict::Quarantined { .. } => {
+            Wait::Quarantined { place, seconds: next_probe.saturating_sub(state.now()) as f64 / SECOND as f64 }
         }
         _ => Wait::Suspected { place, failures: health.streak.len() as u64 },
     }

@@ -1,6 +1,6 @@
 //! Whether a host is fit for new work. Every policy that chooses among hosts, or gives one up, asks here.
 
-use super::{Gate, health, time_left};
+use super::{later_stages, stages, time_left};
 use crate::state::{Candidate, FailureDomain, Lane, Micros, SECOND, State, Verdict};
 use scalebox_model::*;
 
@@ -14,6 +14,8 @@ pub(crate) enum HostHealth {
     Drained,
     /// Too little of its time is left.
     Ending,
+    /// This later stage would have to run there, and never could.
+    Unsuited(ModuleId),
     /// This stage has failed there several times in a row, and waits for a result elsewhere.
     Suspected(ModuleId),
     /// This stage fails there and succeeds elsewhere.
@@ -40,22 +42,13 @@ pub(crate) fn host_health(state: &State, host: HostId, module: ModuleId) -> Host
         HostHealth::Ending
     } else if let Some(sick) = stages(state, module).find_map(|stage| sickness(state, host, stage, SHUT_PATIENCE)) {
         sick
+    } else if let Some(stage) = later_stages::misfit(state, module, host) {
+        HostHealth::Unsuited(stage)
     } else if status == HostStatus::Away {
         HostHealth::Down(status)
     } else {
         HostHealth::Fit
     }
-}
-
-/// The module, and if it is a head the other stages of its vtasks.
-pub(crate) fn stages(state: &State, module: ModuleId) -> impl Iterator<Item = ModuleId> {
-    std::iter::once(module).chain(later_stages(state, module))
-}
-
-pub(super) fn later_stages(state: &State, head: ModuleId) -> impl Iterator<Item = ModuleId> {
-    let is_head = state.role(head) == Some(VtaskRole::Head);
-    let modules = if is_head { &state.app(state.module(head).app).modules[..] } else { &[] };
-    modules.iter().copied().filter(move |stage| *stage != head && state.role(*stage).is_some())
 }
 
 /// What is wrong with the host for this one stage, whatever its time left. A disk gate counts after `patience`.
@@ -67,7 +60,7 @@ pub(crate) fn sickness(state: &State, host: HostId, stage: ModuleId, patience: M
     }
 }
 
-fn shut_slot(state: &State, host: HostId, stage: ModuleId, patience: Micros) -> Option<SlotId> {
+pub(crate) fn shut_slot(state: &State, host: HostId, stage: ModuleId, patience: Micros) -> Option<SlotId> {
     let is_shut = |id: SlotId| {
         let slot = state.slot(id);
         slot.error.is_some() || slot.live.shut_since.is_some_and(|since| since + patience <= state.now())
@@ -75,21 +68,4 @@ fn shut_slot(state: &State, host: HostId, stage: ModuleId, patience: Micros) -> 
     let mut slots = state.slots_on_host(stage, host).iter().copied().filter(|slot| !state.is_spare(*slot));
     let first = slots.next().filter(|slot| is_shut(*slot))?;
     slots.all(is_shut).then_some(first)
-}
-
-/// A host that is sick for a later stage admits no head that has somewhere else to go, but for one now and then
-/// that probes it.
-pub(super) fn later_stages_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
-    let Candidate { module: head, host, .. } = candidate;
-    if lane.admitted || lane.target.is_bound() {
-        return Ok(());
-    }
-    let wait = later_stages(state, head).find_map(|stage| match sickness(state, host, stage, SHUT_PATIENCE)? {
-        HostHealth::Shut(slot) => super::standing_gate(state, state.candidate(slot)).err(),
-        _ => health::pause_of_vtasks(state, stage, host),
-    });
-    match wait {
-        Some(wait) if super::has_other_host(state, head, host) => Err(wait),
-        _ => Ok(()),
-    }
 }

@@ -3,6 +3,7 @@
 
 mod health;
 mod host_health;
+mod later_stages;
 mod permits;
 mod progress;
 mod room;
@@ -11,6 +12,7 @@ mod time_left;
 
 pub(crate) use health::*;
 pub(crate) use host_health::*;
+pub(crate) use later_stages::*;
 pub(crate) use permits::*;
 pub(crate) use progress::*;
 pub(crate) use room::*;
@@ -27,7 +29,7 @@ const RULES: [(Stage, Rule); 12] = [
     (Stage::Standing, |state, candidate, lane| Ok(time_left::time_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::drain_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::slot_gate(state, candidate, lane))),
-    (Stage::Admission, |state, candidate, lane| Ok(host_health::later_stages_gate(state, candidate, lane))),
+    (Stage::Admission, |state, candidate, lane| Ok(later_stages_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, _| Ok(progress::progress_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| permits::permit_gate(state, candidate, lane)),
     (Stage::Admission, |state, candidate, _| Ok(standing::check_script_gate(state, candidate))),

@@ -1,6 +1,6 @@
 //! Hosts whose agents end at a known time.
 
-use super::Gate;
+use super::{Gate, later_stages};
 use crate::state::{Candidate, Lane, Lifetime, Micros, SECOND, State, seconds};
 use scalebox_model::*;
 
@@ -14,8 +14,32 @@ pub(crate) fn time_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gat
         let needed = longest as f64 / SECOND as f64;
         return Err(Wait::TimeLeft { host: host.name.clone(), seconds, needed });
     }
+    if !lane.admitted
+        && let Some(needed) = time_for_vtask(state, candidate.module, candidate.host, lifetime).filter(|it| *it > left)
+    {
+        return Err(Wait::VtaskTimeLeft { host: host.name.clone(), seconds, needed: needed as f64 / SECOND as f64 });
+    }
     let drain = if lane.admitted { 0 } else { drain_time(state, candidate.module, lifetime) };
     if left <= drain { Err(Wait::HostEnding { host: host.name.clone(), seconds }) } else { Ok(()) }
+}
+
+/// For a head: the sum of `task_max_seconds` over the stages that could run on the host. Where that is over half of the
+/// host's life and no host lasts longer, one in the first half of its life will do if each stage fits by itself.
+fn time_for_vtask(state: &State, head: ModuleId, host: HostId, lifetime: Lifetime) -> Option<Micros> {
+    let here = later_stages(state, head).filter(|stage| later_stages::can_run(state, *stage, host));
+    let limits = here.filter_map(|stage| longest_run(state, stage));
+    let (sum, longest) = limits.map(|it| (it, it)).reduce(|a, b| (a.0.saturating_add(b.0), a.1.max(b.1)))?;
+    let sum = sum.saturating_add(longest_run(state, head).unwrap_or(0));
+    let lasts = |other: &HostId| {
+        state.host_status(*other) == HostStatus::Up
+            && !state.host(*other).drained
+            && state.host(*other).live.lifetime.is_none_or(|other| other.length / 2 >= sum)
+            && later_stages::can_run(state, head, *other)
+    };
+    // A batch system would be asked for node after node that takes nothing.
+    let has_pool = || state.pools().contains_key(&state.module(head).live.spec.cluster);
+    let is_strict = sum <= lifetime.length / 2 || !has_pool() && state.hosts().keys().any(lasts);
+    Some(if is_strict { sum } else { longest.max(lifetime.length / 2) })
 }
 
 /// The last stretch of a host's life, in which the module starts no new work there. Work of unknown length needs the
@@ -33,7 +57,8 @@ fn drain_time(state: &State, module: ModuleId, lifetime: Lifetime) -> Micros {
 /// From when the host takes no new work of the module, if its agent ends at a known time.
 pub(crate) fn closing_time(state: &State, module: ModuleId, host: HostId) -> Option<Micros> {
     let lifetime = state.host(host).live.lifetime?;
-    Some(lifetime.end.saturating_sub(drain_time(state, module, lifetime).max(longest_run(state, module).unwrap_or(0))))
+    let limit = longest_run(state, module).max(time_for_vtask(state, module, host, lifetime));
+    Some(lifetime.end.saturating_sub(drain_time(state, module, lifetime).max(limit.unwrap_or(0))))
 }
 
 fn longest_run(state: &State, module: ModuleId) -> Option<Micros> {

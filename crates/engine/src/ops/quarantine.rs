@@ -3,11 +3,11 @@
 use crate::feasibility;
 use crate::ops::fleet::hosts;
 use crate::ops::tasks::{recall, retry};
-use crate::ops::vtasks::{moves, permits};
+use crate::ops::vtasks::{evacuation, permits};
 use crate::policy::quarantine;
 use crate::policy::quarantine::Ruling;
 use crate::state::{
-    Candidate, FailureDomain, Health, Micros, SECOND, State, Stored, Task, TaskState, Verdict, back_off,
+    Candidate, FailureDomain, Health, Micros, SECOND, State, Stored, Target, Task, TaskState, Verdict, back_off,
 };
 use scalebox_model::*;
 use scalebox_protocol::FAILURES_IN_A_ROW;
@@ -31,6 +31,23 @@ pub(crate) fn on_failure(state: &mut State, mut task: Task, slot: SlotId) -> Sto
         });
     }
     let may_rerun = !state.module(candidate.module).live.spec.faults.never_rerun;
+    let (module, host) = (candidate.module, FailureDomain::Host(candidate.host));
+    let movable = evacuation::way_out_for(state, &task, candidate.host)?.filter(|_| may_rerun);
+    if let Some(vtask) = &movable
+        && state.health(module, host).is_some_and(|health| matches!(health.verdict, Verdict::Quarantined { .. }))
+    {
+        delay_probe(state, candidate);
+        let (app, why) = (task.app, quarantine_text(state, module, host));
+        let target = task.target().clone();
+        // One with another failure of its own does not move, and would probe for ever.
+        if vtask.unsuccessful == 0 {
+            retry::requeue(state, task, target, None)?
+        } else {
+            retry::charge(state, task)?
+        }
+        evacuation::evacuate(state, vtask.id, candidate.host, &why)?;
+        return evacuation::evacuate_host(state, app, candidate.host, &why);
+    }
     if quarantine::is_probe(state, candidate, &task) {
         delay_probe(state, candidate);
         if may_rerun {
@@ -39,17 +56,29 @@ pub(crate) fn on_failure(state: &mut State, mut task: Task, slot: SlotId) -> Sto
             return retry::requeue(state, task, target, None);
         }
     }
+    let accused = task.vtask.map(|id| state.peek_vtask(id)).transpose()?.flatten().and_then(|vtask| vtask.failed_on);
+    let accused = accused.map(FailureDomain::Host).filter(|accused| *accused != host);
+    // Its vtask has moved and fails again, so the fault is the vtask's, unless this host fails others too.
+    if accused.is_some() && state.health(module, host).is_none() {
+        clear_domains(state, module, |domain, health| Some(domain) == accused && health.streak.contains(&id))?;
+    }
     let (domains, now) = (quarantine::compared_domains(state, candidate), state.now());
     for domain in &domains {
         state.edit_health(candidate.module, *domain, |health| {
             if !matches!(health.verdict, Verdict::Quarantined { .. }) && !health.streak.contains(&id) {
                 let trials = health.streak.len().saturating_sub(FAILURES_IN_A_ROW) as u32;
                 health.streak.push(id);
+                health.repeats += usize::from(accused.is_some());
                 health.next_trial = now + probe_pause(trials);
             }
         });
     }
-    let excusable = may_rerun && !domains.is_empty() && !task.target().is_bound();
+    let excusable = may_rerun && !domains.is_empty() && (!task.target().is_bound() || movable.is_some());
+    let Some(mut task) =
+        (if domains.contains(&host) { evacuation::leave_full_disk(state, task, candidate.host)? } else { Some(task) })
+    else {
+        return domains.into_iter().try_for_each(|domain| suspect_if_due(state, module, domain, id).map(drop));
+    };
     if excusable && state.verdicts(candidate).any(|(_, health)| health.verdict == Verdict::Suspected) {
         return doubt(state, task);
     }
@@ -67,7 +96,8 @@ pub(crate) fn on_failure(state: &mut State, mut task: Task, slot: SlotId) -> Sto
 
 /// Pauses the domain if its streak is long enough, and takes back the failures before `latest`.
 fn suspect_if_due(state: &mut State, module: ModuleId, domain: FailureDomain, latest: TaskId) -> Stored<bool> {
-    let is_due = |health: &&Health| health.verdict == Verdict::None && health.streak.len() >= FAILURES_IN_A_ROW;
+    let is_due =
+        |health: &&Health| health.verdict == Verdict::None && health.streak.len() >= FAILURES_IN_A_ROW + health.repeats;
     let Some(streak) = state.health(module, domain).filter(is_due).map(|health| health.streak.clone()) else {
         return Ok(false);
     };
@@ -116,6 +146,7 @@ pub(crate) fn review_verdicts(state: &mut State) -> Stored<()> {
                     state.edit_health(module, domain, |health| health.deadline = deadline);
                 }
                 Some(Ruling::Quarantine) => quarantine(state, module, domain)?,
+                Some(Ruling::SendTrial) => send_trial(state, module, domain, &health.streak)?,
                 Some(Ruling::Clear) => clear_domains(state, module, |other, _| other == domain)?,
                 None => {}
             }
@@ -124,43 +155,78 @@ pub(crate) fn review_verdicts(state: &mut State) -> Stored<()> {
     Ok(())
 }
 
+fn send_trial(state: &mut State, module: ModuleId, domain: FailureDomain, streak: &[TaskId]) -> Stored<()> {
+    state.edit_health(module, domain, |health| (health.has_sent_trial, health.deadline) = (true, None));
+    let FailureDomain::Host(host) = domain else { return Ok(()) };
+    let (place, name) = (state.domain_name(domain), &state.module(module).live.spec.name);
+    let why = format!("{place} is suspected for module {name}{}", state.machine_note(host));
+    for id in streak {
+        let task = state.task(*id)?;
+        if let Some(vtask) = task.vtask.filter(|_| task.state == TaskState::Doubted && task.target().is_bound())
+            && evacuation::evacuate(state, vtask, host, &why)?
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn quarantine(state: &mut State, module: ModuleId, domain: FailureDomain) -> Stored<()> {
     let verdict = Verdict::Quarantined { probes: 0, next_probe: state.now() + probe_pause(0) };
-    state.edit_health(module, domain, |health| (health.verdict, health.deadline) = (verdict, None));
+    let next_vtask = state.now() + VTASK_PROBE_PAUSE;
+    state.edit_health(module, domain, |health| {
+        (health.verdict, health.deadline, health.next_vtask) = (verdict, None, next_vtask);
+    });
+    let (app, text) = (state.module(module).app, quarantine_text(state, module, domain));
+    state.log(Some(app), "quarantine", "warn", text.clone())?;
+    if let (FailureDomain::Host(host), Some(_)) = (domain, state.role(module)) {
+        evacuation::evacuate_host(state, app, host, &text)?;
+    }
     for id in state.health(module, domain).map(|health| health.streak.clone()).unwrap_or_default() {
         let mut task = state.task(id)?;
-        if task.state == TaskState::Doubted {
-            task.extra.on_free_run = true;
-            let target = retry::elsewhere(state, &task);
-            retry::requeue(state, task, target, None)?;
+        let vtask = task.vtask.map(|id| state.peek_vtask(id)).transpose()?.flatten();
+        if task.state != TaskState::Doubted || vtask.is_some_and(|vtask| vtask.moving.is_some()) {
+            continue;
         }
-    }
-    let text =
-        format!("{} is quarantined for module {}", state.domain_name(domain), state.module(module).live.spec.name);
-    if let (FailureDomain::Host(host), Some(_)) = (domain, state.role(module)) {
-        let app = state.module(module).app;
-        for vtask in state.store().vtasks_in_status(app, VtaskStatus::Running, usize::MAX)? {
-            if vtask.host.as_ref() == Some(&state.host(host).name)
-                && feasibility::has_other_host(state, vtask.head_module, host)
-            {
-                moves::move_vtask(state, vtask.id, Some(host), &text)?;
+        match (domain, task.target()) {
+            // Another slot of the host may take it.
+            (FailureDomain::Slot(_), Target::Host(_)) => {}
+            (_, target) if target.is_bound() => {
+                retry::charge(state, task)?;
+                continue;
             }
+            _ => {}
         }
+        task.extra.on_free_run = true;
+        let target = retry::elsewhere(state, &task);
+        retry::requeue(state, task, target, None)?;
     }
-    state.log(Some(state.module(module).app), "quarantine", "warn", text)
+    Ok(())
+}
+
+fn quarantine_text(state: &State, module: ModuleId, domain: FailureDomain) -> String {
+    let host = match domain {
+        FailureDomain::Host(host) => host,
+        FailureDomain::Slot(slot) => state.slot(slot).host,
+    };
+    let (place, name) = (state.domain_name(domain), &state.module(module).live.spec.name);
+    format!("{place} is quarantined for module {name}{}", state.machine_note(host))
 }
 
 /// A vtask that is admitted to a host under a verdict is its probe, and the next must wait.
-pub(crate) fn note_admission(state: &mut State, Candidate { module, host, .. }: Candidate) {
-    let (domain, now) = (FailureDomain::Host(host), state.now());
-    for stage in Vec::from_iter(feasibility::stages(state, module)) {
-        let probes = match state.health(stage, domain).map(|health| health.verdict) {
-            Some(Verdict::Quarantined { probes, .. }) => probes,
-            Some(Verdict::Suspected) => 0,
-            _ => continue,
-        };
-        let pause = back_off(VTASK_PROBE_PAUSE, probes, LONGEST_PROBE_PAUSE);
-        state.edit_health(stage, domain, |health| health.next_vtask = now + pause);
+pub(crate) fn note_admission(state: &mut State, candidate: Candidate) {
+    let (now, stages) = (state.now(), Vec::from_iter(feasibility::stages(state, candidate.module)));
+    for host in Vec::from_iter(feasibility::hosts_behind(state, candidate)) {
+        evacuation::watch_host(state, candidate.module, host);
+        for &stage in &stages {
+            let probes = match state.health(stage, FailureDomain::Host(host)).map(|health| health.verdict) {
+                Some(Verdict::Quarantined { probes, .. }) => probes,
+                Some(Verdict::Suspected) => 0,
+                _ => continue,
+            };
+            let pause = back_off(VTASK_PROBE_PAUSE, probes, LONGEST_PROBE_PAUSE);
+            state.edit_health(stage, FailureDomain::Host(host), |health| health.next_vtask = now + pause);
+        }
     }
 }
 

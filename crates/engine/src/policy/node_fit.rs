@@ -1,6 +1,7 @@
 //! Whether a node that the batch system has yet to give could run a module, and how many of its slots.
 
 use super::nodes;
+use crate::feasibility;
 use crate::state::{Micros, SECOND, State};
 use scalebox_model::*;
 use scalebox_placement::HOST_LABEL;
@@ -11,8 +12,15 @@ const KNOWN_LABELS: [&str; 3] = ["arch", "gpu_model", HOST_LABEL];
 /// How long a module that did not fit its node asks for no other.
 const MISFIT_TIME: Micros = 3_600 * SECOND;
 
-/// Whether a new node could run the module, and else why not.
+/// Whether a new node could run the module and, for a head, the stages of its pod. If not, this says why.
 pub(crate) fn node_gate(state: &State, id: ModuleId) -> Result<(), String> {
+    module_gate(state, id)?;
+    feasibility::stages_in_pod(state, id).try_for_each(|stage| {
+        module_gate(state, stage).map_err(|why| format!("in later stage {}, {why}", state.module(stage).live.spec.name))
+    })
+}
+
+fn module_gate(state: &State, id: ModuleId) -> Result<(), String> {
     let module = &state.module(id).live;
     let (cluster, needs, wanted) = (&module.spec.cluster, &module.spec.needs, &module.demand.resources);
     let pool = &state.pools()[cluster];

@@ -16,6 +16,8 @@ pub(crate) enum Ruling {
     SetDeadline(Option<Micros>),
     /// The module has succeeded elsewhere during the streak, and no further result is coming.
     Quarantine,
+    /// No result elsewhere is coming, so one vtask that has failed here is moved to bring one.
+    SendTrial,
     /// No result elsewhere will tell, so the failures stand.
     Clear,
 }
@@ -28,18 +30,31 @@ pub(crate) fn ruling(state: &State, id: ModuleId, domain: FailureDomain, health:
     let others = || candidates_outside(state, id, domain);
     let (has_other, has_work) =
         (others().next().is_some(), state.has_ready(id) && feasibility::module_gate(state, id).is_ok());
-    let has_time = if is_suspected { has_other && awaits_tasks(state, id) } else { !has_work };
+    let is_stage = is_suspected && has_other && matches!(domain, FailureDomain::Host(_)) && state.role(id).is_some();
+    // If other hosts fail the module too, the fault is hardly this one's.
+    let is_only_one =
+        || state.module(id).health.iter().filter(|(it, _)| matches!(it, FailureDomain::Host(_))).count() == 1;
+    let may_send_trial = is_stage && !health.has_sent_trial && !health.outdone && is_only_one();
+    let has_time = match is_suspected {
+        true if (is_stage || !has_other) && awaits_host(state, id, domain) => true,
+        // Its own ready tasks may all be bound to the host, while earlier stages make some for the others.
+        true if is_stage && other_stages_run(state, id) => true,
+        true => has_other && !may_send_trial && awaits_tasks(state, id),
+        false => !has_work,
+    };
     let deadline = if has_time || works_elsewhere(state, id, domain) {
         None
-    } else if has_work && others().any(|other| !state.lanes_for(other).is_empty()) {
+    } else if has_work && others().any(|other| !state.lanes_for(other).is_empty()) || is_stage && has_heads(state, id) {
         health.deadline.or(Some(state.now() + if is_suspected { SUSPICION_PATIENCE } else { QUARANTINE_PATIENCE }))
     } else {
         Some(health.deadline.map_or(state.now(), |deadline| deadline.min(state.now())))
     };
     match deadline {
-        Some(deadline) if is_suspected && deadline <= state.now() => {
-            Some(if health.outdone && has_other { Ruling::Quarantine } else { Ruling::Clear })
-        }
+        Some(deadline) if is_suspected && deadline <= state.now() => Some(match health.outdone && has_other {
+            true => Ruling::Quarantine,
+            false if may_send_trial => Ruling::SendTrial,
+            false => Ruling::Clear,
+        }),
         _ if deadline != health.deadline => Some(Ruling::SetDeadline(deadline)),
         _ => None,
     }
@@ -63,9 +78,20 @@ fn works_elsewhere(state: &State, id: ModuleId, domain: FailureDomain) -> bool {
 fn other_stages_run(state: &State, id: ModuleId) -> bool {
     let others = state.app(state.module(id).app).modules.iter().filter(|stage| **stage != id);
     others.map(|stage| state.module(*stage)).any(|stage| {
-        stage.count(TaskState::Queued) + stage.count(TaskState::Running) > 0
+        let is_coming = stage.count(TaskState::Ready) > 0 && !stage.live.slots.starting.is_empty();
+        (stage.count(TaskState::Queued) + stage.count(TaskState::Running) > 0 || is_coming && state.role(id).is_some())
             && !stage.live.spec.launch.is_builtin(Builtin::Cron)
     })
+}
+
+/// Whether another domain is out of reach for a moment, as just after the server has started.
+fn awaits_host(state: &State, id: ModuleId, domain: FailureDomain) -> bool {
+    let mut hosts = state.candidates(id).filter(|other| !domain.holds(*other)).map(|other| other.host);
+    hosts.any(|host| state.host_status(host) == HostStatus::Away && !state.is_shut_out(host))
+}
+
+fn has_heads(state: &State, stage: ModuleId) -> bool {
+    state.module_with_role(state.module(stage).app, VtaskRole::Head).is_some_and(|head| state.has_ready(head))
 }
 
 /// Whether the module has no task to compare domains with, and may still be sent one.
@@ -91,9 +117,10 @@ pub(crate) fn compared_domains(state: &State, candidate: Candidate) -> Vec<Failu
 }
 
 fn candidates_outside(state: &State, module: ModuleId, domain: FailureDomain) -> impl Iterator<Item = Candidate> {
-    state
-        .candidates(module)
-        .filter(move |candidate| !domain.holds(*candidate) && feasibility::is_usable(state, *candidate))
+    // A whole vtask is at stake, so a host that is held back for a moment is waited for.
+    let is_patient = matches!(domain, FailureDomain::Host(_)) && state.role(module).is_some();
+    let will_do = if is_patient { feasibility::is_in_prospect } else { feasibility::is_usable };
+    state.candidates(module).filter(move |candidate| !domain.holds(*candidate) && will_do(state, *candidate))
 }
 
 /// Whether the task ran in a quarantined domain at no cost. One that is bound there has to pay once nothing runs

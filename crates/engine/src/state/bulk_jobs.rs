@@ -44,6 +44,11 @@ pub(crate) struct BulkJob {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct VtaskScan {
     pub lost_hosts: BTreeSet<HostId>,
+    /// Those of them that have ended as planned.
+    pub ended_hosts: BTreeSet<HostId>,
+    /// Hosts that are quarantined, each with the reason, and hosts that are drained with `--move`.
+    pub sick_hosts: std::collections::BTreeMap<HostId, String>,
+    pub drained_hosts: BTreeSet<HostId>,
     pub after: VtaskId,
 }
 

@@ -22,6 +22,12 @@ impl FailureDomain {
 pub(crate) struct Health {
     /// The tasks that have failed here since the last success here.
     pub streak: Vec<TaskId>,
+    /// How many of them had failed on another host before. They say nothing against this one.
+    #[serde(default)]
+    pub repeats: usize,
+    /// A vtask of the streak has been moved, to see how it fares elsewhere.
+    #[serde(default)]
+    pub has_sent_trial: bool,
     /// The module has succeeded elsewhere during the streak.
     pub outdone: bool,
     pub verdict: Verdict,

@@ -62,6 +62,9 @@ pub(crate) struct Host {
     pub locality: Locality,
     #[serde(default)]
     pub enforcement: Enforcement,
+    /// When its agent's time is up. A lost host has one only if that is how it ended.
+    #[serde(default)]
+    pub planned_end: Option<Micros>,
 }
 
 impl Host {
@@ -83,6 +86,7 @@ impl Host {
             device_names: Vec::new(),
             locality: Locality::default(),
             enforcement: Enforcement::default(),
+            planned_end: None,
         }
     }
 }
@@ -180,6 +184,16 @@ impl State {
             length: seconds(time.of_seconds),
             is_replaced: false,
         });
+        self.save_planned_end(host);
+    }
+
+    fn save_planned_end(&mut self, id: HostId) {
+        let end = self.host(id).live.lifetime.map(|lifetime| lifetime.end);
+        if self.host(id).planned_end != end {
+            self.fleet.hosts.edit(&id).planned_end = end;
+            // The clock is saved with the meta record, and that time means nothing without it.
+            self.meta.edit(&());
+        }
     }
 
     pub fn seconds_left(&self, host: HostId) -> Option<u64> {
@@ -229,6 +243,7 @@ impl State {
     pub fn shorten_lifetime(&mut self, id: HostId, end: Micros) {
         if let Some(lifetime) = &mut self.fleet.hosts.live(&id).lifetime {
             lifetime.end = lifetime.end.min(end);
+            self.save_planned_end(id);
         }
     }
 

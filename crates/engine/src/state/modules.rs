@@ -23,6 +23,9 @@ pub(crate) struct Module {
     /// Some task has had a sort key, so the order is checked at each start.
     pub ordered: bool,
     pub health: Vec<(FailureDomain, Health)>,
+    /// The quarantines of machines that have given up their hosts' names, by `machine_key`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub absent_machines: Vec<(String, Health)>,
     /// The most that one of its slots has used.
     pub peak: Usage,
     /// What `oom_growth` has made of its `mem_gb`.

@@ -12,6 +12,8 @@ pub(crate) enum Timer {
     Deliver,
     /// A slot that died or failed may start again.
     SlotRested(SlotId),
+    /// A later stage's slot may be shut for good, with vtasks waiting for it.
+    SlotShut(SlotId),
     /// `check.sh` may be asked again.
     CheckAgain(SlotId),
     /// A rule that holds the module opens by the passing of time, or a verdict's deadline comes.

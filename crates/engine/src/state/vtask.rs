@@ -41,8 +41,19 @@ pub struct Vtask {
     /// Counts the `VTASK_DIR`s that it has had.
     pub generation: u32,
     pub restarts: u32,
-    /// The restarts up to the last `vtask retry`, which do not count towards its limit of lost hosts.
-    pub restarts_by_hand: u32,
+    /// Those that do not count towards its limit of lost hosts: moves, planned ends, and all before a `vtask retry`.
+    #[serde(rename = "restarts_by_hand")]
+    pub uncounted_restarts: u32,
+    /// How often it has left a sick host, and how many allocations have ended under it, since the last `vtask retry`.
+    pub evacuations: u32,
+    pub planned_ends: u32,
+    /// The failure that is being judged has spoken of a full disk.
+    #[serde(skip)]
+    pub found_disk_full: bool,
+    /// A person has retried it.
+    pub was_retried: bool,
+    /// The host that it has left after failing there.
+    pub failed_on: Option<HostId>,
     /// Hosts whose loss has restarted it already.
     pub outlived: BTreeSet<HostId>,
     /// Members by state. `members` counts all that exist.
@@ -76,9 +87,8 @@ pub struct Move {
     pub why: String,
     /// The members whose attempts have been told to stop.
     pub stopping: BTreeSet<TaskId>,
-    /// The vtask's counts when the move began.
+    /// The vtask's count when the move began.
     pub unsuccessful: u64,
-    pub restarts: u32,
 }
 
 impl Vtask {

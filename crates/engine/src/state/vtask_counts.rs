@@ -19,6 +19,7 @@ pub(crate) struct RunningVtasks {
     pub idle: BTreeSet<VtaskId>,
     /// Those that have been retried, and wait to get their disk space back.
     pub awaiting_space: BTreeSet<VtaskId>,
+    pub moving: BTreeSet<VtaskId>,
 }
 
 /// The vtasks that have ended badly with no open or unsuccessful member to show for it.
@@ -44,6 +45,7 @@ pub(crate) enum Counted {
         hosts: Vec<HostId>,
         is_idle: bool,
         awaits_space: bool,
+        is_moving: bool,
     },
     Failed,
     Cancelled,
@@ -58,6 +60,7 @@ impl Counted {
                 hosts: vtask.hosts.keys().copied().collect(),
                 is_idle,
                 awaits_space: vtask.space == VtaskSpace::Resuming,
+                is_moving: vtask.moving.is_some(),
             },
             VtaskStatus::Failed if is_idle => Self::Failed,
             // One with no head has been replaced by another.
@@ -78,12 +81,13 @@ impl State {
     pub(super) fn count_vtask(&mut self, vtask: &Vtask, counted: Counted, delta: i64) {
         match counted {
             Counted::Nowhere => {}
-            Counted::Running { permit, hosts, is_idle, awaits_space } => {
+            Counted::Running { permit, hosts, is_idle, awaits_space, is_moving } => {
                 let running = &mut self.catalog.apps.live(&vtask.app).running_vtasks;
                 permit.into_iter().for_each(|permit| count_under(&mut running.by_permit, permit, delta));
                 hosts.into_iter().for_each(|host| count_under(&mut running.by_host, host, delta));
                 super::keep(&mut running.idle, vtask.id, is_idle && delta > 0);
                 super::keep(&mut running.awaiting_space, vtask.id, awaits_space && delta > 0);
+                super::keep(&mut running.moving, vtask.id, is_moving && delta > 0);
             }
             Counted::Failed | Counted::Cancelled => {
                 let stopped = self.catalog.apps.edit(&vtask.app).stopped_vtasks.get_or_insert_default();

@@ -61,10 +61,6 @@ action! {
     delete_host: delete "/hosts/{host}" in "hosts", |host: String| ask::Host { host, change: HostChange::Delete }
 }
 action! {
-    /// Let a host's tasks and vtasks finish, and start no new ones there
-    drain_host: post "/hosts/{host}/drain" in "hosts", |host: String| ask::Host { host, change: HostChange::Drain }
-}
-action! {
     /// Give a drained host work again
     undrain_host: post "/hosts/{host}/undrain" in "hosts",
     |host: String| ask::Host { host, change: HostChange::Undrain }
@@ -73,6 +69,28 @@ action! {
     /// Put back a host's slots that are in ERROR or quarantine
     recover_host: post "/hosts/{host}/recover" in "hosts" counts,
     |host: String| ask::RecoverSlots { app: None, module: None, slot: None, host: Some(host) }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DrainOptions {
+    /// Restart its vtasks from their heads elsewhere.
+    #[serde(default, rename = "move")]
+    moves: bool,
+}
+
+/// Let a host's tasks and vtasks finish, and start no new ones there
+#[utoipa::path(
+    post, path = "/hosts/{host}/drain", tag = "hosts", params(DrainOptions),
+    responses((status = NO_CONTENT, description = "Done"))
+)]
+async fn drain_host(
+    server: Server,
+    Path(host): Path<String>,
+    Params(options): Params<DrainOptions>,
+) -> Handled<StatusCode> {
+    let change = if options.moves { HostChange::DrainAndMove } else { HostChange::Drain };
+    done(&server, ask::Host { host, change }).await
 }
 
 /// List clusters

@@ -211,10 +211,31 @@ pub(super) async fn vtask_view(server: &Server, vtask: VtaskId) -> Handled<Vtask
     found.ok_or_else(|| Problem::not_found(format!("there is no vtask {vtask}")))
 }
 
-action! {
-    /// Run a failed vtask again
-    retry_vtask: post "/vtasks/{vtask}/retry" in "vtasks", |vtask: VtaskId| ask::RetryVtask(vtask)
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct RetryOptions {
+    /// Start from its head, on another host if there is one. The vtask may still be running.
+    #[serde(default)]
+    restart: bool,
 }
+
+/// Run a failed vtask again
+#[utoipa::path(
+    post, path = "/vtasks/{vtask}/retry", tag = "vtasks", params(RetryOptions),
+    responses((status = NO_CONTENT, description = "Done"))
+)]
+async fn retry_vtask(
+    server: Server,
+    Path(vtask): Path<VtaskId>,
+    Params(options): Params<RetryOptions>,
+) -> Handled<StatusCode> {
+    if options.restart {
+        done(&server, ask::RestartVtask(vtask)).await
+    } else {
+        done(&server, ask::RetryVtask(vtask)).await
+    }
+}
+
 action! {
     /// Fail a vtask, which frees its permit
     fail_vtask: post "/vtasks/{vtask}/fail" in "vtasks", |vtask: VtaskId| ask::FailVtask(vtask)

@@ -76,6 +76,8 @@ pub struct ModuleReport {
 #[derive(Serialize, ToSchema)]
 pub struct HostReport {
     pub host: String,
+    /// The machine's own name, if it differs. Each machine that has had the host's name gets a row.
+    pub machine: Option<String>,
     pub module: String,
     #[serde(flatten)]
     pub figures: Figures,
@@ -196,8 +198,9 @@ impl AppReport {
 
     fn add_module(&mut self, module: ModuleReport, sums: &ModuleSummary) {
         let peers = concerns::Peers::new(sums.hosts.values().copied());
-        self.hosts.extend(sums.hosts.iter().map(|(host, totals)| HostReport {
-            host: host.clone(),
+        self.hosts.extend(sums.hosts.iter().map(|(key, totals)| HostReport {
+            host: split_host_key(key).0.into(),
+            machine: split_host_key(key).1.map(Into::into),
             module: module.name.clone(),
             figures: totals.into(),
             concern: peers.concern(totals),

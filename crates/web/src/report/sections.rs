@@ -1,7 +1,7 @@
 //! A report as sentences and tables, the same on a terminal and in a page.
 
 use super::format::{duration, percent, rounded, size};
-use super::{AppReport, Figures};
+use super::{AppReport, Figures, HostReport};
 use scalebox_model::counted;
 use scalebox_protocol::AllocatedTime;
 
@@ -36,8 +36,14 @@ impl AppReport {
         let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
         lines.extend(bottleneck.map(|(module, reason)| format!("Bottleneck: {module}. Its {reason}.")));
         let concerns: Vec<_> = self.hosts.iter().filter_map(|row| Some((row, row.concern.as_ref()?))).collect();
+        let machine =
+            |row: &HostReport| row.machine.as_ref().map(|name| format!(" Its machine is {name}.")).unwrap_or_default();
         let (named, others) = concerns.split_at(concerns.len().min(MOST_FINDINGS));
-        lines.extend(named.iter().map(|(row, concern)| format!("In {}, host {} {concern}.", row.module, row.host)));
+        lines.extend(
+            named
+                .iter()
+                .map(|(row, concern)| format!("In {}, host {} {concern}.{}", row.module, row.host, machine(row))),
+        );
         lines.extend(
             (!others.is_empty()).then(|| format!("And {} like these.", counted(others.len() as u64, "more case"))),
         );
@@ -68,9 +74,13 @@ impl AppReport {
     }
 
     fn host_times(&self) -> Section {
-        let rows =
-            self.hosts.iter().map(|row| [&[row.module.clone(), row.host.clone()][..], &times(&row.figures)].concat());
-        Section { title: "Hosts", columns: [&["module", "host"][..], &TIME_COLUMNS].concat(), rows: rows.collect() }
+        let has_machines = self.hosts.iter().any(|row| row.machine.is_some());
+        let rows = self.hosts.iter().map(|row| {
+            let machine = has_machines.then(|| row.machine.clone().unwrap_or_default());
+            [&[row.module.clone(), row.host.clone()][..], &times(&row.figures), machine.as_slice()].concat()
+        });
+        let columns = [&["module", "host"][..], &TIME_COLUMNS, has_machines.then_some("machine").as_slice()].concat();
+        Section { title: "Hosts", columns, rows: rows.collect() }
     }
 
     fn use_of_hosts(&self) -> Section {

@@ -44,7 +44,9 @@ impl<'a> Subject<'a> {
             Change::RetryTasks(TaskSelection::One(task))
             | Change::CancelTasks(TaskSelection::One(task))
             | Change::SetHeader { task, .. } => Some(Self::Task(*task)),
-            Change::FailVtask(vtask) | Change::RetryVtask(vtask) => Some(Self::Vtask(*vtask)),
+            Change::FailVtask(vtask) | Change::RetryVtask(vtask) | Change::RestartVtask(vtask) => {
+                Some(Self::Vtask(*vtask))
+            }
             Change::UnbindVtask(vtask) => vtask.map(Self::Vtask),
             Change::RecoverSlots { app, .. } => app.map(Self::App),
             Change::Shared(change) => Self::of_scope(change.scope()),

@@ -3,6 +3,7 @@
 use super::{hosts, slots};
 use crate::ops::provision::ssh;
 use crate::ops::tasks::recall;
+use crate::ops::vtasks::evacuation;
 use crate::ops::{quarantine, services};
 use crate::state::{Effect, FailureDomain, HEAD, Handled, Membership, State, Stored};
 use scalebox_model::*;
@@ -13,12 +14,15 @@ use std::collections::BTreeMap;
 pub(crate) fn change_host(state: &mut State, name: &str, change: HostChange) -> Handled<()> {
     let id = state.find_host(name)?;
     match change {
-        HostChange::Drain => {
+        HostChange::Drain | HostChange::DrainAndMove => {
             state.edit_host(id).drained = true;
             for slot in state.host(id).live.slots.clone() {
                 recall::recall(state, slot, 0);
             }
             hosts::sync_slots_on(state, id)?;
+            if change == HostChange::DrainAndMove {
+                evacuation::move_all(state, id);
+            }
         }
         HostChange::Undrain => {
             let was_drained = std::mem::take(&mut state.edit_host(id).drained);

@@ -1,10 +1,10 @@
 //! Hosts that join, go quiet, are lost and return.
 
-use super::{cleanups, slot_faults, slots, usage};
+use super::{cleanups, machines, slot_faults, slots, usage};
 use crate::feasibility;
 use crate::ops::provision::{review, ssh};
 use crate::ops::tasks::{recall, results};
-use crate::ops::vtasks::{lifecycle, scans, space};
+use crate::ops::vtasks::{evacuation, lifecycle, scans, space};
 use crate::state::{
     Effect, HEAD, MILLISECOND, Membership, Micros, Owner, PeerId, Phase, SECOND, State, Stored, TaskState, Timer,
     seconds,
@@ -36,6 +36,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
             lose_host(state, id, "another machine joined under its name")?;
         }
     }
+    machines::leave_name(state, id, &hello)?;
     let is_back = state.host(id).membership != Membership::Joined || state.host(id).machine == 0;
     let declared_address = state.declared_host(id).and_then(|host| host.address.clone());
     let host = state.edit_host(id);
@@ -46,6 +47,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
     (host.devices, host.enforcement) = (hello.devices, hello.enforcement);
     (host.device_names, host.locality) = (hello.device_names, hello.locality);
     state.connect(id, peer);
+    machines::take_name(state, id);
     state.set_lifetime(id, hello.time_left);
     ssh::note_reached(state, id);
     state.tell(id, welcome(state));
@@ -54,6 +56,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
     let runners = hello.runners.into_iter().collect();
     reconcile_attempts(state, id, hello.attempts.into_iter().collect(), &runners)?;
     reconcile_runners(state, id, runners)?;
+    state.host(id).live.slots.clone().into_iter().for_each(|slot| evacuation::watch_slot(state, slot));
     for cleanup in state.cleanups_of(id) {
         cleanups::send_cleanup(state, cleanup);
     }
@@ -63,7 +66,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
         on_stop(state);
     }
     if is_back && id != HEAD {
-        state.log(None, "host", "info", format!("host {} has joined", hello.name))?;
+        state.log(None, "host", "info", format!("host {} has joined{}", hello.name, state.machine_note(id)))?;
     }
     offer_host(state, id, is_back)
 }
@@ -176,12 +179,15 @@ fn disconnect(state: &mut State, host: HostId) {
 pub(crate) fn on_goodbye(state: &mut State, peer: PeerId, host: HostId) -> Stored<()> {
     on_agent_gone(state, peer)?;
     state.emit(Effect::Close(peer));
-    // `h0` comes back with the server, and its disk with it.
-    if host == HEAD {
-        lose_processes(state, host, "its agent has stopped")
-    } else {
-        lose_host(state, host, "its agent has stopped")
+    const WHY: &str = "its agent has stopped";
+    lose_processes(state, host, WHY)?;
+    lifecycle::settle_vtasks(state)?;
+    // `h0` comes back with the server, and its disk with it. Another host has the host timeout to do the same.
+    let holds_vtasks = || state.apps().values().any(|app| app.live.running_vtasks.by_host.contains_key(&host));
+    if host == HEAD || state.may_come_back(host) && holds_vtasks() {
+        return sync_slots_on(state, host);
     }
+    lose_host(state, host, WHY)
 }
 
 /// The second half of the timeout counts from when the first is noticed. So a server that was itself held up, by a
@@ -209,8 +215,8 @@ pub(crate) fn lose_host(state: &mut State, id: HostId, why: &str) -> Stored<()> 
     if state.is_stopping() && id == HEAD {
         state.emit(Effect::Exit);
     }
-    state.edit_host(id).membership = Membership::Lost;
-    let text = format!("host {} is lost: {why}", state.host(id).name);
+    state.mark_lost(id);
+    let text = format!("host {} is lost: {why}{}", state.host(id).name, state.machine_note(id));
     lose_processes(state, id, &text)?;
     lifecycle::settle_vtasks(state)?;
     scans::recover_vtasks(state, id)?;

@@ -1,6 +1,7 @@
 //! Slots that fail, die, run suspiciously fast or are held by a gate on their host.
 
 use super::{shortages, slots};
+use crate::ops::vtasks::evacuation;
 use crate::ops::{quarantine, services};
 use crate::state::{FailureDomain, Handled, MILLISECOND, Micros, SECOND, State, Stored, Timer, back_off, seconds};
 use scalebox_model::*;
@@ -54,9 +55,10 @@ fn put_in_error(state: &mut State, id: SlotId, reason: String) -> Stored<()> {
     let slot = state.slot(id);
     let module = state.module(slot.module);
     let text = format!(
-        "slot {id} of module {} on {} is in ERROR: {reason}",
+        "slot {id} of module {} on {} is in ERROR: {reason}{}",
         module.live.spec.name,
-        state.host(slot.host).name
+        state.host(slot.host).name,
+        state.machine_note(slot.host)
     );
     let (app, pause) = (module.app, back_off(SECOND / 2, slot.live.stats.false_starts, 300 * SECOND));
     if state.recovers_by_itself(id) {
@@ -65,6 +67,7 @@ fn put_in_error(state: &mut State, id: SlotId, reason: String) -> Stored<()> {
     let slot = state.edit_slot(id);
     (slot.error, slot.awaits_host) = (Some(reason), false);
     slots::stop_slot(state, id);
+    evacuation::watch_slot(state, id);
     state.log(Some(app), "slot", "error", text)
 }
 
@@ -117,6 +120,7 @@ pub(crate) fn on_gate(state: &mut State, id: SlotId, wait: Option<Wait>) -> Stor
         state.slot_stats(id).check_refusals += 1;
     }
     state.set_gate(id, wait);
+    evacuation::watch_slot(state, id);
     Ok(())
 }
 

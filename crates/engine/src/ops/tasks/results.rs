@@ -8,7 +8,7 @@ use crate::ops::apps::archive;
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
 use crate::ops::provision::{charges, review};
 use crate::ops::shared::journal;
-use crate::ops::vtasks::affinity;
+use crate::ops::vtasks::{affinity, evacuation};
 use crate::state::{AttemptRecord, Fault, Lease, Owner, State, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Report, ToAgent};
@@ -247,6 +247,9 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
     }
     let outcome = ending.outcome;
     let lease = release_lease(state, &mut task, outcome.is_success())?;
+    if !outcome.is_success() {
+        evacuation::note_full_disk(state, &task, &ending.measured)?;
+    }
     record(state, &task, &lease, ending)?;
     journal::settle_calls(state, &mut task, attempt, outcome.is_success())?;
     slot_faults::recheck_soon(state, task.app);
@@ -270,7 +273,10 @@ fn release_lease(state: &mut State, task: &mut Task, succeeded: bool) -> Stored<
     Ok(lease)
 }
 
-pub(crate) fn record(state: &mut State, task: &Task, lease: &Lease, ending: Ending) -> Stored<()> {
+pub(crate) fn record(state: &mut State, task: &Task, lease: &Lease, mut ending: Ending) -> Stored<()> {
+    if let Some(machine) = state.slots().get(&lease.slot).and_then(|slot| state.machine_name(slot.host)) {
+        ending.measured.details_mut().machine = Some(machine.into());
+    }
     let recorded = state.wall();
     // An attempt that was never reported has no measured time.
     let ran = match ending.measured.duration_us {

@@ -4,7 +4,7 @@ use super::recall;
 use crate::feasibility;
 use crate::ops::fleet::usage;
 use crate::ops::quarantine;
-use crate::ops::vtasks::{lifecycle, permits};
+use crate::ops::vtasks::{lifecycle, permits, recovery};
 use crate::policy::failure_limit;
 use crate::state::{Lane, Micros, SECOND, State, Stored, Target, Task, TaskState, Timer, back_off, seconds};
 use scalebox_model::*;
@@ -23,18 +23,21 @@ pub(crate) fn judge(state: &mut State, mut task: Task, slot: SlotId, outcome: Ou
         }
         Cause::Cancelled => conclude(state, task, TaskState::Cancelled, outcome),
         Cause::Lost | Cause::Interrupted | Cause::Preempted => {
-            task.extra.losses += u32::from(outcome.cause == Cause::Lost);
+            let host = state.slot(slot).host;
+            // A vtask counts planned ends by itself.
+            let cut_short = task.vtask.filter(|_| state.is_at_its_end(host));
+            task.extra.losses += u32::from(outcome.cause == Cause::Lost && cut_short.is_none());
             if never_rerun || task.extra.losses >= limits::LOSSES_PER_TASK {
                 return fail(state, task);
             }
             // One loss may be chance. A host that kills every runner must not use up all that a task has.
-            let host = state.slot(slot).host;
             let leaves = outcome.cause == Cause::Lost
                 && task.extra.losses > 1
                 && !task.lane.target.is_bound()
                 && feasibility::has_other_host(state, task.module, host);
             let target = if leaves { Target::AwayFromHost(host) } else { task.lane.target.clone() };
-            requeue(state, task, target, None)
+            requeue(state, task, target, None)?;
+            cut_short.map_or(Ok(()), |vtask| recovery::on_member_cut_short(state, vtask, host))
         }
         Cause::OutOfMemory if usage::grow_memory(state, slot)? && !never_rerun => {
             let target = task.lane.target.clone();

@@ -3,6 +3,7 @@
 
 use super::{lifecycle, permits};
 use crate::feasibility;
+use crate::ops::quarantine;
 use crate::ops::tasks::emit::Source;
 use crate::ops::tasks::routing::VTASK_ID;
 use crate::ops::tasks::staging;
@@ -43,6 +44,7 @@ pub(crate) fn bind_vtask(state: &mut State, task: Option<Task>) -> Handled<Strin
 fn bind_at(state: &mut State, candidate: Candidate, task: Task) -> Stored<VtaskId> {
     let id = state.new_vtask(candidate.module, &task.body);
     permits::grant_permit(state, id, candidate)?;
+    quarantine::note_admission(state, candidate);
     let host = (state.module(candidate.module).live.spec.routing.mode != DistMode::Default)
         .then(|| state.host(candidate.host).name.clone());
     let vtask = state.vtask_mut(id)?;

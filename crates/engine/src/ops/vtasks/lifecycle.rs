@@ -137,7 +137,7 @@ pub(crate) fn settle_vtasks(state: &mut State) -> Stored<()> {
 fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     if let Some(host) = state.vtask_mut(id)?.stranded_on.take() {
         let name = state.host(host).name.clone();
-        recovery::recover_vtask(state, id, host, &name)?;
+        recovery::recover_vtask(state, id, host, &name, state.has_ended_as_planned(host))?;
     }
     if state.vtask_mut(id)?.moving.is_some() && moves::advance(state, id)? {
         return Ok(());
@@ -184,7 +184,7 @@ fn finish_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     drop_directories(state, id)?;
     let vtask = state.vtask_mut(id)?;
     // The age of a vtask that has been restarted or retried says little about the next.
-    if vtask.restarts == 0 && vtask.restarts_by_hand == 0 {
+    if vtask.restarts == 0 && !vtask.was_retried {
         let (head, created) = (vtask.head_module, vtask.created);
         if state.modules().contains_key(&head) {
             state.note_span(head, state.wall().0.saturating_sub(created.0).max(0) as u64);

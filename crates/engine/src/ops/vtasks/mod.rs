@@ -2,6 +2,7 @@
 
 pub(crate) mod affinity;
 pub(crate) mod bind;
+pub(crate) mod evacuation;
 pub(crate) mod lifecycle;
 pub(crate) mod moves;
 pub(crate) mod permits;

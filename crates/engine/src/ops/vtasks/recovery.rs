@@ -12,6 +12,9 @@ use crate::state::{
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
+/// A planned end is no loss, but a vtask that is longer than any allocation must not use them up for ever.
+const MOST_PLANNED_ENDS: u32 = 20;
+
 pub(crate) const RESTORED: &str = "the state was restored from a backup";
 
 /// Their files on the hosts are no longer those of the backup's time. No server serves yet, so this takes no turns.
@@ -19,7 +22,7 @@ pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
     for app in state.apps().ids() {
         for vtask in scans::unfinished_vtasks(state, app, VtaskId(0), usize::MAX)? {
             if !vtask.hosts.is_empty() || !vtask.directories.is_empty() {
-                lose_data(state, vtask.id, RESTORED)?;
+                lose_data(state, vtask.id, false, RESTORED)?;
                 lifecycle::settle_vtasks(state)?;
             }
         }
@@ -27,32 +30,68 @@ pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
     Ok(())
 }
 
-pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId, name: &str) -> Stored<()> {
+pub(super) fn recover_vtask(state: &mut State, id: VtaskId, lost: HostId, name: &str, was_planned: bool) -> Stored<()> {
     let why = format!("host {name} was lost");
     let vtask = state.vtask_mut(id)?;
     vtask.outlived.insert(lost);
     let vtask = vtask.clone();
-    let is_group = state.module(vtask.head_module).live.spec.routing.mode == DistMode::SlotBound;
-    if let Some(slot) = vtask.slot.filter(|slot| is_group && state.slots().contains_key(slot)) {
-        state.edit_slot(slot).lost_member = Some(lost);
-    }
-    lose_data(state, id, &why)
+    note_unfit_member(state, &vtask, lost);
+    lose_data(state, id, was_planned, &why)
 }
 
-fn lose_data(state: &mut State, id: VtaskId, why: &str) -> Stored<()> {
+/// For a member that its host's planned end has stopped. The loss of that host will restart its vtask, unless it is a
+/// lone head, which has let go of the host already.
+pub(crate) fn on_member_cut_short(state: &mut State, id: VtaskId, host: HostId) -> Stored<()> {
+    let vtask = state.vtask_mut(id)?;
+    if vtask.status != VtaskStatus::Waiting || !vtask.hosts.is_empty() {
+        return Ok(());
+    }
+    lose_data(
+        state,
+        id,
+        true,
+        &format!("host {} has run out of time{}", state.host(host).name, state.machine_note(host)),
+    )
+}
+
+/// The group of a SLOT-BOUND head starts no vtask while this host of it is lost or sick.
+pub(super) fn note_unfit_member(state: &mut State, vtask: &Vtask, host: HostId) {
+    let is_group = state.module(vtask.head_module).live.spec.routing.mode == DistMode::SlotBound;
+    let is_lost = |host: HostId| state.hosts().get(&host).is_some_and(|host| host.membership == Membership::Lost);
+    if let Some(slot) = vtask.slot.filter(|slot| is_group && state.slots().contains_key(slot))
+        && (is_lost(host) || !state.slot(slot).lost_member.is_some_and(is_lost))
+    {
+        state.edit_slot(slot).lost_member = Some(host);
+    }
+}
+
+fn lose_data(state: &mut State, id: VtaskId, was_planned: bool, why: &str) -> Stored<()> {
     staging::release_all_for(state, id)?;
     presume_starts(state, id)?;
     let vtask = state.vtask_mut(id)?;
     vtask.data_lost = true;
     let vtask = vtask.clone();
+    // Its failure has been taken back, since its host is under suspicion.
+    let is_doubted = vtask.status == VtaskStatus::Failed && vtask.unsuccessful == 0 && vtask.open > 0;
+    let goes_on = is_doubted || vtask.moving.is_some();
     match vtask.status {
         VtaskStatus::Succeeded => Ok(()),
-        VtaskStatus::Failed | VtaskStatus::Cancelled => abort_members(state, id, Cause::Lost, why),
+        VtaskStatus::Failed | VtaskStatus::Cancelled if !goes_on => abort_members(state, id, Cause::Lost, why),
         _ if vtask.head.is_none() => bind::dissolve(state, id),
         _ if vtask.unrepeatable => {
             abort_vtask(state, id, Cause::Lost, format!("{why} after a `rerun: never` member had started"))
         }
-        _ if vtask.restarts + 1 >= limits::LOSSES_PER_TASK + vtask.restarts_by_hand => {
+        _ if was_planned && vtask.planned_ends + 1 >= MOST_PLANNED_ENDS => {
+            let why = format!("{why}, and none of {MOST_PLANNED_ENDS} allocations was long enough for it");
+            abort_vtask(state, id, Cause::Lost, why)
+        }
+        _ if was_planned || vtask.moving.is_some() => {
+            let vtask = state.vtask_mut(id)?;
+            vtask.uncounted_restarts += 1;
+            vtask.planned_ends += u32::from(was_planned);
+            restart_vtask(state, id, why)
+        }
+        _ if vtask.restarts + 1 >= limits::LOSSES_PER_TASK + vtask.uncounted_restarts => {
             abort_vtask(state, id, Cause::Lost, format!("{why}, and it has lost {} hosts", limits::LOSSES_PER_TASK))
         }
         _ => restart_vtask(state, id, why),
@@ -112,6 +151,7 @@ pub(super) fn restart_vtask(state: &mut State, id: VtaskId, why: &str) -> Stored
     let restarted = state.vtask_mut(id)?;
     restarted.restarts += 1;
     restarted.hosts.clear();
+    restarted.moving = None;
     (restarted.binder, restarted.data_lost, restarted.unrepeatable, restarted.excused) = (None, false, false, 0);
     restarted.reason = Some(format!("restarted: {why}"));
     if let Some(head) = head {
@@ -145,6 +185,7 @@ fn abort_vtask(state: &mut State, id: VtaskId, cause: Cause, why: String) -> Sto
     abort_members(state, id, cause, &why)?;
     lifecycle::end_vtask(state, id, VtaskStatus::Failed)?;
     let vtask = state.vtask_mut(id)?;
+    vtask.moving = None;
     let (app, text) = (vtask.app, format!("vtask {id} has failed: {why}"));
     vtask.reason = Some(why);
     state.log(Some(app), "vtask", "error", text)
@@ -177,8 +218,12 @@ pub(crate) fn retry_vtask(state: &mut State, id: VtaskId) -> Handled<()> {
         return Err(RefusalKind::Invalid.because(format!("vtask {id} has not failed: it is {}", vtask.status)).into());
     }
     status::check_not_cancelled(state, vtask.app)?;
-    state.vtask_mut(id)?.restarts_by_hand = vtask.restarts + 1;
+    renew_limits(state.vtask_mut(id)?);
+    if vtask.moving.is_some() {
+        return Ok(());
+    }
     if vtask.head.is_some() && (vtask.data_lost || vtask.unsuccessful == 0) {
+        state.vtask_mut(id)?.uncounted_restarts += 1;
         return Ok(restart_vtask(state, id, "`vtask retry` asked for it")?);
     }
     for member in state.store().vtask_members(id)? {
@@ -188,6 +233,12 @@ pub(crate) fn retry_vtask(state: &mut State, id: VtaskId) -> Handled<()> {
         }
     }
     Ok(())
+}
+
+/// A person has asked for another try, so what has happened to the vtask so far no longer counts.
+pub(super) fn renew_limits(vtask: &mut Vtask) {
+    (vtask.uncounted_restarts, vtask.evacuations, vtask.planned_ends) = (vtask.restarts, 0, 0);
+    vtask.was_retried = true;
 }
 
 /// An overwritten head starts a new vtask, so its old one must not keep a permit.

@@ -1,6 +1,6 @@
 //! Going through an app's unfinished vtasks, of which there may be any number, a piece per turn.
 
-use super::{lifecycle, recovery};
+use super::{evacuation, lifecycle, recovery};
 use crate::state::{State, Stored, Vtask, VtaskScan};
 use scalebox_model::*;
 
@@ -26,7 +26,17 @@ fn begin_scan(state: &mut State, app: AppId, lost: Option<HostId>, budget: &mut 
     }
     let mut scan = VtaskScan { after: VtaskId(0), ..state.app(app).vtask_scan.clone().unwrap_or_default() };
     scan.lost_hosts.extend(lost);
+    scan.ended_hosts.extend(lost.filter(|host| state.has_ended_as_planned(*host)));
     do_piece(state, app, scan, budget)
+}
+
+/// Has the app's vtasks on the host looked at in the next turn, for the purpose that `add` gives the scan.
+pub(super) fn plan_scan(state: &mut State, app: AppId, host: HostId, add: impl FnOnce(&mut VtaskScan)) {
+    if state.app(app).live.running_vtasks.by_host.contains_key(&host) {
+        let mut scan = VtaskScan { after: VtaskId(0), ..state.app(app).vtask_scan.clone().unwrap_or_default() };
+        add(&mut scan);
+        state.set_vtask_scan(app, Some(scan));
+    }
 }
 
 pub(crate) fn continue_scans(state: &mut State) -> Stored<()> {
@@ -61,12 +71,13 @@ fn visit(state: &mut State, scan: &VtaskScan, vtask: &Vtask) -> Stored<bool> {
     let lost: Vec<_> = vtask.hosts.iter().filter(|(host, _)| scan.lost_hosts.contains(host)).collect();
     let is_cancelled = vtask.status == VtaskStatus::Running && state.app(vtask.app).status == AppStatus::Cancelled;
     if lost.is_empty() && !is_cancelled {
-        return Ok(false);
+        let is_concerned = evacuation::visit(state, scan, vtask)?;
+        return lifecycle::settle_vtasks(state).map(|()| is_concerned);
     }
     // Settling a vtask that has been touched ends it if its app is cancelled.
     state.vtask_mut(vtask.id)?.outlived.extend(lost.iter().map(|(host, _)| **host));
     if let Some((host, name)) = lost.first() {
-        recovery::recover_vtask(state, vtask.id, **host, name)?;
+        recovery::recover_vtask(state, vtask.id, **host, name, scan.ended_hosts.contains(host))?;
     }
     lifecycle::settle_vtasks(state).map(|()| true)
 }

@@ -70,11 +70,24 @@ impl Scenario {
         self.restart_agent(host);
     }
 
-    /// The host and its processes go away. It says goodbye, so that it is lost with no wait for the host timeout.
-    pub fn lose(&mut self, host: &str) {
+    /// The agent ends its processes and says goodbye, as after TERM.
+    pub fn stop_agent(&mut self, host: &str) {
         self.host(host).end_processes();
         self.host(host).send(FromAgent::Goodbye);
         self.settle();
+    }
+
+    /// The host and its processes go away for good. If it holds vtasks, the host timeout passes.
+    pub fn lose(&mut self, host: &str) {
+        self.stop_agent(host);
+        if self.host_status(host) == HostStatus::Away {
+            self.advance(HOST_TIMEOUT);
+        }
+    }
+
+    pub fn host_status(&mut self, name: &str) -> HostStatus {
+        let Reply::Hosts(hosts) = self.query(Query::Hosts) else { panic!("no list of hosts") };
+        hosts.iter().find(|host| host.name == name).unwrap_or_else(|| panic!("there is no host {name}")).status
     }
 
     /// From now on the host's new slots stay in their set-up until [`Scenario::bring_up`].
