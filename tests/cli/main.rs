@@ -55,6 +55,7 @@ mod shell_lines;
 mod sick_hosts;
 mod slips;
 mod slot_rules;
+mod slow_hosts;
 mod steering;
 mod streaming;
 mod targets;

@@ -1,6 +1,6 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SpaceHolders, VtaskId, gib};
+use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SpaceHolders, TaskId, VtaskId, gib};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -112,6 +112,12 @@ pub enum Wait {
     Quarantined { place: String, seconds: f64 },
     #[error("they have failed on {place}, so they prefer to run elsewhere for another {seconds:.1} s")]
     Elsewhere { place: String, seconds: f64 },
+    #[error(
+        "host {host} is slow: a task of module {module} has taken {seconds:.1} s there, where {usual:.2} s is usual, so it gets only what it can finish in time"
+    )]
+    SlowHost { host: String, module: String, seconds: f64, usual: f64 },
+    #[error("task {task} has run for {seconds:.0} s on host {host}, where {usual:.2} s is usual; it may hang")]
+    Overdue { task: TaskId, host: String, seconds: f64, usual: f64 },
     #[error("no vtask of head module {head} can get a permit")]
     NoHeadPermit { head: String },
     #[error("{streams} input streams are still open")]
@@ -146,6 +152,7 @@ impl Wait {
                 | Self::NodeComing { .. }
                 | Self::SlotsBusy
                 | Self::Elsewhere { .. }
+                | Self::SlowHost { .. }
                 | Self::Suspected { .. }
                 | Self::Syncing
                 | Self::Moving { .. }

@@ -157,8 +157,11 @@ const lostHosts = (status) =>
 
 function reasons(explanation, withApp) {
   return explanation.waiting.toSorted((a, b) => a.passes_by_itself - b.passes_by_itself || b.tasks - a.tasks).map(
-    ({ app_id, module, tasks, hosts, text, passes_by_itself }) => {
-      const [word, tone] = explanation.stalled.includes(app_id)
+    ({ app_id, module, tasks, hosts, text, reason, passes_by_itself }) => {
+      const status = reason.overdue ? "running" : "ready";
+      const [word, tone] = reason.overdue
+        ? ["overdue", "bad"]
+        : explanation.stalled.includes(app_id)
         ? ["stalled", "bad"]
         : passes_by_itself
         ? ["waiting", "plain"]
@@ -172,7 +175,7 @@ function reasons(explanation, withApp) {
         tone,
         subject &&
           [
-            link(`/apps/${app_id}${withApp ? "" : "/tasks"}`, withApp ? {} : { module, status: "ready" }, subject),
+            link(`/apps/${app_id}${withApp ? "" : "/tasks"}`, withApp ? {} : { module, status }, subject),
             ": ",
           ],
         prose(text),

@@ -3,7 +3,7 @@
 use super::reason_groups::{REASONS_LISTED, ReasonGroups};
 use super::{provision_views, room_reasons, stalls};
 use crate::feasibility;
-use crate::policy::nodes;
+use crate::policy::{nodes, pace};
 use crate::state::{
     Candidate, Handled, Lane, Membership, Micros, Move, Owner, Phase, SECOND, State, Stored, Target, TaskState,
     VTASKS_NAMED, Vtask,
@@ -65,6 +65,11 @@ pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
         (TaskState::Ready, Ok(())) => lane_reasons(state, task.module, &task.lane)?,
         (TaskState::Ready, Err(wait)) => one(wait),
         (TaskState::Running, _) if task.attempt.is_some_and(|attempt| state.is_syncing(attempt)) => one(Wait::Syncing),
+        (TaskState::Running, _) => {
+            let is_its = |slot: SlotId| state.slot(slot).live.queue.front() == task.attempt.as_ref();
+            let own = pace::overdue_runs(state, task.module).find(|(slot, _)| is_its(*slot));
+            own.map(|(slot, lasted)| one(pace::overdue_wait(state, slot, lasted))).unwrap_or_default()
+        }
         (task_state, _) => state_reasons(state, task.module, task_state)?,
     };
     let mut waiting: Vec<_> = entries(state, task.module, 1, reasons).collect();
@@ -98,6 +103,7 @@ pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {
     name_holders(state, id, &mut waiting)?;
     waiting.extend(held_on_silent_hosts(state, id));
     waiting.extend(app.modules.iter().flat_map(|module| slow_syncs(state, *module)));
+    waiting.extend(app.modules.iter().flat_map(|module| overdue_runs(state, *module)));
     waiting.extend(outbox_reasons(state, id));
     if state.config().server.listen.is_none() && app.live.open_tasks > 0 {
         let shut_out = state.hosts().iter().filter(|(host, _)| state.is_shut_out(**host));
@@ -125,6 +131,17 @@ fn held_on_silent_hosts(state: &State, app: AppId) -> Vec<Waiting> {
         held.entry(slot.module).or_default().add(state, entries(state, slot.module, tasks, one(wait)));
     }
     held.into_values().flat_map(ReasonGroups::into_entries).collect()
+}
+
+/// The runs that are far past the module's usual time, the longest first.
+fn overdue_runs(state: &State, module: ModuleId) -> impl IntoIterator<Item = Waiting> {
+    let (mut runs, mut groups) = (Vec::from_iter(pace::overdue_runs(state, module)), ReasonGroups::default());
+    runs.sort_by_key(|(_, lasted)| std::cmp::Reverse(*lasted));
+    for (slot, lasted) in runs {
+        let host = state.host(state.slot(slot).host).name.clone();
+        groups.add(state, entries(state, module, 1, gather([(pace::overdue_wait(state, slot, lasted), Some(host))])));
+    }
+    groups.into_entries()
 }
 
 /// Results that have waited for their host's disks for more than a moment.

@@ -8,6 +8,7 @@ mod wake;
 use crate::api::{agents, calls, views, watch};
 use crate::ops::apps::{archive, bulk_jobs, inputs, restore};
 use crate::ops::fleet::{hosts, idle_apps, scaling, slot_faults};
+use crate::ops::pace;
 use crate::ops::provision::review;
 use crate::ops::remote::send;
 use crate::ops::tasks::retry;
@@ -125,6 +126,7 @@ impl Engine {
             Timer::RuleOpens(module) => state.note_rule_opened(module),
             Timer::ModuleIdle(module) => idle_apps::on_module_idle(state, module)?,
             Timer::Autoscale(module) => scaling::autoscale(state, module)?,
+            Timer::Pace(module) => pace::review_pace(state, module)?,
             Timer::InputsOrphaned => inputs::break_orphaned_inputs(state),
             Timer::Watchers => {}
             Timer::StopOverdue => review::exit_after_jobs(state),

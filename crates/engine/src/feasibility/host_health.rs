@@ -1,6 +1,6 @@
 //! Whether a host is fit for new work. Every policy that chooses among hosts, or gives one up, asks here.
 
-use super::{later_stages, stages, time_left};
+use super::{later_stages, pace, stages, time_left};
 use crate::state::{Candidate, FailureDomain, Lane, Micros, SECOND, State, Verdict};
 use scalebox_model::*;
 
@@ -22,6 +22,8 @@ pub(crate) enum HostHealth {
     Quarantined(ModuleId),
     /// Like this one, each slot that a stage has there is in ERROR or behind a disk gate that stays shut.
     Shut(SlotId),
+    /// This stage takes so long there that the other hosts would finish all that is left first.
+    Slow(ModuleId),
 }
 
 impl HostHealth {
@@ -44,6 +46,8 @@ pub(crate) fn host_health(state: &State, host: HostId, module: ModuleId) -> Host
         sick
     } else if let Some(stage) = later_stages::misfit(state, module, host) {
         HostHealth::Unsuited(stage)
+    } else if let Some(slow) = pace::holding_verdict(state, host, module) {
+        HostHealth::Slow(slow.module)
     } else if status == HostStatus::Away {
         HostHealth::Down(status)
     } else {

@@ -4,6 +4,7 @@
 mod health;
 mod host_health;
 mod later_stages;
+mod pace;
 mod permits;
 mod progress;
 mod room;
@@ -13,6 +14,7 @@ mod time_left;
 pub(crate) use health::*;
 pub(crate) use host_health::*;
 pub(crate) use later_stages::*;
+pub(crate) use pace::*;
 pub(crate) use permits::*;
 pub(crate) use progress::*;
 pub(crate) use room::*;
@@ -24,7 +26,7 @@ use scalebox_model::*;
 
 /// In the order in which `explain` gives them. `check.sh` comes late: while another gate is closed it is not asked
 /// again, so its last answer says little.
-const RULES: [(Stage, Rule); 12] = [
+const RULES: [(Stage, Rule); 13] = [
     (Stage::Standing, |state, candidate, _| Ok(standing::host_gate(state, candidate))),
     (Stage::Standing, |state, candidate, lane| Ok(time_left::time_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::drain_gate(state, candidate, lane))),
@@ -35,6 +37,7 @@ const RULES: [(Stage, Rule); 12] = [
     (Stage::Admission, |state, candidate, _| Ok(standing::check_script_gate(state, candidate))),
     (Stage::Admission, |state, candidate, _| Ok(health::health_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| Ok(health::elsewhere_gate(state, candidate, lane))),
+    (Stage::Admission, |state, candidate, lane| Ok(pace::pace_gate(state, candidate, lane))),
     (Stage::Room, |state, candidate, _| Ok(room::slot_quota_gate(state, candidate))),
     (Stage::Room, |state, candidate, _| Ok(room::cpu_gate(state, candidate))),
 ];
@@ -134,6 +137,9 @@ pub(crate) fn next_opening(state: &State, id: ModuleId) -> Option<Micros> {
     let of_stages = of_stages.map(|(_, health)| health.next_vtask);
     // A host that takes no more work stops holding its group back.
     let of_progress = state.module(id).live.progress.keys().filter_map(|host| closing_time(state, id, *host));
-    let times = of_verdicts.chain(of_lanes).chain(of_stages).chain(of_progress);
+    let held =
+        state.app(state.module(id).app).live.slow_hosts.values().filter(|slow| slow.is_held && state.has_ready(id));
+    let of_slow_hosts = held.map(|slow| pace::hold_ends(state, slow));
+    let times = of_verdicts.chain(of_lanes).chain(of_slow_hosts).chain(of_stages).chain(of_progress);
     times.filter(|time| *time > state.now()).min()
 }

@@ -16,10 +16,10 @@ pub(crate) fn surplus_warm_slots(state: &State, host: HostId) -> Vec<SlotId> {
     if host.idle_slots.len() <= most {
         return Vec::new();
     }
-    let is_warm =
-        |id: &SlotId| !state.must_stay_up(*id) && (state.slot(*id).elastic || state.lingers(state.slot(*id).module));
+    let is_warm = |id: &SlotId| state.slot(*id).elastic || state.lingers(state.slot(*id).module);
     let mut warm: Vec<_> = host.idle_slots.iter().map(|(_, slot)| *slot).filter(is_warm).collect();
     warm.truncate(warm.len().saturating_sub(most));
+    warm.retain(|slot| !state.must_stay_up(*slot));
     warm
 }
 

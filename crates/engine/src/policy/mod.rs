@@ -8,6 +8,7 @@ pub(crate) mod growth;
 pub(crate) mod idle_slots;
 pub(crate) mod node_fit;
 pub(crate) mod nodes;
+pub(crate) mod pace;
 pub(crate) mod preemption;
 pub(crate) mod quarantine;
 pub(crate) mod quota_preemption;

@@ -3,7 +3,7 @@
 use super::growth::Wants;
 use super::{growth, idle_slots, turns};
 use crate::feasibility;
-use crate::state::{Holding, Phase, State, Stored, claim_of, slot_of};
+use crate::state::{Holding, Phase, State, Stored, claim_of};
 use scalebox_model::*;
 use scalebox_placement::Shape;
 use std::collections::BTreeSet;
@@ -71,7 +71,8 @@ pub(crate) fn could_evict_enough(state: &State, id: ModuleId, host: HostId) -> b
             || slot.phase == Phase::Stopping
             || state.class(id) < state.class(slot.module)
     };
-    let gone = state.cell().claims_on(host).into_iter().filter(|claim| slot_of(*claim).is_none_or(may_go));
+    let gone =
+        state.obstacles(id, host).into_iter().filter(|slot| may_go(*slot)).map(claim_of).chain(state.holds_on(host));
     state.cell().fits_without(next_shape(state, id, host), host, gone)
 }
 
@@ -140,5 +141,9 @@ pub(super) fn warm_slots(state: &State, id: ModuleId, host: HostId) -> u64 {
 }
 
 pub(super) fn passing_slots(state: &State, id: ModuleId, host: HostId) -> Vec<SlotId> {
-    state.claimants(host).filter(|slot| state.slot(*slot).module != id && state.is_passing(*slot)).collect()
+    state
+        .obstacles(id, host)
+        .into_iter()
+        .filter(|slot| state.slot(*slot).module != id && state.is_passing(*slot))
+        .collect()
 }

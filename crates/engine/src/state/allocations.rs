@@ -74,6 +74,10 @@ impl State {
         &self.allocations.waiters
     }
 
+    pub fn holds_on(&self, host: HostId) -> impl Iterator<Item = ClaimId> {
+        self.allocations.holds.get(&host).into_iter().flatten().map(|(_, hold)| *hold)
+    }
+
     /// The best host of all on which the shape fits.
     pub fn best_host(&mut self, shape: &Shape) -> Option<HostId> {
         self.allocations.cell.choose(shape)

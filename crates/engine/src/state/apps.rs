@@ -1,8 +1,8 @@
 //! Apps in memory, and their specs.
 
 use super::{
-    BulkJob, Catalog, Entry, Inflow, Micros, RunningVtasks, SPECS, State, StateChange, StoppedVtasks, StoreError,
-    Stored, Table, VtaskScan, compile_patterns, keep,
+    BulkJob, Catalog, Entry, Inflow, Micros, RunningVtasks, SPECS, SlowHost, State, StateChange, StoppedVtasks,
+    StoreError, Stored, Table, VtaskScan, compile_patterns, keep,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -59,6 +59,9 @@ pub(crate) struct AppLive {
     /// The claims of its slots that are not idle, for sharing between apps.
     pub in_use: Resources,
     pub last_served: Micros,
+    /// When a lane of its that was empty last got a task.
+    pub last_new_lane: Micros,
+    pub slow_hosts: BTreeMap<(HostId, ModuleId), SlowHost>,
 }
 
 impl State {

@@ -149,6 +149,7 @@ impl State {
         let Some(claim) = slot.claim.as_ref().filter(|claim| sign != 0 && !claim.resources.is_empty()) else { return };
         let (module, app) = (slot.module, self.catalog.modules[&slot.module].app);
         add_to(&mut self.catalog.apps.live(&app).in_use, &claim.resources, sign);
+        keep(&mut self.fleet.hosts.live(&slot.host).busy_slots, id, sign > 0);
         let demand = &mut self.catalog.modules.live(&module).demand;
         demand.busy = demand.busy.strict_add_signed(sign);
         let is_busy = demand.busy > 0;

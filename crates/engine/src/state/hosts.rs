@@ -101,6 +101,8 @@ pub(crate) struct HostLive {
     pub slots: BTreeSet<SlotId>,
     /// Those that are up with nothing to do, the longest idle first.
     pub idle_slots: BTreeSet<(Micros, SlotId)>,
+    /// Those that have all of a claim on resources.
+    pub busy_slots: BTreeSet<SlotId>,
     /// Its agent's resources under the `total.*` parameters.
     pub capacity: Resources,
     /// Its spare devices count too.
@@ -258,6 +260,7 @@ impl State {
     pub fn remove_host(&mut self, id: HostId) {
         for module in self.catalog.modules.ids() {
             self.catalog.modules.live(&module).progress.remove(&id);
+            self.forget_pace(module, id);
         }
         add_to(&mut self.allocations.total, &self.fleet.hosts[&id].live.capacity, -1);
         self.forget_holds(id, |_, _| true);

@@ -51,6 +51,7 @@ impl State {
             count => {
                 self.catalog.lanes.insert(key.clone(), count);
                 *self.catalog.lanes.live(&key) = self.now;
+                self.catalog.apps.live(&self.catalog.modules[&module].app).last_new_lane = self.now;
             }
         }
         if delta > 0 {

@@ -97,7 +97,7 @@ impl State {
             let slot = self.fleet.slots.live(&id);
             slot.queue.make_contiguous().sort();
             // A start that is under way counts from now, since the time that the server was down is not the slot's.
-            slot.started = self.now;
+            (slot.started, slot.run_began) = (self.now, self.now);
             self.restore_claim(id);
             self.file_slot(id);
         }

@@ -1,7 +1,8 @@
 //! Modules: their counts of tasks, their slots, and what kind each is.
 
 use super::{
-    Catalog, Demand, Entry, FailureDomain, Health, IdleRank, Micros, State, StateChange, Table, TaskState, keep,
+    Catalog, Demand, Entry, FailureDomain, Health, HostRuns, IdleRank, Micros, State, StateChange, Table, TaskState,
+    UsualRun, keep,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Counts, Refusal, RefusalKind};
@@ -32,6 +33,7 @@ pub(crate) struct Module {
     pub grown_memory: Option<Amount>,
     #[serde(skip_serializing_if = "super::is_default")]
     pub node_time: super::node_time::NodeTime,
+    pub usual_run: Option<UsualRun>,
 }
 
 impl Module {
@@ -69,6 +71,7 @@ pub(crate) struct ModuleLive {
     pub asleep: bool,
     /// A moving mean of its tasks' run time, which sizes the prefetch.
     pub mean_run: Option<Micros>,
+    pub runs: BTreeMap<HostId, HostRuns>,
     pub usual_span: super::usual_span::UsualSpan,
     /// `node_progress` of each host, with its groups.
     pub progress: BTreeMap<HostId, (i64, ProgressGroups)>,
@@ -173,6 +176,7 @@ impl State {
             self.catalog.lanes.remove(&(id, lane));
         }
         self.stop_waiting(id);
+        self.set_slow_hosts(id, BTreeMap::new());
         let Catalog { suspicious, wait_queues, avoiders, .. } = &mut self.catalog;
         for index in [suspicious, wait_queues, avoiders, &mut self.allocations.measured] {
             index.remove(&id);

@@ -9,12 +9,19 @@ use std::collections::BTreeSet;
 pub(crate) struct Demand {
     /// What a new slot claims.
     pub resources: Resources,
-    /// For a new slot, and for an idle one that needs only its CPU back.
-    shapes: Option<(Shape, Shape)>,
+    shapes: Option<Shapes>,
     /// Declared slots that have found no room.
     pub unplaced: BTreeSet<SlotId>,
     /// Its slots that have all of their claims.
     pub busy: u64,
+}
+
+struct Shapes {
+    /// For a new slot.
+    whole: Shape,
+    /// For an idle one, which needs only its CPU back.
+    cpu: Shape,
+    all_but_cpu: Shape,
 }
 
 /// What one slot claims, but for any growth of its memory.
@@ -37,12 +44,26 @@ pub(super) fn pinned_cores(needs: &Needs, resources: &Resources) -> u64 {
 }
 
 impl State {
+    fn shapes(&self, module: ModuleId) -> &Shapes {
+        self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec")
+    }
+
     pub fn shape(&self, module: ModuleId) -> &Shape {
-        &self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").0
+        &self.shapes(module).whole
     }
 
     pub fn cpu_shape(&self, module: ModuleId) -> &Shape {
-        &self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec").1
+        &self.shapes(module).cpu
+    }
+
+    /// The slots on the host that may be in the way of a new one of the module. Where only CPU is short, the warm ones
+    /// are not, and they are most.
+    pub fn obstacles(&self, module: ModuleId, host: HostId) -> Vec<SlotId> {
+        let is_pinned = self.module(module).live.spec.needs.pin;
+        match !is_pinned && self.cell().fits(&self.shapes(module).all_but_cpu, host) {
+            true => self.host(host).live.busy_slots.iter().copied().collect(),
+            false => self.claimants(host).collect(),
+        }
     }
 
     /// Call it when the app has a new spec. Other apps' modules may avoid its own.
@@ -68,10 +89,10 @@ impl State {
             self.offer_spare_devices(module.app);
         }
         let whole = self.shape_with(id, &resources);
-        let cpu = resources.get_key_value(CPU).map(|(name, cpu)| (name.clone(), *cpu));
-        let cpu = self.unconstrained_shape(id, cpu.into_iter().collect());
+        let (cpu, rest): (Resources, _) = resources.clone().into_iter().partition(|(name, _)| name == CPU);
+        let shapes = Shapes { whole, cpu: self.unconstrained_shape(id, cpu), all_but_cpu: self.shape_with(id, &rest) };
         let demand = &mut self.catalog.modules.live(&id).demand;
-        (demand.resources, demand.shapes) = (resources, Some((whole, cpu)));
+        (demand.resources, demand.shapes) = (resources, Some(shapes));
         self.stop_waiting(id);
         self.note(StateChange::Module(id));
         self.allocations.measured.remove(&id);

@@ -61,6 +61,9 @@ pub(crate) struct SlotLive {
     /// Since when it has been up with nothing to do.
     pub idle_since: Option<Micros>,
     pub last_failed: bool,
+    /// When its present run began, and whether an event has said that it is overdue.
+    pub run_began: Micros,
+    pub is_overdue: bool,
     pub stats: SlotStats,
 }
 
@@ -336,6 +339,7 @@ impl State {
     pub(super) fn note_slot_start(&mut self, id: SlotId) {
         let slot = self.fleet.slots.live(&id);
         (slot.stats.false_starts, slot.stats.check_refusals) = (0, 0);
+        (slot.run_began, slot.is_overdue) = (self.now, false);
         if slot.gate.take_if(|wait| slot.may_check && matches!(wait, Wait::Check { .. })).is_some() {
             let Slot { module, host, .. } = *self.fleet.slots[&id];
             self.catalog.apps.live(&self.catalog.modules[&module].app).checking.remove(&id);
@@ -355,6 +359,7 @@ impl State {
         let slot = self.fleet.slots.live(&id);
         (slot.recalled, slot.last_failed) = (false, has_failed);
         slot.stats.most_ahead = slot.stats.most_ahead.map(|most| most + u64::from(!has_failed));
+        (slot.run_began, slot.is_overdue) = (self.now, false);
     }
 
     pub fn set_recalled(&mut self, id: SlotId) {

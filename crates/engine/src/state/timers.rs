@@ -20,6 +20,8 @@ pub(crate) enum Timer {
     RuleOpens(ModuleId),
     ModuleIdle(ModuleId),
     Autoscale(ModuleId),
+    /// The module's running attempts are compared with its usual time.
+    Pace(ModuleId),
     /// Input streams that no client has opened again since the server started are broken.
     InputsOrphaned,
     /// Only wakes the engine, for a watcher whose pause ends.

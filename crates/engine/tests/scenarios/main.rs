@@ -15,6 +15,7 @@ mod inputs;
 mod links;
 mod long_lists;
 mod machines;
+mod pace;
 mod placement;
 mod preemption;
 mod prefetch;

@@ -34,6 +34,8 @@ pub struct AppReport {
     pub stall: Vec<String>,
     /// Null unless the app has had time in batch jobs.
     pub allocated_time: Option<AllocatedTime>,
+    /// Attempts that have run far past their module's usual time. While there is one, the time left is not known.
+    pub overdue: Vec<String>,
     /// The module with the most work for each of its slots.
     pub bottleneck: Option<String>,
     pub bottleneck_reason: Option<String>,
@@ -162,8 +164,10 @@ impl AppReport {
             forecast::expect_tasks(&mut modules, &sums);
         }
         let stall = stall(explanation);
+        let overdue = explanation.waiting.iter().filter(|waiting| matches!(waiting.reason, Wait::Overdue { .. }));
+        let overdue: Vec<_> = overdue.map(describe).collect();
         for ((module, sums), view) in modules.iter_mut().zip(&sums).zip(views) {
-            if app.status == AppStatus::Running && !view.paused && stall.is_empty() {
+            if app.status == AppStatus::Running && !view.paused && stall.is_empty() && overdue.is_empty() {
                 module.forecast(sums, now);
             }
         }
@@ -183,6 +187,7 @@ impl AppReport {
                 .filter(|_| !is_unknown),
             stall,
             allocated_time: app.allocated_time,
+            overdue,
             bottleneck,
             bottleneck_reason,
             step_seconds: summary.step_us as f64 / 1e6,
@@ -284,12 +289,15 @@ fn sources(module: &ModuleView, all: &[ModuleView], sums: &ModuleSummary) -> Vec
 }
 
 fn stall(explanation: &Explanation) -> Vec<String> {
-    let describe = |waiting: &Waiting| match &waiting.module {
-        Some(module) => format!("{} of {module}: {}", counted(waiting.tasks, "task"), waiting.message()),
-        None => waiting.message(),
-    };
-    let reasons = explanation.waiting.iter().filter(|waiting| explanation.stalled.contains(&waiting.app_id));
-    reasons.map(|waiting| describe(waiting).replace('\n', " ")).collect()
+    explanation.waiting.iter().filter(|waiting| explanation.stalled.contains(&waiting.app_id)).map(describe).collect()
+}
+
+fn describe(waiting: &Waiting) -> String {
+    let reason = waiting.message().replace('\n', " ");
+    match &waiting.module {
+        Some(module) => format!("{} of {module}: {reason}", counted(waiting.tasks, "task")),
+        None => reason,
+    }
 }
 
 fn quantile(durations: &BTreeMap<u16, u64>, share: f64) -> f64 {

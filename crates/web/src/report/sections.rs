@@ -33,6 +33,7 @@ impl AppReport {
         lines.extend(self.seconds_left.map(|left| format!("About {} left.", duration(left))));
         lines.extend(self.stall.iter().take(MOST_FINDINGS).map(|reason| format!("Stalled: {reason}.")));
         lines.extend(self.allocated_time.map(allocated));
+        lines.extend(self.overdue.iter().take(MOST_FINDINGS).map(|reason| format!("Overdue: {reason}.")));
         let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
         lines.extend(bottleneck.map(|(module, reason)| format!("Bottleneck: {module}. Its {reason}.")));
         let concerns: Vec<_> = self.hosts.iter().filter_map(|row| Some((row, row.concern.as_ref()?))).collect();

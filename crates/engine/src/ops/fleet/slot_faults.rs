@@ -86,6 +86,9 @@ pub(crate) fn note_run(state: &mut State, id: SlotId, outcome: Outcome, duration
     let failed = !outcome.is_success()
         && !matches!(outcome.cause, Cause::Cancelled | Cause::Interrupted | Cause::Preempted | Cause::Lost);
     state.record_run(id, failed, duration);
+    if outcome.is_success() {
+        state.record_pace(id, duration);
+    }
     let slot = state.slot_stats(id);
     (slot.tasks_done, slot.shortages) = (slot.tasks_done + tasks, 0);
     let too_quick = spec.faults.task_min_seconds.filter(|least| failed && duration < seconds(*least));

@@ -119,6 +119,27 @@ impl Scenario {
         panic!("tasks start without end; these run now: {}", self.running());
     }
 
+    /// Lets every run succeed after the time that `script` gives for its body and host, with the follow-on tasks that
+    /// it gives. Says how long it took until nothing ran.
+    pub fn run_timed(&mut self, script: impl Fn(&str, &str) -> (Micros, String)) -> Micros {
+        let began = self.now;
+        self.run_time = 0;
+        loop {
+            let end_of = |(host, _, run): (&str, RunnerId, &Run)| {
+                let (time, follow_on) = script(&run.body(), host);
+                let end = if run.stop_cause.is_some() { 0 } else { run.started + time };
+                (end, format!("{}@{host}", run.body()), follow_on)
+            };
+            let Some((end, run, follow_on)) = self.runs().map(end_of).min() else { return self.now - began };
+            match end.saturating_sub(self.now) {
+                0 if self.run(&run).stop_cause.is_some() => self.obey_stop(&run),
+                0 => self.finish_and_emit(&run, &follow_on),
+                // A timer may start a run that ends sooner.
+                left => self.advance(left.min(self.deadline().map_or(left, |deadline| deadline - self.now))),
+            }
+        }
+    }
+
     pub(super) fn runs(&self) -> impl Iterator<Item = (&str, RunnerId, &Run)> {
         self.hosts.iter().flat_map(|(name, host)| {
             host.slots.iter().filter_map(|(runner, slot)| Some((name.as_str(), *runner, slot.run.as_ref()?)))

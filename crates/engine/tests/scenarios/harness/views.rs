@@ -76,6 +76,11 @@ impl Scenario {
         found.remove(0)
     }
 
+    /// How many of the app's tasks ran last on the host.
+    pub fn count_on(&self, app: AppId, host: &str) -> usize {
+        self.tasks_of(app).iter().filter(|task| task.host.as_deref() == Some(host)).count()
+    }
+
     pub fn status(&mut self, body: &str) -> TaskStatus {
         self.task(body).status
     }
