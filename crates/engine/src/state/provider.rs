@@ -22,7 +22,7 @@ pub(crate) enum CommandSubject {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProviderCommand {
-    /// Gives `LastWords`, from the log of the agent that is or was there. An agent that still runs is left alone.
+    /// Gives `LogTail`, from the log of the agent that is or was there. An agent that still runs is left alone.
     StartAgent(SshLogin),
     /// Gives `Done`, once the agent has ended and its directory is gone.
     RemoveAgent(SshLogin),
@@ -77,7 +77,7 @@ pub struct JobRequest {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProviderResult {
     Done,
-    LastWords(String),
+    LogTail(String),
     /// Each size of node that a job may get. A resource that is left out is not known.
     NodeSizes(Vec<Resources>),
     Submitted(String),

@@ -34,7 +34,7 @@ fn a_second_cluster_up_keeps_the_directory_of_a_log_in_that_is_under_way() {
     let (mut s, directory) = logging_in();
     change_cluster(&mut s, ClusterChange::Up { environment: Default::default() });
     let (id, _) = s.commands.remove(0);
-    s.input(Input::ProviderResult(id, Ok(ProviderResult::LastWords(String::new()))));
+    s.input(Input::ProviderResult(id, Ok(ProviderResult::LogTail(String::new()))));
     assert_eq!(directory_removed_by_down(&mut s), Some(directory));
 }
 

@@ -47,7 +47,7 @@ fn provider_of(queue: &BatchQueue) -> &'static dyn BatchProvider {
 
 fn run(command: ProviderCommand, token: &str) -> anyhow::Result<ProviderResult> {
     match command {
-        ProviderCommand::StartAgent(login) => ssh::start_agent(&login, token).map(ProviderResult::LastWords),
+        ProviderCommand::StartAgent(login) => ssh::start_agent(&login, token).map(ProviderResult::LogTail),
         ProviderCommand::RemoveAgent(login) => ssh::remove_agent(&login).map(|()| ProviderResult::Done),
         ProviderCommand::NodeSizes(queue) => provider_of(&queue).node_sizes(&queue).map(ProviderResult::NodeSizes),
         ProviderCommand::Submit { queue, job } => {

@@ -214,7 +214,7 @@ impl World {
         }
         Ok(match command {
             ProviderCommand::StartAgent(login) => {
-                self.start_agent(&login.host, login.directory, is_of_replaced_state)?.map(ProviderResult::LastWords)
+                self.start_agent(&login.host, login.directory, is_of_replaced_state)?.map(ProviderResult::LogTail)
             }
             ProviderCommand::RemoveAgent(login) => {
                 self.remove_agent(&login.host, &login.directory)?.map(|()| ProviderResult::Done)

@@ -313,5 +313,3 @@ fn on_job_gone(state: &mut State, cluster: &String, name: &str, ended: &EndedJob
 pub(super) fn with_log_tail(text: String, words: &str) -> String {
     if words.is_empty() { text } else { format!("{text}: {words}") }
 }
-
-pub(super) use with_log_tail as with_last_words;

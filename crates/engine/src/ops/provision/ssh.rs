@@ -1,6 +1,6 @@
 //! `cluster up` and `down`: declared hosts whose agents the server starts, restarts and removes.
 
-use super::jobs::{SETTLING_TIME, with_last_words};
+use super::jobs::{SETTLING_TIME, with_log_tail};
 use super::pools::LONGEST_PAUSE;
 use super::review;
 use crate::feasibility;
@@ -160,11 +160,11 @@ pub(super) fn on_login_done(
         return Ok(());
     }
     match result {
-        Ok(ProviderResult::LastWords(words)) => {
+        Ok(ProviderResult::LogTail(words)) => {
             let is_again = std::mem::replace(&mut state.kept_agents_mut().live(key).is_awaited, true);
             state.kept_agents_mut().live(key).due = Some(state.now() + review::joining_time(state));
             if is_again && state.host_that_is_up(key).is_none() {
-                fail_login(state, key, with_last_words("its agent was started, but has not joined".into(), &words))?;
+                fail_login(state, key, with_log_tail("its agent was started, but has not joined".into(), &words))?;
             }
         }
         Ok(_) => drop(state.kept_agents_mut().remove(key)),

@@ -163,6 +163,10 @@ pub(crate) fn stranded_at(state: &State, slot: SlotId) -> Stored<BTreeSet<VtaskI
     }
     for (lane, _) in state.lanes_for(candidate).into_iter().filter(|(lane, _)| lane.target.is_bound()) {
         for task in state.store().ready_tasks(module, lane, STRANDED_PER_LOOK)? {
+            // A head that names its host has lost nothing there yet, and stays where it was sent.
+            if state.role(module) == Some(VtaskRole::Head) && task.extra.target.is_bound() {
+                continue;
+            }
             stranded.extend(way_out_for(state, &task, host)?.filter(|it| it.unsuccessful == 0).map(|it| it.id));
         }
     }
@@ -202,7 +206,7 @@ pub(crate) fn watch_slot(state: &mut State, id: SlotId) {
         Some(_) => Some(state.now() + if state.recovers_by_itself(id) { SHUT_PATIENCE } else { 0 }),
         None => slot.live.shut_since.map(|since| since + SHUT_PATIENCE),
     };
-    if let Some(due) = due.filter(|_| matches!(state.role(slot.module), Some(VtaskRole::Core | VtaskRole::Tail))) {
+    if let Some(due) = due.filter(|_| state.role(slot.module).is_some()) {
         state.set_timer_no_later_than(Timer::SlotShut(id), due);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) const RESTORED: &str = "the state was restored from a backup";
 pub(crate) fn recover_restored_vtasks(state: &mut State) -> Stored<()> {
     for app in state.apps().ids() {
         for vtask in scans::unfinished_vtasks(state, app, VtaskId(0), usize::MAX)? {
-            if !vtask.hosts.is_empty() || !vtask.directories.is_empty() {
+            if !vtask.hosts.is_empty() || !vtask.directories.is_empty() || vtask.unrepeatable {
                 lose_data(state, vtask.id, false, RESTORED)?;
                 lifecycle::settle_vtasks(state)?;
             }
