@@ -141,8 +141,8 @@ impl State {
         let eviction = self.allocations.cell.preempt_sparing(hold, shape, hosts, &is_spared)?;
         for module in self.forget_holds(eviction.host, |_, hold| eviction.broken_holds.contains(&hold)) {
             self.note(StateChange::Module(module));
-            // With no victim to end, nothing else would say that the room is there.
-            self.note(StateChange::ModuleOnHost(id, eviction.host));
+            // With no victim to end, nothing else would tell this module or any other that the room is there.
+            self.note(StateChange::RoomFreed { host: eviction.host, by: None });
         }
         self.note_hold(id, eviction.host);
         Some(eviction.victims.into_iter().filter_map(slot_of).collect())

@@ -182,3 +182,16 @@ fn retries_of_bad_tasks_do_not_come_in_a_row_and_put_good_slots_in_quarantine() 
     s.run_with(|s, body, _| if is_bad(body) { s.fail(body) } else { s.finish(body) });
     assert_eq!((s.counts(app), s.events("quarantine")), ("680 succeeded, 20 failed".into(), vec![]));
 }
+
+#[test]
+fn a_slot_that_a_shortage_stopped_starts_again_for_what_a_busy_one_holds() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit("work: {slots: [h0:1, n1:1]}", "");
+    s.end_slot("work@n1", SlotEnd::Shortage("Resource temporarily unavailable".into()));
+    s.add(app, "a b c");
+    s.finish("a");
+    assert_eq!(s.prefetched(), "c@h0");
+    s.advance(SECOND);
+    assert_eq!(s.running(), "b@h0 c@n1");
+}

@@ -59,3 +59,14 @@ fn quota_is_kept_for_every_slot_that_room_is_held_for() {
     s.submit_with("project: team", "small: {}", "s@n2");
     assert_eq!(s.slots_started(), "low@h0 low@n1");
 }
+
+#[test]
+fn what_a_broken_hold_leaves_over_goes_to_other_waiters() {
+    let mut s = Scenario::new(&["h0 cpu=3 gpu=1 licence=1"]);
+    s.submit("low: {parameters: {slot_req: {licence: 1}}}", "a");
+    s.submit("middle: {parameters: {priority: 5, slot_req: {gpu: 1, licence: 1}}}", "m");
+    s.submit("small: {parameters: {slot_req: {gpu: 1}}}", "s");
+    assert_eq!(s.running(), "a@h0");
+    s.submit("high: {parameters: {priority: 10, slot_req: {licence: 1}}}", "u");
+    assert_eq!(s.running(), "a@h0 s@h0");
+}

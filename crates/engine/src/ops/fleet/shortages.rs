@@ -2,6 +2,7 @@
 
 use super::slots;
 use crate::feasibility;
+use crate::policy::dispatch;
 use crate::state::{MILLISECOND, Micros, Phase, SECOND, State, Stored, TaskState, Timer, back_off};
 use scalebox_model::*;
 
@@ -40,14 +41,18 @@ fn make_dormant(state: &mut State, id: SlotId) {
     }
 }
 
-/// Starts dormant slots for the tasks that no other slot is starting for.
+/// Starts dormant slots for the tasks, ready or prefetched, that no other slot is starting for.
 pub(crate) fn wake_dormant_slots(state: &mut State, id: ModuleId) -> Stored<()> {
     let module = state.module(id);
-    let wanted = (module.count(TaskState::Ready) as usize).saturating_sub(module.live.slots.starting.len());
+    let waiting = module.count(TaskState::Ready) as usize + module.live.slots.prefetching.len();
+    let wanted = waiting.saturating_sub(module.live.slots.starting.len());
     let mut needed = Vec::new();
     // One that is still stopping wakes its module when it has ended.
     for slot in module.live.slots.dormant.iter().filter(|slot| state.slot(**slot).phase == Phase::Down) {
-        if needed.len() < wanted && feasibility::has_admissible_task(state, state.candidate(*slot))? {
+        if needed.len() < wanted
+            && (feasibility::has_admissible_task(state, state.candidate(*slot))?
+                || dispatch::slot_to_recall_for(state, *slot)?.is_some())
+        {
             needed.push(*slot);
         }
     }
