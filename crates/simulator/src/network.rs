@@ -63,6 +63,7 @@ const UP: usize = 0;
 const DOWN: usize = 1;
 
 pub struct Network {
+    pub seed: u64,
     pub now: Micros,
     pub rng: fastrand::Rng,
     pub focus: Option<Focus>,
@@ -84,6 +85,7 @@ impl Network {
         let (now, last_activity, activity_pending, events_planned) = Default::default();
         let (tally, events, connections) = Default::default();
         Self {
+            seed,
             now,
             rng,
             focus,

@@ -65,23 +65,35 @@ impl Server {
         self.engine.as_ref().is_some_and(|engine| !engine.has_uncommitted()) && !self.is_read_only()
     }
 
+    /// Whether it is at rest, and no part of a scheduling pass is left for the next turn.
+    fn has_scheduled_all(&self, now: Micros) -> bool {
+        let deadline = self.engine.as_ref().and_then(Engine::next_deadline);
+        self.is_at_rest() && deadline.is_none_or(|deadline| deadline > self.clock(now).monotonic)
+    }
+
+    /// A batch of the checker's own, whose writes do not count towards a disk that fills.
+    fn inspect(&mut self, now: Micros, act: impl FnOnce(&mut Engine, Now) -> Stored<()>) -> Checked<Vec<Effect>> {
+        let now = self.clock(now);
+        let engine = self.engine.as_mut().expect("only a server that is up is inspected");
+        let statements_left = self.disk.fill_after(None);
+        act(engine, now)?;
+        let effects = if engine.has_uncommitted() { engine.commit()? } else { Vec::new() };
+        self.disk.fill_after(statements_left);
+        Ok(effects)
+    }
+
+    pub fn wake_all(&mut self, now: Micros) -> Checked<Vec<Effect>> {
+        self.inspect(now, |engine, now| {
+            engine.wake_all();
+            engine.schedule(now)
+        })
+    }
+
     /// For the checker, between two batches. No scheduling pass follows, so asking wakes nothing.
     pub fn query(&mut self, now: Micros, query: Query) -> Checked<Reply> {
-        let (now, asker) = (self.clock(now), PeerId(u64::MAX));
-        let engine = self.engine.as_mut().expect("only a server that is up is asked");
-        // Asking may bring an app back from the archive, and the checker's writes are no part of the storm.
-        let statements_left = self.disk.fill_after(None);
-        engine.apply(
-            now,
-            Input::Call(
-                asker,
-                scalebox_model::Role::Admin,
-                Call { id: RequestId([0; 16]), request: Request::Query(query) },
-            ),
-        )?;
-        let answer = engine.commit()?.pop();
-        self.disk.fill_after(statements_left);
-        match answer {
+        let call = Call { id: RequestId([0; 16]), request: Request::Query(query) };
+        let input = Input::Call(PeerId(u64::MAX), scalebox_model::Role::Admin, call);
+        match self.inspect(now, |engine, now| engine.apply(now, input))?.pop() {
             Some(Effect::Send(_, FromServer::Answer(_, Ok(reply)))) => Ok(reply),
             other => Err(Check::Answers.violated(format!("a query gave {other:?}"))),
         }
@@ -197,8 +209,12 @@ impl World {
     }
 
     fn commit(&mut self) -> Checked {
-        let Some(effects) = self.step(|engine, _| engine.commit())? else { return Ok(()) };
+        let Some(mut effects) = self.step(|engine, _| engine.commit())? else { return Ok(()) };
         self.server.batch_began = None;
+        // The checker's pass may hold room sooner than the engine would by itself, so some seeds go without it.
+        if !self.net.seed.is_multiple_of(4) && self.server.has_scheduled_all(self.net.now) {
+            effects.extend(self.check_wakeups()?);
+        }
         let is_heartbeat = |effect: &Effect| matches!(effect, Effect::Send(_, FromServer::Agent(ToAgent::Heartbeat)));
         let is_idle = self.net.last_activity + HOST_TIMEOUT < self.net.now
             || effects.iter().all(is_heartbeat) && !effects.is_empty();

@@ -8,6 +8,7 @@ mod ledger;
 mod placement;
 mod snapshot;
 mod waiting;
+mod wakeups;
 
 pub(crate) use end::difference;
 pub(crate) use ledger::{Ledger, TALLY};
@@ -38,6 +39,8 @@ pub enum Check {
     Explained,
     /// Nothing that could run stays waiting, and all work ends once faults stop.
     WorkEnds,
+    /// After a commit, waking everything leases no task, and starts, stops or preempts no slot.
+    Woken,
     /// Equal apps that compete for CPUs get comparable shares.
     Fair,
     /// No task waits for long beside an idle host, and no app is passed over for long.
