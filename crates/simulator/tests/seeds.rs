@@ -52,6 +52,16 @@ fn tasks_cross_a_faulty_link_once() {
 }
 
 #[test]
+fn a_restore_loses_no_work_and_repeats_none_that_must_not_repeat() {
+    check(20, Some(Focus::Restore), "the state is restored");
+}
+
+#[test]
+fn no_task_waits_for_long_beside_an_idle_host() {
+    check(10, Some(Focus::Waiting), "a host is idle while another works");
+}
+
+#[test]
 fn jobs_stay_within_max_nodes_and_are_given_back() {
     check(20, Some(Focus::Slurm), "a job is cancelled");
 }

@@ -33,6 +33,7 @@ impl World {
         if idle.is_empty() || self.agents.iter().all(|agent| agent.attempts().is_empty()) {
             return Ok(());
         }
+        self.net.count("a host is idle while another works");
         let (hosts, snapshots) = (self.query(ask::Hosts)?, self.snapshots()?);
         for number in idle {
             let agent = &self.agents[number];
