@@ -41,7 +41,7 @@ choices! {
 choices! {
     Action: Pause, Resume, Interrupt, Suspend, Finish, CancelApp, Delete, Update, CancelTask, CancelModule,
     RetryTask, RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask,
-    Count, ChangeCluster,
+    DrainAndMove, RestartVtask, Count, ChangeCluster,
 }
 
 /// Longer than the checker lets a task wait beside an idle host.
@@ -59,6 +59,8 @@ pub struct Storm {
     runs_per_flaw: u32,
     /// A host, or the slots of one number on it, where every script fails at once.
     bad_place: Option<(usize, Option<u32>)>,
+    /// The bad place fails only this module's scripts.
+    bad_stage: Option<&'static str>,
     /// Tasks whose id divides by this fail wherever they run.
     bad_tasks: Option<u64>,
     setups_to_fail: u32,
@@ -71,6 +73,9 @@ impl Storm {
         if site.contest.is_some() {
             return Self::even_handed(net);
         }
+        if net.focus == Some(Focus::Sick) {
+            return Self::of_one_stage(net, site);
+        }
         let faults = Fault::ALL.iter().map(|fault| (Mishap::Fault(*fault), 4));
         let actions = Action::ALL.iter().map(|action| (Mishap::User(*action), if net.rng.bool() { 4 } else { 12 }));
         let all: Vec<_> = faults.chain(actions).collect();
@@ -79,7 +84,11 @@ impl Storm {
             all.into_iter().filter(|(_, chances)| net.one_in(*chances)).map(|(kind, _)| kind).collect();
         let mut stress = |kind| kinds.extend([kind].repeat(1 + kinds.len()));
         match net.focus {
-            Some(Focus::Recovery) => stress(Mishap::Fault(Fault::HostDeath)),
+            Some(Focus::Recovery) if net.rng.bool() => stress(Mishap::Fault(Fault::HostDeath)),
+            Some(Focus::Recovery) => {
+                stress(Mishap::Fault(Fault::AgentStop));
+                stress(Mishap::User(if net.rng.bool() { Action::DrainAndMove } else { Action::RestartVtask }));
+            }
             Some(Focus::Overwrite) => stress(Mishap::User(Action::Overwrite)),
             Some(Focus::Restore) => stress(Mishap::Backup),
             _ => {}
@@ -98,9 +107,24 @@ impl Storm {
             runs_per_flaw: 2 << net.rng.u32(..3),
             bad_place: (net.one_in(4) || matches!(net.focus, Some(Focus::Quarantine | Focus::Allocations)))
                 .then(|| (net.rng.usize(..3), bad_slot)),
+            bad_stage: None,
             bad_tasks: net.one_in(8).then(|| net.rng.u64(2..8)),
             setups_to_fail: if net.one_in(6) { net.rng.u32(1..4) } else { 0 },
             shortages_left: if net.one_in(4) { net.rng.u32(1..12) } else { 0 },
+        }
+    }
+
+    /// One host fails one stage, beside faults that leave the other hosts in service.
+    fn of_one_stage(net: &mut Network, site: &Site) -> Self {
+        let kinds = [Mishap::Fault(Fault::ServerCrash), Mishap::Fault(Fault::BrokenConnection)];
+        Self {
+            kinds: kinds.into_iter().filter(|_| net.one_in(3)).collect(),
+            mishaps_left: net.rng.u32(..4),
+            events_per_mishap: 8 << net.rng.u32(..6),
+            runs_per_flaw: 1,
+            bad_place: Some((net.rng.usize(..site.hosts.len()), None)),
+            bad_stage: net.rng.choice(["head", "core", "tail"]),
+            ..Self::default()
         }
     }
 
@@ -153,7 +177,9 @@ impl Storm {
     }
 
     pub fn flaw(&mut self, net: &mut Network, host: usize, slot: &SlotSpec, task: &Assignment) -> Option<Flaw> {
-        if self.bad_place.is_some_and(|(bad, seq)| bad == host && seq.is_none_or(|seq| seq == slot.seq)) {
+        let is_bad_place =
+            self.bad_place.is_some_and(|(bad, seq)| bad == host && seq.is_none_or(|seq| seq == slot.seq));
+        if is_bad_place && self.bad_stage.is_none_or(|stage| stage == slot.module_name) {
             return Some(Flaw { after_calls: 0, code: 127 });
         }
         let is_bad = self.bad_tasks.is_some_and(|divisor| task.task.0.is_multiple_of(divisor));
@@ -306,6 +332,8 @@ impl World {
                 open.map(|(task, ..)| Change::SetHeader { task: *task, name: "sort_tag".into(), value: module })
             }
             Action::Drain => host(HostChange::Drain),
+            Action::DrainAndMove => host(HostChange::DrainAndMove),
+            Action::RestartVtask => running.or(ended).map(|vtask| Change::RestartVtask(vtask.id)),
             Action::Undrain => host(HostChange::Undrain),
             // The slots of a host that joins anew have other numbers.
             Action::DeleteHost if self.apps.iter().any(|app| app.plan.names_slots()) => None,

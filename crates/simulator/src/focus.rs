@@ -7,6 +7,8 @@ pub enum Focus {
     Quarantine,
     /// Vtasks that tasks leave, and hosts that die.
     Recovery,
+    /// Many node-local vtasks, and one host that fails every task of one of their stages.
+    Sick,
     /// Start tasks that are overwritten while they and their follow-on tasks count.
     Overwrite,
     /// Resident scripts with several tasks in flight.
@@ -29,9 +31,10 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Quarantine,
         Self::Recovery,
+        Self::Sick,
         Self::Overwrite,
         Self::Residents,
         Self::Streams,

@@ -33,6 +33,10 @@ pub fn pattern_of_others(hosts: &[String]) -> &'static str {
 
 impl Site {
     pub fn new(net: &mut Network) -> Self {
+        if net.focus == Some(Focus::Sick) {
+            let others = net.rng.usize(1..4);
+            return Self::with_hosts(net, Supply::ByHand, others, 1);
+        }
         if net.focus == Some(Focus::Fairness) || net.focus.is_none() && net.one_in(50) {
             let others = net.rng.usize(..2);
             let site = Self::with_hosts(net, Supply::ByHand, others, 0);

@@ -87,7 +87,9 @@ impl World {
             self.agents[host].disk.fills_at = Some(self.net.a_while(600 * MILLISECOND));
         }
         self.declare_cluster();
-        self.net.after(0, Event::Submit(0));
+        // A sick host is told by comparing it with others, so those must have joined.
+        let first_submit = if self.net.focus == Some(Focus::Sick) { 200 * MILLISECOND } else { 0 };
+        self.net.after(first_submit, Event::Submit(0));
         (1..self.apps.len()).for_each(|app| self.net.within(400 * MILLISECOND, Event::Submit(app)));
         self.net.after(0, Event::Look);
         while !self.operator.is_done {

@@ -32,6 +32,11 @@ fn what_left_a_vtask_is_not_repeated_when_it_restarts() {
 }
 
 #[test]
+fn every_good_item_ends_though_one_host_fails_a_stage() {
+    check(12, Some(Focus::Sick), "event: quarantine warn");
+}
+
+#[test]
 fn overwritten_tasks_do_not_count_again() {
     check(25, Some(Focus::Overwrite), "user: Overwrite");
 }

@@ -1,6 +1,7 @@
 //! What must hold when nothing moves, and when all is done.
 
 use super::{Check, Checked, Snapshot, ensure};
+use crate::Focus;
 use crate::agent::Agent;
 use crate::world::World;
 use scalebox_engine::{SharedStore, Task, TaskState, TaskStore, Vtask};
@@ -48,8 +49,24 @@ impl World {
             let is_stranded = vtask.is_some_and(|vtask| vtask.hosts.values().any(|h| is_lost(h) && has_run_there(h)));
             ensure!(!is_stranded, Check::WorkEnds, "the vtask of task {} waits for a lost host: {snapshot}", task.id);
         }
+        if self.net.focus == Some(Focus::Sick) {
+            self.check_good_items(snapshot)?;
+        }
         let mut failed = snapshot.tasks.iter().filter(|task| task.state == TaskState::Failed);
         failed.try_for_each(|task| self.check_failure(snapshot, task))
+    }
+
+    /// Every item is good, so all end with no operator, unless too few have met the sick host to show what it is.
+    fn check_good_items(&self, snapshot: &Snapshot) -> Checked {
+        let mut have_failed = 0;
+        for task in &snapshot.tasks {
+            let attempts = if task.state.status().is_some() { self.attempts_of(task.id)? } else { Vec::new() };
+            have_failed +=
+                usize::from(attempts.iter().any(|attempt| attempt.cause == Cause::Exit && attempt.code != 0));
+        }
+        let is_whole = snapshot.shown().all(|task| task.state == TaskState::Succeeded);
+        ensure!(is_whole || (1..3).contains(&have_failed), Check::WorkEnds, "an item is lost to its host: {snapshot}");
+        Ok(())
     }
 
     fn check_failure(&self, snapshot: &Snapshot, task: &Task) -> Checked {
