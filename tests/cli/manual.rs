@@ -103,6 +103,8 @@ fn the_table_of_limits_has_every_limit_in_order() {
         TEARDOWN_SECONDS as usize,
         LOSSES_PER_TASK as usize,
         FAILED_VTASK_DIRS,
+        EVACUATIONS_PER_VTASK as usize,
+        PLANNED_ENDS_PER_VTASK as usize,
         BACKEND_NODES as usize,
         HTTP_BODY_BYTES,
         HTTP_TASKS,

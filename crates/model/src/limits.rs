@@ -54,6 +54,10 @@ pub const TEARDOWN_SECONDS: u64 = 600;
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.
 pub const FAILED_VTASK_DIRS: usize = 16;
+/// A vtask that has found this many hosts sick stays where it is, so that it cannot go round for ever.
+pub const EVACUATIONS_PER_VTASK: u32 = 5;
+/// A planned end is no loss, but a vtask that is longer than any allocation must not use them up for ever.
+pub const PLANNED_ENDS_PER_VTASK: u32 = 20;
 /// A backend's `max_nodes`.
 pub const BACKEND_NODES: u32 = 10_000;
 pub const HTTP_BODY_BYTES: usize = 16 << 20;

@@ -34,6 +34,18 @@ fn a_moved_vtask_starts_again_only_once_its_old_attempts_have_ended() {
 }
 
 #[test]
+fn a_drain_moves_a_vtask_whose_head_has_started_unheard() {
+    let (mut s, app) = begin("");
+    s.finish("a.work");
+    s.go_silent("n1");
+    s.add(app, "b@n1");
+    s.change_host("n1", HostChange::DrainAndMove);
+    s.reconnect("n1");
+    s.obey_stop("b");
+    assert_eq!(s.running(), "b@n2");
+}
+
+#[test]
 fn moves_do_not_count_as_lost_hosts() {
     let (mut s, _) = begin("");
     for _ in 0..3 {

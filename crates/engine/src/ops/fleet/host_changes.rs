@@ -21,7 +21,7 @@ pub(crate) fn change_host(state: &mut State, name: &str, change: HostChange) -> 
             }
             hosts::sync_slots_on(state, id)?;
             if change == HostChange::DrainAndMove {
-                evacuation::move_all(state, id);
+                evacuation::move_all(state, id)?;
             }
         }
         HostChange::Undrain => {

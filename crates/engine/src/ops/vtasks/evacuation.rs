@@ -6,8 +6,6 @@ use crate::state::{Candidate, FailureDomain, State, Stored, Target, Task, TaskSt
 use scalebox_model::*;
 use std::collections::BTreeSet;
 
-/// A vtask that has found this many hosts sick stays where it is, so that it cannot go round for ever.
-const MOST_EVACUATIONS: u32 = 5;
 /// How many of the tasks that wait for a shut slot are looked at in one go.
 const STRANDED_PER_LOOK: usize = 256;
 /// The C library's words for `ENOSPC` and `EDQUOT`, and how much of the end of standard error may hold them.
@@ -17,7 +15,7 @@ const LAST_WORDS_BYTES: usize = 4 << 10;
 /// Whether the vtask would be moved if the host turned out to be sick.
 fn may_leave(state: &State, vtask: &Vtask, host: HostId) -> bool {
     let is_group = state.module(vtask.head_module).live.spec.routing.mode == DistMode::SlotBound;
-    vtask.evacuations < MOST_EVACUATIONS
+    vtask.evacuations < limits::EVACUATIONS_PER_VTASK
         && vtask.status != VtaskStatus::Cancelled
         && moves::obstacle(state, vtask).is_none()
         && feasibility::has_way_out(state, vtask.head_module, host, vtask.slot.filter(|_| is_group))
@@ -119,10 +117,20 @@ pub(crate) fn evacuate_host(state: &mut State, app: AppId, host: HostId, why: &s
 }
 
 /// `host drain --move`.
-pub(crate) fn move_all(state: &mut State, host: HostId) {
+pub(crate) fn move_all(state: &mut State, host: HostId) -> Stored<()> {
     for app in state.apps().ids() {
         scans::plan_scan(state, app, host, |scan| _ = scan.drained_hosts.insert(host));
     }
+    // A vtask does not list the host until its head's start is heard of.
+    let tasks = state.attempts_on(host).into_iter().filter_map(|attempt| state.task_of(attempt));
+    let heads = tasks.filter(|task| state.role(task.module) == Some(VtaskRole::Head));
+    for id in Vec::from_iter(heads.filter_map(|head| head.vtask)) {
+        let vtask = state.vtask_mut(id)?.clone();
+        if !vtask.hosts.contains_key(&host) {
+            leave_drained_host(state, &vtask, host)?;
+        }
+    }
+    Ok(())
 }
 
 /// Says whether the scan concerns the vtask.

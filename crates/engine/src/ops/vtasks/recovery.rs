@@ -12,9 +12,6 @@ use crate::state::{
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
-/// A planned end is no loss, but a vtask that is longer than any allocation must not use them up for ever.
-const MOST_PLANNED_ENDS: u32 = 20;
-
 pub(crate) const RESTORED: &str = "the state was restored from a backup";
 
 /// Their files on the hosts are no longer those of the backup's time. No server serves yet, so this takes no turns.
@@ -81,8 +78,8 @@ fn lose_data(state: &mut State, id: VtaskId, was_planned: bool, why: &str) -> St
         _ if vtask.unrepeatable => {
             abort_vtask(state, id, Cause::Lost, format!("{why} after a `rerun: never` member had started"))
         }
-        _ if was_planned && vtask.planned_ends + 1 >= MOST_PLANNED_ENDS => {
-            let why = format!("{why}, and none of {MOST_PLANNED_ENDS} allocations was long enough for it");
+        _ if was_planned && vtask.planned_ends + 1 >= limits::PLANNED_ENDS_PER_VTASK => {
+            let why = format!("{why}, and none of {} allocations was long enough for it", vtask.planned_ends + 1);
             abort_vtask(state, id, Cause::Lost, why)
         }
         _ if was_planned || vtask.moving.is_some() => {
