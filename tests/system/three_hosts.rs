@@ -25,7 +25,7 @@ const APP: &str = r#"
         run: SEMAPHORE_AUTO_CREATE=yes scalebox semaphore increment gathered
     "#;
 
-/// Runs of large items meet the quota, and runs of small ones the vtask limit. Each notes what its host then holds.
+/// Each item reserves 1 MiB for its whole life, so the quota admits two, whether large or small. Each notes what its host then holds.
 const STAGE: &str = r#"
     yes $1 | head -c $(($1 / 10 % 2 ? 1024 : 1048576)) > $VTASK_DIR/item
     find $LOCAL_TMPDIR/.. -name item -printf '%s\n' | awk '{ bytes += $1 } END { print NR, bytes }' >> $HOME/usage
@@ -126,6 +126,6 @@ fn a_killed_host_a_partition_and_a_server_restart_change_no_result() {
     let restarted = vtasks.iter().filter(|vtask| vtask["restarts"] != 0).count() as u64;
     assert!((2..=2 * VTASK_SIZE).contains(&restarted), "{restarted} vtasks restarted");
     let usage: Vec<_> = hosts.iter().flat_map(Host::usage).collect();
-    assert_eq!(usage.iter().map(|(items, _)| *items).max(), Some(VTASK_SIZE));
+    assert_eq!(usage.iter().map(|(items, _)| *items).max(), Some(QUOTA_BYTES >> 20));
     assert!(usage.iter().all(|(_, bytes)| *bytes <= QUOTA_BYTES), "{usage:?}");
 }

@@ -119,10 +119,17 @@ pub(crate) fn assess(state: &State, id: ModuleId) -> Option<Assessment> {
     let well = || peers().filter(|(id, _)| !slow.contains_key(id));
     let usual = UsualRun { median, longest: well().map(|(_, host)| host.longest_success).max().unwrap_or(median) };
     // Where most hosts look slow, the few that do not have had the small inputs.
-    if slow.len() > well().count() || state.module(id).live.spec.faults.no_quarantine {
+    if slow.len() > well().count() || !compares_hosts(state, id) {
         slow.clear();
     }
     Some(Assessment { usual, slow: judge_slow_hosts(state, id, median, slow) })
+}
+
+/// An app with a `node_progress_gap` has asked for its hosts to keep in step, however slow one is.
+fn compares_hosts(state: &State, id: ModuleId) -> bool {
+    let module = state.module(id);
+    let keeps_step = |stage: &ModuleSpec| !stage.admission.progress_gaps.is_empty();
+    !module.live.spec.faults.no_quarantine && !state.app(module.app).live.spec.modules.iter().any(keeps_step)
 }
 
 /// Holds each host that would need longer for what it has, and one task more, than its peers for all that is left.

@@ -117,3 +117,12 @@ fn a_slow_host_takes_work_after_all_if_the_others_do_not_begin_on_it() {
     s.advance(2 * SECOND);
     assert_eq!(s.running(), "late@n1 long@h0");
 }
+
+#[test]
+fn a_slow_host_still_holds_its_group_back_through_the_progress_gap() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.submit("work: {slots: [h0:1, n1:1], parameters: {node_progress_gap: 5}}", &format!("a@n1 {}", numbers(9)));
+    (0..6).for_each(|body| s.finish(&body.to_string()));
+    s.advance(60 * SECOND);
+    assert_eq!(s.running(), "a@n1");
+}
