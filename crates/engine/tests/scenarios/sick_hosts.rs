@@ -181,6 +181,22 @@ fn an_item_leaves_a_host_whose_disk_gate_stays_shut() {
 }
 
 #[test]
+fn an_item_leaves_ten_seconds_after_its_hosts_gate_has_last_closed() {
+    let mut s = two_hosts();
+    s.submit(&pipeline(1, ""), "a");
+    s.fill_disk("work@n1");
+    stage(&mut s, "a");
+    s.advance(2 * SECOND);
+    // The server takes every gate of a host that comes back to be open.
+    s.disconnect("n1");
+    s.reconnect("n1");
+    s.advance(9 * SECOND);
+    assert_eq!(s.running(), "");
+    s.advance(SECOND);
+    assert_eq!(s.running(), "a@n2");
+}
+
+#[test]
 fn an_item_stays_while_its_hosts_gate_opens_in_time_or_there_is_no_other_host() {
     let mut s = two_hosts();
     let app = s.submit(&pipeline(1, ""), "a");

@@ -109,3 +109,18 @@ fn a_binder_under_rerun_never_does_not_keep_its_vtask_from_restarting() {
     s.lose("n1");
     assert_eq!(s.running(), "a2@n2");
 }
+
+#[test]
+fn a_head_that_a_queue_has_bound_to_a_host_leaves_it_when_its_disk_stays_full() {
+    let mut s = Scenario::new(&["h0", "n1", "n2"]);
+    let modules = "
+        queue: {base_image: 'builtin:wait-queue', slots: [h0:1], sink_modules: [head]}
+        head: {slots: ['n.*:1'], parameters: {task_dist_mode: HOST-BOUND, vtask_role: head, vtask_size: 1}}";
+    let app = s.submit(modules, "a");
+    s.fill_disk("head@n1");
+    bind_and_emit(&mut s, "a", "a2");
+    s.advance(9 * SECOND);
+    assert_eq!((s.running(), s.semaphore(app, "host_vtask_size:head:n1")), ("".into(), 0));
+    s.advance(SECOND);
+    assert_eq!((s.running(), s.semaphore(app, "host_vtask_size:head:n1")), ("a2@n2".into(), 1));
+}
