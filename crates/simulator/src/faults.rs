@@ -66,6 +66,8 @@ pub struct Storm {
     setups_to_fail: u32,
     shortages_left: u32,
     long_runs_left: u32,
+    /// A host, and how many more of its runs are slow or hang.
+    slow_host: Option<(usize, u32)>,
 }
 
 impl Storm {
@@ -73,8 +75,8 @@ impl Storm {
         if site.contest.is_some() {
             return Self::even_handed(net);
         }
-        if net.focus == Some(Focus::Sick) {
-            return Self::of_one_stage(net, site);
+        if net.focus.is_some_and(Focus::is_unattended) {
+            return Self::of_one_host(net, site);
         }
         let faults = Fault::ALL.iter().map(|fault| (Mishap::Fault(*fault), 4));
         let actions = Action::ALL.iter().map(|action| (Mishap::User(*action), if net.rng.bool() { 4 } else { 12 }));
@@ -103,6 +105,7 @@ impl Storm {
             mishaps_left: net.rng.u32(..14) * scale.isqrt(),
             events_per_mishap: (8 << net.rng.u32(..4)) * scale,
             long_runs_left: if has_long_runs { net.rng.u32(1..4) } else { 0 },
+            slow_host: None,
             flaws_left: net.rng.u32(..12) * scale,
             runs_per_flaw: 2 << net.rng.u32(..3),
             bad_place: (net.one_in(4) || matches!(net.focus, Some(Focus::Quarantine | Focus::Allocations)))
@@ -114,17 +117,21 @@ impl Storm {
         }
     }
 
-    /// One host fails one stage, beside faults that leave the other hosts in service.
-    fn of_one_stage(net: &mut Network, site: &Site) -> Self {
+    /// One host is unwell, beside faults that leave the other hosts in service.
+    fn of_one_host(net: &mut Network, site: &Site) -> Self {
         let kinds = [Mishap::Fault(Fault::ServerCrash), Mishap::Fault(Fault::BrokenConnection)];
-        Self {
+        let mild = Self {
             kinds: kinds.into_iter().filter(|_| net.one_in(3)).collect(),
             mishaps_left: net.rng.u32(..4),
             events_per_mishap: 8 << net.rng.u32(..6),
             runs_per_flaw: 1,
-            bad_place: Some((net.rng.usize(..site.hosts.len()), None)),
-            bad_stage: net.rng.choice(["head", "core", "tail"]),
             ..Self::default()
+        };
+        let host = net.rng.usize(..site.hosts.len());
+        match net.focus {
+            Some(Focus::Slow) => Self { slow_host: Some((host, net.rng.u32(1..12))), ..mild },
+            Some(Focus::FullDisk) => Self { bad_tasks: net.rng.bool().then(|| net.rng.u64(3..12)), ..mild },
+            _ => Self { bad_place: Some((host, None)), bad_stage: net.rng.choice(["head", "core", "tail"]), ..mild },
         }
     }
 
@@ -150,7 +157,14 @@ impl Storm {
         self.bad_place.is_some_and(|(bad, _)| bad == host)
     }
 
-    pub fn long_run(&mut self, net: &mut Network) -> Option<Micros> {
+    pub fn is_bad_task(&self, task: TaskId) -> bool {
+        self.bad_tasks.is_some_and(|divisor| task.0.is_multiple_of(divisor))
+    }
+
+    pub fn long_run(&mut self, net: &mut Network, host: usize) -> Option<Micros> {
+        if self.slow_host.as_mut().is_some_and(|(slow, runs_left)| spend(runs_left, *slow == host)) {
+            return Some(if net.one_in(4) { LONG_RUN } else { net.rng.u64(SECOND..3 * SECOND) });
+        }
         if net.focus == Some(Focus::Allocations) {
             return Some(net.rng.u64(1..RUN_IN_SHORT_JOB));
         }
@@ -182,8 +196,7 @@ impl Storm {
         if is_bad_place && self.bad_stage.is_none_or(|stage| stage == slot.module_name) {
             return Some(Flaw { after_calls: 0, code: 127 });
         }
-        let is_bad = self.bad_tasks.is_some_and(|divisor| task.task.0.is_multiple_of(divisor));
-        (is_bad || spend(&mut self.flaws_left, net.one_in(self.runs_per_flaw)))
+        (self.is_bad_task(task.task) || spend(&mut self.flaws_left, net.one_in(self.runs_per_flaw)))
             .then(|| Flaw { after_calls: net.rng.usize(..5), code: net.rng.i32(91..94) })
     }
 }

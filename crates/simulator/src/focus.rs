@@ -9,6 +9,10 @@ pub enum Focus {
     Recovery,
     /// Many node-local vtasks, and one host that fails every task of one of their stages.
     Sick,
+    /// The same vtasks, and one host whose runs are slow or hang.
+    Slow,
+    /// The same under a small quota, with bad inputs and one host whose disk fills.
+    FullDisk,
     /// Start tasks that are overwritten while they and their follow-on tasks count.
     Overwrite,
     /// Resident scripts with several tasks in flight.
@@ -31,10 +35,12 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Quarantine,
         Self::Recovery,
         Self::Sick,
+        Self::Slow,
+        Self::FullDisk,
         Self::Overwrite,
         Self::Residents,
         Self::Streams,
@@ -47,6 +53,11 @@ impl Focus {
         Self::Waiting,
         Self::Large,
     ];
+
+    /// Whether one host is alive but unwell, and every good item must end before the operator comes.
+    pub(crate) fn is_unattended(self) -> bool {
+        matches!(self, Self::Sick | Self::Slow | Self::FullDisk)
+    }
 
     /// As the command line takes it.
     pub fn name(self) -> String {

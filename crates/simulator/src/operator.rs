@@ -13,6 +13,8 @@ use scalebox_protocol::*;
 const LOOK_PAUSE: Micros = 100 * MILLISECOND;
 /// Longer than the host timeout, a retry delay, and the pause of a slot or of `check.sh`.
 const PATIENCE: Micros = 3 * HOST_TIMEOUT;
+/// Longer than a vtask waits at a shut disk gate before it moves.
+const SHUT_GATE_PATIENCE: Micros = 12 * SECOND;
 const LONGEST_SILENCE: Micros = 30 * SECOND;
 const MOST_VISITS: u32 = 40;
 
@@ -52,7 +54,8 @@ impl World {
             matches!(wait, Wait::RetryDelay { .. } | Wait::Shortage { .. } | Wait::Outbox { error: Some(_), .. })
                 || matches!(wait, Wait::Elsewhere { .. } | Wait::Suspected { .. })
         });
-        if !is_whole && (silence < PATIENCE || is_timed) {
+        let may_move = silence < SHUT_GATE_PATIENCE && waits().any(|wait| matches!(wait, Wait::DirQuota { .. }));
+        if !is_whole && (silence < PATIENCE || is_timed || may_move) {
             self.operator.next_look = self.net.last_activity + PATIENCE;
             return Ok(());
         }

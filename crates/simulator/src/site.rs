@@ -33,7 +33,7 @@ pub fn pattern_of_others(hosts: &[String]) -> &'static str {
 
 impl Site {
     pub fn new(net: &mut Network) -> Self {
-        if net.focus == Some(Focus::Sick) {
+        if net.focus.is_some_and(Focus::is_unattended) {
             let others = net.rng.usize(1..4);
             return Self::with_hosts(net, Supply::ByHand, others, 1);
         }

@@ -82,13 +82,14 @@ impl World {
             self.net.within(60 * MILLISECOND, Event::Agent(agent, Alarm::Boot));
         }
         let mut modules = self.apps.iter().flat_map(|app| &app.plan.spec.modules);
-        if modules.any(|module| !module.launch.disk.dir_quota.is_empty()) && self.net.rng.bool() {
+        let has_quota = modules.any(|module| !module.launch.disk.dir_quota.is_empty());
+        if has_quota && (self.net.focus == Some(Focus::FullDisk) || self.net.rng.bool()) {
             let host = self.net.rng.usize(..self.agents.len());
             self.agents[host].disk.fills_at = Some(self.net.a_while(600 * MILLISECOND));
         }
         self.declare_cluster();
         // A sick host is told by comparing it with others, so those must have joined.
-        let first_submit = if self.net.focus == Some(Focus::Sick) { 200 * MILLISECOND } else { 0 };
+        let first_submit = if self.net.focus.is_some_and(Focus::is_unattended) { 200 * MILLISECOND } else { 0 };
         self.net.after(first_submit, Event::Submit(0));
         (1..self.apps.len()).for_each(|app| self.net.within(400 * MILLISECOND, Event::Submit(app)));
         self.net.after(0, Event::Look);

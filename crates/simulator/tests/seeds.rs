@@ -37,6 +37,16 @@ fn every_good_item_ends_though_one_host_fails_a_stage() {
 }
 
 #[test]
+fn every_item_ends_beside_a_slow_host() {
+    check(8, Some(Focus::Slow), "event: slow_host warn");
+}
+
+#[test]
+fn every_good_item_ends_though_a_disk_fills() {
+    check(8, Some(Focus::FullDisk), "a full disk shuts a gate");
+}
+
+#[test]
 fn overwritten_tasks_do_not_count_again() {
     check(25, Some(Focus::Overwrite), "user: Overwrite");
 }

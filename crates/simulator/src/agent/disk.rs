@@ -60,6 +60,12 @@ impl Agent {
         self.disk.vtasks.keys().copied().collect()
     }
 
+    /// Whether it has shut the gate of one of the app's heads for this reason.
+    pub fn holds_back_heads(&self, app: AppId, reason: &Wait) -> bool {
+        let is_head = |runner| self.process.slots.get(runner).is_some_and(|slot| slot.spec.is_head);
+        self.disk.closed.iter().any(|(runner, (dir, _, told))| dir.app == app && told == reason && is_head(runner))
+    }
+
     fn judge(&self, now: Micros, own: VtaskDir, quota: u64, is_resuming: bool) -> Verdict {
         let has_files = |dir: &VtaskDir| self.vtask_dirs.get(dir).is_some_and(|files| !files.is_empty());
         let (mut holders, mut kept, mut waiting) = (SpaceHolders::default(), Vec::new(), Vec::new());

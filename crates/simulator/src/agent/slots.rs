@@ -124,7 +124,7 @@ fn begin_work(around: &mut Surroundings, agent: usize, slot: &mut Slot) {
     let Some(run) = slot.running.front_mut() else { return };
     let longest = app.script_time * if net.one_in(30) { 30 } else { 1 };
     let steady = app.plan.steady_run.map(|time| time - time / 8 + net.rng.u64(..time / 4));
-    let time = steady.or_else(|| around.storm.long_run(net)).unwrap_or_else(|| net.a_while(longest));
+    let time = steady.or_else(|| around.storm.long_run(net, agent)).unwrap_or_else(|| net.a_while(longest));
     run.started = net.now;
     net.after(time, Event::Agent(agent, Alarm::ScriptMoves(slot.spec.runner, run.tasks[0].attempt)));
 }

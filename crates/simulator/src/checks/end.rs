@@ -21,14 +21,12 @@ impl World {
     pub fn check_quiet(&mut self, snapshot: &Snapshot, is_room_kept: bool) -> Checked {
         let leased = snapshot.tasks.iter().any(|task| task.state.is_leased());
         ensure!(!leased, Check::NoLeak, "no agent holds a task that is shown as handed out: {snapshot}");
-        let is_full =
-            |host: &String| self.agents.iter().any(|agent| agent.name == *host && agent.disk.is_full(self.net.now));
         let could_run = snapshot.waiting.iter().filter(|entry| entry.tasks > 0).any(|entry| match entry.reason {
             Wait::NodeComing { .. } | Wait::AgentStarting { .. } => false,
             Wait::NoFit(_) | Wait::NoCpu(_) | Wait::Quota { .. } | Wait::Check { .. } if is_room_kept => false,
             Wait::Check { .. } | Wait::FreeSpace { .. } => true,
             // The files of failed items must have given way.
-            Wait::DirQuota { ref holders, .. } => holders.unfinished.vtasks == 0 && !entry.hosts.iter().all(is_full),
+            Wait::DirQuota { ref holders, .. } => holders.unfinished.vtasks == 0 && !self.is_disk_full(snapshot, entry),
             ref reason => reason.passes_by_itself(),
         });
         ensure!(!could_run, Check::WorkEnds, "nothing runs, and yet: {snapshot}");
@@ -49,14 +47,25 @@ impl World {
             let is_stranded = vtask.is_some_and(|vtask| vtask.hosts.values().any(|h| is_lost(h) && has_run_there(h)));
             ensure!(!is_stranded, Check::WorkEnds, "the vtask of task {} waits for a lost host: {snapshot}", task.id);
         }
-        if self.net.focus == Some(Focus::Sick) {
+        if self.net.focus.is_some_and(Focus::is_unattended) {
             self.check_good_items(snapshot)?;
         }
         let mut failed = snapshot.tasks.iter().filter(|task| task.state == TaskState::Failed);
         failed.try_for_each(|task| self.check_failure(snapshot, task))
     }
 
-    /// Every item is good, so all end with no operator, unless too few have met the sick host to show what it is.
+    /// On each host that the entry blames. A wait queue gives its head's reason, whichever hosts it runs on itself.
+    fn is_disk_full(&self, snapshot: &Snapshot, entry: &Waiting) -> bool {
+        let image = entry.module.as_ref().and_then(|name| snapshot.module(name).launch.image.as_deref());
+        let is_blamed = |agent: &&Agent| match image {
+            Some("builtin:wait-queue") => agent.holds_back_heads(snapshot.id, &entry.reason),
+            _ => entry.hosts.contains(&agent.name),
+        };
+        let mut blamed = self.agents.iter().filter(is_blamed).peekable();
+        blamed.peek().is_some() && blamed.all(|agent| agent.disk.is_full(self.net.now))
+    }
+
+    /// Every good item succeeds with no operator, unless too few have met a failing host to show what it is.
     fn check_good_items(&self, snapshot: &Snapshot) -> Checked {
         let mut have_failed = 0;
         for task in &snapshot.tasks {
@@ -64,8 +73,13 @@ impl World {
             have_failed +=
                 usize::from(attempts.iter().any(|attempt| attempt.cause == Cause::Exit && attempt.code != 0));
         }
-        let is_whole = snapshot.shown().all(|task| task.state == TaskState::Succeeded);
-        ensure!(is_whole || (1..3).contains(&have_failed), Check::WorkEnds, "an item is lost to its host: {snapshot}");
+        let bad_tasks =
+            || snapshot.tasks.iter().filter(|task| task.state == TaskState::Failed && self.storm.is_bad_task(task.id));
+        let is_of_bad_item =
+            |task: &Task| bad_tasks().any(|bad| bad.id == task.id || bad.vtask.is_some() && bad.vtask == task.vtask);
+        let is_whole = snapshot.shown().all(|task| task.state == TaskState::Succeeded || is_of_bad_item(task));
+        let is_unproven = self.net.focus == Some(Focus::Sick) && (1..3).contains(&have_failed);
+        ensure!(is_whole || is_unproven, Check::WorkEnds, "an item is lost to its host: {snapshot}");
         Ok(())
     }
 

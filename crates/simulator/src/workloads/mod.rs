@@ -130,7 +130,7 @@ pub fn submitter() -> Submitter {
 fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
     let suits = |name: &str| match net.focus {
         Some(Focus::Quarantine) => name == "placement",
-        Some(Focus::Recovery | Focus::Sick) => name == "vtasks",
+        Some(Focus::Recovery | Focus::Sick | Focus::Slow | Focus::FullDisk) => name == "vtasks",
         Some(Focus::Overwrite) => ["pipeline", "join"].contains(&name),
         Some(Focus::Links) => ["pipeline", "vtasks"].contains(&name),
         // Slurm cannot be asked for a node with a zone or a licence.

@@ -30,8 +30,8 @@ struct Vtasks {
 }
 
 pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
-    let is_sick = net.focus == Some(Focus::Sick);
-    let mode = if is_sick || net.rng.bool() { DistMode::HostBound } else { any_mode(net) };
+    let is_unattended = net.focus.is_some_and(Focus::is_unattended);
+    let mode = if is_unattended || net.rng.bool() { DistMode::HostBound } else { any_mode(net) };
     let mut vtasks = Vtasks {
         app: plan.spec.name.clone(),
         hosts: plan.hosts.clone(),
@@ -45,19 +45,20 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     };
     let binds = net.one_in(4);
     vtasks.add_modules(net, plan, binds);
-    if !is_sick && net.one_in(3) {
+    if net.focus == Some(Focus::FullDisk) || !is_unattended && net.one_in(3) {
         limit_scratch(net, plan);
     }
     // These settings would excuse a failed item.
-    for module in plan.spec.modules.iter_mut().filter(|_| is_sick) {
+    for module in plan.spec.modules.iter_mut().filter(|_| is_unattended) {
         let faults = &mut module.faults;
         (faults.never_rerun, faults.no_quarantine, faults.max_failures) = (false, false, None);
         module.tasks_start_initial = false;
     }
     let is_everywhere = |module: &ModuleSpec| module.slots.rules.first().is_none_or(|rule| rule.pattern == HEAD_HOST);
     vtasks.shares_files |= mode == DistMode::Default && plan.spec.modules.iter().all(is_everywhere);
-    let names_hosts = mode == DistMode::HostBound && !binds && net.one_in(4);
-    for item in (0..net.rng.usize(if is_sick { 8..20 } else { 2..6 })).map(|item| format!("i{item}")) {
+    // A head that names its host waits for that host's disk.
+    let names_hosts = mode == DistMode::HostBound && !binds && net.one_in(4) && net.focus != Some(Focus::FullDisk);
+    for item in (0..net.rng.usize(if is_unattended { 8..20 } else { 2..6 })).map(|item| format!("i{item}")) {
         let host = net.rng.choice(&vtasks.hosts).filter(|_| names_hosts);
         let headers = host.map(|host| header("to_host", host)).unwrap_or_default();
         plan.start(if binds { "bind" } else { "head" }, &item, headers);
