@@ -329,6 +329,11 @@ impl State {
         self.note(StateChange::Health(module));
     }
 
+    /// Its host may count as sick by now, and so be no reason for heads to keep away from other sick hosts.
+    pub fn note_slot_stays_shut(&mut self, id: SlotId) {
+        self.note(StateChange::Health(self.fleet.slots[&id].module));
+    }
+
     pub fn allow_check(&mut self, id: SlotId) {
         if self.fleet.slots.contains_key(&id) {
             self.fleet.slots.live(&id).may_check = true;

@@ -197,6 +197,20 @@ fn an_item_leaves_ten_seconds_after_its_hosts_gate_has_last_closed() {
 }
 
 #[test]
+fn a_head_stops_avoiding_a_sick_host_when_the_only_other_one_stays_shut() {
+    let mut s = two_hosts();
+    s.submit(&pipeline(1, ""), "a");
+    s.fill_disk("work@n1");
+    s.fill_disk("stage@n2");
+    stage(&mut s, "a");
+    s.advance(10 * SECOND);
+    s.advance(9 * SECOND);
+    assert_eq!((s.running(), s.vtask("a").restarts), ("".into(), 1));
+    s.advance(SECOND);
+    assert_eq!(s.running(), "a@n1");
+}
+
+#[test]
 fn an_item_stays_while_its_hosts_gate_opens_in_time_or_there_is_no_other_host() {
     let mut s = two_hosts();
     let app = s.submit(&pipeline(1, ""), "a");

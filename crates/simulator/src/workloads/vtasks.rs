@@ -52,6 +52,8 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     for module in plan.spec.modules.iter_mut().filter(|_| is_unattended) {
         let faults = &mut module.faults;
         (faults.never_rerun, faults.no_quarantine, faults.max_failures) = (false, false, None);
+        // Bad inputs that fail at once would put healthy slots in ERROR, which calls for a person.
+        faults.task_min_seconds.take_if(|_| net.focus == Some(Focus::FullDisk));
         module.tasks_start_initial = false;
     }
     let is_everywhere = |module: &ModuleSpec| module.slots.rules.first().is_none_or(|rule| rule.pattern == HEAD_HOST);

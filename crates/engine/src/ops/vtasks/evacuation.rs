@@ -201,11 +201,12 @@ pub(crate) fn on_slot_shut(state: &mut State, id: SlotId) -> Stored<()> {
         }
         vtasks.into_iter().try_for_each(|vtask| evacuate(state, vtask, host, &why).map(drop))?;
     }
-    if state.app(app).live.open_tasks > 0 {
-        // The gate may have opened and closed again since the timer was set.
-        let due = state.slot(id).live.shut_since.map(|since| since + SHUT_PATIENCE).filter(|due| *due > state.now());
-        state.set_timer(Timer::SlotShut(id), due.unwrap_or(state.now() + SHUT_PATIENCE));
+    // The gate may have opened and closed again since the timer was set.
+    let due = state.slot(id).live.shut_since.map(|since| since + SHUT_PATIENCE).filter(|due| *due > state.now());
+    if let Some(due) = due.or((state.app(app).live.open_tasks > 0).then(|| state.now() + SHUT_PATIENCE)) {
+        state.set_timer(Timer::SlotShut(id), due);
     }
+    state.note_slot_stays_shut(id);
     Ok(())
 }
 
