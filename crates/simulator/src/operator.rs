@@ -55,7 +55,9 @@ impl World {
                 || matches!(wait, Wait::Elsewhere { .. } | Wait::Suspected { .. })
         });
         let may_move = silence < SHUT_GATE_PATIENCE && waits().any(|wait| matches!(wait, Wait::DirQuota { .. }));
-        if !is_whole && (silence < PATIENCE || is_timed || may_move) {
+        // The server learns that a job's agent has died only when its host times out.
+        let may_miss_a_death = self.agents.iter().any(Agent::has_left_for_good);
+        if silence < PATIENCE && (!is_whole || may_miss_a_death) || !is_whole && (is_timed || may_move) {
             self.operator.next_look = self.net.last_activity + PATIENCE;
             return Ok(());
         }
