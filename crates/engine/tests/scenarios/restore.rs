@@ -121,3 +121,17 @@ fn a_head_fails_in_place_of_a_member_under_rerun_never_whose_vtask_the_backup_la
     s.run_to_rest();
     assert_eq!((s.started(), s.counts(APP), s.task("a").code), ("a x".into(), "1 failed".into(), 123));
 }
+
+#[test]
+fn a_vtask_fails_whose_router_has_since_sent_a_task_under_rerun_never_to_a_host() {
+    let modules = "
+    route: {slots: [h0:1]}
+    head: {slots: [h0:1, n1:1], parameters: {vtask_role: head, vtask_size: 1}}
+    once: {slots: [h0:1, n1:1], parameters: {rerun: never}}";
+    let (mut s, backup) = backed_up(&["h0", "n1"], |s| _ = s.submit_with("main_router: route", modules, "head:a"));
+    s.finish_and_emit("a", "route:r");
+    s.finish_and_emit("r", "once:x@n1");
+    s.finish("x");
+    s.restore(backup);
+    assert_eq!((s.running(), s.vtask("a").status), ("".into(), VtaskStatus::Failed));
+}

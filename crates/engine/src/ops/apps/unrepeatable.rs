@@ -94,16 +94,16 @@ pub(super) fn guard_later_runs(state: &mut State, replaced: &State, last_in_back
 }
 
 fn guard_of(state: &State, replaced: &State, task: &Task) -> Stored<Guard> {
-    let Some(id) = routing::identity_vtask(state, task).and_then(|id| id.parse().ok()) else {
+    // A vtask that starts again on another host may give the same task another target, which makes it a new one.
+    let emitter = task.extra.emitter.map(|(emitter, _)| replaced.task_if_any(emitter)).transpose()?.flatten();
+    let followed = emitter.and_then(|emitter| emitter.vtask).filter(|_| task.extra.target.is_bound());
+    let Some(id) = routing::identity_vtask(state, task).and_then(|id| id.parse().ok()).or(followed) else {
         return Ok(Guard::Itself);
     };
     if state.peek_vtask(id)?.is_none_or(|vtask| vtask.head.is_none()) {
         return Ok(replaced.peek_vtask(id)?.and_then(|vtask| vtask.head).map_or(Guard::Itself, Guard::Head));
     }
-    // A vtask that starts again on another host may give the same task another target, which makes it a new one.
-    let emitter = task.extra.emitter.map(|(emitter, _)| replaced.task_if_any(emitter)).transpose()?.flatten();
-    let follows_vtask = task.extra.target.is_bound() && emitter.is_some_and(|emitter| emitter.vtask == Some(id));
-    Ok(if task.vtask == Some(id) || follows_vtask { Guard::Vtask(id) } else { Guard::Itself })
+    Ok(if task.vtask == Some(id) || followed == Some(id) { Guard::Vtask(id) } else { Guard::Itself })
 }
 
 fn never_reruns(state: &State, module: ModuleId) -> bool {
