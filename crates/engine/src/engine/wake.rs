@@ -1,7 +1,8 @@
 //! The one table that turns changes of the state into wake-ups.
 
 use super::dirty::{DirtySet, Offer};
-use crate::state::{LineKey, State, StateChange, Target};
+use crate::feasibility;
+use crate::state::{LineKey, State, StateChange, Target, TaskState};
 use scalebox_model::*;
 
 /// A change may name what has gone since. The dirty set drops such modules when it ranks them.
@@ -14,7 +15,7 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
         StateChange::AppActivity(app) => _ = dirty.apps.insert(app),
         StateChange::AppIdle(app) => {
             let slots = modules_of(state, app).flat_map(|module| &state.module(module).live.slots.running);
-            slots.for_each(|slot| offer_claim_of_idle_app(dirty, state, *slot));
+            slots.for_each(|slot| offer_lasting_claim(dirty, state, *slot));
         }
         StateChange::Module(module) => dirty.wake_anywhere(module),
         StateChange::ModuleOnHost(module, host) => dirty.wake_on_host(module, host),
@@ -36,11 +37,15 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
             // Tasks that were left for the slots that were starting may need further ones after all.
             let has_shared_tasks =
                 state.ready_lanes(slot.module).next().is_some_and(|(lane, _)| !lane.target.is_bound());
-            if has_shared_tasks || state.module(slot.module).live.slots.starting.is_empty() {
+            let module = state.module(slot.module);
+            let starting = module.live.slots.starting.len() as u64;
+            let was_needless =
+                module.count(TaskState::Ready) > starting && state.lanes_for(state.candidate(id)).is_empty();
+            if has_shared_tasks || was_needless || starting == 0 {
                 wake_target(dirty, state, slot.module, &Target::Any);
             }
             if state.app(state.app_of_slot(id)).live.was_idle {
-                offer_claim_of_idle_app(dirty, state, id);
+                offer_lasting_claim(dirty, state, id);
             }
         }
         StateChange::SlotStopping(id) => {
@@ -57,10 +62,20 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
             if state.wait_queues().contains(&slot.module) {
                 dirty.wake_anywhere(slot.module);
             }
+            // A `rerun: never` slot can be evicted only between tasks.
+            if state.module(slot.module).live.spec.faults.never_rerun && !state.must_not_evict(id) {
+                offer_lasting_claim(dirty, state, id);
+            }
         }
         StateChange::Host => dirty.has_host_change = true,
         StateChange::RoomFreed { host, by } => offer_room(dirty, state, host, by),
         StateChange::QuotaFreed(project) => offer_quota(dirty, state, &project),
+        StateChange::QuotaTaken(project) => {
+            // Room is held in vain for a module that has lost the quota to use it.
+            let holders = state.all_holders().filter(|holder| state.project_of(*holder) == project);
+            let lacks_quota = |id: &ModuleId| feasibility::quota_gate(state, *id, state.waiters().holds(*id)).is_err();
+            holders.filter(lacks_quota).for_each(|holder| dirty.wake_anywhere(holder));
+        }
     }
 }
 
@@ -101,8 +116,8 @@ fn wake_target(dirty: &mut DirtySet, state: &State, id: ModuleId, target: &Targe
     }
 }
 
-/// An idle app's slot keeps its claim only until a waiter asks for it.
-fn offer_claim_of_idle_app(dirty: &mut DirtySet, state: &State, id: SlotId) {
+/// For a slot that keeps its claim between tasks, when a waiter may now take that from it.
+fn offer_lasting_claim(dirty: &mut DirtySet, state: &State, id: SlotId) {
     if state.claims_resources(id) && !state.lends_cpu(id) {
         offer_claim(dirty, state, id);
     }

@@ -54,6 +54,11 @@ pub(crate) fn quota_gate(state: &State, id: ModuleId, slots: u64) -> Gate {
     let (Some(quota), account) = (state.quotas().get(project), state.projects().get(project)) else { return Ok(()) };
     let kept_for =
         account.and_then(|account| account.kept_for).filter(|other| *other != id && state.goes_before(*other, id));
+    let keepers = || {
+        let holders = account.into_iter().flat_map(|account| &account.holders).map(|(other, held)| (*other, *held));
+        let higher = holders.filter(|(other, _)| Some(*other) != kept_for && state.class(*other) < state.class(id));
+        kept_for.zip(account.map(|account| account.kept_slots)).into_iter().chain(higher)
+    };
     for (name, needed) in &state.module(id).live.demand.resources {
         let Some(&limit) = quota.get(name) else { continue };
         let used = Amount(account.map_or(0, |account| amount(&account.used, name)));
@@ -61,11 +66,13 @@ pub(crate) fn quota_gate(state: &State, id: ModuleId, slots: u64) -> Gate {
         if wanted > limit.0 {
             return Err(Wait::Quota { project: project.into(), resource: name.clone(), needed: *needed, used, limit });
         }
-        if let Some(other) = kept_for.map(|other| &state.module(other).live)
-            && wanted + amount(&other.demand.resources, name) * account.map_or(0, |account| account.kept_slots)
-                > limit.0
-        {
-            return Err(Wait::QuotaKept { project: project.into(), module: other.spec.name.clone() });
+        let mut promised = wanted;
+        for (other, kept_slots) in keepers() {
+            let other = &state.module(other).live;
+            promised += amount(&other.demand.resources, name) * kept_slots;
+            if promised > limit.0 {
+                return Err(Wait::QuotaKept { project: project.into(), module: other.spec.name.clone() });
+            }
         }
     }
     Ok(())

@@ -37,6 +37,8 @@ pub(crate) enum StateChange {
     },
     /// The project uses less of its quota.
     QuotaFreed(String),
+    /// The project uses more of its quota.
+    QuotaTaken(String),
 }
 
 impl State {

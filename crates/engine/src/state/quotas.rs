@@ -11,6 +11,8 @@ pub(crate) struct Project {
     pub kept_for: Option<ModuleId>,
     /// For how many of its slots: one, or as many as it holds room for.
     pub kept_slots: u64,
+    /// Every module that holds room, and for how many slots. Work that it could evict leaves it the quota for those.
+    pub holders: BTreeMap<ModuleId, u64>,
 }
 
 impl State {
@@ -54,8 +56,9 @@ impl State {
             None => self.allocations.projects.entry(project.into()).or_default(),
         };
         slot.claim.iter().for_each(|claim| add_to(&mut account.used, &claim.resources, sign));
-        if sign < 0 && self.allocations.quotas.contains_key(project) {
-            self.note(StateChange::QuotaFreed(project.into()));
+        if self.allocations.quotas.contains_key(project) {
+            let change = if sign < 0 { StateChange::QuotaFreed } else { StateChange::QuotaTaken };
+            self.note(change(project.into()));
         }
     }
 
@@ -95,10 +98,14 @@ impl State {
             _ => Some(id),
         };
         let kept_slots = kept_for.map_or(0, |module| self.allocations.waiters.holds(module).max(1));
-        if (kept_for, kept_slots) != (present, present_slots) {
+        let held = Some(self.allocations.waiters.holds(id)).filter(|held| keeps && *held > 0);
+        let was_held = account.and_then(|account| account.holders.get(&id)).copied();
+        if (kept_for, kept_slots, held) != (present, present_slots, was_held) {
             let project = project.to_owned();
             let account = self.allocations.projects.entry(project.clone()).or_default();
             (account.kept_for, account.kept_slots) = (kept_for, kept_slots);
+            account.holders.remove(&id);
+            account.holders.extend(held.map(|held| (id, held)));
             self.note(StateChange::QuotaFreed(project));
         }
     }

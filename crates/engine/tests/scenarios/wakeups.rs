@@ -70,3 +70,50 @@ fn what_a_broken_hold_leaves_over_goes_to_other_waiters() {
     s.submit("high: {parameters: {priority: 10, slot_req: {licence: 1}}}", "u");
     assert_eq!(s.running(), "a@h0 s@h0");
 }
+
+#[test]
+fn a_declared_slot_under_rerun_never_is_evicted_between_two_tasks() {
+    let mut s = Scenario::new(&["h0"]);
+    s.submit("once: {slots: [h0:1], parameters: {rerun: never, slot_req: {cpu: 1}}}", "a b");
+    s.submit("urgent: {parameters: {priority: 10}}", "u");
+    assert_eq!((s.running(), s.stopping()), ("a@h0".into(), "".into()));
+    s.finish("a");
+    assert_eq!(s.running(), "u@h0");
+}
+
+#[test]
+fn a_slot_that_comes_up_with_no_task_lets_its_module_evict_on_another_host() {
+    let mut s = Scenario::new(&["h0", "n1", "n2"]);
+    s.submit("low: {}", "a@h0");
+    s.delay_slots("n1");
+    s.delay_slots("n2");
+    let urgent = s.submit("urgent: {parameters: {priority: 10}}", "x@n1 y@n2");
+    s.cancel("x");
+    s.add(urgent, "u@h0");
+    s.bring_up("urgent@n1");
+    assert_eq!(s.stopping(), "a@h0");
+}
+
+#[test]
+fn held_room_is_given_up_when_higher_work_takes_the_quota_for_it() {
+    let mut s = Scenario::new(&["h0 cpu=2", "n1"]);
+    s.set_cpu_quota("team", 2);
+    s.submit("low: {}", "a@h0");
+    s.submit_with("project: team", "middle: {parameters: {priority: 5, slot_req: {cpu: 2}}}", "m@h0");
+    s.submit("small: {}", "s@h0");
+    assert_eq!(s.running(), "a@h0");
+    s.delay_slots("n1");
+    s.submit_with("project: team", "high: {parameters: {priority: 10}}", "u@n1");
+    assert_eq!(s.running(), "a@h0 s@h0");
+}
+
+#[test]
+fn quota_is_kept_for_every_module_that_room_is_held_for() {
+    let mut s = Scenario::new(&["h0", "n1", "n2"]);
+    s.set_cpu_quota("team", 2);
+    s.submit("low: {}", "a@h0 b@n1");
+    s.submit_with("project: team", "urgent: {parameters: {priority: 10}}", "u@h0");
+    s.submit_with("project: team", "middle: {parameters: {priority: 5}}", "m@n1");
+    s.submit_with("project: team", "small: {}", "s@n2");
+    assert_eq!(s.slots_started(), "low@h0 low@n1");
+}
