@@ -169,6 +169,11 @@ impl Engine {
         !self.backlog.is_empty()
     }
 
+    /// Whether the rows that are staged belong to a list that has been accepted, and so will all become tasks.
+    pub fn has_accepted_list(&self) -> bool {
+        self.state.accepted_list().is_some()
+    }
+
     pub fn has_uncommitted(&self) -> bool {
         let (state, outbox) = (&self.state, self.state.outbox());
         !outbox.effects.is_empty()

@@ -2,7 +2,7 @@
 
 use super::{Check, Checked, Snapshot, TALLY, ensure};
 use crate::world::World;
-use scalebox_engine::{SPECS, Store, Task, TaskState};
+use scalebox_engine::{Engine, SPECS, Store, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::Counts;
 
@@ -25,7 +25,11 @@ impl World {
         let app = &self.apps[snapshot.number];
         let starts = snapshot.shown().filter(|task| task.header("from_module").is_none()).count();
         let acknowledged = &app.acknowledged;
-        ensure!(starts >= acknowledged.starts, Check::Durable, "{starts} of {} start tasks", acknowledged.starts);
+        // A server that cannot write repeats its answer to an accepted list before it has released all of the rows.
+        let is_accepted = self.server.engine.as_ref().is_some_and(Engine::has_accepted_list);
+        let staged = snapshot.tasks.iter().filter(|task| is_accepted && task.state == TaskState::Staged);
+        let stored = starts + staged.filter(|task| task.header("from_module").is_none()).count();
+        ensure!(stored >= acknowledged.starts, Check::Durable, "{stored} of {} start tasks", acknowledged.starts);
         let seems_whole = !snapshot.has_open_input() && !snapshot.has_broken_input() && !snapshot.status.has_ended();
         let lacks_lines = acknowledged.has_stream && starts < app.plan.starts.len();
         ensure!(!(seems_whole && lacks_lines), Check::WholeInput, "only {starts} lines have come: {snapshot}");
