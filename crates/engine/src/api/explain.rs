@@ -175,6 +175,13 @@ fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -
     }
     let mut groups = ReasonGroups::default();
     add_lane_reasons(state, id, &mut groups)?;
+    // A prefetched task waits too, for as long as the run before it takes.
+    for slot in module.live.slots.prefetching.iter().map(|slot| state.slot(*slot)) {
+        let ahead = slot.live.queue.iter().skip(1).filter_map(|attempt| state.task_of(*attempt));
+        let count = ahead.filter(|task| task.state == TaskState::Queued).count() as u64;
+        let reason = gather([(Wait::SlotsBusy, Some(state.host(slot.host).name.clone()))]);
+        groups.add(state, entries(state, id, count, reason).filter(|_| count > 0));
+    }
     for slot in
         state.app(module.app).live.checking.iter().map(|slot| state.slot(*slot)).filter(|slot| slot.module == id)
     {

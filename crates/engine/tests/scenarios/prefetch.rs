@@ -195,3 +195,14 @@ fn a_slot_that_a_shortage_stopped_starts_again_for_what_a_busy_one_holds() {
     s.advance(SECOND);
     assert_eq!(s.running(), "b@h0 c@n1");
 }
+
+#[test]
+fn explain_counts_the_tasks_that_wait_in_a_slot() {
+    let mut s = Scenario::new(&["h0"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit("work: {slots: [h0:1]}", "a b c d");
+    s.finish("a");
+    assert_eq!(s.prefetched(), "c@h0 d@h0");
+    let waiting: Vec<_> = s.explain(app).waiting.into_iter().map(|entry| (entry.tasks, entry.reason)).collect();
+    assert_eq!(waiting, [(2, Wait::SlotsBusy)]);
+}
