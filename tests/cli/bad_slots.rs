@@ -9,7 +9,7 @@ fn a_slot_that_is_too_quick_goes_to_error_until_it_is_recovered() {
     let fleet = Fleet::new(&[]);
     let app =
         fleet.run("modules: {work: {slots: [h0], run: 'true', parameters: {max_tasks_per_minutes: 3}}}", &numbers(7));
-    assert_contains(&fleet.wait_for_reason(app, "max_tasks_per_minutes"), "stalled");
+    assert_contains(&fleet.wait_for_reason(app, "stalled"), "max_tasks_per_minutes");
     assert_eq!(table(&fleet.list(app, "slot list"), "id status"), ["1 ERROR"]);
     assert_eq!(fleet.list(app, "task list --status succeeded").len(), 4);
     fleet.scalebox("slot recover 1").ok();

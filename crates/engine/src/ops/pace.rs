@@ -1,6 +1,7 @@
 //! Watching how long running attempts take: naming those that are overdue, and taking items off slow hosts.
 
 use crate::feasibility;
+use crate::ops::tasks::recall;
 use crate::ops::vtasks::moves;
 use crate::policy::pace::{self, Assessment};
 use crate::state::{State, Stored, Timer};
@@ -29,6 +30,12 @@ pub(crate) fn review_pace(state: &mut State, id: ModuleId) -> Stored<()> {
                     "warn",
                     feasibility::slow_host_wait(state, *host, verdict).to_string(),
                 )?;
+            }
+        }
+        // Tasks that wait in a slot there could go nowhere else.
+        for slot in Vec::from_iter(slow.keys().flat_map(|host| state.slots_on_host(id, *host)).copied()) {
+            if state.module(id).live.slots.prefetching.contains(&slot) {
+                recall::recall(state, slot, 1);
             }
         }
         state.set_slow_hosts(id, slow);

@@ -96,7 +96,8 @@ pub(crate) fn assess(state: &State, id: ModuleId) -> Option<Assessment> {
     // A peer has finished at least one task in a usual time, so its long runs say what inputs can need.
     let is_peer = |host: &Evidence| host.shortest.is_some_and(|shortest| shortest <= long);
     let peers = || hosts.iter().filter(|(_, host)| is_peer(host));
-    if peers().map(|(_, host)| host.successes).sum::<u64>() < LEAST_RUNS {
+    let successes: u64 = peers().map(|(_, host)| host.successes).sum();
+    if successes < LEAST_RUNS {
         return None;
     }
     let mut longest: Vec<_> = peers().map(|(id, host)| (host.longest(), *id)).collect();
@@ -113,7 +114,8 @@ pub(crate) fn assess(state: &State, id: ModuleId) -> Option<Assessment> {
         let is_slow = count_above(beyond_peers) >= if is_peer(host) { 2 } else { 1 }
             || host.runs[0] > beyond_peers.max(HUNG_FACTOR * median)
             || count_above(long) >= RECENT_RUNS && is_always_long();
-        is_slow.then_some(worst)
+        let is_comparable = successes >= LEAST_RUNS + if is_peer(host) { host.successes } else { 0 };
+        (is_slow && is_comparable).then_some(worst)
     };
     let mut slow: BTreeMap<_, _> = hosts.iter().filter_map(|(id, host)| Some((*id, slow_time(*id, host)?))).collect();
     let well = || peers().filter(|(id, _)| !slow.contains_key(id));
@@ -174,7 +176,7 @@ pub(crate) fn items_to_move(state: &State, id: ModuleId) -> Stored<Vec<(VtaskId,
         return Ok(moves);
     };
     let is_hungry = |host: &HostId| {
-        state.slowness(app, *host).next().is_none()
+        state.slowness(app, *host).all(|slow| slow.module != id)
             && feasibility::host_health(state, *host, head) == HostHealth::Fit
             && state.runs_on(head, *host)
             && load_on(state, id, *host).1 == 0

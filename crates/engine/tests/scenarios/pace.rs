@@ -126,3 +126,22 @@ fn a_slow_host_still_holds_its_group_back_through_the_progress_gap() {
     s.advance(60 * SECOND);
     assert_eq!(s.running(), "a@n1");
 }
+
+#[test]
+fn an_item_that_was_prefetched_behind_a_hung_attempt_moves_too() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit(PIPELINE, "");
+    for item in 0..6 {
+        s.add(app, &format!("{item}@h0"));
+        s.finish_and_emit(&item.to_string(), &format!("work:w{item}"));
+        s.finish(&format!("w{item}"));
+    }
+    for item in ["hung", "behind"] {
+        s.add(app, &format!("{item}@n1"));
+        s.finish_and_emit(item, &format!("work:w{item}"));
+    }
+    assert_eq!(s.prefetched(), "wbehind@n1");
+    s.advance(2 * SECOND);
+    assert_eq!(s.running(), "behind@h0 whung@n1");
+}
