@@ -6,7 +6,7 @@ use crate::feasibility;
 use crate::policy::{nodes, pace};
 use crate::state::{
     Candidate, Handled, Lane, Membership, Micros, Move, Owner, Phase, SECOND, State, Stored, Target, TaskState,
-    VTASKS_NAMED, Vtask,
+    VTASKS_NAMED, Vtask, in_seconds,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Explanation, Waiting};
@@ -265,7 +265,7 @@ fn state_reasons(state: &State, module: ModuleId, task_state: TaskState) -> Stor
 }
 
 fn retry_delay(state: &State, due: Option<Micros>) -> Wait {
-    Wait::RetryDelay { seconds: due.unwrap_or(0).saturating_sub(state.now()) as f64 / SECOND as f64 }
+    Wait::RetryDelay { seconds: in_seconds(due.unwrap_or(0).saturating_sub(state.now())) }
 }
 
 fn lane_reasons(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons> {

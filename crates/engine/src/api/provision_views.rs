@@ -2,7 +2,7 @@
 
 use crate::feasibility;
 use crate::policy::{node_fit, nodes};
-use crate::state::{Job, KeptAgent, Micros, SECOND, State, Stored};
+use crate::state::{Job, KeptAgent, Micros, SECOND, State, Stored, in_seconds};
 use scalebox_model::*;
 use scalebox_protocol::{AllocatedTime, ExcludedNodeView, JobView, KeptAgentView};
 
@@ -84,12 +84,12 @@ pub(super) fn allocated_time(state: &State, id: AppId) -> Option<AllocatedTime> 
     let slots = modules.iter().flat_map(|module| &state.module(*module).live.slots.running);
     worked += slots.filter_map(|slot| state.node_time_of(*slot, time_at_work(state, *slot)?)).sum::<Micros>();
     // Slots that overcommit a node may add up to more than all of it.
-    let (allocated, seconds) = (worked.max(allocated.max(0) as Micros), |time: Micros| time as f64 / SECOND as f64);
+    let allocated = worked.max(allocated.max(0) as Micros);
     (allocated > 0).then(|| AllocatedTime {
-        node_seconds: seconds(allocated),
-        useful_seconds: seconds(worked.saturating_sub(redone)),
-        redone_seconds: seconds(redone),
-        idle_seconds: seconds(allocated - worked),
+        node_seconds: in_seconds(allocated),
+        useful_seconds: in_seconds(worked.saturating_sub(redone)),
+        redone_seconds: in_seconds(redone),
+        idle_seconds: in_seconds(allocated - worked),
     })
 }
 

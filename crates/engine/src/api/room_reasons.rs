@@ -3,7 +3,7 @@
 use super::provision_views;
 use crate::feasibility;
 use crate::policy::{autoscaling, declared_slots, preemption, services};
-use crate::state::{Candidate, Lane, PINNED_CORES, SECOND, State, Stored, Target, Timer, slot_of};
+use crate::state::{Candidate, Lane, PINNED_CORES, State, Stored, Target, Timer, in_seconds, slot_of};
 use scalebox_model::*;
 use std::collections::BTreeMap;
 
@@ -135,7 +135,7 @@ pub(super) fn replica_reasons(state: &State, id: ModuleId) -> Stored<Vec<Reason>
 pub(super) fn why_down(state: &State, id: SlotId) -> Option<Wait> {
     let candidate @ Candidate { module, .. } = state.candidate(id);
     if let Some(due) = state.timers().deadline(Timer::SlotRested(id)).filter(|_| state.is_service(module)) {
-        let seconds = due.saturating_sub(state.now()) as f64 / SECOND as f64;
+        let seconds = in_seconds(due.saturating_sub(state.now()));
         return Some(Wait::Restarting { reason: state.slot(id).live.stats.last_end.clone(), seconds });
     }
     feasibility::lacks_room(state, candidate).then(|| feasibility::why_no_room(state, candidate))?
@@ -146,7 +146,7 @@ pub(super) fn scaling_reasons(state: &State, id: ModuleId, target: &Target) -> (
     let (mut waits, mut unfit) = (Vec::new(), Vec::new());
     let Some(settings) = state.module(id).live.spec.slots.autoscaling else { return (waits, unfit) };
     let due = state.timers().deadline(Timer::Autoscale(id)).unwrap_or(0);
-    let seconds = due.saturating_sub(state.now()) as f64 / SECOND as f64;
+    let seconds = in_seconds(due.saturating_sub(state.now()));
     let is_empty = |host: &HostId| {
         autoscaling::scaled_count(state, id, *host) == 0
             && autoscaling::scaled_prefix(state, id, *host, &declared_slots::declared_slots(state, id, *host)).is_some()

@@ -1,7 +1,7 @@
 //! The rules that keep tasks from where others have failed.
 
 use super::Gate;
-use crate::state::{Candidate, FailureDomain, Health, Lane, Micros, SECOND, State, Target, Verdict};
+use crate::state::{Candidate, FailureDomain, Health, Lane, Micros, SECOND, State, Target, Verdict, in_seconds};
 use scalebox_model::*;
 
 /// How long tasks that have failed prefer another host or slot.
@@ -36,7 +36,7 @@ pub(super) fn elsewhere_gate(state: &State, candidate: Candidate, lane: &Lane) -
     }
     match elsewhere_ends(state, candidate.module, lane).saturating_sub(state.now()) {
         0 => Ok(()),
-        left => Err(Wait::Elsewhere { place: state.domain_name(domain), seconds: left as f64 / SECOND as f64 }),
+        left => Err(Wait::Elsewhere { place: state.domain_name(domain), seconds: in_seconds(left) }),
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) fn describe_until(state: &State, domain: FailureDomain, health: &Heal
     let place = state.domain_name(domain);
     match health.verdict {
         Verdict::Quarantined { .. } => {
-            Wait::Quarantined { place, seconds: next_probe.saturating_sub(state.now()) as f64 / SECOND as f64 }
+            Wait::Quarantined { place, seconds: in_seconds(next_probe.saturating_sub(state.now())) }
         }
         _ => Wait::Suspected { place, failures: health.streak.len() as u64 },
     }

@@ -1,7 +1,7 @@
 //! The rule that keeps new work from a slow host once its peers would finish that work sooner.
 
 use super::Gate;
-use crate::state::{Candidate, Lane, Micros, SECOND, SlowHost, State};
+use crate::state::{Candidate, Lane, Micros, SECOND, SlowHost, State, in_seconds};
 use scalebox_model::*;
 
 /// A slow host is held only while the others get on with the app: they must start a task within this many usual times.
@@ -25,8 +25,8 @@ pub(crate) fn slow_host_wait(state: &State, host: HostId, slow: &SlowHost) -> Wa
     Wait::SlowHost {
         host: state.host(host).name.clone(),
         module: state.module(slow.module).live.spec.name.clone(),
-        seconds: slow.here as f64 / SECOND as f64,
-        usual: slow.usual as f64 / SECOND as f64,
+        seconds: in_seconds(slow.here),
+        usual: in_seconds(slow.usual),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Hosts whose agents end at a known time.
 
 use super::{Gate, later_stages};
-use crate::state::{Candidate, Lane, Lifetime, Micros, SECOND, State, seconds};
+use crate::state::{Candidate, Lane, Lifetime, Micros, SECOND, State, in_seconds, seconds};
 use scalebox_model::*;
 
 /// A vtask that has started goes on to the last moment, because it would have to start again elsewhere.
@@ -11,13 +11,13 @@ pub(crate) fn time_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gat
     let (left, longest) = (lifetime.end.saturating_sub(state.now()), longest_run(state, candidate.module));
     let seconds = left / SECOND;
     if let Some(longest) = longest.filter(|longest| *longest > left) {
-        let needed = longest as f64 / SECOND as f64;
+        let needed = in_seconds(longest);
         return Err(Wait::TimeLeft { host: host.name.clone(), seconds, needed });
     }
     if !lane.admitted
         && let Some(needed) = time_for_vtask(state, candidate.module, candidate.host, lifetime).filter(|it| *it > left)
     {
-        return Err(Wait::VtaskTimeLeft { host: host.name.clone(), seconds, needed: needed as f64 / SECOND as f64 });
+        return Err(Wait::VtaskTimeLeft { host: host.name.clone(), seconds, needed: in_seconds(needed) });
     }
     let drain = if lane.admitted { 0 } else { drain_time(state, candidate.module, lifetime) };
     if left <= drain { Err(Wait::HostEnding { host: host.name.clone(), seconds }) } else { Ok(()) }

@@ -6,6 +6,7 @@
 use crate::feasibility::{self, HostHealth};
 use crate::state::{
     Candidate, Lane, MILLISECOND, Micros, RECENT_RUNS, SECOND, SlowHost, State, Stored, Target, TaskState, UsualRun,
+    in_seconds,
 };
 use scalebox_model::*;
 use std::collections::BTreeMap;
@@ -170,9 +171,10 @@ fn load_on(state: &State, id: ModuleId, host: HostId) -> (u64, u64) {
 /// The vtasks that wait for a slow host, and would end sooner if they began again on peers that are running out of work.
 pub(crate) fn items_to_move(state: &State, id: ModuleId) -> Stored<Vec<(VtaskId, HostId)>> {
     let (app, mut moves) = (state.module(id).app, Vec::new());
-    let head = state.module_with_role(app, VtaskRole::Head).filter(|_| feasibility::module_gate(state, id).is_ok());
     let verdicts = || state.app(app).live.slow_hosts.iter().filter(|((_, module), _)| *module == id);
-    let Some(head) = head.filter(|head| verdicts().next().is_some() && !has_new_items(state, *head)) else {
+    let head = verdicts().next().and_then(|_| state.module_with_role(app, VtaskRole::Head));
+    let Some(head) = head.filter(|head| feasibility::module_gate(state, id).is_ok() && !has_new_items(state, *head))
+    else {
         return Ok(moves);
     };
     let is_hungry = |host: &HostId| {
@@ -231,8 +233,8 @@ pub(crate) fn overdue_wait(state: &State, id: SlotId, lasted: Micros) -> Wait {
     Wait::Overdue {
         task: task.expect("a run under way has its task"),
         host: state.host(slot.host).name.clone(),
-        seconds: lasted as f64 / SECOND as f64,
-        usual: state.module(slot.module).usual_run.map_or(0, |usual| usual.median) as f64 / SECOND as f64,
+        seconds: in_seconds(lasted),
+        usual: in_seconds(state.module(slot.module).usual_run.map_or(0, |usual| usual.median)),
     }
 }
 

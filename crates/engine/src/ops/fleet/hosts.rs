@@ -7,7 +7,7 @@ use crate::ops::tasks::{recall, results};
 use crate::ops::vtasks::{evacuation, lifecycle, scans, space};
 use crate::state::{
     Effect, HEAD, MILLISECOND, Membership, Micros, Owner, PeerId, Phase, SECOND, State, Stored, TaskState, Timer,
-    seconds,
+    in_seconds, seconds,
 };
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, Hello, SlotEnd, ToAgent};
@@ -207,7 +207,7 @@ pub(crate) fn on_host_silent(state: &mut State, id: HostId) -> Stored<()> {
     if state.is_shut_out(id) {
         return Ok(());
     }
-    lose_host(state, id, &format!("it was silent for {} s", state.config().host_timeout as f64 / SECOND as f64))
+    lose_host(state, id, &format!("it was silent for {} s", in_seconds(state.config().host_timeout)))
 }
 
 pub(crate) fn lose_host(state: &mut State, id: HostId, why: &str) -> Stored<()> {
