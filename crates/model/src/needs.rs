@@ -30,6 +30,8 @@ pub struct Needs {
     pub best_effort: bool,
     pub pin: bool,
     pub oom_growth: Option<f64>,
+    /// Its tasks claim no memory that they have not asked for, and go on when their host runs short of it.
+    pub ignores_memory_pressure: bool,
 }
 
 /// A module whose run script is started once for each replica, and takes no tasks.
