@@ -78,6 +78,7 @@ fn start_vtask(task: &mut Task) -> anyhow::Result<()> {
     task.call(ask::BindVtask)?;
     let is_about_this_hop = |name: &str| ["from_", "last_from_", "to_"].iter().any(|start| name.starts_with(start));
     let mut headers = task.headers.clone();
-    headers.retain(|name, _| !is_about_this_hop(name) && name != "task_id");
+    headers
+        .retain(|name, _| !is_about_this_hop(name) && !["task_id", "_vtask_id", "_vtask_size_sema"].contains(&&**name));
     task.emit(vec![NewTask { module, app: None, body: task.body.clone(), headers }])
 }

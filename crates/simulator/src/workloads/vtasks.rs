@@ -13,6 +13,8 @@ use scalebox_protocol::{Change, Removal, Scope};
 use std::collections::BTreeMap;
 
 const JOIN: &str = "parts";
+/// A header of the app's own, which every member must get.
+const ITEM: &str = "_vtask_item";
 
 struct Vtasks {
     app: String,
@@ -62,7 +64,8 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
     let names_hosts = mode == DistMode::HostBound && !binds && net.one_in(4) && net.focus != Some(Focus::FullDisk);
     for item in (0..net.rng.usize(if is_unattended { 8..20 } else { 2..6 })).map(|item| format!("i{item}")) {
         let host = net.rng.choice(&vtasks.hosts).filter(|_| names_hosts);
-        let headers = host.map(|host| header("to_host", host)).unwrap_or_default();
+        let mut headers = header(ITEM, &item);
+        headers.extend(host.map(|host| ("to_host".into(), host.clone())));
         plan.start(if binds { "bind" } else { "head" }, &item, headers);
         if binds {
             plan.expect("bind", &item);
@@ -167,6 +170,9 @@ impl Workload for Vtasks {
     fn script(&self, run: &mut Run) -> Step {
         let body = run.body();
         let item = body.split('.').next().unwrap_or_default();
+        if ["head", "core", "tail"].contains(&run.slot.module_name.as_str()) {
+            run.needs(run.task.headers.get(ITEM).is_some_and(|named| named == item), ITEM);
+        }
         match run.slot.module_name.as_str() {
             "bind" => run.call(Change::BindVtask).and_then(|_| run.send(Way::Deferred, "head", item, Headers::new())),
             "head" => self.head(run, item),

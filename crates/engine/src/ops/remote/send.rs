@@ -92,7 +92,7 @@ pub(crate) fn plan_outgoing(
             identity::occurrence(source.task.as_ref().map_or(0, |task| task.extra.occurrence), number.into());
         task.headers.extend((occurrence != 0).then(|| (OCCURRENCE.into(), occurrence.to_string())));
     }
-    routing::add_origin(state, source, false, &mut task.headers);
+    routing::add_origin(state, source, None, &mut task.headers);
     // A vtask is this server's, as its semaphores are.
     routing::strip_vtask_headers(&mut task.headers);
     if source.slot.is_some() {

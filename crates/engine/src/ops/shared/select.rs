@@ -1,9 +1,11 @@
 //! Finding semaphores and variables by name, regex or group.
 
+use super::group_names::{self, SECOND_KIND, stored_name};
 use super::values::check_name;
 use crate::state::{Fault, Handled, Owner, State};
 use scalebox_model::*;
 use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply};
+use std::collections::BTreeMap;
 
 pub(crate) enum Selection<T> {
     One((String, T)),
@@ -70,7 +72,7 @@ pub(super) fn select_semaphores(
     auto_create: bool,
 ) -> Handled<Selection<i64>> {
     let text = &name.text;
-    match state.store().semaphore(owner, text)? {
+    match state.store().semaphore(owner, &stored_name(state, owner, text))? {
         Some(value) if !name.is_regex => Ok(Selection::One((text.clone(), value))),
         _ if name.looks_like_regex() => matching_semaphores(state, owner, text).map(Selection::Many),
         _ if auto_create => Ok(check_name(text).map(|()| Selection::Missing((text.clone(), 0)))?),
@@ -81,7 +83,16 @@ pub(super) fn select_semaphores(
 pub(super) fn matching_semaphores(state: &State, owner: Owner, pattern: &str) -> Handled<Vec<(String, i64)>> {
     let regex = compile(pattern)?;
     let mut semaphores = state.store().semaphores(owner, &literal_prefix(pattern))?;
-    semaphores.retain(|(name, _)| regex.find(name.as_bytes()).is_some_and(|found| found.start() == 0));
+    let matches = |(name, _): &(String, i64)| regex.find(name.as_bytes()).is_some_and(|found| found.start() == 0);
+    semaphores.retain(matches);
+    if pattern.contains(SECOND_KIND) {
+        // A counter that matches under both of its names must be selected only once.
+        let counters = group_names::counters(state, owner)?.into_iter().filter(matches);
+        let renamed: BTreeMap<_, _> = counters.map(|named| (stored_name(state, owner, &named.0), named)).collect();
+        semaphores.retain(|(name, _)| !renamed.contains_key(name));
+        semaphores.extend(renamed.into_values());
+        semaphores.sort();
+    }
     Ok(semaphores)
 }
 
@@ -155,7 +166,8 @@ pub(super) fn group_distance(state: &State, owner: Owner, argument: &str, from: 
     let (prefix, rest) =
         parts.ok_or_else(|| RefusalKind::Invalid.because(format!("`{argument}` is not of the form (PREFIX)REST")))?;
     let name = format!("{prefix}{rest}");
-    let value = state.store().semaphore(owner, &name)?.ok_or_else(|| not_found("semaphore", &name))?;
+    let value = state.store().semaphore(owner, &stored_name(state, owner, &name))?;
+    let value = value.ok_or_else(|| not_found("semaphore", &name))?;
     let (_, extreme) = group_extreme(state, owner, &regex::escape(prefix), from)?;
     Ok(if from == Extreme::Min { value.saturating_sub(extreme) } else { extreme.saturating_sub(value) })
 }

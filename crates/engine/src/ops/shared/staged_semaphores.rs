@@ -1,6 +1,7 @@
 //! Creating more semaphores than one turn can, and still all or none. They are checked and stored in pieces under an
 //! owner that no request can name, and move to their own once the list is accepted.
 
+use super::group_names::stored_name;
 use super::values;
 use super::values::NAMES_TRACED;
 use crate::state::{Handled, Owner, StagedList, State, Stored};
@@ -30,11 +31,12 @@ pub(crate) fn stage(
     conflict: Option<ConflictAction>,
     created: &mut BTreeMap<String, i64>,
 ) -> Handled<()> {
+    let piece: Vec<_> = piece.iter().map(|(name, value)| (stored_name(state, owner, name), *value)).collect();
     let names: Vec<_> = piece.iter().map(|(name, _)| name.as_str()).collect();
     names.iter().try_for_each(|name| values::check_name(name))?;
     let mut existing = state.store().semaphores_named(owner, &names)?;
     existing.extend(state.store().semaphores_named(STAGED, &names)?);
-    for (name, value) in values::wanted_semaphores(&existing, piece.to_vec(), conflict)? {
+    for (name, value) in values::wanted_semaphores(&existing, piece, conflict)? {
         state.store_mut().put_semaphore(STAGED, &name, Some(value))?;
         if created.contains_key(&name) || created.len() < NAMES_TRACED && !existing.contains_key(&name) {
             created.insert(name, value);

@@ -1,5 +1,6 @@
 //! Semaphores, variables, globals and queues.
 
+use super::group_names::stored_name;
 use super::journal::Effective;
 use super::select;
 use super::select::Selection;
@@ -131,6 +132,7 @@ pub(super) fn create_semaphores(
     values: Vec<(String, i64)>,
     conflict: Option<ConflictAction>,
 ) -> Handled<Effective> {
+    let values: Vec<_> = values.into_iter().map(|(name, value)| (stored_name(state, owner, &name), value)).collect();
     let names: Vec<_> = values.iter().map(|(name, _)| name.as_str()).collect();
     names.iter().try_for_each(|name| check_name(name))?;
     let stored = state.store().semaphores_named(owner, &names)?;
@@ -173,7 +175,8 @@ fn delete_semaphores(state: &mut State, owner: Owner, pattern: &Name) -> Handled
         ["vtask_size", "node_progress"].iter().any(|kind| is_counter_of(kind, name) && !pattern.text.contains(kind))
     };
     let selected = select::select_semaphores(state, owner, pattern, false)?.into_members().into_iter();
-    let mut names: Vec<_> = selected.map(|(name, _)| name).filter(|name| !is_spared(name)).collect();
+    let mut names: Vec<_> =
+        selected.map(|(name, _)| stored_name(state, owner, &name)).filter(|name| !is_spared(name)).collect();
     names.iter().try_for_each(|name| state.set_semaphore(owner, name, None))?;
     names.truncate(NAMES_TRACED);
     Ok(Effective { trace: Trace::Deleted(owner, names), ..Effective::within(owner) })
@@ -186,12 +189,13 @@ fn add_to(state: &mut State, owner: Owner, mut selection: Selection<i64>, delta:
     }
     let (mut deltas, is_new) = (Vec::new(), matches!(selection, Selection::Missing(_)));
     for (name, value) in selection.members_mut() {
+        let name = stored_name(state, owner, name);
         if is_new {
-            state.create_semaphore(owner, name, *value)?;
+            state.create_semaphore(owner, &name, *value)?;
         } else {
-            state.set_semaphore(owner, name, Some(*value))?;
+            state.set_semaphore(owner, &name, Some(*value))?;
         }
-        deltas.push((name.clone(), delta));
+        deltas.push((name, delta));
     }
     let reply = selection.into_reply(Reply::Number, Reply::Numbers);
     Ok(Effective { reply, trace: Trace::Added(owner, deltas), ..Effective::within(owner) })

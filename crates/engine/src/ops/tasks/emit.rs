@@ -132,7 +132,11 @@ pub(super) fn plan_task(
         _ => source.task.as_ref().map(|task| task.extra.occurrence),
     };
     let given_headers = hash_given(&headers);
-    routing::add_origin(state, source, state.role(module).is_some(), &mut headers);
+    match state.role(module) {
+        Some(VtaskRole::Head) => bind::aim_at_named_permit(state, module, &mut headers),
+        _ => routing::add_headers_of_named_vtask(state, app, source, &mut headers)?,
+    }
+    routing::add_origin(state, source, Some(module), &mut headers);
     check_headers(&headers)
         .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
     for (target, headers) in routing::targets(state, plan, source, module, &mut headers)? {

@@ -9,6 +9,7 @@ use scalebox_protocol::{Refusal, RefusalKind};
 pub(crate) const FROM_MODULE: &str = "from_module";
 pub(crate) const VTASK_ID: &str = "_vtask_id";
 pub(crate) const TARGET_HEADERS: [&str; 4] = ["to_host", "to_ip", "to_slot", "to_slot_index"];
+pub(crate) const VTASK_PERMIT: &str = "_vtask_size_sema";
 const VTASK_PREFIX: &str = "_vtask_";
 /// How many targets that a module passes over get an event.
 const TARGETS_TOLD: usize = 100;
@@ -36,13 +37,15 @@ pub(super) fn sink_of(state: &State, app: AppId, source: &Source, named: Option<
     Ok(sink)
 }
 
-/// Adds what the emitter passes on, and says where the task comes from.
-pub(crate) fn add_origin(state: &State, source: &Source, sink_has_role: bool, headers: &mut Headers) {
+/// Adds what the emitter passes on, and says where the task comes from. A task for another server has no `sink`.
+pub(crate) fn add_origin(state: &State, source: &Source, sink: Option<ModuleId>, headers: &mut Headers) {
     if let Some(slot) = source.slot {
         let slot = state.slot(slot);
         let (from, host) = (&state.module(slot.module).live, state.host(slot.host));
+        let is_for_vtask = sink.is_some_and(|sink| state.role(sink).is_some()) || headers.contains_key(VTASK_ID);
+        let is_for_queue = sink.is_some_and(|sink| state.head_behind_wait_queue(sink).is_some());
         let passes = |name: &str| match from.is_router {
-            true => sink_has_role && name.starts_with(VTASK_PREFIX),
+            true => is_for_vtask && name.starts_with(VTASK_PREFIX) || is_for_queue && is_apps_vtask_header(name),
             false => name.starts_with('_'),
         };
         for (name, value) in source.task.iter().flat_map(|task| &task.headers).filter(|(name, _)| passes(name)) {
@@ -58,6 +61,25 @@ pub(crate) fn add_origin(state: &State, source: &Source, sink_has_role: bool, he
         headers.insert("from_host".into(), host.name.clone());
         headers.insert("from_ip".into(), host.address.clone().unwrap_or_default());
     }
+}
+
+/// A task that is added to another vtask than its emitter's gets the `_vtask_*` headers of that vtask's head.
+pub(super) fn add_headers_of_named_vtask(
+    state: &State,
+    app: AppId,
+    source: &Source,
+    headers: &mut Headers,
+) -> Stored<()> {
+    let own = source.task.as_ref().and_then(|task| task.header(VTASK_ID));
+    let Some(Ok(id)) = headers.get(VTASK_ID).filter(|id| Some(id.as_str()) != own).map(|id| id.parse()) else {
+        return Ok(());
+    };
+    if let Some(head) = state.peek_vtask(id)?.filter(|vtask| vtask.app == app).and_then(|vtask| vtask.head) {
+        for (name, value) in state.task(head)?.headers.into_iter().filter(|(name, _)| name.starts_with(VTASK_PREFIX)) {
+            headers.entry(name).or_insert(value);
+        }
+    }
+    Ok(())
 }
 
 /// A router remembers its sender's pod, so that the next module of that pod finds the data.
@@ -257,6 +279,12 @@ pub(crate) fn identity_vtask<'a>(state: &State, task: &'a Task) -> Option<&'a st
     task.header(VTASK_ID).filter(|_| state.role(task.module) != Some(VtaskRole::Head) && !task.extra.has_bound)
 }
 
+fn is_apps_vtask_header(name: &str) -> bool {
+    name.starts_with(VTASK_PREFIX) && name != VTASK_ID && name != VTASK_PERMIT
+}
+
+/// Removes the engine's own headers. Any other `_vtask_*` header is the app's.
 pub(crate) fn strip_vtask_headers(headers: &mut Headers) {
-    headers.retain(|name, _| !name.starts_with(VTASK_PREFIX));
+    headers.remove(VTASK_ID);
+    headers.remove(VTASK_PERMIT);
 }

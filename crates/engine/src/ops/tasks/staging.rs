@@ -5,12 +5,10 @@
 //! meanwhile, and meet its rows by their identities.
 
 use super::emit::{Source, TaskPlan};
-use super::routing::VTASK_ID;
 use super::{emit, identity, routing};
 use crate::ops::apps::{archive, status};
 use crate::ops::remote::send::Outgoing;
 use crate::ops::shared::staged_semaphores;
-use crate::ops::vtasks::bind::VTASK_PERMIT;
 use crate::state::{Handled, ListPhase, Staged, StagedList, State, Stored, Task, TaskExtra, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::Added;
@@ -170,7 +168,7 @@ fn join_vtask(state: &State, task: &mut Task, vtask: &Vtask, is_held: bool) {
     let is_head = state.role(task.module) == Some(VtaskRole::Head) && !is_held;
     if !vtask.takes_members() || is_head && vtask.head.is_some() {
         task.extra.rebound = None;
-        task.headers.retain(|name, _| name != VTASK_ID && name != VTASK_PERMIT);
+        routing::strip_vtask_headers(&mut task.headers);
         return;
     }
     task.vtask = Some(vtask.id);

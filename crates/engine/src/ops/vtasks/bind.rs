@@ -4,15 +4,14 @@
 use super::{lifecycle, permits};
 use crate::feasibility;
 use crate::ops::quarantine;
+use crate::ops::shared::group_names;
 use crate::ops::tasks::emit::Source;
-use crate::ops::tasks::routing::VTASK_ID;
+use crate::ops::tasks::routing::{TARGET_HEADERS, VTASK_ID, VTASK_PERMIT, strip_vtask_headers};
 use crate::ops::tasks::staging;
-use crate::state::{Candidate, Handled, State, Stored, Target, Task, TaskState};
+use crate::state::{Candidate, Handled, Owner, State, Stored, Target, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 use std::collections::BTreeSet;
-
-pub(crate) const VTASK_PERMIT: &str = "_vtask_size_sema";
 
 pub(crate) fn bind_vtask(state: &mut State, task: Option<Task>) -> Handled<String> {
     let invalid = |message: &str| RefusalKind::Invalid.because(message);
@@ -59,6 +58,25 @@ fn bind_at(state: &mut State, candidate: Candidate, task: Task) -> Stored<VtaskI
     Ok(id)
 }
 
+/// Sends a head with no target to the host or group whose counter its emitter names in `_vtask_size_sema`.
+/// Beside a `_vtask_id` that header says where an earlier vtask ran, and chooses nothing.
+pub(crate) fn aim_at_named_permit(state: &State, head: ModuleId, headers: &mut Headers) {
+    let is_set = |name: &&str| headers.get(*name).is_some_and(|value| !value.is_empty());
+    if TARGET_HEADERS.iter().chain(&[VTASK_ID]).any(is_set) {
+        return;
+    }
+    let Some(named) = headers.get(VTASK_PERMIT).map(|name| name.trim_start_matches(':')) else { return };
+    let named = group_names::stored_name(state, Owner::app(state.module(head).app), named);
+    let Some(candidate) = state.candidates(head).find(|at| state.permit_name(*at).as_deref() == Some(&named)) else {
+        return;
+    };
+    headers.extend(match (state.module(head).live.spec.routing.mode, candidate.slot) {
+        (DistMode::HostBound, _) => Some(("to_host".into(), state.host(candidate.host).name.clone())),
+        (DistMode::SlotBound, Some(slot)) => Some(("to_slot_index".into(), state.slot(slot).index.to_string())),
+        _ => None,
+    });
+}
+
 /// Gives a planned head the vtask that was bound for it, if there is one, and sends it where the permit is.
 pub(crate) fn claim_bound_vtask(
     state: &State,
@@ -103,6 +121,6 @@ pub(super) fn discharge(state: &mut State, member: TaskId) -> Stored<()> {
     let task_state = if task.state == TaskState::AwaitsPermit { TaskState::Ready } else { task.state };
     state.move_task(task, task_state, |task| {
         (task.vtask, task.lane.admitted) = (None, false);
-        task.headers.retain(|name, _| name != VTASK_ID && name != VTASK_PERMIT);
+        strip_vtask_headers(&mut task.headers);
     })
 }

@@ -3,14 +3,13 @@
 //! [`settle_vtasks`] draws the consequences when an input ends, so that a result and its follow-on tasks count as one
 //! step.
 
-use super::bind::VTASK_PERMIT;
 use super::{bind, moves, permits, recovery, space};
 use crate::ops::fleet::cleanups;
 use crate::ops::quarantine;
 use crate::ops::shared::digest::digest;
 use crate::ops::shared::journal;
 use crate::ops::tasks::emit::Source;
-use crate::ops::tasks::routing::{FROM_MODULE, VTASK_ID};
+use crate::ops::tasks::routing::{FROM_MODULE, VTASK_ID, VTASK_PERMIT};
 use crate::state::{
     CallKey, CallRecord, Candidate, State, Stored, StoredCleanup, Target, Task, TaskState, Trace, Vtask,
 };

@@ -1,10 +1,10 @@
 //! Restarting a vtask from its head, after a host that held its data is lost or when a person asks.
 
-use super::bind::VTASK_PERMIT;
 use super::{bind, lifecycle, permits, scans};
 use crate::ops::apps::status;
 use crate::ops::provision::charges;
 use crate::ops::shared::journal;
+use crate::ops::tasks::routing::VTASK_PERMIT;
 use crate::ops::tasks::{by_hand, results, retry, staging};
 use crate::state::{
     CallRecord, Handled, Lane, Membership, Owner, State, Stored, Target, Task, TaskExtra, TaskState, Vtask,
