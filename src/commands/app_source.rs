@@ -23,6 +23,8 @@ pub struct FileOptions {
     /// `run --cluster`.
     #[arg(skip)]
     pub chosen_cluster: Option<String>,
+    #[arg(skip)]
+    shows_notes: bool,
 }
 
 #[derive(clap::Args)]
@@ -63,7 +65,7 @@ impl FileOptions {
         let mut context = context.context("cannot find the working directory")?;
         (context.attributes, context.earlier) = (scalebox_agent::own_attributes()?, self.earlier.clone());
         context.cluster.clone_from(&self.chosen_cluster);
-        let mut report = Report::default();
+        let mut report = if self.shows_notes { Report::with_notes() } else { Report::default() };
         let built = build(&context, &mut report);
         output::write_error(report.render(false).as_bytes());
         built.ok_or_else(|| Exit::FAILED.into())
@@ -71,7 +73,8 @@ impl FileOptions {
 }
 
 impl Validate {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
+        self.files.shows_notes = true;
         let file = match self.files.source(self.place.as_deref()).or_else(source_here) {
             Some(source) => self.files.read(&source, Server::OnlyIfRunning)?,
             None => self

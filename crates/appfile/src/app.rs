@@ -2,7 +2,7 @@
 
 use crate::cluster::{declared_data_root, read_clusters};
 use crate::git::{Checkouts, GitAddress};
-use crate::module::read_module;
+use crate::module::{module_entries, read_module};
 use crate::reader::{Fields, Reader};
 use crate::report::{Report, Severity, SourceFile, Span};
 use crate::scripts::{RUN_VARIABLE, check_use_of_vtask_dir};
@@ -11,9 +11,7 @@ use crate::text_file::read_text;
 use crate::variables::Variables;
 use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, settings};
-use scalebox_model::{
-    AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, SlotRule, VtaskRole, check_host_name, limits,
-};
+use scalebox_model::{AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, VtaskRole, check_host_name, limits};
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT_APP_FILE: &str = "app.yaml";
@@ -48,6 +46,10 @@ pub(crate) struct AppDraft {
     pub priority: i64,
     /// An env file gives every module an `ACTION_RUN`.
     pub env_file_names_run_script: bool,
+    /// The file has a top-level `cluster`, as those of the original Scalebox do.
+    pub names_cluster: bool,
+    /// Those that the file declares.
+    pub clusters: Vec<ClusterSpec>,
 }
 
 /// Reads an app file or a cluster file.
@@ -143,6 +145,7 @@ pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Var
         reader.error(jobs.at, message);
         return None;
     }
+    let names_cluster = entry(&root, "cluster").is_some();
     if let (Some(cluster), Value::Map(entries)) = (reader.context.chosen_cluster(), &mut root.value) {
         entries.retain(|entry| entry.key != "cluster");
         let value = Value::Text { text: cluster.clone(), is_quoted: true };
@@ -152,12 +155,15 @@ pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Var
     prepare(reader, variables, &mut root, Level::Top);
     let fields = reader.fields(&root, TOP_KEYS, |key| settings::misplaced(APP_SETTINGS, key, "`parameters`"));
     let mut file = AppFile { clusters: read_clusters(reader, fields.get("clusters")), ..AppFile::default() };
-    let modules = reader.map(fields.get("modules"));
+    let modules = module_entries(reader, fields.get("modules"));
     if modules.len() > limits::MODULES_PER_APP {
         let message = format!("{} modules are past the limit of {}", modules.len(), limits::MODULES_PER_APP);
         reader.error(modules[limits::MODULES_PER_APP].at, message);
     } else if !modules.is_empty() {
-        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules, variables);
+        let env_file_names_run_script = variables.is_in_a_file(RUN_VARIABLE);
+        let clusters = file.clusters.clone();
+        let app = AppDraft { env_file_names_run_script, names_cluster, clusters, ..AppDraft::default() };
+        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules, app);
         let submitter = variables.submitter(reader.report);
         file.app = Some(AppSpec { submitter, invocation: variables.invocation.clone(), ..spec });
         file.start_tasks = start_tasks;
@@ -253,30 +259,25 @@ pub(crate) fn read_cluster_name(reader: &mut Reader, node: &Node) -> Option<Stri
     reader.parse(node, |name| check_host_name(name).map(|()| name.to_owned()))
 }
 
-fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], variables: &Variables) -> AppDraft {
+fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], mut app: AppDraft) -> AppDraft {
     reader.module_names = modules.iter().map(|module| module.key.clone()).collect();
-    let spec = AppSpec {
+    app.spec = AppSpec {
         name: reader.string(fields.get("name")).unwrap_or_default(),
         label: reader.string(fields.get("label")),
         version: reader.string(fields.get("version")),
         cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(LOCAL_CLUSTER.into()),
         ..AppSpec::default()
     };
-    let mut app =
-        AppDraft { spec, env_file_names_run_script: variables.is_in_a_file(RUN_VARIABLE), ..AppDraft::default() };
     let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters")]);
     written.apply(reader, &mut app);
     for unknown in written.unknown {
         reader.add(unknown.severity, unknown.at, unknown.message);
     }
     for entry in modules {
-        let (mut module, start_tasks) = read_module(reader, entry, &app);
+        let (module, start_tasks) = read_module(reader, entry, &app);
         let is_router = app.spec.router.as_ref() == Some(&module.name);
         if module.service.is_some() && (is_router || module.routing.mode == DistMode::SlotBound) {
             reader.error(entry.at, "a service takes no tasks, so it cannot be the router or SLOT-BOUND");
-        }
-        if module.slots.rules.is_empty() && (is_router || module.routing.mode == DistMode::SlotBound) {
-            module.slots.rules.push(SlotRule::on_head());
         }
         app.spec.modules.push(module);
         app.start_tasks.extend(start_tasks);

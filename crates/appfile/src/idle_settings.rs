@@ -54,7 +54,7 @@ pub(crate) fn check_volumes(reader: &mut Reader, launch: &Launch, at: Span) {
 pub(crate) fn builtin_options(launch: &Launch) -> &'static [&'static str] {
     match launch.image.as_deref().map(ImageKind::of).filter(|_| launch.code.is_none() && launch.run.is_none()) {
         Some(ImageKind::Builtin(Builtin::DirList)) => &["PREFIX_URL", "REGEX_FILTER", "ENTRY_TYPE"],
-        Some(ImageKind::Builtin(Builtin::FileCopy)) => &["SOURCE_URL", "TARGET_URL", "KEEP_SOURCE"],
+        Some(ImageKind::Builtin(Builtin::FileCopy)) => &["SOURCE_URL", "TARGET_URL", "KEEP_SOURCE", "KEEP_SOURCE_FILE"],
         Some(ImageKind::Builtin(Builtin::Cron)) => &["SCHEDULE", "CRON", "CRON_EXPRESSION", "COUNT"],
         _ => &[],
     }

@@ -9,7 +9,6 @@ use crate::{Context, Report};
 use scalebox_model::*;
 use std::path::Path;
 
-const STOCK_IMAGE: &str = "scalebox/agent";
 const MODULE: &str = "main";
 const ROUTER: &str = "main-router";
 
@@ -148,7 +147,7 @@ fn module_yaml(
     slots: Option<&str>,
     passed: &[String],
 ) -> Option<String> {
-    let image = image.as_deref().or(code.as_ref().map(|_| STOCK_IMAGE))?;
+    let image = image.as_deref().or(code.as_ref().map(|_| ImageKind::STOCK_NAME))?;
     let mut text = format!("  {name}:\n    base_image: {}\n", scalar(image));
     if let Some(code) = code {
         text += &format!("    arguments:\n      code_path: {}\n", scalar(&code));

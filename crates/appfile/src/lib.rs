@@ -10,6 +10,7 @@ mod env_file;
 mod git;
 mod idle_settings;
 mod implied;
+mod left_out;
 mod module;
 mod needs;
 mod parallel;
@@ -23,8 +24,10 @@ mod setting_table;
 mod setting_values;
 mod settings;
 mod shell;
+mod slot_rules;
 mod text_file;
 mod variables;
+mod volumes;
 mod yaml;
 
 pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app, read_app_from_text};

@@ -6,9 +6,12 @@ use crate::report::{Severity, Span};
 use crate::scripts::{HOOKS, check_run_script};
 use crate::setting_table::{MODULE_SETTINGS, SLOTS};
 use crate::settings::{self, OLD_START_TASK, Unknown};
+use crate::volumes::{Cluster, add_volumes_of_command, read_volumes};
 use crate::yaml::{Entry, Node, Value};
-use crate::{idle_settings, placeholders};
+use crate::{idle_settings, left_out, placeholders, slot_rules};
 use scalebox_model::*;
+use std::collections::BTreeSet;
+use std::path::Path;
 
 pub(crate) const MODULE_KEYS: &[&[&str]] = &[
     &["label"],
@@ -33,17 +36,46 @@ pub(crate) struct ModuleDraft {
     pub on_head: bool,
 }
 
+/// The entries of `modules`. A name such as `calc-[12]` stands for one module for each character in the brackets.
+pub(crate) fn module_entries(reader: &mut Reader, node: &Node) -> Vec<Entry> {
+    let (mut entries, mut names) = (Vec::new(), BTreeSet::new());
+    for entry in reader.map(node) {
+        let parts = entry.key.split_once('[').and_then(|(start, rest)| Some((start, rest.split_once(']')?)));
+        let keys = match parts.filter(|(_, (characters, _))| !characters.is_empty()) {
+            Some((start, (characters, end))) => {
+                if characters.trim_matches('-').contains('-') {
+                    let message = format!("`[{characters}]` is no range: each character, `-` too, makes one module");
+                    reader.add(Severity::Warning, entry.at, message);
+                }
+                characters.chars().map(|character| format!("{start}{character}{end}")).collect()
+            }
+            None => vec![entry.key.clone()],
+        };
+        for key in keys {
+            if !names.insert(key.clone()) {
+                reader.error(entry.at, format!("the module `{key}` is repeated"));
+            } else if entries.len() <= limits::MODULES_PER_APP || key == entry.key {
+                entries.push(Entry { key, at: entry.at, node: entry.node.clone() });
+            }
+        }
+    }
+    entries
+}
+
 /// The module and its start tasks.
 pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) -> (ModuleSpec, Vec<NewTask>) {
     reader.check(entry.at, check_module_name(&entry.key));
     let hint = |key: &str| settings::misplaced(MODULE_SETTINGS, key, "`arguments` or `parameters`");
     let fields = reader.fields(&entry.node, MODULE_KEYS, hint);
-    let mut draft =
-        ModuleDraft { spec: read_keys(reader, &entry.key, &fields, &app.spec.cluster), ..ModuleDraft::default() };
-    draft.spec.needs.priority = app.priority;
     let written = settings::collect(reader, MODULE_SETTINGS, &[fields.get("arguments"), fields.get("parameters")]);
+    let image = choose_image(reader, entry, &fields, written.texts.get("code_path"), app);
+    let mut draft = ModuleDraft { spec: read_keys(reader, &entry.key, &fields, image, app), ..ModuleDraft::default() };
+    draft.spec.needs.priority = app.priority;
     written.apply(reader, &mut draft);
     let ModuleDraft { mut spec, mut start_tasks, on_head } = draft;
+    let needs_a_slot = app.spec.router.as_ref() == Some(&spec.name) || spec.routing.mode == DistMode::SlotBound;
+    let rules = slot_rules::read_slot_rules(reader, fields.get(SLOTS[0]));
+    spec.slots.rules = slot_rules::complete(rules, on_head, needs_a_slot && spec.service.is_none());
 
     if let Some(at) = written.place_of("resident").filter(|_| spec.launch.resident.is_some()) {
         spec.launch.resident = spec.slots.batch_size.or(Some(1));
@@ -54,18 +86,26 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     let prints_data = spec.launch.run.is_some() || spec.launch.resident.is_some();
     spec.launch.output.whole_stdout = prints_data && written.place_of("output_text_size").is_none();
     let code_at = written.place_of("code_path");
-    if !app.env_file_names_run_script {
-        check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at));
+    match spec.launch.code.as_ref().filter(|code| !Path::new(&code.path).exists()) {
+        Some(Code { path, .. }) if slot_rules::may_be_on_head(&spec.slots.rules) => reader.error(
+            code_at.unwrap_or(entry.at),
+            format!(
+                "`code_path` {path}: No such file or directory. Only a module whose `slots` are all off the head may \
+                 leave its code to its hosts"
+            ),
+        ),
+        Some(Code { path, .. }) => {
+            let message = format!("this machine lacks {path}, so each host of the module's slots must have it");
+            reader.add(Severity::Note, code_at.unwrap_or(entry.at), message);
+        }
+        None if app.env_file_names_run_script => {}
+        None => check_run_script(reader, &mut spec.launch, code_at.unwrap_or(entry.at)),
     }
     check_groups(reader, &mut spec.routing, written.place_of("group_index").unwrap_or(entry.at));
     let is_stock = spec.launch.image.as_deref().map(ImageKind::of) == Some(ImageKind::Stock);
-    let only_forwards =
-        code_at.is_none() && fields.get("run").is_unset() && (is_stock || fields.get("base_image").is_unset());
+    let only_forwards = code_at.is_none() && fields.get("run").is_unset() && (is_stock || spec.launch.image.is_none());
     report_unknown_settings(reader, &written.unknown, &spec.launch, only_forwards);
 
-    if on_head && !spec.slots.rules.iter().any(|rule| rule.pattern == HEAD_HOST) {
-        spec.slots.rules.push(SlotRule::on_head());
-    }
     for task in &mut start_tasks {
         task.module.get_or_insert_with(|| spec.name.clone());
     }
@@ -73,6 +113,8 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     idle_settings::check_settings(reader, &spec, |name| written.place_of(name));
     idle_settings::check_volumes(reader, &spec.launch, fields.get("volumes").at);
     idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
+    left_out::check_locations(reader, &spec.launch, fields.get("environments").at);
+    left_out::check_scripts(reader, &spec.launch, code_at.unwrap_or(entry.at));
     choose_mounts(&mut spec.launch);
     spec.settings = written.texts;
     (spec, start_tasks)
@@ -114,19 +156,43 @@ fn check_module_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str) -> ModuleSpec {
+/// A module with no `base_image` that is written as the original Scalebox's are gets the image that they get there.
+fn choose_image(
+    reader: &mut Reader,
+    module: &Entry,
+    fields: &Fields,
+    code_path: Option<&String>,
+    app: &AppDraft,
+) -> Option<String> {
+    let has_original_form =
+        app.names_cluster && fields.get("run").is_unset() && code_path.is_none_or(|path| path.starts_with('/'));
+    if !has_original_form || !fields.get("base_image").is_unset() {
+        return read_image(reader, fields.get("base_image"));
+    }
+    let (name, stock) = (&module.key, ImageKind::STOCK_NAME);
+    let message = format!(
+        "module {name} has no `base_image` and gets the stock image, {stock}, as in the original Scalebox; \
+         `base_image: none` asks for a plain process"
+    );
+    reader.add(Severity::Note, module.at, message);
+    Some(stock.into())
+}
+
+fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, image: Option<String>, app: &AppDraft) -> ModuleSpec {
+    let cluster_name = read_cluster_name(reader, fields.get("cluster")).unwrap_or(app.spec.cluster.clone());
+    let cluster = Cluster { name: &cluster_name, declared: &app.clusters };
     let mut launch = Launch {
         run: read_run(reader, fields.get("run")),
-        image: read_image(reader, fields.get("base_image")),
+        image,
         command: reader.parse(fields.get("command"), check_command),
         environments: read_environments(reader, fields.get("environments")),
-        volumes: reader.list(fields.get("volumes")).iter().filter_map(|item| read_volume(reader, item)).collect(),
+        volumes: read_volumes(reader, cluster, fields.get("volumes")),
         ..Launch::default()
     };
     if let Some(run) = &launch.run {
         reader.check(fields.get("run").at, placeholders::check_run(run));
     }
-    add_volumes_of_command(reader, &mut launch, fields.get("command").at);
+    add_volumes_of_command(reader, cluster, &mut launch, fields.get("command").at);
     if let Some(Run::Argv(argv)) = &launch.run {
         launch.spliced = splices(argv);
     }
@@ -142,9 +208,8 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, app_cluster: &str
     ModuleSpec {
         name: name.into(),
         label: reader.string(fields.get("label")),
-        cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(app_cluster.into()),
+        cluster: cluster_name,
         launch,
-        slots: Slots { rules: read_slot_rules(reader, fields.get(SLOTS[0])), ..Slots::default() },
         routing: Routing { sink_modules, sink_vmodules, ..Routing::default() },
         ..ModuleSpec::default()
     }
@@ -183,8 +248,8 @@ fn find_programs_beside_app(reader: &mut Reader, launch: &mut Launch) {
 }
 
 fn read_image(reader: &mut Reader, node: &Node) -> Option<String> {
-    let image = reader.text(node)?.trim();
-    reader.check(node.at, check_expressions(image));
+    let image = Some(reader.text(node)?.trim()).filter(|image| !image.eq_ignore_ascii_case("none"))?;
+    reader.check(node.at, check_expressions(image).and(left_out::check_image(image)));
     if let Some(name) = image.strip_prefix("builtin:") {
         reader.check(node.at, name.parse::<Builtin>().map_err(|cause| format!("no such built-in module: {cause}")));
     }
@@ -235,56 +300,6 @@ fn read_environments(reader: &mut Reader, node: &Node) -> Vec<(String, String)> 
         }
     }
     written.into_iter().map(|(_, name, value)| (name, value)).collect()
-}
-
-fn read_volume(reader: &mut Reader, node: &Node) -> Option<String> {
-    let volume = reader.text(node)?.trim();
-    check_volume(reader, volume, node.at)
-}
-
-/// `SOURCE:TARGET[:OPTIONS]`. A source that is one word, and not beside the app, is the engine's named volume.
-fn check_volume(reader: &mut Reader, volume: &str, at: Span) -> Option<String> {
-    let (source, rest) = volume.split_at(volume.find(':').unwrap_or(volume.len()));
-    if source.is_empty() || !(rest.starts_with(":/") || rest.is_empty() && source.starts_with('/')) {
-        reader.error(at, format!("`{volume}` is not a volume, SOURCE:/TARGET[:OPTIONS]"));
-        return None;
-    }
-    let is_path = source.contains('/') || reader.path(source).exists();
-    Some(if is_path { reader.path_text(source) + rest } else { volume.into() })
-}
-
-/// The stock image and the built-ins run no engine's command, so what it would mount must be among the volumes.
-fn add_volumes_of_command(reader: &mut Reader, launch: &mut Launch, at: Span) {
-    let needs_no_engine = launch.image.as_deref().is_some_and(|image| ImageKind::of(image) != ImageKind::Other);
-    let Some(command) = launch.command.as_ref().filter(|_| needs_no_engine) else { return };
-    let words = shlex::split(command).unwrap_or_default();
-    let Some(image_at) = words.iter().position(|word| word.contains("{{IMAGE}}")) else { return };
-    for (word, next) in words[..image_at].iter().zip(&words[1..]) {
-        let (option, value) = word.split_once('=').unwrap_or((word, next));
-        let is_volume = ["-v", "--volume", "-B", "--bind"].contains(&option);
-        if option == "--mount" || is_volume && (has_expressions(value) || value.contains(",/")) {
-            reader
-                .error(at, format!("this image needs no engine, so `{option} {value}` is not mounted: use `volumes`"));
-        } else if is_volume {
-            launch.volumes.extend(check_volume(reader, value, at));
-        }
-    }
-}
-
-fn read_slot_rules(reader: &mut Reader, node: &Node) -> Vec<SlotRule> {
-    let mut rules = Vec::new();
-    for item in reader.list(node) {
-        if is_map(&item) {
-            // `h0: 4`, which YAML reads as a map.
-            for Entry { key, at, node } in reader.map(&item) {
-                let rule = format!("{key}:{}", reader.text(&node).unwrap_or_default());
-                rules.extend(reader.check(at, rule.parse::<SlotRule>()));
-            }
-        } else {
-            rules.extend(reader.parse(&item, |rule| rule.parse().map_err(|cause| format!("`{rule}`: {cause}"))));
-        }
-    }
-    rules
 }
 
 fn check_groups(reader: &mut Reader, routing: &mut Routing, at: Span) {

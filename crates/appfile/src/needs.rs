@@ -159,6 +159,11 @@ pub(crate) fn check(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&s
     let is_service = place_of("replicas").is_some();
     let clashes = [
         ("ready", !is_service, "`ready` is for a service, which `replicas` makes"),
+        (
+            "initial_slot_status",
+            spec.slots.start_off && !is_declared,
+            "`initial_slot_status: OFF` needs `slots`: an elastic module has no slot that could be made READY",
+        ),
         ("replicas", is_declared, "a service takes no `slots`; `require: {host: [NAME]}` names its hosts"),
         ("replicas", spec.slots.autoscaling.is_some(), "`replicas` and `autoscaling` both set the count"),
         ("replicas", launch.resident.is_some(), "`resident` is for tasks, and a service has none"),

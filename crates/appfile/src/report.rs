@@ -58,6 +58,8 @@ impl std::fmt::Display for SourceSpan {
 pub(crate) enum Severity {
     Error,
     Warning,
+    /// What a correct file means, where that may surprise. Only a report that asks for notes keeps it.
+    Note,
 }
 
 #[derive(Debug)]
@@ -73,9 +75,15 @@ pub struct Report {
     diagnostics: Vec<Diagnostic>,
     errors: usize,
     warnings: usize,
+    /// None if notes are dropped.
+    notes: Option<usize>,
 }
 
 impl Report {
+    pub fn with_notes() -> Self {
+        Self { notes: Some(0), ..Self::default() }
+    }
+
     pub fn errors(&self) -> usize {
         self.errors
     }
@@ -90,7 +98,7 @@ impl Report {
         let mut sorted: Vec<_> = self.diagnostics.iter().collect();
         sorted.sort_by_key(|diagnostic| diagnostic.place.as_ref().map(|place| (&place.file.name, place.span)));
         let mut text: String = sorted.iter().map(|found| renderer.render(&[found.group()]) + "\n\n").collect();
-        match self.errors + self.warnings - sorted.len() {
+        match self.errors + self.warnings + self.notes.unwrap_or(0) - sorted.len() {
             0 => {}
             more => text += &format!("and {more} more\n\n"),
         }
@@ -102,7 +110,12 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, severity: Severity, place: Option<SourceSpan>, message: &str) {
-        let count = if severity == Severity::Error { &mut self.errors } else { &mut self.warnings };
+        let count = match (severity, &mut self.notes) {
+            (Severity::Error, _) => &mut self.errors,
+            (Severity::Warning, _) => &mut self.warnings,
+            (Severity::Note, Some(notes)) => notes,
+            (Severity::Note, None) => return,
+        };
         *count += 1;
         if *count <= MOST_SHOWN {
             self.diagnostics.push(Diagnostic { severity, place, message: shorten(hide_credentials(message)) });
@@ -126,7 +139,11 @@ fn shorten(message: String) -> String {
 
 impl Diagnostic {
     fn group(&self) -> Group<'_> {
-        let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let level = match self.severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+            Severity::Note => Level::NOTE,
+        };
         let group = Group::with_title(level.primary_title(&self.message));
         let Some(SourceSpan { file, span }) = &self.place else { return group };
         let line = file.lines.get(span.line.wrapping_sub(1)).filter(|line| line.len() <= MOST_MESSAGE_CHARS);

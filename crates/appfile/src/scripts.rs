@@ -95,7 +95,7 @@ fn is_script(path: &Path) -> bool {
     path.is_file() && (has_extension || name == "run" || name.starts_with("run.sh") || starts_as_a_program())
 }
 
-fn script_text(path: &Path) -> String {
+pub(crate) fn script_text(path: &Path) -> String {
     path.is_file().then(|| read_text(path, "", limits::APP_FILE_BYTES).ok()).flatten().unwrap_or_default()
 }
 

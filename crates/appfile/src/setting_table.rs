@@ -12,7 +12,7 @@ use scalebox_model::{AppStatus, check_resource_name, limits};
 pub(crate) const SLOTS: &[&str] = &["slots", "hosts"];
 pub(crate) const DATA_ROOT: &[&str] = &["data_root", "base_data_dir"];
 
-/// They tuned Scalebox's polling and caches. Apps and modules may carry them, and they do nothing.
+/// They tuned the original Scalebox's polling, caches and servers. Apps and modules may carry them, and they do nothing.
 pub(crate) const NEEDLESS: &[&str] = &[
     "poll_interval_seconds",
     "sleep_interval_seconds",
@@ -26,6 +26,13 @@ pub(crate) const NEEDLESS: &[&str] = &[
     "task_global_timeout_scale",
     "repeatable",
     "local_ip_index",
+    "max_sink_tasks",
+    "slot_max_retries",
+    "slot_start_batch_size",
+    "timezone_mode",
+    "grpc_server",
+    "global_directories",
+    "is_cluster_admin",
 ];
 
 const MOST: u64 = u32::MAX as u64;
@@ -122,7 +129,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     // Slots
     setting(
         &["slot_options"],
-        "A list of the next six names, each of which is then yes.",
+        "A list of the next seven names, each of which is then yes.",
         Custom(values::slot_options),
     ),
     setting(&["slot_on_head"], "Yes gives the module one slot on the head.", Flag(|m, on| m.on_head = on)),
@@ -150,6 +157,21 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
         &["disable_data_mapping"],
         "Yes leaves `/cluster_data_root` out of the container.",
         Flag(|m, on| m.spec.launch.options.disable_data_mapping = on),
+    ),
+    setting(
+        &["disable_tmp_mapping"],
+        "Yes gives the container a `/tmp` and a `/dev/shm` of its own, not the host's.",
+        Flag(|m, on| m.spec.launch.options.disable_tmp_mapping = on),
+    ),
+    setting(
+        &["initial_slot_status"],
+        "READY (the default), or OFF: a slot takes no task until `slot set-status` makes it READY.",
+        Text(|m, text| choice(text, &[("READY", false), ("OFF", true)]).map(|is_off| m.spec.slots.start_off = is_off)),
+    ),
+    setting(
+        &["skip_draining_host"],
+        "Yes starts nothing of this module on a drained host, and lets the app's other modules go on there.",
+        Flag(|m, on| m.spec.slots.skip_drained_hosts = on),
     ),
     setting(
         &["slot_max_tasks"],
@@ -362,6 +384,7 @@ pub(crate) const SLOT_OPTIONS: &[&str] = &[
     "always_running",
     "disable_local_mapping",
     "disable_data_mapping",
+    "disable_tmp_mapping",
 ];
 
 #[cfg(test)]

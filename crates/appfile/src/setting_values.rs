@@ -58,6 +58,10 @@ pub(crate) fn code(reader: &mut Reader, node: &Node) -> Option<Code> {
         written.parse().and_then(|address| reader.checkouts.fetch(&address, &reader.dir)).map(|(path, _)| path)
     } else {
         let path = reader.path(written);
+        // Its hosts may have it. The module's slots decide whether that will do.
+        if written.starts_with('/') && path.try_exists().is_ok_and(|exists| !exists) {
+            return Some(Code { path: reader.path_text(written), commit: None, stamp: 0 });
+        }
         path.canonicalize().map_err(|error| format!("`code_path` {}: {error}", path.display()))
     };
     let code = path.and_then(|path| match path.to_str() {

@@ -83,7 +83,9 @@ pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps
                 node = Node { at, value: Value::Map(vec![Entry { key: key.into(), at, node }]) };
             }
             written.add(reader, setting, Entry { key: name.into(), at, node });
-        } else if !NEEDLESS.contains(&name) {
+        } else if NEEDLESS.contains(&name) {
+            crate::left_out::note_setting(reader, entry.at, name);
+        } else {
             let (severity, hint) = match slip_hint(table, name) {
                 Some(hint) => (Severity::Error, hint),
                 None if name == OLD_START_TASK => (Severity::Warning, "; it adds no task: write `start_task`".into()),

@@ -35,6 +35,8 @@ pub(crate) struct Variables<'a> {
     earlier_values: BTreeMap<String, String>,
     /// From env files, weakest first.
     definitions: BTreeMap<String, Vec<Definition>>,
+    /// How many definitions of each name come from the user's and the machine's files, which are not the app's own.
+    site_counts: BTreeMap<String, usize>,
     resolved: HashMap<DefinitionId, Result<String, String>>,
     resolving: Vec<DefinitionId>,
     expanded_bytes: usize,
@@ -50,6 +52,7 @@ impl<'a> Variables<'a> {
             invocation: Invocation { erased_values: context.earlier.erased_values.clone(), ..Invocation::default() },
             earlier_values: context.earlier.shell_values.clone(),
             definitions: BTreeMap::new(),
+            site_counts: BTreeMap::new(),
             resolved: HashMap::new(),
             resolving: Vec::new(),
             expanded_bytes: 0,
@@ -58,10 +61,14 @@ impl<'a> Variables<'a> {
 
     pub fn load(context: &'a Context<'a>, app_dir: &Path, pwd: &Path, report: &mut Report) -> Self {
         let mut variables = Self::new(context, pwd);
-        let mut files = context.site_env_files.clone();
-        files.push(app_dir.join("scalebox.env"));
-        files.retain(|file| file.exists());
-        files.iter().for_each(|file| variables.load_file(file, false, report));
+        for file in context.site_env_files.iter().filter(|file| file.exists()) {
+            variables.load_file(file, false, report);
+        }
+        variables.site_counts = variables.definitions.iter().map(|(name, all)| (name.clone(), all.len())).collect();
+        let own_file = app_dir.join("scalebox.env");
+        if own_file.exists() {
+            variables.load_file(&own_file, false, report);
+        }
         let is_new = !context.env_files.is_empty();
         let named: Vec<_> = match is_new {
             true => context.env_files.iter().map(|file| context.working_dir.join(file)).collect(),
@@ -249,7 +256,9 @@ impl<'a> Variables<'a> {
                 Err(_) => {}
             }
         }
+        let of_app = self.definitions.iter().filter(|(name, all)| self.site_counts.get(*name) != Some(&all.len()));
         Submitter {
+            container_names: of_app.map(|(name, _)| name.clone()).collect(),
             working_dir: self.context.working_dir.clone().into(),
             environment: environment.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             file_variables,

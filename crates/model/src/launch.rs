@@ -69,6 +69,7 @@ pub struct SlotOptions {
     pub always_running: bool,
     pub disable_local_mapping: bool,
     pub disable_data_mapping: bool,
+    pub disable_tmp_mapping: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,15 +137,21 @@ pub enum ImageKind {
 }
 
 impl ImageKind {
+    pub const STOCK_NAME: &str = "scalebox/agent";
+
+    /// NAME, for `scalebox/NAME` and `scalebox.net/platform/NAME` with any registry and tag.
+    pub fn platform_name(image: &str) -> Option<&str> {
+        let (owner, last) = ["scalebox.net/platform/", "scalebox/"].iter().find_map(|path| image.rsplit_once(path))?;
+        last.split([':', '@']).next().filter(|_| owner.is_empty() || owner.ends_with('/'))
+    }
+
     pub fn of(image: &str) -> Self {
         if let Some(name) = image.strip_prefix("builtin:") {
             return name.parse().map_or(Self::Other, Self::Builtin);
         }
-        let Some((owner, last)) = image.rsplit_once("scalebox/") else { return Self::Other };
-        match last.split([':', '@']).next().unwrap_or(last) {
-            _ if !(owner.is_empty() || owner.ends_with('/')) => Self::Other,
-            "agent" => Self::Stock,
-            name => name.parse().map_or(Self::Other, Self::Builtin),
+        match Self::platform_name(image) {
+            Some("agent") => Self::Stock,
+            name => name.and_then(|name| name.parse().ok()).map_or(Self::Other, Self::Builtin),
         }
     }
 }

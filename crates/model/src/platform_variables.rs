@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 /// The same for all of a slot's tasks.
-pub const SLOT_VARIABLES: [&str; 18] = [
+pub const SLOT_VARIABLES: [&str; 20] = [
     "APP_ID",
     "MODULE_ID",
     "PLAT_MODULE_ID",
@@ -26,6 +26,8 @@ pub const SLOT_VARIABLES: [&str; 18] = [
     "WORK_DIR",
     "TASK_MAX_SECONDS",
     "TASK_TIMEOUT_SECONDS",
+    "PLAT_TASK_MAX_SECONDS",
+    "PLAT_TASK_MIN_SECONDS",
 ];
 pub const TASK_VARIABLES: [&str; 6] =
     ["TASK_ID", "TASK_ATTEMPT", "FROM_MODULE", "FROM_IP", "VTASK_DIR", "CHECKPOINT_DIR"];

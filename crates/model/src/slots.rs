@@ -29,7 +29,7 @@ pub fn is_regex(text: &str) -> bool {
 /// Matches short host names.
 #[derive(Clone, Debug)]
 pub enum HostPattern {
-    /// The name itself, and names that go on with a separator: `n0` takes `n0-1`, not `n01`.
+    /// Names that start with it. After a digit a separator must follow: `n` takes `n01`, and `n0` only `n0-1`.
     Plain(String),
     /// Searched unanchored.
     Regex(regex::bytes::Regex),
@@ -47,9 +47,9 @@ impl HostPattern {
     pub fn matches(&self, host: &str) -> bool {
         const SEPARATORS: [char; 3] = ['-', '_', '.'];
         match self {
-            Self::Plain(name) => host
-                .strip_prefix(name.as_str())
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS) || name.ends_with(SEPARATORS)),
+            Self::Plain(name) => host.strip_prefix(name.as_str()).is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with(SEPARATORS) || !name.ends_with(|c: char| c.is_ascii_digit())
+            }),
             Self::Regex(regex) => regex.is_match(host.as_bytes()),
         }
     }
@@ -61,7 +61,7 @@ words! {
         Ready = "READY",
         Starting = "STARTING",
         On = "ON",
-        /// Its app has ended or its host is gone.
+        /// It has been turned off, its app has ended or its host is gone.
         Off = "OFF",
         Error = "ERROR",
     }

@@ -108,6 +108,10 @@ pub struct Slots {
     pub idle_seconds: Option<f64>,
     /// `slot_recoverable`: a slot in ERROR is tried again, with back-off.
     pub recoverable: bool,
+    /// `initial_slot_status: OFF`: a new slot takes no task until `slot set-status` makes it READY.
+    pub start_off: bool,
+    /// `skip_draining_host`. Where a module sets it, its app's other modules go on working on a drained host.
+    pub skip_drained_hosts: bool,
     /// It sets the count on each host. The rules, if any, give the hosts and the first count.
     pub autoscaling: Option<Autoscaling>,
 }
@@ -182,8 +186,10 @@ impl AppSpec {
 
     /// Keeps what does not come from the file, whoever applies it and from where.
     pub fn succeed(&mut self, old: &Self) {
-        let Submitter { file_variables, local_tmpdir, local_shmdir, .. } = std::mem::take(&mut self.submitter);
-        self.submitter = Submitter { file_variables, local_tmpdir, local_shmdir, ..old.submitter.clone() };
+        let Submitter { file_variables, container_names, local_tmpdir, local_shmdir, .. } =
+            std::mem::take(&mut self.submitter);
+        self.submitter =
+            Submitter { file_variables, container_names, local_tmpdir, local_shmdir, ..old.submitter.clone() };
         self.every_line_is_a_task = old.every_line_is_a_task;
         self.apply_options(
             old.invocation.app_name.clone(),

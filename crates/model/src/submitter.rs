@@ -17,6 +17,8 @@ pub struct Submitter {
     pub environment: Vec<(OsText, OsText)>,
     /// What env files define. It is weaker than `environment`, and is erased with it.
     pub file_variables: Vec<(OsText, OsText)>,
+    /// The variables that containers get too: those that `scalebox.env` or an `-e` file defines.
+    pub container_names: Vec<String>,
     /// `run -- CMD`: these variables win over the platform's.
     pub overrides_platform: bool,
     /// From env files. They replace the platform's.

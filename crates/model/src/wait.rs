@@ -54,6 +54,8 @@ pub enum Wait {
     NoSlot { target: String },
     #[error("a slot is starting")]
     SlotStarting,
+    #[error("a slot is OFF; `scalebox slot set-status --slot-id ID --status READY` turns it on")]
+    SlotOff,
     #[error("a slot is in ERROR: {reason}; `scalebox slot recover` tries again")]
     SlotError { reason: String },
     #[error("the host is short of processes, memory or open files, so fewer tasks run at once: {reason}")]

@@ -274,6 +274,8 @@ pub struct SlotSpec {
     pub address: String,
     pub data_root: String,
     pub launch: Launch,
+    /// The engine judges by it. Scripts are only told.
+    pub task_min_seconds: Option<f64>,
     pub grant: Grant,
     pub service: Option<Service>,
     /// Where under the data root its tasks' `CHECKPOINT_DIR`s are. None for a slot that claims nothing.

@@ -9,6 +9,8 @@ pub const VOLUMES: &str = "{{VOLUMES}}";
 pub const IMAGE: &str = "{{IMAGE}}";
 /// The word that stands for the runner.
 pub const RUNNER: &str = "goagent";
+/// The original Scalebox's images start their runner through this script, so it means the same.
+const RUNNER_SCRIPT: &str = "entrypoint.sh";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template(pub Vec<String>);
@@ -133,7 +135,7 @@ impl Template {
             words.iter().flat_map(replacement).collect()
         };
         let (mut command, mut after) = (replace(before), replace(after));
-        let runner = after.iter().position(|word| file_name(word) == RUNNER);
+        let runner = after.iter().position(|word| [RUNNER, RUNNER_SCRIPT].contains(&file_name(word)));
         after.splice(runner.map_or(after.len()..after.len(), |at| at..at + 1), substitutions.runner.iter().cloned());
         if let Some(image) = image {
             ensure!(!substitutions.image.is_empty(), "it holds {IMAGE}, but the module has no base_image");
@@ -181,6 +183,12 @@ mod tests {
         let command = parse("singularity exec {{ENVS}} {{VOLUMES}} {{IMAGE}} nice goagent").fill(&substitutions(false));
         assert_eq!(command.unwrap().join("|"), "singularity|exec|-e|A=1|-v|/a b:/c|img|nice|/ld|sb");
         assert_eq!(parse("taskset -c 0").fill(&substitutions(false)).unwrap().join("|"), "taskset|-c|0|/ld|sb");
+    }
+
+    #[test]
+    fn so_is_the_originals_entry_point() {
+        let command = parse("apptainer exec {{IMAGE}} /usr/local/bin/entrypoint.sh").fill(&substitutions(false));
+        assert_eq!(command.unwrap().join("|"), "apptainer|exec|-v|/a b:/c|img|/ld|sb");
     }
 
     #[test]

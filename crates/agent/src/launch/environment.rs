@@ -39,6 +39,17 @@ impl Recipe {
         variables
     }
 
+    /// What an image gets of the submitter's variables. The launch command's own `-e` is stronger.
+    fn container_variables(&self) -> Vec<(String, String)> {
+        let submitter = &self.spec.submitter;
+        let is_in_command =
+            |name: &str| self.template.values(&["-e", "--env"]).any(|set| set.split('=').next() == Some(name));
+        let holds_here = |name: &str| self.spec.is_submitters_machine || !belongs_to_machine(name.as_ref());
+        let names = submitter.container_names.iter().filter(|_| self.image().is_some());
+        let names = names.filter(|name| holds_here(name) && !is_in_command(name));
+        names.filter_map(|name| Some((name.clone(), submitter.variable(name)?.to_string_lossy().into()))).collect()
+    }
+
     pub(super) fn environment(&self, machine: &Machine, paths: &SlotPaths) -> Environment {
         let (spec, tools) = (&self.spec, Path::new(inside::TOOLS));
         let (first_on_path, last_on_path) = match self.runtime {
@@ -68,14 +79,17 @@ impl Recipe {
             ("SINK_MODULE", spec.sink_module.clone().unwrap_or_default()),
             ("WORK_DIR", text(&paths.work_dir)),
             ("TASK_MAX_SECONDS", max_seconds.clone()),
-            ("TASK_TIMEOUT_SECONDS", max_seconds),
+            ("TASK_TIMEOUT_SECONDS", max_seconds.clone()),
+            ("PLAT_TASK_MAX_SECONDS", max_seconds),
+            ("PLAT_TASK_MIN_SECONDS", spec.task_min_seconds.map(|seconds| seconds.to_string()).unwrap_or_default()),
         ];
         let users_value = |name| Some((name, spec.submitter.variable(name)?.to_string_lossy().into_owned()));
         let overridden: BTreeMap<_, _> =
             platform_variables().filter(|_| spec.submitter.overrides_platform).filter_map(users_value).collect();
         let start_values: BTreeMap<_, _> = values.iter().cloned().chain(overridden.clone()).collect();
         let name_for = |name| if overridden.contains_key(name) { displaced_name(name) } else { name.into() };
-        let mut platform = Vec::from(values.map(|(name, value)| (name_for(name), value)));
+        let mut platform = self.container_variables();
+        platform.extend(values.map(|(name, value)| (name_for(name), value)));
         platform.push((START_VALUES.into(), serde_json::to_string(&start_values).expect("a map of strings is JSON")));
         platform.push((SLOT_SOCKET_VARIABLE.into(), text(&paths.slot_dir.join(CALL_SOCKET))));
         platform.extend((!self.is_plain()).then(|| (IN_CONTAINER_VARIABLE.into(), "yes".into())));

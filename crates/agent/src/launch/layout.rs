@@ -9,6 +9,7 @@ use anyhow::Context;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+const TEMPORARY_DIRS: [&str; 2] = ["/tmp", "/dev/shm"];
 /// A mount at or above one of these would hide the image's own programs.
 const IMAGE_DIRS: [&str; 14] = [
     "/bin",
@@ -67,16 +68,18 @@ impl Recipe {
         let (options, data_root) = (&self.spec.launch.options, Path::new(&self.spec.data_root));
         let maps_data = !options.disable_data_mapping && data_root.is_dir();
         // These keep their paths, so that a variable or a task's body means the same in every module.
-        let common = ["/tmp", "/dev/shm"].map(PathBuf::from);
+        let common = Vec::from_iter(TEMPORARY_DIRS.iter().filter(|_| !options.disable_tmp_mapping).map(PathBuf::from));
         let own = self
             .scratch_dirs(machine)
             .into_iter()
             .chain([machine.apps_dir()])
             .chain(maps_data.then(|| data_root.into()));
+        let is_shared = |path: &Path| path.parent().is_none() || TEMPORARY_DIRS.iter().any(|dir| path == *dir);
         let own: Vec<_> =
-            own.filter(|path| path.parent().is_some() && !common.iter().any(|dir| path.starts_with(dir))).collect();
+            own.filter(|path| !is_shared(path) && !common.iter().any(|dir| path.starts_with(dir))).collect();
         let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
         let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
+        mounts.extend(self.own_temporary_dirs(dir).context("disable_tmp_mapping")?);
         mounts.extend(self.working_dir_mount());
         mounts.extend(tools);
         mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
@@ -103,6 +106,17 @@ impl Recipe {
         }
         self.hide_secrets(machine, dir, &mut by_target).context("cannot hide the host's secrets")?;
         Ok(by_target.into_values().collect())
+    }
+
+    /// Under `disable_tmp_mapping`. Docker makes its own, but the other runtimes would show the host's.
+    fn own_temporary_dirs(&self, dir: &SlotDir) -> std::io::Result<Vec<Mount>> {
+        let is_docker = self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker);
+        let targets = TEMPORARY_DIRS.iter().filter(|_| self.spec.launch.options.disable_tmp_mapping && !is_docker);
+        let own = |target: &&str| {
+            let source = dir.path.join("temporary").join(target.trim_start_matches('/'));
+            std::fs::create_dir_all(&source).map(|()| Mount::new(source, target))
+        };
+        targets.map(own).collect()
     }
 
     /// Where the slot sees the submitter's directory: at its own path if possible, so that absolute names hold.

@@ -23,7 +23,7 @@ modules:
     arguments: {code_path: ./router/, task_max_seconds: "600", text_trunc_mode: head, slot_options: 'tmpfs_workdir,slot_on_head'}
     parameters: {retry_rules: "['91','92:3']", task_dist_mode: HOST-BOUND, pod_id: 007, visible: NO}
     environments: [LEVEL=3]
-    volumes: ["/archive:/archive:ro", ./router:/mnt, named:/named, comment: three]
+    volumes: ["/archive:/archive:ro", ./router:/mnt, router:/named, comment: three]
     slots: ["n-[01][01]:4", ~, "g0:1:g"]
     sink_modules: pack
   pack:
@@ -45,7 +45,7 @@ fn an_app_has_every_part() {
         reduce.launch.command.as_deref(),
         Some("docker run -d --rm -e DEVICE=((@seq)) {{ENVS}} {{VOLUMES}} {{IMAGE}}")
     );
-    assert_eq!(reduce.launch.volumes, ["/archive:/archive:ro", "DIR/router:/mnt", "named:/named"]);
+    assert_eq!(reduce.launch.volumes, ["/archive:/archive:ro", "DIR/router:/mnt", "DIR/router:/named"]);
     assert_eq!((reduce.launch.task_max_seconds, reduce.launch.output.keep), (Some(600.0), Keep::Tail));
     assert_eq!(reduce.slots.rules, ["n-[01][01]:4", "g0:1:g", "h0"].map(|rule| rule.parse().unwrap()));
     assert_eq!(reduce.faults.retry_rules, "91,92:3".parse().unwrap());

@@ -155,9 +155,8 @@ fn a_mistyped_or_misplaced_name_is_an_error() {
 #[test]
 fn names_of_scaleboxs_apps_and_of_ones_own_are_no_slips() {
     let project = Project::new();
-    let names = "vcluster start_message skip_draining_host initial_slot_status disable_tmp_mapping max_sink_tasks \
-                 slot_max_retries slot_start_batch_size timezone_mode grpc_server global_directories is_cluster_admin \
-                 min bin n id tpu level threads";
+    let names = "vcluster start_message max_sink_tasks slot_max_retries slot_start_batch_size timezone_mode \
+                 grpc_server global_directories is_cluster_admin min bin n id tpu level threads";
     let settings = names.split(' ').map(|name| format!("{name}: 1")).collect::<Vec<_>>().join(", ");
     let module = format!("run: x\narguments: {{{settings}, slot_options: disable_tmp_mapping, slot_req.tpu: 1}}");
     let (file, messages) = project.read(format!("parameters: {{{settings}}}\n{}", one_module(&module)));

@@ -4,6 +4,7 @@ mod apps;
 mod errors;
 mod git;
 mod implied;
+mod original;
 mod variables;
 
 use scalebox_appfile::{AppFile, AppSource, Context, Report, read_app};

@@ -166,6 +166,7 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
     let module = state.module(slot.module);
     let is_over = state.app(module.app).status.has_ended() || state.host(slot.host).membership == Membership::Lost;
     let status = match slot.phase {
+        _ if slot.is_off => SlotStatus::Off,
         _ if slot.error.is_some() => SlotStatus::Error,
         Phase::Starting => SlotStatus::Starting,
         Phase::On | Phase::Stopping => SlotStatus::On,

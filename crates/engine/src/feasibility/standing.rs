@@ -12,11 +12,17 @@ pub(super) fn host_gate(state: &State, candidate: Candidate) -> Gate {
     }
 }
 
-/// A vtask that has started may finish on a drained host, if it cannot go elsewhere.
+/// A vtask that has started may finish on a drained host, if it cannot go elsewhere. In an app that uses
+/// `skip_draining_host`, that setting alone decides.
 pub(super) fn drain_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
     let host = state.host(candidate.host);
-    let may_finish =
-        || lane.admitted && (lane.target.is_bound() || !super::has_other_host(state, candidate.module, candidate.host));
+    let may_finish = || {
+        let module = state.module(candidate.module);
+        if state.app(module.app).live.spec.modules.iter().any(|spec| spec.slots.skip_drained_hosts) {
+            return !module.live.spec.slots.skip_drained_hosts;
+        }
+        lane.admitted && (lane.target.is_bound() || !super::has_other_host(state, candidate.module, candidate.host))
+    };
     if host.drained && !may_finish() { Err(Wait::HostDrained { host: host.name.clone() }) } else { Ok(()) }
 }
 
@@ -29,6 +35,9 @@ fn judged_slots(state: &State, candidate: Candidate) -> impl Iterator<Item = Slo
 pub(super) fn slot_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
     judged_slots(state, candidate).try_for_each(|id| {
         let slot = state.slot(id);
+        if slot.is_off {
+            return Err(Wait::SlotOff);
+        }
         if let Some(reason) = &slot.error {
             return Err(Wait::SlotError { reason: reason.clone() });
         }

@@ -28,6 +28,7 @@ pub(crate) fn awaits_start(state: &State, id: SlotId) -> bool {
     let module = state.module(slot.module);
     let needed = state.app(module.app).status == AppStatus::Running
         && !slot.retired
+        && !slot.is_off
         && slot.error.is_none()
         && !module.live.slots.dormant.contains(&id)
         && (!module.live.asleep || module.live.spec.launch.options.always_running);

@@ -31,6 +31,8 @@ pub(crate) struct Slot {
     pub error: Option<String>,
     /// Its last error was a full disk or an absent container engine, which passes by itself.
     pub awaits_host: bool,
+    /// `slot set-status` or `initial_slot_status` keeps it down.
+    pub is_off: bool,
     /// It is no longer declared, and goes once it is down.
     pub retired: bool,
     /// For a head's slot: a host of its group that was lost. It starts no vtask until that host is back.
@@ -144,7 +146,10 @@ impl State {
             .filter(|slot| !slot.retired);
         let seq = kept.map(|slot| slot.seq + 1).max().unwrap_or(0);
         let id = self.next_id(|ids| &mut ids.slot);
-        self.fleet.slots.insert(id, Slot { module, host, seq, index, elastic, group_prefix, ..Slot::default() });
+        let is_off = self.catalog.modules[&module].live.spec.slots.start_off;
+        self.fleet
+            .slots
+            .insert(id, Slot { module, host, seq, index, elastic, group_prefix, is_off, ..Slot::default() });
         self.index_slot(id);
         id
     }
@@ -222,7 +227,7 @@ impl State {
     /// An elastic slot that is down. It is a record to reuse, not a place to run.
     pub fn is_spare(&self, id: SlotId) -> bool {
         let slot = self.slot(id);
-        slot.elastic && slot.phase == Phase::Down && slot.error.is_none()
+        slot.elastic && slot.phase == Phase::Down && slot.error.is_none() && !slot.is_off
     }
 
     pub fn is_resting(&self, id: SlotId) -> bool {
@@ -239,7 +244,7 @@ impl State {
         self.index_slot(id);
     }
 
-    /// For the fields that no index holds: its error, and whether it is retired or has lost a member.
+    /// For the fields that no index holds: its error, and whether it is off, retired or has lost a member.
     pub fn edit_slot(&mut self, id: SlotId) -> &mut Slot {
         self.touch_app(self.app_of_slot(id));
         self.note(StateChange::Health(self.fleet.slots[&id].module));

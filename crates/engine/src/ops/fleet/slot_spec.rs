@@ -41,6 +41,7 @@ pub(super) fn slot_spec(state: &State, id: SlotId, runner: RunnerId) -> Stored<S
         address: state.host(slot.host).address.clone().unwrap_or_default(),
         data_root: state.data_root(&spec.cluster),
         launch: spec.launch.clone(),
+        task_min_seconds: spec.faults.task_min_seconds,
         grant: state.grant(id),
         service: spec.service.clone(),
         checkpoints: state.claims_resources(id).then(|| checkpoints_of(state, module.app)),

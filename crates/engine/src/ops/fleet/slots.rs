@@ -74,7 +74,7 @@ pub(crate) fn sync_slot(state: &mut State, id: SlotId) -> Stored<()> {
     if slot.retired && slot.phase == Phase::Down {
         return remove_slot(state, id);
     }
-    if slot.retired || slot.error.is_some() || status.has_ended() {
+    if slot.retired || slot.is_off || slot.error.is_some() || status.has_ended() {
         stop_slot(state, id);
         return Ok(());
     }
