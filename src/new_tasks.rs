@@ -42,6 +42,10 @@ pub struct Template {
 }
 
 impl TaskOptions {
+    pub fn with_headers(json: Option<String>) -> Self {
+        Self { headers: json.into_iter().collect(), ..Self::default() }
+    }
+
     pub fn template(&self) -> Result<Template> {
         let mut headers = Headers::new();
         if let Some(action) = variable::<ConflictAction>("CONFLICT_ACTION")? {
@@ -56,6 +60,9 @@ impl TaskOptions {
             headers.extend(value.clone().filter(|value| !value.is_empty()).map(|value| (name.into(), value)));
         }
         check_headers(&headers).map_err(anyhow::Error::msg)?;
+        if headers.contains_key("repeatable") {
+            crate::output::note("the header `repeatable` is left out: `--conflict-action OVERWRITE` runs a task again");
+        }
         Ok(Template { module: None, headers })
     }
 

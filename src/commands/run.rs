@@ -50,7 +50,7 @@ pub struct Run {
     #[arg(long, value_name = "NAME")]
     app_name: Option<String>,
     /// The cluster to run on, in place of the app file's [default: local]
-    #[arg(long, value_name = "NAME", value_parser = super::agent::name)]
+    #[arg(alias = "app-cluster", long, value_name = "NAME", value_parser = super::agent::name)]
     cluster: Option<String>,
     /// The module that gets the start tasks; then no line names one [default: the router or the first module]
     #[arg(long, value_name = "MODULE", conflicts_with = "command", help_heading = "Start tasks")]

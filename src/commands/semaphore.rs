@@ -49,6 +49,8 @@ pub struct Create {
     /// IGNORE or OVERWRITE a counter that exists already [default: $CONFLICT_ACTION]
     #[arg(long, value_name = "ACTION")]
     conflict_action: Option<ConflictAction>,
+    #[arg(long = "batch-size", hide = true)]
+    _batch_size: Option<u64>,
 }
 
 #[derive(clap::Args)]
@@ -145,6 +147,12 @@ pub(super) fn execute_group(owner: Owner, command: GroupCommand, context: &mut C
         GroupCommand::Diffmax { member } => return distance(owner, member, Extreme::Max, context),
     };
     members.iter().try_for_each(|(name, value)| output::line(format_args!("{}:{value}", serde_json::json!(name))))
+}
+
+impl Add {
+    pub fn one(name: Selector, n: i64) -> Self {
+        Self { name, n }
+    }
 }
 
 impl Create {

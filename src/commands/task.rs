@@ -28,7 +28,13 @@ pub enum Command {
     Add(Box<TaskAdd>),
     /// List an app's tasks, in id order
     #[command(visible_alias = "ls", after_help = example!("scalebox task list --module reduce --status failed --json"))]
-    List(Filter),
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        /// At most this many
+        #[arg(long, value_name = "N")]
+        limit: Option<u32>,
+    },
     /// Show a task and the record of each attempt
     #[command(visible_alias = "get", after_help = example!("scalebox task show 42"))]
     Show(OneTask),
@@ -108,8 +114,8 @@ impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         match self {
             Self::Add(add) => add.execute(None, context),
-            Self::List(filter) => match context.app_to_list()? {
-                Some(app) => list(filter.in_app(app, context)?, context),
+            Self::List { filter, limit } => match context.app_to_list()? {
+                Some(app) => list(filter.in_app(app, context)?, limit, context),
                 None => Ok(()),
             },
             Self::Show(task) => show(task.id()?, context),
@@ -205,11 +211,16 @@ pub fn read(task: TaskId, client: &mut Client) -> Result<(TaskView, Vec<AttemptV
     client.call(ask::Task(task))
 }
 
-pub fn list(filter: TaskFilter, context: &mut Context) -> Result<()> {
+pub fn list(filter: TaskFilter, limit: Option<u32>, context: &mut Context) -> Result<()> {
+    let mut left = limit.unwrap_or(u32::MAX);
     let columns = ["id", "module", "status", "code", "attempts", "host", "body"];
     context.format().list_pages(&columns, |last: Option<&ExactTask>| {
+        if left == 0 {
+            return Ok(Vec::new());
+        }
         let after = last.map_or(TaskId(0), |task| task.view.id);
-        let tasks = context.client.call(ask::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS })?;
+        let tasks = context.client.call(ask::Tasks { filter: filter.clone(), after, limit: left.min(PAGE_TASKS) })?;
+        left -= tasks.len() as u32;
         Ok(tasks.into_iter().map(ExactTask::from).collect())
     })
 }

@@ -3,7 +3,6 @@
 use crate::client::Client;
 use crate::context::{Context, switch, variable};
 use crate::input::{self, Input, Syntax};
-use crate::listing::Format;
 use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
@@ -27,6 +26,7 @@ pub struct TaskAdd {
     /// In a task: add at once, not when the task succeeds [default: $DIRECT_WRITE_IN_AGENT]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "yes", value_name = "yes|no")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(alias = "direct-write-in-agent")]
     direct: Option<bool>,
     /// Send the tasks to the app that `app add-remote` has linked on this server [default: $REMOTE_CLUSTER]
     #[arg(long, value_name = "CLUSTER")]
@@ -39,8 +39,13 @@ pub struct TaskAdd {
 }
 
 impl TaskAdd {
-    pub fn one(sink_module: Option<String>, body: OsString) -> Self {
-        Self { sink_module, body: Some(body), ..Self::default() }
+    pub fn one(sink_module: Option<String>, headers: Option<String>, body: OsString) -> Self {
+        Self {
+            sink_module,
+            body_after_dashes: Some(body),
+            options: TaskOptions::with_headers(headers),
+            ..Self::default()
+        }
     }
 
     pub fn execute(mut self, vtask: Option<VtaskId>, context: &mut Context) -> Result<()> {
@@ -65,11 +70,10 @@ impl TaskAdd {
             let added = self.add_lines(app, direct, template, context)?;
             (added.clone(), json!({"num_tasks": added.created}))
         };
-        if in_task && !(direct && context.format() == Format::Json) {
-            return Ok(());
+        if !in_task {
+            input::note_skipped(&added, app);
         }
-        input::note_skipped(&added, app);
-        output::json(&answer)
+        if direct { output::json(&answer) } else { Ok(()) }
     }
 
     /// None leaves the choice to the app: the caller's default sink, or the module that takes start tasks.

@@ -85,7 +85,11 @@ impl Vtask {
             Command::Get { id } => context.format().show(&read(or_own(id.or(flag), context)?, context)?),
             Command::ListSubtasks { id } => {
                 let vtask = read(or_own(id.or(flag), context)?, context)?;
-                task::list(TaskFilter { app: vtask.app_id, vtask: Some(vtask.id), ..TaskFilter::default() }, context)
+                task::list(
+                    TaskFilter { app: vtask.app_id, vtask: Some(vtask.id), ..TaskFilter::default() },
+                    None,
+                    context,
+                )
             }
             Command::Fail { id } => change(ask::FailVtask, id.or(flag), context),
             Command::Retry { id, restart: false } => change(ask::RetryVtask, id.or(flag), context),

@@ -90,7 +90,7 @@ fn the_conflict_action_comes_from_a_flag_or_a_variable() {
 }
 
 #[test]
-fn in_a_task_adds_are_silent_and_deferred_unless_direct() {
+fn in_a_task_only_direct_adds_act_at_once_and_print_their_answer() {
     let sandbox = Sandbox::new();
     sandbox.app("modules: {first: {arguments: {code_path: first}, sink_modules: [second]}, second: {run: 'true'}}");
     let script = r#"
@@ -106,7 +106,8 @@ fn in_a_task_adds_are_silent_and_deferred_unless_direct() {
     bodies.sort_by_key(|task| task["body"].to_string());
     let expected = ["bad-direct", "bad-variable", "good-deferred", "good-direct", "good-piped", "good-variable"];
     assert_eq!(column(&bodies, "body"), expected);
-    assert_eq!(sandbox.scalebox("task logs 1").ok(), "");
+    let answers = sandbox.scalebox("task logs 1").rows();
+    assert_eq!(answers, [&bodies[3], &bodies[5]].map(|task| serde_json::json!({"task_id": task["id"]})));
 }
 
 #[test]
