@@ -24,6 +24,9 @@ pub struct CommonOptions {
     /// Print lists and records as JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
+    /// Print the error, stalls and gaps in the results as JSON, for a program that runs this command
+    #[arg(long, global = true, hide = true)]
+    json_messages: bool,
     /// In a task: make the change again on every attempt, not once for the task
     #[arg(long, global = true)]
     pub each_attempt: bool,
@@ -36,6 +39,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(options: CommonOptions) -> Self {
+        crate::output::TELLS_IN_JSON.store(options.json_messages, std::sync::atomic::Ordering::Relaxed);
         Self { client: Client::from_env().for_task(options.task_id), options }
     }
 

@@ -23,7 +23,7 @@ pub fn not_found(message: impl Into<String>) -> anyhow::Error {
 
 /// Ends a command that has printed all that it could, with 1 if that is not the whole.
 pub fn incomplete(gaps: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
-    let said = gaps.into_iter().inspect(|gap| output::note(format_args!("incomplete: {gap}"))).count();
+    let said = gaps.into_iter().inspect(|gap| output::tell("incomplete", gap)).count();
     if said > 0 { Err(Exit::FAILED.into()) } else { Ok(()) }
 }
 
@@ -34,7 +34,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     if let Some(Exit(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
-    output::note(format_args!("error: {error:#}"));
+    output::tell("error", format_args!("{error:#}"));
     let missing = error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.kind == RefusalKind::NotFound);
     ExitCode::from(if missing { Exit::NOT_FOUND.0 } else { Exit::FAILED.0 })
 }

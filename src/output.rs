@@ -7,6 +7,7 @@ use serde::Serialize;
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
@@ -35,6 +36,18 @@ pub fn write_error(bytes: &[u8]) {
 
 pub fn note(text: impl Display) {
     write_error(format!("{text}\n").as_bytes());
+}
+
+/// `--json-messages`.
+pub static TELLS_IN_JSON: AtomicBool = AtomicBool::new(false);
+
+/// A note on which a program may want to act. Its kind is part of the interface, and its wording is not.
+pub fn tell(kind: &str, message: impl Display) {
+    if TELLS_IN_JSON.load(Ordering::Relaxed) {
+        note(serde_json::json!({"kind": kind, "message": message.to_string()}));
+    } else {
+        note(format_args!("{kind}: {message}"));
+    }
 }
 
 pub fn warn(warnings: &[String]) {

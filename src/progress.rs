@@ -43,7 +43,7 @@ impl Display {
         let stall: Vec<_> = stall.collect();
         if stall != self.stall {
             let lines = progress.stall.iter().map(describe_waiting);
-            suspend(|| lines.for_each(|line| output::note(format_args!("stalled: {line}"))));
+            suspend(|| lines.for_each(|line| output::tell("stalled", line)));
             self.stall = stall;
         }
     }

@@ -7,13 +7,13 @@ import subprocess
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import IO, Any
 
 from scalebox import _interrupt
-from scalebox._command import Error, Incomplete, Waiter, binary, check, run
+from scalebox._command import Error, Incomplete, Waiter, check, command, read_message, run
 from scalebox._shared import Shared
-from scalebox._text import Value, text, texts
+from scalebox._text import Value, read_result, text, texts
 
 FAILED, TIMED_OUT = 1, 124
 FLUSH_SECONDS = 0.05
@@ -34,13 +34,18 @@ class Result:
     host: str
     stdout: str
     stderr: str
+    value: Any = None
+    """What a resident function returned."""
+    _has_value: bool = field(default=False, repr=False)
 
     @property
     def ok(self) -> bool:
         return self.status == "succeeded"
 
     def json(self) -> Any:
-        """The value that a resident function returned, which is the last line that it printed."""
+        """The value that a resident function returned. For any other script, the last line that it printed."""
+        if self._has_value or (self.ok and not self.stdout):
+            return self.value
         last_line = self.stdout.rstrip("\n").rpartition("\n")[2]
         try:
             return json.loads(last_line)
@@ -88,10 +93,10 @@ class App(Shared):
         self, bodies: Iterable[Value], module: str | None = None, headers: Mapping[str, Value] | None = None
     ) -> int:
         """Adds a task per body, as they come, and gives how many were new. They are durable when it returns."""
-        command = [binary(), "task", "add", "--null", "--direct", "--json", *self._caller()]
-        command += ["--headers", json.dumps(texts(headers)), *([f"--sink-module={module}"] if module else [])]
+        words = command("task", "add", "--null", "--direct", "--json", *self._caller())
+        words += ["--headers", json.dumps(texts(headers)), *([f"--sink-module={module}"] if module else [])]
         pipe = subprocess.PIPE
-        with _interrupt.pausing(self.id), subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
+        with _interrupt.pausing(self.id), subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
             assert adding.stdin is not None
             try:
                 _feed(adding.stdin, [bodies] if isinstance(bodies, str | bytes | os.PathLike | Mapping) else bodies)
@@ -109,16 +114,17 @@ class App(Shared):
 
         Raises `Incomplete` at the end if the app has stopped short, or if a task's output was cut.
         """
-        names = [field.name for field in fields(Result)]
+        names = [each.name for each in fields(Result) if each.default is MISSING]
         options = [*(["-k"] if in_order else []), *([] if module is None else [f"--module={module}"])]
         first_cut = None
         with _interrupt.pausing(self.id), self._waiter("app output --json --follow", options) as waiter:
             for task in map(json.loads, waiter.stdout or ()):
                 is_cut = task["stdout_cut_from"] is not None
                 first_cut = first_cut or (task["id"] if is_cut else None)
-                yield (_CutResult if is_cut else Result)(*(_field(task, name) for name in names))
+                values = [*(_field(task, name) for name in names), read_result(task.get("result")), "result" in task]
+                yield (_CutResult if is_cut else Result)(*values)
             # The command counts failed tasks as a gap, but here each of them is a result.
-            if waiter.code() != FAILED or not waiter.last_message.startswith(b"incomplete:"):
+            if waiter.code() != FAILED or read_message(waiter.last_message)[0] != "incomplete":
                 check(waiter.code(), waiter.last_message)
         if gaps := [*self.show()["problems"], *([_cut_message(first_cut)] if first_cut else [])]:
             raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")
@@ -143,9 +149,9 @@ class App(Shared):
         check(code, waiter.last_message)
         return True
 
-    def _waiter(self, command: str, options: list[str]) -> Waiter:
+    def _waiter(self, name: str, options: list[str]) -> Waiter:
         foreground = ["--foreground"] if _interrupt.is_ours(self.id) else []
-        return Waiter([*command.split(), *self._caller(), *foreground, *options])
+        return Waiter([*name.split(), *self._caller(), *foreground, *options])
 
     def show(self) -> dict[str, Any]:
         """As `scalebox app show --json`."""

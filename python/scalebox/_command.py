@@ -1,6 +1,7 @@
 """Running the `scalebox` command, through which this package does everything."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
 NOT_FOUND = 2
 
@@ -29,16 +31,27 @@ def binary() -> str:
     return shutil.which("scalebox") or os.path.join(sysconfig.get_path("scripts"), "scalebox")
 
 
-def check(code: int, message: bytes) -> None:
+def command(*words: str) -> list[str]:
+    return [binary(), "--json-messages", *words]
+
+
+def read_message(line: bytes) -> tuple[str | None, str]:
+    """The kind and the text of a line of standard error. Only the kind may be acted on, since wording changes."""
+    with suppress(ValueError, TypeError, KeyError):
+        message = json.loads(line)
+        return message["kind"], message["message"]
+    return None, line.decode(errors="replace").rstrip()
+
+
+def check(code: int, stderr: bytes) -> None:
     if code != 0:
-        raise (NotFound if code == NOT_FOUND else Error)(
-            message.decode(errors="replace").strip().removeprefix("error: ")
-        )
+        message = "\n".join(read_message(line)[1] for line in stderr.splitlines())
+        raise (NotFound if code == NOT_FOUND else Error)(message.strip())
 
 
 def run(options: Sequence[str], *arguments: object) -> str:
     """Gives the command's output less its line end, and passes on its warnings. Arguments are never read as flags."""
-    words = [binary(), *options, *(["--", *map(str, arguments)] if arguments else [])]
+    words = command(*options, *(["--", *map(str, arguments)] if arguments else []))
     try:
         done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     except OSError as error:
@@ -54,7 +67,7 @@ class Waiter(subprocess.Popen[bytes]):
 
     def __init__(self, options: Sequence[str]) -> None:
         pipe = subprocess.PIPE
-        super().__init__([binary(), *options], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        super().__init__(command(*options), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
         self.last_message = b""
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -62,8 +75,9 @@ class Waiter(subprocess.Popen[bytes]):
     def _listen(self) -> None:
         for line in self.stderr or ():
             self.last_message = line
-            if line.startswith(b"stalled:"):
-                sys.stderr.write(f"scalebox: {line.decode(errors='replace')}")
+            kind, message = read_message(line)
+            if kind == "stalled":
+                sys.stderr.write(f"scalebox: stalled: {message}\n")
 
     def code(self) -> int:
         self._listener.join()

@@ -6,11 +6,11 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TextIO
 
 from scalebox._log import Logs, write_all
 from scalebox._shared import Shared
-from scalebox._text import Value, text, texts
+from scalebox._text import Value, text, texts, write_result
 
 ANSWERS = 3
 
@@ -62,6 +62,17 @@ class Task(Shared):
         return ["--task-id", str(self.id)]
 
 
+def take_channels() -> tuple[TextIO, int]:
+    """Gives the questions, and the descriptor for answers. No function or child can then eat or garble either."""
+    questions, answers = os.fdopen(os.dup(0), encoding="utf-8"), os.dup(ANSWERS)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(ANSWERS)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)
+    return questions, answers
+
+
 class Module:
     """Calling it calls the function, as a unit test would."""
 
@@ -75,13 +86,7 @@ class Module:
         """Answers tasks until the slot ends."""
         if "SCALEBOX_RESIDENT" not in os.environ:
             sys.exit("this script is a resident scalebox module: run it from an app file, with `resident: yes`")
-        # The function and its children must not eat the next task, nor write among the answers.
-        questions, answers = os.fdopen(os.dup(0), encoding="utf-8"), os.dup(ANSWERS)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.close(ANSWERS)
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(line_buffering=True)
+        questions, answers = take_channels()
         logs = Logs() if int(os.environ["SCALEBOX_RESIDENT"]) > 1 else None
         decode = json.JSONDecoder().raw_decode
         try:
@@ -95,27 +100,28 @@ class Module:
         task = Task(asked["body"], asked["headers"], asked["id"], asked.get("attempt", 1), asked.get("vtask_dir"))
         if logs:
             logs.begin(is_alone=task.attempt > 1)
-        code, emitted = self._run(task)
+        code, fields = self._run(task)
         sys.stdout.flush()
         sys.stderr.flush()
-        printed = logs.take() if logs else None
-        if not emitted and not printed:
-            return b'{"id":%d,"code":%d}\n' % (task.id, code)
-        fields = encode({"id": task.id, "code": code, **(printed or {})}).encode()
-        return b'%b,"tasks":%b}\n' % (fields[:-1], emitted or b"[]")
+        if printed := logs.take() if logs else None:
+            fields += b"," + encode(printed).encode()[1:-1]
+        return b'{"id":%d,"code":%d%b}\n' % (task.id, code, fields)
 
     def _run(self, task: Task) -> tuple[int, bytes]:
-        """Gives the code, and the follow-on tasks as JSON: text that JSON cannot hold fails the task too."""
+        """Gives the code, and the answer's result and tasks: what JSON cannot hold fails the task too."""
         try:
-            result = self.function(task)
-            if result is not None:
-                print(result if isinstance(result, str) else json.dumps(result))
-            return 0, encode(task.emitted).encode() if task.emitted else b""
+            value = self.function(task)
+            fields = b',"result":null'
+            if value is not None:
+                result, shown = write_result(value)
+                fields = b',"result":' + result.encode()
+                print(shown)
+            return 0, fields + b',"tasks":' + encode(task.emitted).encode() if task.emitted else fields
         except Exception as error:  # noqa: BLE001 - any error fails the task, not the worker
             traceback.print_exc()
             return error.code if isinstance(error, Fail) else 1, b""
 
 
 def resident(function: Callable[[Task], object]) -> Module:
-    """Makes `function(task)` a module; `.serve()` runs it. What it returns is printed: text as it is, else as JSON."""
+    """Makes `function(task)` a module; `.serve()` runs it. What it returns is the task's result, as JSON."""
     return Module(function)

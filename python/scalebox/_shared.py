@@ -2,11 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 
 from scalebox._command import NotFound, run
 
 LOOKS_LIKE_REGEX = re.compile(r"^\^|\.[*+]")
-COMMAND_LINE_HINT = "; with --regex"
 
 
 class Shared:
@@ -22,15 +22,17 @@ class Shared:
 
     def _value(self, command: str, name: str, *arguments: object) -> str:
         """The command would take a missing name such as `a.+b` for a regex, and act on others that match it."""
-        if not LOOKS_LIKE_REGEX.search(name):
-            try:
+        kind, exactly = command.split()[0], f"^{re.escape(name)}$"
+        if LOOKS_LIKE_REGEX.search(name):
+            values = json.loads(self._call(command, exactly, *arguments))
+            if name in values:
+                return str(values[name])
+        else:
+            with suppress(NotFound):
                 return self._call(command, name, *arguments)
-            except NotFound as error:
-                raise NotFound(str(error).partition(COMMAND_LINE_HINT)[0]) from None
-        values = json.loads(self._call(command, f"^{re.escape(name)}$", *arguments))
-        if name not in values:
-            raise NotFound(f"there is no {command.split()[0]} `{name}`")
-        return str(values[name])
+            # This raises if it is the app that is missing.
+            self._call(f"{kind} get", exactly)
+        raise NotFound(f"there is no {kind} `{name}`")
 
     def create_semaphore(self, name: str, value: int, *, exist_ok: bool = False) -> None:
         self._call("semaphore create" + (" --conflict-action IGNORE" if exist_ok else ""), name, value)

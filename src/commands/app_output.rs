@@ -11,8 +11,9 @@ use crate::listing::Format;
 use crate::{output, progress};
 use anyhow::Result;
 use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
-use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, ask};
+use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, TaskOutput, ask};
 use scalebox_web::{ExactTask, base64_unless_utf8};
+use serde_json::value::RawValue;
 use std::time::{Duration, Instant};
 
 #[derive(clap::Args)]
@@ -97,11 +98,15 @@ struct Ended<'a> {
     stderr: &'a Text,
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<&'a RawValue>,
 }
 
 impl<'a> Ended<'a> {
-    fn new(task: ExactTask, stdout: &'a Text, stdout_cut_from: Option<u64>, stderr: &'a Text) -> Self {
-        Self { task, stdout, stdout_cut_from, stderr, stdout_base64: base64_unless_utf8(stdout) }
+    fn new(task: ExactTask, output: &'a TaskOutput) -> Result<Self> {
+        let &TaskOutput { ref stdout, stdout_cut_from, ref stderr, .. } = output;
+        let result = output.result.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(Self { task, stdout, stdout_cut_from, stderr, stdout_base64: base64_unless_utf8(stdout), result })
     }
 }
 
@@ -135,10 +140,9 @@ impl Outputs {
             for mut ended in page.outputs {
                 self.cuts.count(ended.task_id, ended.stdout_cut_from);
                 let is_json = ended.task.is_some();
-                if let Some(task) = ended.task {
+                if let Some(task) = ended.task.take() {
                     ended.stdout.0.extend(task::read_chunks(ended.attempt, ended.stdout_chunks, client)?);
-                    let line = Ended::new((*task).into(), &ended.stdout, ended.stdout_cut_from, &ended.stderr);
-                    serde_json::to_writer(&mut gathered, &line)?;
+                    serde_json::to_writer(&mut gathered, &Ended::new((*task).into(), &ended)?)?;
                     gathered.push(b'\n');
                 } else {
                     gathered.extend(ended.stdout.0);

@@ -83,6 +83,8 @@ fn the_table_of_limits_has_every_limit_in_order() {
         RECORD_LINE_BYTES as usize,
         RECORD_MAP_BYTES,
         WHOLE_OUTPUT_BYTES as usize,
+        RESULT_BYTES,
+        BLOB_BYTES as usize,
         OUTPUT_TEXT_BYTES,
         APP_FILE_BYTES,
         MODULES_PER_APP,

@@ -130,6 +130,27 @@ for result in app.results(in_order=True):
 }
 
 #[test]
+fn a_returned_value_keeps_its_type_whatever_is_printed() {
+    let body = r#"
+    print('{"printed": 1}', end="")
+    return eval(task.body, {"array": __import__("array")})"#;
+    let drive = r#"
+import scalebox
+app = scalebox.start(".")
+app.add(['"123"', "123", "None", r'"a\nb"', "[float('nan'), 1e999]", "array.array('i', [1, 2])", "{1}"])
+for result in app.results(in_order=True):
+    print(repr(result.json()) + " " + repr(result.value) if result.ok else result.stderr.splitlines()[-1])
+"#;
+    let expected = "'123' '123'\n123 123\nNone None\n'a\\nb' 'a\\nb'\n[nan, inf] [nan, inf]\n[1, 2] [1, 2]\n\
+                    TypeError: JSON cannot hold a value of type set\n";
+    for batch in [1, 8] {
+        let sandbox = Sandbox::new();
+        resident_app(&sandbox, body, &format!("task_batch_size: {batch}"));
+        assert_eq!(python(&sandbox, "-").stdin(drive).ok(), expected);
+    }
+}
+
+#[test]
 fn a_driver_streams_its_tasks_and_hears_of_warnings_and_stalls() {
     let sandbox = Sandbox::new();
     sandbox.app("modules: {train: {run: 'true', parameters: {slot_req: {licence: 4}, own_setting: 1}}}");

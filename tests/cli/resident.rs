@@ -127,3 +127,16 @@ fn a_checkpoint_is_there_for_the_next_attempt_and_goes_with_success() {
     assert_eq!(finish(&sandbox, app, 0, "code attempts"), ["0 2", "0 2"]);
     assert!(!std::path::Path::new(&sandbox.wait_for_file("named")).exists());
 }
+
+#[test]
+fn an_answer_may_have_a_result_and_loading_is_not_timed() {
+    let sandbox = Sandbox::new();
+    let lines = r#"[ $body = hangs ] || { echo '{"loading":true}' >&3; sleep 3; echo '{"loading":false}' >&3; }
+        [ $body = loads ] || sleep 600
+        ok 0 ',"result":{"n":[1, "2"]}'"#;
+    let app = start(&sandbox, "task_max_seconds: 2", lines, "loads hangs");
+    assert_eq!(finish(&sandbox, app, 1, "code"), ["0", "124"]);
+    let printed = sandbox.scalebox("app output --json -k").exits(1).stdout;
+    let results = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["result"].to_string());
+    assert_eq!(Vec::from_iter(results), [r#"{"n":[1,"2"]}"#, "null"]);
+}

@@ -101,6 +101,8 @@ pub struct Details {
     pub custom_text: String,
     /// `extra-attrs.yaml`, as the text of a JSON object.
     pub extra_attrs: Option<String>,
+    /// The `result` of a resident script's answer, as JSON.
+    pub result: Option<String>,
 }
 
 impl Measured {

@@ -54,4 +54,6 @@ ids! {
     /// A stream of start tasks. Its client picks the number at random.
     InputId,
     TokenId,
+    /// The directory of an app's blobs. Its client picks the number at random, so no other machine has that path.
+    BlobDirId,
 }

@@ -20,6 +20,10 @@ pub const RECORD_LINE_BYTES: u64 = 16 << 10;
 pub const RECORD_MAP_BYTES: usize = 1 << 20;
 /// Standard output of one task, where it is kept whole.
 pub const WHOLE_OUTPUT_BYTES: u64 = 256 << 20;
+/// The `result` of a resident script's answer, as JSON.
+pub const RESULT_BYTES: usize = 64 << 20;
+/// A pickled function, set of arguments or result of the Python `Executor`.
+pub const BLOB_BYTES: u64 = 2 << 30;
 /// The largest `output_text_size`.
 pub const OUTPUT_TEXT_BYTES: usize = 16 << 20;
 pub const APP_FILE_BYTES: usize = 4 << 20;

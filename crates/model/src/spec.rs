@@ -30,6 +30,8 @@ pub struct AppSpec {
     pub every_line_is_a_task: bool,
     /// Set by the store's migration, for an app whose equal lines have been one task so far. An update ends it.
     pub merges_equal_lines: bool,
+    /// Set for an app that keeps blobs, which are values too large for a task.
+    pub blobs: Option<crate::BlobDirId>,
 }
 
 /// What the app file was read with, so that an update reads it in the same way. It may hold secrets.
@@ -191,6 +193,7 @@ impl AppSpec {
         self.submitter =
             Submitter { file_variables, container_names, local_tmpdir, local_shmdir, ..old.submitter.clone() };
         self.every_line_is_a_task = old.every_line_is_a_task;
+        self.blobs = old.blobs;
         self.apply_options(
             old.invocation.app_name.clone(),
             self.invocation.max_failures.or(old.invocation.max_failures),

@@ -3,6 +3,7 @@
 //! The wire and the engine see the enums under [`Request`]. A client builds the struct that has the variant's name and
 //! fields, so `ask::Apps(None)` travels as `Query::Apps(None)` and is answered with a `Vec<AppView>`.
 
+pub use crate::blob::blob_requests::*;
 pub use crate::remote::remote_changes::*;
 pub use crate::request::{changes::*, queries::*, reads::*, server_requests::*, transfers::*};
 pub use crate::shared::{shared_changes::*, shared_queries::*};

@@ -73,6 +73,10 @@ impl Home {
         self.0.join("server.log")
     }
 
+    pub fn blob_dir(&self, id: scalebox_model::BlobDirId) -> PathBuf {
+        self.0.join("blobs").join(id.to_string())
+    }
+
     /// The data root of a cluster that declares none.
     pub fn default_data_root(&self) -> PathBuf {
         self.0.join("data")

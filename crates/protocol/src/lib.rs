@@ -5,6 +5,7 @@
 
 mod agent;
 pub mod ask;
+mod blob;
 mod dial;
 mod failure_brake;
 mod frame;
@@ -14,6 +15,7 @@ mod record;
 mod remote;
 mod reply;
 mod request;
+mod results;
 mod shared;
 mod tls;
 mod token;
@@ -21,6 +23,7 @@ mod view;
 
 pub use agent::*;
 pub use ask::Ask;
+pub use blob::*;
 pub use dial::*;
 pub use failure_brake::*;
 pub use frame::*;
@@ -30,6 +33,7 @@ pub use record::*;
 pub use remote::*;
 pub use reply::*;
 pub use request::*;
+pub use results::*;
 pub use shared::*;
 pub use tls::*;
 pub use token::*;

@@ -81,6 +81,8 @@ replies! {
     Summary(Summary),
     LiveOutput(Option<LiveOutput>),
     Output(OutputPage),
+    Results(crate::ResultPage),
+    TaskIds(Vec<TaskId>),
     Vtasks(Vec<VtaskView>),
     Events(Vec<EventView>),
     Role(Role),

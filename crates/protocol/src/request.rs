@@ -53,9 +53,11 @@ requests! {
     OpenDashboard { port: Option<u16>, role: Role } -> Dashboard,
     /// For backups and restores.
     Transfer(Transfer),
+    /// Answered from files, beside the scheduling loop.
+    Blob(crate::BlobRequest),
 }
 
-/// The size of every piece of a backup but the last.
+/// The size of every piece of a backup or blob but the last.
 pub const TRANSFER_BYTES: usize = 4 << 20;
 
 requests! {
@@ -99,6 +101,8 @@ requests! {
     /// Takes failed, cancelled and initial tasks; with no status filter and no id, failed ones.
     RetryTasks(TaskSelection) -> u64,
     CancelTasks(TaskSelection) -> u64,
+    /// Cancels those of the tasks that no slot has had or is starting for. The reply lists them.
+    WithdrawTasks { app: AppId, tasks: Vec<TaskId> } -> Vec<TaskId>,
     /// None removes the header.
     SetHeader { task: TaskId, name: String, value: Option<String> } -> (),
     Shared(SharedChange),
@@ -258,6 +262,8 @@ requests! {
     Task(TaskId) -> (TaskView, Vec<AttemptView>),
     /// It stops before a task that is still open, unless `settled` says that nothing more will run.
     Output { filter: OutputFilter, settled: bool } -> OutputPage,
+    /// The answer waits until a task has ended since the cursor's last read. Quarantine may still take a failure back.
+    Results { app: AppId, cursor: crate::ResultCursor } -> crate::ResultPage,
     /// One piece of an output that was too long for its record. Pieces count from 0.
     OutputChunk { attempt: AttemptId, index: u32 } -> Text,
     Vtasks { app: AppId, status: Option<VtaskStatus>, after: VtaskId } -> Vec<VtaskView>,

@@ -346,6 +346,8 @@ pub struct TaskOutput {
     pub stdout_chunks: u32,
     pub stdout_cut_from: Option<u64>,
     pub stderr: Text,
+    /// What a resident script gave, as JSON. Only with `task`.
+    pub result: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -4,6 +4,7 @@
 //! While it waits for the disk, the next batch gathers in the sockets' buffers.
 
 mod background;
+mod blobs;
 mod code_archive;
 mod election;
 mod head_agent;

@@ -1,11 +1,11 @@
-//! Slow work beside the loop: reading lists from the store, and packing code for hosts that lack it.
+//! Slow work beside the loop: reading lists from the store, moving blobs, and packing code for hosts that lack it.
 
 use crate::peers::Peers;
 use mio::Waker;
 use scalebox_engine::{PeerId, Stored};
 use scalebox_model::{AppId, RunnerId, Text};
 use scalebox_outside::Threads;
-use scalebox_protocol::{Answer, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
+use scalebox_protocol::{Answer, BlobRequest, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
 use scalebox_store::{Location, Reader};
 use std::io::{self, BufWriter, Write};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
@@ -65,12 +65,23 @@ impl Workers {
     }
 
     pub fn back_up(&mut self, peer: PeerId, id: RequestId, file: Arc<tempfile::NamedTempFile>) {
-        let (store, waker, answers) = (self.store.clone(), self.waker.clone(), self.answers.0.clone());
+        let store = self.store.clone();
+        self.answer_on_own_thread(peer, id, move || {
+            let made = store.reader().and_then(|reader| reader.back_up(file.path()));
+            made.map(|()| Reply::Done)
+                .map_err(|error| RefusalKind::Invalid.because(format!("cannot make a backup: {error}")))
+        });
+    }
+
+    pub fn blob(&mut self, peer: PeerId, id: RequestId, dir: std::path::PathBuf, request: BlobRequest) {
+        self.answer_on_own_thread(peer, id, move || crate::blobs::answer(&dir, request));
+    }
+
+    fn answer_on_own_thread(&mut self, peer: PeerId, id: RequestId, work: impl FnOnce() -> Answer + Send + 'static) {
+        let (waker, answers) = (self.waker.clone(), self.answers.0.clone());
         self.open_jobs += 1;
         self.threads.start(move || {
-            let made = store.reader().and_then(|reader| reader.back_up(file.path()));
-            let answer = made.map_err(|error| RefusalKind::Invalid.because(format!("cannot make a backup: {error}")));
-            let _server_has_gone = (answers.send((peer, id, answer.map(|()| Reply::Done))), waker.wake());
+            let _server_has_gone = (answers.send((peer, id, work())), waker.wake());
         });
     }
 

@@ -325,6 +325,9 @@ impl World {
             Action::Suspend => Some(Change::SuspendApp { app, suspended: net.rng.bool() }),
             Action::Delete => net.one_in(3).then_some(Change::DeleteApp { app }),
             Action::Update => Some(Change::UpdateApp { app, spec: Box::new(self.apps[number].revise(net)) }),
+            Action::CancelTask if net.one_in(3) => {
+                open.map(|(task, ..)| Change::WithdrawTasks { app, tasks: vec![*task] })
+            }
             Action::CancelTask => open.map(|(task, ..)| Change::CancelTasks(TaskSelection::One(*task))),
             Action::CancelModule => {
                 Some(Change::CancelTasks(TaskSelection::Matching(TaskFilter { app, module, ..TaskFilter::default() })))

@@ -11,6 +11,7 @@ mod migration;
 mod postgres;
 mod reader;
 mod records;
+mod results;
 mod rows;
 mod schema;
 mod sql;

@@ -66,6 +66,7 @@ impl Reader {
                 self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
             }
             Read::Output { filter, settled } => Some((Some(filter.app), Reply::Output(self.output(filter, settled)?))),
+            Read::Results { app, cursor } => Some((Some(app), Reply::Results(self.results(app, cursor)?))),
             Read::OutputChunk { attempt, index } => {
                 let sql = "SELECT app, bytes FROM output_chunks WHERE attempt = ?1 AND number = ?2";
                 self.database
@@ -143,15 +144,12 @@ impl Reader {
             if let Some(attempt) =
                 attempt.filter(|_| last == attempt && matches!(state, TaskState::Succeeded | TaskState::Failed))
             {
-                let output = TaskOutput {
-                    task: None,
-                    task_id: row.take()?,
-                    attempt,
-                    stdout: row.take()?,
-                    stdout_chunks: row.take()?,
-                    stderr: row.take()?,
-                    stdout_cut_from: row.take_json_or_default::<Details>()?.stdout_cut_from,
-                };
+                let (task_id, stdout, stdout_chunks, stderr) = (row.take()?, row.take()?, row.take()?, row.take()?);
+                let Details { stdout_cut_from, result, .. } = row.take_json_or_default()?;
+                let result = result.filter(|_| with_tasks);
+                bytes += result.as_ref().map_or(0, String::len);
+                let output =
+                    TaskOutput { task: None, task_id, attempt, stdout, stdout_chunks, stderr, stdout_cut_from, result };
                 let size = output.stdout.0.len() + output.stderr.0.len() + output.stdout_chunks as usize;
                 bytes += size;
                 page.outputs.extend((size > 0 || with_tasks).then_some(output));

@@ -39,6 +39,24 @@ pub struct ResidentAnswer<'a> {
     #[serde(default, rename = "stdout_base64", deserialize_with = "from_base64")]
     pub stdout_bytes: Vec<u8>,
     pub stderr: Option<String>,
+    #[serde(borrow, default, deserialize_with = "even_if_null")]
+    pub result: Option<&'a RawValue>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// Reads a line with which a script says that it loads code or data, or that it has done so.
+pub fn read_loading(line: &[u8]) -> Option<bool> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Loading {
+        loading: bool,
+    }
+    // Failing to parse every answer would be slow.
+    let line = Some(line).filter(|line| line.starts_with(br#"{"loading""#))?;
+    serde_json::from_slice(line).ok().map(|Loading { loading }| loading)
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {

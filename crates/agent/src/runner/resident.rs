@@ -1,6 +1,6 @@
 //! `resident: yes`: one script serves all of a slot's tasks, a JSON line each way.
 
-use super::answer::{ResidentAnswer, write_question};
+use super::answer::{ResidentAnswer, read_loading, write_question};
 use super::background::Background;
 use super::checkpoints::checkpoint_path;
 use super::emits::Emits;
@@ -57,6 +57,8 @@ pub struct Resident {
     pub meter: ResidentMeter,
     has_answered: bool,
     is_stopped: bool,
+    /// The script loads, which does not count towards a task's time.
+    is_loading: bool,
 }
 
 impl Resident {
@@ -97,6 +99,7 @@ impl Resident {
             meter: ResidentMeter::new(pid),
             has_answered: false,
             is_stopped: false,
+            is_loading: false,
         })
     }
 
@@ -139,7 +142,7 @@ impl Resident {
     }
 
     fn timeout(&self, config: &RunnerConfig) -> Option<Instant> {
-        let is_timed = !self.asked.is_empty() && !self.is_stopped && !self.process.has_exited();
+        let is_timed = !self.asked.is_empty() && !self.is_stopped && !self.is_loading && !self.process.has_exited();
         config.task_timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
     }
 
@@ -220,6 +223,12 @@ impl Resident {
         let checkpoints = config.checkpoints.as_ref().filter(|parent| is_worth_checking && parent.exists());
         let lost = start_dir.lost_files();
         for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+            if let Some(is_loading) = read_loading(line) {
+                if std::mem::replace(&mut self.is_loading, is_loading) && !is_loading {
+                    self.since = Instant::now();
+                }
+                continue;
+            }
             match self.asked.front().filter(|_| !self.is_stopped).map(|due| ResidentAnswer::read(line, due.task)) {
                 Some(Ok(_)) if uses_files => self.refuse(BATCHED_FILES.into()),
                 Some(Ok(answer)) => {
@@ -255,12 +264,16 @@ impl Resident {
         lost: Option<&str>,
     ) -> Report {
         let is_first = !std::mem::replace(&mut self.has_answered, true);
+        self.is_loading = false;
         let started = SystemTime::now() - self.since.elapsed();
         let PendingTask { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
         self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
         self.stdout.push(&answer.stdout_bytes);
         self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
         let mut report = self.report(attempt, Outcome::exit(answer.code.into()), config);
+        if let Some(result) = answer.result {
+            keep_result(result.get(), &mut report);
+        }
         if answer.code == 0
             && let Err(message) = answer.add_tasks(config, &mut emits)
         {
@@ -346,5 +359,15 @@ impl Resident {
             reports.push(report);
         }
         reports
+    }
+}
+
+fn keep_result(json: &str, report: &mut Report) {
+    if json.len() > limits::RESULT_BYTES {
+        let message = format!("a result of {} bytes is past the limit of {}", json.len(), limits::RESULT_BYTES);
+        record::fail(report, Outcome::of(Cause::OutputLimit), message);
+    } else if json != "null" || !report.measured.stdout.0.is_empty() || report.stdout_chunks > 0 {
+        // A null is worth its room in the store only where output could be taken for the result.
+        report.measured.details_mut().result = Some(json.into());
     }
 }

@@ -52,7 +52,9 @@ pub(super) fn check_access(state: &State, own: AppId, request: &Request) -> Hand
         }
         Request::Query(Query::Tokens) => return Err(denied("list tokens").into()),
         Request::Query(query) => app_of(state, Subject::of_query(query))?,
-        // A read is narrowed to the task's own app where it is answered.
+        Request::Blob(request) => Some(request.app()),
+        Request::Read(Read::Results { app, .. }) => Some(*app),
+        // Any other read is narrowed to the task's own app where it is answered.
         _ => None,
     };
     match app {

@@ -15,9 +15,9 @@ use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::routing::VTASK_ID;
 use crate::ops::tasks::{by_hand, emit};
 use crate::ops::vtasks::{bind, moves, recovery};
-use crate::state::{Effect, Fault, Handled, PeerId, State, Stored};
+use crate::state::{Effect, Fault, Handled, PeerId, ResultReader, State, Stored};
 use scalebox_model::*;
-use scalebox_protocol::{Call, Change, InputState, NewEvent, Query, RefusalKind, Reply, Request, RequestId};
+use scalebox_protocol::{Call, Change, InputState, NewEvent, Query, Read, RefusalKind, Reply, Request, RequestId};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
@@ -94,6 +94,17 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
                 state.watch_usage();
             }
             views::query(state, caller, query).map(Some)
+        }
+        Request::Read(Read::Results { app, cursor }) => {
+            state.watchers_mut().result_readers.push(ResultReader { peer: caller.peer, id, app, cursor });
+            Ok(None)
+        }
+        Request::Blob(request) => {
+            let app = request.app();
+            let dir = state.find_app(app)?.live.spec.blobs;
+            let dir = dir.ok_or_else(|| RefusalKind::Invalid.because(format!("app {app} keeps no blobs")))?;
+            state.emit(Effect::Blob { peer: caller.peer, id, dir, request });
+            Ok(None)
         }
         Request::Read(read) => {
             access::check_read(state, &read)?;
@@ -202,6 +213,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
         }
         Change::RetryTasks(selection) => Reply::Count(by_hand::retry_tasks(state, selection, Some(id))?),
         Change::CancelTasks(selection) => Reply::Count(by_hand::cancel_tasks(state, selection, Some(id))?),
+        Change::WithdrawTasks { app, tasks } => Reply::TaskIds(by_hand::withdraw_tasks(state, app, tasks)?),
         Change::SetHeader { task, name, value } => by_hand::set_header(state, task, name, value).map(done)?,
         Change::RecoverSlots { app, module, slot, host } => {
             Reply::Count(slot_faults::recover_slots(state, app, module.as_deref(), slot, host.as_deref())?)

@@ -1,9 +1,9 @@
-//! Progress for `app wait`. A watcher is answered when its app has changed, so no client polls.
+//! Progress for `app wait`, and results as they come. Both are answered when the app has changed, so no client polls.
 
 use super::{explain, problems, stalls, views};
-use crate::state::{Fault, Handled, MILLISECOND, Micros, PeerId, State, Stored, Timer, Watcher};
+use crate::state::{Effect, Fault, Handled, MILLISECOND, Micros, PeerId, ResultReader, State, Stored, Timer, Watcher};
 use scalebox_model::*;
-use scalebox_protocol::{ModuleProgress, Progress, Reply, RequestId};
+use scalebox_protocol::{Counts, ModuleProgress, Progress, Read, Reply, RequestId, ResultCursor};
 
 const PAUSE: Micros = 100 * MILLISECOND;
 
@@ -21,7 +21,29 @@ pub(crate) fn watch(
     Ok(None)
 }
 
+/// The store is read after this batch's commit, so the read finds every task that has been counted here.
+fn release_result_readers(state: &mut State) {
+    for reader in std::mem::take(&mut state.watchers_mut().result_readers) {
+        let ResultReader { peer, id, app, cursor } = reader;
+        match state.find_app(app).map(|_| Some(ended_tasks(state, app))) {
+            Ok(ended) if ended == cursor.ended => state.watchers_mut().result_readers.push(reader),
+            Ok(ended) => {
+                let read = Read::Results { app, cursor: ResultCursor { ended, ..cursor } };
+                state.emit(Effect::Read { peer, id, read, only_app: None });
+            }
+            Err(refusal) => state.answer(peer, id, Err(refusal)),
+        }
+    }
+}
+
+fn ended_tasks(state: &State, app: AppId) -> Counts {
+    let Counts { succeeded, failed, cancelled, .. } =
+        state.app(app).modules.iter().map(|module| state.module(*module).shown_counts()).sum();
+    Counts { succeeded, failed, cancelled, ..Counts::default() }
+}
+
 pub(crate) fn answer_watchers(state: &mut State) -> Stored<()> {
+    release_result_readers(state);
     for watcher in std::mem::take(&mut state.watchers_mut().waiting) {
         if state.apps().contains_key(&watcher.app) && !is_settled(state, watcher.app) {
             let has_changed = version(state, watcher.app) != watcher.seen;

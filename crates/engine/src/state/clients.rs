@@ -2,7 +2,7 @@
 
 use super::{Micros, PeerId, SECOND, State, Table};
 use scalebox_model::*;
-use scalebox_protocol::RequestId;
+use scalebox_protocol::{RequestId, ResultCursor};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -15,6 +15,7 @@ pub(crate) type Followers = BTreeMap<PeerId, (RequestId, HostId)>;
 #[derive(Default)]
 pub(crate) struct Watchers {
     pub waiting: Vec<Watcher>,
+    pub result_readers: Vec<ResultReader>,
     /// Grows with changes that may matter to any app, such as a lost host.
     pub epoch: u64,
 }
@@ -25,6 +26,14 @@ pub(crate) struct Watcher {
     pub app: AppId,
     pub seen: u64,
     pub not_before: Micros,
+}
+
+/// A read of results that waits for a task to end.
+pub(crate) struct ResultReader {
+    pub peer: PeerId,
+    pub id: RequestId,
+    pub app: AppId,
+    pub cursor: ResultCursor,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +78,7 @@ impl State {
 
     pub fn forget_client(&mut self, peer: PeerId) {
         self.watchers.waiting.retain(|watcher| watcher.peer != peer);
+        self.watchers.result_readers.retain(|reader| reader.peer != peer);
         self.followers.remove(&peer);
     }
 

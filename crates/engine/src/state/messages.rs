@@ -44,6 +44,13 @@ pub enum Effect {
         read: Read,
         only_app: Option<AppId>,
     },
+    /// Answer from the files in that directory.
+    Blob {
+        peer: PeerId,
+        id: RequestId,
+        dir: BlobDirId,
+        request: scalebox_protocol::BlobRequest,
+    },
     ShipCode {
         peer: PeerId,
         runner: RunnerId,

@@ -254,6 +254,9 @@ impl Server {
                 Effect::Send(peer, message) => self.peers.send(peer, &message),
                 Effect::Close(peer) => self.peers.close(peer),
                 Effect::Read { peer, id, read, only_app } => self.workers.read((peer, id, read, only_app)),
+                Effect::Blob { peer, id, dir, request } => {
+                    self.workers.blob(peer, id, self.home.blob_dir(dir), request)
+                }
                 Effect::ShipCode { peer, runner, directory } => self.workers.ship_code(peer, runner, directory),
                 Effect::Revoked(token) => {
                     for peer in

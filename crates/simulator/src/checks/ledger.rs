@@ -53,6 +53,7 @@ impl Ledger {
             }
             Change::RetryTasks(_) | Change::RetryVtask(_) => app.retries_asked += 1,
             Change::CancelTasks(_)
+            | Change::WithdrawTasks { .. }
             | Change::FailVtask(_)
             | Change::SetAppStatus { status: AppStatus::Cancelled, .. } => {
                 app.was_cancelled_in_part = true;

@@ -5,9 +5,9 @@ use super::{archive, bulk_jobs, specs};
 use crate::ops::fleet::{cleanups, slot_spec, slots};
 use crate::ops::tasks::{recall, results, retry};
 use crate::ops::vtasks::scans;
-use crate::state::{Action, BulkJob, Handled, State, Stored, StoredCleanup, TaskState, Timer};
+use crate::state::{Action, BulkJob, HEAD, Handled, State, Stored, StoredCleanup, TaskState, Timer};
 use scalebox_model::*;
-use scalebox_protocol::{Cleanup, Refusal, TaskFilter};
+use scalebox_protocol::{Cleanup, Home, Refusal, TaskFilter};
 use std::collections::BTreeSet;
 
 pub(super) fn sync_app(state: &mut State, app: AppId) -> Stored<()> {
@@ -143,7 +143,11 @@ pub(crate) fn delete_app(state: &mut State, id: AppId) -> Stored<()> {
         }
     }
     let checkpoints = slot_spec::checkpoint_paths(state, id);
+    let blobs = state.app(id).live.spec.blobs.map(|dir| Home(state.config().server.home.clone().into()).blob_dir(dir));
     remove_app(state, id)?;
+    if let Some(dir) = blobs {
+        cleanups::clean(state, HEAD, id, StoredCleanup::Paths(vec![dir.into_os_string().into_encoded_bytes()]));
+    }
     for host in hosts {
         if !checkpoints.is_empty() {
             cleanups::clean(state, host, id, StoredCleanup::Paths(checkpoints.clone()));

@@ -25,6 +25,7 @@ impl<'a> Subject<'a> {
             Request::Change(change) | Request::ChangeEachAttempt(change) => Self::of_change(change),
             Request::Query(query) => Self::of_query(query),
             Request::Read(read) => Self::of_read(read),
+            Request::Blob(request) => Some(Self::App(request.app())),
             _ => None,
         }
     }
@@ -38,6 +39,7 @@ impl<'a> Subject<'a> {
             | Change::DeleteApp { app }
             | Change::SetInput { app, .. }
             | Change::AddTasks { app, .. }
+            | Change::WithdrawTasks { app, .. }
             | Change::Remote(RemoteChange::Link { app, .. })
             | Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, .. }))
             | Change::CancelTasks(TaskSelection::Matching(TaskFilter { app, .. })) => Some(Self::App(*app)),
@@ -94,6 +96,7 @@ impl<'a> Subject<'a> {
             | Read::Attempts { app, .. }
             | Read::Timeline { app, .. }
             | Read::Summary(app)
+            | Read::Results { app, .. }
             | Read::Output { filter: OutputFilter { app, .. }, .. }
             | Read::Vtasks { app, .. } => Some(Self::App(*app)),
             Read::LatestEvents { app, .. } | Read::Events { app, .. } => app.map(Self::App),

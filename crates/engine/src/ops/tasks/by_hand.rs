@@ -6,9 +6,10 @@ use super::{recall, results, retry, routing};
 use crate::ops::apps::{bulk_jobs, status};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::permits;
-use crate::state::{Action, BulkJob, CallRecord, Handled, State, Stored, Task, TaskState};
+use crate::state::{Action, BulkJob, CallRecord, Fault, Handled, Lane, State, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{RefusalKind, RequestId, TaskFilter, TaskSelection};
+use std::collections::BTreeSet;
 
 const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; to run one that has succeeded \
                           again, add it with --conflict-action OVERWRITE";
@@ -53,6 +54,30 @@ pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection, request:
             bulk_jobs::begin_bulk_job(state, BulkJob { request, ..BulkJob::new(Action::Dismiss, filter) })
         }
     }
+}
+
+/// A module's starting slots are there for its first tasks, so those count as started.
+pub(crate) fn withdraw_tasks(state: &mut State, app: AppId, tasks: Vec<TaskId>) -> Handled<Vec<TaskId>> {
+    let mut spared = BTreeSet::new();
+    for &module in &state.find_app(app)?.modules {
+        let starting = state.module(module).live.slots.starting.len();
+        spared.extend(state.store().ready_tasks(module, &Lane::default(), starting)?.iter().map(|task| task.id));
+    }
+    let is_untouched = |task: &Task| {
+        task.app == app && task.state == TaskState::Ready && task.attempts == 0 && !spared.contains(&task.id)
+    };
+    let mut withdrawn = Vec::new();
+    for id in tasks {
+        match state.find_task(id) {
+            Ok(task) if is_untouched(&task) => {
+                dismiss_task(state, task)?;
+                withdrawn.push(id);
+            }
+            Err(error @ Fault::Store(_)) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(withdrawn)
 }
 
 fn find_for(state: &State, action: Action, id: TaskId, otherwise: &str) -> Handled<Task> {

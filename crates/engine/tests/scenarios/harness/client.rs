@@ -126,6 +126,10 @@ impl Scenario {
     /// None while the answer is still to come.
     pub fn try_send(&mut self, call: &Call) -> Option<Answer> {
         self.input(Input::Call(self.client, Role::Admin, call.clone()));
+        self.late_answer(call)
+    }
+
+    pub fn late_answer(&mut self, call: &Call) -> Option<Answer> {
         self.answers.remove(&call.id)
     }
 
