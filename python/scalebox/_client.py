@@ -121,8 +121,9 @@ class App(Shared):
             for task in map(json.loads, waiter.stdout or ()):
                 is_cut = task["stdout_cut_from"] is not None
                 first_cut = first_cut or (task["id"] if is_cut else None)
-                values = [*(_field(task, name) for name in names), read_result(task.get("result")), "result" in task]
-                yield (_CutResult if is_cut else Result)(*values)
+                values = {name: _field(task, name) for name in names}
+                values |= {"value": read_result(task.get("result")), "_has_value": "result" in task}
+                yield (_CutResult if is_cut else Result)(**values)
             # The command counts failed tasks as a gap, but here each of them is a result.
             if waiter.code() != FAILED or read_message(waiter.last_message)[0] != "incomplete":
                 check(waiter.code(), waiter.last_message)
