@@ -206,3 +206,38 @@ fn explain_counts_the_tasks_that_wait_in_a_slot() {
     let waiting: Vec<_> = s.explain(app).waiting.into_iter().map(|entry| (entry.tasks, entry.reason)).collect();
     assert_eq!(waiting, [(2, Wait::SlotsBusy)]);
 }
+
+#[test]
+fn tasks_behind_a_long_run_take_the_room_of_another_apps_idle_slot() {
+    let mut s = Scenario::new(&["h0 gpu=1", "n1 gpu=1"]);
+    s.run_time = MILLISECOND;
+    s.submit("rival: {parameters: {slot_req: {gpu: 1}}}", "r@n1");
+    s.submit("work: {parameters: {slot_req: {gpu: 1}}}", "a b c");
+    s.advance(MILLISECOND);
+    s.finish("a");
+    s.finish("r");
+    assert_eq!((s.running(), s.prefetched()), ("b@h0".into(), "c@h0".into()));
+    s.advance(2 * SECOND);
+    assert_eq!(s.running(), "b@h0 c@n1");
+}
+
+#[test]
+fn explain_names_the_failed_slot_that_tasks_behind_a_long_run_could_use() {
+    let mut s = Scenario::new(&["h0", "n1"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit("work: {slots: [h0:1, n1:1]}", "");
+    s.end_slot("work@n1", SlotEnd::Failed("setup.sh exited 1".into()));
+    s.add(app, "a b c");
+    s.finish("a");
+    assert_eq!(s.prefetched(), "c@h0");
+    s.advance(2 * SECOND);
+    assert!(s.waits(app).contains(&Wait::SlotError { reason: "setup.sh exited 1".into() }));
+}
+
+#[test]
+fn a_batch_stays_behind_a_long_run_while_there_is_no_other_place() {
+    let mut s = Scenario::new(&["h0"]);
+    s.submit("work: {parameters: {task_batch_size: 3}}", "a b c");
+    s.advance(5 * SECOND);
+    assert_eq!(s.prefetched(), "b@h0 c@h0");
+}
