@@ -70,3 +70,21 @@ fn a_job_whose_sbatch_failed_after_submitting_it_is_cancelled() {
     assert_contains(&sandbox.wait_for_file("cancelled"), "--quiet 8");
     assert_contains(&sandbox.scalebox("explain").ok(), "timed out");
 }
+
+#[test]
+fn a_script_that_exits_143_has_failed_unless_its_job_is_ending() {
+    let mut fleet = Fleet::new(&[]);
+    fleet.join("n1", "--cluster short --time-limit 600");
+    let app = fleet.run("cluster: short\nmodules: {m: {run: 'exit 143'}}", "a");
+    fleet.finish(app, 1);
+    assert_eq!(fleet.table(app, "cause code attempts"), ["exit 143 1"]);
+
+    let run = "[ $TASK_ATTEMPT = 2 ] || { echo $$ $PPID > pids; exec sleep 600; }";
+    let app = fleet.run(&format!("cluster: short\nmodules: {{m: {{run: '{run}'}}}}"), "a");
+    let pids: Vec<u32> = fleet.wait_for_file("pids").split(' ').map(|pid| pid.parse().unwrap()).collect();
+    send_signal(pids[0], Signal::TERM);
+    wait_until("the runner to collect the script", || !std::fs::exists(format!("/proc/{}", pids[0])).unwrap());
+    send_signal(pids[1], Signal::TERM);
+    fleet.finish(app, 0);
+    assert_eq!(fleet.table(app, "attempts"), ["2"]);
+}

@@ -31,6 +31,7 @@ mod manual;
 mod module_contract;
 mod mutations;
 mod old_apps;
+mod old_kernel;
 mod once;
 mod output;
 mod overwrite;

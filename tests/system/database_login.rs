@@ -71,11 +71,12 @@ fn tls_follows_sslmode() {
         request -subj /CN=scalebox -keyout client.key -out client.csr
         sign -in client.csr -out client.crt
         sign -out named.crt -extfile <(echo subjectAltName=DNS:localhost)
-        openssl req -x509 -key data/server.key -subj /CN=localhost -out own.crt
+        openssl req -x509 -key data/server.key -subj /CN=localhost -addext subjectAltName=DNS:localhost -out own.crt
+        faketime '-2 years' openssl req -x509 -key data/server.key -subj /CN=localhost -out expired.crt
         echo 'ssl = on' >> data/postgresql.conf
         printf 'local all all trust\nhostssl all all all scram-sha-256\n' > data/pg_hba.conf"#;
     database.shell(setup).ok();
-    let certificates = [("named.crt", "root.crt"), ("plain.crt", "root.crt"), ("own.crt", "own.crt")];
+    let certificates = [("named.crt", "root.crt"), ("own.crt", "own.crt")];
     for (version, (certificate, root)) in ["1.3", "1.2"].iter().flat_map(|it| certificates.map(|pair| (it, pair))) {
         let limit = format!("echo \"ssl_max_protocol_version = 'TLSv{version}'\" >> data/postgresql.conf");
         database.reconfigure(&format!("cp {certificate} data/server.crt; {limit}"));
@@ -84,6 +85,21 @@ fn tls_follows_sslmode() {
         assert_contains(&verify("127.0.0.1", "full").unwrap_err(), "invalid peer certificate");
         assert_contains(&refusal(&database, "sslmode=require&sslrootcert=other.crt"), "invalid peer certificate");
     }
+    database.reconfigure("cp named.crt data/server.crt");
+    let with_system_roots = |roots, host, query| {
+        let url = format!("{}?sslrootcert=system{query}", database.url().replace("127.0.0.1", host));
+        let start = sandbox.scalebox("server start --store").arg(url).env("SSL_CERT_FILE", database.files.path(roots));
+        log_in(&sandbox, &database, start)
+    };
+    assert_eq!(with_system_roots("root.crt", "localhost", ""), Ok(true));
+    assert_contains(&with_system_roots("root.crt", "127.0.0.1", "").unwrap_err(), "not valid for name");
+    assert_contains(&with_system_roots("other.crt", "localhost", "").unwrap_err(), "UnknownIssuer");
+    assert_contains(&with_system_roots("root.crt", "localhost", "&sslmode=require").unwrap_err(), "verify-full");
+    database.reconfigure("cp expired.crt data/server.crt");
+    assert_contains(&refusal(&database, "sslmode=verify-ca&sslrootcert=expired.crt"), "expired");
+    // A certificate of version 1 serves only where it is not checked.
+    database.reconfigure("cp plain.crt data/server.crt");
+    assert_contains(&refusal(&database, "sslmode=verify-ca&sslrootcert=root.crt"), "UnsupportedCertVersion");
     for query in ["", "sslmode=allow", "sslmode=require"] {
         assert_eq!(attempt(&database, "127.0.0.1", query), Ok(true), "{query}");
     }
@@ -102,6 +118,17 @@ fn tls_follows_sslmode() {
     assert_eq!(attempt(&database, "127.0.0.1", "sslcert=client.crt&sslkey=client.key"), Ok(true));
     assert_contains(&refusal(&database, "sslmode=require"), "requires a valid client certificate");
     assert_contains(&refusal(&database, "sslcert=client.crt"), "sslkey");
+}
+
+#[test]
+fn direct_negotiation_starts_with_tls_and_names_the_protocol() {
+    let (sandbox, listener) = (Sandbox::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("postgres://me@{}/db?sslmode=require&sslnegotiation=direct", listener.local_addr().unwrap());
+    let _server = sandbox.scalebox("server start --store").arg(url).spawn();
+    let (mut stream, mut acceptor) = (listener.accept().unwrap().0, rustls::server::Acceptor::default());
+    let accepted =
+        wait_for("the greeting", || acceptor.read_tls(&mut stream).map(|_| acceptor.accept().ok()?).unwrap());
+    assert!(accepted.client_hello().alpn().unwrap().eq([b"postgresql"]));
 }
 
 #[test]

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 pub struct Cores {
     /// The agent's own, by NUMA node.
     nodes: Vec<Vec<usize>>,
+    /// For each of those, the lowest number among the threads of the same physical core.
+    first_threads: BTreeMap<usize, usize>,
     pinned: Vec<(Mark, Vec<usize>)>,
 }
 
@@ -25,13 +27,20 @@ fn node_of(core: usize) -> Option<u32> {
     entries.flatten().find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok())
 }
 
+/// The list is in order, as in `3,67` or `2-3`.
+fn first_thread_of(core: usize) -> Option<usize> {
+    let list = std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+    list.ok()?.trim().split([',', '-']).next()?.parse().ok()
+}
+
 impl Cores {
     pub fn find() -> Self {
-        let mut nodes = BTreeMap::<_, Vec<_>>::new();
+        let (mut nodes, mut first_threads) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
         for core in sched_getaffinity(None).iter().flat_map(members) {
             nodes.entry(node_of(core)).or_default().push(core);
+            first_threads.insert(core, first_thread_of(core).unwrap_or(core));
         }
-        Self { nodes: nodes.into_values().collect(), pinned: Vec::new() }
+        Self { nodes: nodes.into_values().collect(), first_threads, pinned: Vec::new() }
     }
 
     pub fn all(&self) -> Vec<usize> {
@@ -49,15 +58,22 @@ impl Cores {
     }
 
     /// The fullest node that has enough, else the emptiest nodes. A host that claims more CPUs than it has runs out
-    /// of free ones, and then uses taken ones.
+    /// of free ones, and then uses the least taken. A slot gets every thread of each physical core that it has one of.
     fn choose(&self, count: usize) -> Vec<usize> {
         let free_of = |node: &Vec<usize>| node.iter().copied().filter(|core| self.is_free(core)).collect::<Vec<_>>();
         let mut free: Vec<_> = self.nodes.iter().map(free_of).collect();
         free.sort_by_key(
             |node| if node.len() >= count { (false, node.len()) } else { (true, usize::MAX - node.len()) },
         );
-        let taken = self.all().into_iter().filter(|core| !self.is_free(core));
-        free.concat().into_iter().chain(taken).take(count).collect()
+        let mut taken: Vec<_> = self.all().into_iter().filter(|core| !self.is_free(core)).collect();
+        taken.sort_by_cached_key(|core| self.pinned.iter().filter(|(_, cores)| cores.contains(core)).count());
+        let (candidates, mut chosen) = ([free.concat(), taken].concat(), Vec::new());
+        for core in &candidates {
+            if chosen.len() < count && !chosen.contains(core) {
+                chosen.extend(candidates.iter().filter(|other| self.first_threads[other] == self.first_threads[core]));
+            }
+        }
+        chosen
     }
 
     /// The cores of a new slot that wants `count` of its own, or None where it has all of the agent's.
@@ -68,7 +84,7 @@ impl Cores {
         }
         let is_allowed = |core: &usize| self.is_free(core) && submitters.is_none_or(|cores| cores.contains(core));
         let nodes = self.nodes.iter().map(|node| node.iter().copied().filter(is_allowed).collect());
-        let allowed = Self { nodes: nodes.collect(), pinned: Vec::new() };
+        let allowed = Self { nodes: nodes.collect(), first_threads: self.first_threads.clone(), pinned: Vec::new() };
         let among = if allowed.all().len() >= count.max(1) as usize { &allowed } else { &*self };
         if count == 0 {
             return Some(among.shared());
@@ -109,10 +125,22 @@ mod tests {
     #[test]
     fn a_slot_stays_within_one_node_where_it_fits() {
         let taken = vec![(Mark::of_agent(1), vec![0, 1])];
-        let cores = Cores { nodes: vec![vec![0, 1, 2, 3], vec![4, 5, 6, 7]], pinned: taken };
+        let first_threads = (0..8).zip(0..8).collect();
+        let cores = Cores { nodes: vec![vec![0, 1, 2, 3], vec![4, 5, 6, 7]], first_threads, pinned: taken };
         assert_eq!(cores.choose(2), [2, 3]);
         assert_eq!(cores.choose(3), [4, 5, 6]);
         assert_eq!(cores.choose(5), [4, 5, 6, 7, 2]);
         assert_eq!(cores.shared(), [2, 3, 4, 5, 6, 7]);
+    }
+
+    #[test]
+    fn a_slot_gets_both_threads_of_a_core() {
+        let first_threads = (0..6).map(|thread| (thread, thread % 3)).collect();
+        let mut cores = Cores { nodes: vec![(0..6).collect()], first_threads, pinned: Vec::new() };
+        assert_eq!([cores.choose(2), cores.choose(3)], [vec![0, 3], vec![0, 3, 1, 4]]);
+        for expected in [[0, 3], [1, 4], [2, 5], [0, 3], [1, 4]] {
+            assert_eq!(cores.choose(1), expected);
+            cores.pinned.push((Mark::of_agent(1), expected.into()));
+        }
     }
 }

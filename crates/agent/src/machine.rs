@@ -26,6 +26,7 @@ pub struct Machine {
     pub tools: Tools,
     pub cgroups: Cgroups,
     pub gpus: Vec<Gpu>,
+    pub has_time_limit: bool,
     pub umask: u32,
     /// The name of the agent's user.
     pub user: String,
@@ -66,6 +67,7 @@ impl Machine {
             tools: Tools::install(own_dir.join("tools")).context("cannot install the helpers of tasks")?,
             cgroups: Cgroups::find(),
             gpus: found.gpus,
+            has_time_limit: options.time_limit.is_some(),
             umask: own_umask(),
             user: std::env::var("USER").unwrap_or("scalebox".into()),
             groups: [process::getegid()].into_iter().chain(process::getgroups()?).map(|id| id.as_raw()).collect(),

@@ -43,16 +43,43 @@ impl ProcessSample {
             str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
         let cpu = ticks(fields.get(11..15)?.iter().filter_map(|field| field.parse::<u64>().ok()).sum());
         let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
-        let memory_bytes = ["RssAnon", "RssShmem"].iter().filter_map(|name| memory_field(&status, name)).sum();
+        let memory_bytes = written_bytes(&status);
         Some(Self { pid, parent: Pid::from_raw(fields[1].parse().ok()?), mark, cpu, memory_bytes })
     }
 
     /// The process's memory with shared pages divided among the processes that share them. It is slow to read.
     fn own_share_bytes(&self) -> u64 {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid)).unwrap_or_default();
-        let parts = ["Pss_Anon", "Pss_Shmem"].iter().map(|name| memory_field(&rollup, name)).sum::<Option<u64>>();
-        parts.unwrap_or(self.memory_bytes)
+        let read =
+            |name| Some(String::from_utf8_lossy(&fs::read(format!("/proc/{}/{name}", self.pid)).ok()?).into_owned());
+        let summed = read("smaps_rollup").and_then(|rollup| sum_of_fields(&rollup, ["Pss_Anon", "Pss_Shmem"]));
+        summed.or_else(|| Some(share_of_mappings(&read("smaps")?))).unwrap_or(self.memory_bytes)
     }
+}
+
+fn sum_of_fields<const N: usize>(text: &str, names: [&str; N]) -> Option<u64> {
+    names.iter().map(|name| memory_field(text, name)).sum()
+}
+
+/// Linux before 4.5 gives only the whole, with mapped files. A slot that is past its limit by that is measured again.
+fn written_bytes(status: &str) -> u64 {
+    sum_of_fields(status, ["RssAnon", "RssShmem"]).or_else(|| memory_field(status, "VmRSS")).unwrap_or(0)
+}
+
+/// The same as `Pss_Anon` and `Pss_Shmem`, which Linux has only since 5.3, from the list of a process's mappings.
+fn share_of_mappings(smaps: &str) -> u64 {
+    const SHARED_MEMORY: [&str; 4] = ["/dev/zero", "/dev/shm/", "/SYSV", "/memfd:"];
+    let (mut total, mut share, mut is_shared_memory) = (0, 0, false);
+    for line in smaps.lines() {
+        if line.split(' ').next().is_some_and(|word| !word.ends_with(':')) {
+            let path = line.split_whitespace().nth(5).unwrap_or_default();
+            is_shared_memory = SHARED_MEMORY.iter().any(|start| path.starts_with(start));
+        } else if let Some(bytes) = memory_field(line, "Pss") {
+            share = bytes;
+        } else if let Some(anonymous) = memory_field(line, "Anonymous") {
+            total += if is_shared_memory { share } else { share.min(anonymous) };
+        }
+    }
+    total
 }
 
 impl Sample {
@@ -67,7 +94,10 @@ impl Sample {
             took: Duration::ZERO,
             busy: busy_time(cores),
             memory_bytes: memory_field(&memory, "MemTotal").unwrap_or(0),
-            available_bytes: memory_field(&memory, "MemAvailable").unwrap_or(u64::MAX),
+            // Linux before 3.14 does not estimate it.
+            available_bytes: memory_field(&memory, "MemAvailable")
+                .or_else(|| sum_of_fields(&memory, ["MemFree", "Active(file)", "Inactive(file)", "SReclaimable"]))
+                .unwrap_or(u64::MAX),
         };
         for (slot, limit) in exact_above {
             if sample.memory_of(*slot) > *limit {
@@ -100,4 +130,27 @@ fn busy_time(cores: &[usize]) -> Duration {
         cores.contains(&core.parse().ok()?).then(|| BUSY_COLUMNS.iter().filter_map(|at| columns.get(*at)).sum::<u64>())
     };
     ticks(fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(busy).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_kernel_counts_pages_that_workers_share_once_and_mapped_files_not_at_all() {
+        let mapping = |path: &str, [rss, pss, anonymous]: [u64; 3]| {
+            format!(
+                "7f00-7f80 rw-p 00000000 08:01 7  {path}\nRss: {rss} kB\nPss: {pss} kB\nAnonymous: {anonymous} kB\n"
+            )
+        };
+        let smaps = [
+            mapping("[heap]", [1_700, 100, 1_700]),
+            mapping("/data/genome one.fa", [9_000, 9_000, 0]),
+            mapping("/usr/lib/libc.so", [50, 30, 4]),
+            mapping("/dev/shm/batch", [340, 20, 0]),
+        ];
+        assert_eq!(share_of_mappings(&smaps.concat()), 124 << 10);
+        assert_eq!(written_bytes("VmRSS: 9 kB\n"), 9 << 10);
+        assert_eq!(written_bytes("VmRSS: 9 kB\nRssAnon: 2 kB\nRssShmem: 1 kB\n"), 3 << 10);
+    }
 }

@@ -120,6 +120,8 @@ pub struct RunnerConfig {
     pub task_timeout: Option<Duration>,
     pub grace: Duration,
     pub kills_background: bool,
+    /// The agent has a time limit, so it is taken to run in a batch job.
+    pub is_in_job: bool,
     /// What a failed attempt has made in `WORK_DIR` stays there.
     pub keeps_failed_files: bool,
     pub output: OutputPolicy,

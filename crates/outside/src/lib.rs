@@ -1,13 +1,16 @@
 //! One run of an outside command, which may hang, and the threads that wait for such things.
 
+mod file_system;
 mod shortage;
 mod ssh;
 
+pub use file_system::is_on_network;
 pub use shortage::{Threads, ends_in_shortage, names_shortage, outwait_shortage, start_thread};
 pub use ssh::SSH_OPTIONS;
 
 use anyhow::{Context, bail};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -24,7 +27,6 @@ const TAIL_BYTES: u64 = 2_000;
 pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, timeout: Duration) -> anyhow::Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
     // Not pipes, which a shared ssh connection keeps open after the command has ended, and not on a disk that may be full.
-    let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
     let (mut stdout, mut stderr) = (in_memory("stdout")?, in_memory("stderr")?);
     command.stdin(Stdio::piped()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     // SAFETY: setsid is async-signal-safe. With no terminal, nothing can ask for a password or be hit by Ctrl-C.
@@ -51,6 +53,14 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, timeout
         }
         (status, words) if words.is_empty() => bail!("{name} ended with {status}"),
         (_, words) => bail!("{words}"),
+    }
+}
+
+/// Linux before 3.17 has no such files, and gets a temporary one.
+fn in_memory(name: &str) -> io::Result<File> {
+    match memfd_create(name, MemfdFlags::CLOEXEC) {
+        Err(Errno::NOSYS) => tempfile::tempfile(),
+        made => Ok(made?.into()),
     }
 }
 

@@ -39,7 +39,7 @@ pub fn tls_client(
 }
 
 /// Unlike rustls, it reads certificates of version 1 too.
-pub fn parse_certificate(certificate: &CertificateDer) -> Result<Certificate, Error> {
+fn parse_certificate(certificate: &CertificateDer) -> Result<Certificate, Error> {
     Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding.into())
 }
 

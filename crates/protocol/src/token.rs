@@ -2,6 +2,7 @@
 
 use crate::{Trust, tls_client};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::rand::{SecureRandom, SystemRandom};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ pub(crate) const APPLICATION_PROTOCOL: &[u8] = b"scalebox";
 
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("the kernel gives random bytes");
+    SystemRandom::new().fill(&mut bytes).expect("the kernel gives random bytes");
     bytes
 }
 

@@ -1,8 +1,9 @@
 //! Which store a server uses: the one that it is given, else that of the home's last server.
 
-use crate::lock_file::{LockFile, is_on_network};
+use crate::lock_file::LockFile;
 use crate::{Options, secrets};
 use anyhow::{Context, anyhow, bail, ensure};
+use scalebox_outside::is_on_network;
 use scalebox_protocol::{Home, private_file, replace_file};
 use scalebox_store::{Location, Postgres, SqliteFile};
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! One server per state directory, also when several machines share it.
 
+use scalebox_outside::is_on_network;
 use scalebox_protocol::private_file;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -11,28 +12,6 @@ use std::time::{Duration, SystemTime};
 /// this often, and other machines respect it until it expires.
 pub(crate) const RENEWAL: Duration = Duration::from_secs(15);
 const EXPIRY: Duration = Duration::from_secs(90);
-
-/// `statfs` magic numbers: NFS, Lustre, GPFS, BeeGFS, Ceph, PanFS, SMB, CIFS, SMB2, AFS, 9p, OCFS2, GFS2 and FUSE.
-const NETWORK_FILE_SYSTEMS: [u32; 14] = [
-    0x6969,
-    0x0bd0_0bd0,
-    0x4750_4653,
-    0x1983_0326,
-    0x00c3_6400,
-    0xaad7_aaea,
-    0x517b,
-    0xff53_4d42,
-    0xfe53_4d42,
-    0x5346_414f,
-    0x0102_1997,
-    0x7461_636f,
-    0x0116_1970,
-    0x6573_5546,
-];
-
-pub(crate) fn is_on_network(directory: &Path) -> io::Result<bool> {
-    Ok(NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::statfs(directory)?.f_type as u32)))
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("another server uses this state: process {pid} on {machine}{}", if *.is_on_this_machine { HERE } else { ELSEWHERE })]

@@ -84,10 +84,31 @@ impl Schedule {
     }
 
     pub fn next_after(&self, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        let [second, minute, hour, day, month, weekday] = match *self {
-            Self::Every(period) => return now.checked_add(period).ok(),
-            Self::Calendar(fields) => fields,
-        };
+        match *self {
+            Self::Every(period) => now.checked_add(period).ok(),
+            Self::Calendar(fields @ [_, minute, hour, ..]) if minute.is_star || hour.is_star => {
+                Self::next_by_the_clock(fields, now, zone)
+            }
+            Self::Calendar(fields) => Self::next_on_calendar(fields, now, zone),
+        }
+    }
+
+    /// As in cron, a schedule with a wildcard follows the clock, and so runs twice in an hour that is repeated.
+    fn next_by_the_clock(fields: [Field; 6], now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let with_offset = |after, offset| Self::next_on_calendar(fields, after, &TimeZone::fixed(offset));
+        let mut next = with_offset(now, zone.to_offset(now))?;
+        for change in zone.following(now) {
+            if next < change.timestamp() {
+                break;
+            }
+            next = with_offset(change.timestamp() - SignedDuration::from_nanos(1), change.offset())?;
+        }
+        Some(next)
+    }
+
+    /// Each date and time comes once, whatever daylight saving does.
+    fn next_on_calendar(fields: [Field; 6], now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let [second, minute, hour, day, month, weekday] = fields;
         let is_due = |date: &Date| {
             let number = date.weekday().to_sunday_zero_offset();
             let (by_day, by_weekday) = (day.has(date.day()), weekday.has(number) || (number == 0 && weekday.has(7)));
@@ -134,6 +155,22 @@ mod tests {
             assert_eq!(next(schedule), Ok(Some(expected.into())), "{schedule}");
         }
         assert_eq!(next("0 0 30 2 *"), Ok(None));
+    }
+
+    #[test]
+    fn only_a_fixed_time_is_not_repeated_when_the_clock_is_set_back() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let runs = |schedule, from: &str| {
+            let schedule = Schedule::parse(schedule).unwrap();
+            let times = std::iter::successors(from.parse().ok(), |time| schedule.next_after(*time, &zone));
+            Vec::from_iter(times.skip(1).take(3).map(|time| time.to_string()[8..16].to_owned())).join(" ")
+        };
+        // At 01:00 UTC, the clock goes from 03:00 back to 02:00 in October, and from 02:00 on to 03:00 in March.
+        assert_eq!(runs("*/30 * * * *", "2026-10-25T00:10:00Z"), "25T00:30 25T01:00 25T01:30");
+        assert_eq!(runs("@hourly", "2026-10-24T23:10:00Z"), "25T00:00 25T01:00 25T02:00");
+        assert_eq!(runs("30 2 * * *", "2026-10-25T00:10:00Z"), "25T00:30 26T01:30 27T01:30");
+        assert_eq!(runs("*/30 * * * *", "2026-03-29T00:10:00Z"), "29T00:30 29T01:00 29T01:30");
+        assert_eq!(runs("30 2 * * *", "2026-03-29T00:10:00Z"), "29T01:30 30T00:30 31T00:30");
     }
 
     #[test]

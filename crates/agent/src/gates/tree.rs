@@ -17,22 +17,6 @@ const REFRESH_ENTRIES: usize = 5_000;
 const REFRESH_ROUNDS: usize = 3;
 /// A long scan empties the kernel's queue of events this often.
 const ENTRIES_BETWEEN_READS: usize = 1_024;
-/// `statfs` types on which other machines' writes raise no event: NFS, Lustre, GPFS, BeeGFS, Ceph, SMB (three), FUSE,
-/// 9P, AFS and PanFS.
-const SHARED_FILE_SYSTEMS: [u32; 12] = [
-    0x6969,
-    0x0BD0_0BD0,
-    0x4750_4653,
-    0x1983_0326,
-    0x00C3_6400,
-    0x517B,
-    0xFF53_4D42,
-    0xFE53_4D42,
-    0x6573_5546,
-    0x0102_1997,
-    0x5346_414F,
-    0xAAD7_AAEA,
-];
 
 type Watch = i32;
 type Entry = (Watch, OsString);
@@ -63,7 +47,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 impl Tree {
     /// None where events cannot keep up with the tree: on a shared file system, or past the kernel's limits.
     pub fn scan(root: &Path) -> Option<Self> {
-        if SHARED_FILE_SYSTEMS.contains(&(rustix::fs::statfs(root).ok()?.f_type as u32)) {
+        if scalebox_outside::is_on_network(root).ok()? {
             return None;
         }
         let mut tree = Self {

@@ -210,6 +210,7 @@ impl Recipe {
             task_timeout: launch.task_max_seconds.filter(|&limit| limit > 0.0).map(seconds),
             grace: self.grace(),
             kills_background: launch.kills_background,
+            is_in_job: machine.has_time_limit,
             keeps_failed_files: launch.options.reserved_on_exit || work_dir_is_a_volume,
             output: launch.output.clone(),
             batch_atomic: launch.batch_atomic,

@@ -40,7 +40,8 @@ fn unshare() -> io::Result<()> {
     // Root needs no user namespace, and would lose its access to other users' files in one.
     if unshare(UnshareFlags::NEWNS).is_err() {
         unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
-        fs::write("/proc/self/setgroups", "deny")?;
+        // Linux before 3.19 has no such file. Where it is needed, the write of `gid_map` fails without it.
+        let _ = fs::write("/proc/self/setgroups", "deny");
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
         fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
     }

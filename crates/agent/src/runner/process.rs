@@ -130,6 +130,11 @@ impl Process {
         self.pid == child.pid
     }
 
+    /// Whether the child is the script, and has ended as after a TERM that the runner has not sent.
+    pub fn seems_terminated(&self, child: &EndedChild) -> bool {
+        self.is_script(child) && self.stopped.is_none() && child.outcome.code == Outcome::signal(libc::SIGTERM).code
+    }
+
     pub fn has_exited(&self) -> bool {
         self.exit.is_some()
     }

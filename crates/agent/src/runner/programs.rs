@@ -181,7 +181,7 @@ impl Programs {
     ) -> Result<libc::pid_t, String> {
         let prelude = self.prelude();
         let program = self.run.as_mut().expect("only a module with a run script is resident");
-        let spawner = self.for_tasks.redirected(descriptors).map_err(|error| error.to_string())?;
+        let spawner = self.for_tasks.redirected(descriptors);
         let most = variable("SCALEBOX_RESIDENT".as_ref(), config.resident.unwrap_or(1).to_string().as_ref());
         let checkpoints = config.checkpoints.iter().map(|parent| variable("CHECKPOINTS_DIR".as_ref(), parent.as_ref()));
         let variables: Vec<_> = checkpoints

@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
 const RECORD_BYTES: usize = size_of::<libc::signalfd_siginfo>();
 /// These signals are blocked, and read from a descriptor. One of each can be pending.
@@ -30,6 +31,21 @@ impl Signals {
 
     pub fn descriptor(&self) -> RawFd {
         self.0.as_raw_fd()
+    }
+
+    /// Whether TERM is pending, or comes within this time. It stays pending.
+    pub fn awaits_term(time: Duration) -> bool {
+        let (deadline, mut pending) = (Instant::now() + time, MaybeUninit::zeroed());
+        // SAFETY: the pointers are to a signal set, which the first call fills.
+        while unsafe {
+            libc::sigpending(pending.as_mut_ptr()) != 0 || libc::sigismember(pending.as_ptr(), libc::SIGTERM) != 1
+        } {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(time / 100);
+        }
+        true
     }
 
     /// Clears what is pending, and gives a signal that asks the runner to end, if one came.

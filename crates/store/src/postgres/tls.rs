@@ -8,14 +8,16 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{CertificateError, Error, RootCertStore};
-use scalebox_protocol::{Trust, crypto_provider, parse_certificate, tls_client};
+use scalebox_protocol::{Trust, crypto_provider, tls_client};
 use std::path::Path;
 use std::sync::Arc;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use x509_cert::der::Encode;
-use x509_cert::der::oid::db::{rfc4519::CN, rfc5280::ID_CE_SUBJECT_ALT_NAME};
-use x509_cert::{Certificate, Version};
+
+/// As `sslrootcert`, it stands for the roots that this machine trusts.
+pub(super) const SYSTEM_ROOTS: &str = "system";
+/// The database demands it with `sslnegotiation=direct`.
+const APPLICATION_PROTOCOL: &[u8] = b"postgresql";
 
 pub(super) struct Tls {
     /// The second is for a database that turns the first down.
@@ -45,16 +47,16 @@ impl Tls {
         if let Some(list) = take_file(settings, "sslcrl", ".postgresql/root.crl").filter(|_| roots.is_some()) {
             return Err(unusable(&list, "revocation lists are not supported"));
         }
-        let roots =
-            Roots { roots: roots.as_deref().map(read_certificates).transpose()?, checks_name: mode == "verify-full" };
+        let roots = Roots { roots: roots.as_deref().map(read_roots).transpose()?, checks_name: mode == "verify-full" };
         let is_strict = settings.remove("ssl_min_protocol_version").is_some_and(|least| least.ends_with("1.3"));
         let versions = if is_strict { vec![&TLS13] } else { vec![&TLS13, &TLS12] };
         let builder = tls_client(&versions, roots).map_err(|error| error.to_string())?;
-        let config = match (certificate, key) {
+        let mut config = match (certificate, key) {
             (None, _) => builder.with_no_client_auth(),
             (Some(certificate), None) => return Err(unusable(&certificate, "sslkey=FILE must give its key")),
             (Some(certificate), Some(key)) => builder.with_client_cert_resolver(own_identity(&certificate, &key)?),
         };
+        config.alpn_protocols = vec![APPLICATION_PROTOCOL.into()];
         let tries = if is_plain { (SslMode::Disable, None) } else { tries };
         Ok(Self { tries, connector: MakeRustlsConnect::new(config) })
     }
@@ -71,6 +73,18 @@ fn unusable(file: &Path, error: impl std::fmt::Display) -> String {
     format!("cannot use {}: {error}", file.display())
 }
 
+fn read_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    if file != Path::new(SYSTEM_ROOTS) {
+        return read_certificates(file);
+    }
+    let roots = rustls_native_certs::load_native_certs().certs;
+    if roots.is_empty() {
+        Err("sslrootcert=system finds no root certificate on this machine".into())
+    } else {
+        Ok(roots)
+    }
+}
+
 fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(certificates) if certificates.is_empty() => Err(unusable(file, "it holds no certificate")),
@@ -78,8 +92,7 @@ fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String
     }
 }
 
-/// PostgreSQL's manual makes certificates that the web's rules refuse and libpq takes: one that is its own root, one
-/// of version 1, and one with its name in the subject alone.
+/// A root certificate file's content, or the system's roots.
 #[derive(Debug)]
 struct Roots {
     /// With none, the connection is encrypted and the database's identity is not checked.
@@ -96,50 +109,15 @@ impl Trust for Roots {
         now: UnixTime,
     ) -> Result<(), Error> {
         let Some(roots) = &self.roots else { return Ok(()) };
-        let certificate = parse_certificate(own)?;
-        if roots.contains(own) {
-            check_dates(&certificate, now)?;
-        } else if certificate.tbs_certificate.version == Version::V1 {
-            roots.iter().find(|root| is_signed_by(&certificate, root)).ok_or(CertificateError::UnknownIssuer)?;
-            check_dates(&certificate, now)?;
-        } else {
-            let (parsed, mut anchors) = (ParsedCertificate::try_from(own)?, RootCertStore::empty());
-            anchors.add_parsable_certificates(roots.iter().cloned());
-            let algorithms = crypto_provider().signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &anchors, intermediates, now, algorithms)?;
+        let (parsed, mut anchors) = (ParsedCertificate::try_from(own)?, RootCertStore::empty());
+        anchors.add_parsable_certificates(roots.iter().cloned());
+        let algorithms = crypto_provider().signature_verification_algorithms.all;
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &anchors, intermediates, now, algorithms) {
+            // `openssl req -x509` marks a self-signed certificate as an authority's, which rustls refuses for a server
+            // once it has checked the dates.
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if roots.contains(own) => {}
+            verified => verified?,
         }
-        if self.checks_name { check_name(own, &certificate, name) } else { Ok(()) }
+        if self.checks_name { verify_server_name(&parsed, name) } else { Ok(()) }
     }
-}
-
-fn is_signed_by(certificate: &Certificate, root: &CertificateDer) -> bool {
-    let (Ok(root), Ok(signed)) = (parse_certificate(root), certificate.tbs_certificate.to_der()) else { return false };
-    let key = root.tbs_certificate.subject_public_key_info.subject_public_key.raw_bytes();
-    let (signature, algorithms) =
-        (certificate.signature.raw_bytes(), crypto_provider().signature_verification_algorithms);
-    root.tbs_certificate.subject == certificate.tbs_certificate.issuer
-        && algorithms.all.iter().any(|algorithm| algorithm.verify_signature(key, &signed, signature).is_ok())
-}
-
-fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
-    let validity = certificate.tbs_certificate.validity;
-    match now.as_secs() {
-        now if now < validity.not_before.to_unix_duration().as_secs() => Err(CertificateError::NotValidYet.into()),
-        now if now > validity.not_after.to_unix_duration().as_secs() => Err(CertificateError::Expired.into()),
-        _ => Ok(()),
-    }
-}
-
-fn check_name(encoded: &CertificateDer, certificate: &Certificate, name: &ServerName) -> Result<(), Error> {
-    let certificate = &certificate.tbs_certificate;
-    if certificate.extensions.iter().flatten().any(|extension| extension.extn_id == ID_CE_SUBJECT_ALT_NAME) {
-        return verify_server_name(&ParsedCertificate::try_from(encoded)?, name);
-    }
-    let name = name.to_str();
-    let wildcard = name.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-    let common = certificate.subject.0.iter().flat_map(|part| part.0.iter()).find(|attribute| attribute.oid == CN);
-    let is_common =
-        |name: &str| common.is_some_and(|common| common.value.value().eq_ignore_ascii_case(name.as_bytes()));
-    let fits = is_common(&name) || wildcard.as_deref().is_some_and(is_common);
-    fits.then_some(()).ok_or(CertificateError::NotValidForName.into())
 }

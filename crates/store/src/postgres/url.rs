@@ -1,6 +1,7 @@
 //! Reading a database's URL as libpq does, with its variables for what the URL leaves out.
 
 use super::login;
+use super::tls::SYSTEM_ROOTS;
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -101,6 +102,12 @@ fn translate(settings: &mut Settings) -> Result<(), String> {
     }
     settings.retain(|name, _| !WITHOUT_EFFECT.contains(&name.as_str()));
     require_tls_if_asked(settings);
+    // Anyone can get a certificate from one of those roots, so only the name in it proves anything.
+    if settings.get("sslrootcert").is_some_and(|roots| roots == SYSTEM_ROOTS)
+        && settings.entry("sslmode".into()).or_insert("verify-full".into()) != "verify-full"
+    {
+        return Err("sslrootcert=system needs sslmode=verify-full".into());
+    }
     if let Some(count) = settings.remove("keepalives_count") {
         settings.insert("keepalives_retries".into(), count);
     }

@@ -14,6 +14,7 @@ use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
+use super::signals::Signals;
 use super::start_dir::StartDir;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
@@ -27,6 +28,8 @@ use task::TaskRun;
 /// How much of a hook's output goes into a one-line reason.
 const REASON_CHARS: usize = 500;
 const OOM_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// How long a batch system may take to signal all of a job's processes.
+const JOB_END_SPREAD: Duration = Duration::from_secs(1);
 
 enum Program {
     Hook(Hook, Capped),
@@ -223,12 +226,21 @@ impl Slot {
     /// Call it when a child has ended or the deadline has come.
     pub fn watch_processes(&mut self, agent: &mut AgentLink) {
         let now = Instant::now();
+        let mut seems_terminated = false;
         let has_children = reap(|child| {
             let is_hook = self.running.as_ref().is_some_and(|(_, process)| process.is_script(child));
             let resident = self.serving.script.iter_mut().filter(|_| !is_hook).map(|script| &mut script.process);
             let processes = self.running.iter_mut().map(|(_, process)| process).chain(resident);
-            processes.for_each(|process| process.count(child, now));
+            for process in processes {
+                seems_terminated |= process.seems_terminated(child);
+                process.count(child, now);
+            }
         });
+        // A batch system ends a job with TERM to each of its processes, and a script may get it before the runner does.
+        // The runner then ends too, so the attempt counts as lost and not as failed.
+        if seems_terminated && self.config.is_in_job && Signals::awaits_term(JOB_END_SPREAD) {
+            return;
+        }
         self.watch_resident(agent, has_children, now);
         self.stop_if_out_of_memory(now);
         let Some((program, process)) = &mut self.running else { return };

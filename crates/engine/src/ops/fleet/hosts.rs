@@ -257,16 +257,10 @@ pub(crate) fn on_stop(state: &mut State) {
     state.tell(HEAD, ToAgent::Shutdown);
 }
 
-/// A batch system ends a job with TERM to all of its processes, and a task may get it before its runner does.
-/// That is no failure of the task. One that outlasts a host's whole life counts as lost too, so that it does not
-/// use up allocations for ever.
+/// A task that outlasts most of a host's life counts as lost, so that it does not use up allocations for ever.
 pub(crate) fn is_lost_with_its_host(state: &State, host: HostId, outcome: Outcome, duration: Micros) -> bool {
-    const TERM: i32 = 15;
-    state.host(host).live.lifetime.is_some_and(|lifetime| match outcome.cause {
-        Cause::Signal | Cause::Exit => outcome.code == Outcome::signal(TERM).code,
-        Cause::Interrupted => duration > lifetime.length / 2,
-        _ => false,
-    })
+    let lifetime = state.host(host).live.lifetime;
+    outcome.cause == Cause::Interrupted && lifetime.is_some_and(|lifetime| duration > lifetime.length / 2)
 }
 
 /// A host that joins, returns or is undrained starts at its group's minimum, so that it stops no one.
