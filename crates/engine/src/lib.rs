@@ -17,7 +17,7 @@ pub use api::access::authorize;
 pub use engine::Engine;
 pub use state::{
     AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, HistoryStore, Input,
-    JobRequest, JobState, Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand, ProviderResult,
-    QueueItem, QueuedJob, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task, TaskExtra,
-    TaskState, TaskStore, Trace, Vtask,
+    JobReceipt, JobRequest, JobState, KnownJob, Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand,
+    ProviderResult, QueueItem, QueuedJob, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target,
+    Task, TaskExtra, TaskState, TaskStore, Trace, Vtask,
 };

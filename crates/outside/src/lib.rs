@@ -51,7 +51,10 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, timeout
             stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
             Ok(String::from_utf8_lossy(&bytes).into())
         }
-        (status, words) if words.is_empty() => bail!("{name} ended with {status}"),
+        (status, words) if words.is_empty() => match file_tail(&mut stdout)? {
+            printed if printed.is_empty() => bail!("{name} ended with {status}"),
+            printed => bail!("{name} ended with {status}: {printed}"),
+        },
         (_, words) => bail!("{words}"),
     }
 }
@@ -94,6 +97,7 @@ mod tests {
     fn a_command_gives_its_output_or_its_complaint_or_is_given_up() {
         assert_eq!(shell("cat; echo noise >&2", Duration::MAX).unwrap(), "input");
         assert_eq!(shell("printf '@@@\\nno\\nroute' >&2; exit 3", Duration::MAX).unwrap_err(), "no route");
+        assert_eq!(shell("echo no; exit 3", Duration::MAX).unwrap_err(), "sh ended with exit status: 3: no");
         assert_eq!(shell("exit 3", Duration::MAX).unwrap_err(), "sh ended with exit status: 3");
         assert_eq!(shell("sleep 600", Duration::ZERO).unwrap_err(), "sh gave no answer in 0 s");
     }

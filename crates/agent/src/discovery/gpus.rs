@@ -1,6 +1,6 @@
 //! The GPUs that this agent may hand out, from the vendors' tools and the variables that narrow them.
 
-use scalebox_model::{DeviceNames, visible_list};
+use scalebox_model::{DeviceNames, parse_bool, visible_list};
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -10,6 +10,8 @@ const TOOL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Slurm sets one of these in a job that it has given GPUs.
 const SLURM_GPUS: [&str; 3] = ["SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"];
+/// `yes` in a job that has its node to itself, and so all of its GPUs, though the site's Slurm may know of none.
+const WHOLE_NODE: &str = "SCALEBOX_WHOLE_NODE";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpu {
@@ -36,7 +38,9 @@ fn allowed(nvidia: Vec<Gpu>, amd: Vec<Gpu>, variable: impl Fn(&str) -> Option<St
     let is_amd = !amd.is_empty();
     let installed = if is_amd { amd } else { nvidia };
     let list = visible_list(is_amd, &variable);
-    let job_has_none = variable("SLURM_JOB_ID").is_some() && SLURM_GPUS.into_iter().find_map(variable).is_none();
+    let shares_node = variable(WHOLE_NODE).and_then(|value| parse_bool(&value)) != Some(true);
+    let job_has_none =
+        variable("SLURM_JOB_ID").is_some() && shares_node && SLURM_GPUS.into_iter().find_map(variable).is_none();
     match list {
         Some(list) => narrow(&installed, &list),
         // The job was given no GPU, so any that show, where no cgroup hides them, are other jobs'.
@@ -185,6 +189,7 @@ mod tests {
     fn a_slurm_job_has_only_the_devices_that_it_was_given() {
         let job = ("SLURM_JOB_ID", "7");
         assert!(allowed_models(THREE, "", &[job]).is_empty());
+        assert_eq!(allowed_models(THREE, "", &[job, (WHOLE_NODE, "yes")]).len(), 3);
         assert_eq!(allowed_models(THREE, "", &[job, ("CUDA_VISIBLE_DEVICES", "1")]), ["1 H100"]);
         assert_eq!(allowed_models(THREE, "", &[job, ("SLURM_JOB_GPUS", "4,5,6")]).len(), 3);
     }

@@ -45,7 +45,9 @@ fn module_gate(state: &State, id: ModuleId) -> Result<(), String> {
     if let Some(label) = needs.require.keys().chain(&needs.spread).find(|label| !is_known(label)) {
         return Err(format!("no node has the label {label}"));
     }
-    if let Some(resource) = wanted.keys().find(|name| !KNOWN_RESOURCES.contains(&name.as_str())) {
+    if let Some(resource) =
+        wanted.keys().find(|name| !KNOWN_RESOURCES.contains(&name.as_str()) && !pool.spec.node.contains_key(*name))
+    {
         return Err(format!("no node has the resource {resource}"));
     }
     if !pool.live.sizes.is_empty() && pool.live.sizes.iter().all(|size| copies(wanted, size) == 0) {

@@ -20,7 +20,8 @@ pub(crate) fn next_successor(state: &State, cluster: &String) -> Option<Job> {
         let has_one = job.id.as_ref().is_some_and(|id| succeeded.contains(id));
         job.has_joined && !job.is_leaving && job.after().is_none() && !job.seen.successor_refused && !has_one
     };
-    pool.jobs.values().filter(may_have_one).find_map(|job| successor_of(state, cluster, job))
+    let mut successors = pool.jobs.values().filter(may_have_one).filter_map(|job| successor_of(state, cluster, job));
+    successors.find(|job| job.after().is_none() || pool.spec.has_dependencies())
 }
 
 fn successor_of(state: &State, cluster: &String, job: &Job) -> Option<Job> {

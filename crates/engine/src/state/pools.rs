@@ -1,6 +1,6 @@
 //! The batch jobs of each cluster.
 
-use super::{CommandId, JobState, Micros, QueuedJob, State, Table};
+use super::{CommandId, JobReceipt, JobState, Micros, QueuedJob, State, Table};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -11,6 +11,7 @@ pub(crate) struct Job {
     pub host: String,
     /// None until the job has been submitted.
     pub id: Option<String>,
+    pub receipt: JobReceipt,
     /// The module that the job was asked for. None is a job asked for by hand, which is kept while it is idle.
     pub module: Option<ModuleId>,
     pub has_joined: bool,
@@ -65,6 +66,10 @@ pub(crate) struct Seen {
     pub exclusion_refused: bool,
     pub told_to_leave: Option<Micros>,
     pub cancelled: Option<Micros>,
+    /// These three are for a queue that cannot be listed. A job is taken to have gone from `forget_at` on.
+    pub lost_since: Option<Micros>,
+    pub unconfirmed_since: Option<Micros>,
+    pub forget_at: Option<Micros>,
 }
 
 impl Job {
@@ -100,7 +105,7 @@ impl Job {
         self.id.as_ref().map_or(format!("the job for {}", self.host), |id| format!("job {id} ({})", self.host))
     }
 
-    fn is_listed_as(&self, state: JobState) -> bool {
+    pub fn is_listed_as(&self, state: JobState) -> bool {
         self.seen.listed.as_ref().is_some_and(|listed| listed.state == state)
     }
 
@@ -194,6 +199,8 @@ pub(crate) enum PoolStep {
     Exclude(String, BTreeSet<String>),
     List,
     Cancel,
+    /// For a queue that cannot be listed, where each result is about one job. This is its id.
+    CancelOne(String),
 }
 
 impl PoolLive {
@@ -219,6 +226,6 @@ impl State {
     pub fn host_of_job(&self, cluster: &str, job: &Job) -> Option<HostId> {
         let host = self.host_named(cluster, &job.host)?;
         let label = self.pools.get(cluster)?.spec.system.job_label();
-        (self.host(host).labels.get(&label)? == job.id.as_ref()?).then_some(host)
+        (self.host(host).labels.get(&label)? == job.receipt.name.as_ref().or(job.id.as_ref())?).then_some(host)
     }
 }

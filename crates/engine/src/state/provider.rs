@@ -32,8 +32,8 @@ pub enum ProviderCommand {
     Submit { queue: BatchQueue, job: JobRequest },
     /// Gives `Done`, once the pending job is excluded from these nodes in place of those that it was before.
     Exclude { queue: BatchQueue, job: String, nodes: BTreeSet<String> },
-    /// Gives `Jobs`. `known` are the ids of the jobs on record.
-    List { queue: BatchQueue, known: Vec<String> },
+    /// Gives `Jobs`.
+    List(BatchQueue),
     /// Gives `Done`.
     Cancel { queue: BatchQueue, jobs: Vec<String> },
 }
@@ -60,6 +60,28 @@ pub struct BatchQueue {
     pub job_name: String,
     pub log_dir: String,
     pub spec: BackendSpec,
+    /// The jobs on record, by id.
+    pub jobs: BTreeMap<String, KnownJob>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownJob {
+    /// What its provider said when it was submitted.
+    pub receipt: JobReceipt,
+    /// Its agent is connected, so it runs whatever the batch system says.
+    pub has_agent: bool,
+    /// The engine has given it up, so it counts as gone.
+    pub is_forgotten: bool,
+}
+
+/// What a provider needs of a job besides its id. The engine keeps it.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct JobReceipt {
+    /// The value of its agent's job label, for a job that cannot know its own id.
+    pub name: Option<String>,
+    /// The batch system's own cluster that has taken the job, where there are several.
+    pub cluster: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -80,7 +102,7 @@ pub enum ProviderResult {
     LogTail(String),
     /// Each size of node that a job may get. A resource that is left out is not known.
     NodeSizes(Vec<Resources>),
-    Submitted(String),
+    Submitted(String, JobReceipt),
     /// By id: what is in the queue, and the known jobs that are not.
     Jobs {
         listed: BTreeMap<String, QueuedJob>,
@@ -108,6 +130,8 @@ pub enum JobState {
     Suspended,
     /// The job is on its way out of the queue.
     Ending,
+    /// The batch system has not said whether it has the job.
+    Unconfirmed,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,6 +6,8 @@
 # The script opens its own log: sbatch's --output reads % and \ in a path, and fails the job on a node that lacks the
 # directory.
 if [ -w "$log_dir" ]; then exec 2>"$log_dir/$job_id.log"; fi
+# The directory of a log-in on the server's machine is not on the node. Without the variable, Podman finds another.
+if [ "$XDG_RUNTIME_DIR" = "$servers_runtime_dir" ]; then unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS; fi
 parent=${scratch_dir:-${TMPDIR:-/tmp}}
 # A job holds a lock on this file of its directory. It names the machine, since a lock on a shared disk may not reach
 # the others.
@@ -33,12 +35,13 @@ export SCALEBOX_HOME
 exec 9>"$SCALEBOX_HOME/new-lock"
 flock 9 && mv "$SCALEBOX_HOME/new-lock" "$SCALEBOX_HOME/$lock"
 
-# The batch system's TERM reaches the agent too. This shell stays to clear up after it.
-trap : TERM
-"$binary" agent --name "$host" --cluster "$cluster" --time-limit "$seconds" --leaves-when-forgotten "$@" \
+# The batch system's signals reach the agent too. This shell stays to clear up after it.
+trap : TERM INT HUP USR1 USR2
+# shellcheck disable=SC2086 # Each word of $resources is an option.
+"$binary" agent --name "$host" --cluster "$cluster" --time-limit "$seconds" --leaves-when-forgotten "$@" $resources \
     --label "$job_label=$job_id" --label "$node_label=${node:-$(uname -n)}" 9>&-
 status=$?
-trap '' TERM
+trap '' TERM INT HUP USR1 USR2
 exec 9>&-
 remove "$SCALEBOX_HOME"
 exit "$status"

@@ -1,13 +1,14 @@
 //! Getting hosts for the engine: its provider commands run here, each on a thread of its own.
 
 mod batch;
+mod commands;
+mod sbatch_options;
 mod slurm;
 mod ssh;
 
 use batch::BatchProvider;
 use mio::Waker;
 use scalebox_engine::{BatchQueue, CommandId, Input, ProviderCommand, ProviderResult};
-use scalebox_model::BatchSystem;
 use scalebox_outside::Threads;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -39,9 +40,10 @@ impl Providers {
     }
 }
 
-fn provider_of(queue: &BatchQueue) -> &'static dyn BatchProvider {
-    match queue.spec.system {
-        BatchSystem::Slurm => &slurm::Slurm,
+fn provider_of(queue: &BatchQueue) -> &dyn BatchProvider {
+    match &queue.spec.commands {
+        Some(commands) => commands,
+        None => &slurm::Slurm,
     }
 }
 
@@ -50,13 +52,11 @@ fn run(command: ProviderCommand, token: &str) -> anyhow::Result<ProviderResult> 
         ProviderCommand::StartAgent(login) => ssh::start_agent(&login, token).map(ProviderResult::LogTail),
         ProviderCommand::RemoveAgent(login) => ssh::remove_agent(&login).map(|()| ProviderResult::Done),
         ProviderCommand::NodeSizes(queue) => provider_of(&queue).node_sizes(&queue).map(ProviderResult::NodeSizes),
-        ProviderCommand::Submit { queue, job } => {
-            batch::submit(provider_of(&queue), &queue, &job, token).map(ProviderResult::Submitted)
-        }
+        ProviderCommand::Submit { queue, job } => batch::submit(provider_of(&queue), &queue, &job, token),
         ProviderCommand::Exclude { queue, job, nodes } => {
             provider_of(&queue).exclude(&queue, &job, &nodes).map(|()| ProviderResult::Done)
         }
-        ProviderCommand::List { queue, known } => batch::list(provider_of(&queue), &queue, known),
+        ProviderCommand::List(queue) => batch::list(provider_of(&queue), &queue),
         ProviderCommand::Cancel { queue, jobs } => {
             provider_of(&queue).cancel(&queue, &jobs).map(|()| ProviderResult::Done)
         }

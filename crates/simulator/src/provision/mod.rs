@@ -52,7 +52,7 @@ pub enum Step {
 impl Step {
     pub fn is_background(&self) -> bool {
         match self {
-            Self::CommandRuns(_, _, command) => matches!(**command, ProviderCommand::List { .. }),
+            Self::CommandRuns(_, _, command) => matches!(**command, ProviderCommand::List(_)),
             Self::CommandEnds { is_poll, .. } => *is_poll,
             Self::JobStarts(_) => false,
             Self::JobIsHeldBack(_) | Self::JobRunsOut(_) => true,
@@ -188,7 +188,7 @@ impl World {
     pub fn provide(&mut self, step: Step) -> Checked {
         match step {
             Step::CommandRuns(process, command_id, command) => {
-                let is_poll = matches!(*command, ProviderCommand::List { .. });
+                let is_poll = matches!(*command, ProviderCommand::List(_));
                 let result = self.run_command(*command, process)?;
                 self.net
                     .within(COMMAND_TIME, Event::Provision(Step::CommandEnds { process, command_id, result, is_poll }));
@@ -220,11 +220,13 @@ impl World {
                 self.remove_agent(&login.host, &login.directory)?.map(|()| ProviderResult::Done)
             }
             ProviderCommand::NodeSizes(_) => Ok(ProviderResult::NodeSizes(self.node_sizes())),
-            ProviderCommand::Submit { job, .. } => self.submit_job(job, is_orphan)?.map(ProviderResult::Submitted),
+            ProviderCommand::Submit { job, .. } => {
+                self.submit_job(job, is_orphan)?.map(|id| ProviderResult::Submitted(id, Default::default()))
+            }
             ProviderCommand::Exclude { job, nodes, .. } => {
                 self.exclude_nodes(&job, nodes).map(|()| ProviderResult::Done)
             }
-            ProviderCommand::List { known, .. } => Ok(self.list_jobs(&known)),
+            ProviderCommand::List(queue) => Ok(self.list_jobs(&Vec::from_iter(queue.jobs.into_keys()))),
             ProviderCommand::Cancel { jobs, .. } => self.cancel_jobs(&jobs).map(|()| Ok(ProviderResult::Done))?,
         })
     }

@@ -30,6 +30,7 @@ pub(crate) fn create_clusters(
             check_host_name(name).map_err(|message| RefusalKind::Invalid.because(message))?;
         }
         spec.hosts.iter().try_for_each(|host| check_amounts(&host.parameters))?;
+        pools::check_system_may_change(state, spec)?;
         let of_hosts = spec.hosts.iter().filter_map(|host| host_changes(state, &spec.name, host));
         for (changes, user) in cluster_changes(state, spec).into_iter().chain(of_hosts) {
             if let Some(app) = user.filter(|_| only_if_idle && !changes.is_empty()) {

@@ -26,10 +26,11 @@ pub(super) fn review_health(state: &mut State, cluster: &String, key: &str, host
 
 fn give_back(state: &mut State, cluster: &String, key: &str, sickness: Sickness) -> Stored<()> {
     let (Sickness { reason, is_proven, .. }, now) = (sickness, state.now());
+    let can_exclude = !state.pools()[cluster].spec.system.runs_commands();
     let job = edit_job(state, cluster, key);
     job.is_leaving = true;
     let (mut text, node) = (format!("{} is given back", job.name()), job.node.clone());
-    if let Some(node) = node {
+    if let Some(node) = node.filter(|_| can_exclude) {
         let exclusions = &mut state.pools_mut().edit(cluster).exclusions;
         exclusions.retain(|_, exclusion| now < exclusion.until + LONGEST_EXCLUSION);
         let times = exclusions.get(&node).map_or(0, |exclusion| exclusion.times);
@@ -39,9 +40,14 @@ fn give_back(state: &mut State, cluster: &String, key: &str, sickness: Sickness)
         state.pools_mut().edit(cluster).exclusions.insert(node, exclusion);
     }
     state.touch_every_app();
-    // If the app is at fault, every node will fare alike. The pause keeps it from using up one after another.
+    // If the app is at fault, every node will fare alike. The pause keeps it from using up one after another, or
+    // from getting the same node again at once.
     let text = format!("{text}: {reason}");
-    if is_proven { pools::log(state, cluster, "warn", text) } else { pools::fail_pool(state, cluster, text) }
+    if is_proven && can_exclude {
+        pools::log(state, cluster, "warn", text)
+    } else {
+        pools::fail_pool(state, cluster, text)
+    }
 }
 
 /// A node that has worked for a whole job starts afresh.

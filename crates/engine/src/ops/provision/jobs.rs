@@ -1,18 +1,20 @@
 //! One batch job: from its submission, through its agent's life, until it has left the queue.
 
-use super::{charges, exclusions, pools, review};
+use super::{charges, exclusions, pools, review, unlisted};
 use crate::ops::fleet::{hosts, slot_faults};
 use crate::policy::{nodes, successors};
-use crate::state::{EndedJob, Fault, Job, JobState, Micros, QueuedJob, SECOND, Seen, State, Stored, seconds};
+use crate::state::{
+    EndedJob, Fault, Job, JobReceipt, JobState, Micros, QueuedJob, SECOND, Seen, State, Stored, seconds,
+};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
 use std::collections::BTreeMap;
 
 /// How long a released agent has to end its slots before its job is cancelled.
-const LEAVING_TIME: Micros = 15 * SECOND;
+pub(super) const LEAVING_TIME: Micros = 15 * SECOND;
 const CANCEL_AGAIN: Micros = 30 * SECOND;
 /// The agent's clock and the batch system's are this far from the engine's at most.
-const CLOCK_SLACK: Micros = 3 * SECOND;
+pub(super) const CLOCK_SLACK: Micros = 3 * SECOND;
 /// A job with no agent gets twice the time after each failure, this often at most: a site's prolog may be slow.
 const MOST_DOUBLINGS: u32 = 3;
 /// An agent that has been up for this long ends a streak of failures.
@@ -44,10 +46,16 @@ pub(super) fn release_jobs(state: &mut State, cluster: &String, is_chosen: impl 
     }
 }
 
-pub(super) fn on_submitted(state: &mut State, cluster: &String, name: &str, id: String) -> Stored<()> {
+pub(super) fn on_submitted(
+    state: &mut State,
+    cluster: &String,
+    name: &str,
+    id: String,
+    receipt: JobReceipt,
+) -> Stored<()> {
     let now = state.now();
     let job = edit_job(state, cluster, name);
-    (job.id, job.submitted) = (Some(id), Some(now));
+    (job.id, job.receipt, job.submitted) = (Some(id), receipt, Some(now));
     let role = job.predecessor.as_ref().map(|it| format!(", to take over from job {}", it.id)).unwrap_or_default();
     let text = format!("{}{role}", job.describe());
     pools::log(state, cluster, "info", text)
@@ -202,7 +210,9 @@ fn why_unneeded(
 fn release_job(state: &mut State, cluster: &String, name: &str) {
     let (pool, now) = (&state.pools()[cluster], state.now());
     let host = state.host_of_job(cluster, &pool.jobs[name]);
-    if exclusions::would_be_taken_again(state, cluster, &pool.jobs[name]) {
+    if exclusions::would_be_taken_again(state, cluster, &pool.jobs[name])
+        || unlisted::is_clearing_up(&pool.jobs[name], now)
+    {
         return;
     }
     let Some(id) = pool.jobs[name].id.clone() else {

@@ -6,3 +6,4 @@ pub(crate) mod jobs;
 pub(crate) mod pools;
 pub(crate) mod review;
 pub(crate) mod ssh;
+mod unlisted;

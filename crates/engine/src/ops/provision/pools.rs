@@ -1,12 +1,12 @@
 //! A cluster's batch jobs as a whole: which command runs next, and the pause after a failure.
 
 use super::review::REVIEW_DELAY;
-use super::{exclusions, jobs, review};
+use super::{exclusions, jobs, review, unlisted};
 use crate::feasibility;
 use crate::policy::{nodes, successors};
 use crate::state::{
-    BatchQueue, CommandId, CommandSubject, Job, JobRequest, Micros, Pool, PoolStep, ProviderCommand, ProviderResult,
-    SECOND, State, Stored, back_off,
+    BatchQueue, CommandId, CommandSubject, Job, JobRequest, KnownJob, Micros, Pool, PoolStep, ProviderCommand,
+    ProviderResult, SECOND, State, Stored, back_off,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -41,6 +41,18 @@ pub(crate) fn declare_pool(state: &mut State, cluster: &String) {
     let live = state.pools_mut().live(cluster);
     (live.sizes_listed, live.failures, live.paused_until) = (None, 0, 0);
     live.misfits.clear();
+}
+
+/// The ids of one batch system would name other jobs in another.
+pub(crate) fn check_system_may_change(state: &State, spec: &ClusterSpec) -> Result<(), Refusal> {
+    let in_use = state.pools().get(&spec.name).filter(|pool| !pool.jobs.is_empty()).map(|pool| pool.spec.system);
+    match in_use.zip(spec.backend.as_ref()) {
+        Some((old, new)) if old != new.system => Err(RefusalKind::Invalid.because(format!(
+            "cluster {0} has jobs of type {old}, so its type cannot change: run `scalebox cluster release {0}` first",
+            spec.name
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn find_pool(state: &State, cluster: &str) -> Result<String, Refusal> {
@@ -82,6 +94,7 @@ pub(super) fn review_pool(state: &mut State, cluster: &String) -> Stored<()> {
         jobs::release_jobs(state, cluster, |_| true);
     }
     let waiting = if is_open { nodes::waiting_for_nodes(state, cluster)? } else { Vec::new() };
+    unlisted::review_jobs(state, cluster)?;
     jobs::review_jobs(state, cluster, &waiting)?;
     let pool = &state.pools()[cluster];
     if !pool.jobs.is_empty() || !waiting.is_empty() || pool.may_have_strays {
@@ -108,18 +121,22 @@ fn next_command(
         return None;
     }
     if !live.unwanted.is_empty() {
-        let jobs = std::mem::take(&mut state.pools_mut().live(cluster).unwanted).into_iter().collect();
+        let unwanted = &mut state.pools_mut().live(cluster).unwanted;
+        if queue.spec.system.runs_commands() {
+            let id = unwanted.pop_first()?;
+            return Some((PoolStep::CancelOne(id.clone()), ProviderCommand::Cancel { queue, jobs: vec![id] }));
+        }
+        let jobs = std::mem::take(unwanted).into_iter().collect();
         return Some((PoolStep::Cancel, ProviderCommand::Cancel { queue, jobs }));
     }
     if let Some((key, job, nodes)) = exclusions::outdated_job(state, cluster) {
         return Some((PoolStep::Exclude(key, nodes.clone()), ProviderCommand::Exclude { queue, job, nodes }));
     }
-    let known: Vec<_> = pool.jobs.values().filter_map(|job| job.id.clone()).collect();
     let shortest = if state.is_stopping() { REVIEW_DELAY } else { LIST_PAUSES.0 };
     let pause = ((state.now() - live.changed) / 4).clamp(shortest, LIST_PAUSES.1);
     let is_due = live.outage.0 > 0 || live.listed.is_none_or(|listed| listed + pause <= state.now());
-    if is_due && (!known.is_empty() || pool.may_have_strays) {
-        return Some((PoolStep::List, ProviderCommand::List { queue, known }));
+    if is_due && (!queue.jobs.is_empty() || pool.may_have_strays) {
+        return Some((PoolStep::List, ProviderCommand::List(queue)));
     }
     if !waiting.is_empty() && live.sizes_listed.is_none_or(|sizes_listed| sizes_listed + NODE_SIZES_LIFE <= state.now())
     {
@@ -146,7 +163,13 @@ fn next_command(
 
 fn queue_of(state: &State, cluster: &String) -> BatchQueue {
     let (pool, log_dir) = (&state.pools()[cluster], format!("{}/.scalebox-jobs", state.data_root(cluster)));
-    BatchQueue { cluster: cluster.clone(), job_name: pool.job_name.clone(), log_dir, spec: pool.spec.clone() }
+    let known = |job: &Job| KnownJob {
+        receipt: job.receipt.clone(),
+        has_agent: state.host_of_job(cluster, job).is_some_and(|host| state.host_status(host) == HostStatus::Up),
+        is_forgotten: job.seen.forget_at.is_some_and(|time| time <= state.now()),
+    };
+    let jobs = pool.jobs.values().filter_map(|job| Some((job.id.clone()?, known(job)))).collect();
+    BatchQueue { cluster: cluster.clone(), job_name: pool.job_name.clone(), log_dir, spec: pool.spec.clone(), jobs }
 }
 
 pub(super) fn on_batch_result(
@@ -169,14 +192,15 @@ pub(super) fn on_batch_result(
         }
         // If the backend's settings are wrong or the batch system is down, the submission's error says it best.
         (PoolStep::NodeSizes, _) => live.sizes_listed = Some(now),
-        (PoolStep::Submit(key), Ok(ProviderResult::Submitted(id))) => {
+        (PoolStep::Submit(key), Ok(ProviderResult::Submitted(id, receipt))) => {
             live.changed = now;
-            jobs::on_submitted(state, cluster, &key, id)?;
+            jobs::on_submitted(state, cluster, &key, id, receipt)?;
         }
         (PoolStep::Submit(key), Err(words)) => on_refused(state, cluster, &key, words)?,
         (PoolStep::Exclude(key, nodes), result) => {
             exclusions::on_excluded(state, cluster, &key, result.ok().map(|_| nodes))
         }
+        (PoolStep::CancelOne(id), result) => unlisted::on_cancelled(state, cluster, &id, result.err())?,
         (_, Ok(ProviderResult::Jobs { listed, gone })) => {
             (live.listed, live.outage) = (Some(now), (0, 0));
             if *live.doubted.get_or_insert(now) + STRAY_TIME < now && state.pools()[cluster].may_have_strays {

@@ -60,7 +60,7 @@ impl Batch {
                     return Err("too many jobs".into());
                 }
                 self.jobs.push(Job { request, submitted: now, run: None, has_ended: false });
-                ProviderResult::Submitted(self.jobs.len().to_string())
+                ProviderResult::Submitted(self.jobs.len().to_string(), Default::default())
             }
             ProviderCommand::Exclude { .. } if self.refuses_changes => return Err("not permitted".into()),
             ProviderCommand::Exclude { job, nodes, .. } => {
@@ -71,7 +71,7 @@ impl Batch {
                 jobs.iter().for_each(|id| self.job(id).has_ended = true);
                 ProviderResult::Done
             }
-            ProviderCommand::List { known, .. } => self.listing(known),
+            ProviderCommand::List(queue) => self.listing(queue.jobs.into_keys().collect()),
             other => panic!("no scenario expects {other:?}"),
         })
     }
