@@ -28,7 +28,7 @@ pub enum Command {
     /// End the agents that `cluster up` started, and remove their files
     #[command(after_help = example!("scalebox cluster down lab"))]
     Down(OneCluster),
-    /// Ask Slurm for nodes, which are kept even while they are idle
+    /// Ask the batch system for nodes, which are kept even while they are idle
     #[command(after_help = example!("scalebox cluster allocate hpc --nodes 4"))]
     Allocate {
         #[command(flatten)]
@@ -37,7 +37,7 @@ pub enum Command {
         #[arg(long, short = 'N', value_name = "COUNT", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
         nodes: u32,
     },
-    /// Give nodes back to Slurm; their tasks run again elsewhere
+    /// Give nodes back to the batch system; their tasks run again elsewhere
     #[command(after_help = example!("scalebox cluster release hpc n2"))]
     Release {
         #[command(flatten)]

@@ -11,6 +11,7 @@ mod backup;
 mod capacity;
 mod cluster;
 mod dashboard;
+mod doctor;
 mod event;
 mod generate;
 mod host;
@@ -83,6 +84,9 @@ enum Command {
     /// Say why work waits
     #[command(after_help = example!("scalebox explain --app-id 3 --module reduce"))]
     Explain(status::Explain),
+    /// Say what will work on this machine, or try a cluster's batch system
+    #[command(after_help = example!("scalebox doctor", "scalebox doctor --cluster hpc"))]
+    Doctor(doctor::Doctor),
     /// Find the fewest hosts and moves that hold a list of requests
     #[command(after_help = example!("scalebox plan --hosts hosts.csv --requests requests.csv --out plan.csv"))]
     Plan(scalebox_capacity::plan::Args),
@@ -205,6 +209,7 @@ impl CommandLine {
             Command::Validate(validate) => validate.execute(),
             Command::Status => status::status(context),
             Command::Explain(explain) => explain.execute(context),
+            Command::Doctor(doctor) => doctor.execute(context),
             Command::Plan(args) => capacity::plan(&args, context),
             Command::Simulate(args) => capacity::simulate(&args, context),
             Command::Dashboard(dashboard) => dashboard.execute(context),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 /// What `ssh` takes from this command rather than from the server, which may be much older than the user's log-in.
 const SSH_VARIABLES: [&str; 4] = ["PATH", "HOME", "SSH_AUTH_SOCK", "KRB5CCNAME"];
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+pub const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
@@ -55,13 +55,7 @@ impl OneCluster {
 
     pub fn release(self, names: Vec<String>, context: &mut Context) -> Result<()> {
         let name = self.choose(context, "has a backend", |cluster| cluster.backend.is_some())?;
-        change(context, &name, ClusterChange::Release { names })?;
-        let began = Instant::now();
-        let is_done = |cluster: &ClusterView| cluster.jobs.iter().all(|job| job.state != "leaving");
-        let cluster = wait(context, &name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_TIMEOUT)?;
-        let why = cluster.problem.as_deref().unwrap_or("the server goes on cancelling them");
-        ensure!(is_done(&cluster), "the jobs are still in the queue: {why}");
-        Ok(())
+        release(context, &name, names)
     }
 
     fn choose(self, context: &mut Context, what: &str, applies: fn(&ClusterView) -> bool) -> Result<String> {
@@ -74,6 +68,17 @@ impl OneCluster {
         names.pop().ok_or_else(|| not_found(format!("no cluster {what}: run `scalebox cluster create FILE`")))
     }
 }
+
+/// Returns once the jobs have left the queue.
+pub fn release(context: &mut Context, name: &str, names: Vec<String>) -> Result<()> {
+        change(context, name, ClusterChange::Release { names })?;
+        let began = Instant::now();
+        let is_done = |cluster: &ClusterView| cluster.jobs.iter().all(|job| job.state != "leaving");
+        let cluster = wait(context, name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_TIMEOUT)?;
+        let why = cluster.problem.as_deref().unwrap_or("the server goes on cancelling them");
+        ensure!(is_done(&cluster), "the jobs are still in the queue: {why}");
+        Ok(())
+    }
 
 pub fn find(context: &mut Context, name: &str) -> Result<ClusterView> {
     let clusters = context.client.call(ask::Clusters)?;

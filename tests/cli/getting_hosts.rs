@@ -88,3 +88,25 @@ fn a_script_that_exits_143_has_failed_unless_its_job_is_ending() {
     fleet.finish(app, 0);
     assert_eq!(fleet.table(app, "attempts"), ["2"]);
 }
+
+#[test]
+fn a_job_is_cancelled_by_its_name_on_its_own_cluster_and_a_revoked_record_holds_no_node() {
+    let sandbox = Sandbox::new();
+    let _server = with_stand_ins(&sandbox, "echo '7|PENDING|1:00:00|Priority' > queue; echo '7;east'");
+    sandbox.script("bin/squeue", "[[ $* = *--federation* ]] && echo '7|REVOKED|0:00|None' && cat queue");
+    wait_until("the job to be listed", || sandbox.scalebox("explain").ok().contains("is pending (Priority)"));
+    sandbox.scalebox("app cancel --app-id 1").ok();
+    sandbox.scalebox("cluster release hpc").ok();
+    let cancelled = sandbox.wait_for_file("cancelled");
+    assert!(cancelled.starts_with("--name=scalebox-hpc-") && cancelled.ends_with("--clusters=east --quiet 7"), "{cancelled}");
+}
+
+#[test]
+fn a_job_offers_the_memory_of_its_gpus() {
+    let sandbox = Sandbox::new();
+    let granted = "SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=1 SLURM_MEM_PER_GPU=1024 SLURM_JOB_GPUS=2,3 TMPDIR=$PWD";
+    let sbatch = format!("cat > job; {granted} sh job > log 2>&1 & echo '7|RUNNING|1:00:00|None' > queue; echo 7");
+    let _server = with_stand_ins(&sandbox, &sbatch);
+    sandbox.agent_pid("n1");
+    assert_eq!(sandbox.scalebox("host show n1 --json").json()["resources"]["mem_gb"], 2);
+}

@@ -25,6 +25,9 @@ mod tools;
 mod wire;
 
 pub use attributes::{ULIMITS, own_attributes};
+pub use cgroups::{find_enforcement, memory_limit};
+pub use discovery::visible_gpus;
+pub use files::find_program;
 pub use options::{Options, RestartServer};
 pub use tools::command_line;
 

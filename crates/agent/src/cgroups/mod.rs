@@ -61,6 +61,11 @@ pub fn memory_limit() -> Option<u64> {
     dirs.filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok()).min()
 }
 
+/// How an agent that started here would keep its slots within their requests.
+pub fn find_enforcement() -> Enforcement {
+    Cgroups::find().enforcement()
+}
+
 /// Where this agent may make cgroups.
 pub enum Cgroups {
     V2(PathBuf),

@@ -23,6 +23,12 @@ pub fn memory_field(text: &str, name: &str) -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
+/// How many GPUs an agent that started here would offer, and their model.
+pub fn visible_gpus() -> (usize, Option<String>) {
+    let (visible, _) = gpus::find();
+    (visible.len(), gpus::model(&visible))
+}
+
 /// What the options name is added, or replaces what is found.
 pub fn discover(options: &Options) -> anyhow::Result<Discovered> {
     for name in options.resources.keys().chain(options.labels.keys()) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod archive;
+mod batch_commands;
 mod batch_jobs;
 mod bulk_jobs;
 mod calls;

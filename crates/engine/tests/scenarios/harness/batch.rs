@@ -2,7 +2,7 @@
 //! `queue_wait` and the job that it comes after has ended. It ends with its agent.
 
 use super::*;
-use scalebox_engine::{CommandId, EndedJob, JobRequest, JobState, ProviderCommand, ProviderResult, QueuedJob};
+use scalebox_engine::{BatchQueue, CommandId, EndedJob, JobRequest, JobState, ProviderCommand, ProviderResult, QueuedJob};
 
 #[derive(Default)]
 pub struct Batch {
@@ -10,6 +10,10 @@ pub struct Batch {
     /// A submission beyond this many jobs in the queue is refused.
     pub most_jobs: Option<usize>,
     pub refuses_changes: bool,
+    /// Every command fails. Jobs that run go on, and no other starts.
+    pub is_down: bool,
+    /// With these, the backend's type is `command`.
+    pub commands: Option<BatchCommands>,
     /// By node: the module whose slots there give back each task, and why.
     pub closed_gates: BTreeMap<String, (String, Wait)>,
     /// The most jobs that have run at once.
@@ -40,6 +44,15 @@ impl Batch {
         &mut self.jobs[id.parse::<usize>().unwrap() - 1]
     }
 
+    fn system(&self) -> BatchSystem {
+        if self.commands.is_some() { BatchSystem::Command } else { BatchSystem::Slurm }
+    }
+
+    /// As `qdel` does, or the batch system for a job that it cannot start.
+    pub fn end_job(&mut self, id: &str) {
+        self.job(id).has_ended = true;
+    }
+
     pub(super) fn has_nodes(&self) -> bool {
         !self.nodes.is_empty()
     }
@@ -51,6 +64,11 @@ impl Batch {
 
     fn result_of(&mut self, command: ProviderCommand, now: Micros) -> Result<ProviderResult, String> {
         Ok(match command {
+            ProviderCommand::List(queue) if self.commands.is_some() => self.ask_after_each(queue),
+            _ if self.is_down => return Err("no answer".into()),
+            ProviderCommand::Cancel { jobs, .. } if self.commands.is_some() && self.job(&jobs[0]).has_ended => {
+                return Err("no such job".into());
+            }
             ProviderCommand::NodeSizes(_) => ProviderResult::NodeSizes(vec![[(CPU.into(), Amount::ONE)].into()]),
             ProviderCommand::Submit { job: request, .. } => {
                 if self.nodes.iter().all(|node| request.excluded.contains(node)) {
@@ -87,13 +105,31 @@ impl Batch {
         ProviderResult::Jobs { listed, gone }
     }
 
+    /// `alive` fails alike for a job that has ended and in an outage.
+    fn ask_after_each(&mut self, queue: BatchQueue) -> ProviderResult {
+        let (mut listed, mut gone) = (BTreeMap::new(), BTreeMap::new());
+        for (id, known) in queue.jobs {
+            let state = match () {
+                () if known.has_agent => JobState::Running,
+                () if known.is_forgotten => {
+                    gone.insert(id, EndedJob { state: None, log_tail: String::new() });
+                    continue;
+                }
+                () if self.is_down || self.job(&id).has_ended => JobState::Unconfirmed,
+                () => JobState::Pending,
+            };
+            listed.insert(id, QueuedJob { state, description: format!("{state:?}").to_lowercase(), seconds_left: None });
+        }
+        ProviderResult::Jobs { listed, gone }
+    }
+
     fn node_for(&self, job: &Job, now: Micros) -> Option<String> {
         let has_ended = |id: &String| self.jobs[id.parse::<usize>().unwrap() - 1].has_ended;
         let is_due = job.submitted + self.queue_wait <= now && job.request.after.as_ref().is_none_or(has_ended);
         let is_taken =
             |node: &String| self.jobs.iter().any(|it| it.is_running() && it.run.as_ref().unwrap().0 == *node);
         let free = self.nodes.iter().find(|node| !is_taken(node) && !job.request.excluded.contains(*node));
-        free.filter(|_| is_due && job.run.is_none() && !job.has_ended).cloned()
+        free.filter(|_| is_due && !self.is_down && job.run.is_none() && !job.has_ended).cloned()
     }
 }
 
@@ -109,9 +145,16 @@ impl Scenario {
 
     pub fn declare_backend(&mut self, max_nodes: u32) {
         let time_limit_seconds = self.batch.length / SECOND;
-        let backend = Some(BackendSpec { max_nodes, time_limit_seconds, ..BackendSpec::default() });
+        let (system, commands) = (self.batch.system(), self.batch.commands.clone());
+        let backend = Some(BackendSpec { system, commands, max_nodes, time_limit_seconds, ..BackendSpec::default() });
         let cluster = ClusterSpec { name: "hpc".into(), backend, ..ClusterSpec::default() };
         self.change(Change::CreateClusters { clusters: vec![cluster], only_if_idle: false });
+    }
+
+    /// Starts the agent of a job that the engine has never heard of.
+    pub fn start_stray(&mut self, host: &str) {
+        let request = JobRequest { host: host.into(), ..JobRequest::default() };
+        self.batch.jobs.push(Job { request, submitted: self.now, run: None, has_ended: false });
     }
 
     /// The jobs in the queue, as in `1:n1@a 2:n1`. One with no node is pending.
@@ -154,10 +197,11 @@ impl Scenario {
     }
 
     fn end_job_if_due(&mut self, number: usize) {
+        let job_label = self.batch.system().job_label();
         let (job, label) = (&mut self.batch.jobs[number], (number + 1).to_string());
         let Some((_, started)) = job.run else { return };
         let Some(host) = self.hosts.get_mut(&job.request.host) else { return };
-        if host.identity.labels[&BatchSystem::Slurm.job_label()] != label {
+        if host.identity.labels[&job_label] != label {
             return;
         }
         let left = (started + self.batch.length).saturating_sub(self.now);
@@ -172,8 +216,8 @@ impl Scenario {
     fn start_job(&mut self, number: usize, node: String) {
         let (name, seconds) = (self.batch.jobs[number].request.host.clone(), (self.batch.length / SECOND) as f64);
         let labels = [
-            (BatchSystem::Slurm.job_label(), (number + 1).to_string()),
-            (BatchSystem::Slurm.node_label(), node.clone()),
+            (self.batch.system().job_label(), (number + 1).to_string()),
+            (self.batch.system().node_label(), node.clone()),
         ];
         let identity = Hello {
             name: name.clone(),
