@@ -21,11 +21,12 @@ fn with_four_gpus(visible: &str) -> Fleet {
     let tool = r#"[ "$*" = "--query-gpu=index,uuid,name --format=csv,noheader" ] || exit 2
                   for n in 0 1 2 3; do echo "$n, GPU-${n}abc, NVIDIA A100-SXM4-80GB"; done"#;
     fleet.script("tools/nvidia-smi", tool);
-    join_with(&mut fleet, "--resource cpu=8", &[("CUDA_VISIBLE_DEVICES", visible)]);
+    join_with(&mut fleet, "--resource cpu=8", &[("CUDA_VISIBLE_DEVICES", visible), ("ROCR_VISIBLE_DEVICES", visible)]);
     fleet
 }
 
-const SHOWS_DEVICES: &str = "echo $CUDA_VISIBLE_DEVICES/$ROCR_VISIBLE_DEVICES >> seen; ./await go";
+const SHOWS_DEVICES: &str =
+    "echo $CUDA_VISIBLE_DEVICES${ROCR_VISIBLE_DEVICES+/rocr}${HIP_VISIBLE_DEVICES+/hip} >> seen; ./await go";
 
 #[test]
 fn an_agent_hands_out_only_its_visible_devices_and_none_twice() {
@@ -37,7 +38,7 @@ fn an_agent_hands_out_only_its_visible_devices_and_none_twice() {
     let app = fleet.run(&module(SHOWS_DEVICES, "slot_req.gpu: 1, require: {gpu_model: [A100, H100]}"), "a b c");
     fleet.wait_for_lines("seen", 2);
     fleet.wait_for_reason(app, "needs 1 gpu, has 0 free of 2");
-    assert_eq!(sorted_lines(&fleet.read("seen")), ["2/2", "3/3"]);
+    assert_eq!(sorted_lines(&fleet.read("seen")), ["2", "3"]);
     fleet.on(app, "app delete");
     let both = format!("{}\n    environments: ['LIST=((@gpu))']", module("echo $LIST > both", "slot_req.gpu: 2"));
     fleet.run(&both, "a");
@@ -50,7 +51,7 @@ fn shares_of_a_device_add_up_to_no_more_than_one() {
     let app = fleet.run(&module(SHOWS_DEVICES, "slot_req.gpu: 0.4"), &numbers(5));
     fleet.wait_for_lines("seen", 4);
     fleet.wait_for_reason(app, "needs 0.4 gpu, has 0.2 free of 2");
-    let (first, second) = ("GPU-1abc/GPU-1abc", "GPU-3abc/GPU-3abc");
+    let (first, second) = ("GPU-1abc", "GPU-3abc");
     assert_eq!(sorted_lines(&fleet.read("seen")), [first, first, second, second]);
 }
 
@@ -78,6 +79,9 @@ fn amd_devices_are_found_too() {
     join_with(&mut fleet, "", &[("ROCR_VISIBLE_DEVICES", "1")]);
     let host = fleet.scalebox("host show n1 --json").json();
     assert_eq!((&host["devices"], &host["labels"]["gpu_model"]), (&json!(["1"]), &json!("MI210")));
+    let lists = "echo $ROCR_VISIBLE_DEVICES $HIP_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES ${CUDA_DEVICE_ORDER-} > seen";
+    fleet.run(&module(lists, "slot_req.gpu: 1"), "a");
+    assert_eq!(fleet.wait_for_file("seen"), "1 0 0");
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_module_that_asks_for_no_gpu_sees_none_only_beside_one_that_does() {
     let sandbox = started_with("0,1");
     let plain = json!({"run": r#"echo "<${CUDA_VISIBLE_DEVICES-all}><${ROCR_VISIBLE_DEVICES-all}>""#});
     for (modules, seen) in
-        [(json!({"m": plain}), "<1><all>\n"), (json!({"m": plain, "g": asking_for(1, "true")}), "<><>\n")]
+        [(json!({"m": plain}), "<1><all>\n"), (json!({"m": plain, "g": asking_for(1, "true")}), "<><all>\n")]
     {
         sandbox.app(&json!({"modules": modules}).to_string());
         sandbox.scalebox("run --wait a").env(VISIBLE, "1").ok();

@@ -258,9 +258,19 @@ fn every_engine_pulls_from_a_registry() {
         wait_until("the registry to listen", || std::net::TcpStream::connect(address).is_ok());
         let name = format!("{address}/box:1");
         sandbox.shell(&format!("docker tag {} {name} && docker push {name} && docker rmi {name}", image.name)).ok();
-        let trust = sandbox.write("registries.conf", format!("[[registry]]\nlocation = '{address}'\ninsecure = true"));
+        // For Podman, the test's registry stands in for Docker Hub too.
+        let registry =
+            |prefix: &str| format!("[[registry]]\nprefix = '{prefix}'\nlocation = '{address}'\ninsecure = true\n");
+        let trust = sandbox.write("registries.conf", registry(&address.to_string()) + &registry("docker.io"));
+        let (short, docker) =
+            (format!("scalebox-test-{}/box:1", address.port()), "docker run {{ENVS}} {{VOLUMES}} {{IMAGE}}");
+        sandbox
+            .shell(&format!("n={address}/{short}; docker tag {} $n && docker push $n && docker rmi $n", image.name))
+            .ok();
         for (user, name, command) in [
             (User::Root, &name, None),
+            (User::Root, &format!("docker://{name}"), Some(docker)),
+            (User::Root, &short, Some(PODMAN)),
             (User::Root, &name, Some(PODMAN)),
             (User::Ordinary, &format!("docker://{name}"), None),
         ] {
@@ -270,7 +280,7 @@ fn every_engine_pulls_from_a_registry() {
             run.env("APPTAINER_PULLDIR", sandbox.dir()).stdin("a\n").ok();
             sandbox.scalebox("server stop").ok();
         }
-        sandbox.shell(&format!("docker rmi {name} && podman rmi {name}")).ok();
+        sandbox.shell(&format!("docker rmi {name} && podman rmi {name} docker.io/{short}")).ok();
     });
 }
 

@@ -80,3 +80,14 @@ fn a_container_gets_its_devices_its_checkpoints_and_its_memory_limit() {
     assert_eq!(run_one(&sandbox, module, 1)["cause"], "out_of_memory");
     assert_eq!(sandbox.shell("cat $SCALEBOX_HOME/data/.checkpoints-*/*/seen").ok(), "0,1 1\n");
 }
+
+#[test]
+fn a_pinned_slot_gets_both_threads_of_its_core() {
+    let sandbox = Sandbox::new();
+    // In this namespace, all CPUs are threads of one core.
+    let line = "echo 0-1 > list; for file in /sys/devices/system/cpu/cpu*/topology/thread_siblings_list; do
+        mount --bind list $file; done; scalebox run --wait a > /dev/null";
+    sandbox.app("modules: {m: {run: 'env -u OMP_NUM_THREADS nproc', parameters: {pin: yes}}}");
+    sandbox.program("unshare").arg("--mount").arg("bash").arg("-ec").arg(line).ok();
+    assert_eq!(sandbox.scalebox("app output").ok(), sandbox.shell("nproc").ok());
+}

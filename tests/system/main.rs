@@ -16,6 +16,8 @@ mod fail_over;
 mod file_copy;
 mod full_disk;
 mod git_lfs;
+mod gpu_containers;
+mod grid_engine;
 mod limits;
 mod machine;
 mod mounts;

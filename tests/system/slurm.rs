@@ -400,3 +400,46 @@ fn a_replica_moves_to_the_next_job_before_its_own_ends() {
     assert!(site.read("log").starts_with("up 1\nup 2\ndown 1\n"), "{}", site.read("log"));
     wait_until("the first job to be released", || !site.queue().contains(&"1".into()));
 }
+
+#[test]
+fn a_task_has_its_jobs_variables_and_memory_and_not_the_login_nodes_directory() {
+    let site = Site::with_variables("XDG_RUNTIME_DIR=/run/user/login");
+    site.declare("time_limit: 5, sbatch_args: -c 2");
+    let run =
+        "srun -n1 printenv SLURM_JOB_ID > seen; echo $SLURM_MEM_PER_NODE $TMPDIR ${XDG_RUNTIME_DIR-unset} >> seen";
+    site.finish(site.run(&format!("work: {{run: '{run}', parameters: {{slot_req.mem_gb: 0.25}}}}"), 1));
+    assert_eq!((site.read("seen"), site.jobs_ever()), (format!("1\n512 {} unset\n", site.path("tmp").display()), 1));
+}
+
+#[test]
+fn a_site_that_knows_no_gpus_gives_a_whole_node_with_those_that_it_has() {
+    let site = Site::with_variables("PATH=$PWD/tools:$PATH");
+    site.script("tools/nvidia-smi", r#"for n in 0 1; do echo "$n, GPU-${n}abc, NVIDIA A100"; done"#);
+    site.declare("time_limit: 5, node: {gpu: 2}, sbatch_omit: [--mem, --gres]");
+    site.finish(site.run("work: {run: 'echo $CUDA_VISIBLE_DEVICES > seen', parameters: {slot_req.gpu: 2}}", 1));
+    assert_eq!(site.read("seen"), "0,1\n");
+}
+
+#[test]
+fn a_job_of_another_name_is_not_cancelled_under_the_id_of_ours() {
+    let site = Site::with_variables("PATH=$PWD/tools:$PATH");
+    // As on a second cluster, the id that the server is told is also that of another job of the user's.
+    slurm(&site, "sbatch --hold --output=/dev/null --wrap true").ok();
+    site.script("tools/sbatch", "echo 1");
+    site.script("tools/squeue", "[ -e cancelled ] || echo '1|PENDING|5:00|Priority'");
+    site.script("tools/scancel", r#"/usr/bin/scancel "$@"; touch cancelled"#);
+    site.declare("time_limit: 5");
+    site.scalebox("cluster allocate").ok();
+    site.scalebox("cluster release").ok();
+    assert_eq!(site.queue(), ["1"]);
+}
+
+#[test]
+fn the_doctor_follows_a_job_to_where_it_breaks() {
+    let site = Site::new();
+    let doctor = |backend, code| (site.declare(backend), site.scalebox("doctor --cluster hpc").exits(code).stdout).1;
+    assert_contains(&doctor("partition: nowhere", 1), "invalid partition specified: nowhere");
+    assert_contains(&doctor("time_limit: 2h", 1), "(PartitionTimeLimit)");
+    assert_contains(&doctor("time_limit: 5", 0), "it has succeeded, and the node sees");
+    assert_eq!(site.queue(), [""; 0]);
+}

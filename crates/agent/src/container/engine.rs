@@ -13,6 +13,8 @@ use std::process::Command;
 
 const DOCKERS: [&str; 3] = ["docker", "podman", "nerdctl"];
 const APPTAINERS: [&str; 2] = ["apptainer", "singularity"];
+/// Apptainer needs it before the name of an image in a registry, and Docker refuses it.
+pub(super) const REGISTRY_SCHEME: &str = "docker://";
 pub const TEMPORARY_DIR_VARIABLES: [&str; 2] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +44,13 @@ fn podman_limits() -> impl Iterator<Item = String> {
     limits.into_iter().filter_map(|(name, limit)| Some(format!("--ulimit={name}={0}:{0}", limit?)))
 }
 
+/// What Podman needs beside the default launch command.
+pub fn podman_options() -> Vec<String> {
+    // Rootless Podman would drop the user's other groups, and with them the files that a team shares.
+    let groups = (!geteuid().is_root()).then(|| "--group-add=keep-groups".into());
+    podman_limits().chain(groups).collect()
+}
+
 impl ContainerEngine {
     pub fn choose(
         image: &str,
@@ -53,16 +62,20 @@ impl ContainerEngine {
         if let Some((dialect, words)) = named(Dialect::Apptainer, &APPTAINERS).or(named(Dialect::Docker, &DOCKERS)) {
             return Ok(Self { dialect, words, search_path });
         }
+        let is_installed = |name: &&str| find_program(name.as_ref(), &search_path).is_some();
         let runtime = default_runtime.map(str::to_ascii_lowercase);
         let (dialect, names) = match runtime.as_deref() {
             Some(name) if APPTAINERS.contains(&name) => (Dialect::Apptainer, [&[name], &APPTAINERS[..]].concat()),
             _ if is_image_file(image) => (Dialect::Apptainer, APPTAINERS.into()),
             Some(name) if DOCKERS.contains(&name) => (Dialect::Docker, vec![name]),
+            None if image.starts_with(REGISTRY_SCHEME) && !APPTAINERS.iter().any(is_installed) => {
+                (Dialect::Docker, DOCKERS[..2].into())
+            }
             None if image.contains("://") => (Dialect::Apptainer, APPTAINERS.into()),
             Some(name) => bail!("default_runtime is `{name}`, not one of docker, podman, apptainer and singularity"),
             None => (Dialect::Docker, DOCKERS[..2].into()),
         };
-        let words = match names.iter().find(|name| find_program(name.as_ref(), &search_path).is_some()) {
+        let words = match names.iter().find(|name| is_installed(name)) {
             _ if template.is_some() => Vec::new(),
             Some(&name) => vec![name.into()],
             None => bail!("image {image} needs a container engine, but {} is not found on PATH", names.join(" or ")),
@@ -76,13 +89,7 @@ impl ContainerEngine {
             Dialect::Docker => &["run", "--network", "host", "--security-opt", "label=disable", ENVS, VOLUMES, IMAGE],
             Dialect::Apptainer => &["exec", "--cleanenv", ENVS, VOLUMES, IMAGE],
         };
-        let mut template = Template([self.words.clone(), Template::of(words).0].concat());
-        if self.is_podman() {
-            // Rootless Podman would drop the user's other groups, and with them the files that a team shares.
-            let groups = (!geteuid().is_root()).then(|| "--group-add=keep-groups".into());
-            template.0.splice(2..2, podman_limits().chain(groups));
-        }
-        template
+        Template([self.words.clone(), Template::of(words).0].concat())
     }
 
     pub fn mount_words(&self, mount: &Mount) -> [String; 2] {
@@ -100,10 +107,6 @@ impl ContainerEngine {
             Dialect::Apptainer => ("--bind", if mount.is_read_only() { "ro" } else { "" }),
         };
         [flag.into(), format!("{source}:{target}:{options}").trim_end_matches(':').into()]
-    }
-
-    pub fn is_podman(&self) -> bool {
-        self.words.iter().any(|word| word.rsplit('/').next() == Some("podman"))
     }
 
     pub(super) fn label(mark: Mark) -> String {

@@ -1,6 +1,6 @@
 //! What the agent asks of a container engine before and after a slot: an image, and the removal of a container.
 
-use super::engine::{ContainerEngine, Dialect, is_image_file};
+use super::engine::{ContainerEngine, Dialect, REGISTRY_SCHEME, is_image_file};
 use super::mounts::inside;
 use crate::hash::stable_hash;
 use crate::processes::Mark;
@@ -24,6 +24,8 @@ pub struct Image {
     pub own_functions: Vec<String>,
     /// Apptainer would mount the image with FUSE, which this user may not use.
     pub must_be_unpacked: bool,
+    /// The program that has the image is Podman, under whatever name.
+    pub engine_is_podman: bool,
     /// None unless the engine was asked.
     pub controllers: Option<Controllers>,
 }
@@ -67,6 +69,7 @@ impl ContainerEngine {
 
     /// Pulls the image if this host lacks it. It may take long.
     pub fn fetch(&self, image: &str, images_dir: &Path, needs_controllers: bool) -> anyhow::Result<Image> {
+        let image = image.strip_prefix(REGISTRY_SCHEME).filter(|_| self.dialect == Dialect::Docker).unwrap_or(image);
         let mut fetched = Image { name: image.into(), ..Image::default() };
         match self.dialect {
             _ if self.words.is_empty() => {
@@ -77,9 +80,10 @@ impl ContainerEngine {
                 let is_missing = || self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).is_err();
                 // The daemon may have come up only after the first look.
                 if is_missing() && self.ask(&["version"]).map(|_| is_missing())? {
-                    let pulled = self.call(&["pull", "--quiet", image], Duration::MAX);
-                    pulled.or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
+                    fetched.name = self.pull(image).or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
                 }
+                // The podman-docker package installs Podman as `docker`.
+                fetched.engine_is_podman = self.ask(&["--version"])?.to_lowercase().contains("podman version");
                 if needs_controllers {
                     let info = serde_json::from_str(&self.ask(&["info", "--format={{json .}}"])?);
                     fetched.controllers = Some(Controllers::read(&info.context("the engine's `info` is not JSON")?));
@@ -106,12 +110,22 @@ impl ContainerEngine {
         Ok(fetched)
     }
 
+    /// Gives the name under which the engine has the image. Podman refuses a name with no registry unless the site's
+    /// settings say where to look, and it is then sent where Docker would look.
+    fn pull(&self, image: &str) -> anyhow::Result<String> {
+        let pull = |name: String| self.call(&["pull", "--quiet", &name], Duration::MAX).map(|_| name);
+        match pull(image.into()) {
+            Err(error) if error.root_cause().to_string().contains("short-name") => pull(format!("docker.io/{image}")),
+            pulled => pulled,
+        }
+    }
+
     fn pull_to_file(&self, image: &str, images_dir: &Path) -> anyhow::Result<PathBuf> {
         let name = format!("{:x}.sif", stable_hash(image));
         let file = images_dir.join(&name);
         if !file.exists() {
             let partial = format!("partial-{name}");
-            let address = if image.contains("://") { image.into() } else { format!("docker://{image}") };
+            let address = if image.contains("://") { image.into() } else { format!("{REGISTRY_SCHEME}{image}") };
             std::fs::create_dir_all(images_dir)?;
             // Without `--dir`, even an absolute name would be put under the user's APPTAINER_PULLDIR.
             self.call(&["pull", "--force", "--dir", &images_dir.to_string_lossy(), &partial, &address], Duration::MAX)?;

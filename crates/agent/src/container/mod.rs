@@ -5,7 +5,7 @@ mod engine_calls;
 mod mounts;
 mod template;
 
-pub use engine::{ContainerEngine, Dialect, TEMPORARY_DIR_VARIABLES};
+pub use engine::{ContainerEngine, Dialect, TEMPORARY_DIR_VARIABLES, podman_options};
 pub use engine_calls::{EngineUnavailable, Image};
 pub use mounts::{HostPath, Mount, PathMap, inside, is_nameable};
 pub use template::{IMAGE, RUNNER, Substitutions, Template};

@@ -79,6 +79,10 @@ impl Template {
         self.0[..verb].iter().any(|word| names.contains(&file_name(word))).then(|| self.0[..verb].into())
     }
 
+    pub fn has_option(&self, names: &[&str]) -> bool {
+        self.options().iter().any(|word| names.contains(&word.split('=').next().unwrap_or(word)))
+    }
+
     /// The values of an option, in both forms: `--name value` and `--name=value`.
     pub fn values<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
         let options = self.options();

@@ -11,7 +11,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
 
-/// With the visible-device lists and Slurm's variables, these mean nothing on another machine.
+/// How the variables of a job of Slurm, Grid Engine, PBS and LSF begin.
+const BATCH_PREFIXES: [&str; 7] = ["SLURM_", "SLURMD_", "SGE_", "NSLOTS", "PE_HOSTFILE", "PBS_", "LSB_"];
+/// With the visible-device lists and a batch job's variables, these mean nothing on another machine.
 const MACHINE_VARIABLES: [&str; 6] =
     ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 /// The runner needs these of the agent's, and on another machine tasks get them where the submitter has none.
@@ -19,12 +21,18 @@ pub(super) const AGENT_BASICS: [&str; 3] = ["HOME", "LD_LIBRARY_PATH", "TZ"];
 
 fn belongs_to_machine(name: &OsStr) -> bool {
     MACHINE_VARIABLES.iter().chain(&VISIBLE_DEVICES).any(|known| name == *known)
-        || ["SLURM_", "SLURMD_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        || BATCH_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 impl Recipe {
     /// The weakest layer outside a container. On the submitter's machine, none of it is the agent's.
     pub(super) fn inherited_variables(&self) -> BTreeMap<OsText, OsText> {
+        let mut variables = self.submitters_and_machines_variables();
+        variables.retain(|name, _| !self.replaces_device_list(name));
+        variables
+    }
+
+    fn submitters_and_machines_variables(&self) -> BTreeMap<OsText, OsText> {
         let submitter = &self.spec.submitter;
         if self.spec.is_submitters_machine {
             return submitter.variables().cloned().collect();

@@ -1,5 +1,6 @@
 //! From a slot's spec to the command that starts its runner, and that runner's config.
 
+mod devices;
 mod environment;
 mod grant;
 mod layout;
@@ -8,6 +9,7 @@ mod secrets;
 use crate::attributes::{attribute_setter, set_ulimits};
 use crate::container::{
     ContainerEngine, Dialect, IMAGE, Image, Mount, RUNNER, Substitutions, TEMPORARY_DIR_VARIABLES, Template, inside,
+    podman_options,
 };
 use crate::gates::{DiskLimits, Limit, LimitKind};
 use crate::machine::Machine;
@@ -260,7 +262,13 @@ impl Recipe {
                 .collect(),
             options: [
                 engine.run_options(&self.template, dir.mark(), self.spec.launch.options.reserved_on_exit),
-                self.grant_options(engine, image),
+                if image.engine_is_podman && self.spec.launch.command.is_none() {
+                    podman_options()
+                } else {
+                    Vec::new()
+                },
+                self.limit_options(image),
+                self.device_options(machine, image),
                 Vec::from_iter(image.must_be_unpacked.then(|| "--unsquash".into())),
             ]
             .concat(),

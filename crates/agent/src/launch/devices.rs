@@ -1,0 +1,109 @@
+//! How a slot's GPUs reach its processes: each vendor's own variables, and a container engine's options.
+
+use super::Recipe;
+use crate::container::{Dialect, Image};
+use crate::machine::Machine;
+use scalebox_model::VISIBLE_DEVICES;
+use std::ffi::OsStr;
+use std::path::Path;
+
+const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
+const AMD_DRIVER: &str = "/dev/kfd";
+/// With a device's name after `=`, it is how Podman, and Docker with CDI, is given an NVIDIA device.
+const NVIDIA_CDI: &str = "nvidia.com/gpu";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Vendor {
+    Nvidia,
+    Amd,
+}
+
+/// By the tool that has listed the devices, or else by the driver. None where `total.gpu` merely claims some.
+fn vendor_of(machine: &Machine) -> Option<Vendor> {
+    match machine.gpus.iter().find(|gpu| !gpu.names.index.is_empty()) {
+        Some(listed) => Some(if listed.names.is_amd { Vendor::Amd } else { Vendor::Nvidia }),
+        None if Path::new("/dev/nvidiactl").exists() => Some(Vendor::Nvidia),
+        None => Path::new(AMD_DRIVER).exists().then_some(Vendor::Amd),
+    }
+}
+
+impl Recipe {
+    /// A slot that was granted no device would take those that the app's other modules have claimed, unless its launch
+    /// command picks some.
+    fn sets_device_lists(&self) -> bool {
+        let picks_its_own = || self.template.0.iter().any(|word| word.contains("_VISIBLE_DEVICES"));
+        !self.spec.grant.devices.is_empty() || self.spec.app_asks_for_gpus && !picks_its_own()
+    }
+
+    /// Whether the slot must not inherit this variable. Slurm sets every vendor's list, and frameworks refuse another's.
+    pub(super) fn replaces_device_list(&self, name: &OsStr) -> bool {
+        (VISIBLE_DEVICES.iter().any(|list| name == *list) || name == "GPU_DEVICE_ORDINAL") && self.sets_device_lists()
+    }
+
+    fn is_under_docker(&self) -> bool {
+        self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker)
+    }
+
+    /// An engine numbers all of the machine's devices, where an agent in a Slurm job may number only its own.
+    fn uuids(&self, machine: &Machine) -> Vec<String> {
+        let uuid = |id: &String| machine.gpus.iter().find(|gpu| gpu.id == *id && !gpu.names.uuid.is_empty());
+        self.spec.grant.devices.iter().map(|id| uuid(id).map_or(id, |gpu| &gpu.names.uuid).clone()).collect()
+    }
+
+    fn command_picks_nvidia_devices(&self) -> bool {
+        let mut devices = self.template.values(&["--device"]);
+        self.template.has_option(&["--gpus"])
+            || devices.any(|device| device.starts_with(NVIDIA_CDI) || device.starts_with("/dev/nvidia"))
+            || self.template.values(&["-e", "--env"]).any(|variable| variable.starts_with("NVIDIA_VISIBLE_DEVICES"))
+    }
+
+    pub(super) fn device_variables(&self, machine: &Machine) -> Vec<(String, String)> {
+        if !self.sets_device_lists() {
+            return Vec::new();
+        }
+        let devices = &self.spec.grant.devices;
+        let positions = Vec::from_iter((0..devices.len()).map(|position| position.to_string())).join(",");
+        let [cuda, rocr, hip] = VISIBLE_DEVICES.map(String::from);
+        let list = match vendor_of(machine) {
+            // HIP counts among the devices that ROCR's list has left, and reads CUDA's list as its own.
+            Some(Vendor::Amd) => return vec![(rocr, devices.join(",")), (hip, positions.clone()), (cuda, positions)],
+            Some(Vendor::Nvidia) if self.is_under_docker() => {
+                let may_see_others = self.command_picks_nvidia_devices() || self.template.has_option(&["--privileged"]);
+                if may_see_others { self.uuids(machine).join(",") } else { positions }
+            }
+            _ => devices.join(","),
+        };
+        let order = match self.spec.is_submitters_machine {
+            true => self.spec.submitter.variable(DEVICE_ORDER).map(|order| order.to_string_lossy().into()),
+            false => std::env::var(DEVICE_ORDER).ok(),
+        };
+        // The numbers are nvidia-smi's. CUDA's own order is another on a host with several models.
+        let order = (!devices.is_empty()).then(|| (DEVICE_ORDER.into(), order.unwrap_or("PCI_BUS_ID".into())));
+        [(cuda, list)].into_iter().chain(order).collect()
+    }
+
+    /// The engine's options for the devices, but for those that the launch command sets itself.
+    pub(super) fn device_options(&self, machine: &Machine, image: &Image) -> Vec<String> {
+        let Some(vendor) = vendor_of(machine).filter(|_| !self.spec.grant.devices.is_empty()) else {
+            return Vec::new();
+        };
+        match vendor {
+            _ if !self.is_under_docker() => {
+                let option = if vendor == Vendor::Amd { "--rocm" } else { "--nv" };
+                Vec::from_iter((!self.template.has_option(&[option])).then(|| option.into()))
+            }
+            Vendor::Amd => {
+                let is_lacking =
+                    |path: &&str| !self.template.values(&["--device"]).any(|given| given.starts_with(path));
+                [AMD_DRIVER, "/dev/dri"].into_iter().filter(is_lacking).map(|path| format!("--device={path}")).collect()
+            }
+            Vendor::Nvidia if self.command_picks_nvidia_devices() => Vec::new(),
+            // Podman before 5.0 takes `--gpus` and does nothing.
+            Vendor::Nvidia if image.engine_is_podman => {
+                self.uuids(machine).iter().map(|uuid| format!("--device={NVIDIA_CDI}={uuid}")).collect()
+            }
+            // Docker reads the value as CSV, so a list needs the quotes.
+            Vendor::Nvidia => vec![format!("--gpus=\"device={}\"", self.uuids(machine).join(","))],
+        }
+    }
+}
