@@ -71,14 +71,14 @@ impl OneCluster {
 
 /// Returns once the jobs have left the queue.
 pub fn release(context: &mut Context, name: &str, names: Vec<String>) -> Result<()> {
-        change(context, name, ClusterChange::Release { names })?;
-        let began = Instant::now();
-        let is_done = |cluster: &ClusterView| cluster.jobs.iter().all(|job| job.state != "leaving");
-        let cluster = wait(context, name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_TIMEOUT)?;
-        let why = cluster.problem.as_deref().unwrap_or("the server goes on cancelling them");
-        ensure!(is_done(&cluster), "the jobs are still in the queue: {why}");
-        Ok(())
-    }
+    change(context, name, ClusterChange::Release { names })?;
+    let began = Instant::now();
+    let is_done = |cluster: &ClusterView| cluster.jobs.iter().all(|job| job.state != "leaving");
+    let cluster = wait(context, name, |cluster| is_done(cluster) || began.elapsed() > RELEASE_TIMEOUT)?;
+    let why = cluster.problem.as_deref().unwrap_or("the server goes on cancelling them");
+    ensure!(is_done(&cluster), "the jobs are still in the queue: {why}");
+    Ok(())
+}
 
 pub fn find(context: &mut Context, name: &str) -> Result<ClusterView> {
     let clusters = context.client.call(ask::Clusters)?;

@@ -28,7 +28,8 @@ pub fn declare(sandbox: &Sandbox, backend: &str) -> Call {
 #[test]
 fn a_job_offers_its_node_keeps_the_token_private_and_leaves_nothing() {
     let sandbox = Sandbox::new();
-    let _server = site(&sandbox, &format!("{BACKEND}, node: {{cpu: 3, licence: 1}}, time_limit: 90m, idle_seconds: 0.5"));
+    let _server =
+        site(&sandbox, &format!("{BACKEND}, node: {{cpu: 3, licence: 1}}, time_limit: 90m, idle_seconds: 0.5"));
     let run = "echo > started; until [ -e go ]; do sleep 0.05; done";
     sandbox.app(&format!("cluster: hpc\nmodules: {{m: {{run: '{run}', parameters: {{slot_req.licence: 1}}}}}}"));
     let app = sandbox.scalebox("run a").app_id();

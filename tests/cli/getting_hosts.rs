@@ -98,7 +98,10 @@ fn a_job_is_cancelled_by_its_name_on_its_own_cluster_and_a_revoked_record_holds_
     sandbox.scalebox("app cancel --app-id 1").ok();
     sandbox.scalebox("cluster release hpc").ok();
     let cancelled = sandbox.wait_for_file("cancelled");
-    assert!(cancelled.starts_with("--name=scalebox-hpc-") && cancelled.ends_with("--clusters=east --quiet 7"), "{cancelled}");
+    assert!(
+        cancelled.starts_with("--name=scalebox-hpc-") && cancelled.ends_with("--clusters=east --quiet 7"),
+        "{cancelled}"
+    );
 }
 
 #[test]

@@ -41,7 +41,11 @@ fn the_tutorial_works() {
 #[test]
 fn every_whole_app_in_the_manual_is_valid() {
     let sandbox = Sandbox::new();
-    let is_whole = |yaml: &&str| yaml.contains("modules:\n") && !yaml.contains("code_path") && !yaml.contains("${");
+    let is_whole = |yaml: &&str| {
+        (yaml.contains("modules:\n") || yaml.contains("  backend:"))
+            && !yaml.contains("code_path")
+            && !yaml.contains("${")
+    };
     for path in pages() {
         for yaml in page(&path).split("```").filter_map(|block| block.strip_prefix("yaml\n")).filter(is_whole) {
             sandbox.app(yaml);

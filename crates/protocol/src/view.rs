@@ -233,7 +233,7 @@ pub struct ClusterView {
     pub backend: Option<BackendSpec>,
     pub jobs: Vec<JobView>,
     pub excluded_nodes: Vec<ExcludedNodeView>,
-    /// What last went wrong with Slurm, until a job's agent joins.
+    /// What last went wrong with the batch system, until a job's agent joins.
     pub problem: Option<String>,
 }
 
@@ -251,7 +251,7 @@ pub struct JobView {
     pub host: String,
     /// The batch system's name for the job's node, once its agent has joined.
     pub node: Option<String>,
-    /// `wanted`, `submitted`, Slurm's own state and reason, `joined` or `leaving`.
+    /// `wanted`, `submitted`, the batch system's own state and reason, `joined` or `leaving`.
     pub state: String,
     /// For a successor, the id of the job before it.
     pub takes_over_from: Option<String>,

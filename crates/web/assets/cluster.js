@@ -44,13 +44,14 @@ function troubleNotice(trouble) {
   return notice(...troubleMark([trouble]), place, ": ", prose(excerpt(reason, 400)));
 }
 
-/** Why hosts that SSH or Slurm should bring are not there. */
-function clusterNotices({ name, problem, agents, jobs }) {
+/** Why hosts that SSH or a batch system should bring are not there. */
+function clusterNotices({ name, problem, agents, backend, jobs }) {
+  const system = backend?.type === "slurm" ? "Slurm" : "Batch";
   const absent = agents.filter((agent) => agent.problem && !agent.up).slice(0, 10);
   const byState = Map.groupBy(jobs.filter((job) => job.state !== "joined"), (job) => job.state);
   return [
-    problem && notice("Slurm", "bad", `${name}: `, prose(excerpt(problem, 400))),
-    [...byState].map(([state, alike]) => notice("Slurm", "plain", `${counted(alike.length, "job")} of ${name}: ${state}`)),
+    problem && notice(system, "bad", `${name}: `, prose(excerpt(problem, 400))),
+    [...byState].map(([state, alike]) => notice(system, "plain", `${counted(alike.length, "job")} of ${name}: ${state}`)),
     absent.map((agent) => notice("SSH", "bad", `${agent.host} of ${name}: `, prose(excerpt(agent.problem, 400)))),
   ];
 }

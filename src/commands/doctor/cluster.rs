@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// The task says whether its host has the directory that its body names.
-const TASK: [&str; 5] = ["sh", "-c", r#"if [ -d "$1" ]; then echo seen; fi"#, "sh", "{}"];
+const TASK: [&str; 5] = ["/bin/sh", "-c", r#"if [ -d "$1" ]; then echo seen; fi"#, "sh", "{}"];
 
 struct Trial<'a> {
     context: &'a mut Context,
@@ -31,15 +31,24 @@ struct Trial<'a> {
 
 type Step<'a> = fn(&mut Trial<'a>) -> Result<Finding>;
 
-pub fn try_out<'a>(cluster: &'a str, timeout: Duration, context: &'a mut Context, findings: &mut Findings) -> Result<()> {
+pub fn try_out<'a>(
+    cluster: &'a str,
+    timeout: Duration,
+    context: &'a mut Context,
+    findings: &mut Findings,
+) -> Result<()> {
     let is_interrupted = Arc::<AtomicBool>::default();
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
     }
     let mut trial = Trial { context, cluster, began: Instant::now(), timeout, is_interrupted, host: None, app: None };
     let or_failed = |finding: Result<_>| finding.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
-    let steps: [(_, Step); 4] =
-        [("server", Trial::find_server), ("submit", Trial::submit), ("agent", Trial::await_agent), ("task", Trial::run_task)];
+    let steps: [(_, Step); 4] = [
+        ("server", Trial::find_server),
+        ("submit", Trial::submit),
+        ("agent", Trial::await_agent),
+        ("task", Trial::run_task),
+    ];
     let printed = steps.into_iter().try_for_each(|(name, step)| match findings.has_failed {
         true => Ok(()),
         false => findings.add(name, or_failed(step(&mut trial))),
@@ -56,13 +65,18 @@ impl Trial<'_> {
         let (name, cluster) = (self.cluster, provision::find(self.context, self.cluster)?);
         let backend = cluster.backend.with_context(|| format!("cluster {name} has no `backend` to get nodes from"))?;
         let listen = self.context.client.call(ask::Status)?.server.listen;
-        let address = listen.with_context(|| format!("the server does not listen for agents: stop it, and {advice}"))?;
-        Ok((Status::Ok, format!("it listens on {address}, and cluster {name} has a backend of type {}", backend.system)))
+        let address =
+            listen.with_context(|| format!("the server does not listen for agents: stop it, and {advice}"))?;
+        Ok((
+            Status::Ok,
+            format!("it listens on {address}, and cluster {name} has a backend of type {}", backend.system),
+        ))
     }
 
     fn submit(&mut self) -> Result<Finding> {
         let earlier = provision::find(self.context, self.cluster)?.jobs;
-        self.context.change(ask::Cluster { cluster: self.cluster.into(), change: ClusterChange::Allocate { nodes: 1 } })?;
+        self.context
+            .change(ask::Cluster { cluster: self.cluster.into(), change: ClusterChange::Allocate { nodes: 1 } })?;
         let jobs = provision::find(self.context, self.cluster)?.jobs;
         let is_new = |job: &JobView| job.by_hand && earlier.iter().all(|other| other.host != job.host);
         self.host = jobs.into_iter().find(is_new).map(|job| job.host);
@@ -71,26 +85,38 @@ impl Trial<'_> {
     }
 
     fn await_agent(&mut self) -> Result<Finding> {
-        let (host, node) = self.await_job(|job| (job.state == "joined").then(|| (job.host.clone(), job.node.clone())))?;
+        let (host, node) =
+            self.await_job(|job| (job.state == "joined").then(|| (job.host.clone(), job.node.clone())))?;
         let hosts = self.context.client.call(ask::Hosts)?;
         let view = hosts.iter().find(|view| view.name == host && view.cluster == self.cluster);
         let resources = view.iter().flat_map(|view| &view.resources).map(|(name, amount)| format!(" {name}={amount}"));
         let (node, seconds) = (node.unwrap_or(host.clone()), self.began.elapsed().as_secs());
-        Ok((Status::Ok, format!("{node} has joined as {host} after {seconds} s, with{}", resources.collect::<String>())))
+        Ok((
+            Status::Ok,
+            format!("{node} has joined as {host} after {seconds} s, with{}", resources.collect::<String>()),
+        ))
     }
 
     fn run_task(&mut self) -> Result<Finding> {
         let (argv, cluster) = (TASK.map(Into::into).into(), Some(self.cluster.into()));
         let command = CommandApp { argv, cluster, name: Some("doctor".into()), ..CommandApp::default() };
-        let mut spec = FileOptions::default().checked(Server::Start, |context, report| command.build(context, report))?;
+        let mut spec =
+            FileOptions::default().checked(Server::Start, |context, report| command.build(context, report))?;
         spec.modules[0].needs.require.insert(HOST_LABEL.into(), Vec::from_iter(self.host.clone()));
         let dir = std::env::current_dir()?;
         let tasks = vec![NewTask { body: Text(dir.clone().into_os_string().into_vec()), ..NewTask::default() }];
         let app = self.context.change(ask::CreateApp { spec: spec.into(), tasks, input: None })?.app;
         self.app = Some(app);
         let task = self.await_task(app)?;
-        let record = self.context.client.call(ask::Record { task })?;
-        RECORD
+        let attempt =
+            self.context.client.call(ask::Task(task))?.1.pop().context("the task has failed before it started")?;
+        let why = attempt.message.unwrap_or_else(|| scalebox_outside::output_tail(&attempt.stderr.0));
+        ensure!(attempt.code == 0, "the task has failed with code {}: {why}", attempt.code);
+        Ok(if attempt.stdout.0.is_empty() {
+            (Status::Warning, format!("it has succeeded, but the node does not see {}", dir.display()))
+        } else {
+            (Status::Ok, format!("it has succeeded, and the node sees {}", dir.display()))
+        })
     }
 
     fn await_task(&mut self, app: AppId) -> Result<TaskId> {
@@ -104,7 +130,9 @@ impl Trial<'_> {
             let explanation = self.context.client.call(ask::Explain { app: Some(app), module: None, task: None })?;
             let reasons = Vec::from_iter(explanation.waiting.iter().map(|waiting| waiting.message())).join("; ");
             ensure!(explanation.stalled.is_empty(), "the task cannot start: {reasons}");
-            self.pause(|| if reasons.is_empty() { "the task runs".into() } else { format!("the task waits: {reasons}") })?;
+            self.pause(
+                || if reasons.is_empty() { "the task runs".into() } else { format!("the task waits: {reasons}") },
+            )?;
         }
     }
 

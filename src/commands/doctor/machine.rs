@@ -71,7 +71,10 @@ pub fn home() -> Finding {
             [
                 (is_shared, "commands will work only on the machine that runs the server"),
                 (["tmpfs", "ramfs"].contains(&kind.as_str()), "it is in memory, so a reboot loses all state"),
-                (space.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec, so tasks cannot call `scalebox`"),
+                (
+                    space.f_flag.contains(StatVfsMountFlags::NOEXEC),
+                    "it is mounted noexec, so tasks cannot call `scalebox`",
+                ),
                 (free < GIB, "it is nearly full"),
             ],
         ))
@@ -88,7 +91,10 @@ pub fn sync() -> Finding {
         }
         times.sort();
         let median = times[times.len() / 2];
-        let facts = format!("a write takes {:.2} ms to reach the disk, and each commit waits for one", median.as_secs_f64() * 1e3);
+        let facts = format!(
+            "a write takes {:.2} ms to reach the disk, and each commit waits for one",
+            median.as_secs_f64() * 1e3
+        );
         Ok(with_warnings(facts, [(median > SLOW_SYNC, LOCAL_ADVICE)]))
     }))
 }
@@ -96,7 +102,8 @@ pub fn sync() -> Finding {
 pub fn limits() -> Finding {
     // Servers and agents raise their own limit on open files as far as they may.
     let files = getrlimit(Resource::Nofile).maximum;
-    let [processes, cpu_seconds, address_space] = [Resource::Nproc, Resource::Cpu, Resource::As].map(|it| getrlimit(it).current);
+    let [processes, cpu_seconds, address_space] =
+        [Resource::Nproc, Resource::Cpu, Resource::As].map(|it| getrlimit(it).current);
     let shown = |limit: Option<u64>| limit.map_or("unlimited".into(), |limit| limit.to_string());
     let mut facts = format!("open files {}, processes {}", shown(files), shown(processes));
     facts.extend(cpu_seconds.map(|seconds| format!(", CPU time {seconds} s")));
@@ -109,7 +116,10 @@ pub fn limits() -> Finding {
             (is_below(processes, 512), "tasks may have to wait for room to start"),
             (cpu_seconds.is_some(), "a server is killed once it has used that CPU time"),
             (is_below(address_space, 4 * GIB), "a server may run out of address space"),
-            (getrlimit(Resource::Locks).maximum.is_some(), "with a limit on file locks, the processes of a killed slot are not found"),
+            (
+                getrlimit(Resource::Locks).maximum.is_some(),
+                "with a limit on file locks, the processes of a killed slot are not found",
+            ),
         ],
     )
 }
@@ -144,6 +154,8 @@ pub fn namespaces() -> Finding {
 pub fn gpus() -> Finding {
     match scalebox_agent::visible_gpus() {
         (0, _) => (Status::Absent, "neither nvidia-smi nor rocm-smi lists one that you may use here".into()),
-        (count, model) => (Status::Ok, format!("{}: {}", counted(count as u64, "GPU"), model.unwrap_or("of no known model".into()))),
+        (count, model) => {
+            (Status::Ok, format!("{}: {}", counted(count as u64, "GPU"), model.unwrap_or("of no known model".into())))
+        }
     }
 }

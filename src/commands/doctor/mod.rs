@@ -47,11 +47,16 @@ const CHECKS: &[(&str, Check)] = &[
     ("limits", machine::limits),
     ("cgroups", machine::cgroups),
     ("namespaces", machine::namespaces),
-    ("docker", || tools::ask(&[], &["docker", "version", "--format=version {{.Server.Version}}"])),
-    ("podman", || tools::ask(&[], &["podman", "version", "--format=version {{.Client.Version}}"])),
+    ("docker", || tools::engine("docker")),
+    ("podman", || tools::engine("podman")),
     ("apptainer", tools::apptainer),
     ("gpus", machine::gpus),
-    ("slurm", || tools::batch_system(&["sbatch", "scancel", "scontrol", "sinfo"], &["squeue", "--noheader", "--name=scalebox-doctor"])),
+    ("slurm", || {
+        tools::batch_system(
+            &["sbatch", "scancel", "scontrol", "sinfo"],
+            &["squeue", "--noheader", "--name=scalebox-doctor"],
+        )
+    }),
     ("qsub", || tools::batch_system(&["qsub", "qdel"], &["qstat", "-u", &tools::user_name()])),
     ("lsf", || tools::batch_system(&["bsub", "bjobs", "bkill"], &["lsid"])),
     ("htcondor", || tools::batch_system(&["condor_submit", "condor_rm"], &["condor_q", "-totals"])),
@@ -95,7 +100,8 @@ fn check_machine(findings: &mut Findings) -> Result<()> {
     };
     for (name, answer) in Vec::from_iter(CHECKS.iter().map(start)) {
         let hung = |_| (Status::Warning, format!("no answer in {} s", PATIENCE.as_secs()));
-        findings.add(name, answer.recv_timeout(deadline.saturating_duration_since(Instant::now())).unwrap_or_else(hung))?;
+        findings
+            .add(name, answer.recv_timeout(deadline.saturating_duration_since(Instant::now())).unwrap_or_else(hung))?;
     }
     Ok(())
 }

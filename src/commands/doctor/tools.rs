@@ -19,7 +19,7 @@ fn run(words: &[&str]) -> anyhow::Result<String> {
 }
 
 /// Runs `question` if it and all the `others` are installed.
-pub fn ask(others: &[&str], question: &[&str]) -> Finding {
+fn ask(others: &[&str], question: &[&str]) -> Finding {
     let missing: Vec<_> = others.iter().chain(&question[..1]).copied().filter(|name| !is_on_path(name)).collect();
     if !missing.is_empty() {
         let status = if missing.len() > others.len() { Status::Absent } else { Status::Warning };
@@ -28,8 +28,19 @@ pub fn ask(others: &[&str], question: &[&str]) -> Finding {
     run(question).map_or_else(|error| (Status::Warning, format!("{error:#}")), |answer| (Status::Ok, one_line(&answer)))
 }
 
+/// `version` needs the engine to work, and `--version` says in one line which program it really is.
+pub fn engine(name: &str) -> Finding {
+    match ask(&[], &[name, "version"]) {
+        (Status::Ok, _) => ask(&[], &[name, "--version"]),
+        finding => finding,
+    }
+}
+
 pub fn apptainer() -> Finding {
-    ask(&[], &[if !is_on_path("apptainer") && is_on_path("singularity") { "singularity" } else { "apptainer" }, "--version"])
+    ask(
+        &[],
+        &[if !is_on_path("apptainer") && is_on_path("singularity") { "singularity" } else { "apptainer" }, "--version"],
+    )
 }
 
 pub fn batch_system(others: &[&str], question: &[&str]) -> Finding {
@@ -46,7 +57,8 @@ pub fn user_name() -> String {
 /// With no session named, `loginctl` gives the settings that are in force. Where it cannot, the files must do.
 fn logind_settings() -> String {
     run(&["loginctl", "show-session"]).unwrap_or_else(|_| {
-        let mut files: Vec<_> = std::fs::read_dir(LOGIND_DIR).into_iter().flatten().flatten().map(|it| it.path()).collect();
+        let mut files: Vec<_> =
+            std::fs::read_dir(LOGIND_DIR).into_iter().flatten().flatten().map(|it| it.path()).collect();
         files.retain(|path| path.extension().is_some_and(|ending| ending == "conf"));
         files.sort();
         let files = [LOGIND_FILE.into()].into_iter().chain(files);

@@ -18,7 +18,8 @@ fn work(s: &mut Scenario, tasks: &str) -> AppId {
 }
 
 fn problems(s: &Scenario) -> Vec<String> {
-    let is_problem = |event: &String| event.contains("given up") || event.contains("cannot") || event.contains("left the");
+    let is_problem =
+        |event: &String| event.contains("given up") || event.contains("cannot") || event.contains("left the");
     s.events("command").into_iter().filter(is_problem).map(|event| event.replace("cluster hpc: ", "")).collect()
 }
 
@@ -30,11 +31,15 @@ fn a_job_whose_agent_is_lost_is_replaced_and_an_idle_one_goes_quietly() {
     s.batch.end_job("1");
     s.work_for(30);
     assert_eq!((s.queue(), s.running()), ("2:n1@a".into(), "t@n1".into()));
+    s.run_time = 0;
     s.finish("t");
     s.work_for(60);
     let Reply::Clusters(clusters) = s.query(Query::Clusters) else { panic!("no clusters") };
     assert!(s.queue().is_empty() && clusters.iter().all(|cluster| cluster.jobs.is_empty()));
-    assert_eq!((s.counts(app), problems(&s)), ("1 succeeded".into(), vec!["job 1 (n1) is given up: its agent is lost".into()]));
+    assert_eq!(
+        (s.counts(app), problems(&s)),
+        ("1 succeeded".into(), vec!["job 1 (n1) is given up: its agent is lost".into()])
+    );
 }
 
 #[test]
@@ -51,7 +56,7 @@ fn an_outage_ends_no_job_that_has_an_agent_and_a_short_one_none_at_all() {
     s.batch.is_down = true;
     s.work_for(340);
     assert_eq!(problems(&s)[0], "job 2 (n2) is given up: for five minutes it has been unconfirmed");
-    assert_eq!((s.started(), s.running()), ("t@n1".into(), "t@n1".into()));
+    assert_eq!((s.started(), s.running()), ("t".into(), "t@n1".into()));
 }
 
 #[test]
@@ -112,6 +117,7 @@ fn the_agent_of_a_job_that_is_not_on_record_is_sent_away() {
     let mut s = site("a", 1, 3_600, |_| {});
     work(&mut s, "t");
     s.work_for(5);
+    s.run_time = 0;
     s.finish("t");
     s.work_for(60);
     s.start_stray("n1");

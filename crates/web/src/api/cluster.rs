@@ -144,12 +144,12 @@ action! {
     |cluster: String| ask::Cluster { cluster, change: ClusterChange::Down { environment: BTreeMap::new() } }
 }
 action! {
-    /// Begin to ask Slurm for nodes, which are kept even while they are idle
+    /// Begin to ask the batch system for nodes, which are kept even while they are idle
     allocate_nodes: post "/clusters/{cluster}/allocate" in "hosts", |cluster: String, input: Allocation|
     ask::Cluster { cluster, change: ClusterChange::Allocate { nodes: input.nodes } }
 }
 action! {
-    /// Begin to give nodes back to Slurm
+    /// Begin to give nodes back to the batch system
     release_nodes: post "/clusters/{cluster}/release" in "hosts", |cluster: String, input: Release|
     ask::Cluster { cluster, change: ClusterChange::Release { names: input.names } }
 }

@@ -2,7 +2,9 @@
 //! `queue_wait` and the job that it comes after has ended. It ends with its agent.
 
 use super::*;
-use scalebox_engine::{BatchQueue, CommandId, EndedJob, JobRequest, JobState, ProviderCommand, ProviderResult, QueuedJob};
+use scalebox_engine::{
+    BatchQueue, CommandId, EndedJob, JobRequest, JobState, ProviderCommand, ProviderResult, QueuedJob,
+};
 
 #[derive(Default)]
 pub struct Batch {
@@ -118,7 +120,8 @@ impl Batch {
                 () if self.is_down || self.job(&id).has_ended => JobState::Unconfirmed,
                 () => JobState::Pending,
             };
-            listed.insert(id, QueuedJob { state, description: format!("{state:?}").to_lowercase(), seconds_left: None });
+            listed
+                .insert(id, QueuedJob { state, description: format!("{state:?}").to_lowercase(), seconds_left: None });
         }
         ProviderResult::Jobs { listed, gone }
     }
