@@ -27,6 +27,20 @@ fn dir_list_emits_the_entries_that_its_options_select() {
 }
 
 #[test]
+fn dir_list_enters_links_to_directories_and_skips_loops() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir -p in/d far && touch in/d/a far/b && ln -s ../../far in/d/link && ln -s ../in far/back").ok();
+    sandbox.app(
+        "modules:
+           list: {base_image: scalebox.net/platform/dir-list, environments: ['PREFIX_URL=${PWD}/in'], sink_modules: [use]}
+           use: {run: 'true'}",
+    );
+    assert_eq!(listed(&sandbox, "."), ["d/a", "d/link/b"]);
+    assert_contains(sandbox.record(1)["stderr"].as_str().unwrap(), "in/d/link/back");
+    assert_eq!(listed(&sandbox, r#".,{"entry_type":"directory"}"#), ["d", "d/link"]);
+}
+
+#[test]
 fn cron_emits_rising_times() {
     let sandbox = Sandbox::new();
     sandbox.app(

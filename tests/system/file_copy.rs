@@ -225,3 +225,88 @@ fn a_copy_elsewhere_in_scratch_goes_when_its_item_moves_and_stays_when_it_succee
     wait_until("only the second to stay", || scratch_files(&fleet, "n2") == "scratch/raw/a\n");
     assert_eq!((fleet.read("in/a"), fleet.read("used")), ("data".into(), "data".into()));
 }
+
+#[test]
+fn a_script_may_discard_what_its_calls_have_forwarded() {
+    let sandbox = Sandbox::new();
+    let script = r#"set -e
+        for name in dropped "$1"; do
+            : > $WORK_DIR/sink-tasks.txt
+            touch "$FROM/$name"; /app/share/bin/run.sh "$name" '{"source_url":"'$FROM'"}'
+        done
+        /app/share/bin/run.sh dropped '{"source_url":"'$FROM'"}'; sed -i '$d' $WORK_DIR/sink-tasks.txt"#;
+    sandbox.script("code/run.sh", script);
+    let yaml = "modules:
+           copy:
+             base_image: scalebox.net/platform/file-copy:latest
+             arguments: {code_path: ./code}
+             environments: ['FROM=${PWD}', 'TARGET_URL=${PWD}/out']
+             sink_modules: [use]
+           use: {run: 'true'}";
+    let tasks = sandbox.run_app(yaml, "copy,plain\ncopy,use,x\ncopy,y,{},{}\n", 0);
+    assert_eq!(routes(&tasks)[3..], ["use:plain", "use:use,x", "use:y,{}"]);
+    assert!(sandbox.path("out/dropped").exists());
+}
+
+const BOTH_REMOTE: &str = "'SOURCE_URL=me@far${PWD}/in', 'TARGET_URL=you@afar:2222:${PWD}/out'";
+
+#[test]
+fn jump_hosts_and_rsyncs_options_reach_the_tools() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/f", "data");
+    sandbox.script("shim/rsync", r#"echo "$*" >> rsyncs; PATH=${PATH#*shim:} exec rsync "$@""#);
+    let options = "SOURCE_JUMP_SERVERS=j1, TARGET_JUMP=unused, RSYNC_BWLIMIT=9M, ZSTD_CLEVEL=5";
+    copy(&sandbox, &format!("{BOTH_REMOTE}, {options}"), r#"f,{"target_jump_servers":"a@j2:22,j3"}"#).ok();
+    for words in ["-J j1 -l me far", "-J a@j2:22,j3 -p2222 -l you afar"] {
+        assert_contains(&sandbox.read("logins"), words);
+    }
+    assert_contains(&sandbox.read("rsyncs"), "--bwlimit=9M --compress --compress-choice=zstd --compress-level=5");
+    assert_eq!([sandbox.read("in/f"), sandbox.read("out/f")], ["data", "data"]);
+    let traffic = |received: u64, sent: u64| serde_json::json!({"received_bytes": received, "sent_bytes": sent});
+    assert_eq!(sandbox.record(1)["network"], serde_json::json!({"far": traffic(4, 0), "afar": traffic(0, 4)}));
+}
+
+#[test]
+fn a_relayed_move_takes_only_what_has_arrived_whole() {
+    let sandbox = Sandbox::new();
+    let to_move = |variables: &str| copy(&sandbox, &format!("{variables}, KEEP_SOURCE_FILE=no"), "d");
+    sandbox.write("in/d/e/f", "data\n");
+    assert_contains(&to_move(&BOTH_REMOTE.replace("/out", "/in")).fails(1), "onto itself");
+    let after_arrival = |line| {
+        let script = format!(r#"PATH=${{PATH#*shim:}} rsync "$@" && if [[ $* = *you@* ]]; then {line}; fi"#);
+        sandbox.script("shim/rsync", &script)
+    };
+    after_arrival("echo more >> in/d/e/f");
+    assert_contains(&to_move(BOTH_REMOTE).fails(1), "changed while it was copied");
+    after_arrival("touch in/d/late");
+    to_move(BOTH_REMOTE).ok();
+    assert_eq!(sandbox.shell("find in out ! -type d; cat out/d/e/f").ok(), "in/d/late\nout/d/e/f\ndata\nmore\n");
+    assert_eq!(sandbox.shell("find $SCALEBOX_HOME -name '.scalebox-*'").ok(), "");
+}
+
+#[test]
+fn a_retry_forwards_a_relayed_source_that_is_moved_already() {
+    let sandbox = Sandbox::new();
+    sandbox.script("code/run.sh", r#"/app/share/bin/run.sh "$@" && ((TASK_ATTEMPT == 2))"#);
+    let keys = "environments: ['TARGET_URL=you@afar${PWD}/new dir/out', KEEP_SOURCE=no], \
+        arguments: {code_path: ./code, retry_rules: ['1:1']}";
+    pipeline_over_ssh(&sandbox, "me@far", keys).ok();
+    assert_copied(&sandbox);
+    assert_eq!(sandbox.shell("find in ! -type d").ok(), "");
+}
+
+#[test]
+fn a_remote_listing_enters_links_skips_loops_and_takes_its_jump_hosts() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("mkdir in far && touch in/a far/b && ln -s ../far in/link && ln -s ../in far/back").ok();
+    sandbox.app(
+        "modules:
+           list: {base_image: 'builtin:dir-list', environments: ['PREFIX_URL=me@far:22:${PWD}/in', JUMP_SERVERS=j1], sink_modules: [use]}
+           use: {run: 'true'}",
+    );
+    let list = |body| sandbox.scalebox("run --wait").stdin(body).env("PATH", path_with_ssh(&sandbox));
+    assert_eq!(routes(&sandbox.tasks(list(".").app_id())), ["list:.", "use:a", "use:link/b"]);
+    assert_contains(sandbox.record(1)["stderr"].as_str().unwrap(), "a loop of links is skipped");
+    assert_contains(&sandbox.read("logins"), "-J j1 -p22 me@far");
+    assert_contains(&list("absent").fails(1), "cannot list");
+}

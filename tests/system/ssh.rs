@@ -6,10 +6,10 @@ use std::net::{TcpListener, TcpStream};
 /// The hosts' home directory, whose name a shell would misread.
 const REMOTE_HOME: &str = "remote (a) $(touch x)";
 
-struct Lab {
-    fleet: Fleet,
+pub struct Lab {
+    pub fleet: Fleet,
     sshd: Process,
-    port: u16,
+    pub port: u16,
 }
 
 fn free_port() -> u16 {
@@ -17,7 +17,7 @@ fn free_port() -> u16 {
 }
 
 impl Lab {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let (fleet, port) = (Fleet::new(&[]), free_port());
         let dir = fleet.dir().display().to_string();
         fleet

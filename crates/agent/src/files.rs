@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, Metadata, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +25,14 @@ fn make_directories_writable(root: &Path) {
             pending.extend(entries(&path));
         }
     }
+}
+
+/// Adds to the end of a file, which it makes if it is missing. Concurrent writers do not mix their bytes.
+pub fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = fs::File::options().create(true).append(true).open(path)?;
+    // One write is whole on a local disk, and the lock serves NFS. A file system that has no locks must still work.
+    let _ = file.lock();
+    file.write_all(bytes)
 }
 
 /// The size of a file, or of all files under a directory.

@@ -45,6 +45,7 @@ pub fn run_internal(args: &[OsString]) -> Option<ExitCode> {
     let result = match args.get(1)?.to_str()? {
         container::RUNNER => runner::run(),
         builtin::ENTRY => builtin::run(&args[2..]),
+        tools::paths::ENTRY => tools::paths::run(&args[2..]),
         tools::json::ENTRY => tools::json::run(&args[2..]),
         _ => return None,
     };

@@ -42,11 +42,18 @@ parse_json() {
 get_host_path() {
     case ${SCALEBOX_IN_CONTAINER:-no}:${1-} in
     no:/* | *:/tmp | *:/tmp/* | *:/dev/shm | *:/dev/shm/*) printf '%s\n' "$1" ;;
+    *:/cluster_data_root | *:/cluster_data_root/* | *:/local_data_root | *:/local_data_root/*) printf '%s\n' "$1" ;;
     no:*) printf '%s\n' "${CLUSTER_DATA_ROOT-}/${1-}" ;;
     *:/*) if [ -d /local_data_root ]; then printf '%s\n' "/local_data_root$1"; else printf '%s\n' "$1"; fi ;;
     *) printf '%s\n' "/cluster_data_root/${1-}" ;;
     esac
 }
+
+# _sb_ssh PART HEADERS A B: A and B name the headers, else the variables, with a location and its jump hosts.
+_sb_ssh() (
+    _location=$(get_header "${2-}" "${3-}") && _jumps=$(get_header "${2-}" "${4-}") &&
+        scalebox internal-path "$1" "$_location" "$_jumps"
+)
 
 # A strict POSIX shell cannot parse these names.
 if [ -n "${BASH_VERSION-}" ] || (eval 'a::b() { :; }') 2>/dev/null; then
@@ -54,5 +61,18 @@ if [ -n "${BASH_VERSION-}" ] || (eval 'a::b() { :; }') 2>/dev/null; then
         scalebox::json_val() { get_json_value "$@"; }
         scalebox::task_header() { get_header "$@"; }
         scalebox::json_parse() { parse_json "$@"; }
-        path::host_path() { get_host_path "$@"; }'
+        scalebox::is_task_body() { [ "$(scalebox internal-json is-object "${1-}")" = false ]; }
+        scalebox::append_to_file() { printf "%s\n" "${2-}" | scalebox internal-path append "${1-}"; }
+        scalebox::get_local_ip() { printf "%s\n" "${LOCAL_IP-}"; }
+        scalebox::get_slot_seq() { printf "%s\n" "${SLOT_SEQ-}"; }
+        path::host_path() { get_host_path "$@"; }
+        path::size() { scalebox internal-path size "${1-}"; }
+        path::is_dir() { [ -d "${1-}" ]; }
+        url::mode() { scalebox internal-path mode "${1-}"; }
+        url::data_root() { scalebox internal-path data_root "${1-}"; }
+        url::host() { scalebox internal-path host "${1-}"; }
+        url::ssh_host() { scalebox internal-path ssh_host "${1-}"; }
+        url::to_ssh_conn() { scalebox internal-path to_ssh_conn "${1-}"; }
+        url::ssh_option() { _sb_ssh ssh_option "$@"; }
+        url::ssh_cmd() { _sb_ssh ssh_cmd "$@"; }'
 fi

@@ -17,6 +17,7 @@ pub fn run(arguments: &[OsString]) -> anyhow::Result<()> {
             let words: Vec<_> = members.flat_map(|(name, value)| [name, text(value)]).collect();
             shlex::try_join(words.iter().map(String::as_str))?
         }
+        ["is-object", json] => (json.trim_start().starts_with('{') && members(json).is_ok()).to_string(),
         ["upper", name] => name.to_ascii_uppercase(),
         _ => bail!("{ENTRY} serves functions.sh only"),
     };

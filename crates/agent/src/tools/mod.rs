@@ -2,6 +2,7 @@
 
 pub mod json;
 mod loader;
+pub mod paths;
 
 use crate::container::{Mount, RUNNER, inside};
 use crate::files::remove_all;
