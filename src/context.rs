@@ -2,11 +2,12 @@
 
 use crate::client::Client;
 use crate::exit::not_found;
-use crate::listing::Format;
+use crate::listing::{Format, TableStyle};
 use anyhow::{Context as _, Result, anyhow};
 use scalebox_model::{AppId, ModuleId, parse_bool, variable_for_commands};
 use scalebox_protocol::{AppView, Ask, ModuleView, Refusal, RefusalKind, ask};
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 #[derive(clap::Args, Default)]
@@ -30,6 +31,15 @@ pub struct CommonOptions {
     /// In a task: make the change again on every attempt, not once for the task
     #[arg(long, global = true)]
     pub each_attempt: bool,
+    /// NAME=VALUE lines that fill ${NAME} in an app file, or else stand in for unset variables; a_b.env also loads a.env
+    #[arg(long, short = 'e', global = true, value_name = "FILE")]
+    pub env_file: Vec<PathBuf>,
+    #[arg(long, alias = "no-header", global = true, hide = true)]
+    no_head: bool,
+    #[arg(long, global = true, hide = true)]
+    no_truncate: bool,
+    #[arg(long = "leaf-only", global = true, hide = true)]
+    _leaf_only: bool,
 }
 
 pub struct Context {
@@ -44,7 +54,8 @@ impl Context {
     }
 
     pub fn format(&self) -> Format {
-        if self.options.json { Format::Json } else { Format::Plain }
+        let table = TableStyle { has_heading: !self.options.no_head, cuts_cells: !self.options.no_truncate };
+        if self.options.json { Format::Json } else { Format::Plain(table) }
     }
 
     pub fn change<A: Ask>(&mut self, change: A) -> Result<A::Reply> {

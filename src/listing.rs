@@ -9,8 +9,15 @@ use std::io::IsTerminal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
-    Plain,
+    Plain(TableStyle),
     Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TableStyle {
+    pub has_heading: bool,
+    /// Long cells end in `…`.
+    pub cuts_cells: bool,
 }
 
 impl Format {
@@ -34,9 +41,10 @@ impl Format {
         Ok(())
     }
 
-    /// Semaphores and variables: a table for people, and for scripts the map that a regex gives.
+    /// Semaphores and variables: a table for people, and for scripts the map that a regex gives. A script that asks for
+    /// no heading wants the rows.
     pub fn named_values<T: Into<Value>>(self, values: Vec<(String, T)>) -> Result<()> {
-        if self == Self::Plain && !std::io::stdout().is_terminal() {
+        if matches!(self, Self::Plain(style) if style.has_heading) && !std::io::stdout().is_terminal() {
             return json_map(values);
         }
         let row = |(name, value): (String, T)| serde_json::json!({"name": name, "value": value.into()});
@@ -62,8 +70,10 @@ impl Format {
                 }
                 output::write(&lines)
             }
-            Self::Plain if rows.is_empty() && !first => Ok(()),
-            Self::Plain => output::line(table(rows, columns, first)?),
+            Self::Plain(style) => match first && style.has_heading {
+                false if rows.is_empty() => Ok(()),
+                has_heading => output::line(table(rows, columns, TableStyle { has_heading, ..style })?),
+            },
         }
     }
 }
@@ -80,20 +90,25 @@ fn json_map<T: Into<Value>>(values: Vec<(String, T)>) -> Result<()> {
     output::json(&values.into_iter().collect::<Value>())
 }
 
-fn table<T: Serialize>(rows: &[T], columns: &[&str], with_heading: bool) -> Result<String> {
-    let mut lines = Vec::from_iter(with_heading.then(|| columns.iter().map(|column| column.to_uppercase()).collect()));
+fn table<T: Serialize>(rows: &[T], columns: &[&str], style: TableStyle) -> Result<String> {
+    let mut lines =
+        Vec::from_iter(style.has_heading.then(|| columns.iter().map(|column| column.to_uppercase()).collect()));
     for row in rows {
         let row = serde_json::to_value(row)?;
         lines.push(columns.iter().map(|column| column_cell(column, &row[column])).collect());
     }
-    Ok(text_table(lines))
+    Ok(align(lines, if style.cuts_cells { output::excerpt } else { output::on_one_line }))
 }
 
 pub fn text_table(lines: impl IntoIterator<Item = Vec<String>>) -> String {
+    align(lines, output::excerpt)
+}
+
+fn align(lines: impl IntoIterator<Item = Vec<String>>, shown: fn(&str) -> String) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
     for line in lines {
-        table.add_row(line.iter().map(|text| output::excerpt(text)));
+        table.add_row(line.iter().map(|text| shown(text)));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
@@ -180,7 +195,10 @@ mod tests {
     fn a_table_keeps_each_row_on_one_line() {
         let rows = [json!({"id": 1, "body": "a\nb", "tasks": {"ready": 0, "failed": 2}}), json!({"id": 20})];
         let expected = "ID  TASKS     BODY\n1   failed=2  a\\nb\n20  -         -";
-        assert_eq!(table(&rows, &["id", "tasks", "body"], true).unwrap(), expected);
+        assert_eq!(
+            table(&rows, &["id", "tasks", "body"], TableStyle { has_heading: true, cuts_cells: true }).unwrap(),
+            expected
+        );
     }
 
     #[test]

@@ -74,9 +74,13 @@ fn write_to(stream: impl AsFd + IsTerminal, bytes: &[u8]) -> io::Result<()> {
 pub fn excerpt(text: &str) -> String {
     const MOST_CHARACTERS: usize = 200;
     match text.char_indices().nth(MOST_CHARACTERS) {
-        Some((cut, _)) => escape(&text.as_bytes()[..cut], &[]) + "…",
-        None => escape(text.as_bytes(), &[]),
+        Some((cut, _)) => on_one_line(&text[..cut]) + "…",
+        None => on_one_line(text),
     }
+}
+
+pub fn on_one_line(text: &str) -> String {
+    escape(text.as_bytes(), &[])
 }
 
 /// Spells control characters as JSON does, so that a line of JSON stays one.

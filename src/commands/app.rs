@@ -8,6 +8,7 @@ use super::suspend::Foreground;
 use super::wait::Watch;
 use super::{example, interrupt, seconds};
 use crate::context::Context;
+use crate::exit::not_found;
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::read_reviver;
@@ -27,6 +28,9 @@ pub enum Command {
     /// Show an app
     #[command(after_help = example!("scalebox app show 3"))]
     Show(OneApp),
+    /// Print the name of the app's router
+    #[command(after_help = example!("scalebox app get-router --app-id 3"))]
+    GetRouter(OneApp),
     /// Show progress until the app has nothing left to do
     #[command(after_help = example!("scalebox app wait --app-id 3 --timeout 3600"))]
     Wait {
@@ -82,10 +86,10 @@ pub enum Command {
     #[command(after_help = example!("scalebox app set-status --app-id 3 FINISHED --result done"))]
     SetStatus {
         /// INITIAL, RUNNING, PAUSED, FINISHED or CANCELLED
-        #[arg(value_name = "STATUS", required_unless_present = "status")]
+        #[arg(value_name = "STATUS", required_unless_present = "status", value_parser = status)]
         word: Option<AppStatus>,
         /// The same, as a flag
-        #[arg(long, conflicts_with = "word")]
+        #[arg(long, conflicts_with = "word", value_parser = status)]
         status: Option<AppStatus>,
         /// The app's result
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -122,6 +126,11 @@ impl Command {
                 let pinned = modules.into_iter().filter_map(|module| Some((module.name, module.commit?)));
                 shown["code_commits"] = pinned.collect();
                 context.format().show(&shown)
+            }
+            Self::GetRouter(app) => {
+                let app = app.to_read(context)?;
+                let router = context.modules(app)?.into_iter().find(|module| module.router);
+                output::line(router.ok_or_else(|| not_found(format!("app {app} has no router")))?.name)
             }
             Self::Wait { app, timeout, foreground } => {
                 let watch = Watch { started: Instant::now(), app: app.to_read(context)?, timeout };
@@ -164,6 +173,11 @@ impl OneApp {
     fn to_change(&self, context: &mut Context) -> Result<AppId> {
         self.id.map_or_else(|| context.app(), Ok)
     }
+}
+
+/// OFF is the original Scalebox's word for PAUSED.
+fn status(word: &str) -> Result<AppStatus, String> {
+    if word.eq_ignore_ascii_case("OFF") { Ok(AppStatus::Paused) } else { word.parse() }
 }
 
 fn set_status(app: AppId, status: AppStatus, result: Option<String>, context: &mut Context) -> Result<()> {

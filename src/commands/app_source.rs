@@ -4,7 +4,9 @@ use crate::client::Client;
 use crate::exit::Exit;
 use crate::output;
 use anyhow::{Context as _, Result};
-use scalebox_appfile::{AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app};
+use scalebox_appfile::{
+    AppFile, AppSource, CodeApp, DEFAULT_APP_FILE, Report, is_git_address, read_app, read_named_files,
+};
 use scalebox_model::{Invocation, counted};
 use scalebox_protocol::{Home, ask};
 use std::ffi::OsStr;
@@ -15,8 +17,7 @@ pub struct FileOptions {
     /// The app file [default: app.yaml]
     #[arg(long, short = 'f', alias = "file", value_name = "FILE")]
     pub app_file: Option<PathBuf>,
-    /// A file of NAME=VALUE lines that fill ${NAME}; a_b.env also loads a.env beneath it
-    #[arg(long, short = 'e', value_name = "FILE")]
+    #[arg(from_global)]
     env_file: Vec<PathBuf>,
     #[arg(skip)]
     pub earlier: Invocation,
@@ -70,6 +71,18 @@ impl FileOptions {
         output::write_error(report.render(false).as_bytes());
         built.ok_or_else(|| Exit::FAILED.into())
     }
+}
+
+/// `-e FILE` on a command that reads no app: it supplies the variables that are not set, such as `APP_ID`.
+pub fn supply_variables(env_file: Vec<PathBuf>) -> Result<()> {
+    let files = FileOptions { env_file, ..FileOptions::default() };
+    for (name, value) in files.checked(Server::OnlyIfRunning, read_named_files)? {
+        if std::env::var_os(&name).is_none() {
+            // SAFETY: no command has started a thread yet.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
+    Ok(())
 }
 
 impl Validate {

@@ -3,9 +3,11 @@
 use super::app_source::{FileOptions, Server};
 use super::example;
 use super::provision::{self, OneCluster};
-use crate::context::Context;
+use crate::context::{Context, variable};
+use crate::exit::not_found;
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
+use scalebox_appfile::DATA_ROOT;
 use scalebox_model::{ClusterSpec, LOCAL_CLUSTER, counted};
 use scalebox_protocol::ask;
 use std::path::PathBuf;
@@ -54,10 +56,25 @@ pub enum Command {
     List,
     /// Show a cluster
     #[command(after_help = example!("scalebox cluster show local"))]
-    Show {
-        #[arg(default_value = LOCAL_CLUSTER)]
+    Show(Shown),
+    #[command(hide = true)]
+    Status(Shown),
+    /// Print one of a cluster's parameters
+    #[command(after_help = example!("scalebox cluster get-parameter --cluster lab data_root"))]
+    GetParameter {
+        /// The cluster [default: $CLUSTER, else local]
+        #[arg(long)]
+        cluster: Option<String>,
         name: String,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Shown {
+    /// The cluster [default: local]
+    name: Option<String>,
+    #[arg(long, hide = true, conflicts_with = "name")]
+    cluster: Option<String>,
 }
 
 impl Command {
@@ -74,11 +91,20 @@ impl Command {
             Self::Allocate { cluster, nodes } => cluster.allocate(nodes, context),
             Self::Release { cluster, jobs } => cluster.release(jobs, context),
             Self::AddRemote(add) => add.execute(context),
-            Self::List => {
+            Self::List | Self::Status(Shown { name: None, cluster: None }) => {
                 let clusters = context.client.call(ask::Clusters)?;
                 context.format().list(&clusters, &["name", "head", "data_root", "hosts"])
             }
-            Self::Show { name } => context.format().show(&provision::find(context, &name)?),
+            Self::Show(Shown { name, cluster }) | Self::Status(Shown { name, cluster }) => {
+                context.format().show(&provision::find(context, name.or(cluster).as_deref().unwrap_or(LOCAL_CLUSTER))?)
+            }
+            Self::GetParameter { cluster, name } => {
+                let cluster = cluster.or(variable("CLUSTER")?).unwrap_or(LOCAL_CLUSTER.into());
+                let mut view = provision::find(context, &cluster)?;
+                let value =
+                    DATA_ROOT.contains(&name.as_str()).then_some(view.data_root).or(view.parameters.remove(&name));
+                output::line(value.ok_or_else(|| not_found(format!("cluster {cluster} has no parameter `{name}`")))?)
+            }
         }
     }
 }

@@ -14,13 +14,12 @@ use std::time::{Duration, Instant};
 pub enum Command {
     /// List hosts
     #[command(visible_alias = "ls", after_help = example!("scalebox host list --json"))]
-    List {
-        /// Only hosts of this cluster
-        #[arg(long)]
-        cluster: Option<String>,
-        /// Print the hosts that take work as `plan` and `simulate` read them
-        #[arg(long)]
-        csv: bool,
+    List(List),
+    #[command(hide = true)]
+    Status {
+        host: Option<String>,
+        #[command(flatten)]
+        list: List,
     },
     /// Show a host
     #[command(after_help = example!("scalebox host show n7"))]
@@ -54,6 +53,19 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+pub struct List {
+    /// Only hosts of this cluster
+    #[arg(long)]
+    cluster: Option<String>,
+    /// Only hosts whose name, as SHORT.CLUSTER, starts with this
+    #[arg(long, conflicts_with = "csv")]
+    prefix: Option<String>,
+    /// Print the hosts that take work as `plan` and `simulate` read them
+    #[arg(long)]
+    csv: bool,
+}
+
+#[derive(clap::Args)]
 pub struct OneHost {
     /// The host, as SHORT or SHORT.CLUSTER
     host: String,
@@ -62,9 +74,10 @@ pub struct OneHost {
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let (OneHost { host }, change) = match self {
-            Self::List { cluster, csv: true } => return super::live::print_hosts(cluster.as_deref(), context),
-            Self::List { cluster, csv: false } => return list(cluster, context),
-            Self::Show(OneHost { host }) => return context.format().show(&find(&host, context)?),
+            Self::List(options) | Self::Status { host: None, list: options } => return list(options, context),
+            Self::Show(OneHost { host }) | Self::Status { host: Some(host), .. } => {
+                return context.format().show(&find(&host, context)?);
+            }
             Self::Recover(OneHost { host }) => {
                 let host = Some(find(&host, context).map(|_| host)?);
                 return slot::recover(ask::RecoverSlots { app: None, module: None, slot: None, host }, context);
@@ -87,9 +100,15 @@ fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
     }
 }
 
-fn list(cluster: Option<String>, context: &mut Context) -> Result<()> {
+fn list(List { cluster, prefix, csv }: List, context: &mut Context) -> Result<()> {
+    if csv {
+        return super::live::print_hosts(cluster.as_deref(), context);
+    }
     let mut hosts = context.client.call(ask::Hosts)?;
     hosts.retain(|host| cluster.as_ref().is_none_or(|cluster| host.cluster == *cluster));
+    hosts.retain(|host| {
+        prefix.as_ref().is_none_or(|start| format!("{}.{}", host.name, host.cluster).starts_with(start))
+    });
     let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources"];
     context.format().list(&hosts, &columns)
 }

@@ -150,6 +150,8 @@ enum Command {
     /// Make shell completions, manual pages or the JSON Schema of app files
     #[command(after_help = example!("scalebox generate completions zsh"))]
     Generate(Family<generate::Command>),
+    #[command(hide = true)]
+    Version,
 }
 
 #[derive(clap::Args)]
@@ -198,12 +200,31 @@ impl Owner {
     }
 }
 
+impl Command {
+    /// Whether its `-e` fills the `${NAME}`s of a file.
+    fn reads_env_files(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_)
+                | Self::Validate(_)
+                | Self::App(Family { command: app::Command::Run(_) | app::Command::Update(_) })
+                | Self::Cluster(Family { command: cluster::Command::Create { .. } })
+        )
+    }
+}
+
 impl CommandLine {
     pub fn execute(self) -> Result<()> {
+        if !self.options.env_file.is_empty() && !self.command.reads_env_files() {
+            app_source::supply_variables(self.options.env_file.clone())?;
+        }
         let context = &mut Context::new(self.options);
         self.command.check_reach(context)?;
         match self.command {
             Command::Run(run) => run.execute(context),
+            Command::Version => {
+                crate::output::write(<Self as clap::CommandFactory>::command().render_version().as_bytes())
+            }
             Command::Init(init) => init.execute(),
             Command::Generate(family) => family.command.execute(),
             Command::Validate(validate) => validate.execute(),
@@ -247,7 +268,7 @@ mod tests {
 
     fn visit(command: &clap::Command, path: &str, check: &mut impl FnMut(&clap::Command, &str)) {
         check(command, path);
-        for child in command.get_subcommands().filter(|child| child.get_name() != "help") {
+        for child in command.get_subcommands().filter(|child| child.get_name() != "help" && !child.is_hide_set()) {
             visit(child, &format!("{path} {}", child.get_name()), check);
         }
     }

@@ -51,7 +51,7 @@ impl Report {
         match context.format() {
             _ if self.html.is_some() || self.trace.is_some() => Ok(()),
             Format::Json => output::json(&report),
-            Format::Plain => print(&report),
+            Format::Plain(_) => print(&report),
         }
     }
 }

@@ -4,10 +4,11 @@ use super::{Owner, example};
 use crate::context::{Context, switch, variable};
 use crate::listing;
 use crate::output;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use scalebox_model::ConflictAction;
-use scalebox_protocol::{Extreme, Name, ask};
-use std::path::PathBuf;
+use scalebox_protocol::{Extreme, Name, Selected, ask};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -77,9 +78,12 @@ impl From<Selector> for Name {
 #[derive(clap::Args)]
 pub struct Add {
     #[command(flatten)]
-    name: Selector,
-    #[arg(allow_negative_numbers = true)]
-    n: i64,
+    name: Option<Selector>,
+    #[arg(allow_negative_numbers = true, required_unless_present = "sema_file")]
+    n: Option<i64>,
+    /// In place of NAME and N: a file of `"name":n` lines or a JSON map, whose numbers are all added, or none
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "n"])]
+    sema_file: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -124,7 +128,8 @@ pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> 
         }
         Command::Increment(name) => add(owner, name, 1, context),
         Command::Decrement(name) => add(owner, name, -1, context),
-        Command::IncrementN(Add { name, n }) => add(owner, name, n, context),
+        Command::IncrementN(Add { name: Some(name), n: Some(n), .. }) => add(owner, name, n, context),
+        Command::IncrementN(Add { sema_file, .. }) => add_each(owner, &sema_file.unwrap_or_default(), context),
         Command::Delete(name) => {
             let (name, scope) = (name.into(), owner.to_change(context)?);
             context.change(ask::DeleteSemaphore { scope, name })
@@ -151,7 +156,7 @@ pub(super) fn execute_group(owner: Owner, command: GroupCommand, context: &mut C
 
 impl Add {
     pub fn one(name: Selector, n: i64) -> Self {
-        Self { name, n }
+        Self { name: Some(name), n: Some(n), sema_file: None }
     }
 }
 
@@ -174,6 +179,15 @@ fn auto_create() -> Result<bool> {
 fn add(owner: Owner, name: Selector, delta: i64, context: &mut Context) -> Result<()> {
     let (name, auto_create, scope) = (name.into(), auto_create()?, owner.to_change(context)?);
     listing::selected(context.change(ask::AddToSemaphore { scope, name, delta, auto_create })?)
+}
+
+fn add_each(owner: Owner, file: &Path, context: &mut Context) -> Result<()> {
+    let mut deltas = BTreeMap::new();
+    for (name, delta) in scalebox_appfile::read_semaphore_file(file).map_err(anyhow::Error::msg)? {
+        ensure!(deltas.insert(name.clone(), delta).is_none(), "{} has `{name}` twice", file.display());
+    }
+    let (auto_create, scope) = (auto_create()?, owner.to_change(context)?);
+    listing::selected(Selected::Many(context.change(ask::AddToSemaphores { scope, deltas, auto_create })?))
 }
 
 fn extreme(owner: Owner, pattern: String, member: Extreme, context: &mut Context) -> Result<Vec<(String, i64)>> {

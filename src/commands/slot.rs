@@ -13,19 +13,25 @@ use scalebox_protocol::ask;
 pub enum Command {
     /// List an app's slots
     #[command(visible_alias = "ls", after_help = example!("scalebox slot list --module reduce --status ERROR"))]
-    List {
+    List(List),
+    #[command(hide = true)]
+    Status {
         #[command(flatten)]
-        filter: Filter,
-        /// Only slots that are READY, STARTING, ON, OFF or in ERROR
-        #[arg(long)]
-        status: Option<SlotStatus>,
-        /// Print the slots that claim resources as `plan` and `simulate` read them; of all apps, unless one is named
-        #[arg(long)]
-        csv: bool,
+        slot: OneSlot,
+        #[command(flatten)]
+        list: List,
     },
     /// Show a slot and the output of its hooks
     #[command(after_help = example!("scalebox slot show 5"))]
     Show(OneSlot),
+    /// Turn a slot off, once its task has ended, or on again
+    #[command(after_help = example!("scalebox slot set-status --slot-id 5 --status OFF"))]
+    SetStatus {
+        #[command(flatten)]
+        slot: OneSlot,
+        #[arg(long, ignore_case = true, value_parser = ["READY", "OFF"])]
+        status: String,
+    },
     /// Put slots that are in ERROR or quarantine back to work: all, or those that the options select
     #[command(after_help = example!("scalebox slot recover 5", "scalebox slot recover --app-id 3 --module reduce"))]
     Recover {
@@ -46,6 +52,18 @@ pub struct OneSlot {
 }
 
 #[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only slots that are READY, STARTING, ON, OFF or in ERROR
+    #[arg(long)]
+    status: Option<SlotStatus>,
+    /// Print the slots that claim resources as `plan` and `simulate` read them; of all apps, unless one is named
+    #[arg(long)]
+    csv: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Filter {
     /// Only slots of this module
     #[arg(long, alias = "module-name")]
@@ -58,10 +76,14 @@ pub struct Filter {
 impl Command {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         match self {
-            Self::List { filter, status, csv } => list(filter, status, csv, context),
-            Self::Show(slot) => {
-                let id = slot.id.or(slot.slot_id).or(variable("SLOT_ID")?).context("which slot? Give its id")?;
-                let app = context.named_app()?;
+            Self::List(options) | Self::Status { slot: OneSlot { id: None, slot_id: None }, list: options } => {
+                list(options, context)
+            }
+            Self::SetStatus { slot, status } => {
+                context.change(ask::SwitchSlot { slot: slot.or_own()?, is_off: status.eq_ignore_ascii_case("OFF") })
+            }
+            Self::Show(slot) | Self::Status { slot, .. } => {
+                let (id, app) = (slot.or_own()?, context.named_app()?);
                 let slots = context.client.call(ask::Slots(app))?;
                 let slot = slots.iter().find(|slot| slot.id == id);
                 context.format().show(slot.ok_or_else(|| not_found(format!("there is no slot {id}")))?)
@@ -77,11 +99,17 @@ impl Command {
     }
 }
 
+impl OneSlot {
+    fn or_own(&self) -> Result<SlotId> {
+        self.id.or(self.slot_id).or(variable("SLOT_ID")?).context("which slot? Give its id")
+    }
+}
+
 pub fn recover(change: ask::RecoverSlots, context: &mut Context) -> Result<()> {
     output::json(&serde_json::json!({"num_slots": context.change(change)?}))
 }
 
-fn list(filter: Filter, status: Option<SlotStatus>, csv: bool, context: &mut Context) -> Result<()> {
+fn list(List { filter, status, csv }: List, context: &mut Context) -> Result<()> {
     let app = if csv { context.named_app()? } else { context.app_to_list()? };
     let module = match app {
         Some(app) => context.module_filter(app, filter.module)?,

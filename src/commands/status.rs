@@ -48,7 +48,7 @@ impl Explain {
         let explanation = context.client.call(ask::Explain { app, module, task: self.task_id })?;
         match context.format() {
             Format::Json => output::json(&with_messages(&explanation)),
-            Format::Plain => output::line(in_words(&explanation)),
+            Format::Plain(_) => output::line(in_words(&explanation)),
         }
     }
 }

@@ -254,7 +254,7 @@ fn show(task: TaskId, context: &mut Context) -> Result<()> {
                 attempt.stdout.0.extend(read_chunks(attempt.id, attempt.stdout_chunks, &mut context.client)?);
                 json!(ExactAttempt::from(attempt))
             }
-            Format::Plain => {
+            Format::Plain(_) => {
                 attempt.point_to_long_stdout();
                 json!(attempt)
             }

@@ -4,10 +4,12 @@ use super::task_add::TaskAdd;
 use super::{Owner, example, semaphore, task, variable};
 use crate::context::Context;
 use crate::exit::not_found;
+use crate::listing::Format;
 use crate::output;
-use anyhow::{Result, ensure};
-use scalebox_model::{VtaskId, VtaskStatus};
+use anyhow::{Context as _, Result, bail, ensure};
+use scalebox_model::{VtaskId, VtaskRole, VtaskStatus};
 use scalebox_protocol::{Ask, Scope, TaskFilter, VtaskView, ask};
+use serde_json::json;
 
 #[derive(clap::Args)]
 #[command(subcommand_required = true, arg_required_else_help = true)]
@@ -48,10 +50,19 @@ enum Command {
     },
     /// In a task: take a permit ahead of the head, and print its host or group number
     #[command(after_help = example!("scalebox vtask bind"))]
-    Bind,
+    Bind {
+        /// The head module, as a check
+        #[arg(long, value_name = "MODULE")]
+        module: Option<String>,
+    },
     /// Give a permit back
     #[command(after_help = example!("scalebox vtask unbind"))]
-    Unbind { id: Option<VtaskId> },
+    Unbind {
+        id: Option<VtaskId>,
+        /// The permit's semaphore; a twin, whose name starts with `:`, is raised by one
+        #[arg(long, value_name = "NAME")]
+        sema_name: Option<String>,
+    },
     /// Add a task to a vtask
     #[command(after_help = example!("scalebox vtask add-subtask --module transform part-3"))]
     AddSubtask(Box<TaskAdd>),
@@ -94,8 +105,11 @@ impl Vtask {
             Command::Fail { id } => change(ask::FailVtask, id.or(flag), context),
             Command::Retry { id, restart: false } => change(ask::RetryVtask, id.or(flag), context),
             Command::Retry { id, restart: true } => change(ask::RestartVtask, id.or(flag), context),
-            Command::Bind => output::line(context.change(ask::BindVtask)?),
-            Command::Unbind { id } => context.change(ask::UnbindVtask(id.or(flag))),
+            Command::Bind { module } => bind(module, context),
+            Command::Unbind { id, sema_name } => match sema_name.filter(|name| name.starts_with(':')) {
+                Some(twin) => unbind_twin(id.or(flag), &twin, context),
+                None => context.change(ask::UnbindVtask(id.or(flag))),
+            },
             Command::AddSubtask(add) => {
                 if !context.client.in_task() {
                     context.options.app_id = Some(read(or_own(flag, context)?, context)?.app_id);
@@ -110,6 +124,28 @@ impl Vtask {
             Command::SetVariable(set) => on_variable(variable::Command::Set(set), context),
         }
     }
+}
+
+fn bind(module: Option<String>, context: &mut Context) -> Result<()> {
+    ensure!(context.client.in_task(), "`vtask bind` works only inside a task");
+    let app = context.app()?;
+    let head = context.modules(app)?.into_iter().find(|module| module.vtask_role == Some(VtaskRole::Head));
+    let head = head.context("the app has no module with vtask_role head")?;
+    if let Some(named) = module.filter(|named| *named != head.name) {
+        bail!("--module {named} is not the head module, which is {}", head.name);
+    }
+    let resource = context.change(ask::BindVtask)?;
+    match context.format() {
+        Format::Json => output::json(&json!({"resource": resource, "mode": head.task_dist_mode})),
+        Format::Plain(_) => output::line(resource),
+    }
+}
+
+/// A script that counts with a twin need not be in a vtask.
+fn unbind_twin(id: Option<VtaskId>, twin: &str, context: &mut Context) -> Result<()> {
+    let scope = Scope::App(context.app()?);
+    context.change(ask::AddToSemaphore { scope, name: twin.into(), delta: 1, auto_create: false })?;
+    or_own(id, context).map_or(Ok(()), |id| context.change(ask::UnbindVtask(Some(id))))
 }
 
 fn or_own(id: Option<VtaskId>, context: &mut Context) -> Result<VtaskId> {

@@ -35,6 +35,7 @@ mod mutations;
 mod old_apps;
 mod old_kernel;
 mod once;
+mod original;
 mod output;
 mod overwrite;
 mod placement;

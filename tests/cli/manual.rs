@@ -102,6 +102,8 @@ fn the_table_of_limits_has_every_limit_in_order() {
         SORT_KEY_BYTES,
         VALUE_BYTES,
         SEMAPHORES_PER_REQUEST,
+        SEMAPHORES_PER_ADD,
+        QUEUE_VALUES_PER_CALL as usize,
         LISTED_VALUES_BYTES,
         CODE_BYTES as usize,
         FRAME_BYTES,

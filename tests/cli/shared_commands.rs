@@ -35,6 +35,12 @@ fn semaphores() {
         ("scalebox semaphore increment --regex 'file:[ab]'", 0, r#"{"file:a":2,"file:b":-1}"#),
         ("scalebox semaphore ls file", 0, r#"{"file:a":2,"file:b":-1,"file:c":3}"#),
         ("scalebox semaphore get --regex 'file:('", 1, ""),
+        ("scalebox semaphore increment-n --sema-file counters.txt", 0, r#"{"file:a":3,"file:b":-3}"#),
+        ("scalebox semaphore increment-n --sema-file <(echo file:a:1; echo none:1)", 2, ""),
+        ("scalebox semaphore increment-n --app-id 1 -- file:a -1", 0, "2"),
+        ("scalebox semaphore increment-n file:a", 1, ""),
+        ("scalebox semaphore create --batch-size 100 leaf 1", 0, ""),
+        ("scalebox semaphore ls --leaf-only --no-head leaf", 0, "leaf  1"),
     ]);
 }
 
@@ -75,6 +81,25 @@ fn queues() {
         ("scalebox queue peek disks", 0, "high"),
         ("for _ in 1 2 3; do scalebox queue pull disks; done", 0, "high\nplain\nlow"),
         ("scalebox queue pull disks", 2, ""),
+    ]);
+}
+
+#[test]
+fn queues_with_flags() {
+    check(&[
+        ("scalebox queue push --queue q --body -a --priority -1", 0, ""),
+        ("printf 'b\\n c\\n' | scalebox queue push --queue q", 0, ""),
+        ("scalebox queue push --queue q --priority 2 --body d", 0, ""),
+        ("scalebox queue push other e", 0, ""),
+        ("scalebox queue ls", 0, "NAME   LENGTH\nother  1\nq      3"),
+        ("scalebox queue ls --prefix q --json", 0, r#"{"name":"q","length":3}"#),
+        ("scalebox queue peek --queue q --count 2", 0, "d\nb\n c"),
+        ("scalebox queue pull --queue q --count 1001", 1, ""),
+        ("scalebox queue pull --queue q --count 1000", 0, "d\nb\n c\n-a"),
+        ("scalebox queue pull --queue q --count 2", 2, ""),
+        ("scalebox queue pull", 1, ""),
+        ("scalebox queue purge --queue other", 0, ""),
+        ("scalebox queue ls --no-header", 0, ""),
     ]);
 }
 

@@ -117,7 +117,7 @@ impl Trial {
                 let item = QueueItem { queue: "q".into(), priority, seq: self.next_id(), value: name.into() };
                 self.store.push_item(&item)
             }
-            8 => self.store.queue_front("q")?.map_or(Ok(()), |item| {
+            8 => self.store.queue_front("q", 1)?.pop().map_or(Ok(()), |item| {
                 self.store.remove_item(&item)?;
                 value.map_or(Ok(()), |_| self.store.push_item(&item))
             }),
@@ -152,7 +152,7 @@ impl Trial {
                 format!("{:?}", (store.semaphores(OWNER, &name[..name.len().min(2)])?, named))
             }
             5 => format!("{:?}", (variables(store)?, store.variable(OWNER, name)?)),
-            6 => format!("{:?}", (store.queue_front("q")?, store.outgoing(APP, "far", 40, 60)?)),
+            6 => format!("{:?}", (store.queue_front("q", 3)?, store.outgoing(APP, "far", 40, 60)?)),
             _ => format!("{:?}", store.tasks_with_identity(ModuleId(1), i64::MIN)?),
         })
     }

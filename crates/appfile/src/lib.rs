@@ -37,4 +37,5 @@ pub use implied::{CodeApp, CommandApp};
 pub use report::Report;
 pub use schema::json_schema;
 pub use semaphores::{parse_semaphores, read_semaphore_file};
-pub use variables::read_reviver;
+pub use setting_table::DATA_ROOT;
+pub use variables::{read_named_files, read_reviver};

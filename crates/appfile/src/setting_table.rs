@@ -10,7 +10,7 @@ use scalebox_model::{AppStatus, check_resource_name, limits};
 
 /// The spellings of the module key for slots, and of the cluster parameter for the data root.
 pub(crate) const SLOTS: &[&str] = &["slots", "hosts"];
-pub(crate) const DATA_ROOT: &[&str] = &["data_root", "base_data_dir"];
+pub const DATA_ROOT: &[&str] = &["data_root", "base_data_dir"];
 
 /// They tuned the original Scalebox's polling, caches and servers. Apps and modules may carry them, and they do nothing.
 pub(crate) const NEEDLESS: &[&str] = &[

@@ -275,6 +275,15 @@ impl<'a> Variables<'a> {
     }
 }
 
+/// What the `-e` files define, for a command that reads no app. A name that cannot be worked out is left out.
+pub fn read_named_files(context: &Context, report: &mut Report) -> Option<Vec<(String, String)>> {
+    let mut variables = Variables::load(context, &context.working_dir, &context.working_dir, report);
+    let mut values = variables.file_values();
+    let is_usable = |last: &Definition| last.is_newly_named && last.fault.is_none();
+    values.retain(|(name, _)| variables.definitions[name].last().is_some_and(is_usable));
+    report.accept(values)
+}
+
 /// What a command gives to the ended app that it revives: its own variables, over those of the app's env files.
 /// `context.earlier` is the app's.
 pub fn read_reviver(context: &Context, cluster: &str, report: &mut Report) -> Option<Submitter> {

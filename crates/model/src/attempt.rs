@@ -2,6 +2,7 @@
 
 use crate::{Text, WallTime, words};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 words! {
     /// Why an attempt ended. It is kept beside the code, because a script may exit with any code.
@@ -97,12 +98,20 @@ pub struct Details {
     pub output_bytes: u64,
     pub input_files: Vec<String>,
     pub output_files: Vec<String>,
+    /// `network-files.txt`, summed for each host.
+    pub network: BTreeMap<String, Traffic>,
     /// `auxout.txt`, `custom-out.txt` and `userText`.
     pub custom_text: String,
     /// `extra-attrs.yaml`, as the text of a JSON object.
     pub extra_attrs: Option<String>,
     /// The `result` of a resident script's answer, as JSON.
     pub result: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
 }
 
 impl Measured {

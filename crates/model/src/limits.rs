@@ -44,6 +44,10 @@ pub const SORT_KEY_BYTES: usize = 1_500;
 pub const VALUE_BYTES: usize = 1 << 20;
 /// Semaphores of one `semaphore create`, which are created all or none.
 pub const SEMAPHORES_PER_REQUEST: usize = 1_000_000;
+/// Those that one `increment-n` names. They change in one turn of the engine.
+pub const SEMAPHORES_PER_ADD: usize = 10_000;
+/// `queue pull --count` and `queue peek --count`.
+pub const QUEUE_VALUES_PER_CALL: u32 = 1_000;
 /// The names and values of the variables or globals that one request reads.
 pub const LISTED_VALUES_BYTES: usize = 32 << 20;
 /// A code directory as shipped to a host that lacks it.

@@ -1,6 +1,6 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SpaceHolders, TaskId, VtaskId, gib};
+use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SlotId, SpaceHolders, TaskId, VtaskId, gib};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -54,8 +54,8 @@ pub enum Wait {
     NoSlot { target: String },
     #[error("a slot is starting")]
     SlotStarting,
-    #[error("a slot is OFF; `scalebox slot set-status --slot-id ID --status READY` turns it on")]
-    SlotOff,
+    #[error("slot {slot} is OFF; `scalebox slot set-status --slot-id {slot} --status READY` turns it on")]
+    SlotOff { slot: SlotId },
     #[error("a slot is in ERROR: {reason}; `scalebox slot recover` tries again")]
     SlotError { reason: String },
     #[error("the host is short of processes, memory or open files, so fewer tasks run at once: {reason}")]

@@ -108,6 +108,8 @@ requests! {
     Shared(SharedChange),
     /// Slots in ERROR or quarantine that match every given field.
     RecoverSlots { app: Option<AppId>, module: Option<String>, slot: Option<SlotId>, host: Option<String> } -> u64,
+    /// A slot that is off finishes its task and takes no more. Turning it on also recovers it.
+    SwitchSlot { slot: SlotId, is_off: bool } -> (),
     /// `host` is `short` or `short.cluster`.
     Host { host: String, change: HostChange } -> (),
     /// All or nothing. The reply has a sentence for each value that was replaced.
@@ -270,4 +272,6 @@ requests! {
     /// A list of that one vtask.
     Vtask(VtaskId) -> Vec<VtaskView>,
     Events { app: Option<AppId>, task: Option<TaskId>, after: u64 } -> Vec<EventView>,
+    /// The names and lengths of the queues that start with `prefix`, after the name `after`.
+    Queues { prefix: String, after: String } -> Vec<(String, i64)>,
 }

@@ -4,6 +4,7 @@ use crate::ask::requests;
 use crate::{Change, Query, Request, Selected};
 use scalebox_model::{AppId, ConflictAction, VtaskId};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
@@ -47,6 +48,8 @@ requests! {
     CreateSemaphores { scope: Scope, values: Vec<(String, i64)>, conflict: Option<ConflictAction> } -> (),
     /// The reply is the new value.
     AddToSemaphore { scope: Scope, name: Name, delta: i64, auto_create: bool } -> Selected<i64>,
+    /// All or nothing. Each name is one semaphore's. The reply has their new values.
+    AddToSemaphores { scope: Scope, deltas: BTreeMap<String, i64>, auto_create: bool } -> Vec<(String, i64)>,
     DeleteSemaphore { scope: Scope, name: Name } -> (),
     /// Increments the smallest member or decrements the largest. The reply lists that one member.
     StepGroup { scope: Scope, pattern: String, member: Extreme } -> Vec<(String, i64)>,
@@ -54,6 +57,7 @@ requests! {
     DeleteVariable { scope: Scope, name: Name } -> (),
     Push { queue: String, value: String, priority: f64 } -> (),
     Pull { queue: String } -> String,
+    Purge { queue: String } -> (),
 }
 
 requests! {
@@ -70,7 +74,8 @@ requests! {
     Variable { scope: Scope, name: Name } -> Selected<String>,
     /// Those that start with the pattern, which may be empty.
     Variables { scope: Scope, pattern: String } -> Vec<(String, String)>,
-    Peek { queue: String } -> String,
+    /// At least one value, and up to `count`.
+    Peek { queue: String, count: u32 } -> Vec<String>,
 }
 
 impl SharedChange {
@@ -79,11 +84,12 @@ impl SharedChange {
         match self {
             Self::CreateSemaphores { scope, .. }
             | Self::AddToSemaphore { scope, .. }
+            | Self::AddToSemaphores { scope, .. }
             | Self::DeleteSemaphore { scope, .. }
             | Self::StepGroup { scope, .. }
             | Self::SetVariable { scope, .. }
             | Self::DeleteVariable { scope, .. } => *scope,
-            Self::Push { .. } | Self::Pull { .. } => Scope::Server,
+            Self::Push { .. } | Self::Pull { .. } | Self::Purge { .. } => Scope::Server,
         }
     }
 }

@@ -146,6 +146,8 @@ pub struct ModuleView {
     pub declared_sinks: Vec<String>,
     pub router: bool,
     pub host_bound: bool,
+    pub task_dist_mode: DistMode,
+    pub vtask_role: Option<VtaskRole>,
     pub paused: bool,
     pub visible: bool,
     pub slots_on: u64,
@@ -201,6 +203,8 @@ pub struct HostView {
     pub seconds_left: Option<u64>,
     pub slots_on: u64,
     pub tasks_running: u64,
+    /// For a drained host: the tasks that it has, and those that wait and can run only there.
+    pub tasks_remaining: Option<u64>,
     #[schema(value_type = BTreeMap<String, f64>)]
     pub resources: Resources,
     /// The slots' requests, less the CPU of idle elastic slots and the CPU and memory of best-effort ones.
@@ -316,6 +320,9 @@ pub struct AttemptView {
     pub output_bytes: u64,
     pub input_files: Vec<String>,
     pub output_files: Vec<String>,
+    /// By host: `received_bytes` and `sent_bytes`.
+    #[schema(value_type = Object)]
+    pub network: BTreeMap<String, Traffic>,
     #[schema(value_type = Vec<Vec<String>>)]
     pub timestamps: Vec<(ShownTime, String)>,
     pub stdout: Text,

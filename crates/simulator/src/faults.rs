@@ -41,7 +41,7 @@ choices! {
 choices! {
     Action: Pause, Resume, Interrupt, Suspend, Finish, CancelApp, Delete, Update, CancelTask, CancelModule,
     RetryTask, RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask,
-    DrainAndMove, RestartVtask, Count, ChangeCluster,
+    DrainAndMove, RestartVtask, Count, ChangeCluster, TurnSlotOff,
 }
 
 /// Longer than the checker lets a task wait beside an idle host.
@@ -355,6 +355,14 @@ impl World {
             Action::DeleteHost if self.apps.iter().any(|app| app.plan.names_slots()) => None,
             Action::DeleteHost => host(HostChange::Delete),
             Action::Recover => Some(Change::RecoverSlots { app: Some(app), module: None, slot: None, host: None }),
+            Action::TurnSlotOff => {
+                // The app may have been deleted, or the server may be down.
+                let slots = self.server.is_at_rest().then(|| self.query(ask::Slots(Some(app))).ok()).flatten();
+                self.net
+                    .rng
+                    .choice(slots.unwrap_or_default())
+                    .map(|slot| Change::SwitchSlot { slot: slot.id, is_off: true })
+            }
             Action::FailVtask => running.map(|vtask| Change::FailVtask(vtask.id)),
             Action::RetryVtask => ended.map(|vtask| Change::RetryVtask(vtask.id)),
             Action::ChangeCluster => self.any_cluster_change(),

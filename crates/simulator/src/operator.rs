@@ -140,6 +140,7 @@ fn remedies(snapshot: &Snapshot) -> Vec<Change> {
         remedies.extend(match &waiting.reason {
             Wait::MaxFailures { .. } | Wait::Initial => Some(resume.clone()),
             Wait::HostDrained { host } => Some(Change::Host { host: host.clone(), change: HostChange::Undrain }),
+            Wait::SlotOff { slot } => Some(Change::SwitchSlot { slot: *slot, is_off: false }),
             Wait::SlotError { .. } => {
                 Some(Change::RecoverSlots { app: Some(app), module: None, slot: None, host: None })
             }

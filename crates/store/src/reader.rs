@@ -80,7 +80,17 @@ impl Reader {
             Read::Events { app, task, after } => {
                 Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), task, after, "ASC", PAGE_ROWS)?)))
             }
+            // Every app shares the queues.
+            Read::Queues { prefix, after } => Some((own_app, Reply::Numbers(self.queues(&prefix, &after)?))),
         })
+    }
+
+    fn queues(&self, prefix: &str, after: &str) -> Stored<Vec<(String, i64)>> {
+        let sql = "SELECT queue, COUNT(*) FROM queue_items WHERE queue BETWEEN ?1 AND ?2 AND queue > ?3 \
+                   GROUP BY queue ORDER BY queue";
+        let last = format!("{prefix}{}", char::MAX);
+        self.database
+            .first(PAGE_ROWS, sql, values![prefix, last.as_str(), after], |mut row| Ok((row.take()?, row.take()?)))
     }
 
     pub(crate) fn module_names(&self, app: AppId) -> Stored<BTreeMap<ModuleId, String>> {
@@ -260,6 +270,7 @@ pub(crate) fn read_attempt(mut row: Row) -> Stored<AttemptView> {
         output_bytes: details.output_bytes,
         input_files: details.input_files,
         output_files: details.output_files,
+        network: details.network,
         timestamps: details.timestamps.into_iter().map(|(time, label)| (ShownTime(time), label)).collect(),
         custom_text: details.custom_text,
         extra_attrs: details.extra_attrs,

@@ -117,6 +117,7 @@ impl ReportBuilder<'_> {
             WorkFile::InputFiles | WorkFile::OutputFiles => {
                 self.each_line(file, input, |record, line| record.add_file(file == WorkFile::InputFiles, line))
             }
+            WorkFile::NetworkFiles => self.each_line(file, input, Self::add_traffic),
             WorkFile::AuxOut | WorkFile::CustomOut if length > limits::RECORD_MAP_BYTES as u64 => {
                 self.custom_text.push_file(&mut bytes).map_err(|error| error.to_string())
             }
@@ -158,6 +159,7 @@ impl ReportBuilder<'_> {
             let line = buffer.strip_suffix(b"\n").unwrap_or(&buffer);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             if !line.trim_ascii().is_empty()
+                && !line.starts_with(b"#")
                 && let Err(cause) = take(self, line)
             {
                 self.complain(file, &format!("line {number}: {cause}"));
@@ -206,6 +208,26 @@ impl ReportBuilder<'_> {
         }
         let bytes = stated.map_or_else(|| total_bytes(path), |(_, bytes)| Ok(bytes));
         *total = total.saturating_add(bytes.map_err(|error| format!("{}: {error}", path.display()))?);
+        Ok(())
+    }
+
+    /// `DIRECTION,HOST,SIZE[,REMOTE_PATH[,REMOTE_BYTES]]`, where SIZE is a count of bytes or a path to measure.
+    fn add_traffic(&mut self, line: &[u8]) -> Result<(), String> {
+        let fields: Vec<_> = line.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).collect();
+        let [direction @ (b"from" | b"to"), host @ [_, ..], size @ [_, ..], ..] = fields[..] else {
+            return Err("it is not `from,HOST,SIZE` or `to,HOST,SIZE`".into());
+        };
+        let (host, path) = (String::from_utf8_lossy(host).into_owned(), Path::new(OsStr::from_bytes(size)));
+        let stated = str::from_utf8(size).ok().and_then(|text| text.parse().ok());
+        let bytes =
+            stated.map_or_else(|| total_bytes(path), Ok).map_err(|error| format!("{}: {error}", path.display()))?;
+        let (listed, is_listed) = (self.details().network.len(), self.details().network.contains_key(&host));
+        if !is_listed && !self.may_list(listed, host.len()) {
+            return Err(format!("past the limit of {} hosts or {} bytes", limits::LISTED_ITEMS, limits::LISTED_BYTES));
+        }
+        let traffic = self.details().network.entry(host).or_default();
+        let total = if direction == b"from" { &mut traffic.received_bytes } else { &mut traffic.sent_bytes };
+        *total = total.saturating_add(bytes);
         Ok(())
     }
 

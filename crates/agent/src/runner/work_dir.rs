@@ -21,6 +21,7 @@ words! {
         Timestamps = "timestamps.txt",
         InputFiles = "input-files.txt",
         OutputFiles = "output-files.txt",
+        NetworkFiles = "network-files.txt",
         AuxOut = "auxout.txt",
         CustomOut = "custom-out.txt",
         ExecJson = "task-exec.json",

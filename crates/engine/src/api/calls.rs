@@ -218,6 +218,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
         Change::RecoverSlots { app, module, slot, host } => {
             Reply::Count(slot_faults::recover_slots(state, app, module.as_deref(), slot, host.as_deref())?)
         }
+        Change::SwitchSlot { slot, is_off } => slot_faults::switch_slot(state, slot, is_off).map(done)?,
         Change::Host { host, change } => host_changes::change_host(state, &host, change).map(done)?,
         Change::CreateClusters { clusters, only_if_idle } => {
             Reply::Names(clusters::create_clusters(state, clusters, only_if_idle)?)

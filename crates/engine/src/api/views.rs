@@ -7,7 +7,7 @@ use crate::feasibility::amount;
 use crate::ops::apps::archive;
 use crate::ops::shared::values;
 use crate::policy::services;
-use crate::state::{Handled, Holding, Membership, Phase, State, Stored, requested};
+use crate::state::{Handled, Holding, Membership, Phase, State, Stored, Target, requested};
 use scalebox_model::*;
 use scalebox_protocol::{
     AppView, ClusterView, HostView, ModuleView, Query, QuotaView, Refusal, RefusalKind, Reply, RequestAdvice, SlotView,
@@ -152,6 +152,8 @@ fn module_view(state: &State, id: ModuleId) -> ModuleView {
         declared_sinks: [&spec.routing.sink_modules[..], &spec.routing.sink_vmodules].concat(),
         router: module.live.is_router,
         host_bound: spec.routing.mode == DistMode::HostBound,
+        task_dist_mode: spec.routing.mode,
+        vtask_role: spec.admission.vtask_role,
         paused: module.paused,
         visible: !spec.hidden,
         slots_on: slots_on(state, &module.live.slots.running),
@@ -200,6 +202,18 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
     }
 }
 
+fn tasks_remaining(state: &State, id: HostId) -> u64 {
+    let is_here = |module: ModuleId, target: &Target| match target {
+        Target::Host(name) => state.host_named(&state.module(module).live.spec.cluster, name) == Some(id),
+        Target::Slot(index) => {
+            state.module(module).live.slots.by_index.get(index).is_some_and(|slot| state.slot(*slot).host == id)
+        }
+        _ => false,
+    };
+    let lanes = state.lanes().iter().filter(|((module, lane), _)| is_here(*module, &lane.target));
+    lanes.map(|(_, count)| **count).sum::<u64>() + state.attempts_on(id).len() as u64
+}
+
 fn host_view(state: &State, id: HostId) -> HostView {
     let (host, load) = (state.host(id), state.cell().load(id).unwrap_or_default());
     HostView {
@@ -215,6 +229,7 @@ fn host_view(state: &State, id: HostId) -> HostView {
         seconds_left: state.seconds_left(id).filter(|_| state.host_status(id) == HostStatus::Up),
         slots_on: slots_on(state, &host.live.slots),
         tasks_running: host.live.slots.iter().filter(|slot| !state.slot(**slot).live.queue.is_empty()).count() as u64,
+        tasks_remaining: host.drained.then(|| tasks_remaining(state, id)),
         resources: host.live.capacity.clone(),
         claimed: load.claimed,
         reserved: load.reserved,

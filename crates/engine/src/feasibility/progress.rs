@@ -23,7 +23,9 @@ pub(super) fn progress_gate(state: &State, candidate: Candidate) -> Gate {
 pub(crate) fn slowest_peer(state: &State, module: ModuleId, host: HostId, rule: usize) -> Option<(i64, HostId)> {
     let progress = &state.module(module).live.progress;
     let group = progress.get(&host)?.1[rule].as_ref()?;
-    let takes_work = |host: &HostId| super::host_health(state, *host, module).can_be_waited_for();
+    let takes_work = |host: &HostId| {
+        super::host_health(state, *host, module).can_be_waited_for() && !state.are_slots_off(module, *host)
+    };
     let peers = progress.iter().filter(|(other, (_, groups))| **other != host && groups[rule].as_ref() == Some(group));
     peers.filter(|(other, _)| takes_work(other)).map(|(other, (count, _))| (*count, *other)).min()
 }

@@ -36,7 +36,7 @@ pub(super) fn slot_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gat
     judged_slots(state, candidate).try_for_each(|id| {
         let slot = state.slot(id);
         if slot.is_off {
-            return Err(Wait::SlotOff);
+            return Err(Wait::SlotOff { slot: id });
         }
         if let Some(reason) = &slot.error {
             return Err(Wait::SlotError { reason: reason.clone() });

@@ -238,6 +238,12 @@ impl State {
         self.module(module).live.slots.by_host.get(&host).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the module has slots on the host, and all are turned off.
+    pub fn are_slots_off(&self, module: ModuleId, host: HostId) -> bool {
+        let slots = self.slots_on_host(module, host);
+        !slots.is_empty() && slots.iter().all(|slot| self.slot(*slot).is_off)
+    }
+
     /// For a slot that comes back from the archive.
     pub fn insert_slot(&mut self, id: SlotId, slot: Slot) {
         self.fleet.slots.insert(id, slot);

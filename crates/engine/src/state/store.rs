@@ -109,7 +109,8 @@ pub trait SharedStore {
     fn variables(&self, owner: Owner, prefix: &str, take: &mut dyn FnMut(&str, &str) -> bool) -> Stored<()>;
     fn clear_shared(&mut self, owner: Owner) -> Stored<()>;
     /// The item of highest priority, and among those the oldest.
-    fn queue_front(&self, queue: &str) -> Stored<Option<QueueItem>>;
+    fn queue_front(&self, queue: &str, count: usize) -> Stored<Vec<QueueItem>>;
+    fn purge_queue(&mut self, queue: &str) -> Stored<()>;
     fn push_item(&mut self, item: &QueueItem) -> Stored<()>;
     fn remove_item(&mut self, item: &QueueItem) -> Stored<()>;
 

@@ -103,3 +103,42 @@ fn an_overwritten_task_counts_again_on_a_semaphore_that_was_created_anew() {
     s.overwrite(app, "a");
     assert_eq!(s.call("a", add_to(app, "left", -1)), Ok(Reply::Number(4)));
 }
+
+#[test]
+fn several_semaphores_change_together_and_once() {
+    let mut s = Scenario::new(&["h0"]);
+    let app = s.submit("work: {parameters: {retry_rules: ['1:1']}}", "a");
+    let add = |pairs: &[(&str, i64)]| {
+        let deltas = pairs.iter().map(|(name, delta)| (name.to_string(), *delta)).collect();
+        Change::Shared(SharedChange::AddToSemaphores { scope: Scope::App(app), deltas, auto_create: false })
+    };
+    s.change(create_semaphore(app, "x", 5));
+    s.change(create_semaphore(app, "y", 5));
+    assert_eq!(s.call("a", add(&[("x", 1), ("z", 1)])).unwrap_err().kind, RefusalKind::NotFound);
+    for _ in 0..2 {
+        assert_eq!(
+            s.call("a", add(&[("x", -1), ("y", 2)])),
+            Ok(Reply::Numbers(vec![("x".into(), 4), ("y".into(), 7)]))
+        );
+        s.fail("a");
+    }
+    assert_eq!((s.semaphore(app, "x"), s.semaphore(app, "y")), (4, 7));
+}
+
+#[test]
+fn a_retry_does_not_purge_a_queue_again() {
+    let mut s = Scenario::new(&["h0"]);
+    s.submit("work: {parameters: {retry_rules: ['1:1']}}", "a");
+    let push =
+        |value: &str| Change::Shared(SharedChange::Push { queue: "q".into(), value: value.into(), priority: 0.0 });
+    let purge = Change::Shared(SharedChange::Purge { queue: "q".into() });
+    s.change(push("old"));
+    s.call("a", purge.clone()).unwrap();
+    s.change(push("new"));
+    s.fail("a");
+    s.call("a", purge).unwrap();
+    assert_eq!(
+        s.query(Query::Shared(SharedQuery::Peek { queue: "q".into(), count: 9 })),
+        Reply::Names(vec!["new".into()])
+    );
+}

@@ -84,7 +84,11 @@ fn could_run(snapshot: &Snapshot, task: &Task, agent: &Agent) -> bool {
         let is_there = entry.hosts.is_empty() || entry.hosts.contains(&agent.name);
         let is_fault = matches!(
             entry.reason,
-            Wait::Quarantined { .. } | Wait::SlotError { .. } | Wait::Shortage { .. } | Wait::Check { .. }
+            Wait::Quarantined { .. }
+                | Wait::SlotError { .. }
+                | Wait::SlotOff { .. }
+                | Wait::Shortage { .. }
+                | Wait::Check { .. }
         );
         entry.module.as_ref() == Some(&spec.name) && is_there && is_fault
     };

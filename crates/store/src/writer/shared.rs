@@ -94,11 +94,15 @@ impl SharedStore for Writer {
         self.write("DELETE FROM variables WHERE app = ?1 AND vtask = ?2", values![owner.app, owner.vtask]).map(drop)
     }
 
-    fn queue_front(&self, queue: &str) -> Stored<Option<QueueItem>> {
+    fn queue_front(&self, queue: &str, count: usize) -> Stored<Vec<QueueItem>> {
         let sql = "SELECT priority, seq, value FROM queue_items WHERE queue = ?1 ORDER BY priority DESC, seq";
-        self.database.one(sql, values![queue], |mut row| {
+        self.database.first(count, sql, values![queue], |mut row| {
             Ok(QueueItem { queue: queue.into(), priority: row.take()?, seq: row.take()?, value: row.take()? })
         })
+    }
+
+    fn purge_queue(&mut self, queue: &str) -> Stored<()> {
+        self.write("DELETE FROM queue_items WHERE queue = ?1", values![queue]).map(drop)
     }
 
     fn push_item(&mut self, item: &QueueItem) -> Stored<()> {

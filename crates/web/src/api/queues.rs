@@ -29,7 +29,7 @@ struct QueueItem {
     responses((status = OK, description = "It stays in the queue", body = TextValue))
 )]
 async fn peek_queue(server: Server, Path(queue): Path<String>) -> Handled<Json<TextValue>> {
-    Ok(Json(TextValue { value: server.ask(ask::Peek { queue }).await? }))
+    Ok(Json(TextValue { value: server.ask(ask::Peek { queue, count: 1 }).await?.concat() }))
 }
 
 action! {

@@ -51,6 +51,7 @@ impl<'a> Subject<'a> {
             }
             Change::UnbindVtask(vtask) => vtask.map(Self::Vtask),
             Change::RecoverSlots { app, .. } => app.map(Self::App),
+            Change::SwitchSlot { slot, .. } => Some(Self::Slot(*slot)),
             Change::Shared(change) => Self::of_scope(change.scope()),
             Change::AddEvent(event) => Self::of_event(event),
             Change::Remote(RemoteChange::Deliver(Delivery { to, stream, .. })) => Some(match to {
@@ -102,7 +103,7 @@ impl<'a> Subject<'a> {
             Read::LatestEvents { app, .. } | Read::Events { app, .. } => app.map(Self::App),
             Read::Task(task) => Some(Self::Task(*task)),
             Read::Vtask(vtask) => Some(Self::Vtask(*vtask)),
-            Read::OutputChunk { .. } => None,
+            Read::OutputChunk { .. } | Read::Queues { .. } => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Slots that fail, die, run suspiciously fast or are held by a gate on their host.
 
-use super::{shortages, slots};
+use super::{hosts, shortages, slots};
 use crate::ops::vtasks::evacuation;
 use crate::ops::{quarantine, services};
 use crate::state::{FailureDomain, Handled, MILLISECOND, Micros, SECOND, State, Stored, Timer, back_off, seconds};
@@ -161,6 +161,21 @@ pub(crate) fn recover_slots(
         }
     }
     Ok(recovered)
+}
+
+/// `slot set-status`.
+pub(crate) fn switch_slot(state: &mut State, id: SlotId, is_off: bool) -> Handled<()> {
+    let slot = state.slots().get(&id).ok_or_else(|| RefusalKind::NotFound.because(format!("there is no slot {id}")))?;
+    let (module, host) = (slot.module, slot.host);
+    let was_host_off = state.are_slots_off(module, host);
+    state.edit_slot(id).is_off = is_off;
+    if is_off {
+        return Ok(slots::sync_slot(state, id)?);
+    }
+    if was_host_off {
+        hosts::join_progress(state, module, host)?;
+    }
+    Ok(recover_slot(state, id).map(drop)?)
 }
 
 pub(crate) fn recover_slot(state: &mut State, id: SlotId) -> Stored<bool> {

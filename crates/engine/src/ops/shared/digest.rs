@@ -30,6 +30,10 @@ pub(crate) fn call_digest(change: &Change) -> Option<[u8; 16]> {
         SharedChange::SetVariable { .. } | SharedChange::DeleteVariable { .. } => return None,
         SharedChange::Push { queue, value, priority } => digest(&(SHARED, 6_u8, queue, value, priority)),
         SharedChange::Pull { queue } => digest(&(SHARED, 7_u8, queue)),
+        SharedChange::AddToSemaphores { scope, deltas, auto_create } => {
+            digest(&(SHARED, 8_u8, scope, deltas, auto_create))
+        }
+        SharedChange::Purge { queue } => digest(&(SHARED, 9_u8, queue)),
     })
 }
 

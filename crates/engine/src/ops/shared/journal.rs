@@ -91,7 +91,11 @@ fn withdraw_if_outdated(state: &mut State, change: &Change, record: &CallRecord)
             Ok(!state.store().semaphores_named(*owner, &names)?.is_empty())
         }
         (_, Trace::Added(owner, deltas)) => {
-            let creates = matches!(change, SharedChange::AddToSemaphore { auto_create: true, .. });
+            let creates = matches!(
+                change,
+                SharedChange::AddToSemaphore { auto_create: true, .. }
+                    | SharedChange::AddToSemaphores { auto_create: true, .. }
+            );
             let mut standing = Vec::new();
             for (name, delta) in deltas {
                 // The engine takes a new permit for each run that follows a success.

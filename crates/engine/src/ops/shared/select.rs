@@ -172,6 +172,6 @@ pub(super) fn group_distance(state: &State, owner: Owner, argument: &str, from: 
     Ok(if from == Extreme::Min { value.saturating_sub(extreme) } else { extreme.saturating_sub(value) })
 }
 
-fn not_found(kind: &str, name: &str) -> Refusal {
+pub(super) fn not_found(kind: &str, name: &str) -> Refusal {
     RefusalKind::NotFound.because(format!("there is no {kind} `{name}`"))
 }

@@ -4,7 +4,7 @@ use super::group_names::stored_name;
 use super::journal::Effective;
 use super::select;
 use super::select::Selection;
-use crate::state::{Handled, ListPhase, Owner, QueueItem, State, Trace};
+use crate::state::{Handled, ListPhase, Owner, QueueItem, State, Stored, Trace};
 use scalebox_model::*;
 use scalebox_protocol::{Extreme, Name, Refusal, RefusalKind, Reply, Scope, SharedChange, SharedQuery};
 use std::collections::BTreeMap;
@@ -56,6 +56,9 @@ pub(crate) fn change_shared(state: &mut State, change: SharedChange) -> Handled<
             let selection = select::select_semaphores(state, owner, &name, auto_create)?;
             add_to(state, owner, selection, delta)
         }
+        SharedChange::AddToSemaphores { scope, deltas, auto_create } => {
+            add_to_each(state, owner_of(state, scope)?, deltas, auto_create)
+        }
         SharedChange::StepGroup { scope, pattern, member } => {
             let owner = owner_of(state, scope)?;
             let selection = Selection::Many(vec![select::group_extreme(state, owner, &pattern, member)?]);
@@ -87,9 +90,13 @@ pub(crate) fn change_shared(state: &mut State, change: SharedChange) -> Handled<
             Ok(Reply::Done.into())
         }
         SharedChange::Pull { queue } => {
-            let item = queue_front(state, &queue)?;
+            let item = queue_front(state, &queue, 1)?.swap_remove(0);
             state.store_mut().remove_item(&item)?;
             Ok(Effective { reply: Reply::Text(item.value.clone()), trace: Trace::Pulled(item), vtask: None })
+        }
+        SharedChange::Purge { queue } => {
+            state.store_mut().purge_queue(&queue)?;
+            Ok(Reply::Done.into())
         }
     }
 }
@@ -115,15 +122,24 @@ pub(crate) fn query_shared(state: &State, query: SharedQuery) -> Handled<Reply> 
         SharedQuery::Variables { scope, pattern } => {
             Reply::Texts(select::listed_variables(state, owner_of(state, scope)?, &pattern)?)
         }
-        SharedQuery::Peek { queue } => Reply::Text(queue_front(state, &queue)?.value),
+        SharedQuery::Peek { queue, count } => {
+            let items = queue_front(state, &queue, count.clamp(1, limits::QUEUE_VALUES_PER_CALL) as usize)?;
+            let values: Vec<_> = items.into_iter().map(|item| item.value).collect();
+            if values.iter().map(String::len).sum::<usize>() > limits::LISTED_VALUES_BYTES {
+                let message = format!("the values are past the limit of {} bytes", limits::LISTED_VALUES_BYTES);
+                return Err(RefusalKind::Invalid.because(message).into());
+            }
+            Reply::Names(values)
+        }
     })
 }
 
-fn queue_front(state: &State, queue: &str) -> Handled<QueueItem> {
-    Ok(state
-        .store()
-        .queue_front(queue)?
-        .ok_or_else(|| RefusalKind::NotFound.because(format!("queue `{queue}` is empty")))?)
+/// At least one item.
+fn queue_front(state: &State, queue: &str, count: usize) -> Handled<Vec<QueueItem>> {
+    match state.store().queue_front(queue, count)? {
+        items if items.is_empty() => Err(RefusalKind::NotFound.because(format!("queue `{queue}` is empty")).into()),
+        items => Ok(items),
+    }
 }
 
 pub(super) fn create_semaphores(
@@ -182,21 +198,50 @@ fn delete_semaphores(state: &mut State, owner: Owner, pattern: &Name) -> Handled
     Ok(Effective { trace: Trace::Deleted(owner, names), ..Effective::within(owner) })
 }
 
+fn sum(name: &str, value: i64, delta: i64) -> Result<i64, Refusal> {
+    let overflow = || RefusalKind::Invalid.because(format!("semaphore `{name}` would pass the limit of 64 bits"));
+    value.checked_add(delta).ok_or_else(overflow)
+}
+
+fn write_sum(state: &mut State, owner: Owner, name: &str, value: i64, is_new: bool) -> Stored<()> {
+    if is_new { state.create_semaphore(owner, name, value) } else { state.set_semaphore(owner, name, Some(value)) }
+}
+
 fn add_to(state: &mut State, owner: Owner, mut selection: Selection<i64>, delta: i64) -> Handled<Effective> {
     for (name, value) in selection.members_mut() {
-        let overflow = || RefusalKind::Invalid.because(format!("semaphore `{name}` would pass the limit of 64 bits"));
-        *value = value.checked_add(delta).ok_or_else(overflow)?;
+        *value = sum(name, *value, delta)?;
     }
     let (mut deltas, is_new) = (Vec::new(), matches!(selection, Selection::Missing(_)));
     for (name, value) in selection.members_mut() {
         let name = stored_name(state, owner, name);
-        if is_new {
-            state.create_semaphore(owner, &name, *value)?;
-        } else {
-            state.set_semaphore(owner, &name, Some(*value))?;
-        }
+        write_sum(state, owner, &name, *value, is_new)?;
         deltas.push((name, delta));
     }
     let reply = selection.into_reply(Reply::Number, Reply::Numbers);
     Ok(Effective { reply, trace: Trace::Added(owner, deltas), ..Effective::within(owner) })
+}
+
+fn add_to_each(
+    state: &mut State,
+    owner: Owner,
+    deltas: BTreeMap<String, i64>,
+    auto_create: bool,
+) -> Handled<Effective> {
+    if deltas.len() > limits::SEMAPHORES_PER_ADD {
+        let message = format!("{} semaphores are past the limit of {}", deltas.len(), limits::SEMAPHORES_PER_ADD);
+        return Err(RefusalKind::Invalid.because(message).into());
+    }
+    let stored_deltas: Vec<_> = deltas.iter().map(|(name, delta)| (stored_name(state, owner, name), *delta)).collect();
+    let names: Vec<_> = stored_deltas.iter().map(|(name, _)| name.as_str()).collect();
+    let before = state.store().semaphores_named(owner, &names)?;
+    let mut after = before.clone();
+    for (name, delta) in &stored_deltas {
+        check_name(name)?;
+        let value = after.get(name).copied().or(auto_create.then_some(0));
+        let value = value.ok_or_else(|| select::not_found("semaphore", name))?;
+        after.insert(name.clone(), sum(name, value, *delta)?);
+    }
+    after.iter().try_for_each(|(name, value)| write_sum(state, owner, name, *value, !before.contains_key(name)))?;
+    let reply = Reply::Numbers(deltas.into_keys().zip(names.iter().map(|name| after[*name])).collect());
+    Ok(Effective { reply, trace: Trace::Added(owner, stored_deltas), ..Effective::within(owner) })
 }
