@@ -1,0 +1,3 @@
+module github.com/kaichao/scalebox
+
+go 1.21
