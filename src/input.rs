@@ -112,6 +112,7 @@ impl Input {
                 let added = send(client, tasks)?;
                 total.created += added.created;
                 total.skipped += added.skipped;
+                total.warning = total.warning.take().or(added.warning);
             }
             parsed.map_err(|error| anyhow!("{error}; the lines before it were taken"))?;
         }
@@ -214,6 +215,7 @@ pub fn end_stream<T>(client: &mut Client, sent: Result<T>) -> Result<T> {
 }
 
 pub fn note_skipped(added: &Added, app: AppId) {
+    output::warn(added.warning.as_slice());
     if added.skipped > 0 {
         output::note(format_args!(
             "skipped {} that app {app} has already",

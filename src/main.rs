@@ -12,6 +12,7 @@ mod new_tasks;
 mod other_release;
 mod output;
 mod progress;
+mod requests;
 
 use clap::Parser;
 use commands::CommandLine;

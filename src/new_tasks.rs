@@ -1,6 +1,7 @@
 //! The options that shape new tasks, shared by `run`, `task add` and `vtask add-subtask`.
 
 use crate::context::variable;
+use crate::requests::RequestOptions;
 use anyhow::{Result, anyhow};
 use scalebox_model::{ConflictAction, Headers, LineFormat, NewTask, Text, check_headers, parse_headers};
 use std::ffi::{OsStr, OsString};
@@ -32,6 +33,8 @@ pub struct TaskOptions {
     /// IGNORE or OVERWRITE a task that exists already [default: $CONFLICT_ACTION]
     #[arg(long, value_name = "ACTION")]
     conflict_action: Option<ConflictAction>,
+    #[command(flatten)]
+    pub requests: RequestOptions,
 }
 
 /// What flags and variables give to every task. A task line's own module and headers are stronger.

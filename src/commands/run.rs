@@ -227,6 +227,7 @@ impl Run {
             is_host_bound: self.tasks.names_a_host(),
             retry_rules: retry.clone().unwrap_or_default(),
             task_max_seconds: task_max_seconds.map(|time| time.as_secs_f64()),
+            resources: self.tasks.requests.resources(),
             skips_sync: *sync_outputs == Some(false),
             ..CommandApp::default()
         }
@@ -251,7 +252,10 @@ impl Run {
         mut tasks: Vec<NewTask>,
         body: Option<OsString>,
     ) -> Result<(Vec<NewTask>, Option<Input>)> {
-        let template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
+        let mut template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
+        if self.command.is_empty() {
+            template.headers.extend(self.tasks.requests.headers());
+        }
         let mut modules: Vec<_> = spec.modules.iter().map(|module| module.name.clone()).collect();
         if let Some(name) = &self.sink_module {
             ensure!(

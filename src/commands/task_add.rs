@@ -53,6 +53,7 @@ impl TaskAdd {
         let in_task = context.client.in_task();
         let direct = self.direct.map_or_else(|| switch("DIRECT_WRITE_IN_AGENT"), Ok)? || !in_task;
         let mut template = self.options.template()?;
+        template.headers.extend(self.options.requests.headers());
         template.headers.extend(vtask.map(|vtask| ("_vtask_id".into(), vtask.to_string())));
         template.headers.extend(remote.clone().map(|name| (REMOTE_CLUSTER.into(), name)));
         let body = self.body.take().filter(|word| !self.options.claims(word)).or(self.body_after_dashes.take());

@@ -44,6 +44,7 @@ mod python;
 mod real_input;
 mod records;
 mod remote;
+mod requests;
 mod resident;
 mod resources;
 mod retries;

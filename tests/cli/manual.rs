@@ -95,6 +95,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         SLOTS_PER_RULE as usize,
         REPLICAS as usize,
         NAMES_PER_REQUEST,
+        TASK_REQUEST_BYTES,
         TASK_BATCH_SIZE as usize,
         REGEX_BYTES,
         REGEX_COMPILED_BYTES,

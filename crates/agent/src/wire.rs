@@ -134,6 +134,13 @@ pub struct RunnerConfig {
     pub checkpoints: Option<PathBuf>,
 }
 
+impl RunnerConfig {
+    /// How long the task may run.
+    pub fn timeout_of(&self, task: &Assignment) -> Option<Duration> {
+        task.max_ms.map(Duration::from_millis).or(self.task_timeout).filter(|timeout| !timeout.is_zero())
+    }
+}
+
 /// The limits that the runner applies to itself, and so to all that it starts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ResourceLimits {

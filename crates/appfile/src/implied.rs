@@ -25,6 +25,8 @@ pub struct CommandApp {
     pub retry_rules: RetryRules,
     pub max_failures: Option<MaxFailures>,
     pub task_max_seconds: Option<f64>,
+    /// Its `slot_req`.
+    pub resources: Resources,
     pub skips_sync: bool,
 }
 
@@ -44,6 +46,12 @@ impl CommandApp {
         if let Err(message) = check_argv(&argv) {
             report.error(None, message);
         }
+        if self.slots.is_none()
+            && self.resources.contains_key(CPU)
+            && self.resources.values().all(|amount| amount.0 == 0)
+        {
+            report.error(None, "tasks that claim nothing need a bound: give --slots, or a --cpu above 0");
+        }
         let cluster = self.cluster.unwrap_or(LOCAL_CLUSTER.into());
         let output = OutputPolicy { whole_stdout: true, ..OutputPolicy::default() };
         let task_max_seconds = self.task_max_seconds.filter(|seconds| *seconds > 0.0);
@@ -60,6 +68,7 @@ impl CommandApp {
                 ..Launch::default()
             },
             slots: Slots { unclaimed: self.slots, ..Slots::default() },
+            needs: Needs { resources: self.resources, ..Needs::default() },
             routing: Routing { mode, ..Routing::default() },
             faults: Faults { retry_rules: self.retry_rules, max_failures: self.max_failures, ..Faults::default() },
             ..ModuleSpec::default()

@@ -11,8 +11,6 @@ use std::collections::BTreeMap;
 const MOST_PRIORITY: i64 = 1_000_000_000;
 const MOST_GROWTH: f64 = 1_000.0;
 const LEAST_CHECK_SECONDS: f64 = 0.05;
-/// No host has this much, so it is a slip: bytes or MiB for GiB, say.
-const ABSURD: [(&str, u64); 3] = [(CPU, 1_000_000), (MEMORY, 1_000_000), (GPU, 1_024)];
 
 fn named_entries(reader: &mut Reader, node: &Node) -> Vec<Entry> {
     let mut entries = reader.map(node);
@@ -23,19 +21,11 @@ fn named_entries(reader: &mut Reader, node: &Node) -> Vec<Entry> {
     entries
 }
 
-fn amount(name: &str, text: &str) -> Result<Amount, String> {
-    let amount: Amount = text.parse()?;
-    match ABSURD.iter().find(|(known, most)| *known == name && amount > Amount::whole(*most)) {
-        Some((_, most)) => Err(format!("`{text}` is past the limit of {most}")),
-        None => Ok(amount),
-    }
-}
-
 pub(crate) fn resources(reader: &mut Reader, node: &Node) -> Resources {
     let mut resources = Resources::new();
     for Entry { key, at, node } in named_entries(reader, node) {
         reader.check(at, check_resource(&key));
-        let parse = |text: &str| amount(&key, text).map_err(|cause| format!("bad `slot_req.{key}`: {cause}"));
+        let parse = |text: &str| parse_requested(&key, text).map_err(|cause| format!("bad `slot_req.{key}`: {cause}"));
         resources.extend(reader.parse(&node, parse).map(|amount| (key, amount)));
     }
     resources

@@ -32,6 +32,8 @@ pub const SLOTS_PER_RULE: u32 = 4_096;
 pub const REPLICAS: u32 = 100_000;
 /// Names in one `slot_req`, `require`, `prefer`, `avoid` or quota.
 pub const NAMES_PER_REQUEST: usize = 64;
+/// The names and amounts of one task's `slot_req.NAME` headers. They are part of an entry of the ready queues' index.
+pub const TASK_REQUEST_BYTES: usize = 128;
 pub const TASK_BATCH_SIZE: u32 = 10_000;
 pub const REGEX_BYTES: usize = 4 << 10;
 /// Memory that one compiled regex may take.

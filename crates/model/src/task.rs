@@ -1,6 +1,6 @@
 //! A task: a body and headers, sent to one module.
 
-use crate::{AppId, limits, words};
+use crate::{AppId, TaskRequest, limits, words};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -57,7 +57,7 @@ pub struct NewTask {
 }
 
 impl NewTask {
-    /// Refuses what could not reach a script as an argument.
+    /// Refuses what could not reach a script as an argument, and a request that cannot be read.
     pub fn check(&self) -> Result<(), String> {
         let size = self.body.0.len();
         if size > limits::BODY_BYTES {
@@ -66,7 +66,9 @@ impl NewTask {
         if self.body.0.contains(&0) {
             return Err("a body cannot hold a NUL byte".into());
         }
-        check_headers(&self.headers)
+        check_headers(&self.headers)?;
+        let request = TaskRequest::from_headers(&self.headers);
+        request.map(drop).map_err(|cause| format!("task `{:.200}`: {cause}", self.body.to_string()))
     }
 }
 

@@ -74,6 +74,10 @@ pub enum Wait {
     QuotaKept { project: String, module: String },
     #[error("room is held for it here, until the work that is in the way has ended")]
     RoomHeld,
+    #[error("its idle slot leaves its room to a larger request, for which room is held here")]
+    HeldForOther,
+    #[error("they have {requests} other requests, and wait their turn; `scalebox explain --task-id ID` explains one")]
+    OtherRequests { requests: u64 },
     #[error("a replica has ended, and starts again in {seconds:.1} s: {reason}")]
     Restarting { reason: String, seconds: f64 },
     #[error("a replica has started, and its `ready` command has not passed yet")]
@@ -164,6 +168,7 @@ impl Wait {
                 | Self::NoFit(NoFit { never: false, .. })
                 | Self::QuotaKept { .. }
                 | Self::RoomHeld
+                | Self::HeldForOther
                 | Self::ServerStopping
         ) || matches!(self, Self::Quota { needed, limit, .. } if needed <= limit)
     }

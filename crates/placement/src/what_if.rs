@@ -1,8 +1,9 @@
 //! Questions that book nothing, for a caller that has rules of its own to apply first.
 
 use crate::claims::Stage;
-use crate::{CPU_AT, Cell, ClaimId, Shape, filter, to_amount};
-use scalebox_model::{CPU, HostId, Shortfall};
+use crate::host::Room;
+use crate::{CPU_AT, Cell, ClaimId, GPU_AT, MEMORY_AT, Shape, filter, to_amount};
+use scalebox_model::{Amount, CPU, HostId, Shortfall};
 use std::collections::BTreeSet;
 
 impl Cell {
@@ -17,7 +18,29 @@ impl Cell {
 
     /// Whether it would fit once these claims on the host have ended.
     pub fn fits_without(&self, shape: &Shape, host: HostId, gone: impl IntoIterator<Item = ClaimId>) -> bool {
-        let Some(host) = self.hosts.get(&host).filter(|host| host.open) else { return false };
+        self.room_without(shape, host, gone).is_some_and(|room| filter::covers(&room.free, &shape.need))
+    }
+
+    /// The most `gpu`, `cpu` and `mem_gb` that a request with this shape's rules could get once these claims have
+    /// ended. None if the rules keep it off the host.
+    pub fn free_without(
+        &self,
+        shape: &Shape,
+        host: HostId,
+        gone: impl IntoIterator<Item = ClaimId>,
+    ) -> Option<[Amount; 3]> {
+        let room = self.room_without(shape, host, gone)?;
+        Some([GPU_AT, CPU_AT, MEMORY_AT].map(|resource| to_amount(room.free[resource])))
+    }
+
+    /// None if something other than a shortage keeps the shape off the host.
+    pub(crate) fn room_without(
+        &self,
+        shape: &Shape,
+        host: HostId,
+        gone: impl IntoIterator<Item = ClaimId>,
+    ) -> Option<Room> {
+        let host = self.hosts.get(&host).filter(|host| host.open)?;
         let (kind, mut booked, mut rivals) =
             (&self.kinds.all[host.kind], host.booked.clone(), self.spread_rivals(shape, host.kind));
         for claim in gone.into_iter().map(|id| &self.claims[&id]) {
@@ -27,9 +50,22 @@ impl Cell {
             rivals -= i32::from(rules.group == shape.rules.group && need.spread == shape.need.spread);
         }
         let room = booked.room(host, kind, &shape.need);
-        self.ever(&shape.need, host).and(filter::neighbours(&shape.rules, &room)).is_ok()
-            && rivals <= 0
-            && filter::covers(&room.free, &shape.need)
+        self.ever(&shape.need, host).and(filter::neighbours(&shape.rules, &room)).ok()?;
+        (rivals <= 0).then_some(room)
+    }
+
+    /// Whether the claim has some of a resource, other than CPU, of which its host is booked past what it has.
+    pub fn is_overbooked(&self, id: ClaimId) -> bool {
+        let Some(claim) = self.claims.get(&id) else { return false };
+        let host = &self.hosts[&claim.placement.host];
+        let capacity = &self.kinds.all[host.kind].capacity;
+        let is_over = |&(at, _): &(usize, i64)| at != CPU_AT && host.booked.claimed[at] > capacity[at];
+        claim.shape.need.amounts.iter().any(is_over)
+    }
+
+    /// The resources that hosts offer or requests have named. Each costs memory on every host for good.
+    pub fn resource_names(&self) -> &[String] {
+        &self.resources.all
     }
 
     /// Whether the host, open or not, could take it when empty.

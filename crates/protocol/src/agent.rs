@@ -300,4 +300,6 @@ pub struct Assignment {
     pub headers: Headers,
     pub vtask_dir: Option<VtaskDir>,
     pub failure_allowance: crate::FailureAllowance,
+    /// The task's own `task_max_seconds` in milliseconds, which replaces its slot's. 0 is no limit.
+    pub max_ms: Option<u64>,
 }

@@ -121,6 +121,9 @@ pub struct Added {
     pub skipped: u64,
     /// The first task, whether it is new or was there.
     pub first: Option<TaskId>,
+    /// Names a task whose request no present host could meet.
+    #[serde(default)]
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

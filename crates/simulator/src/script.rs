@@ -114,7 +114,7 @@ impl Run<'_> {
         let body = self.body();
         let (module, body) = body.split_once('>').expect("a router's body names a module");
         let mut headers = self.task.headers.clone();
-        headers.retain(|name, _| name.starts_with("to_"));
+        headers.retain(|name, _| name.starts_with("to_") || is_request_header(name));
         self.emit(way, addressed(false, module, body, headers))
     }
 

@@ -97,18 +97,20 @@ pub(crate) fn differ_only_in_body(task: &Task, next: &Task) -> bool {
 /// and comparing through one makes a vectorised `memcmp` very slow.
 pub(crate) fn lane_text(lane: &Lane) -> String {
     let admitted = if lane.admitted { "+" } else { "" };
-    match &lane.target {
+    let rest = match &lane.target {
         Target::Any => [admitted, "*"].concat(),
         Target::AwayFromHost(host) => format!("{admitted}H{host}"),
         Target::AwayFromSlot(slot) => format!("{admitted}S{slot}"),
         Target::Host(name) => format!("{admitted}h{name}"),
         Target::Slot(index) => format!("{admitted}s{index}"),
-    }
+    };
+    if lane.request.is_default() { rest } else { ["(", lane.request.as_str(), ")", &rest].concat() }
 }
 
 impl FromValue<'_> for Lane {
     fn from_value(value: Value) -> Option<Self> {
         let text = <&str>::from_value(value)?;
+        let (request, text) = text.strip_prefix('(').map_or(Some(("", text)), |text| text.split_once(')'))?;
         let target = match text.strip_prefix('+').unwrap_or(text).split_at_checked(1) {
             Some(("*", "")) => Target::Any,
             Some(("H", host)) => Target::AwayFromHost(host.parse().ok()?),
@@ -117,7 +119,7 @@ impl FromValue<'_> for Lane {
             Some(("s", index)) => Target::Slot(index.parse().ok()?),
             _ => return None,
         };
-        Some(Self { target, admitted: text.starts_with('+') })
+        Some(Self { target, request: request.parse().ok()?, admitted: text.starts_with('+') })
     }
 }
 

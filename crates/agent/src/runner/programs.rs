@@ -154,6 +154,10 @@ impl Programs {
         }
         let mut variables = self.task_variables(task)?;
         variables.extend(self.prelude());
+        if let Some(seconds) = task.max_ms.map(|time| (time as f64 / 1e3).to_string()) {
+            let names = ["TASK_MAX_SECONDS", "TASK_TIMEOUT_SECONDS"];
+            variables.extend(names.iter().filter_map(|name| variable(name.as_ref(), seconds.as_ref()).ok()));
+        }
         if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
             std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
         }

@@ -36,6 +36,7 @@ pub struct PendingTask {
     vtask_dir: Option<VtaskDir>,
     /// A task that has been tried before is the script's only open task, so that a crash is blamed on the right one.
     is_alone: bool,
+    timeout: Option<Duration>,
     pub emits: Emits,
     /// The cause and the message that the end of the script will give this task.
     blame: Option<(Cause, Option<String>)>,
@@ -116,12 +117,14 @@ impl Resident {
         if self.asked.is_empty() {
             self.since = Instant::now();
         }
+        let timeout = config.timeout_of(task);
         let Assignment { attempt, task, number, vtask_dir, .. } = *task;
         self.asked.push_back(PendingTask {
             attempt,
             task,
             vtask_dir,
             is_alone: number > 1,
+            timeout,
             emits: Emits::default(),
             blame: None,
         });
@@ -137,17 +140,17 @@ impl Resident {
         }
     }
 
-    pub fn deadline(&self, config: &RunnerConfig) -> Option<Instant> {
-        self.timeout(config).into_iter().chain(self.process.deadline()).min()
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timeout().into_iter().chain(self.process.deadline()).min()
     }
 
-    fn timeout(&self, config: &RunnerConfig) -> Option<Instant> {
-        let is_timed = !self.asked.is_empty() && !self.is_stopped && !self.is_loading && !self.process.has_exited();
-        config.task_timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
+    fn timeout(&self) -> Option<Instant> {
+        let is_timed = !self.is_stopped && !self.is_loading && !self.process.has_exited();
+        self.asked.front()?.timeout.filter(|_| is_timed).map(|timeout| self.since + timeout)
     }
 
-    pub fn check_timeout(&mut self, config: &RunnerConfig, now: Instant) {
-        if self.timeout(config).is_some_and(|deadline| deadline <= now) {
+    pub fn check_timeout(&mut self, now: Instant) {
+        if self.timeout().is_some_and(|deadline| deadline <= now) {
             let hint = if self.unread.is_empty() { "" } else { "; what it wrote last lacks its newline" };
             let message = format!("the resident script gave no answer within task_max_seconds{hint}");
             self.stop(0, Cause::Timeout, Some(message));

@@ -43,6 +43,11 @@ fn check(result: c_int) -> io::Result<c_int> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// With its `=`.
+fn name_of(variable: &CString) -> &[u8] {
+    variable.to_bytes().split_inclusive(|byte| *byte == b'=').next().unwrap_or_default()
+}
+
 fn pointers<'a>(strings: impl Iterator<Item = &'a CString>) -> Vec<*const c_char> {
     strings.map(|string| string.as_ptr()).chain([null()]).collect()
 }
@@ -66,12 +71,15 @@ impl Spawner {
         Self { descriptors, environment: self.environment.clone() }
     }
 
+    /// `variables` replace those of the same names.
     pub fn spawn(&self, program: &OsStr, argv: &[&OsStr], variables: &[CString]) -> io::Result<libc::pid_t> {
         let argv = argv.iter().map(|word| c_string(word.as_bytes())).collect::<io::Result<Vec<_>>>()?;
+        let names: Vec<_> = variables.iter().map(name_of).collect();
+        let kept = self.environment.iter().filter(|set| !names.iter().any(|name| set.to_bytes().starts_with(name)));
         let mut child = Child {
             program: &c_string(program.as_bytes())?,
             argv: &pointers(argv.iter()),
-            envp: &pointers(self.environment.iter().chain(variables)),
+            envp: &pointers(kept.chain(variables)),
             descriptors: &self.descriptors,
             ignored_signals: &IGNORED_SIGNALS,
             limits: &ulimits::FOR_SCRIPTS,

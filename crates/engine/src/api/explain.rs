@@ -1,7 +1,7 @@
 //! Why work waits, from the gates that hold it.
 
 use super::reason_groups::{REASONS_LISTED, ReasonGroups};
-use super::{provision_views, room_reasons, stalls};
+use super::{provision_views, room_reasons, size_reasons, stalls};
 use crate::feasibility;
 use crate::policy::{nodes, pace};
 use crate::state::{
@@ -174,7 +174,10 @@ fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -
         return Ok(());
     }
     let mut groups = ReasonGroups::default();
-    add_lane_reasons(state, id, &mut groups)?;
+    match state.is_mixed(id) {
+        true => add_sized_reasons(state, id, &mut groups)?,
+        false => add_lane_reasons(state, id, &mut groups)?,
+    }
     // A prefetched task waits too, for as long as the run before it takes.
     for slot in module.live.slots.prefetching.iter().map(|slot| state.slot(*slot)) {
         let ahead = slot.live.queue.iter().skip(1).filter_map(|attempt| state.task_of(*attempt));
@@ -190,6 +193,23 @@ fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -
         }
     }
     waiting.extend(groups.into_entries());
+    Ok(())
+}
+
+/// A module may have as many requests as tasks. Beyond the first few, they are only counted.
+fn add_sized_reasons(state: &State, id: ModuleId, groups: &mut ReasonGroups) -> Stored<()> {
+    let mut tasks = state.module(id).count(TaskState::Ready);
+    let mut requests = state.sizes(id).map_or(0, |sizes| sizes.lane_count()) as u64;
+    for lane in size_reasons::lanes_to_explain(state, id) {
+        let count = state.count_in(id, lane);
+        groups.add(state, entries(state, id, count, lane_reasons(state, id, lane)?));
+        (tasks, requests) = (tasks - count, requests - 1);
+    }
+    groups.add(state, entries(state, id, tasks, one(Wait::OtherRequests { requests })).filter(|_| tasks > 0));
+    for slot in state.module(id).live.slots.starting.iter().map(|slot| state.slot(*slot)) {
+        let (count, host) = (slot.live.queue.len() as u64, state.host(slot.host).name.clone());
+        groups.add(state, entries(state, id, count, gather([(Wait::SlotStarting, Some(host))])).filter(|_| count > 0));
+    }
     Ok(())
 }
 
@@ -269,6 +289,14 @@ fn retry_delay(state: &State, due: Option<Micros>) -> Wait {
 }
 
 fn lane_reasons(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
+    if state.is_mixed(module) {
+        let reasons = size_reasons::lane_reasons(state, module, lane, candidates_at(state, module, &lane.target))?;
+        return Ok(if reasons.is_empty() {
+            no_candidate_reasons(state, module, &lane.target)
+        } else {
+            gather(reasons)
+        });
+    }
     let (mut waits, mut roomless) = room_reasons::scaling_reasons(state, module, &lane.target);
     let needs_node = state.head_behind_wait_queue(module).unwrap_or(module);
     for candidate in candidates_at(state, module, &lane.target) {

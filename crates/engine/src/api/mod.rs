@@ -11,6 +11,7 @@ pub(crate) mod problems;
 pub(crate) mod provision_views;
 pub(crate) mod reason_groups;
 mod room_reasons;
-pub(crate) mod stalls;
+pub(crate) mod size_reasons;
+mod stalls;
 pub(crate) mod views;
 pub(crate) mod watch;

@@ -72,6 +72,6 @@ fn expects_room(state: &State, app: AppId) -> Stored<bool> {
 fn will_end(state: &State, slot: SlotId, waiter: ModuleId) -> bool {
     let (module, app) = (state.slot(slot).module, state.app_of_slot(slot));
     let is_getting_there = || !nothing_runs(state, app) || state.timers().is_set(Timer::ModuleIdle(module));
-    module != waiter && state.is_passing(slot)
+    (module != waiter || state.is_mixed(waiter)) && state.is_passing(slot)
         || app != state.module(waiter).app && !state.must_stay_up(slot) && is_getting_there()
 }

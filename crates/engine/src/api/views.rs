@@ -294,7 +294,7 @@ fn advice(state: &State, id: ModuleId) -> Option<RequestAdvice> {
     let round_up = |amount: f64, step: Amount| Amount((amount as u64).div_ceil(step.0).max(1) * step.0);
     (peak != Usage::default()).then(|| RequestAdvice {
         module: module.live.spec.name.clone(),
-        request: requested(&module.live.spec),
+        request: requested(&module.live.spec, &TaskRequest::default()),
         peak,
         // Short of CPU a task is only slower, so that gets no headroom.
         suggested: Usage {

@@ -12,7 +12,7 @@ use crate::ops::tasks::recall;
 use crate::ops::vtasks::lifecycle;
 use crate::state::{Holding, Position, Rank, State, StateChange, Stored};
 use scalebox_model::*;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What is left after this many goes on in the next turn, so that requests and results are heard in between.
 const MODULES_PER_TURN: usize = 1_024;
@@ -22,6 +22,8 @@ pub(super) struct Scheduler {
     dirty: DirtySet,
     /// See [`Turn::declined`].
     declined: BTreeSet<(ModuleId, HostId)>,
+    /// See [`Turn::spared`]: each with its waiter, and whether that has been asked again in this pass.
+    spared: BTreeMap<(ModuleId, SlotId), bool>,
     buffer: Vec<StateChange>,
 }
 
@@ -58,12 +60,25 @@ impl Scheduler {
             usage::switch_usage_reports(state);
             self.review_activity(state);
             self.absorb(state);
+            self.review_spared(state);
             if self.is_at_rest() {
                 self.declined.clear();
+                self.spared.clear();
                 break;
             }
         }
         Ok(())
+    }
+
+    /// A slot that was spared for its next task may have lost that task or its CPU to another slot.
+    fn review_spared(&mut self, state: &State) {
+        for ((waiter, slot), is_asked) in &mut self.spared {
+            if let Some(slot) = state.slots().get(slot).filter(|slot| slot.live.holding == Holding::Warm)
+                && !std::mem::replace(is_asked, true)
+            {
+                self.dirty.wake_on_host(*waiter, slot.host);
+            }
+        }
     }
 
     /// Says whether the budget was enough.
@@ -121,6 +136,7 @@ impl Scheduler {
             again.slots.extend(scope.slots);
         }
         self.declined = turn.declined;
+        turn.spared.into_iter().for_each(|slot| _ = self.spared.entry((id, slot)).or_default());
         Ok(())
     }
 

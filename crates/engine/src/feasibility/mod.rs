@@ -21,12 +21,12 @@ pub(crate) use room::*;
 pub(crate) use standing::*;
 pub(crate) use time_left::*;
 
-use crate::state::{Candidate, Lane, Micros, State, Stored, Target, Verdict};
+use crate::state::{Candidate, Lane, Micros, State, Stored, Verdict};
 use scalebox_model::*;
 
 /// In the order in which `explain` gives them. `check.sh` comes late: while another gate is closed it is not asked
 /// again, so its last answer says little.
-const RULES: [(Stage, Rule); 13] = [
+const RULES: [(Stage, Rule); 14] = [
     (Stage::Standing, |state, candidate, _| Ok(standing::host_gate(state, candidate))),
     (Stage::Standing, |state, candidate, lane| Ok(time_left::time_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::drain_gate(state, candidate, lane))),
@@ -40,6 +40,7 @@ const RULES: [(Stage, Rule); 13] = [
     (Stage::Admission, |state, candidate, lane| Ok(pace::pace_gate(state, candidate, lane))),
     (Stage::Room, |state, candidate, _| Ok(room::slot_quota_gate(state, candidate))),
     (Stage::Room, |state, candidate, _| Ok(room::cpu_gate(state, candidate))),
+    (Stage::Room, |state, candidate, _| Ok(room::hold_gate(state, candidate))),
 ];
 
 pub(crate) type Gate = Result<(), Wait>;
@@ -89,7 +90,12 @@ pub(crate) fn gate_before_room(state: &State, candidate: Candidate, lane: &Lane)
 
 /// Whether some ready task could start here, given room.
 pub(crate) fn has_admissible_task(state: &State, candidate: Candidate) -> Stored<bool> {
-    for (lane, _) in state.lanes_for(candidate) {
+    admits_request(state, candidate, state.request_at(candidate))
+}
+
+/// Whether some ready task with this request could start here, given room and a slot of its size.
+pub(crate) fn admits_request(state: &State, candidate: Candidate, request: &TaskRequest) -> Stored<bool> {
+    for (lane, _) in state.lanes_asking(candidate, request) {
         if gate_before_room(state, candidate, lane)?.is_ok() {
             return Ok(true);
         }
@@ -127,11 +133,7 @@ pub(crate) fn has_other_host(state: &State, module: ModuleId, host: HostId) -> b
 pub(crate) fn next_opening(state: &State, id: ModuleId) -> Option<Micros> {
     let verdicts = state.module(id).health.iter().filter(|(_, health)| health.verdict != Verdict::None);
     let of_verdicts = verdicts.flat_map(|(_, health)| health.deadline.into_iter().chain([health.next_probe()]));
-    let leaving = state
-        .ready_lanes(id)
-        .take_while(|(lane, _)| !lane.target.is_bound())
-        .filter(|(lane, _)| lane.target != Target::Any);
-    let of_lanes = leaving.map(|(lane, _)| health::elsewhere_ends(state, id, lane));
+    let of_lanes = state.leaving_lanes(id).map(|(lane, _)| health::elsewhere_ends(state, id, lane));
     let head = state.head_behind_wait_queue(id).unwrap_or(id);
     let of_stages = later_stages(state, head).flat_map(|stage| &state.module(stage).health);
     let of_stages = of_stages.map(|(_, health)| health.next_vtask);

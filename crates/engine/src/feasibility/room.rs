@@ -6,8 +6,11 @@ use scalebox_model::*;
 
 /// Quota, for a candidate that would begin to use its claim.
 pub(super) fn slot_quota_gate(state: &State, candidate: Candidate) -> Gate {
-    let is_charged = candidate.slot.is_some_and(|slot| state.slot(slot).live.holding == Holding::All);
-    if is_charged { Ok(()) } else { quota_gate(state, candidate.module, 1) }
+    match candidate.slot.map(|slot| state.slot(slot)) {
+        Some(slot) if slot.live.holding == Holding::All => Ok(()),
+        Some(slot) if let Some(claim) = &slot.claim => quota_gate_for(state, candidate.module, &claim.resources, 1),
+        _ => quota_gate(state, candidate.module, 1),
+    }
 }
 
 /// A warm slot needs its CPU back.
@@ -16,8 +19,20 @@ pub(super) fn cpu_gate(state: &State, candidate: Candidate) -> Gate {
     warm.and_then(|slot| state.cell().cpu_shortfall(claim_of(slot))).map_or(Ok(()), |short| Err(Wait::NoCpu(short)))
 }
 
+/// A warm slot keeps its memory and devices. If it went on with them, room that is held there would never clear.
+pub(super) fn hold_gate(state: &State, candidate: Candidate) -> Gate {
+    let is_in_the_way = |slot: SlotId| {
+        state.slot(slot).live.holding == Holding::Warm
+            && state.holders_of(candidate.host).next().is_some()
+            && state.cell().is_overbooked(claim_of(slot))
+    };
+    if candidate.slot.is_some_and(is_in_the_way) { Err(Wait::HeldForOther) } else { Ok(()) }
+}
+
 pub(crate) fn room_gate(state: &State, candidate: Candidate) -> Gate {
-    slot_quota_gate(state, candidate).and_then(|()| cpu_gate(state, candidate))
+    slot_quota_gate(state, candidate)?;
+    cpu_gate(state, candidate)?;
+    hold_gate(state, candidate)
 }
 
 /// Whether the candidate has what a task needs, or gets it without the end of a service or a declared slot.
@@ -27,8 +42,10 @@ pub(crate) fn has_room_in_sight(state: &State, candidate @ Candidate { module, h
         return false;
     }
     let comes_free = |id: SlotId| match state.slot(id).module {
-        // Its own slots are never evicted for it, but they take turns at the CPUs.
-        own if own == module => state.slot(id).phase == Phase::Stopping || !is_new && state.lends_cpu(id),
+        // Its own slots take turns at the CPUs, and make way only for another size.
+        own if own == module => {
+            state.slot(id).phase == Phase::Stopping || state.is_mixed(own) || !is_new && state.lends_cpu(id)
+        }
         other => state.is_passing(id) || state.class(module) < state.class(other),
     };
     let (cell, shape) = (&state.cell(), if is_new { state.shape(module) } else { state.cpu_shape(module) });
@@ -47,19 +64,28 @@ pub(crate) fn lacks_room(state: &State, candidate: Candidate) -> bool {
 
 /// Whether the unused quota covers this many more busy slots of the module.
 pub(crate) fn quota_gate(state: &State, id: ModuleId, slots: u64) -> Gate {
+    quota_gate_for(state, id, &state.module(id).live.demand.resources, slots)
+}
+
+/// The same for slots with these claims.
+pub(crate) fn quota_gate_for(state: &State, id: ModuleId, claim: &Resources, slots: u64) -> Gate {
     if state.quotas().is_empty() {
         return Ok(());
     }
     let project = state.project_of(id);
     let (Some(quota), account) = (state.quotas().get(project), state.projects().get(project)) else { return Ok(()) };
-    let kept_for =
-        account.and_then(|account| account.kept_for).filter(|other| *other != id && state.goes_before(*other, id));
+    // A mixed module keeps quota for its first waiting task from its other tasks too.
+    let goes_first = |other: &ModuleId| match *other == id {
+        true => state.is_mixed(id) && *claim != state.module(id).live.demand.resources,
+        false => state.goes_before(*other, id),
+    };
+    let kept_for = account.and_then(|account| account.kept_for).filter(goes_first);
     let keepers = || {
         let holders = account.into_iter().flat_map(|account| &account.holders).map(|(other, held)| (*other, *held));
         let higher = holders.filter(|(other, _)| Some(*other) != kept_for && state.class(*other) < state.class(id));
         kept_for.zip(account.map(|account| account.kept_slots)).into_iter().chain(higher)
     };
-    for (name, needed) in &state.module(id).live.demand.resources {
+    for (name, needed) in claim {
         let Some(&limit) = quota.get(name) else { continue };
         let used = Amount(account.map_or(0, |account| amount(&account.used, name)));
         let wanted = used.0.saturating_add(needed.0.saturating_mul(slots));

@@ -1,14 +1,14 @@
 //! Hosts whose agents end at a known time.
 
 use super::{Gate, later_stages};
-use crate::state::{Candidate, Lane, Lifetime, Micros, SECOND, State, in_seconds, seconds};
+use crate::state::{Candidate, Lane, Lifetime, Micros, SECOND, State, in_seconds};
 use scalebox_model::*;
 
 /// A vtask that has started goes on to the last moment, because it would have to start again elsewhere.
 pub(crate) fn time_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
     let host = state.host(candidate.host);
     let Some(lifetime) = host.live.lifetime else { return Ok(()) };
-    let (left, longest) = (lifetime.end.saturating_sub(state.now()), longest_run(state, candidate.module));
+    let (left, longest) = (lifetime.end.saturating_sub(state.now()), state.time_limit(candidate.module, &lane.request));
     let seconds = left / SECOND;
     if let Some(longest) = longest.filter(|longest| *longest > left) {
         let needed = in_seconds(longest);
@@ -19,7 +19,7 @@ pub(crate) fn time_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gat
     {
         return Err(Wait::VtaskTimeLeft { host: host.name.clone(), seconds, needed: in_seconds(needed) });
     }
-    let drain = if lane.admitted { 0 } else { drain_time(state, candidate.module, lifetime) };
+    let drain = if lane.admitted { 0 } else { drain_time(state, candidate.module, longest, lifetime) };
     if left <= drain { Err(Wait::HostEnding { host: host.name.clone(), seconds }) } else { Ok(()) }
 }
 
@@ -44,10 +44,10 @@ fn time_for_vtask(state: &State, head: ModuleId, host: HostId, lifetime: Lifetim
 
 /// The last stretch of a host's life, in which the module starts no new work there. Work of unknown length needs the
 /// time that it usually takes, but a host in the first half of its life is as good as any that will come.
-fn drain_time(state: &State, module: ModuleId, lifetime: Lifetime) -> Micros {
+fn drain_time(state: &State, module: ModuleId, longest: Option<Micros>, lifetime: Lifetime) -> Micros {
     if lifetime.is_replaced {
         Micros::MAX
-    } else if longest_run(state, module).is_none() || state.role(module) == Some(VtaskRole::Head) {
+    } else if longest.is_none() || state.role(module) == Some(VtaskRole::Head) {
         state.module(module).live.usual_span.allowance.min(lifetime.length / 2).max(lifetime.drain())
     } else {
         0
@@ -57,18 +57,20 @@ fn drain_time(state: &State, module: ModuleId, lifetime: Lifetime) -> Micros {
 /// From when the host takes no new work of the module, if its agent ends at a known time.
 pub(crate) fn closing_time(state: &State, module: ModuleId, host: HostId) -> Option<Micros> {
     let lifetime = state.host(host).live.lifetime?;
-    let limit = longest_run(state, module).max(time_for_vtask(state, module, host, lifetime));
-    Some(lifetime.end.saturating_sub(drain_time(state, module, lifetime).max(limit.unwrap_or(0))))
+    let longest = state.time_limit(module, state.request_at(Candidate { module, host, slot: None }));
+    let limit = longest.max(time_for_vtask(state, module, host, lifetime));
+    Some(lifetime.end.saturating_sub(drain_time(state, module, longest, lifetime).max(limit.unwrap_or(0))))
 }
 
 fn longest_run(state: &State, module: ModuleId) -> Option<Micros> {
-    state.module(module).live.spec.launch.task_max_seconds.map(seconds).filter(|longest| *longest > 0)
+    state.time_limit(module, &TaskRequest::default())
 }
 
 /// How many more tasks the slot may hold, if each takes as long as it is allowed to.
 pub(crate) fn tasks_in_time(state: &State, id: SlotId) -> usize {
     let slot = state.slot(id);
-    let limits = state.host(slot.host).live.lifetime.and_then(|life| Some((life, longest_run(state, slot.module)?)));
+    let longest = || state.time_limit(slot.module, state.request_at(state.candidate(id)));
+    let limits = state.host(slot.host).live.lifetime.and_then(|life| Some((life, longest()?)));
     match limits.filter(|_| !state.module(slot.module).live.spec.launch.batch_atomic) {
         Some((lifetime, longest)) => {
             ((lifetime.end.saturating_sub(state.now()) / longest) as usize).saturating_sub(slot.live.queue.len())

@@ -1,8 +1,8 @@
 //! Serving one module: its idle slots come first, then new slots, and only what is left is prefetched.
 
-use super::placement;
+use super::{placement, sizes};
 use crate::feasibility;
-use crate::ops::fleet::{shortages, slots};
+use crate::ops::fleet::{scaling, shortages, slots};
 use crate::ops::tasks::{lease, recall};
 use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
@@ -34,6 +34,8 @@ pub(crate) struct Turn {
     /// Room that was held for a module, and that it then left unused. It takes it from no one again in this pass, or two
     /// waiters could break each other's holds without end.
     pub declined: BTreeSet<(ModuleId, HostId)>,
+    /// Other modules' warm slots that it has not stopped, because they were about to take a task.
+    pub spared: Vec<SlotId>,
 }
 
 impl Turn {
@@ -57,27 +59,42 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
         state.set_asleep(id, false);
         slots::sync_slots(state, id)?;
     }
-    shortages::wake_dormant_slots(state, id)?;
+    if scope.anywhere && state.is_mixed(id) && !state.has_own_requests(id) {
+        state.shape_module(id);
+        slots::sync_slots(state, id)?;
+    }
+    if !state.is_mixed(id) {
+        shortages::wake_dormant_slots(state, id)?;
+    }
     let lifted = held_hosts_in(state, id, scope);
     state.lift_holds(id, &lifted);
     if !lifted.is_empty() {
         // The room is its own, whoever else is in line.
         turn.rival = None;
     }
-    let busy = serve_idle_slots(state, id, scope, turn)?;
-    placement::find_room(state, id, scope, &lifted, turn)?;
+    let busy = if state.is_mixed(id) {
+        scaling::watch_scale(state, id);
+        sizes::serve(state, id, scope, &lifted, turn)?
+    } else {
+        let busy = serve_idle_slots(state, id, scope, turn)?;
+        placement::find_room(state, id, scope, &lifted, turn)?;
+        Vec::from_iter(busy)
+    };
     state.settle_lifted_holds(id, &lifted);
-    for slot in busy {
-        if let Some(handover) = dispatch::for_busy_slot(state, slot)? {
-            hand_over(state, slot, handover)?;
-        }
+    busy.into_iter().try_for_each(|slot| prefetch(state, slot))?;
+    if state.is_mixed(id) {
+        sizes::recall_from_long_runs(state, id);
     }
     Ok(())
 }
 
+pub(super) fn prefetch(state: &mut State, id: SlotId) -> Stored<()> {
+    dispatch::for_busy_slot(state, id)?.map_or(Ok(()), |handover| hand_over(state, id, handover))
+}
+
 fn held_hosts_in(state: &State, id: ModuleId, scope: &WakeScope) -> Vec<HostId> {
     let mut held = Vec::from_iter(state.waiters().get(id).into_iter().flat_map(|waiter| waiter.holds.keys().copied()));
-    if !held.is_empty() && !scope.anywhere && !state.is_service(id) {
+    if !held.is_empty() && !scope.anywhere && !state.is_service(id) && !state.is_mixed(id) {
         let named = placement::hosts_in(state, scope);
         held.retain(|host| named.binary_search(host).is_ok());
     }
@@ -113,7 +130,7 @@ fn serve_idle_slots(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
 }
 
 /// With no task for it, tasks that it could run are called back. They move once their agent has returned them.
-fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) -> Stored<bool> {
+pub(super) fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) -> Stored<bool> {
     let slot = state.slot(id);
     if !slot.live.queue.is_empty() || state.lends_cpu(id) && turn.gives_way(state, slot.module) {
         return Ok(false);
@@ -129,7 +146,7 @@ fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) -> Stored<boo
     Ok(false)
 }
 
-fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Handover) -> Stored<()> {
+pub(super) fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Handover) -> Stored<()> {
     let (candidate, mut assignments) = (state.candidate(id), Vec::new());
     let counts_starts = state.counts_starts(candidate.module);
     for task in tasks {

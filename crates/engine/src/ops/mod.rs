@@ -11,5 +11,6 @@ pub(crate) mod quotas;
 pub(crate) mod remote;
 pub(crate) mod services;
 pub(crate) mod shared;
+pub(crate) mod sizes;
 pub(crate) mod tasks;
 pub(crate) mod vtasks;

@@ -13,7 +13,7 @@ use scalebox_model::*;
 use std::collections::BTreeSet;
 
 /// Up to this many hosts are compared one by one. Among more, the cell's index finds the best.
-const FEW_HOSTS: usize = 16;
+pub(super) const FEW_HOSTS: usize = 16;
 
 /// A declared slot that claims nothing starts at once. Any other takes its turn with those that want the same.
 pub(crate) fn offer_start(state: &mut State, id: SlotId) -> Stored<()> {
@@ -152,7 +152,13 @@ pub(super) fn start_while(
     Ok(())
 }
 
-fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[HostId], turn: &mut Turn) -> Stored<()> {
+pub(super) fn wait_for_room(
+    state: &mut State,
+    id: ModuleId,
+    mut wants: Wants,
+    lifted: &[HostId],
+    turn: &mut Turn,
+) -> Stored<()> {
     state.start_waiting(id);
     let lacks_quota = wants.slots > 0 && feasibility::quota_gate(state, id, 1).is_err();
     let mut in_the_way = idle_slots::slots_in_the_way_of_checks(state, id);
@@ -175,7 +181,7 @@ fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[Ho
     let unused = wants.on_hosts.extract_if(.., fits).filter(|(host, _)| lifted.contains(host));
     turn.declined.extend(unused.map(|(host, _)| (id, host)));
     wants.on_hosts.retain(|(host, _)| !turn.declined.contains(&(id, *host)));
-    preempt(state, id, &wants, lifted, within_quota)?;
+    preempt(state, id, &wants, lifted, within_quota, turn)?;
     if state.waiters().holds(id) < wants.slots {
         turn.denied.extend(wants.on_hosts.iter().map(|(host, _)| *host));
     }
@@ -194,7 +200,14 @@ fn wait_for_room(state: &mut State, id: ModuleId, mut wants: Wants, lifted: &[Ho
 
 /// Evicts lower or idle work for as many slots as the module wants, and holds their room. Room comes first, so that
 /// no work is evicted for the quota of a slot that would fit nowhere.
-fn preempt(state: &mut State, id: ModuleId, wants: &Wants, lifted: &[HostId], within_quota: u64) -> Stored<()> {
+fn preempt(
+    state: &mut State,
+    id: ModuleId,
+    wants: &Wants,
+    lifted: &[HostId],
+    within_quota: u64,
+    turn: &mut Turn,
+) -> Stored<()> {
     if !state.cell().outranks_any(state.shape(id)) {
         return Ok(());
     }
@@ -202,6 +215,9 @@ fn preempt(state: &mut State, id: ModuleId, wants: &Wants, lifted: &[HostId], wi
         wants.on_hosts.iter().copied().filter(|(host, _)| preemption::could_evict_enough(state, id, *host)).collect();
     let wants = Wants { slots: wants.slots, on_hosts };
     let spared = preemption::spared_from(state, id, &wants, lifted)?;
+    let is_anothers_warm =
+        |slot: &&SlotId| state.slot(**slot).module != id && state.slot(**slot).live.holding == Holding::Warm;
+    turn.spared.extend(spared.iter().filter(is_anothers_warm));
     let mut spared_for_quota = BTreeSet::new();
     if within_quota > 0 {
         spared_for_quota = &spared | &preemption::slots_of_other_projects(state, id, &wants);
@@ -247,11 +263,16 @@ fn clear_host(state: &mut State, id: ModuleId, host: HostId, was_held: bool) -> 
 /// Starts a slot on the best of these hosts, and says which.
 fn start_on_best(state: &mut State, module: ModuleId, hosts: &[HostId]) -> Stored<Option<HostId>> {
     let Some(host) = state.best_host_among(module, hosts) else { return Ok(None) };
+    let slot = spare_slot(state, module, host)?;
+    claim_and_start(state, slot).map(|started| started.then_some(host))
+}
+
+/// The record for a new elastic slot on the host.
+pub(super) fn spare_slot(state: &mut State, module: ModuleId, host: HostId) -> Stored<SlotId> {
     let spare = state.slots_on_host(module, host).iter().copied().find(|slot| is_reusable(state, *slot));
     let slot = spare.unwrap_or_else(|| state.add_slot(module, host, true, None));
     // Its next life may have another device.
-    quarantine::clear_domain(state, module, FailureDomain::Slot(slot))?;
-    claim_and_start(state, slot).map(|started| started.then_some(host))
+    quarantine::clear_domain(state, module, FailureDomain::Slot(slot)).map(|_| slot)
 }
 
 fn is_reusable(state: &State, id: SlotId) -> bool {

@@ -43,7 +43,7 @@ pub(crate) fn check_quota(state: &State, spec: &AppSpec) -> Result<(), Refusal> 
     let project = spec.project_name();
     let Some(quota) = state.quotas().get(project) else { return Ok(()) };
     for module in &spec.modules {
-        let request = requested(module);
+        let request = requested(module, &TaskRequest::default());
         if let Some((name, limit)) = quota.iter().find(|(name, limit)| amount(&request, name) > limit.0) {
             return Err(RefusalKind::Invalid.because(format!(
                 "module {} asks for {} {name} a slot, which is above the quota of project {project}: {limit}",

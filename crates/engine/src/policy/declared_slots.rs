@@ -31,6 +31,8 @@ pub(crate) fn awaits_start(state: &State, id: SlotId) -> bool {
         && !slot.is_off
         && slot.error.is_none()
         && !module.live.slots.dormant.contains(&id)
+        // Until it has a task, nobody knows what it should claim.
+        && !state.is_mixed(slot.module)
         && (!module.live.asleep || module.live.spec.launch.options.always_running);
     let possible = state.host_status(slot.host) == HostStatus::Up
         && !state.is_stopping()

@@ -34,7 +34,7 @@ pub(crate) fn for_busy_slot(state: &State, id: SlotId) -> Stored<Option<Handover
     let module = state.module(candidate.module);
     let held = slot.live.queue.len() as u64;
     let unsettled = slot.live.recalled || slot.live.gate.is_some() || state.is_set_aside(candidate);
-    if held == 0 || unsettled || slot.phase != Phase::On || module.live.spec.launch.batch_atomic {
+    if held == 0 || unsettled || slot.phase == Phase::Stopping || module.live.spec.launch.batch_atomic {
         return Ok(None);
     }
     let Some(mean) = module.live.mean_run.filter(|_| may_prefetch(state, candidate.module)) else { return Ok(None) };
@@ -95,13 +95,14 @@ fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
 /// The slot with most tasks ahead that this idle one could run.
 pub(crate) fn slot_to_recall_for(state: &State, idle: SlotId) -> Stored<Option<SlotId>> {
     let candidate = state.candidate(idle);
-    let slots = &state.module(candidate.module).live.slots;
+    let (slots, request) = (&state.module(candidate.module).live.slots, state.request_at(candidate));
     let neighbours = slots.by_host[&candidate.host].iter().filter(|slot| slots.prefetching.contains(slot));
     let mut longest: Option<(usize, SlotId)> = None;
     for id in neighbours.take(RECALL_SAMPLE).chain(slots.prefetching.iter().take(RECALL_SAMPLE)) {
         let queue = &state.slot(*id).live.queue;
         let mut waiting = queue.iter().skip(1).filter_map(|attempt| state.task_of(*attempt));
-        if let Some(task) = waiting.find(|task| state.suits(candidate, &task.lane.target))
+        if let Some(task) =
+            waiting.find(|task| task.lane.request == *request && state.suits(candidate, &task.lane.target))
             && feasibility::gate(state, candidate, &task.lane)?.is_ok()
         {
             longest = longest.max(Some((queue.len(), *id)));

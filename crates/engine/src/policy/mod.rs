@@ -14,5 +14,6 @@ pub(crate) mod quarantine;
 pub(crate) mod quota_preemption;
 pub(crate) mod services;
 pub(crate) mod sick_nodes;
+pub(crate) mod sizes;
 pub(crate) mod successors;
 pub(crate) mod turns;

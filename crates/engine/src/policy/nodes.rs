@@ -63,8 +63,10 @@ pub(crate) fn slots_lacking(state: &State, id: ModuleId) -> Stored<u64> {
         fresh = fresh.min(state.permits(id, &name)?.max(0) as u64);
     }
     let busy = busy_slots(state, id);
-    let is_short = |mean: Micros| mean.saturating_mul(fresh + admitted) < busy * SHORT_BACKLOG;
-    let lacking = (fresh + admitted).saturating_sub(slots.starting.len() as u64);
+    let fits_present_hosts = state.sizes(id).is_none_or(|sizes| sizes.parked().is_empty());
+    let is_short = |mean: Micros| fits_present_hosts && mean.saturating_mul(fresh + admitted) < busy * SHORT_BACKLOG;
+    // A mixed module's slots have their tasks from the start.
+    let lacking = (fresh + admitted).saturating_sub(if state.is_mixed(id) { 0 } else { slots.starting.len() as u64 });
     // A head stands for its whole vtask.
     let vtask = if state.role(id) == Some(VtaskRole::Head) { module.live.usual_span.allowance } else { 0 };
     Ok(if module.live.mean_run.is_some_and(|mean| is_short(mean.max(vtask))) { 0 } else { lacking })
@@ -118,7 +120,10 @@ fn takes_work(state: &State, module: ModuleId, host: HostId) -> bool {
 pub(crate) fn serves_any(state: &State, cluster: &str, job: &Job, waiting: &[(ModuleId, u64)]) -> bool {
     let host = state.host_of_job(cluster, job);
     let serves = |module: ModuleId| {
-        has_work_for(state, module, &job.host) && host.is_none_or(|host| takes_work(state, module, host))
+        let fits = |host| {
+            node_fit::next_size(state, module).is_none_or(|size| state.cell().could_ever_fit_on(size.shape(), host))
+        };
+        has_work_for(state, module, &job.host) && host.is_none_or(|host| takes_work(state, module, host) && fits(host))
     };
     !job.is_leaving && waiting.iter().any(|(module, _)| serves(*module))
 }
@@ -182,8 +187,7 @@ pub(crate) fn is_spent(state: &State, host: HostId, waiting: &[(ModuleId, u64)])
 /// What runs or waits for a retry may still send tasks here, and some may be here already.
 fn expects_bound_work(state: &State, app: AppId, host: HostId) -> bool {
     let has_task_here = |module: ModuleId| {
-        let lanes = state.lanes_for(Candidate { module, host, slot: None });
-        takes_work(state, module, host) && lanes.iter().any(|(lane, _)| lane.target.is_bound())
+        takes_work(state, module, host) && state.lanes_bound_to(Candidate { module, host, slot: None }).next().is_some()
     };
     let is_coming = |id: &ModuleId| state.module(*id).count(TaskState::Delayed) > 0 || has_task_here(*id);
     state.app(app).live.leased_tasks > 0 || state.app(app).modules.iter().any(is_coming)
@@ -195,12 +199,18 @@ fn nodes_filled(state: &State, cluster: &str, serving: &[&Job], waiting: &[(Modu
     let mut shares = BTreeMap::new();
     let mut share =
         |id: ModuleId| *shares.entry(id).or_insert_with(|| 1.0 / node_fit::slots_per_node(state, id) as f64);
-    let mut load: f64 = waiting.iter().map(|(id, slots)| *slots as f64 * share(*id)).sum();
+    let mut load = 0.0;
+    for &(id, slots) in waiting {
+        load += node_fit::nodes_for_sizes(state, id, slots).unwrap_or_else(|| slots as f64 * share(id));
+    }
     for host in serving.iter().filter_map(|job| state.host_of_job(cluster, job)) {
         let busy = state.host(host).live.slots.iter().filter(|slot| is_busy(state, **slot));
-        let modules = busy.map(|slot| state.slot(*slot).module);
-        let modules = modules.filter(|module| state.module(*module).live.spec.cluster == cluster);
-        load += modules.map(&mut share).sum::<f64>().min(1.0);
+        let own = busy.map(|slot| state.slot(*slot)).filter(|it| state.module(it.module).live.spec.cluster == cluster);
+        let shares = own.map(|slot| match slot.claim.as_ref().filter(|_| state.is_mixed(slot.module)) {
+            Some(claim) => 1.0 / node_fit::copies(&claim.resources, &state.host(host).live.capacity).max(1) as f64,
+            None => share(slot.module),
+        });
+        load += shares.sum::<f64>().min(1.0);
     }
     load
 }

@@ -186,7 +186,7 @@ pub(crate) fn items_to_move(state: &State, id: ModuleId) -> Stored<Vec<(VtaskId,
     let room: u64 = state.hosts_of(id).into_iter().filter(is_hungry).map(|host| load_on(state, id, host).0).sum();
     for (&(host, _), slow) in verdicts() {
         let (slots, mut waiting) = load_on(state, id, host);
-        let lane = Lane { target: Target::Host(state.host(host).name.clone()), admitted: true };
+        let lane = Lane { target: Target::Host(state.host(host).name.clone()), admitted: true, ..Lane::default() };
         // The last in line gains most.
         for task in state.store().ready_tasks(id, &lane, TASKS_CONSIDERED)?.into_iter().rev() {
             let Some(vtask) = task.vtask.filter(|vtask| !moves.contains(&(*vtask, host))) else { continue };

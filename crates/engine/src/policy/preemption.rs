@@ -83,7 +83,7 @@ pub(crate) fn spared_from(state: &State, id: ModuleId, wants: &Wants, lifted: &[
     for other in wants.on_hosts.iter().flat_map(|(host, _)| state.claimants(*host)) {
         let slot = state.slot(other);
         let is_spared = match slot.live.holding {
-            _ if slot.module == id => true,
+            holding if slot.module == id => holding != Holding::Warm || state.is_of_wanted_size(other),
             Holding::Warm => !lifted.contains(&slot.host) && turns::keeps_turn(state, other, id)?,
             _ => state.must_not_evict(other),
         };
@@ -135,7 +135,7 @@ pub(super) fn warm_slots(state: &State, id: ModuleId, host: HostId) -> u64 {
             (slot.live.gate.is_none() || slot.live.may_check)
                 && feasibility::health_gate(state, state.candidate(**id)).is_ok()
         };
-        slot.live.holding == Holding::Warm && slot.phase == Phase::On && may_run()
+        slot.live.holding == Holding::Warm && slot.phase == Phase::On && state.is_of_wanted_size(**id) && may_run()
     };
     state.slots_on_host(id, host).iter().filter(is_warm).count() as u64
 }
@@ -144,6 +144,6 @@ pub(super) fn passing_slots(state: &State, id: ModuleId, host: HostId) -> Vec<Sl
     state
         .obstacles(id, host)
         .into_iter()
-        .filter(|slot| state.slot(*slot).module != id && state.is_passing(*slot))
+        .filter(|slot| (state.slot(*slot).module != id || state.is_mixed(id)) && state.is_passing(*slot))
         .collect()
 }

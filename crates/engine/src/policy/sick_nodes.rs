@@ -36,7 +36,7 @@ pub(crate) fn sickness(state: &State, host: HostId) -> Option<Sickness> {
         let candidate = Candidate { module, host, slot: None };
         let Some(sickness) = sickness_for(state, candidate) else { continue };
         // Tasks that are stuck on the node can go on only once it has gone.
-        if state.lanes_for(candidate).iter().any(|(lane, _)| lane.target.is_bound()) {
+        if state.lanes_bound_to(candidate).next().is_some() {
             return Some(sickness);
         }
         found = found.or(Some(sickness));

@@ -32,9 +32,12 @@ fn is_protected_from(state: &State, id: SlotId, waiter: ModuleId) -> bool {
 pub(super) fn must_yield(state: &State, id: SlotId, waiter: ModuleId) -> Stored<bool> {
     let slot = state.slot(id);
     let Some(attempt) = slot.live.queue.front() else {
-        return Ok(slot.live.holding == Holding::Warm && !keeps_turn(state, id, waiter)?);
+        return Ok(slot.live.holding == Holding::Warm && (slot.module == waiter || !keeps_turn(state, id, waiter)?));
     };
     let has_overtaken = state.waiters().get(waiter).is_some_and(|waiter| attempt.0 > waiter.last_attempt);
+    if slot.module == waiter {
+        return Ok(has_overtaken && state.is_starving(waiter));
+    }
     // One that asks for no more than the slot has gets that when the slice ends, with no hold.
     let can_wait = state.now() < slot.live.slice_ends && !state.asks_for_more(waiter, slot.module);
     Ok(has_overtaken && !can_wait && !is_protected_from(state, id, waiter) && state.goes_before(waiter, slot.module))
@@ -53,6 +56,9 @@ pub(super) fn keeps_turn(state: &State, id: SlotId, waiter: ModuleId) -> Stored<
 /// Whether the slot should get no tasks ahead, because a module that goes before its own waits for what it has.
 pub(super) fn must_stop_prefetching(state: &State, id: SlotId) -> Stored<bool> {
     let Candidate { module, host, .. } = state.candidate(id);
+    if state.is_mixed(module) && state.is_starving(module) && !state.is_of_wanted_size(id) {
+        return Ok(true);
+    }
     if !state.lends_cpu(id) {
         return Ok(false);
     }

@@ -86,7 +86,11 @@ impl State {
     /// The best of these hosts for a slot of the module.
     pub fn best_host_among(&mut self, id: ModuleId, hosts: &[HostId]) -> Option<HostId> {
         let shape = self.shape(id).clone();
-        self.allocations.cell.choose_among(&shape, hosts.iter().copied())
+        self.best_host_for(&shape, hosts.iter().copied())
+    }
+
+    pub fn best_host_for(&mut self, shape: &Shape, hosts: impl IntoIterator<Item = HostId>) -> Option<HostId> {
+        self.allocations.cell.choose_among(shape, hosts)
     }
 
     /// Hides the host from [`Self::best_host`], until [`Self::open_host`].

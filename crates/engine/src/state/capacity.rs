@@ -68,11 +68,15 @@ impl State {
         }
     }
 
-    /// Whether the host is in the module's cluster, and would take one of its slots if it were empty.
+    /// Whether the host is in the module's cluster, and would take one of its slots if it were empty. Where its
+    /// tasks differ in what they ask for, only its constraints count.
     pub fn may_host(&self, module: ModuleId, host: HostId) -> bool {
         match self.is_unknown(host) {
             true => self.is_in(&self.module(module).live.spec.cluster, host),
-            false => self.allocations.cell.could_ever_fit_on(self.shape(module), host),
+            false => {
+                let shape = self.sizes(module).map_or(self.shape(module), |sizes| &sizes.rules);
+                self.allocations.cell.could_ever_fit_on(shape, host)
+            }
         }
     }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub(crate) struct SlotClaim {
     pub resources: Resources,
+    /// That of the task that it was last given.
+    #[serde(skip_serializing_if = "TaskRequest::is_default")]
+    pub request: TaskRequest,
     /// Positions among its host's devices.
     pub devices: Vec<u32>,
     /// It was told to stop for other work, and keeps all of its claim until it has.
@@ -39,7 +42,9 @@ impl State {
     pub fn lends_cpu(&self, id: SlotId) -> bool {
         let slot = self.slot(id);
         let spec = &self.module(slot.module).live.spec;
-        (slot.elastic && spec.service.is_none() || spec.slots.autoscaling.is_some()) && self.claims_resources(id)
+        let is_for_a_task = slot.claim.as_ref().is_some_and(|claim| !claim.request.resources().is_empty());
+        (slot.elastic && spec.service.is_none() || spec.slots.autoscaling.is_some() || is_for_a_task)
+            && self.claims_resources(id)
     }
 
     /// Whether it will give up its claim without being preempted.
@@ -63,8 +68,16 @@ impl State {
 
     /// Gives the slot its claim, if that fits its host.
     pub fn book_claim(&mut self, id: SlotId) -> bool {
-        let (Candidate { module, host, .. }, resources) = (self.candidate(id), self.resources_for(id));
-        let shape = self.shape_for(module, &resources);
+        self.book_claim_of(id, self.resources_for(id), TaskRequest::default())
+    }
+
+    /// The same, for a task with this request.
+    pub fn book_claim_of(&mut self, id: SlotId, resources: Resources, request: TaskRequest) -> bool {
+        let Candidate { module, host, .. } = self.candidate(id);
+        let shape = match self.sizes(module).and_then(|sizes| sizes.get(&request)) {
+            Some(size) => size.shape().clone(),
+            None => self.shape_for(module, &resources),
+        };
         let cell = &mut self.allocations.cell;
         let devices = if resources.is_empty() {
             // Placing it would teach the score a request for nothing.
@@ -74,9 +87,16 @@ impl State {
             cell.place_among(claim_of(id), &shape, [host]).map(|placement| placement.devices)
         };
         let Some(devices) = devices else { return false };
-        self.fleet.slots.edit(&id).claim = Some(SlotClaim { resources, devices, ..SlotClaim::default() });
+        self.fleet.slots.edit(&id).claim = Some(SlotClaim { resources, request, devices, ..SlotClaim::default() });
         self.set_unplaced(id, false);
         true
+    }
+
+    /// For a slot that has the amounts of this request, and is about to take a task of it.
+    pub fn set_slot_request(&mut self, id: SlotId, request: &TaskRequest) {
+        if self.request_at(self.candidate(id)) != request {
+            self.fleet.slots.edit(&id).claim.as_mut().expect("it holds a claim").request = request.clone();
+        }
     }
 
     fn shape_for(&mut self, module: ModuleId, resources: &Resources) -> scalebox_placement::Shape {
@@ -154,7 +174,7 @@ impl State {
         demand.busy = demand.busy.strict_add_signed(sign);
         let is_busy = demand.busy > 0;
         keep(&mut self.allocations.busy, module, is_busy);
-        if !is_busy {
+        if !is_busy && !self.is_mixed(module) {
             self.wait_afresh(module);
         }
         self.update_standing(app);
@@ -170,7 +190,7 @@ impl State {
         Grant {
             resources: claim.resources.clone(),
             devices: claim.devices.iter().map(device).collect(),
-            limits_cpu: needs.resources.contains_key(CPU),
+            limits_cpu: needs.resources.contains_key(CPU) || claim.request.resources().contains_key(CPU),
             pinned_cores: pinned_cores(needs, &claim.resources) as u32,
             best_effort: needs.best_effort,
         }

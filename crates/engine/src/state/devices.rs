@@ -1,6 +1,6 @@
 //! Which of the GPUs of the submitter's machine an app may use.
 
-use super::{HEAD, State};
+use super::{Demand, HEAD, State};
 use scalebox_model::*;
 use std::collections::BTreeSet;
 
@@ -42,8 +42,8 @@ impl State {
     /// Call it when the host's devices may have changed.
     pub fn reshape_for_devices(&mut self, host: HostId) {
         if host == HEAD {
-            let using =
-                self.catalog.modules.iter().filter(|(_, module)| module.live.demand.resources.contains_key(GPU));
+            let may_use = |demand: &Demand| demand.resources.contains_key(GPU) || demand.sizes.is_some();
+            let using = self.catalog.modules.iter().filter(|(_, module)| may_use(&module.live.demand));
             for module in using.map(|(id, _)| *id).collect::<Vec<_>>() {
                 self.shape_module(module);
             }

@@ -13,10 +13,11 @@ impl State {
             return;
         }
         let (module, project) = (&self.catalog.modules[&id], self.project_of(id));
-        let (app, stage, resources) = (module.app, self.stage(id), module.live.demand.resources.clone());
+        let (app, stage, only) = (module.app, self.stage(id), self.is_mixed(id).then_some(id));
+        let resources = if only.is_some() { Resources::new() } else { module.live.demand.resources.clone() };
         let project = self.allocations.quotas.contains_key(project).then(|| project.to_owned());
         let amounts = self.unconstrained_shape(id, resources.clone());
-        let line = Rc::new(LineKey { class: self.class(id), resources, project });
+        let line = Rc::new(LineKey { class: self.class(id), resources, project, only });
         let (since, last_attempt) = (self.now, self.meta[&()].last_ids.attempt);
         let waiter = Waiter { since, last_attempt, holds: Default::default(), is_saturated: false, line, app, stage };
         let standing = self.standing(app);

@@ -179,7 +179,7 @@ impl State {
             self.note(StateChange::AppActivity(task.app));
         }
         if task.state == TaskState::Ready {
-            self.count_ready(task.module, &task.lane, delta);
+            self.count_ready(task, delta);
         }
         self.count_member(task, delta)
     }

@@ -100,6 +100,10 @@ impl State {
             (slot.started, slot.run_began) = (self.now, self.now);
             self.restore_claim(id);
             self.file_slot(id);
+            let candidate = self.candidate(id);
+            if !self.request_at(candidate).is_default() && !self.is_mixed(candidate.module) {
+                self.shape_module(candidate.module);
+            }
         }
         for lane in self.catalog.lanes.ids() {
             *self.catalog.lanes.live(&lane) = self.now;

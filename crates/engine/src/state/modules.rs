@@ -29,8 +29,6 @@ pub(crate) struct Module {
     pub absent_machines: Vec<(String, Health)>,
     /// The most that one of its slots has used.
     pub peak: Usage,
-    /// What `oom_growth` has made of its `mem_gb`.
-    pub grown_memory: Option<Amount>,
     #[serde(skip_serializing_if = "super::is_default")]
     pub node_time: super::node_time::NodeTime,
     pub usual_run: Option<UsualRun>,

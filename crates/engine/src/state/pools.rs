@@ -14,6 +14,9 @@ pub(crate) struct Job {
     pub receipt: JobReceipt,
     /// The module that the job was asked for. None is a job asked for by hand, which is kept while it is idle.
     pub module: Option<ModuleId>,
+    /// The request of that module's tasks that it was asked for.
+    #[serde(skip_serializing_if = "TaskRequest::is_default")]
+    pub request: TaskRequest,
     pub has_joined: bool,
     pub is_leaving: bool,
     /// The job whose work this one takes over, while that is in the queue.

@@ -67,10 +67,11 @@ impl State {
         own.stage < other.stage || self.is_starving(waiter) && self.asks_for_more(waiter, holder)
     }
 
+    /// Whether it has waited long with nothing running or, if it is mixed, for one task.
     pub fn is_starving(&self, module: ModuleId) -> bool {
         let waited_long =
             self.allocations.waiters.get(module).is_some_and(|waiter| self.now >= waiter.since + PATIENCE);
-        waited_long && self.module(module).live.demand.busy == 0
+        waited_long && (self.module(module).live.demand.busy == 0 || self.is_mixed(module))
     }
 
     pub fn asks_for_more(&self, module: ModuleId, other: ModuleId) -> bool {

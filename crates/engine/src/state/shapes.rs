@@ -1,32 +1,36 @@
 //! From a module's settings to the request that the allocations place.
 
-use super::{HEAD, PINNED_CORES, State, StateChange, cluster_label};
+use super::{HEAD, PINNED_CORES, Size, Sizes, State, StateChange, cluster_label};
 use scalebox_model::*;
 use scalebox_placement::{Group, Request, Shape};
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 #[derive(Default)]
 pub(crate) struct Demand {
     /// What a new slot claims.
     pub resources: Resources,
-    shapes: Option<Shapes>,
+    pub(super) size: Option<Rc<Size>>,
+    /// Set while its tasks differ in what they ask for. The two fields above are then those of its first waiting task.
+    pub(super) sizes: Option<Box<Sizes>>,
     /// Declared slots that have found no room.
     pub unplaced: BTreeSet<SlotId>,
     /// Its slots that have all of their claims.
     pub busy: u64,
 }
 
-struct Shapes {
+pub(super) struct Shapes {
     /// For a new slot.
-    whole: Shape,
+    pub whole: Shape,
     /// For an idle one, which needs only its CPU back.
     cpu: Shape,
     all_but_cpu: Shape,
 }
 
-/// What one slot claims, but for any growth of its memory.
-pub(crate) fn requested(spec: &ModuleSpec) -> Resources {
+/// What one slot claims for a task with this request.
+pub(crate) fn requested(spec: &ModuleSpec, request: &TaskRequest) -> Resources {
     let mut resources = spec.needs.resources.clone();
+    resources.extend(request.resources().clone());
     // A schedule sleeps for the app's whole life, and must not keep a CPU from the tasks that it emits.
     let works = !spec.launch.is_builtin(Builtin::Cron);
     if spec.needs.pin || works && spec.slots.rules.is_empty() && spec.slots.unclaimed.is_none() {
@@ -44,8 +48,13 @@ pub(super) fn pinned_cores(needs: &Needs, resources: &Resources) -> u64 {
 }
 
 impl State {
+    /// That of the module's next slot.
+    pub fn wanted_size(&self, module: ModuleId) -> &Size {
+        self.module(module).live.demand.size.as_ref().expect("a module is shaped once it has its spec")
+    }
+
     fn shapes(&self, module: ModuleId) -> &Shapes {
-        self.module(module).live.demand.shapes.as_ref().expect("a module is shaped once it has its spec")
+        &self.wanted_size(module).shapes
     }
 
     pub fn shape(&self, module: ModuleId) -> &Shape {
@@ -81,24 +90,26 @@ impl State {
     }
 
     pub fn shape_module(&mut self, id: ModuleId) {
-        let module = &self.catalog.modules[&id];
-        let spec = module.live.spec.clone();
-        let mut resources = requested(&spec);
-        resources.extend(module.grown_memory.map(|memory| (MEMORY.into(), memory)));
-        if resources.contains_key(GPU) {
-            self.offer_spare_devices(module.app);
-        }
-        let whole = self.shape_with(id, &resources);
-        let (cpu, rest): (Resources, _) = resources.clone().into_iter().partition(|(name, _)| name == CPU);
-        let shapes = Shapes { whole, cpu: self.unconstrained_shape(id, cpu), all_but_cpu: self.shape_with(id, &rest) };
-        let demand = &mut self.catalog.modules.live(&id).demand;
-        (demand.resources, demand.shapes) = (resources, Some(shapes));
+        let spec = self.catalog.modules[&id].live.spec.clone();
+        self.catalog.modules.live(&id).demand.sizes = None;
+        let size = self.size_of(id, &TaskRequest::default());
+        self.set_wanted_size(id, size);
+        self.index_sizes(id);
         self.stop_waiting(id);
         self.note(StateChange::Module(id));
         self.allocations.measured.remove(&id);
         if spec.service.is_some() || spec.needs.best_effort || spec.slots.autoscaling.is_some() {
             self.allocations.measured.insert(id);
         }
+    }
+
+    pub(super) fn shapes_with(&mut self, id: ModuleId, resources: &Resources) -> Shapes {
+        if resources.contains_key(GPU) {
+            self.offer_spare_devices(self.catalog.modules[&id].app);
+        }
+        let whole = self.shape_with(id, resources);
+        let (cpu, rest): (Resources, _) = resources.clone().into_iter().partition(|(name, _)| name == CPU);
+        Shapes { whole, cpu: self.unconstrained_shape(id, cpu), all_but_cpu: self.shape_with(id, &rest) }
     }
 
     /// The module's rules around these amounts.

@@ -88,6 +88,9 @@ impl Target {
 pub struct Lane {
     #[serde(rename = "spot")]
     pub target: Target,
+    /// What its tasks ask for in place of their module's settings.
+    #[serde(default, skip_serializing_if = "TaskRequest::is_default")]
+    pub request: TaskRequest,
     /// Its tasks belong to vtasks that hold their permits, so they need no other and may run on a drained host.
     pub admitted: bool,
 }

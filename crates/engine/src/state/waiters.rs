@@ -17,6 +17,8 @@ pub(crate) struct LineKey {
     pub resources: Resources,
     /// Their project, if it has a quota.
     pub project: Option<String>,
+    /// A mixed module may have a use for any room, so it has a line to itself.
+    pub only: Option<ModuleId>,
 }
 
 /// An app's dominant share, and when it was last given a task. Lower goes first.

@@ -25,6 +25,7 @@ mod prefetch;
 mod provision;
 mod quarantine;
 mod quota;
+mod requests;
 mod restart;
 mod restore;
 mod retries;

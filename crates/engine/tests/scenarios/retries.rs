@@ -137,7 +137,7 @@ fn a_task_that_ran_out_of_memory_runs_again_with_more_as_far_as_its_host_has() {
     s.submit("work: {parameters: {slot_req: {mem_gb: 1}, oom_growth: 2}}", "a");
     s.run_with(|s, body, _| s.end(body, |report| report.outcome = Outcome::of(Cause::OutOfMemory)));
     let grown = ["1 mem_gb, and now asks for 2", "2 mem_gb, and now asks for 3"];
-    assert_eq!(s.events("oom_growth"), grown.map(|text| format!("module work ran out of its {text}")));
+    assert_eq!(s.events("oom_growth"), grown.map(|text| format!("task 1 of module work ran out of its {text}")));
     assert_eq!((s.task("a").attempts, s.status("a")), (3, TaskStatus::Failed));
 }
 

@@ -79,6 +79,11 @@ impl Ledger {
     pub fn note_spawn(&mut self, net: &mut Network, apps: &[App], slot: &SlotSpec, task: &Assignment) -> Checked {
         let (number, module) = (number_of(slot), &slot.module_name);
         self.shares.iter_mut().try_for_each(|shares| shares.note_start(net, apps, number))?;
+        let request = TaskRequest::from_headers(&task.headers).expect("it was accepted");
+        // `oom_growth` may have given it more.
+        let is_granted = |(name, amount): (&String, &Amount)| slot.grant.resources.get(name) >= Some(amount);
+        let is_met = request.resources().iter().all(is_granted) && request.max_ms() == task.max_ms;
+        ensure!(is_met, Check::Placed, "task {} asks for {}, and has {:?}", task.task, request.as_str(), slot.grant);
         let app = &apps[number];
         let never_reruns = |spec: &ModuleSpec| spec.name == *module && spec.faults.never_rerun;
         if app.is_overwritten || !app.plan.spec.modules.iter().any(never_reruns) {

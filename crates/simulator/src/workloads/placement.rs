@@ -13,6 +13,8 @@ pub const NEEDS_GB: &str = "needs_gb";
 struct Stages {
     hosts: Vec<String>,
     modes: Vec<DistMode>,
+    /// Whether each stage's tasks have requests of their own.
+    mixed: Vec<bool>,
 }
 
 fn any<T: Copy>(net: &mut Network, choices: &[T]) -> T {
@@ -40,7 +42,7 @@ fn any_needs(net: &mut Network, stages: usize) -> Needs {
 }
 
 pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
-    let mut stages = Stages { hosts: plan.hosts.clone(), modes: Vec::new() };
+    let mut stages = Stages { hosts: plan.hosts.clone(), modes: Vec::new(), mixed: Vec::new() };
     // Declared slots keep their claims until their app is done, so a further stage could wait for ever.
     let is_declared = plan.spec.router.is_none() && !plan.is_crowded && net.one_in(4);
     let count = if is_declared { 1 } else { net.rng.usize(2..5) };
@@ -67,6 +69,7 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
                 Some(Autoscaling { check_interval_seconds, scale_up_cooldown_seconds, ..Autoscaling::default() });
         }
         stages.modes.push(mode);
+        stages.mixed.push(net.one_in(3));
     }
     if !is_declared && !plan.is_crowded && net.rng.bool() {
         let module = plan.add_module(net, "service", DistMode::Default);
@@ -91,10 +94,15 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
 impl Stages {
     fn headers(&self, stage: usize, body: &str) -> Headers {
         let pick = stage + body.bytes().map(usize::from).sum::<usize>();
-        match self.modes[stage] {
+        let mut headers = match self.modes[stage] {
             DistMode::HostBound => header("to_host", &self.hosts[pick % self.hosts.len()]),
             _ => Headers::new(),
-        }
+        };
+        let own =
+            [("slot_req.cpu", "0.25"), ("slot_req.mem_gb", "5"), ("slot_req.gpu", "0.5"), (MAX_SECONDS_HEADER, "2")];
+        let chosen = own.iter().enumerate().filter(|(bit, _)| self.mixed[stage] && pick >> bit & 1 == 1);
+        headers.extend(chosen.flat_map(|(_, (name, value))| header(name, value)));
+        headers
     }
 }
 

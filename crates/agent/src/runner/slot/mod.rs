@@ -104,7 +104,7 @@ impl Slot {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let resident = self.serving.script.as_ref().and_then(|script| script.deadline(&self.config));
+        let resident = self.serving.script.as_ref().and_then(|script| script.deadline());
         let process = self.running.as_ref().and_then(|(program, process)| match program {
             Program::Service(_, Some(readiness)) => process.deadline().or(Some(readiness.deadline)),
             _ => process.deadline(),
@@ -314,6 +314,7 @@ impl Slot {
                 let least = Duration::from_secs(limits::TEARDOWN_SECONDS);
                 (Daemons::Spare(self.config.mark.for_daemons()), self.config.task_timeout.max(Some(least)))
             }
+            Program::Task(ref task) => (Daemons::Spare(self.config.mark.for_daemons()), task.timeout),
             Program::Service(..) => (Daemons::Spare(self.config.mark.for_daemons()), None),
             _ => (Daemons::Spare(self.config.mark.for_daemons()), self.config.task_timeout),
         };

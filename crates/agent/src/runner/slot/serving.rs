@@ -135,7 +135,7 @@ impl Slot {
             while self.read_answers(agent) {}
         }
         let Some(script) = &mut self.serving.script else { return };
-        script.check_timeout(&self.config, now);
+        script.check_timeout(now);
         let Some(exit) = script.process.conclude(has_children, Instant::now()) else { return };
         let mut script = self.serving.script.take().expect("it was just seen");
         script.read_last_line(&self.config, &mut self.work_dir, &self.start_dir, &mut self.serving.reports);

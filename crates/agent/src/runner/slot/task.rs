@@ -10,7 +10,7 @@ use crate::runner::{AgentLink, record};
 use crate::wire::{FromRunner, Writes, vtask_path};
 use scalebox_model::{AttemptId, Cause, Outcome, TaskId, Text};
 use scalebox_protocol::{Report, VtaskDir, WireError};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// So much of the runner's memory would show in the next task's peak.
 const LARGE_REPORT_BYTES: usize = 1 << 20;
@@ -21,6 +21,7 @@ pub(super) struct TaskRun {
     /// The first, whose `CHECKPOINT_DIR` the run has.
     id: TaskId,
     started: SystemTime,
+    pub timeout: Option<Duration>,
     vtask_dir: Option<VtaskDir>,
     baseline: Baseline,
     pub stdout: Stdout,
@@ -59,6 +60,7 @@ impl Slot {
                         attempts,
                         id: batch[0].task,
                         started: wall_time,
+                        timeout: self.config.timeout_of(&batch[0]),
                         baseline,
                         vtask_dir: batch[0].vtask_dir,
                         stdout,

@@ -168,9 +168,6 @@ fn install_spec(state: &mut State, app: AppId, spec: AppSpec) -> Stored<Vec<Stri
                 .zip(module.admission.vtask_size)
                 .map(|(old, new)| (id, new - old)),
         );
-        if state.module(id).live.spec.needs.resources != module.needs.resources {
-            state.edit_module(id).grown_memory = None;
-        }
         state.store_mut().name_module(id, app, &module.name)?;
         modules.push(id);
     }

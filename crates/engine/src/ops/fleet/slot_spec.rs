@@ -47,10 +47,15 @@ pub(super) fn slot_spec(state: &State, id: SlotId, runner: RunnerId) -> Stored<S
         checkpoints: state.claims_resources(id).then(|| checkpoints_of(state, module.app)),
         submitter: app.submitter.clone(),
         is_submitters_machine: state.is_submitters_machine(module.app, slot.host),
-        app_asks_for_gpus: app.asks_for_gpus(),
+        app_asks_for_gpus: app.asks_for_gpus() || has_tasks_with_gpus(state, slot.module),
         globals: globals_of(state, &spec.launch)?,
         parameters,
     })
+}
+
+fn has_tasks_with_gpus(state: &State, id: ModuleId) -> bool {
+    let has_devices = || state.module(id).live.slots.running.iter().any(|slot| !state.devices_of(*slot).is_empty());
+    state.sizes(id).is_some_and(|sizes| sizes.asks_for_gpus() || has_devices())
 }
 
 fn globals_of(state: &State, launch: &Launch) -> Stored<BTreeMap<String, String>> {

@@ -1,9 +1,8 @@
 //! What follows from slots' real use: evictions of best-effort work, and more memory after a kill.
 
-use super::slots;
 use crate::ops::placement;
 use crate::policy::services;
-use crate::state::{MILLISECOND, Membership, State, Stored};
+use crate::state::{Candidate, MILLISECOND, Membership, State, Stored, Task, requested};
 use scalebox_model::*;
 use scalebox_protocol::ToAgent;
 
@@ -49,30 +48,24 @@ pub(crate) fn note_peak(state: &mut State, slot: SlotId, measured: &Measured) {
     state.raise_peak(state.slot(slot).module, Usage { cpu, mem_gb });
 }
 
-/// After a task in this slot ran out of memory: says whether its next attempt will have more. The module's
-/// request grows as far as its largest host and its quota allow.
-pub(crate) fn grow_memory(state: &mut State, slot: SlotId) -> Stored<bool> {
-    let memory_of = |state: &State, slot: &SlotId| state.slot(*slot).claim.as_ref()?.resources.get(MEMORY).copied();
-    let id = state.slot(slot).module;
-    let module = state.module(id);
-    let (Some(factor), Some(had)) = (module.live.spec.needs.oom_growth, memory_of(state, &slot)) else {
-        return Ok(false);
+/// After the task ran out of memory in this slot: what its next attempt asks for, if that is more. It grows as far as
+/// its module's largest host and its quota allow.
+pub(crate) fn grow_memory(state: &mut State, task: &Task, slot: SlotId) -> Stored<Option<Amount>> {
+    let (id, spec) = (task.module, &state.module(task.module).live.spec);
+    let had = requested(spec, &task.lane.request).get(MEMORY).copied();
+    let (Some(factor), Some(had)) = (spec.needs.oom_growth, had) else { return Ok(None) };
+    let takes_work = |host: &HostId| {
+        let is_open = state.host(*host).membership != Membership::Lost && !state.host(*host).drained;
+        is_open && state.suits(Candidate { module: id, host: *host, slot: None }, &task.lane.target)
     };
-    if module.live.demand.resources.get(MEMORY).is_some_and(|present| *present > had) {
-        return Ok(true);
-    }
-    let takes_work = |host: &HostId| state.host(*host).membership != Membership::Lost && !state.host(*host).drained;
     let present = state.hosts_of(id).into_iter().filter(takes_work).chain([state.slot(slot).host]);
     let largest = present.filter_map(|host| state.host(host).live.capacity.get(MEMORY).copied()).max();
     let most = largest.into_iter().chain(state.quota_limit(id, MEMORY)).min().unwrap_or(had);
     let grown = Amount((had.0 as f64 * factor).ceil() as u64).min(most);
     if grown <= had {
-        return Ok(false);
+        return Ok(None);
     }
-    let text = format!("module {} ran out of its {had} mem_gb, and now asks for {grown}", module.live.spec.name);
-    state.log(Some(module.app), "oom_growth", "warn", text)?;
-    state.edit_module(id).grown_memory = Some(grown);
-    state.shape_module(id);
-    state.module(id).live.slots.running.clone().into_iter().for_each(|slot| slots::stop_slot(state, slot));
-    Ok(true)
+    let text =
+        format!("task {} of module {} ran out of its {had} mem_gb, and now asks for {grown}", task.id, spec.name);
+    state.log(Some(task.app), "oom_growth", "warn", text).map(|()| Some(grown))
 }

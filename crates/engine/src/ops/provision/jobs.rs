@@ -119,7 +119,7 @@ fn on_job_joined(state: &mut State, cluster: &String, name: &str, host: HostId) 
     let ends = state.host(host).live.lifetime.map(|lifetime| lifetime.end);
     let job = edit_job(state, cluster, name);
     (job.has_joined, job.node, job.ends) = (true, node, ends);
-    let (module, follows) = (job.module, job.after().is_some());
+    let (module, request, follows) = (job.module, job.request.clone(), job.after().is_some());
     let module = module.filter(|module| state.modules().contains_key(module));
     note_queue_wait(state, cluster, name);
     state.pools_mut().edit(cluster).problem = None;
@@ -128,7 +128,11 @@ fn on_job_joined(state: &mut State, cluster: &String, name: &str, host: HostId) 
         state.pools_mut().live(cluster).listed = None;
         state.edit_host(host).drained = false;
     }
-    if let Some(module) = module.filter(|module| !state.may_host(*module, host)) {
+    let fits = |module: ModuleId| {
+        let size = state.sizes(module).and_then(|sizes| sizes.get(&request));
+        state.may_host(module, host) && size.is_none_or(|size| state.cell().could_ever_fit_on(size.shape(), host))
+    };
+    if let Some(module) = module.filter(|module| !fits(*module)) {
         let now = state.now();
         state.pools_mut().live(cluster).misfits.insert(module, now);
     }

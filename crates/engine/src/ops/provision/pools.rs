@@ -3,7 +3,7 @@
 use super::review::REVIEW_DELAY;
 use super::{exclusions, jobs, review, unlisted};
 use crate::feasibility;
-use crate::policy::{nodes, successors};
+use crate::policy::{node_fit, nodes, successors};
 use crate::state::{
     BatchQueue, CommandId, CommandSubject, Job, JobRequest, KnownJob, Micros, Pool, PoolStep, ProviderCommand,
     ProviderResult, SECOND, State, Stored, back_off,
@@ -147,15 +147,18 @@ fn next_command(
     }
     grow_pool(state, cluster, waiting);
     let job = state.pools()[cluster].jobs.values().find(|job| job.id.is_none())?;
-    let module = job.module.and_then(|module| state.modules().get(&module));
+    let module = job.module.filter(|module| state.modules().contains_key(module));
+    let size = module.map(|module| node_fit::next_size(state, module).unwrap_or(state.wanted_size(module)));
+    let (needs, of_tasks) = size.map(|size| (size.resources.clone(), size.request.clone())).unwrap_or_default();
     let request = JobRequest {
         host: job.host.clone(),
-        needs: module.map(|module| module.live.demand.resources.clone()).unwrap_or_default(),
+        needs,
         after: job.after().cloned(),
         excluded: exclusions::excluded_nodes(state, cluster),
     };
     let key = job.key();
-    jobs::edit_job(state, cluster, &key).excluded = request.excluded.clone();
+    let job = jobs::edit_job(state, cluster, &key);
+    (job.excluded, job.request) = (request.excluded.clone(), of_tasks);
     state.pools_mut().edit(cluster).may_have_strays = true;
     state.pools_mut().live(cluster).doubted = Some(state.now());
     Some((PoolStep::Submit(key), ProviderCommand::Submit { queue, job: request }))

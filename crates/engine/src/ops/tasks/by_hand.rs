@@ -2,7 +2,7 @@
 
 use super::emit::Source;
 use super::routing::{FROM_MODULE, TARGET_HEADERS, VTASK_ID};
-use super::{recall, results, retry, routing};
+use super::{recall, requests, results, retry, routing};
 use crate::ops::apps::{bulk_jobs, status};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::permits;
@@ -119,7 +119,7 @@ pub(crate) fn cancel_task(state: &mut State, task: Task) -> Stored<()> {
     retry::conclude(state, task, TaskState::Cancelled, Outcome::of(Cause::Cancelled))
 }
 
-/// A waiting task follows its new target and its new place in the order.
+/// A waiting task follows its new target, its new request and its new place in the order.
 pub(crate) fn set_header(state: &mut State, id: TaskId, name: String, value: Option<String>) -> Handled<()> {
     let task = state.find_task(id)?;
     if [FROM_MODULE, VTASK_ID].contains(&name.as_str()) {
@@ -137,10 +137,15 @@ pub(crate) fn set_header(state: &mut State, id: TaskId, name: String, value: Opt
     let retargets = TARGET_HEADERS.contains(&name.as_str()) && !holds_permit;
     let target =
         retargets.then(|| routing::choose_target(state, &Source::default(), task.module, &headers)).transpose()?;
+    let request = is_request_header(&name).then(|| requests::request_of(state, task.module, &task.body, &headers));
+    let request = request.transpose()?;
     let sort_key = routing::sort_key(state, task.module, &task.body, &headers);
     let (task_state, slot) = (task.state, task.extra.lease.as_ref().map(|lease| lease.slot));
     state.move_task(task, task_state, |task| {
         (task.headers, task.sort_key) = (headers, sort_key);
+        if let Some(request) = request {
+            task.lane.request = request;
+        }
         if let Some(target) = target {
             (task.lane.target, task.extra.rebound) = (target.clone(), Some(target));
         }

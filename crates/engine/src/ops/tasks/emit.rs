@@ -1,7 +1,7 @@
 //! Adding tasks, all or none: plan every one against the tasks that exist, and only then write.
 
 use super::routing::VTASK_ID;
-use super::{identity, routing};
+use super::{identity, requests, routing};
 use crate::ops::apps::subject;
 use crate::ops::remote::send;
 use crate::ops::remote::send::{OCCURRENCE, Outgoing};
@@ -139,6 +139,7 @@ pub(super) fn plan_task(
     routing::add_origin(state, source, Some(module), &mut headers);
     check_headers(&headers)
         .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
+    let request = requests::request_of(state, module, &body, &headers)?;
     for (target, headers) in routing::targets(state, plan, source, module, &mut headers)? {
         let extra = TaskExtra {
             target,
@@ -149,6 +150,7 @@ pub(super) fn plan_task(
             ..TaskExtra::default()
         };
         let mut task = draft(state, app, module, body.clone(), headers, extra);
+        task.lane.request = request.clone();
         if state.role(module) == Some(VtaskRole::Head) {
             let passed_on = task.header(VTASK_ID).and_then(|id| id.parse().ok());
             routing::strip_vtask_headers(&mut task.headers);
@@ -240,7 +242,8 @@ pub(super) fn apply_plan(state: &mut State, source: &Source, plan: TaskPlan) -> 
             .try_for_each(|(first, count)| identity::save_stream_count(state, first, stream, count))?;
     }
     passed_over.into_iter().try_for_each(|(module, target)| routing::note_passed_over(state, module, target))?;
-    state.insert_tasks(&tasks).map(|()| added)
+    state.insert_tasks(&tasks)?;
+    Ok(Added { warning: requests::misfit_warning(state, &tasks), ..added })
 }
 
 /// Does what has to wait until the task has its id and is sure to be added.
@@ -251,7 +254,7 @@ fn prepare(state: &mut State, source: &Source, task: &mut Task) -> Stored<()> {
     affinity::keep_with_data(state, task)?;
     lifecycle::enrol(state, source, task)?;
     let (waiting, admitted) = lifecycle::waiting_state(state, task)?;
-    task.lane = Lane { target: task.target().clone(), admitted };
+    (task.lane.target, task.lane.admitted) = (task.target().clone(), admitted);
     // A tail's follow-on task stays held: cancelled and then retried, it would run as a member of the vtask.
     if state.app(task.app).status == AppStatus::Cancelled && task.state != TaskState::Held {
         task.state = TaskState::Cancelled;
@@ -300,7 +303,9 @@ pub(super) fn run_anew(state: &mut State, old: Task, mut headers: Headers) -> St
     affinity::keep_with_data(state, &mut new)?;
     let admitted;
     (new.state, admitted) = lifecycle::waiting_state(state, &new)?;
-    new.lane = Lane { target: Target::clone(new.target()), admitted };
+    // The request was checked when the task was overwritten.
+    let request = TaskRequest::from_headers(&new.headers).unwrap_or_default();
+    new.lane = Lane { target: Target::clone(new.target()), request, admitted };
     replace_task(state, old, new)
 }
 

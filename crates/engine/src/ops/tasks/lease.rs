@@ -38,6 +38,7 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
         headers: headers.clone(),
         vtask_dir: vtask,
         failure_allowance: Default::default(),
+        max_ms: task.lane.request.max_ms(),
     };
     if state.module(candidate.module).live.spec.routing.mode == DistMode::HostBound && !headers.contains_key("to_host")
     {

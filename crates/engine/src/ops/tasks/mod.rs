@@ -5,6 +5,7 @@ pub(crate) mod emit;
 pub(crate) mod identity;
 pub(crate) mod lease;
 pub(crate) mod recall;
+mod requests;
 pub(crate) mod results;
 pub(crate) mod retry;
 pub(crate) mod routing;

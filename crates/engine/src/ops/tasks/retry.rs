@@ -6,7 +6,7 @@ use crate::ops::fleet::usage;
 use crate::ops::quarantine;
 use crate::ops::vtasks::{lifecycle, permits, recovery};
 use crate::policy::failure_limit;
-use crate::state::{Lane, Micros, SECOND, State, Stored, Target, Task, TaskState, Timer, back_off, seconds};
+use crate::state::{Micros, SECOND, State, Stored, Target, Task, TaskState, Timer, back_off, seconds};
 use scalebox_model::*;
 
 const LONGEST_RETRY_DELAY: Micros = 3_600 * SECOND;
@@ -39,7 +39,8 @@ pub(crate) fn judge(state: &mut State, mut task: Task, slot: SlotId, outcome: Ou
             requeue(state, task, target, None)?;
             cut_short.map_or(Ok(()), |vtask| recovery::on_member_cut_short(state, vtask, host))
         }
-        Cause::OutOfMemory if usage::grow_memory(state, slot)? && !never_rerun => {
+        Cause::OutOfMemory if !never_rerun && let Some(grown) = usage::grow_memory(state, &task, slot)? => {
+            task.lane.request = task.lane.request.with_resource(MEMORY, grown);
             let target = task.lane.target.clone();
             requeue(state, task, target, None)
         }
@@ -133,7 +134,7 @@ fn fail(state: &mut State, task: Task) -> Stored<()> {
 pub(super) fn make_ready(state: &mut State, task: Task, target: Target) -> Stored<()> {
     let (task_state, admitted) = lifecycle::waiting_state(state, &task)?;
     state.move_task(task, task_state, |task| {
-        task.lane = Lane { target, admitted };
+        (task.lane.target, task.lane.admitted) = (target, admitted);
         task.due = None;
         task.extra.provisional = false;
     })

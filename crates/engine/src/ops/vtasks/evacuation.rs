@@ -169,7 +169,7 @@ pub(crate) fn stranded_at(state: &State, slot: SlotId) -> Stored<BTreeSet<VtaskI
     if feasibility::shut_slot(state, host, module, 0).is_none() {
         return Ok(stranded);
     }
-    for (lane, _) in state.lanes_for(candidate).into_iter().filter(|(lane, _)| lane.target.is_bound()) {
+    for lane in state.lanes_bound_to(candidate) {
         for task in state.store().ready_tasks(module, lane, STRANDED_PER_LOOK)? {
             // A head that names its host has lost nothing there yet, and stays where it was sent.
             if state.role(module) == Some(VtaskRole::Head) && task.extra.target.is_bound() {

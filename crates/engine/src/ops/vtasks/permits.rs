@@ -1,7 +1,7 @@
 //! `vtask_size`: semaphores whose permits the engine takes and gives back.
 
 use super::{lifecycle, recovery, space};
-use crate::state::{Candidate, Lane, Owner, State, Stored, Target, Task, TaskState, Vtask};
+use crate::state::{Candidate, Owner, State, Stored, Target, Task, TaskState, Vtask};
 use scalebox_model::*;
 
 pub(crate) fn create_permits(state: &mut State, candidate: Candidate) -> Stored<()> {
@@ -138,7 +138,7 @@ fn release_members(state: &mut State, id: VtaskId) -> Stored<()> {
             } else {
                 task.lane.target.clone()
             };
-            state.move_task(task, TaskState::Ready, |task| task.lane = Lane { target, admitted: true })?;
+            state.move_task(task, TaskState::Ready, |task| (task.lane.target, task.lane.admitted) = (target, true))?;
         }
     }
     Ok(())

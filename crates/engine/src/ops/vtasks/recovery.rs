@@ -6,9 +6,7 @@ use crate::ops::provision::charges;
 use crate::ops::shared::journal;
 use crate::ops::tasks::routing::VTASK_PERMIT;
 use crate::ops::tasks::{by_hand, results, retry, staging};
-use crate::state::{
-    CallRecord, Handled, Lane, Membership, Owner, State, Stored, Target, Task, TaskExtra, TaskState, Vtask,
-};
+use crate::state::{CallRecord, Handled, Membership, Owner, State, Stored, Target, Task, TaskExtra, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 
@@ -157,7 +155,7 @@ pub(super) fn restart_vtask(state: &mut State, id: VtaskId, why: &str) -> Stored
         state.move_task(head, TaskState::Ready, |head| {
             head.headers.remove(VTASK_PERMIT);
             head.extra.rebound = (target != head.extra.target).then(|| target.clone());
-            head.lane = Lane { target, admitted: false };
+            (head.lane.target, head.lane.admitted) = (target, false);
         })?;
     }
     state.log(Some(vtask.app), "vtask", "warn", format!("vtask {id} restarts from its head: {why}"))

@@ -198,9 +198,12 @@ impl Host {
             let slot = &self.slots[&runner];
             if slot.is_stopping {
                 self.end_slot(runner, SlotEnd::Stopped);
-            } else if !slot.is_up && !self.delays_slots {
+                continue;
+            }
+            if !slot.is_up && !self.delays_slots {
                 self.bring_up(runner);
-            } else if !slot.waiting.is_empty() {
+            }
+            if self.slots[&runner].is_up && !self.slots[&runner].waiting.is_empty() {
                 started.extend(self.start_run(runner, now));
             }
         }

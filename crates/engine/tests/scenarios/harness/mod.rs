@@ -8,11 +8,13 @@ mod batch;
 mod client;
 mod fleet;
 mod host;
+mod requests;
 mod runs;
 mod views;
 
 pub use client::{add_to, create_semaphore, tasks, tasks_with};
 pub use fleet::full_disk;
+pub use requests::asking;
 pub use scalebox_engine::{MILLISECOND, SECOND};
 pub use scalebox_model::*;
 pub use scalebox_protocol::*;
