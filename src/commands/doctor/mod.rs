@@ -74,7 +74,7 @@ impl Findings {
         self.has_failed |= status == Status::Failed;
         match self.format {
             Format::Json => output::json(&serde_json::json!({"check": check, "status": status, "detail": detail})),
-            Format::Plain => output::line(format_args!("{:8} {check:11} {detail}", status.word())),
+            Format::Plain(_) => output::line(format_args!("{:8} {check:11} {detail}", status.word())),
         }
     }
 }
