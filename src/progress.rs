@@ -24,13 +24,25 @@ pub struct Display {
     bars: BTreeMap<String, ProgressBar>,
     last_line: Instant,
     pause: Duration,
-    /// The reasons of the stall that was reported last, without their changing numbers.
-    stall: Vec<(Option<String>, Discriminant<Wait>)>,
+    stalls: Stalls,
+}
+
+/// The reasons of the stall that was reported last, without their changing numbers.
+#[derive(Default)]
+pub struct Stalls(Vec<(Option<String>, Discriminant<Wait>)>);
+
+impl Stalls {
+    /// A line for each reason of a stall, unless it has been reported.
+    pub fn news(&mut self, progress: &Progress) -> Vec<String> {
+        let reasons = progress.stall.iter().map(|waiting| (waiting.module.clone(), discriminant(&waiting.reason)));
+        let reported = std::mem::replace(&mut self.0, reasons.collect());
+        if reported == self.0 { Vec::new() } else { progress.stall.iter().map(describe_waiting).collect() }
+    }
 }
 
 impl Display {
     pub fn new() -> Self {
-        Self { bars: BTreeMap::new(), last_line: Instant::now(), pause: FIRST_PLAIN_LINE, stall: Vec::new() }
+        Self { bars: BTreeMap::new(), last_line: Instant::now(), pause: FIRST_PLAIN_LINE, stalls: Stalls::default() }
     }
 
     pub fn update(&mut self, progress: &Progress) {
@@ -39,12 +51,8 @@ impl Display {
         } else {
             self.draw_bars(progress);
         }
-        let stall = progress.stall.iter().map(|waiting| (waiting.module.clone(), discriminant(&waiting.reason)));
-        let stall: Vec<_> = stall.collect();
-        if stall != self.stall {
-            let lines = progress.stall.iter().map(describe_waiting);
-            suspend(|| lines.for_each(|line| output::tell("stalled", line)));
-            self.stall = stall;
+        for line in self.stalls.news(progress) {
+            suspend(|| output::tell("stalled", line));
         }
     }
 

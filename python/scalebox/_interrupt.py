@@ -32,10 +32,14 @@ def pausing(app: int) -> Iterator[None]:
         raise
 
 
+def has_ended_the_program() -> bool:
+    """Whether a Ctrl-C has, wherever it struck. At a prompt, the last exception has ended nothing."""
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+
+
 @atexit.register
 def _pause_all_after_interrupt() -> None:
-    """For a Ctrl-C that ended the program, wherever it struck. At a prompt, the last exception has ended nothing."""
-    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+    if has_ended_the_program():
         for app in sorted(_started):
             _pause(app)
 

@@ -7,13 +7,14 @@ use super::run::{self, Run};
 use super::suspend::Foreground;
 use super::wait::Watch;
 use super::{example, interrupt, seconds};
+use crate::client::Client;
 use crate::context::Context;
 use crate::exit::not_found;
 use crate::output;
 use anyhow::{Context as _, Result};
 use scalebox_appfile::read_reviver;
 use scalebox_model::{AppId, AppStatus, Submitter};
-use scalebox_protocol::ask;
+use scalebox_protocol::{AppView, ask};
 use std::time::{Duration, Instant};
 
 #[derive(clap::Subcommand)]
@@ -109,14 +110,7 @@ impl Command {
         match self {
             Self::Run(run) => run.execute(context),
             Self::List => {
-                let mut apps = context.client.call(ask::Apps(None))?;
-                while let Some(after) = apps.last().map(|app| app.id) {
-                    let page = context.client.call(ask::AppsAfter(after))?;
-                    if page.is_empty() {
-                        break;
-                    }
-                    apps.extend(page);
-                }
+                let apps = all_apps(&mut context.client)?;
                 context.format().list(&apps, &["id", "name", "status", "created", "tasks"])
             }
             Self::Show(app) => {
@@ -178,6 +172,18 @@ impl OneApp {
 /// OFF is the original Scalebox's word for PAUSED.
 fn status(word: &str) -> Result<AppStatus, String> {
     if word.eq_ignore_ascii_case("OFF") { Ok(AppStatus::Paused) } else { word.parse() }
+}
+
+pub fn all_apps(client: &mut Client) -> Result<Vec<AppView>> {
+    let mut apps = client.call(ask::Apps(None))?;
+    while let Some(after) = apps.last().map(|app| app.id) {
+        let page = client.call(ask::AppsAfter(after))?;
+        if page.is_empty() {
+            break;
+        }
+        apps.extend(page);
+    }
+    Ok(apps)
 }
 
 fn set_status(app: AppId, status: AppStatus, result: Option<String>, context: &mut Context) -> Result<()> {

@@ -13,6 +13,7 @@ mod cluster;
 mod dashboard;
 mod doctor;
 mod event;
+mod executor;
 mod generate;
 mod host;
 mod inheritance;
@@ -147,6 +148,9 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(after_help = example!("scalebox token create --role agent"))]
     Token(Family<server::TokenCommand>),
+    /// What Python's `Executor` runs
+    #[command(hide = true, after_help = example!("scalebox executor get --app-id 3 c0ffee > value"))]
+    Executor(Family<executor::Command>),
     /// Make shell completions, manual pages or the JSON Schema of app files
     #[command(after_help = example!("scalebox generate completions zsh"))]
     Generate(Family<generate::Command>),
@@ -249,6 +253,7 @@ impl CommandLine {
             Command::Global(family) => variable::execute(Owner::Known(Scope::Server), family.command, context),
             Command::Queue(family) => family.command.execute(context),
             Command::Server(family) => family.command.execute(context),
+            Command::Executor(family) => family.command.execute(context),
             Command::Agent(agent) => agent.execute(),
             Command::Token(family) => family.command.execute(context),
         }

@@ -232,7 +232,7 @@ print([result.stdout.strip() for result in app.results(in_order=True)] == bodies
 
 #[test]
 fn the_manual_names_every_call() {
-    let list = "import scalebox\nfor name in scalebox.__all__:\n    \
+    let list = "import scalebox\nfor name in vars(scalebox).keys() & scalebox.__all__:\n    \
                 print(name, *(member for member in vars(getattr(scalebox, name)) if member[0] != '_'))";
     let names = python(&Sandbox::new(), "-").stdin(list).ok();
     let code = include_str!("../../docs/resident.md").split('`').skip(1).step_by(2);

@@ -12,6 +12,7 @@ mod containers;
 mod database;
 mod database_login;
 mod engines;
+mod executor;
 mod fail_over;
 mod file_copy;
 mod full_disk;

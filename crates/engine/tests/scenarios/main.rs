@@ -28,6 +28,7 @@ mod quota;
 mod requests;
 mod restart;
 mod restore;
+mod results;
 mod retries;
 mod services;
 mod sick_hosts;
