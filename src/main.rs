@@ -1,9 +1,11 @@
 //! The `scalebox` command line.
 
+mod batches;
 mod client;
 mod commands;
 mod context;
 mod exit;
+mod graph_input;
 mod input;
 mod leader;
 mod listing;

@@ -3,11 +3,15 @@
 use crate::context::variable;
 use crate::requests::RequestOptions;
 use anyhow::{Result, anyhow};
-use scalebox_model::{ConflictAction, Headers, LineFormat, NewTask, Text, check_headers, parse_headers};
+use scalebox_model::{
+    After, ConflictAction, Fields, Headers, LineFormat, NewTask, Text, check_fields, check_headers, merge_fields,
+    parse_headers,
+};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+const BYTES_PER_AWAITED: usize = 200;
 const CONFLICT_HEADER: &str = "conflict_action";
 
 #[derive(clap::Args, Default)]
@@ -18,6 +22,9 @@ pub struct TaskOptions {
     /// Headers for every task, as a JSON object
     #[arg(long, value_name = "JSON")]
     headers: Vec<String>,
+    /// A named value for every task, which passes on to the tasks that follow from it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = key_value)]
+    field: Vec<(String, String)>,
     /// The host that runs the tasks
     #[arg(long, value_name = "HOST")]
     to_host: Option<String>,
@@ -27,6 +34,9 @@ pub struct TaskOptions {
     /// Read task lines from this file, not from standard input
     #[arg(long, value_name = "FILE")]
     pub task_file: Option<PathBuf>,
+    /// Read tasks that wait for one another from this file of JSON lines, or with - from standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["task_file", "null", "conflict_action"])]
+    pub graph: Option<PathBuf>,
     /// Bodies end with a NUL byte and are taken literally, as from `find -print0`
     #[arg(long, short = '0')]
     null: bool,
@@ -42,6 +52,8 @@ pub struct TaskOptions {
 pub struct Template {
     pub module: Option<String>,
     pub headers: Headers,
+    pub fields: Fields,
+    pub after: Option<Box<After>>,
 }
 
 impl TaskOptions {
@@ -66,7 +78,16 @@ impl TaskOptions {
         if headers.contains_key("repeatable") {
             crate::output::note("the header `repeatable` is left out: `--conflict-action OVERWRITE` runs a task again");
         }
-        Ok(Template { module: None, headers })
+        let mut fields = Fields::new();
+        for (name, value) in &self.field {
+            anyhow::ensure!(fields.insert(name.clone(), value.clone()).is_none(), "--field: the name `{name}` repeats");
+        }
+        check_fields(&fields).map_err(|why| anyhow!("--field: {why}"))?;
+        if self.graph.is_some() {
+            // Each line of a graph is a new task, whatever the environment says of others.
+            headers.remove(CONFLICT_HEADER);
+        }
+        Ok(Template { headers, fields, ..Template::default() })
     }
 
     pub fn names_a_host(&self) -> bool {
@@ -99,12 +120,17 @@ impl Template {
         for (name, value) in &self.headers {
             task.headers.entry(name.clone()).or_insert_with(|| value.clone());
         }
+        task.fields = merge_fields(task.fields, &self.fields)?;
+        task.after = task.after.or_else(|| self.after.clone());
         task.check().map(|()| task)
     }
 
     /// What it adds to the size of each task.
     pub fn bytes(&self) -> usize {
-        self.headers.iter().map(|(name, value)| name.len() + value.len()).sum()
+        let awaited = if let Some(After::Tasks(ids)) = self.after.as_deref() { ids.len() } else { 0 };
+        let text: usize = self.headers.iter().chain(&self.fields).map(|(name, value)| name.len() + value.len()).sum();
+        // Each task that it waits for is a row to the server, and a batch may have only so many.
+        text + awaited * BYTES_PER_AWAITED
     }
 }
 

@@ -85,12 +85,15 @@ impl Display {
 }
 
 pub fn describe_counts(counts: &Counts) -> String {
+    let succeeded =
+        if counts.cached > 0 { format!("succeeded ({} cached)", counts.cached) } else { "succeeded".into() };
     let parts = [
-        (counts.succeeded, "succeeded"),
+        (counts.succeeded, &*succeeded),
         (counts.failed, "failed"),
         (counts.cancelled, "cancelled"),
         (counts.running, "running"),
         (counts.initial + counts.ready + counts.queued, "waiting"),
+        (counts.blocked, "blocked"),
     ];
     let parts: Vec<_> =
         parts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();

@@ -90,11 +90,22 @@ class App(Shared):
         return ["--app-id", str(self.id)]
 
     def add(
-        self, bodies: Iterable[Value], module: str | None = None, headers: Mapping[str, Value] | None = None
+        self,
+        bodies: Iterable[Value],
+        module: str | None = None,
+        headers: Mapping[str, Value] | None = None,
+        *,
+        fields: Mapping[str, Value] | None = None,
+        after: Iterable[int] = (),
     ) -> int:
-        """Adds a task per body, as they come, and gives how many were new. They are durable when it returns."""
+        """Adds a task per body, as they come, and gives how many were new. They are durable when it returns.
+
+        They start only when the tasks with the ids in `after` have succeeded.
+        """
         words = command("task", "add", "--null", "--direct", "--json", *self._caller())
         words += ["--headers", json.dumps(texts(headers)), *([f"--sink-module={module}"] if module else [])]
+        words += [f"--field={name}={value}" for name, value in texts(fields).items()]
+        words += [f"--after={task}" for task in after]
         pipe = subprocess.PIPE
         with _interrupt.pausing(self.id), subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe) as adding:
             assert adding.stdin is not None
@@ -108,6 +119,20 @@ class App(Shared):
             output, message = adding.communicate()
         check(adding.returncode, message)
         return int(json.loads(output)["num_tasks"])
+
+    def add_graph(self, tasks: Iterable[Mapping[str, Any]]) -> int:
+        """Adds tasks such as `{"name": "b", "after": ["a"]}`, all or none, and gives how many were new."""
+        lines = "".join(json.dumps(dict(task), default=os.fspath) + "\n" for task in tasks)
+        words = command("task", "add", "--graph=-", "--direct", "--json", *self._caller())
+        with _interrupt.pausing(self.id):
+            added = subprocess.run(words, input=lines.encode(), capture_output=True, check=False)
+        check(added.returncode, added.stderr)
+        return int(json.loads(added.stdout)["num_tasks"])
+
+    def rerun(self, *tasks: int, module: str | None = None) -> int:
+        """Runs these finished tasks, or the module's, again, and then whatever depends on them. Gives how many."""
+        which = [*map(str, tasks), *([f"--module={module}"] if module else [])]
+        return int(json.loads(run(["task", "rerun", *self._caller(), *which]))["num_tasks"])
 
     def results(self, module: str | None = None, *, in_order: bool = False) -> Iterator[Result]:
         """Gives each task as it ends, or in the order of creation, until the app has nothing left to do.

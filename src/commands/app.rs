@@ -49,6 +49,9 @@ pub enum Command {
     /// Say where the time went: rates, phases, outliers, failures by cause, and the bottleneck
     #[command(after_help = example!("scalebox app report 3", "scalebox app report 3 --html report.html --trace trace.json"))]
     Report(Report),
+    /// Draw the modules and the ways between them
+    #[command(after_help = example!("scalebox app graph 3", "scalebox app graph 3 --format dot | dot -Tsvg > app.svg"))]
+    Graph(super::app_graph::AppGraph),
     /// Start no more tasks; those that run finish
     #[command(after_help = example!("scalebox app pause 3"))]
     Pause {
@@ -133,6 +136,7 @@ impl Command {
                 watch.summarise(&progress, &mut context.client)
             }
             Self::Output(output) => output.execute(context),
+            Self::Graph(graph) => graph.execute(context),
             Self::Report(report) => report.execute(context),
             Self::Pause { app, interrupt: true } => {
                 let app = app.to_change(context)?;

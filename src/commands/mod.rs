@@ -5,6 +5,7 @@
 
 mod agent;
 mod app;
+mod app_graph;
 mod app_output;
 mod app_source;
 mod backup;

@@ -7,9 +7,11 @@ use super::run_words::{check_is_no_mistyped_app, is_body_after_dashes};
 use super::suspend::Suspends;
 use super::wait::Watch;
 use super::{cluster, example, seconds};
+use crate::batches::Batches;
 use crate::client::Client;
 use crate::context::Context;
 use crate::exit::Exit;
+use crate::graph_input::{ranked, read_graph};
 use crate::input::{self, Input, Syntax};
 use crate::new_tasks::{TaskOptions, Template};
 use crate::output::{self, PipeClosed};
@@ -17,7 +19,7 @@ use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
 use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
-use scalebox_protocol::{Added, OutputFilter, ask};
+use scalebox_protocol::{Added, OutputFilter, UsualSecondsOf, ask};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
@@ -115,7 +117,13 @@ struct CodeOptions {
 struct Created {
     app: AppId,
     added: Added,
-    rest: Option<(Input, InputId)>,
+    rest: Option<(Rest, InputId)>,
+}
+
+/// The start tasks that do not come with the request that creates the app.
+enum Rest {
+    Lines(Box<Input>),
+    Listed(Batches),
 }
 
 impl Run {
@@ -133,7 +141,7 @@ impl Run {
             ensure!(!wants_an_app, "the file has no `modules`, so it runs nothing; `scalebox cluster create` reads it");
             return cluster::create(clusters, false, context);
         };
-        let (tasks, input) = self.start_tasks(&spec, start_tasks, body)?;
+        let (tasks, input) = self.start_tasks(&spec, start_tasks, body, &mut context.client)?;
         cluster::create(clusters, true, context)?;
         let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
         let created = create(spec, tasks, input, context)?;
@@ -163,7 +171,10 @@ impl Run {
             bail!("`{first}` and `{second}` cannot both be the start task: pipe a list, or put a command after `--`");
         }
         let mut body = self.words.pop();
-        let may_be_body = body.is_none() && self.per_command.are_unset() && self.tasks.task_file.is_none();
+        let may_be_body = body.is_none()
+            && self.per_command.are_unset()
+            && self.tasks.task_file.is_none()
+            && self.tasks.graph.is_none();
         match (&self.command[..], &named, &body) {
             ([word], ..) if may_be_body && is_body_after_dashes(word, named.is_some()) => {
                 output::note(format_args!("`{}` is no program, so it is a start task's body", output::excerpt(word)));
@@ -251,7 +262,8 @@ impl Run {
         spec: &AppSpec,
         mut tasks: Vec<NewTask>,
         body: Option<OsString>,
-    ) -> Result<(Vec<NewTask>, Option<Input>)> {
+        client: &mut Client,
+    ) -> Result<(Vec<NewTask>, Option<Rest>)> {
         let mut template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
         if self.command.is_empty() {
             template.headers.extend(self.tasks.requests.headers());
@@ -264,6 +276,17 @@ impl Run {
                 modules.join(", ")
             );
             modules.clear();
+        }
+        if let Some(path) = &self.tasks.graph {
+            ensure!(body.is_none(), "give a BODY or --graph, not both");
+            let names: Vec<_> = spec.modules.iter().map(|module| module.name.clone()).collect();
+            tasks.extend(ranked(
+                read_graph(path, &template, &names)?,
+                UsualSecondsOf::Spec(spec.clone().into()),
+                client,
+            )?);
+            let mut batches = Batches::new(tasks);
+            return Ok((batches.next_batch(), batches.has_more().then_some(Rest::Listed(batches))));
         }
         let has_body = body.is_some();
         tasks.extend(body.map(|body| template.task(body)).transpose()?);
@@ -283,11 +306,11 @@ impl Run {
             }
             None => {}
         }
-        Ok((tasks, input.filter(Input::has_more)))
+        Ok((tasks, input.filter(Input::has_more).map(|input| Rest::Lines(input.into()))))
     }
 }
 
-fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mut Context) -> Result<Created> {
+fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Rest>, context: &mut Context) -> Result<Created> {
     if spec.modules.iter().any(|module| !module.needs.resources.is_empty() || !module.needs.require.is_empty()) {
         super::host::await_head(context)?;
     }
@@ -302,9 +325,13 @@ fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Input>, context: &mu
 impl Created {
     fn feed(self, client: &mut Client) -> Result<()> {
         let Self { app, mut added, rest } = self;
-        let sent = rest.map_or(Ok(()), |(mut input, stream)| {
+        let sent = rest.map_or(Ok(()), |(rest, stream)| {
             client.hold_input(app, stream)?;
-            input.send_rest(client, &mut added, |client, tasks| client.call(ask::AddTasks { app, tasks, direct: true }))
+            let send = |client: &mut Client, tasks| client.call(ask::AddTasks { app, tasks, direct: true });
+            match rest {
+                Rest::Lines(mut input) => input.send_rest(client, &mut added, send),
+                Rest::Listed(mut batches) => batches.send_rest(client, &mut added, send),
+            }
         });
         interrupt::give_way();
         progress::suspend(|| input::note_skipped(&added, app));

@@ -11,7 +11,7 @@ use crate::listing::Format;
 use crate::output;
 use anyhow::{Context as _, Result, bail};
 use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
-use scalebox_protocol::{Ask, AttemptView, TaskFilter, TaskSelection, TaskView, ask};
+use scalebox_protocol::{Ask, AttemptView, Rerun, TaskFilter, TaskSelection, TaskView, ask};
 use scalebox_web::{ExactAttempt, ExactTask};
 use serde_json::json;
 
@@ -47,6 +47,16 @@ pub enum Command {
     /// Run failed tasks again; with ids, --all or --status, cancelled ones too
     #[command(after_help = example!("scalebox task retry 42", "scalebox task retry --app-id 3 --failed"))]
     Retry(Selection),
+    /// Run finished tasks again, even if they are up to date, and then whatever depends on them
+    #[command(after_help = example!("scalebox task rerun 42 43", "scalebox task rerun --app-id 3 --module align"))]
+    Rerun {
+        /// The tasks, all of one app
+        #[arg(value_name = "ID", required_unless_present = "module")]
+        ids: Vec<TaskId>,
+        /// Every finished task of this module
+        #[arg(long, conflicts_with = "ids")]
+        module: Option<String>,
+    },
     /// End unfinished tasks; with ids, --all or --failed, dismiss failed ones too, so that a wait can exit 0
     #[command(after_help = example!("scalebox task cancel 42", "scalebox task cancel --app-id 3 --failed"))]
     Cancel(Selection),
@@ -77,7 +87,7 @@ pub struct Filter {
     /// Only tasks of this module
     #[arg(long, alias = "module-name")]
     module: Option<String>,
-    /// Only tasks that are initial, ready, queued, running, succeeded, failed or cancelled
+    /// Only tasks that are initial, blocked, ready, queued, running, succeeded, failed or cancelled
     #[arg(long)]
     status: Option<TaskStatus>,
     /// The same as `--status failed`
@@ -123,6 +133,14 @@ impl Command {
             Self::Export(export) => export.execute(context),
             Self::Retry(selection) => selection.apply(ask::RetryTasks, TaskStatus::Cancelled, context),
             Self::Cancel(selection) => selection.apply(ask::CancelTasks, TaskStatus::Failed, context),
+            Self::Rerun { ids, module } => {
+                check_are_named(&ids, context)?;
+                let which = match module {
+                    Some(module) => Rerun::Module(context.app()?, module),
+                    None => Rerun::Tasks(ids),
+                };
+                output::json(&json!({"num_tasks": context.change(ask::RerunTasks(which))?}))
+            }
             Self::GetHeader(words) => {
                 let (task, [name]) = words.split("NAME")?;
                 let value = read(task, &mut context.client)?.0.headers.remove(&name);
@@ -162,15 +180,7 @@ impl Selection {
         context: &mut Context,
     ) -> Result<()> {
         let ids: Vec<_> = self.ids.into_iter().chain(self.task_id).collect();
-        if !ids.is_empty() && (context.options.app_id.is_some() || context.options.module_id.is_some()) {
-            let app = context.app()?;
-            let only = context.module_filter(app, None)?;
-            for id in &ids {
-                let TaskView { app_id, module, .. } = read(*id, &mut context.client)?.0;
-                let is_named = app_id == app && only.as_ref().is_none_or(|only| *only == module);
-                anyhow::ensure!(is_named, "task {id} is of app {app_id}, module {module}; nothing was changed");
-            }
-        }
+        check_are_named(&ids, context)?;
         let mut selections: Vec<_> = ids.into_iter().map(TaskSelection::One).collect();
         if selections.is_empty() {
             if self.all || self.filter != Filter::default() || context.options.module_id.is_some() {
@@ -189,6 +199,20 @@ impl Selection {
         }
         output::json(&json!({"num_tasks": count}))
     }
+}
+
+/// Refuses a task that is not of the app and module that flags name.
+fn check_are_named(ids: &[TaskId], context: &mut Context) -> Result<()> {
+    if !ids.is_empty() && (context.options.app_id.is_some() || context.options.module_id.is_some()) {
+        let app = context.app()?;
+        let only = context.module_filter(app, None)?;
+        for id in ids {
+            let TaskView { app_id, module, .. } = read(*id, &mut context.client)?.0;
+            let is_named = app_id == app && only.as_ref().is_none_or(|only| *only == module);
+            anyhow::ensure!(is_named, "task {id} is of app {app_id}, module {module}; nothing was changed");
+        }
+    }
+    Ok(())
 }
 
 impl HeaderWords {

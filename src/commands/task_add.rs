@@ -1,13 +1,15 @@
 //! `task add` and `vtask add-subtask`.
 
+use crate::batches::Batches;
 use crate::client::Client;
 use crate::context::{Context, switch, variable};
+use crate::graph_input::{ranked, read_graph};
 use crate::input::{self, Input, Syntax};
 use crate::new_tasks::{TaskOptions, Template};
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
-use scalebox_model::{AppId, LineFormat, ModuleId, VtaskId};
-use scalebox_protocol::{Added, REMOTE_CLUSTER, REMOTE_LINE, ask};
+use scalebox_model::{After, AppId, LineFormat, ModuleId, TaskId, VtaskId};
+use scalebox_protocol::{Added, REMOTE_CLUSTER, REMOTE_LINE, UsualSecondsOf, ask};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -28,6 +30,9 @@ pub struct TaskAdd {
     #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     #[arg(alias = "direct-write-in-agent")]
     direct: Option<bool>,
+    /// Start the tasks only when these have succeeded
+    #[arg(long, value_name = "ID,…", value_delimiter = ',', conflicts_with = "graph")]
+    after: Vec<TaskId>,
     /// Send the tasks to the app that `app add-remote` has linked on this server [default: $REMOTE_CLUSTER]
     #[arg(long, value_name = "CLUSTER")]
     remote_cluster: Option<String>,
@@ -58,6 +63,8 @@ impl TaskAdd {
         template.headers.extend(remote.clone().map(|name| (REMOTE_CLUSTER.into(), name)));
         let body = self.body.take().filter(|word| !self.options.claims(word)).or(self.body_after_dashes.take());
         ensure!(body.is_none() || self.options.task_file.is_none(), "give a BODY or --task-file, not both");
+        ensure!(body.is_none() || self.options.graph.is_none(), "give a BODY or --graph, not both");
+        template.after = After::tasks(std::mem::take(&mut self.after));
         let single = body.map(|body| template.task(body)).transpose()?;
         let app = context.app()?;
         // $SINK_MODULE and module ids are about this server's apps.
@@ -68,7 +75,10 @@ impl TaskAdd {
             let answer = added.first.map_or(json!({"num_tasks": added.created}), |id| json!({"task_id": id}));
             (added, answer)
         } else {
-            let added = self.add_lines(app, direct, template, context)?;
+            let added = match &self.options.graph {
+                Some(path) => add_graph(path, app, direct, &template, context)?,
+                None => self.add_lines(app, direct, template, context)?,
+            };
             (added.clone(), json!({"num_tasks": added.created}))
         };
         if !in_task {
@@ -133,4 +143,22 @@ impl TaskAdd {
             .and_then(|mut added| input.send_rest(&mut context.client, &mut added, send).map(|()| added));
         input::end_stream(&mut context.client, sent)
     }
+}
+
+fn add_graph(
+    path: &std::path::Path,
+    app: AppId,
+    direct: bool,
+    template: &Template,
+    context: &mut Context,
+) -> Result<Added> {
+    let graph = read_graph(path, template, &context.client.call(ask::ModuleNames(app))?)?;
+    let mut input = Batches::new(ranked(graph, UsualSecondsOf::App(app), &mut context.client)?);
+    if !context.client.in_task() {
+        context.client.hold_input(app, input::new_stream_id())?;
+    }
+    let (each_attempt, mut added) = (context.options.each_attempt, Added::default());
+    let send = |client: &mut Client, tasks| client.change(ask::AddTasks { app, tasks, direct }, each_attempt);
+    let sent = input.send_rest(&mut context.client, &mut added, send).map(|()| added);
+    input::end_stream(&mut context.client, sent)
 }

@@ -25,6 +25,7 @@ mod filter;
 mod getting_hosts;
 mod getting_started;
 mod git_code;
+mod graphs;
 mod hooks;
 mod hosts;
 mod http;

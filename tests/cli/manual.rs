@@ -34,6 +34,11 @@ fn the_readmes_examples_work() {
 }
 
 #[test]
+fn the_examples_of_graphs_work() {
+    follow("docs/graphs.md");
+}
+
+#[test]
 fn the_tutorial_works() {
     follow("docs/tutorial.md");
 }

@@ -50,7 +50,7 @@ pub enum ToRunner {
     /// Stops whichever task or service runs.
     StopRunning(Cause),
     End,
-    Answer(RequestId, Answer),
+    Answer(RequestId, Box<Answer>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,8 +16,9 @@ mod state;
 pub use api::access::authorize;
 pub use engine::Engine;
 pub use state::{
-    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, HistoryStore, Input,
-    JobReceipt, JobRequest, JobState, KnownJob, Lane, Lease, MILLISECOND, Micros, Now, Owner, PeerId, ProviderCommand,
-    ProviderResult, QueueItem, QueuedJob, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target,
-    Task, TaskExtra, TaskState, TaskStore, Trace, Vtask,
+    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, GraphStore, GroupKey,
+    HistoryStore, Input, InputKind, JobReceipt, JobRequest, JobState, KnownJob, Lane, Lease, LineRecord, LineState,
+    Lineage, MILLISECOND, Micros, Node, Now, Owner, PeerId, ProviderCommand, ProviderResult, QueueItem, QueuedJob,
+    Relation, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task, TaskExtra, TaskList,
+    TaskState, TaskStore, Trace, Vtask,
 };

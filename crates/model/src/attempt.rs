@@ -8,6 +8,8 @@ words! {
     /// Why an attempt ended. It is kept beside the code, because a script may exit with any code.
     pub enum Cause {
         Exit = "exit",
+        /// It did not run, since an earlier success with the same key is still up to date.
+        Cached = "cached",
         Signal = "signal",
         Timeout = "timeout",
         CouldNotStart = "could_not_start",
@@ -52,6 +54,7 @@ impl Outcome {
     pub const fn of(cause: Cause) -> Self {
         let code = match cause {
             Cause::Exit | Cause::BadAnswer | Cause::OutputLimit | Cause::MissingDirectory | Cause::SyncFailed => 1,
+            Cause::Cached => 0,
             Cause::BadFollowOn => 112,
             Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,
             Cause::Timeout => 124,
@@ -63,7 +66,7 @@ impl Outcome {
     }
 
     pub fn is_success(self) -> bool {
-        self == Self::SUCCESS
+        self == Self::SUCCESS || self.cause == Cause::Cached
     }
 }
 

@@ -4,10 +4,12 @@ mod amount;
 mod attempt;
 mod backend;
 mod cluster;
+mod dependencies;
 mod devices;
 mod encoding;
 mod expr;
 mod fit;
+mod graph_file;
 mod ids;
 mod launch;
 pub mod limits;
@@ -29,15 +31,18 @@ mod task;
 mod task_line;
 mod time;
 mod wait;
+mod wiring;
 
 pub use amount::*;
 pub use attempt::*;
 pub use backend::*;
 pub use cluster::*;
+pub use dependencies::*;
 pub use devices::*;
 pub use encoding::*;
 pub use expr::*;
 pub use fit::*;
+pub use graph_file::*;
 pub use ids::*;
 pub use launch::*;
 pub use needs::*;
@@ -57,6 +62,7 @@ pub use task::*;
 pub use task_line::*;
 pub use time::*;
 pub use wait::*;
+pub use wiring::*;
 
 /// `1 task`, `2 tasks`.
 pub fn counted(count: u64, noun: &str) -> String {

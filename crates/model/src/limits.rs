@@ -4,6 +4,18 @@
 pub const BODY_BYTES: usize = 120 << 10;
 /// A task's headers as JSON. They also travel as one argument, with the engine's own added.
 pub const HEADERS_BYTES: usize = 120 << 10;
+/// The names and values of a task's fields, which each become a variable.
+pub const FIELDS_BYTES: usize = 120 << 10;
+/// The fields of one `by`.
+pub const GATHER_FIELDS: usize = 32;
+/// The tasks of one `--after`.
+pub const TASKS_AWAITED: usize = 10_000;
+pub const GRAPH_TASKS: usize = 10_000_000;
+pub const GRAPH_BYTES: u64 = 2 << 30;
+/// The `seconds` of a graph's line.
+pub const ESTIMATED_SECONDS: f64 = 1e8;
+/// The parents that a task's record lists.
+pub const PARENTS_SHOWN: usize = 100;
 pub const TASK_LINE_BYTES: usize = 256 << 10;
 /// Follow-on tasks of one attempt, which are added all or none.
 pub const EMITS_PER_ATTEMPT: usize = 1_000_000;

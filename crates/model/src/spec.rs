@@ -84,6 +84,7 @@ pub struct ModuleSpec {
     pub needs: Needs,
     pub service: Option<Service>,
     pub routing: Routing,
+    pub declared: crate::Declared,
     pub faults: Faults,
     pub admission: Admission,
     /// `initial_task_status: INITIAL`: new tasks wait for `app resume` or `task retry`.

@@ -1,6 +1,6 @@
 //! A task: a body and headers, sent to one module.
 
-use crate::{AppId, TaskRequest, limits, words};
+use crate::{After, AppId, Fields, TaskRequest, check_fields, limits, words};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -54,6 +54,9 @@ pub struct NewTask {
     pub body: Text,
     /// Targets (`to_host`, `to_slot`, …) and `conflict_action` travel here, whichever flag or variable set them.
     pub headers: Headers,
+    /// Its emitter's are added to these.
+    pub fields: Fields,
+    pub after: Option<Box<After>>,
 }
 
 impl NewTask {
@@ -67,6 +70,7 @@ impl NewTask {
             return Err("a body cannot hold a NUL byte".into());
         }
         check_headers(&self.headers)?;
+        check_fields(&self.fields)?;
         let request = TaskRequest::from_headers(&self.headers);
         request.map(drop).map_err(|cause| format!("task `{:.200}`: {cause}", self.body.to_string()))
     }
@@ -89,6 +93,8 @@ words! {
     /// A task's status as users see it.
     pub enum TaskStatus {
         Initial = "initial",
+        /// It waits for other tasks.
+        Blocked = "blocked",
         Ready = "ready",
         Queued = "queued",
         Running = "running",

@@ -19,7 +19,7 @@ pub fn parse_task_line(line: &[u8], is_module: impl Fn(&str) -> bool) -> Result<
     let module = line.iter().position(|&byte| byte == b',').and_then(|comma| str::from_utf8(&line[..comma]).ok());
     let module = module.filter(|name| is_module(name));
     let (body, headers) = split_headers(&line[module.map_or(0, |name| name.len() + 1)..])?;
-    checked(NewTask { module: module.map(String::from), app: None, body: Text(body.into()), headers })
+    checked(NewTask { module: module.map(String::from), body: Text(body.into()), headers, ..NewTask::default() })
 }
 
 /// Reads a JSON object. A value that is no string becomes its JSON text, and a null is left out.

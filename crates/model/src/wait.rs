@@ -1,6 +1,9 @@
 //! Every reason for which work waits. The code that holds work back returns one, and `explain` prints it.
 
-use crate::{Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SlotId, SpaceHolders, TaskId, VtaskId, gib};
+use crate::{
+    Amount, AppStatus, BatchSystem, HostStatus, NoFit, Shortfall, SlotId, SpaceHolders, TaskId, TaskStatus, VtaskId,
+    counted, gib,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -132,8 +135,36 @@ pub enum Wait {
     Unwritable { why: String },
     #[error("in the outbox for remote cluster {cluster}{}", .error.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
     Outbox { cluster: String, error: Option<String> },
+    #[error("they wait for task {task} (`{body}`) of module {module}, which {}{}", what_became_of(*.task, *.status), and_others(*.others))]
+    Upstream { task: TaskId, module: String, body: String, status: Option<TaskStatus>, others: u64 },
+    #[error("they wait for {} of {of}", counted(*.tasks, "unfinished task"))]
+    Group { tasks: u64, of: String },
+    #[error("they come after module {module}, which has nothing to gather and so does not run")]
+    EmptyGather { module: String },
+    #[error("they wait for the end of the app's input{}", if *.is_broken { ", which broke; submit that list again" } else { "" })]
+    MoreInput { is_broken: bool },
+    #[error("they wait for the rest of their graph; if its command has ended, submit the file again")]
+    RestOfGraph,
+    #[error("what they waited for has succeeded, and they are being let go")]
+    Releasing,
+    #[error(
+        "a task runs again, and what depends on it is being taken back; {attempts} stopped attempts have yet to end"
+    )]
+    Withdrawing { attempts: u64 },
     #[error("the server is stopping")]
     ServerStopping,
+}
+
+fn what_became_of(task: TaskId, status: Option<TaskStatus>) -> String {
+    match status {
+        Some(TaskStatus::Failed) => format!("has failed; `scalebox task retry {task}` runs it again"),
+        Some(status) => format!("is {status}"),
+        None => "has been withdrawn, since what it depends on has run again".into(),
+    }
+}
+
+fn and_others(others: u64) -> String {
+    if others == 0 { String::new() } else { format!(" (and for {others} more)") }
 }
 
 fn held_by(vtasks: u64) -> String {
@@ -152,6 +183,8 @@ impl Wait {
                 | Self::HostDown { status: HostStatus::Away, .. }
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting
+                | Self::Releasing
+                | Self::Withdrawing { .. }
                 | Self::Reservation { shortage: None, .. }
                 | Self::ScalingUp { .. }
                 | Self::AgentStarting { problem: None, .. }

@@ -142,6 +142,8 @@ pub struct Report {
     pub removals: Vec<Removal>,
     /// The attempt has left something in its `VTASK_DIR`, whatever its outcome.
     pub used_vtask_dir: bool,
+    /// What a success hands on to the tasks that depend on it.
+    pub product: Option<Box<Product>>,
 }
 
 impl Report {
@@ -157,6 +159,7 @@ impl Report {
             forward: false,
             removals: Vec::new(),
             used_vtask_dir: false,
+            product: None,
         }
     }
 }
@@ -298,6 +301,11 @@ pub struct Assignment {
     pub number: u32,
     pub body: Text,
     pub headers: Headers,
+    pub fields: Fields,
+    /// Some for a task that follows, gathers or comes after others.
+    pub upstream: Option<Box<Upstream>>,
+    /// `task rerun` has named it, so it is not skipped.
+    pub is_forced: bool,
     pub vtask_dir: Option<VtaskDir>,
     pub failure_allowance: crate::FailureAllowance,
     /// The task's own `task_max_seconds` in milliseconds, which replaces its slot's. 0 is no limit.

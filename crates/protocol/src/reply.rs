@@ -76,6 +76,8 @@ replies! {
     Progress(Progress),
     Tasks(Vec<TaskView>),
     TaskPage(TaskPage),
+    Members(Vec<crate::MemberOutput>),
+    UsualSeconds(Vec<(Option<String>, f64)>),
     Attempts(Vec<AttemptRow>),
     Spans(Vec<Span>),
     Summary(Summary),

@@ -101,6 +101,8 @@ requests! {
     /// Takes failed, cancelled and initial tasks; with no status filter and no id, failed ones.
     RetryTasks(TaskSelection) -> u64,
     CancelTasks(TaskSelection) -> u64,
+    /// Runs finished tasks again, and then whatever depends on them.
+    RerunTasks(Rerun) -> u64,
     /// Cancels those of the tasks that no slot has had or is starting for. The reply lists them.
     WithdrawTasks { app: AppId, tasks: Vec<TaskId> } -> Vec<TaskId>,
     /// None removes the header.
@@ -172,6 +174,20 @@ pub enum ClusterChange {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rerun {
+    /// Of one app.
+    Tasks(Vec<TaskId>),
+    Module(AppId, String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum UsualSecondsOf {
+    App(AppId),
+    /// An app that is about to be created.
+    Spec(Box<AppSpec>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TaskSelection {
     One(TaskId),
     Matching(TaskFilter),
@@ -231,6 +247,8 @@ requests! {
     /// What the task has printed since `cursor`, or None if it does not run. If its host fails at that moment no answer
     /// comes, so ask with a deadline.
     LiveOutput { task: TaskId, cursor: OutputCursor } -> Option<crate::LiveOutput>,
+    /// How long each module's tasks have taken in graphs so far. None names the module that takes start tasks.
+    UsualSeconds(UsualSecondsOf) -> Vec<(Option<String>, f64)>,
     /// The vtask of the calling task.
     OwnVtask -> VtaskId,
     Shared(SharedQuery),
@@ -262,6 +280,8 @@ requests! {
     /// The last few, newest first.
     LatestEvents { app: Option<AppId>, limit: u32 } -> Vec<EventView>,
     Task(TaskId) -> (TaskView, Vec<AttemptView>),
+    /// Those of the tasks that it follows or gathers which have succeeded.
+    Members { task: TaskId, after: TaskId } -> Vec<crate::MemberOutput>,
     /// It stops before a task that is still open, unless `settled` says that nothing more will run.
     Output { filter: OutputFilter, settled: bool } -> OutputPage,
     /// The answer waits until a task has ended since the cursor's last read. Quarantine may still take a failure back.

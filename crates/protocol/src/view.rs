@@ -8,20 +8,25 @@ use utoipa::ToSchema;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub initial: u64,
+    #[serde(default)]
+    pub blocked: u64,
     pub ready: u64,
     pub queued: u64,
     pub running: u64,
     pub succeeded: u64,
     pub failed: u64,
     pub cancelled: u64,
+    /// Those of the succeeded that were up to date, and so did not run.
+    #[serde(default)]
+    pub cached: u64,
 }
 
 impl Counts {
     pub fn unfinished(&self) -> u64 {
-        self.initial + self.ready + self.queued + self.running
+        self.initial + self.blocked + self.ready + self.queued + self.running
     }
 
-    pub fn by_status(&self) -> [(TaskStatus, u64); 7] {
+    pub fn by_status(&self) -> [(TaskStatus, u64); 8] {
         [
             (TaskStatus::Succeeded, self.succeeded),
             (TaskStatus::Failed, self.failed),
@@ -29,6 +34,7 @@ impl Counts {
             (TaskStatus::Running, self.running),
             (TaskStatus::Queued, self.queued),
             (TaskStatus::Ready, self.ready),
+            (TaskStatus::Blocked, self.blocked),
             (TaskStatus::Initial, self.initial),
         ]
     }
@@ -42,6 +48,8 @@ impl std::iter::Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
         counts.fold(Self::default(), |a, b| Self {
             initial: a.initial + b.initial,
+            blocked: a.blocked + b.blocked,
+            cached: a.cached + b.cached,
             ready: a.ready + b.ready,
             queued: a.queued + b.queued,
             running: a.running + b.running,
@@ -144,6 +152,7 @@ pub struct ModuleView {
     pub sink: Option<String>,
     /// `sink_modules` and `sink_vmodules`.
     pub declared_sinks: Vec<String>,
+    pub sources: Vec<SourceView>,
     pub router: bool,
     pub host_bound: bool,
     pub task_dist_mode: DistMode,
@@ -155,6 +164,14 @@ pub struct ModuleView {
     pub settings: BTreeMap<String, String>,
     #[schema(value_type = Object)]
     pub needs: Needs,
+}
+
+/// A module that another follows, gathers or comes after.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SourceView {
+    pub module: String,
+    /// As in `from`, `gather by sample` or `after`.
+    pub relation: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -287,6 +304,10 @@ pub struct TaskView {
     pub body: Text,
     #[schema(value_type = BTreeMap<String, String>)]
     pub headers: Headers,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub fields: Fields,
+    /// The first of the tasks that led to it. A list gives only its emitter.
+    pub parents: Vec<TaskId>,
     pub status: TaskStatus,
     pub code: i32,
     pub cause: Option<Cause>,
@@ -335,6 +356,15 @@ pub struct AttemptView {
     /// The text of a JSON object.
     pub extra_attrs: Option<String>,
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemberOutput {
+    pub member: Member,
+    pub attempt: AttemptId,
+    pub stdout: Text,
+    /// Standard output goes on in this many pieces, for `Read::OutputChunk`.
+    pub stdout_chunks: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -41,7 +41,7 @@ choices! {
 choices! {
     Action: Pause, Resume, Interrupt, Suspend, Finish, CancelApp, Delete, Update, CancelTask, CancelModule,
     RetryTask, RetryFailed, Resubmit, Overwrite, Reorder, Drain, Undrain, DeleteHost, Recover, FailVtask, RetryVtask,
-    DrainAndMove, RestartVtask, Count, ChangeCluster, TurnSlotOff,
+    DrainAndMove, RestartVtask, Count, ChangeCluster, TurnSlotOff, Rerun,
 }
 
 /// Longer than the checker lets a task wait beside an idle host.
@@ -92,6 +92,7 @@ impl Storm {
                 stress(Mishap::User(if net.rng.bool() { Action::DrainAndMove } else { Action::RestartVtask }));
             }
             Some(Focus::Overwrite) => stress(Mishap::User(Action::Overwrite)),
+            Some(Focus::Graphs) => stress(Mishap::User(Action::Rerun)),
             Some(Focus::Restore) => stress(Mishap::Backup),
             _ => {}
         }
@@ -332,6 +333,9 @@ impl World {
             Action::CancelModule => {
                 Some(Change::CancelTasks(TaskSelection::Matching(TaskFilter { app, module, ..TaskFilter::default() })))
             }
+            Action::Rerun if !plan.has_dependencies => None,
+            Action::Rerun if net.one_in(3) => module.map(|module| Change::RerunTasks(Rerun::Module(app, module))),
+            Action::Rerun => net.rng.choice(&tasks).map(|(task, ..)| Change::RerunTasks(Rerun::Tasks(vec![*task]))),
             Action::RetryTask => failed.map(|(task, ..)| Change::RetryTasks(TaskSelection::One(*task))),
             Action::RetryFailed => {
                 Some(Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, ..TaskFilter::default() })))

@@ -15,6 +15,8 @@ pub enum Focus {
     FullDisk,
     /// Start tasks that are overwritten while they and their follow-on tasks count.
     Overwrite,
+    /// Tasks that depend on others, and some that are run again.
+    Graphs,
     /// Resident scripts with several tasks in flight.
     Residents,
     /// Start tasks that arrive through input streams.
@@ -35,13 +37,14 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Quarantine,
         Self::Recovery,
         Self::Sick,
         Self::Slow,
         Self::FullDisk,
         Self::Overwrite,
+        Self::Graphs,
         Self::Residents,
         Self::Streams,
         Self::Links,

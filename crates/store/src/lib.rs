@@ -6,6 +6,7 @@
 mod backup;
 mod identities;
 mod log;
+mod members;
 mod memory;
 mod migration;
 mod postgres;

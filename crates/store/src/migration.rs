@@ -9,9 +9,17 @@ use serde_json::{Value, json};
 /// Turns off the options that a shell line has by default.
 const NO_SHELL_OPTIONS: &str = "set +eu +o pipefail; ";
 
-/// `views` are the statements that replace the views with this format's.
-pub(crate) fn upgrade(database: &(dyn Connection + 'static), from: i64, views: &[String]) -> Stored<()> {
+/// `translate` puts a table's definition into the database's words, and `views` replace the views with this format's.
+pub(crate) fn upgrade(
+    database: &(dyn Connection + 'static),
+    from: i64,
+    translate: fn(&str) -> String,
+    views: &[String],
+) -> Stored<()> {
     if from < 2 {
+        crate::schema::tables_of_format_2(translate)
+            .iter()
+            .try_for_each(|table| database.execute(table, &[]).map(drop))?;
         database.execute("ALTER TABLE semaphores ADD COLUMN serial BIGINT NOT NULL DEFAULT 0", &[])?;
         rewrite_documents(database, SPECS, |id, app| {
             keep_defaults_of_format_1(app);

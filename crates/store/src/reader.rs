@@ -65,6 +65,10 @@ impl Reader {
             Read::Task(id) => {
                 self.task(id)?.map(|(task, attempts)| (Some(task.app_id), Reply::Task(Box::new(task), attempts)))
             }
+            Read::Members { task, after } => match self.stored_task(task)? {
+                Some(task) => Some((Some(task.app), Reply::Members(self.members(&task, after)?))),
+                None => None,
+            },
             Read::Output { filter, settled } => Some((Some(filter.app), Reply::Output(self.output(filter, settled)?))),
             Read::Results { app, cursor } => Some((Some(app), Reply::Results(self.results(app, cursor)?))),
             Read::OutputChunk { attempt, index } => {
@@ -100,8 +104,12 @@ impl Reader {
         names.map(BTreeMap::from_iter)
     }
 
+    pub(crate) fn stored_task(&self, id: TaskId) -> Stored<Option<Task>> {
+        self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)
+    }
+
     fn task(&self, id: TaskId) -> Stored<Option<(TaskView, Vec<AttemptView>)>> {
-        let Some(task) = self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)? else {
+        let Some(task) = self.stored_task(id)? else {
             return Ok(None);
         };
         let sql =
@@ -115,7 +123,8 @@ impl Reader {
         })?;
         attempts.reverse();
         let names = self.module_names(task.app)?;
-        Ok(task_view(task, &names).map(|task| (task, attempts)))
+        let parents = self.parents(&task)?;
+        Ok(task_view(task, &names).map(|task| (TaskView { parents, ..task }, attempts)))
     }
 
     fn output(&self, filter: OutputFilter, settled: bool) -> Stored<OutputPage> {
@@ -167,7 +176,7 @@ impl Reader {
             Ok(page.outputs.len() < most_outputs && bytes < PAGE_BYTES)
         })?;
         for output in page.outputs.iter_mut().filter(|_| with_tasks) {
-            let task = self.database.one(select_tasks!("WHERE id = ?1"), values![output.task_id], read_task)?;
+            let task = self.stored_task(output.task_id)?;
             output.task = task.and_then(|task| task_view(task, &names)).map(Box::new);
         }
         Ok(page)
@@ -219,6 +228,7 @@ pub(crate) fn task_view(task: Task, module_names: &BTreeMap<ModuleId, String>) -
     let outcome = task.outcome.filter(|_| !task.state.is_open());
     let code = match status {
         TaskStatus::Initial => -9,
+        TaskStatus::Blocked => -4,
         TaskStatus::Ready => -1,
         TaskStatus::Queued => -2,
         TaskStatus::Running => -3,
@@ -239,6 +249,8 @@ pub(crate) fn task_view(task: Task, module_names: &BTreeMap<ModuleId, String>) -
         created: ShownTime(task.created),
         body: task.body,
         headers: task.headers,
+        fields: task.extra.fields,
+        parents: task.extra.emitter.map(|(emitter, _)| emitter).into_iter().collect(),
     })
 }
 

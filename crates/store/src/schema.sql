@@ -179,3 +179,20 @@ CREATE TABLE events (
     json TEXT
 );
 CREATE INDEX events_by_app ON events (app, id);
+
+-- The tables below are new in format 2. The migration from format 1 runs all that follows this line.
+
+-- Dependencies between tasks: see the engine's state/lineage.rs.
+CREATE TABLE graph_lists (
+    app INTEGER NOT NULL,
+    list BLOB NOT NULL,
+    task INTEGER NOT NULL,
+    PRIMARY KEY (app, list, task)
+) WITHOUT ROWID;
+
+CREATE TABLE graph_records (
+    app INTEGER NOT NULL,
+    node BLOB NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (app, node)
+) WITHOUT ROWID;

@@ -127,7 +127,7 @@ fn create_schema(connection: &rusqlite::Connection, version: i64) -> Stored<()> 
 fn upgraded(database: Box<dyn Connection>, version: i64) -> Stored<Box<dyn Connection>> {
     if (1..FORMAT_VERSION).contains(&version) {
         database.begin()?;
-        crate::migration::upgrade(&*database, version, &schema::views_for_sqlite())?;
+        crate::migration::upgrade(&*database, version, str::to_owned, &schema::views_for_sqlite())?;
         database.execute(&format!("PRAGMA user_version = {FORMAT_VERSION}"), &[])?;
         database.commit()?;
     }

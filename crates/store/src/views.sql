@@ -6,7 +6,7 @@ SELECT
     m.name AS module,
     CASE t.state
         WHEN 0 THEN 'succeeded' WHEN 2 THEN 'queued' WHEN 3 THEN 'running' WHEN 4 THEN 'failed'
-        WHEN 5 THEN 'cancelled' WHEN 6 THEN 'initial' ELSE 'ready'
+        WHEN 5 THEN 'cancelled' WHEN 6 THEN 'initial' WHEN 12 THEN 'blocked' ELSE 'ready'
     END AS status,
     CASE WHEN t.state IN (0, 4, 5) THEN t.code END AS code,
     CASE WHEN t.state IN (0, 4, 5) THEN t.cause END AS cause,
@@ -17,7 +17,7 @@ SELECT
     as_text(t.body) AS body,
     as_json(COALESCE(t.headers, '{}')) AS headers
 FROM tasks t JOIN modules m ON m.id = t.module
-WHERE t.state < 10;
+WHERE t.state < 10 OR t.state = 12;
 
 CREATE VIEW attempt_records AS
 SELECT

@@ -85,7 +85,15 @@ function moduleNode(report, module, steps, css) {
       h("span", `${brief(tasks.succeeded)} of ${whole} done`),
       tasks.failed > 0 && h("span.toned.bad", `${brief(tasks.failed)} failed`),
     ),
-    h("div", faint(`${brief(tasks.running)} running`), faint(`${brief(waiting(tasks))} waiting`)),
+    h(
+      "div",
+      faint(tasks.cached > 0 && !tasks.running ? `${brief(tasks.cached)} cached` : `${brief(tasks.running)} running`),
+      faint(
+        tasks.blocked > 0 && tasks.blocked === waiting(tasks)
+          ? `${brief(tasks.blocked)} blocked`
+          : `${brief(waiting(tasks))} waiting`,
+      ),
+    ),
     activityBars(module.activity, steps),
     h(
       "div",

@@ -3,9 +3,9 @@
 const PAGE_ROWS = 100;
 const session = { role: null, refusal: null };
 
-const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count, 0);
+const total = (counts) => ended(counts) + counts.running + waiting(counts);
 const ended = (counts) => counts.succeeded + counts.failed + counts.cancelled;
-const waiting = (counts) => counts.initial + counts.ready + counts.queued;
+const waiting = (counts) => counts.initial + counts.blocked + counts.ready + counts.queued;
 
 const link = (path, parameters, ...text) => h("a", { href: `#${withQuery(path, parameters)}` }, text);
 const taskLink = (id) => link(`/tasks/${id}`, {}, id);
@@ -158,7 +158,8 @@ const lostHosts = (status) =>
 function reasons(explanation, withApp) {
   return explanation.waiting.toSorted((a, b) => a.passes_by_itself - b.passes_by_itself || b.tasks - a.tasks).map(
     ({ app_id, module, tasks, hosts, text, reason, passes_by_itself }) => {
-      const status = reason.overdue ? "running" : "ready";
+      const isBlocked = ["upstream", "group", "empty_gather", "more_input"].some((kind) => reason[kind]);
+      const status = reason.overdue ? "running" : isBlocked ? "blocked" : "ready";
       const [word, tone] = reason.overdue
         ? ["overdue", "bad"]
         : explanation.stalled.includes(app_id)

@@ -1,6 +1,6 @@
 // Tasks, their attempts and output, and vtasks.
 
-const TASK_STATUSES = ["failed", "running", "queued", "ready", "initial", "succeeded", "cancelled"];
+const TASK_STATUSES = ["failed", "running", "queued", "ready", "blocked", "initial", "succeeded", "cancelled"];
 const LIVE_CHARACTERS = 200_000;
 
 const isOpen = (task) => !["succeeded", "failed", "cancelled"].includes(task.status);
@@ -81,7 +81,7 @@ async function tasksTab(app, route, explanation) {
     waiting: explanation.waiting.filter((reason) => !module || !reason.module || reason.module === module),
   };
   return [
-    notices("Why they wait", ["ready", "initial"].includes(status) ? reasons(why) : []),
+    notices("Why they wait", ["ready", "blocked", "initial"].includes(status) ? reasons(why) : []),
     card("", h("div.row.controls", controls), taskTable(rows), links),
   ];
 }
@@ -180,9 +180,11 @@ async function taskPage(route, id) {
         ["Created", when(task.created)],
         ["Host", task.host],
         ["Attempts", task.attempts],
+        ["Parents", task.parents.length > 0 && spaced(task.parents.map(taskLink))],
         ["Vtask", task.vtask_id && link(`/vtasks/${task.vtask_id}`, {}, task.vtask_id)],
       ]),
       output("Body", task.body),
+      output("Fields", Object.entries(task.fields).map((pair) => pair.join(": ")).join("\n")),
       output("Headers", Object.entries(task.headers).map((pair) => pair.join(": ")).join("\n")),
     ),
     explanation &&

@@ -127,5 +127,5 @@ fn start_vtask(task: &mut Task) -> anyhow::Result<()> {
     let mut headers = task.headers.clone();
     headers
         .retain(|name, _| !is_about_this_hop(name) && !["task_id", "_vtask_id", "_vtask_size_sema"].contains(&&**name));
-    task.emit(vec![NewTask { module, app: None, body: task.body.clone(), headers }])
+    task.emit(vec![NewTask { module, body: task.body.clone(), headers, ..NewTask::default() }])
 }

@@ -72,7 +72,7 @@ impl Agent {
                 FromServer::Agent(message) => self.on_server_message(message),
                 FromServer::Answer(id, answer) => {
                     if let Some(runner) = self.outbox.answered(id) {
-                        self.tell_runner(runner, &ToRunner::Answer(id, answer));
+                        self.tell_runner(runner, &ToRunner::Answer(id, answer.into()));
                     }
                 }
             }

@@ -119,7 +119,7 @@ impl<'a> ResidentAnswer<'a> {
             let body = serde_json::from_str::<String>(body.get()).unwrap_or_else(|_| body.get().into());
             let headers = headers.map_or(Ok(Headers::new()), |headers| parse_headers(headers.get()))?;
             let module = module.filter(|name| !name.is_empty());
-            emits.add_written(config, NewTask { module, app: None, body: Text(body.into()), headers })?;
+            emits.add_written(config, NewTask { module, body: Text(body.into()), headers, ..NewTask::default() })?;
         }
         Ok(())
     }

@@ -162,7 +162,7 @@ impl Runner {
             ToRunner::ShowOutput(id, cursor) => agent.send(&FromRunner::LiveOutput(id, self.slot.output_since(cursor))),
             ToRunner::StopRunning(cause) => self.slot.stop_running(cause),
             ToRunner::End => self.slot.wind_down(agent),
-            ToRunner::Answer(id, answer) => self.callers.answer(id, answer),
+            ToRunner::Answer(id, answer) => self.callers.answer(id, *answer),
         }
     }
 

@@ -5,6 +5,7 @@ use super::{access, follow, views, watch};
 use crate::ops::apps::subject::Subject;
 use crate::ops::apps::{archive, inputs, specs, status};
 use crate::ops::fleet::{clusters, host_changes, slot_faults};
+use crate::ops::graph::rerun;
 use crate::ops::provision::review;
 use crate::ops::quotas;
 use crate::ops::remote::send;
@@ -214,6 +215,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
         Change::RetryTasks(selection) => Reply::Count(by_hand::retry_tasks(state, selection, Some(id))?),
         Change::CancelTasks(selection) => Reply::Count(by_hand::cancel_tasks(state, selection, Some(id))?),
         Change::WithdrawTasks { app, tasks } => Reply::TaskIds(by_hand::withdraw_tasks(state, app, tasks)?),
+        Change::RerunTasks(selection) => Reply::Count(rerun::rerun_tasks(state, selection)?),
         Change::SetHeader { task, name, value } => by_hand::set_header(state, task, name, value).map(done)?,
         Change::RecoverSlots { app, module, slot, host } => {
             Reply::Count(slot_faults::recover_slots(state, app, module.as_deref(), slot, host.as_deref())?)

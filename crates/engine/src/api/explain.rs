@@ -52,6 +52,7 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
 fn may_wait(state: &State, id: AppId) -> bool {
     let app = state.app(id);
     app.live.open_tasks > 0
+        || app.modules.iter().any(|module| state.module(*module).count(TaskState::Blocked) > 0)
         || !app.open_inputs.is_empty()
         || !app.live.running_vtasks.idle.is_empty()
         || app.modules.iter().any(|module| state.is_service(*module))
@@ -62,6 +63,9 @@ pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
     let task = state.find_task(id)?;
     let reasons = match (task.state, feasibility::module_gate(state, task.module)) {
         (TaskState::Delayed, _) => one(retry_delay(state, task.due)),
+        (TaskState::Blocked, _) => {
+            one(feasibility::dependencies::blocked_reason(state, &task)?.unwrap_or(Wait::Releasing))
+        }
         (TaskState::Ready, Ok(())) => lane_reasons(state, task.module, &task.lane)?,
         (TaskState::Ready, Err(wait)) => one(wait),
         (TaskState::Running, _) if task.attempt.is_some_and(|attempt| state.is_syncing(attempt)) => one(Wait::Syncing),
@@ -168,6 +172,7 @@ fn add_module_reasons(state: &State, id: ModuleId, waiting: &mut Vec<Waiting>) -
             waiting.extend(grouped(module.count(task_state), state_reasons(state, id, task_state)?));
         }
     }
+    waiting.extend(super::blocked::blocked_in(state, id)?);
     let ready = module.count(TaskState::Ready);
     if let Err(wait) = feasibility::module_gate(state, id) {
         waiting.extend(entries(state, id, ready, one(wait)).filter(|_| ready > 0));

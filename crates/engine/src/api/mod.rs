@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod agents;
+mod blocked;
 pub(crate) mod calls;
 pub(crate) mod explain;
 pub(crate) mod follow;

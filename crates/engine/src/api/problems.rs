@@ -14,6 +14,7 @@ pub(super) fn problems(state: &State, id: AppId) -> Stored<Vec<String>> {
     Ok(paused
         .chain(app.broken_inputs.values().map(|why| format!("an input stream broke: {why}")))
         .chain(cancelled_work(state, id))
+        .chain(super::blocked::graph_problems(state, id)?)
         .chain(remote_problems(state, id))
         .chain(vtask_problems(state, id)?)
         .chain(app.doubtful_joins.iter().cloned())
@@ -28,7 +29,7 @@ fn cancelled_work(state: &State, id: AppId) -> Vec<String> {
     let mut problems = Vec::new();
     if tasks > 0 {
         problems.push(format!(
-            "cancelling the app or a vtask has left {} undone, which `scalebox task list --app-id {id} --status \
+            "cancelling the app, a vtask or a task that others wait for has left {} undone, which `scalebox task list --app-id {id} --status \
                  cancelled` lists",
             counted(tasks, "task")
         ));

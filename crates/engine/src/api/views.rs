@@ -5,13 +5,14 @@ use super::{calls, explain, problems, provision_views, room_reasons, watch};
 use crate::feasibility;
 use crate::feasibility::amount;
 use crate::ops::apps::archive;
+use crate::ops::graph::paths_ahead;
 use crate::ops::shared::values;
 use crate::policy::services;
 use crate::state::{Handled, Holding, Membership, Phase, State, Stored, Target, requested};
 use scalebox_model::*;
 use scalebox_protocol::{
     AppView, ClusterView, HostView, ModuleView, Query, QuotaView, Refusal, RefusalKind, Reply, RequestAdvice, SlotView,
-    StatusView, TokenView,
+    SourceView, StatusView, TokenView, UsualSecondsOf,
 };
 use std::collections::BTreeSet;
 
@@ -59,6 +60,10 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         }
         Query::Watch { app, .. } => Reply::Progress(watch::progress(state, app)?),
         Query::LiveOutput { .. } => return Err(RefusalKind::Denied.because("a task may not follow tasks").into()),
+        Query::UsualSeconds(of) => Reply::UsualSeconds(match &of {
+            UsualSecondsOf::App(app) => paths_ahead::usual_seconds(state, &state.find_app(*app)?.live.spec)?,
+            UsualSecondsOf::Spec(spec) => paths_ahead::usual_seconds(state, spec)?,
+        }),
         Query::OwnVtask => Reply::VtaskId(calls::own_vtask(state, caller)?),
         Query::Shared(query) => values::query_shared(state, query)?,
     })
@@ -149,6 +154,7 @@ fn module_view(state: &State, id: ModuleId) -> ModuleView {
         code_path: spec.launch.code.as_ref().map(|code| code.path.clone()),
         commit: spec.launch.code.as_ref().and_then(|code| code.commit.clone()),
         sink: state.app(module.app).live.spec.default_sink(spec).map(Into::into),
+        sources: sources(&spec.declared),
         declared_sinks: [&spec.routing.sink_modules[..], &spec.routing.sink_vmodules].concat(),
         router: module.live.is_router,
         host_bound: spec.routing.mode == DistMode::HostBound,
@@ -302,4 +308,15 @@ fn advice(state: &State, id: ModuleId) -> Option<RequestAdvice> {
             mem_gb: round_up(peak.mem_gb.0 as f64 * HEADROOM, MEMORY_STEP),
         },
     })
+}
+
+fn sources(declared: &Declared) -> Vec<SourceView> {
+    let gathered = declared.gather.iter().map(|Gather { from, by, per }| match per {
+        Some(ancestor) => (from, format!("gather per {ancestor}")),
+        None if by.is_empty() => (from, "gather".into()),
+        None => (from, format!("gather by {}", by.join(", "))),
+    });
+    let sources = declared.from.iter().map(|name| (name, "from".into())).chain(gathered);
+    let sources = sources.chain(declared.after.iter().map(|name| (name, "after".into())));
+    sources.map(|(module, relation)| SourceView { module: module.clone(), relation }).collect()
 }

@@ -5,6 +5,7 @@ use super::wake;
 use crate::feasibility;
 use crate::ops::dispatch::{self, Turn};
 use crate::ops::fleet::{idle_apps, usage};
+use crate::ops::graph::paths_ahead;
 use crate::ops::pace;
 use crate::ops::provision::review;
 use crate::ops::quarantine;
@@ -115,6 +116,7 @@ impl Scheduler {
         let before = progress(state, id);
         dispatch::serve(state, id, &scope, &mut turn)?;
         lifecycle::settle_vtasks(state)?;
+        paths_ahead::review_lines(state, id)?;
         pace::watch_pace(state, id);
         review::review_soon(state);
         wake::wake_wait_queues_of(&mut self.dirty, state, id);

@@ -1,6 +1,7 @@
 //! May a task of this lane start in this candidate? One ordered list of rules answers, with "open" or a [`Wait`].
 //! Dispatch, growth, provisioning and `explain` all ask it, so they cannot disagree.
 
+pub(crate) mod dependencies;
 mod health;
 mod host_health;
 mod later_stages;
@@ -70,10 +71,14 @@ fn first_closed(state: &State, candidate: Candidate, lane: &Lane, last: Stage) -
 /// What holds all of a module's tasks, wherever they might run. It comes before the rules.
 pub(crate) fn module_gate(state: &State, id: ModuleId) -> Gate {
     let module = state.module(id);
+    let attempts = state.app(module.app).live.withdrawn_attempts.len() as u64;
     match state.app(module.app).status {
         _ if state.is_stopping() => Err(Wait::ServerStopping),
         AppStatus::Running if module.paused => Err(Wait::MaxFailures { failed: module.shown_counts().failed }),
         AppStatus::Running if state.app(module.app).vtask_scan.is_some() => Err(Wait::VtasksRecovering),
+        AppStatus::Running if attempts > 0 || state.app(module.app).is_withdrawing => {
+            Err(Wait::Withdrawing { attempts })
+        }
         AppStatus::Running => Ok(()),
         status => Err(Wait::AppNotRunning(status)),
     }

@@ -77,8 +77,11 @@ fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
     tasks.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
     if state.module(candidate.module).live.spec.launch.batch_atomic {
         // One run has one VTASK_DIR, and its follow-on tasks join one vtask.
-        let vtask = tasks.first().and_then(|task| task.vtask);
-        tasks.retain(|task| task.vtask == vtask);
+        // Nor may it mix what a gather keeps apart.
+        let origin =
+            |task: &Task| (task.vtask, task.lineage().map(|own| (own.parents.clone(), task.extra.fields.clone())));
+        let first = tasks.first().map(origin);
+        tasks.retain(|task| Some(origin(task)) == first);
         if state.role(candidate.module) == Some(VtaskRole::Head) {
             most = most.min(1);
         }

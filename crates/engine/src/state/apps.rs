@@ -40,14 +40,27 @@ pub(crate) struct App {
     pub inflows: BTreeMap<u64, Inflow>,
     /// Failed vtasks that still have their directories, oldest first.
     pub kept_vtasks: VecDeque<VtaskId>,
+    /// The kinds of input for whose end some task is blocked.
+    pub awaited_inputs: BTreeSet<super::InputKind>,
+    /// The numbers of the walks that it has put off, and whether it must start no task until they have ended.
+    pub walks: std::ops::Range<u64>,
+    pub is_withdrawing: bool,
+    /// Why a `from` or `gather` could not make a task, for the first few.
+    pub unmade_tasks: Vec<String>,
 }
 
 #[derive(Default)]
 pub(crate) struct AppLive {
     pub spec: Rc<AppSpec>,
     pub modules: BTreeMap<String, ModuleId>,
+    pub wiring: Rc<Wiring>,
+    /// The names that no field may have.
+    pub module_variables: BTreeSet<String>,
+    /// Attempts whose tasks have been taken back, and that may still be running.
+    pub withdrawn_attempts: BTreeSet<AttemptId>,
     /// Grows with every change that a watcher could see.
     pub version: u64,
+    /// Blocked tasks are left out: with only those, the app has nothing to do.
     pub open_tasks: u64,
     pub leased_tasks: u64,
     pub running_vtasks: RunningVtasks,
@@ -80,6 +93,7 @@ impl State {
 
     pub fn edit_app(&mut self, id: AppId) -> &mut App {
         self.touch_app(id);
+        self.note_app_edit(id);
         self.note(StateChange::App(id));
         self.catalog.apps.edit(&id)
     }
@@ -149,6 +163,8 @@ impl State {
         }
         let live = self.catalog.apps.live(&app);
         live.modules = spec.modules.iter().map(|module| module.name.clone()).zip(ids).collect();
+        live.module_variables = live.modules.keys().map(|name| module_variable(name)).collect();
+        live.wiring = Wiring::of(&spec).expect("a spec is checked before it is stored").into();
         live.spec = Rc::new(spec);
     }
 

@@ -13,12 +13,14 @@ pub(crate) enum Action {
     Cancel,
     /// For `task cancel`.
     Dismiss,
+    Rerun,
 }
 
 impl Action {
     pub fn applies_to(self, state: TaskState) -> bool {
         match self {
             Self::Retry => state.is_unsuccessful() || state == TaskState::Initial,
+            Self::Rerun => state.is_unsuccessful() || state == TaskState::Succeeded,
             Self::Cancel => state.is_open(),
             Self::Dismiss => state.is_open() || state == TaskState::Failed,
         }
@@ -71,6 +73,7 @@ impl State {
         let (catalog, meta) = (&self.catalog, self.meta());
         !catalog.apps_with_bulk_jobs.is_empty()
             || !catalog.apps_with_vtask_scans.is_empty()
+            || !self.groups.apps_with_walks.is_empty()
             || meta.staged_list.is_some()
             || !meta.purges.is_empty()
             || meta.has_old_answers
@@ -81,6 +84,7 @@ impl State {
         let app = self.app(id);
         !app.bulk_jobs.is_empty()
             || app.vtask_scan.is_some()
+            || !app.walks.is_empty()
             || self.staged_list().is_some_and(|list| list.apps.contains(&id))
     }
 
@@ -135,12 +139,14 @@ impl State {
         let app = &catalog.apps[&id];
         keep(&mut catalog.apps_with_bulk_jobs, id, !app.bulk_jobs.is_empty());
         keep(&mut catalog.apps_with_vtask_scans, id, app.vtask_scan.is_some());
+        keep(&mut self.groups.apps_with_walks, id, !app.walks.is_empty());
         catalog.owed_answers.extend(app.bulk_jobs.iter().filter_map(|job| Some((job.request?, (id, None)))));
     }
 
     pub(super) fn forget_bulk_jobs(&mut self, id: AppId) {
         self.catalog.apps_with_bulk_jobs.remove(&id);
         self.catalog.apps_with_vtask_scans.remove(&id);
+        self.groups.apps_with_walks.remove(&id);
         let owed: Vec<_> = self.catalog.owed_answers.extract_if(.., |_, (app, _)| *app == id).collect();
         for (request, peer) in owed.into_iter().filter_map(|(request, (_, peer))| Some((request, peer?))) {
             self.answer(peer, request, Err(RefusalKind::NotFound.because(format!("app {id} has been deleted"))));

@@ -24,6 +24,15 @@ impl State {
         self.allocations.waiters.insert(id, waiter, standing, amounts);
     }
 
+    /// A waiter moves to its new place in its line.
+    pub fn set_path_ahead(&mut self, id: ModuleId, ahead_ms: Option<u64>) {
+        if self.module(id).path_ahead_ms != ahead_ms {
+            self.edit_module(id).path_ahead_ms = ahead_ms;
+            let stage = self.stage(id);
+            self.allocations.waiters.restage(id, stage);
+        }
+    }
+
     pub fn stop_waiting(&mut self, id: ModuleId) {
         let Some(waiter) = self.allocations.waiters.remove(id) else { return };
         for host in waiter.holds.into_keys() {

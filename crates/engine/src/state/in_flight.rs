@@ -1,7 +1,7 @@
 //! Attempts in flight and their tasks. Every change of a task's state goes through [`State::move_task`], which keeps all
 //! counts true.
 
-use super::{Handled, State, StateChange, StoreError, Stored, Task, TaskState, Trace, UNSORTED};
+use super::{BY_PATH_AHEAD, Before, Handled, State, StateChange, StoreError, Stored, Task, TaskState, Trace, UNSORTED};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,22 +89,27 @@ impl State {
             (a.module, a.state, &a.lane, a.vtask, &a.sort_key) == (b.module, b.state, &b.lane, b.vtask, &b.sort_key)
         };
         tasks.chunk_by(counted_alike).try_for_each(|alike| self.count_task(&alike[0], alike.len() as i64))?;
+        tasks.iter().try_for_each(|task| self.note_move(task, &Before::NOTHING))?;
         self.store.insert_tasks(tasks)
     }
 
     /// For a staged row that becomes this task.
     pub fn unstage_task(&mut self, task: Task) -> Stored<()> {
         self.count_task(&task, 1)?;
+        self.note_move(&task, &Before::NOTHING)?;
         self.save_task(task)
     }
 
     /// Gives the task a new state, and with `change` whatever else goes with it.
     pub fn move_task(&mut self, mut task: Task, state: TaskState, change: impl FnOnce(&mut Task)) -> Stored<()> {
+        let (before, has_dependents) = (Before::of(&task), task.extra.has_dependents);
         self.count_task(&task, -1)?;
         task.state = state;
         change(&mut task);
+        task.extra.has_dependents |= has_dependents;
         task.extra.dismissed &= state == TaskState::Cancelled || state.is_leased();
         self.count_task(&task, 1)?;
+        self.note_move(&task, &before)?;
         self.save_task(task)
     }
 
@@ -165,7 +170,10 @@ impl State {
         if task.state == TaskState::Cancelled && task.extra.dismissed {
             add(&mut module.dismissed);
         }
-        if !module.ordered && task.sort_key != UNSORTED {
+        if task.state == TaskState::Succeeded && task.outcome.is_some_and(|outcome| outcome.cause == Cause::Cached) {
+            add(&mut module.cached);
+        }
+        if !module.ordered && task.sort_key != UNSORTED && task.sort_key.first() != Some(&BY_PATH_AHEAD) {
             module.ordered = true;
             self.note(StateChange::ModuleOrdered(task.module));
         }
@@ -174,7 +182,7 @@ impl State {
         if task.state.is_leased() {
             add(&mut app.leased_tasks);
         }
-        if task.state.is_open() {
+        if task.state.is_open() && task.state != TaskState::Blocked {
             add(&mut app.open_tasks);
             self.note(StateChange::AppActivity(task.app));
         }
@@ -221,6 +229,9 @@ impl State {
             self.leave_queue(holding.slot, attempt);
         } else {
             self.note(StateChange::SlotFree(holding.slot));
+        }
+        if holding.task.is_none() {
+            self.note_fenced_end(holding.slot, attempt);
         }
         holding.task.map(|task| self.task(task)).transpose()
     }

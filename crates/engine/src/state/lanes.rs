@@ -5,6 +5,8 @@ use scalebox_model::*;
 
 /// The sort key of a task with no tag and no groups. Tagged tasks start with 0, and so go first.
 pub(crate) const UNSORTED: &[u8] = &[1];
+/// Starts the key of a task in an explicit graph. That order is no promise, so slots may still take such tasks ahead.
+pub(crate) const BY_PATH_AHEAD: u8 = 2;
 
 impl State {
     pub fn lanes(&self) -> &Table<(ModuleId, Lane), u64, Micros> {

@@ -48,6 +48,7 @@ impl State {
             timers: Default::default(),
             in_flight: Default::default(),
             touched_vtasks: Default::default(),
+            groups: Default::default(),
             watchers: Default::default(),
             followers: Default::default(),
             outbox: Default::default(),
@@ -122,12 +123,12 @@ impl State {
     pub fn rebuild_module(&mut self, id: ModuleId) -> Stored<()> {
         let module = &self.catalog.modules[&id];
         let (app, counts) = (module.app, module.shown_counts());
-        self.catalog.apps.live(&app).open_tasks += counts.unfinished();
+        self.catalog.apps.live(&app).open_tasks += counts.unfinished() - counts.blocked;
         self.catalog.apps.live(&app).leased_tasks += counts.queued + counts.running;
         self.catalog.modules.live(&id).asleep = counts.unfinished() == 0;
         for state in [TaskState::Queued, TaskState::Running] {
             if self.catalog.modules[&id].count(state) > 0 {
-                for task in self.store.tasks_in_state(id, state)? {
+                for task in self.store.tasks_in_state(id, state, usize::MAX)? {
                     self.restore_lease(task);
                 }
             }
@@ -151,6 +152,7 @@ impl State {
 
     pub fn has_unsaved(&self) -> bool {
         self.meta.has_unsaved()
+            || self.has_unsaved_groups()
             || self.catalog.apps.has_unsaved()
             || self.catalog.modules.has_unsaved()
             || self.catalog.lanes.has_unsaved()
@@ -168,6 +170,7 @@ impl State {
 
     pub fn save(&mut self) -> Stored<()> {
         self.save_starts()?;
+        self.save_groups()?;
         if self.meta.has_unsaved() {
             self.meta.edit(&()).clock = (self.now, self.wall);
         }

@@ -20,7 +20,8 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub fn count(&mut self, tasks: Counts, by: fn(u64, u64) -> u64) {
-        let Counts { succeeded, failed, cancelled, .. } = &mut self.tasks;
+        let Counts { succeeded, failed, cancelled, blocked, cached, .. } = &mut self.tasks;
+        (*blocked, *cached) = (by(*blocked, tasks.blocked), by(*cached, tasks.cached));
         (*succeeded, *failed) = (by(*succeeded, tasks.succeeded), by(*failed, tasks.failed));
         (*cancelled, self.apps) = (by(*cancelled, tasks.cancelled), by(self.apps, 1));
     }
@@ -57,6 +58,8 @@ pub(crate) struct LastIds {
     pub token: u64,
     pub queue_item: u64,
     pub semaphore: u64,
+    /// For the order of tasks that are gathered.
+    pub order: u64,
 }
 
 impl State {

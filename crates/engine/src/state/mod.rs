@@ -14,12 +14,14 @@ mod cleanups;
 mod clients;
 mod clusters;
 mod devices;
+mod groups;
 mod health;
 mod holds;
 mod hosts;
 mod in_flight;
 mod kept_agents;
 mod lanes;
+mod lineage;
 mod links;
 mod load;
 mod machines;
@@ -60,11 +62,13 @@ pub(crate) use changes::*;
 pub(crate) use claims::*;
 pub(crate) use cleanups::*;
 pub(crate) use clients::*;
+pub(crate) use groups::*;
 pub(crate) use health::*;
 pub(crate) use hosts::*;
 pub(crate) use in_flight::*;
 pub(crate) use kept_agents::*;
 pub(crate) use lanes::*;
+pub use lineage::*;
 pub(crate) use links::*;
 pub(crate) use machines::*;
 pub use messages::*;
@@ -126,6 +130,7 @@ pub(crate) struct State {
     allocations: Allocations,
     /// The vtasks that the current input has touched. They are settled and written when it ends.
     touched_vtasks: BTreeMap<VtaskId, (Vtask, Counted)>,
+    groups: Groups,
 
     tokens: Table<TokenId, Token>,
     /// Other servers' tokens, by the names given to them here.

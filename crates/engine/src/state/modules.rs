@@ -15,7 +15,11 @@ use std::rc::Rc;
 pub(crate) struct Module {
     pub app: AppId,
     /// By `TaskState`.
+    #[serde(deserialize_with = "counts_of_any_format")]
     pub counts: [u64; TaskState::ALL.len()],
+    /// Those of its succeeded tasks that were skipped.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub cached: u64,
     /// Those of its cancelled tasks that `task cancel` has dismissed.
     pub dismissed: u64,
     pub paused: bool,
@@ -32,6 +36,23 @@ pub(crate) struct Module {
     #[serde(skip_serializing_if = "super::is_default")]
     pub node_time: super::node_time::NodeTime,
     pub usual_run: Option<UsualRun>,
+    /// For a gather: the sets of `by` fields by which upstream tasks have been counted.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub group_masks: BTreeSet<u64>,
+    /// Where a `from` lists it with others: the fields that all its successes have had.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub common_fields: Option<BTreeSet<String>>,
+    /// In a graph: how long its tasks take, and the longest path that starts with one that is ready.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub expected_run: Option<Micros>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub path_ahead_ms: Option<u64>,
+}
+
+/// Format 1 had fewer states.
+fn counts_of_any_format<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<[u64; TaskState::ALL.len()], D::Error> {
+    let counts = Vec::<u64>::deserialize(stored)?;
+    Ok(std::array::from_fn(|state| counts.get(state).copied().unwrap_or(0)))
 }
 
 impl Module {
@@ -45,6 +66,8 @@ impl Module {
         };
         Counts {
             initial: of(TaskStatus::Initial),
+            blocked: of(TaskStatus::Blocked),
+            cached: self.cached,
             ready: of(TaskStatus::Ready),
             queued: of(TaskStatus::Queued),
             running: of(TaskStatus::Running),

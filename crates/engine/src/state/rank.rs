@@ -19,7 +19,8 @@ pub(crate) struct Rank {
     is_out_of_slice: bool,
     last_served: Micros,
     pub app: AppId,
-    /// Later stages go first, so that scratch space drains and first results come early. Services go before them.
+    /// Later stages go first, so that scratch space drains and first results come early, or in a graph the module with
+    /// the longest path ahead. Services go before them.
     stage: Reverse<usize>,
 }
 
@@ -55,7 +56,8 @@ impl State {
     }
 
     pub(super) fn stage(&self, id: ModuleId) -> usize {
-        if self.is_service(id) { usize::MAX } else { self.module(id).live.stage }
+        let module = self.module(id);
+        if self.is_service(id) { usize::MAX } else { module.path_ahead_ms.map_or(module.live.stage, |ms| ms as usize) }
     }
 
     /// Whether a waiter should have what a slot of another module has, once that slot's task ends.

@@ -270,8 +270,9 @@ impl State {
     /// Forgets a slot and the attempts that it holds, whose tasks must have been fenced.
     pub fn forget_slot(&mut self, id: SlotId) {
         let Slot { module, host, index, .. } = *self.fleet.slots[&id];
-        for attempt in self.fleet.slots[&id].live.attempts() {
+        for attempt in Vec::from_iter(self.fleet.slots[&id].live.attempts()) {
             self.in_flight.attempts.remove(&attempt);
+            self.note_fenced_end(id, attempt);
         }
         self.set_phase(id, Phase::Down);
         let slots = &mut self.catalog.modules.live(&module).slots;

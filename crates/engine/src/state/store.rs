@@ -1,6 +1,6 @@
 //! What the engine needs of a store. Reads see the batch's own writes, and nothing lasts until `commit`.
 
-use super::{Lane, Micros, Task, TaskState, Vtask};
+use super::{Lane, Micros, Node, Task, TaskList, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::{NewEvent, Reply, RequestId};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
-pub trait Store: TaskStore + HistoryStore + SharedStore {
+pub trait Store: TaskStore + GraphStore + HistoryStore + SharedStore {
     fn has_writes(&self) -> bool;
     fn commit(&mut self) -> Stored<()>;
     fn rollback(&mut self);
@@ -53,7 +53,7 @@ pub trait TaskStore {
     /// The first ready tasks of a lane, by sort key and then id.
     fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>>;
     /// For any state but `Succeeded`.
-    fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>>;
+    fn tasks_in_state(&self, module: ModuleId, state: TaskState, limit: usize) -> Stored<Vec<Task>>;
     fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>>;
     /// The delayed tasks that are due by `now`, the earliest first.
     fn due_tasks(&self, now: Micros, limit: usize) -> Stored<Vec<Task>>;
@@ -79,6 +79,16 @@ pub trait TaskStore {
     /// The first tasks of an outbox: up to `limit`, and no more once they make `bytes`.
     fn outgoing(&self, app: AppId, server: &str, limit: usize, bytes: usize) -> Stored<Vec<Vec<u8>>>;
     fn drop_outgoing(&mut self, app: AppId, server: &str, last: u64) -> Stored<()>;
+}
+
+/// What links tasks that depend on one another.
+pub trait GraphStore {
+    /// In id order.
+    fn listed(&self, app: AppId, list: TaskList, after: TaskId, limit: usize) -> Stored<Vec<TaskId>>;
+    fn put_listed(&mut self, app: AppId, list: TaskList, task: TaskId, is_listed: bool) -> Stored<()>;
+    /// Records are JSON.
+    fn graph_record(&self, app: AppId, node: Node) -> Stored<Option<String>>;
+    fn put_graph_record(&mut self, app: AppId, node: Node, record: Option<&str>) -> Stored<()>;
 }
 
 /// What is kept for users, and never read by the engine.

@@ -1,6 +1,6 @@
 //! A task as the store keeps it.
 
-use super::{Micros, is_default};
+use super::{Lineage, Micros, is_default};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
 
@@ -23,17 +23,33 @@ pub enum TaskState {
     AwaitsPermit = 9,
     /// A tail's follow-on task. It does not exist for users until its vtask succeeds.
     Held = 10,
-    /// Its vtask was restarted. Only its id and its recorded calls matter, for when it is emitted again.
+    /// Its vtask was restarted, or its parent runs again. Only its id and its recorded calls matter, for when it is emitted again.
     Cleared = 11,
+    /// It waits for other tasks.
+    Blocked = 12,
     /// It belongs to a long list that is being added, and is in no count yet.
-    Staged = 12,
+    Staged = 13,
 }
 
 impl TaskState {
     /// All that are counted.
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 13] = {
         use TaskState::*;
-        [Succeeded, Ready, Queued, Running, Failed, Cancelled, Initial, Delayed, Doubted, AwaitsPermit, Held, Cleared]
+        [
+            Succeeded,
+            Ready,
+            Queued,
+            Running,
+            Failed,
+            Cancelled,
+            Initial,
+            Delayed,
+            Doubted,
+            AwaitsPermit,
+            Held,
+            Cleared,
+            Blocked,
+        ]
     };
 
     /// None for a task that users do not see.
@@ -46,6 +62,7 @@ impl TaskState {
             Self::Failed => TaskStatus::Failed,
             Self::Cancelled => TaskStatus::Cancelled,
             Self::Initial => TaskStatus::Initial,
+            Self::Blocked => TaskStatus::Blocked,
             Self::Held | Self::Cleared | Self::Staged => return None,
         })
     }
@@ -185,6 +202,19 @@ pub struct TaskExtra {
     pub held_removals: Option<(HostId, Vec<Vec<u8>>)>,
     #[serde(skip_serializing_if = "is_default")]
     pub staged: Option<Box<Staged>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fields: Fields,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lineage: Option<std::sync::Arc<Lineage>>,
+    /// Some task's `--after` names it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_dependents: bool,
+    /// `task rerun` has named it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_forced: bool,
+    /// It has run under `rerun: never`, and what it depends on has run again since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub must_not_repeat: bool,
 }
 
 /// What a staged task becomes once its list is accepted.
@@ -233,9 +263,10 @@ impl Task {
         self.host.as_deref().or(if let Target::Host(name) = self.target() { Some(name) } else { None })
     }
 
-    /// The size of its body and headers.
+    /// The size of its body, headers and fields.
     pub(crate) fn text_bytes(&self) -> usize {
-        self.body.0.len() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        self.body.0.len()
+            + self.headers.iter().chain(&self.extra.fields).map(|(name, value)| name.len() + value.len()).sum::<usize>()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {

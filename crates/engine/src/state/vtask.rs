@@ -61,6 +61,9 @@ pub struct Vtask {
     pub open: u64,
     pub unsuccessful: u64,
     pub awaiting_permit: u64,
+    /// These are among the open.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub blocked: u64,
     pub tails_succeeded: u64,
     /// Unsuccessful members that it had when it took its permit back. They do not fail it while others run.
     pub excused: u64,

@@ -58,6 +58,7 @@ impl State {
         for (count, applies) in [
             (&mut vtask.members, true),
             (&mut vtask.open, task.state.is_open()),
+            (&mut vtask.blocked, task.state == TaskState::Blocked),
             (&mut vtask.unsuccessful, task.state.is_unsuccessful()),
             (&mut vtask.awaiting_permit, task.state == TaskState::AwaitsPermit),
             (&mut vtask.tails_succeeded, is_tail && task.state == TaskState::Succeeded),

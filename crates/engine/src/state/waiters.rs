@@ -130,6 +130,14 @@ impl Waiters {
         self.by_module.insert(module, waiter);
     }
 
+    pub(super) fn restage(&mut self, module: ModuleId, stage: usize) {
+        let Some(waiter) = self.by_module.get_mut(&module) else { return };
+        let line = self.lines.get_mut(&waiter.line).expect("a waiter stands in a line");
+        let siblings = line.modules.get_mut(&waiter.app).expect("a waiter's app stands in its line");
+        siblings.remove(&(Reverse(std::mem::replace(&mut waiter.stage, stage)), module));
+        siblings.insert((Reverse(stage), module));
+    }
+
     pub(super) fn remove(&mut self, module: ModuleId) -> Option<Waiter> {
         let waiter = self.by_module.remove(&module)?;
         let line = self.lines.get_mut(&waiter.line).expect("a waiter stands in a line");

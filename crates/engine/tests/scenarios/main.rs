@@ -10,6 +10,7 @@ mod disk_space;
 mod dispatch;
 mod draining;
 mod explain;
+mod graphs;
 mod group_names;
 mod harness;
 mod host_loss;

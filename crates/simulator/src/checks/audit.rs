@@ -58,7 +58,9 @@ impl World {
             let reported = ledger.reported.get(&attempt);
             ensure!(reported == Some(&Outcome::SUCCESS), Check::Fenced, "task {id} succeeded on {reported:?}");
             ensure!(!ledger.signalled.contains(&attempt), Check::Fenced, "task {id} succeeded after it was signalled");
-            ledger.succeeded.extend(task.vtask.is_none().then_some(id));
+            let may_be_taken_back =
+                task.lineage().is_some_and(|own| own.is_derived || !own.parents.is_empty() || !own.past.is_empty());
+            ledger.succeeded.extend((task.vtask.is_none() && !may_be_taken_back).then_some(id));
         }
         Ok(())
     }
@@ -70,8 +72,13 @@ fn check_counts(snapshot: &Snapshot) -> Checked {
             snapshot.tasks.iter().filter(|task| task.module == *id && task.state.status() == Some(status)).count()
                 as u64
         };
+        let is_cached = |task: &&Task| {
+            task.module == *id && task.state == TaskState::Succeeded && task.outcome == Some(Outcome::of(Cause::Cached))
+        };
         let rows = Counts {
             initial: count(TaskStatus::Initial),
+            blocked: count(TaskStatus::Blocked),
+            cached: snapshot.tasks.iter().filter(is_cached).count() as u64,
             ready: count(TaskStatus::Ready),
             queued: count(TaskStatus::Queued),
             running: count(TaskStatus::Running),
@@ -95,7 +102,7 @@ fn check_reasons(snapshot: &Snapshot) -> Checked {
     for (view, _) in snapshot.modules.values() {
         let entries = snapshot.waiting.iter().filter(|entry| entry.module.as_ref() == Some(&view.name));
         let (explained, waiting) =
-            (entries.map(|entry| entry.tasks).sum::<u64>(), view.tasks.ready + view.tasks.initial);
+            (entries.map(|entry| entry.tasks).sum::<u64>(), view.tasks.ready + view.tasks.initial + view.tasks.blocked);
         ensure!(
             explained >= waiting,
             Check::Explained,

@@ -98,8 +98,11 @@ impl World {
                 };
                 let (runs, budget) = (attempts.iter().filter(is_covered).count(), 1 + rule.retries as usize);
                 let app = &self.apps[snapshot.number];
-                let had_free_runs =
-                    !faults.no_quarantine || task.vtask.is_some() || app.retries_asked > 0 || app.is_overwritten;
+                let had_free_runs = !faults.no_quarantine
+                    || task.vtask.is_some()
+                    || app.retries_asked > 0
+                    || app.is_overwritten
+                    || app.plan.has_dependencies;
                 snapshot.is_updated || runs == budget || runs > budget && had_free_runs
             }),
             Cause::Lost | Cause::Interrupted => {
@@ -135,7 +138,7 @@ impl World {
         for task in snapshot.shown() {
             let (attempts, id) = (self.attempts_of(task.id)?, task.id);
             let successes = attempts.iter().filter(|attempt| attempt.code == 0).count();
-            let may_repeat = task.vtask.is_some() || app.is_overwritten;
+            let may_repeat = task.vtask.is_some() || app.is_overwritten || app.plan.has_dependencies;
             ensure!(
                 successes == 1 || successes > 1 && may_repeat,
                 Check::Once,
@@ -172,6 +175,7 @@ impl World {
         for snapshot in &snapshots {
             self.check_result(snapshot)?;
             self.check_records(snapshot)?;
+            self.apps[snapshot.number].workload.audit_the_end(snapshot)?;
             let alarm = snapshot
                 .problems
                 .iter()

@@ -51,6 +51,7 @@ impl Ledger {
             Change::AddTasks { tasks, .. } => {
                 app.is_overwritten |= tasks.iter().any(|task| task.headers.contains_key("conflict_action"));
             }
+            Change::RerunTasks(_) => app.is_overwritten = true,
             Change::RetryTasks(_) | Change::RetryVtask(_) => app.retries_asked += 1,
             Change::CancelTasks(_)
             | Change::WithdrawTasks { .. }

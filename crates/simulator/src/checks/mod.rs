@@ -24,6 +24,8 @@ pub enum Check {
     Once,
     /// Only a success that an agent reported counts, and none of a signalled attempt or of one that lacked its data.
     Fenced,
+    /// At the end, each task has used the last results of all that it depends on.
+    Fresh,
     /// A `rerun: never` script runs again only when a person asks.
     NeverRerun,
     /// A task fails only when its retries are spent, and is cancelled only when a person asks.

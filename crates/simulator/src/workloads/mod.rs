@@ -1,6 +1,7 @@
 //! Generated apps. Each kind gives its modules, its scripts, the exact result that it expects, and checks of its own.
 
 mod contest;
+mod graph;
 mod join;
 mod modules;
 mod pipeline;
@@ -29,15 +30,21 @@ pub trait Workload {
     fn audit(&self, _snapshot: &Snapshot) -> Checked {
         Ok(())
     }
+
+    /// What must hold once all is done, besides that the tasks are the expected ones.
+    fn audit_the_end(&self, _snapshot: &Snapshot) -> Checked {
+        Ok(())
+    }
 }
 
 type Generator = fn(&mut Network, &mut AppPlan) -> Box<dyn Workload>;
 
 /// Each with its weight.
-const KINDS: [(&str, usize, Generator); 5] = [
+const KINDS: [(&str, usize, Generator); 6] = [
     ("placement", 3, placement::generate),
     ("pipeline", 3, pipeline::generate),
     ("join", 1, join::generate),
+    ("graph", 3, graph::generate),
     ("queue", 1, queue::generate),
     ("vtasks", 4, vtasks::generate),
 ];
@@ -56,6 +63,8 @@ pub struct AppPlan {
     pub semaphores: BTreeMap<String, i64>,
     /// Whether running a start task anew gives the same tasks.
     pub may_be_overwritten: bool,
+    /// Whether its tasks run again when one that they depend on does, or when a member comes late.
+    pub has_dependencies: bool,
     /// Of its project. It is set before the app is submitted.
     pub cpu_quota: Option<Amount>,
     /// Whether its start tasks come through input streams.
@@ -131,7 +140,8 @@ fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
     let suits = |name: &str| match net.focus {
         Some(Focus::Quarantine) => name == "placement",
         Some(Focus::Recovery | Focus::Sick | Focus::Slow | Focus::FullDisk) => name == "vtasks",
-        Some(Focus::Overwrite) => ["pipeline", "join"].contains(&name),
+        Some(Focus::Graphs) => name == "graph",
+        Some(Focus::Overwrite) => ["pipeline", "join", "graph"].contains(&name),
         Some(Focus::Links) => ["pipeline", "vtasks"].contains(&name),
         // Slurm cannot be asked for a node with a zone or a licence.
         _ => name != "placement" || site.supply != Supply::Slurm,
@@ -157,6 +167,7 @@ pub fn generate(net: &mut Network, number: usize, site: &Site) -> App {
         tasks: Vec::new(),
         semaphores: BTreeMap::new(),
         may_be_overwritten: false,
+        has_dependencies: false,
         cpu_quota: None,
         is_streamed: site.contest.is_none() && net.favours(Focus::Streams, 6),
         remote_tasks: Vec::new(),

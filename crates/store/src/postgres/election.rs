@@ -121,7 +121,7 @@ impl Election {
         }
         let store = Database::new(Session::open(database, None)?, Some(epoch));
         store.begin()?;
-        crate::migration::upgrade(&store, version, &schema::views_for_postgres())?;
+        crate::migration::upgrade(&store, version, schema::in_postgres_types, &schema::views_for_postgres())?;
         store.execute("UPDATE format SET version = ?1", values![FORMAT_VERSION])?;
         store.commit()
     }

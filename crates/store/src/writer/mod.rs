@@ -1,5 +1,6 @@
 //! The engine's view of the store. A transaction begins with the batch's first write.
 
+pub(crate) mod graph;
 mod history;
 mod shared;
 mod tasks;
@@ -153,6 +154,8 @@ impl Store for Writer {
             ("output_chunks", "attempt, number", 64),
             ("identity_runs", "module, run", 128),
             ("identity_buckets", "module, run, bucket", 2),
+            ("graph_lists", "app, list, task", 1),
+            ("graph_records", "app, node", 1),
             ("vtasks", "id", 1),
             ("semaphores", "app, vtask, name", 1),
             ("variables", "app, vtask, name", 2),

@@ -91,9 +91,10 @@ impl TaskStore for Writer {
         Ok(tasks)
     }
 
-    fn tasks_in_state(&self, module: ModuleId, state: TaskState) -> Stored<Vec<Task>> {
-        self.database.all(
-            select_tasks!("WHERE state <> 0 AND module = ?1 AND state = ?2"),
+    fn tasks_in_state(&self, module: ModuleId, state: TaskState, limit: usize) -> Stored<Vec<Task>> {
+        self.database.first(
+            limit,
+            select_tasks!("WHERE state <> 0 AND module = ?1 AND state = ?2 ORDER BY lane, sort_key, id"),
             values![module, state],
             read_task,
         )
@@ -123,12 +124,12 @@ impl TaskStore for Writer {
     }
 
     fn staged_tasks(&self, first: TaskId, last: TaskId) -> Stored<Vec<Task>> {
-        let sql = select_tasks!("WHERE id BETWEEN ?1 AND ?2 AND +state = 12 ORDER BY id");
+        let sql = select_tasks!("WHERE id BETWEEN ?1 AND ?2 AND +state = 13 ORDER BY id");
         self.database.all(sql, values![first, last], read_task)
     }
 
     fn delete_staged_tasks(&mut self, first: TaskId, last: TaskId) -> Stored<()> {
-        self.write("DELETE FROM tasks WHERE id BETWEEN ?1 AND ?2 AND +state = 12", values![first, last]).map(drop)
+        self.write("DELETE FROM tasks WHERE id BETWEEN ?1 AND ?2 AND +state = 13", values![first, last]).map(drop)
     }
 
     fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>> {

@@ -17,6 +17,9 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_tasks, add_tasks))
+        .routes(routes!(add_graph))
+        .routes(routes!(rerun_module))
+        .routes(routes!(rerun_task))
         .routes(routes!(retry_tasks))
         .routes(routes!(cancel_tasks))
         .routes(routes!(get_task))
@@ -38,15 +41,27 @@ pub(super) struct TaskInput {
     /// Targets such as `to_host`, and `conflict_action`, are headers too.
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    /// They pass on to the tasks that follow from it.
+    #[serde(default)]
+    fields: BTreeMap<String, String>,
+    /// It starts only when these tasks of the app have succeeded.
+    #[serde(default)]
+    after: Vec<TaskId>,
+}
+
+fn check_count(count: usize) -> Handled<()> {
+    match limits::HTTP_TASKS {
+        limit if count > limit => {
+            Err(Problem::invalid(format!("tasks: {count} in one request are past the limit of {limit}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn new_tasks(inputs: Vec<TaskInput>) -> Handled<Vec<NewTask>> {
-    if inputs.len() > limits::HTTP_TASKS {
-        let (count, limit) = (inputs.len(), limits::HTTP_TASKS);
-        return Err(Problem::invalid(format!("tasks: {count} in one request are past the limit of {limit}")));
-    }
-    let checked = |(index, TaskInput { body, module, headers })| {
-        let task = NewTask { module, app: None, body: Text(body.into()), headers };
+    check_count(inputs.len())?;
+    let checked = |(index, TaskInput { body, module, headers, fields, after })| {
+        let task = NewTask { module, app: None, body: Text(body.into()), headers, fields, after: After::tasks(after) };
         task.check().map(|()| task).map_err(|why| Problem::invalid(format!("tasks[{index}]: {why}")))
     };
     inputs.into_iter().enumerate().map(checked).collect()
@@ -126,6 +141,36 @@ async fn add_tasks(server: Server, Path(app): Path<AppId>, Json(input): Json<Tas
     Ok(Json(server.ask(change).await?.into()))
 }
 
+/// Add an explicit graph, all or none
+#[utoipa::path(
+    post, path = "/apps/{app}/graph", tag = "tasks",
+    request_body(description = "JSON lines, as for `task add --graph`", content_type = "application/x-ndjson", content = String),
+    responses((status = OK, description = "They are durable", body = AddedTasks))
+)]
+async fn add_graph(server: Server, Path(app): Path<AppId>, lines: axum::body::Bytes) -> Handled<Json<AddedTasks>> {
+    let usual: BTreeMap<_, _> = server.ask(ask::UsualSeconds(UsualSecondsOf::App(app))).await?.into_iter().collect();
+    let graph = crate::blocking::on_own_thread(move || Graph::read(&lines, Ok)).await?.map_err(Problem::invalid)?;
+    let tasks = graph.into_tasks(|module| usual.get(&module.map(String::from)).copied());
+    check_count(tasks.len())?;
+    Ok(Json(server.ask(ask::AddTasks { app, tasks, direct: true }).await?.into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ModuleName {
+    module: String,
+}
+
+action! {
+    /// Run a module's finished tasks again, and then whatever depends on them
+    rerun_module: post "/apps/{app}/tasks/rerun" in "tasks" counts,
+    |app: AppId, which: ModuleName| ask::RerunTasks(Rerun::Module(app, which.module))
+}
+action! {
+    /// Run a finished task again, and then whatever depends on it
+    rerun_task: post "/tasks/{task}/rerun" in "tasks" counts,
+    |task: TaskId| ask::RerunTasks(Rerun::Tasks(vec![task]))
+}
 action! {
     /// Run matching tasks again; with no status, the failed ones
     retry_tasks: post "/apps/{app}/tasks/retry" in "tasks" counts,

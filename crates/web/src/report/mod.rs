@@ -283,8 +283,11 @@ impl From<&Totals> for Figures {
 
 /// A router hears from every module, so lines to it would say nothing.
 fn sources(module: &ModuleView, all: &[ModuleView], sums: &ModuleSummary) -> Vec<String> {
-    let feeds =
-        |other: &&ModuleView| other.declared_sinks.contains(&module.name) || sums.sources.contains_key(&other.name);
+    let feeds = |other: &&ModuleView| {
+        other.declared_sinks.contains(&module.name)
+            || module.sources.iter().any(|source| source.module == other.name)
+            || sums.sources.contains_key(&other.name)
+    };
     all.iter().filter(feeds).filter(|_| !module.router).map(|other| other.name.clone()).collect()
 }
 

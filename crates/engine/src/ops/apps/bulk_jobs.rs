@@ -1,5 +1,6 @@
 //! Jobs over any number of rows, done a piece per batch so that they hold nothing else up. They survive a restart.
 
+use crate::ops::graph::{self, rerun};
 use crate::ops::tasks::{by_hand, staging};
 use crate::ops::vtasks::{lifecycle, scans};
 use crate::state::{Action, BulkJob, Handled, ListPhase, State, Stored, Task, TaskState};
@@ -60,6 +61,7 @@ fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<()> {
             match job.action {
                 Action::Retry if state.app(task.app).status == AppStatus::Cancelled => {}
                 Action::Retry => by_hand::retry_task(state, task)?,
+                Action::Rerun => rerun::rerun_task(state, task)?,
                 Action::Cancel => by_hand::cancel_task(state, task)?,
                 Action::Dismiss => by_hand::dismiss_task(state, task)?,
             }
@@ -70,6 +72,7 @@ fn do_piece(state: &mut State, job: &mut BulkJob) -> Stored<()> {
 
 fn purge_piece(state: &mut State, app: AppId) -> Stored<()> {
     let limit = state.rows_per_turn();
+    state.save_groups()?;
     if state.store_mut().purge_app(app, limit)? {
         state.edit_meta().purges.remove(0);
     }
@@ -87,6 +90,8 @@ pub(crate) fn purge_before_stop(state: &mut State) -> Stored<()> {
 
 pub(crate) fn do_bulk_jobs(state: &mut State) -> Stored<()> {
     let (generation, limit) = (state.meta().answer_generation, state.rows_per_turn());
+    graph::continue_walks(state)?;
+    lifecycle::settle_vtasks(state)?;
     if state.next_vtask_scan().is_some() {
         scans::continue_scans(state)?;
     } else if state.staged_list().is_some_and(|list| list.phase != ListPhase::Undecided) {

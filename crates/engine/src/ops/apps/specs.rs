@@ -2,6 +2,7 @@
 
 use super::{inputs, schedules, status, warnings};
 use crate::ops::fleet::{hosts, idle_apps, slot_faults, slots};
+use crate::ops::graph::paths_ahead;
 use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::{emit, recall};
 use crate::ops::vtasks::permits;
@@ -9,7 +10,7 @@ use crate::ops::{quotas, services};
 use crate::state::{App, Fault, Handled, Membership, Module, PeerId, State, Stored, compile_patterns};
 use scalebox_model::*;
 use scalebox_protocol::{Added, InputState, Refusal, RefusalKind, Reply};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn invalid(message: String) -> Refusal {
     RefusalKind::Invalid.because(message)
@@ -21,6 +22,7 @@ fn check_spec(spec: &AppSpec) -> Result<(), Refusal> {
     if names.is_empty() || names.len() != spec.modules.len() || names.len() > limits::MODULES_PER_APP {
         return Err(invalid(format!("an app needs 1 to {} modules, each with its own name", limits::MODULES_PER_APP)));
     }
+    Wiring::of(spec).map_err(|error| invalid(error.to_string()))?;
     for module in &spec.modules {
         compile_patterns(module).map_err(|error| invalid(format!("module {}: {error}", module.name)))?;
         if module.slots.rules.iter().any(|rule| rule.count > limits::SLOTS_PER_RULE) {
@@ -136,6 +138,7 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
     }
     spec.succeed(&old);
     check_spec(&spec)?;
+    check_wiring_stays(state, id, &spec)?;
     quotas::check_quota(state, &spec)?;
     if spec.project != old.project {
         state.move_to_project(id, old.project_name(), spec.project_name());
@@ -146,6 +149,27 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
     warnings.extend(schedules::start_schedules(state, id)?);
     status::sync_app(state, id)?;
     Ok(Reply::Created { app: id, added: Default::default(), warnings })
+}
+
+/// The tasks so far have been made and counted by the old declarations.
+fn check_wiring_stays(state: &State, id: AppId, spec: &AppSpec) -> Result<(), Refusal> {
+    let app = state.app(id);
+    if app.modules.iter().all(|module| state.module(*module).counts.iter().all(|count| *count == 0)) {
+        return Ok(());
+    }
+    let by_name = |spec: &AppSpec, wiring: &Wiring| -> BTreeMap<_, _> {
+        let stages = spec.modules.iter().zip(&wiring.stages);
+        let stages = stages.map(|(module, stage)| (module.name.clone(), (module.declared.clone(), stage.clone())));
+        stages.filter(|(_, wired)| *wired != Default::default()).collect()
+    };
+    let (old, new) = (by_name(&app.live.spec, &app.live.wiring), by_name(spec, &Wiring::of(spec).unwrap_or_default()));
+    match old.keys().chain(new.keys()).find(|name| old.get(*name) != new.get(*name)) {
+        None => Ok(()),
+        Some(name) => Err(invalid(format!(
+            "the app has tasks, so the way by which they pass module {name} cannot change; \
+             run the file as a new app, which skips what is up to date"
+        ))),
+    }
 }
 
 /// Makes the app's modules and slots those of `spec`, and names the slot patterns that match no host.
@@ -176,6 +200,7 @@ fn install_spec(state: &mut State, app: AppId, spec: AppSpec) -> Stored<Vec<Stri
     state.put_spec(app, Some(&spec))?;
     state.adopt_spec(app, spec);
     state.shape_app(app);
+    paths_ahead::recall_runs(state, app)?;
     resized.into_iter().try_for_each(|(module, by)| permits::resize_permits(state, module, by))?;
     modules.iter().try_for_each(|module| declare_slots(state, *module))?;
     idle_apps::set_idle_timers(state, app);

@@ -4,7 +4,7 @@ use crate::state::State;
 use scalebox_model::*;
 use scalebox_protocol::{
     Change, Delivery, NewEvent, OutputFilter, Query, Read, Refusal, RefusalKind, RemoteApp, RemoteChange, Request,
-    Scope, TaskFilter, TaskSelection,
+    Rerun, Scope, TaskFilter, TaskSelection, UsualSecondsOf,
 };
 
 #[derive(Clone, Copy)]
@@ -39,6 +39,7 @@ impl<'a> Subject<'a> {
             | Change::DeleteApp { app }
             | Change::SetInput { app, .. }
             | Change::AddTasks { app, .. }
+            | Change::RerunTasks(Rerun::Module(app, _))
             | Change::WithdrawTasks { app, .. }
             | Change::Remote(RemoteChange::Link { app, .. })
             | Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, .. }))
@@ -49,6 +50,7 @@ impl<'a> Subject<'a> {
             Change::FailVtask(vtask) | Change::RetryVtask(vtask) | Change::RestartVtask(vtask) => {
                 Some(Self::Vtask(*vtask))
             }
+            Change::RerunTasks(Rerun::Tasks(tasks)) => tasks.first().copied().map(Self::Task),
             Change::UnbindVtask(vtask) => vtask.map(Self::Vtask),
             Change::RecoverSlots { app, .. } => app.map(Self::App),
             Change::SwitchSlot { slot, .. } => Some(Self::Slot(*slot)),
@@ -77,6 +79,8 @@ impl<'a> Subject<'a> {
                 app.map(Self::App)
             }
             Query::ModuleNames(app) | Query::Invocation(app) | Query::Watch { app, .. } => Some(Self::App(*app)),
+            Query::UsualSeconds(UsualSecondsOf::App(app)) => Some(Self::App(*app)),
+            Query::UsualSeconds(UsualSecondsOf::Spec(_)) => None,
             Query::Shared(query) => Self::of_scope(query.scope()),
             Query::Ping
             | Query::Status
@@ -101,7 +105,7 @@ impl<'a> Subject<'a> {
             | Read::Output { filter: OutputFilter { app, .. }, .. }
             | Read::Vtasks { app, .. } => Some(Self::App(*app)),
             Read::LatestEvents { app, .. } | Read::Events { app, .. } => app.map(Self::App),
-            Read::Task(task) => Some(Self::Task(*task)),
+            Read::Task(task) | Read::Members { task, .. } => Some(Self::Task(*task)),
             Read::Vtask(vtask) => Some(Self::Vtask(*vtask)),
             Read::OutputChunk { .. } | Read::Queues { .. } => None,
         }

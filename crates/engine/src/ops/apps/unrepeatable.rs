@@ -28,10 +28,16 @@ pub(super) fn fail_unfinished(state: &mut State) -> Stored<()> {
         let count = state.module(module).shown_counts().unfinished();
         for task_state in TaskState::ALL {
             if task_state.is_open() {
-                state.store().tasks_in_state(module, task_state)?.into_iter().try_for_each(|task| fail(state, task))?;
+                state
+                    .store()
+                    .tasks_in_state(module, task_state, usize::MAX)?
+                    .into_iter()
+                    .try_for_each(|task| fail(state, task))?;
             } else if matches!(task_state, TaskState::Held | TaskState::Cleared) {
                 // These run only when their vtask goes on.
-                for vtask in state.store().tasks_in_state(module, task_state)?.iter().filter_map(|task| task.vtask) {
+                for vtask in
+                    state.store().tasks_in_state(module, task_state, usize::MAX)?.iter().filter_map(|task| task.vtask)
+                {
                     state.vtask_mut(vtask)?.unrepeatable = true;
                 }
             }

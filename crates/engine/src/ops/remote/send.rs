@@ -32,8 +32,20 @@ impl Outgoing {
     fn digest(&self) -> [u8; 16] {
         let (module, headers) = (&self.task.module, &self.task.headers);
         let hash = digest(&(&self.link, module, headers.get(FROM_MODULE), &self.task.body));
+        let hash = if self.task.fields.is_empty() { hash } else { digest(&(hash, &self.task.fields)) };
         headers.get(OCCURRENCE).map_or(hash, |occurrence| digest(&(hash, occurrence)))
     }
+}
+
+/// The outbox's stored form. In format 1 it ends before the fields.
+fn encode(task: &NewTask) -> Vec<u8> {
+    postcard::to_stdvec(&(&task.module, task.app, &task.body, &task.headers, &task.fields)).expect("plain data")
+}
+
+fn decode(bytes: &[u8]) -> postcard::Result<NewTask> {
+    let ((module, app, body, headers), rest) = postcard::take_from_bytes(bytes)?;
+    let fields = if rest.is_empty() { Fields::new() } else { postcard::from_bytes(rest)? };
+    Ok(NewTask { module, app, body, headers, fields, after: None })
 }
 
 pub(crate) fn change_remote(state: &mut State, change: RemoteChange) -> Handled<Reply> {
@@ -85,8 +97,12 @@ pub(crate) fn plan_outgoing(
             .because(format!("app {app} has no link to remote cluster {server:.100}: {advice}"))
             .into());
     }
+    if task.after.is_some() {
+        return Err(RefusalKind::Invalid.because("a task for a remote cluster cannot wait for other tasks").into());
+    }
     if source.list == List::Own && !state.app(app).live.spec.merges_equal_lines {
-        let line = digest(&(&link, &task.module, &task.body, hash_given(&task.headers)));
+        let line =
+            digest(&(&link, &task.module, &task.body, hash_given(&task.headers) ^ identity::hash_fields(&task.fields)));
         let number = identity::count_line(state, plan, source, u128::from_le_bytes(line) as u64, None);
         let occurrence =
             identity::occurrence(source.task.as_ref().map_or(0, |task| task.extra.occurrence), number.into());
@@ -115,7 +131,7 @@ pub(crate) fn post(state: &mut State, source: &Source, outgoing: Vec<Outgoing>) 
         if list != link.lists.last_key_value().and_then(|(_, last)| *last) {
             link.lists.insert(link.added, list);
         }
-        let (number, task) = (link.added, postcard::to_stdvec(&outgoing.task).expect("plain data"));
+        let (number, task) = (link.added, encode(&outgoing.task));
         state.store_mut().push_outgoing(*app, server, number, &task)?;
         state.touch_app(*app);
     }
@@ -133,7 +149,7 @@ pub(crate) fn send_deliveries(state: &mut State) -> Stored<()> {
         let ((round, in_round), (list, in_list)) = (link.next_in(&link.rounds), link.next_in(&link.lists));
         let left = in_round.min(in_list);
         let stored = state.store().outgoing(app, &server, TASKS_PER_DELIVERY.min(left as usize), BYTES_PER_DELIVERY)?;
-        let tasks = stored.iter().map(|bytes| postcard::from_bytes(bytes)).collect::<Result<_, _>>();
+        let tasks = stored.iter().map(|bytes| decode(bytes)).collect::<Result<_, _>>();
         let tasks = tasks.map_err(|error| StoreError(format!("a task in the outbox cannot be read: {error}")))?;
         let delivery =
             Delivery { to: link.to.clone(), stream: link.stream, round, list, first: link.delivered + 1, tasks };

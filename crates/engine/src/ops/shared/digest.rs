@@ -15,8 +15,11 @@ pub(crate) fn call_digest(change: &Change) -> Option<[u8; 16]> {
     let change = match change {
         Change::Shared(change) => change,
         Change::AddTasks { app, tasks, direct, .. } => {
-            let tasks: Vec<_> = tasks.iter().map(|task| (&task.module, task.app, &task.body, &task.headers)).collect();
-            return Some(digest(&(ADD_TASKS, app, tasks, direct)));
+            let lines: Vec<_> = tasks.iter().map(|task| (&task.module, task.app, &task.body, &task.headers)).collect();
+            let hash = digest(&(ADD_TASKS, app, lines, direct));
+            let is_plain = tasks.iter().all(|task| task.fields.is_empty() && task.after.is_none());
+            let rest = || Vec::from_iter(tasks.iter().map(|task| (&task.fields, &task.after)));
+            return Some(if is_plain { hash } else { digest(&(hash, rest())) });
         }
         _ => return None,
     };

@@ -11,8 +11,8 @@ use scalebox_model::*;
 use scalebox_protocol::{RefusalKind, RequestId, TaskFilter, TaskSelection};
 use std::collections::BTreeSet;
 
-const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; to run one that has succeeded \
-                          again, add it with --conflict-action OVERWRITE";
+const RETRY_RULE: &str = "only a failed, cancelled or initial task can be retried; `scalebox task rerun` runs one \
+                          that has succeeded again";
 const CANCEL_RULE: &str = "only an unfinished or failed task can be cancelled";
 
 /// Refuses a selection by a status to which the action never applies.
@@ -94,7 +94,7 @@ fn find_for(state: &State, action: Action, id: TaskId, otherwise: &str) -> Handl
 pub(crate) fn retry_task(state: &mut State, mut task: Task) -> Stored<()> {
     journal::revise_calls(state, &task, |record| Some(CallRecord { is_of_earlier_run: true, ..record }))?;
     task.extra.retries.clear();
-    (task.extra.losses, task.extra.on_free_run) = (0, false);
+    (task.extra.losses, task.extra.on_free_run, task.extra.must_not_repeat) = (0, false, false);
     if task.state == TaskState::Failed {
         let module = state.edit_module(task.module);
         (module.paused, module.failures_forgiven) = (false, module.failures_forgiven.saturating_sub(1));
@@ -139,7 +139,7 @@ pub(crate) fn set_header(state: &mut State, id: TaskId, name: String, value: Opt
         retargets.then(|| routing::choose_target(state, &Source::default(), task.module, &headers)).transpose()?;
     let request = is_request_header(&name).then(|| requests::request_of(state, task.module, &task.body, &headers));
     let request = request.transpose()?;
-    let sort_key = routing::sort_key(state, task.module, &task.body, &headers);
+    let sort_key = routing::sort_key(state, task.module, &task.body, &headers, task.line());
     let (task_state, slot) = (task.state, task.extra.lease.as_ref().map(|lease| lease.slot));
     state.move_task(task, task_state, |task| {
         (task.headers, task.sort_key) = (headers, sort_key);

@@ -3,6 +3,7 @@
 use super::routing::VTASK_ID;
 use super::{identity, requests, routing};
 use crate::ops::apps::subject;
+use crate::ops::graph::descent;
 use crate::ops::remote::send;
 use crate::ops::remote::send::{OCCURRENCE, Outgoing};
 use crate::ops::shared::journal;
@@ -117,17 +118,24 @@ pub(super) fn plan_task(
 ) -> Handled<()> {
     new.check().map_err(|message| RefusalKind::Invalid.because(message))?;
     check_may_add(state, source, app)?;
+    new.fields = descent::fields_of(state, source, app, new.fields)?;
     if let Some(server) = new.headers.remove(REMOTE_CLUSTER) {
         let outgoing = send::plan_outgoing(state, plan, app, source, server, new)?;
         plan.outgoing.extend(outgoing);
         return Ok(());
     }
-    let NewTask { module, body, mut headers, .. } = new;
+    let NewTask { module, body, mut headers, fields, after, .. } = new;
     let module = routing::sink_of(state, app, source, module.as_deref())?;
     let conflict = headers.remove("conflict_action").filter(|action| !action.is_empty());
     let conflict = conflict.map(|action| action.parse()).transpose();
     let conflict = conflict.map_err(|error| RefusalKind::Invalid.because(format!("conflict_action: {error}")))?;
+    let lineage = descent::lineage_of(state, source, module, &fields, after)?;
+    let line = lineage.as_ref().and_then(|lineage| lineage.line.as_ref());
+    if line.is_some() {
+        check_is_one_task(&headers, conflict)?;
+    }
     let occurrence = match source.list {
+        _ if let Some(line) = line => Some(identity::occurrence(line.graph, line.number.into())),
         List::Numbered => headers.remove(OCCURRENCE).and_then(|number| number.parse().ok()),
         _ => source.task.as_ref().map(|task| task.extra.occurrence),
     };
@@ -144,6 +152,8 @@ pub(super) fn plan_task(
         let extra = TaskExtra {
             target,
             given_headers,
+            fields: fields.clone(),
+            lineage: lineage.clone(),
             occurrence: occurrence.unwrap_or(0),
             emitter: source.task.as_ref().map(|task| (task.id, task.extra.overwrites)),
             pod: state.module(module).live.is_router.then(|| routing::pod_of(state, source)).flatten(),
@@ -162,6 +172,44 @@ pub(super) fn plan_task(
         identity::plan_identity(state, plan, source, task, conflict)?;
     }
     Ok(())
+}
+
+/// The other lines of a graph count on each line being one new task.
+fn check_is_one_task(headers: &Headers, conflict: Option<ConflictAction>) -> Result<(), Refusal> {
+    let is_broadcast = ["host_broadcast", "slot_broadcast"].iter().any(|name| headers.contains_key(*name));
+    if is_broadcast || conflict.is_some() {
+        return Err(RefusalKind::Invalid.because("a task of a graph can have no broadcast and no conflict_action"));
+    }
+    Ok(())
+}
+
+/// A task that a `from` or `gather` gives its module.
+pub(crate) struct Derived {
+    pub body: Text,
+    pub headers: Headers,
+    pub extra: TaskExtra,
+}
+
+/// Those that exist already are left as they are.
+pub(crate) fn add_derived(
+    state: &mut State,
+    module: ModuleId,
+    parent: Option<&Task>,
+    tasks: impl Iterator<Item = Derived>,
+) -> Handled<()> {
+    let (app, mut plan) = (state.module(module).app, TaskPlan::default());
+    let (from_parent, counted) =
+        (Source { task: parent.cloned(), ..Source::default() }, Source { list: List::Numbered, ..Source::default() });
+    for Derived { body, headers, mut extra } in tasks {
+        extra.target = routing::choose_target(state, &from_parent, module, &headers)?;
+        let mut task = draft(state, app, module, body, headers, extra);
+        if state.role(module) == Some(VtaskRole::Head) {
+            routing::strip_vtask_headers(&mut task.headers);
+        }
+        lifecycle::choose_vtask(state, &from_parent, &mut task)?;
+        identity::plan_identity(state, &mut plan, &counted, task, None)?;
+    }
+    Ok(apply_plan(state, &counted, plan).map(drop)?)
 }
 
 fn check_may_add(state: &State, source: &Source, app: AppId) -> Result<(), Refusal> {
@@ -193,7 +241,13 @@ pub(super) fn draft(
         module,
         state: if starts_initial { TaskState::Initial } else { TaskState::Ready },
         lane: Lane::default(),
-        sort_key: routing::sort_key(state, module, &body, &headers),
+        sort_key: routing::sort_key(
+            state,
+            module,
+            &body,
+            &headers,
+            extra.lineage.as_ref().and_then(|own| own.line.as_ref()),
+        ),
         identity: None,
         vtask: None,
         due: None,
@@ -261,7 +315,7 @@ fn prepare(state: &mut State, source: &Source, task: &mut Task) -> Stored<()> {
     } else if task.state == TaskState::Ready {
         task.state = waiting;
     }
-    Ok(())
+    descent::link(state, task)
 }
 
 fn replace_task(state: &mut State, mut old: Task, mut new: Task) -> Stored<()> {
@@ -271,29 +325,50 @@ fn replace_task(state: &mut State, mut old: Task, mut new: Task) -> Stored<()> {
         return state.save_task(old);
     }
     if old.state == TaskState::Cleared {
-        (new.extra.overwrites, new.extra.has_calls) = (old.extra.overwrites, old.extra.has_calls);
+        (new.extra.overwrites, new.extra.earlier_vtasks) = (old.extra.overwrites, old.extra.earlier_vtasks.clone());
+        (new.extra.is_forced, new.extra.must_not_repeat) = (old.extra.is_forced, old.extra.must_not_repeat);
     } else {
-        // What the task has counted must not count again. What it has added is added anew.
-        let is_head = state.role(old.module) == Some(VtaskRole::Head);
-        journal::revise_calls(state, &old, |record| {
-            let stays = !(record.has_added_tasks() || is_head && record.inside_vtask);
-            stays.then_some(CallRecord { is_of_earlier_run: true, ..record })
-        })?;
-        new.extra.has_calls = old.extra.has_calls;
-        new.extra.overwrites = old.extra.overwrites + u32::from(old.attempts > 0);
-        let earlier = old.vtask.filter(|_| is_head).into_iter().chain(old.extra.earlier_vtasks.iter().copied());
-        new.extra.earlier_vtasks = earlier.take(EARLIER_VTASKS_KEPT).collect();
-        recovery::disown_head(state, &old)?;
+        (new.extra.overwrites, new.extra.earlier_vtasks) = close_run(state, &old)?;
+        if let Some(order) = old.lineage().map(|own| own.order.clone()).filter(|_| new.lineage().is_some()) {
+            new.lineage_mut().order = order;
+        }
     }
+    new.extra.has_calls = old.extra.has_calls;
     new.extra.streams = std::mem::take(&mut old.extra.streams);
     (new.attempts, new.attempt, new.host, new.created) = (old.attempts, old.attempt, old.host.take(), old.created);
     state.move_task(old, new.state, |task| *task = new)
 }
 
-/// Starts the run that an OVERWRITE asked for while the task ran.
-pub(super) fn run_anew(state: &mut State, old: Task, mut headers: Headers) -> Stored<()> {
-    let TaskExtra { target, emitter, given_headers, occurrence, pod, .. } = old.extra.clone();
-    let extra = TaskExtra { target, emitter, given_headers, occurrence, pod, ..TaskExtra::default() };
+/// For a task that is to run anew: what it has counted must not count again, and what it has added is added anew.
+/// Gives its next `overwrites` and `earlier_vtasks`.
+pub(crate) fn close_run(state: &mut State, old: &Task) -> Stored<(u32, Vec<VtaskId>)> {
+    let is_head = state.role(old.module) == Some(VtaskRole::Head);
+    journal::revise_calls(state, old, |record| {
+        let stays = !(record.has_added_tasks() || is_head && record.inside_vtask);
+        stays.then_some(CallRecord { is_of_earlier_run: true, ..record })
+    })?;
+    recovery::disown_head(state, old)?;
+    let earlier = old.vtask.filter(|_| is_head).into_iter().chain(old.extra.earlier_vtasks.iter().copied());
+    Ok((old.extra.overwrites + u32::from(old.attempts > 0), earlier.take(EARLIER_VTASKS_KEPT).collect()))
+}
+
+/// Gives a task that is not running a fresh run with these headers.
+pub(crate) fn run_anew(state: &mut State, old: Task, mut headers: Headers) -> Stored<()> {
+    let TaskExtra {
+        target, emitter, given_headers, occurrence, pod, fields, lineage, is_forced, must_not_repeat, ..
+    } = old.extra.clone();
+    let extra = TaskExtra {
+        target,
+        emitter,
+        given_headers,
+        occurrence,
+        pod,
+        fields,
+        lineage,
+        is_forced,
+        must_not_repeat,
+        ..TaskExtra::default()
+    };
     let is_head = state.role(old.module) == Some(VtaskRole::Head);
     if is_head {
         routing::strip_vtask_headers(&mut headers);

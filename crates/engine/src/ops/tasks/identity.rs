@@ -1,6 +1,6 @@
 //! Whether a planned task is new, a repeat that adds nothing, or a clash.
 //!
-//! A task is identified by its module, `from_module`, target, vtask, body and occurrence. The occurrence tells apart
+//! A task is identified by its module, `from_module`, target, vtask, body, fields and occurrence. The occurrence tells apart
 //! the equal lines of one list or attempt, and passes on to all that they emit.
 
 use super::emit::{List, Source, TaskPlan};
@@ -38,7 +38,8 @@ pub(super) fn plan_identity(
 ) -> Handled<()> {
     let spec = &state.app(task.app).live.spec;
     let drops_repeats = conflict == Some(ConflictAction::Ignore);
-    let is_counted = !drops_repeats && !spec.merges_equal_lines && source.list != List::Numbered;
+    let is_line = task.line().is_some();
+    let is_counted = !drops_repeats && !is_line && !spec.merges_equal_lines && source.list != List::Numbered;
     let inherited = task.extra.occurrence;
     if drops_repeats {
         task.extra.occurrence = 0;
@@ -47,7 +48,7 @@ pub(super) fn plan_identity(
     }
     let mut identity = identity_hash(state, &task);
     let (mut stored, mut undecided) = look_up(state, plan, task.module, identity)?;
-    if spec.every_line_is_a_task && !drops_repeats {
+    if spec.every_line_is_a_task && !drops_repeats && !is_line {
         // Only the first of equal lines can be found again, which is all that IGNORE needs.
         if stored.is_empty() && !plan.first_of_hash.contains_key(&identity) {
             task.identity = Some(identity);
@@ -75,7 +76,9 @@ pub(super) fn plan_identity(
             (stored, undecided) = look_up(state, plan, task.module, identity)?;
         }
     }
-    if task.vtask.is_none() && lifecycle::left_before_restart(state, source, || leaving_digest(&task))? {
+    // A restart has withdrawn the children that are listed, so those must come again.
+    let is_listed = task.lineage().is_some_and(|lineage| !lineage.parents.is_empty());
+    if task.vtask.is_none() && !is_listed && lifecycle::left_before_restart(state, source, || leaving_digest(&task))? {
         plan.added.skipped += 1;
         return Ok(());
     }
@@ -166,7 +169,7 @@ pub(super) fn succeed_earlier_run(state: &mut State, task: &mut Task) -> Stored<
         twin.headers.insert(VTASK_ID.into(), earlier.to_string());
         let stored = state.store().tasks_with_identity(task.module, identity_hash(state, &twin))?;
         if let Some(old) = stored.iter().find(|old| same_origin(state, old, &twin)) {
-            task.extra.overwrites = old.extra.overwrites + 1;
+            (task.extra.overwrites, task.extra.must_not_repeat) = (old.extra.overwrites + 1, old.extra.must_not_repeat);
             return journal::inherit_calls(state, old, task);
         }
     }
@@ -182,17 +185,27 @@ fn identity_hash(state: &State, task: &Task) -> i64 {
     let vtask = routing::identity_vtask(state, task);
     let target = vtask.is_none().then_some(&task.extra.target);
     let origin = postcard::to_stdvec(&(task.module, task.header(FROM_MODULE), vtask, target)).expect("plain data");
-    xxh3_64_with_seed(&task.body.0, xxh3_64(&origin) ^ task.extra.occurrence) as i64
+    xxh3_64_with_seed(&task.body.0, xxh3_64(&origin) ^ task.extra.occurrence ^ hash_fields(&task.extra.fields)) as i64
+}
+
+/// With no fields it is 0, so that such tasks keep the hashes that stores of format 1 have for them.
+pub(crate) fn hash_fields(fields: &Fields) -> u64 {
+    if fields.is_empty() { 0 } else { xxh3_64(&postcard::to_stdvec(fields).expect("plain data")) }
 }
 
 fn same_origin(state: &State, a: &Task, b: &Task) -> bool {
     (a.module, &a.body, a.extra.occurrence) == (b.module, &b.body, b.extra.occurrence)
+        && a.extra.fields == b.extra.fields
         && a.header(FROM_MODULE) == b.header(FROM_MODULE)
         && routing::identity_vtask(state, a) == routing::identity_vtask(state, b)
 }
 
 fn same_identity(state: &State, a: &Task, b: &Task) -> bool {
     a.extra.target == b.extra.target && same_origin(state, a, b)
+}
+
+fn awaited(task: &Task) -> &[TaskId] {
+    task.lineage().map_or(&[], |lineage| &lineage.after)
 }
 
 fn judge_clash(
@@ -205,7 +218,7 @@ fn judge_clash(
     let same_emitter = old.extra.emitter == new.extra.emitter;
     let emitter_runs_anew = !same_emitter && new.extra.emitter.is_some_and(|(_, overwrites)| overwrites > 0);
     let may_repeat = same_emitter || old.extra.is_adopted && !emitter_runs_anew;
-    let repeats = may_repeat && old.extra.given_headers == new.extra.given_headers;
+    let repeats = may_repeat && old.extra.given_headers == new.extra.given_headers && awaited(old) == awaited(new);
     match conflict {
         Some(ConflictAction::Overwrite) if !repeats || source.task.is_none() => Ok(Clash::Replace),
         Some(ConflictAction::Ignore) if old.extra.emitter.map(|e| e.0) != new.extra.emitter.map(|e| e.0) => {

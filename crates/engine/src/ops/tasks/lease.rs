@@ -1,5 +1,6 @@
 //! Handing a task to a slot, with all that its attempt takes.
 
+use crate::ops::graph::upstream;
 use crate::ops::vtasks::{lifecycle, permits};
 use crate::state::{Candidate, Lease, Owner, State, Stored, Task, TaskState};
 use scalebox_model::*;
@@ -36,6 +37,9 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
         number: task.attempts + 1,
         body: task.body.clone(),
         headers: headers.clone(),
+        fields: task.extra.fields.clone(),
+        upstream: upstream::upstream_of(state, &task)?,
+        is_forced: task.extra.is_forced,
         vtask_dir: vtask,
         failure_allowance: Default::default(),
         max_ms: task.lane.request.max_ms(),

@@ -6,6 +6,7 @@ use super::routing::FROM_MODULE;
 use super::{emit, retry};
 use crate::ops::apps::archive;
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
+use crate::ops::graph::{paths_ahead, upstream};
 use crate::ops::provision::{charges, review};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::{affinity, evacuation};
@@ -20,13 +21,14 @@ pub(crate) struct Ending {
     pub stdout_chunks: u32,
     /// How many attempts shared the run.
     pub batch: u64,
+    pub product: Option<Box<Product>>,
 }
 
 impl Ending {
     fn unreported(cause: Cause, message: &str) -> Self {
         let mut measured = Measured::default();
         measured.details_mut().message = Some(message.into());
-        Self { outcome: Outcome::of(cause), measured, stdout_chunks: 0, batch: 1 }
+        Self { outcome: Outcome::of(cause), measured, stdout_chunks: 0, batch: 1, product: None }
     }
 }
 
@@ -70,6 +72,7 @@ pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> 
         forward,
         removals,
         used_vtask_dir,
+        product,
     } = report;
     let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
     state.confirm(host, &attempts);
@@ -118,13 +121,14 @@ pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> 
     }
     let (started, duration_us) = (measured.started, measured.duration_us);
     let batch = attempts.len() as u64;
-    let mut ending = Ending { outcome, measured, stdout_chunks, batch };
+    let mut ending = Ending { outcome, measured, stdout_chunks, batch, product };
     for attempt in attempts {
         let rest = Ending {
             outcome,
             measured: Measured { started, duration_us, ..Measured::default() },
             stdout_chunks: 0,
             batch,
+            product: None,
         };
         end_attempt(state, attempt, std::mem::replace(&mut ending, rest))?;
     }
@@ -151,6 +155,7 @@ pub(crate) fn source_of_follow_on(
             |name: &String, value: &mut String| !name.starts_with('_') || other.headers.get(name) == Some(value);
         if let Some(task) = &mut source.task {
             task.headers.retain(is_shared);
+            task.extra.fields.retain(|name, value| other.extra.fields.get(name) == Some(value));
             task.extra.overwrites = task.extra.overwrites.max(other.extra.overwrites);
         }
     }
@@ -249,6 +254,12 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
     let lease = release_lease(state, &mut task, outcome.is_success())?;
     if !outcome.is_success() {
         evacuation::note_full_disk(state, &task, &ending.measured)?;
+    } else {
+        let has_stdout = !ending.measured.stdout.0.is_empty() || ending.stdout_chunks > 0;
+        upstream::keep_product(&mut task, ending.product.take(), has_stdout);
+    }
+    if outcome == Outcome::SUCCESS {
+        paths_ahead::note_run(state, &task)?;
     }
     record(state, &task, &lease, ending)?;
     journal::settle_calls(state, &mut task, attempt, outcome.is_success())?;

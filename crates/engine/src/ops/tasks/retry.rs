@@ -132,8 +132,18 @@ fn fail(state: &mut State, task: Task) -> Stored<()> {
 
 /// Puts the task in the ready queue of `target`, or lets it wait for its vtask's permit.
 pub(super) fn make_ready(state: &mut State, task: Task, target: Target) -> Stored<()> {
+    make_ready_with(state, task, target, |_| {})
+}
+
+pub(crate) fn make_ready_with(
+    state: &mut State,
+    task: Task,
+    target: Target,
+    change: impl FnOnce(&mut Task),
+) -> Stored<()> {
     let (task_state, admitted) = lifecycle::waiting_state(state, &task)?;
     state.move_task(task, task_state, |task| {
+        change(task);
         (task.lane.target, task.lane.admitted) = (target, admitted);
         task.due = None;
         task.extra.provisional = false;

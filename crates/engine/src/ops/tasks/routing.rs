@@ -2,7 +2,7 @@
 
 use super::emit::{Source, TaskPlan};
 use crate::ops::shared::values::check_size;
-use crate::state::{Fault, Handled, Membership, State, Stored, Target, Task, UNSORTED};
+use crate::state::{BY_PATH_AHEAD, Fault, Handled, LineState, Membership, State, Stored, Target, Task, UNSORTED};
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 
@@ -251,8 +251,15 @@ fn named_slot(state: &State, sink: ModuleId, headers: &Headers) -> Result<Option
     Ok(None)
 }
 
-/// Bytes that compare as the tasks are ordered: by `sort_tag`, then by the groups captured from the body.
-pub(super) fn sort_key(state: &State, module: ModuleId, body: &Text, headers: &Headers) -> Vec<u8> {
+/// Bytes that compare as the tasks are ordered: by `sort_tag`, then by the groups captured from the body, and
+/// with neither by the path ahead of them in their graph.
+pub(super) fn sort_key(
+    state: &State,
+    module: ModuleId,
+    body: &Text,
+    headers: &Headers,
+    line: Option<&LineState>,
+) -> Vec<u8> {
     let mut key = match headers.get("sort_tag") {
         Some(tag) => [&[0], tag.as_bytes(), &[0]].concat(),
         None => UNSORTED.to_vec(),
@@ -269,6 +276,9 @@ pub(super) fn sort_key(state: &State, module: ModuleId, body: &Text, headers: &H
             );
             key.push(0);
         }
+    }
+    if let Some(line) = line.filter(|_| key == UNSORTED) {
+        return [&[BY_PATH_AHEAD][..], &(!line.ahead_ms).to_be_bytes()].concat();
     }
     key.truncate(limits::SORT_KEY_BYTES);
     key

@@ -28,7 +28,12 @@ pub(crate) struct Staging {
 fn rows_of(state: &State, line: &NewTask) -> usize {
     let is_broadcast = ["host_broadcast", "slot_broadcast"].iter().any(|name| line.headers.contains_key(*name));
     let copies = if is_broadcast { state.slots().len().max(state.hosts().len()) } else { 1 };
-    copies * (1 + line.body.0.len() / BYTES_PER_ROW)
+    let awaited = match line.after.as_deref() {
+        Some(After::Tasks(tasks)) => tasks.len(),
+        Some(After::Line(line)) => line.after.len(),
+        None => 0,
+    };
+    copies * (1 + awaited + line.body.0.len() / BYTES_PER_ROW)
 }
 
 pub(crate) fn is_long(state: &State, lines: &[NewTask]) -> bool {
@@ -81,7 +86,7 @@ fn stage(state: &mut State, plan: TaskPlan, added: &mut Added) -> Stored<()> {
     }
     for Outgoing { link: (app, server), task } in outgoing {
         let staged = Staged { remote: Some((server, task.module)), ..Staged::default() };
-        let extra = TaskExtra { staged: Some(staged.into()), ..TaskExtra::default() };
+        let extra = TaskExtra { staged: Some(staged.into()), fields: task.fields, ..TaskExtra::default() };
         tasks.push(emit::draft(state, app, state.app(app).modules[0], task.body, task.headers, extra));
     }
     for task in &mut tasks {
@@ -147,7 +152,8 @@ fn plan_release(state: &mut State, plan: &mut TaskPlan, mut task: Task) -> Store
     let Some(module) = state.modules().get(&task.module) else { return Ok(()) };
     let Staged { is_held, vtask, replaces, remote } = std::mem::take(&mut **task.extra.staged.get_or_insert_default());
     if let Some((server, module)) = remote {
-        let line = NewTask { module, app: None, body: task.body, headers: task.headers };
+        let line =
+            NewTask { module, body: task.body, headers: task.headers, fields: task.extra.fields, ..NewTask::default() };
         plan.outgoing.push(Outgoing { link: (task.app, server), task: line });
         return Ok(());
     }

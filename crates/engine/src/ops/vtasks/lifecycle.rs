@@ -5,27 +5,30 @@
 
 use super::{bind, moves, permits, recovery, space};
 use crate::ops::fleet::cleanups;
-use crate::ops::quarantine;
 use crate::ops::shared::digest::digest;
 use crate::ops::shared::journal;
 use crate::ops::tasks::emit::Source;
+use crate::ops::tasks::identity;
 use crate::ops::tasks::routing::{FROM_MODULE, VTASK_ID, VTASK_PERMIT};
+use crate::ops::{graph, quarantine};
 use crate::state::{
     CallKey, CallRecord, Candidate, State, Stored, StoredCleanup, Target, Task, TaskState, Trace, Vtask,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Cleanup, Reply, VtaskDir};
 
-/// Makes a planned task a member of the vtask that its headers name, if its module takes part in vtasks.
+/// Makes a planned task a member of the vtask that its headers name, if its module takes part in vtasks or it
+/// gathers `per` a member.
 pub(crate) fn choose_vtask(state: &State, source: &Source, task: &mut Task) -> Stored<()> {
     let id = task.header(VTASK_ID).and_then(|id| id.parse().ok());
+    let is_per = task.lineage().is_some_and(|lineage| lineage.group.is_some());
     let from_tail = source.task.as_ref().filter(|from| state.role(from.module) == Some(VtaskRole::Tail));
     if let Some(vtask) =
         from_tail.and_then(|tail| tail.vtask).filter(|_| from_tail.is_some_and(|tail| tail.app == task.app))
     {
         (task.vtask, task.state) = (Some(vtask), TaskState::Held);
     } else if let Some(id) =
-        id.filter(|_| state.role(task.module).is_some() || state.module(task.module).live.is_router)
+        id.filter(|_| state.role(task.module).is_some() || state.module(task.module).live.is_router || is_per)
     {
         task.vtask =
             state.peek_vtask(id)?.filter(|vtask| vtask.app == task.app && vtask.takes_members()).map(|vtask| vtask.id);
@@ -126,11 +129,15 @@ fn directory_on(state: &mut State, id: VtaskId, host: HostId) -> Stored<VtaskDir
 }
 
 pub(crate) fn settle_vtasks(state: &mut State) -> Stored<()> {
-    while let Some(id) = state.first_touched_vtask() {
+    loop {
+        // A success may owe its vtask a member that follows or gathers it.
+        if state.has_graph_events() {
+            graph::settle(state)?;
+        }
+        let Some(id) = state.first_touched_vtask() else { return Ok(()) };
         settle_vtask(state, id)?;
         state.save_vtask(id)?;
     }
-    Ok(())
 }
 
 fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
@@ -144,7 +151,8 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
     space::release_waiting_head(state, id)?;
     let vtask = state.vtask_mut(id)?.clone();
     let app_is_cancelled = state.app(vtask.app).status == AppStatus::Cancelled;
-    let is_still = vtask.open == 0 && !state.accepted_list().is_some_and(|list| list.vtasks.contains(&id));
+    let may_go_on = vtask.open > if vtask.unsuccessful > 0 { vtask.blocked } else { 0 };
+    let is_still = !may_go_on && !state.accepted_list().is_some_and(|list| list.vtasks.contains(&id));
     let is_whole = is_still && vtask.unsuccessful == 0;
     match vtask.status {
         VtaskStatus::Succeeded => {}
@@ -231,5 +239,6 @@ pub(super) fn drop_directories(state: &mut State, id: VtaskId) -> Stored<()> {
 
 pub(crate) fn leaving_digest(task: &Task) -> [u8; 16] {
     let hash = digest(&(task.module, task.header(FROM_MODULE), &task.body));
-    if task.extra.occurrence == 0 { hash } else { digest(&(hash, task.extra.occurrence)) }
+    let variant = task.extra.occurrence ^ identity::hash_fields(&task.extra.fields);
+    if variant == 0 { hash } else { digest(&(hash, variant)) }
 }

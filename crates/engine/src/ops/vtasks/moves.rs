@@ -97,7 +97,7 @@ fn halt_members(state: &mut State, id: VtaskId, moving: &mut Move) -> Stored<()>
             if moving.stopping.insert(member) {
                 results::stop_task(state, task, Cause::Interrupted)?;
             }
-        } else if task.state.is_open() && task.state != TaskState::AwaitsPermit {
+        } else if task.state.is_open() && !matches!(task.state, TaskState::AwaitsPermit | TaskState::Blocked) {
             state.move_task(task, TaskState::AwaitsPermit, |task| task.due = None)?;
         }
     }

@@ -248,7 +248,7 @@ pub(crate) fn disown_head(state: &mut State, head: &Task) -> Stored<()> {
 }
 
 /// Keeps a cleared task's identity and the fact that it has recorded calls.
-fn reset(task: &mut Task) {
+pub(crate) fn reset(task: &mut Task) {
     let old = std::mem::take(&mut task.extra);
     task.extra = TaskExtra {
         target: old.target,
@@ -261,6 +261,10 @@ fn reset(task: &mut Task) {
         earlier_vtasks: old.earlier_vtasks,
         has_calls: old.has_calls,
         pod: old.pod,
+        fields: old.fields,
+        lineage: old.lineage,
+        is_forced: old.is_forced,
+        must_not_repeat: old.must_not_repeat,
         ..TaskExtra::default()
     };
     (task.outcome, task.due) = (None, None);
