@@ -74,3 +74,14 @@ fn a_submit_that_prints_no_id_is_reported_with_its_output_and_the_next_one_waits
     assert!(calls.0 <= 2, "{calls:?}");
     assert_eq!(sandbox.shell("ls -A $SCALEBOX_HOME/data/.scalebox-jobs").ok(), "");
 }
+
+#[test]
+fn a_job_that_has_taken_its_token_runs_though_no_agent_has_joined() {
+    let sandbox = Sandbox::new();
+    let _server = site(&sandbox, BACKEND);
+    sandbox.script("submit", "rm ${3%/*}/token; setsid sleep 600 > /dev/null 2>&1 & echo $!");
+    let job = sandbox.scalebox("cluster allocate --json").json()["id"].as_str().unwrap().parse().unwrap();
+    wait_until("it to run", || sandbox.scalebox("cluster show hpc --json").json()["jobs"][0]["state"] == "running");
+    sandbox.scalebox("cluster release").ok();
+    wait_until("it to be cancelled", || !is_alive(job));
+}

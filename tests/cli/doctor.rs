@@ -70,7 +70,7 @@ fn a_cluster_is_tried_from_submit_to_a_finished_task_and_nothing_is_left() {
     for (submit, options, check, words) in [
         ("echo 'no such queue' >&2; exit 1", "", "submit", "no such queue"),
         ("TMPDIR=/dev/null/tmp sh $3 > /dev/null 2>&1 & echo $!", "", "agent", "Not a directory"),
-        ("setsid sleep 600 > /dev/null 2>&1 & echo $!", "--timeout 3", "agent", "after 3 s"),
+        ("setsid sleep 600 > /dev/null 2>&1 & echo $!", "--timeout 5", "agent", "after 5 s"),
     ] {
         sandbox.script("submit", submit);
         declare(&sandbox, BACKEND).ok();

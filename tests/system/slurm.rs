@@ -439,7 +439,7 @@ fn the_doctor_follows_a_job_to_where_it_breaks() {
     let site = Site::new();
     let doctor = |backend, code| (site.declare(backend), site.scalebox("doctor --cluster hpc").exits(code).stdout).1;
     assert_contains(&doctor("partition: nowhere", 1), "invalid partition specified: nowhere");
-    assert_contains(&doctor("time_limit: 2h", 1), "(PartitionTimeLimit)");
+    assert_contains(&doctor("time_limit: 2h", 1), "is pending (Partition");
     assert_contains(&doctor("time_limit: 5", 0), "it has succeeded, and the node sees");
     assert_eq!(site.queue(), [""; 0]);
 }

@@ -27,6 +27,8 @@ pub enum Focus {
     Slurm,
     /// Short batch jobs, runs that take a good part of one, and a bad node.
     Allocations,
+    /// A batch system behind the user's own commands, whose queue cannot be listed.
+    Commands,
     Ssh,
     /// Equal apps with long backlogs for the same CPUs.
     Fairness,
@@ -51,6 +53,7 @@ impl Focus {
         Self::Restore,
         Self::Slurm,
         Self::Allocations,
+        Self::Commands,
         Self::Ssh,
         Self::Fairness,
         Self::Waiting,

@@ -45,7 +45,7 @@ impl Site {
         }
         let focus = net.focus;
         let supply = match focus {
-            Some(Focus::Slurm | Focus::Allocations) => Supply::Slurm,
+            Some(Focus::Slurm | Focus::Allocations | Focus::Commands) => Supply::Slurm,
             Some(Focus::Ssh) => Supply::Ssh,
             Some(Focus::Quarantine | Focus::Waiting) => Supply::ByHand,
             _ if net.one_in(20) => Supply::Slurm,

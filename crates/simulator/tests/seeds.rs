@@ -87,6 +87,11 @@ fn successors_take_over_within_max_nodes() {
 }
 
 #[test]
+fn jobs_of_a_queue_that_cannot_be_listed_are_replaced_and_given_back() {
+    check(20, Some(Focus::Commands), "a job is forgotten");
+}
+
+#[test]
 fn agents_are_kept_up_over_ssh_and_removed() {
     check(10, Some(Focus::Ssh), "a log-in is refused");
 }

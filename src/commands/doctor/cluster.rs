@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 
 /// The task says whether its host has the directory that its body names.
 const TASK: [&str; 5] = ["/bin/sh", "-c", r#"if [ -d "$1" ]; then echo seen; fi"#, "sh", "{}"];
+/// A batch system may first give a vague reason, and a job's log is read only once it has left the queue.
+const LAST_WORDS: Duration = Duration::from_secs(4);
 
 struct Trial<'a> {
     context: &'a mut Context,
@@ -138,7 +140,14 @@ impl Trial<'_> {
 
     /// The job, unless the server has met a problem.
     fn job(&mut self) -> Result<JobView> {
-        let cluster = provision::find(self.context, self.cluster)?;
+        let (mut cluster, began) = (provision::find(self.context, self.cluster)?, Instant::now());
+        while cluster.problem.is_some()
+            && cluster.jobs.iter().any(|job| self.is_ours(job))
+            && began.elapsed() < LAST_WORDS
+        {
+            std::thread::sleep(LOOK_AGAIN);
+            cluster = provision::find(self.context, self.cluster)?;
+        }
         if let Some(problem) = cluster.problem {
             bail!("{problem}");
         }

@@ -56,7 +56,7 @@ impl BatchProvider for BatchCommands {
                 silence.clone()
             } else {
                 let asked = Instant::now();
-                let answer = ask_alive(self, queue, id);
+                let answer = ask_alive(self, queue, id, !dir.join("token").exists());
                 // A batch system that hangs would do so for each of the other jobs too.
                 silence =
                     answer.clone().filter(|it| it.state == JobState::Unconfirmed && asked.elapsed() > TIMEOUT / 6);
@@ -164,20 +164,20 @@ fn says_gone(commands: &BatchCommands, error: &anyhow::Error) -> bool {
 }
 
 /// None if the job has surely gone.
-fn ask_alive(commands: &BatchCommands, queue: &BatchQueue, id: &str) -> Option<QueuedJob> {
-    if commands.alive.is_empty() {
-        return Some(queued(JobState::Unconfirmed, "submitted".into()));
-    }
-    match run(&about_job(&commands.alive, queue, id), String::new()) {
-        Ok(output) => {
-            Some(match commands.stuck_text.iter().find_map(|text| output.lines().find(|it| it.contains(text))) {
+fn ask_alive(commands: &BatchCommands, queue: &BatchQueue, id: &str, has_started: bool) -> Option<QueuedJob> {
+    let answer = (!commands.alive.is_empty()).then(|| run(&about_job(&commands.alive, queue, id), String::new()));
+    Some(match answer {
+        Some(Err(error)) if says_gone(commands, &error) => return None,
+        Some(Err(error)) => queued(JobState::Unconfirmed, format!("unconfirmed ({error:#})")),
+        _ if has_started => queued(JobState::Running, "running".into()),
+        Some(Ok(output)) => {
+            match commands.stuck_text.iter().find_map(|text| output.lines().find(|it| it.contains(text))) {
                 Some(line) => queued(JobState::Stuck, format!("queued ({})", outside::output_tail(line.as_bytes()))),
                 None => queued(JobState::Pending, "queued".into()),
-            })
+            }
         }
-        Err(error) if says_gone(commands, &error) => None,
-        Err(error) => Some(queued(JobState::Unconfirmed, format!("unconfirmed ({error:#})"))),
-    }
+        None => queued(JobState::Pending, "submitted".into()),
+    })
 }
 
 #[cfg(test)]

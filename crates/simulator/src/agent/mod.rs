@@ -72,7 +72,6 @@ pub enum Keeper {
     Server,
     /// Nobody: it is a job's, and stops its tasks at `ends`.
     Job {
-        id: String,
         ends: Micros,
         length: Micros,
     },
@@ -105,9 +104,6 @@ impl Agent {
             devices: vec!["2".into(), "GPU-7".into()],
             ..Hello::default()
         };
-        if let Keeper::Job { id, .. } = &keeper {
-            introduction.labels.insert(BatchSystem::Slurm.job_label(), id.clone());
-        }
         let (machine, kernel) = (net.rng.u64(1..), 0);
         let (unreachable_until, vtask_dirs, disk, is_alive, process) = Default::default();
         Self {

@@ -208,11 +208,13 @@ impl World {
         if self.provider.has_trouble(&mut self.net, 12, "an outage of Slurm or SSH") {
             self.provider.outage_ends = self.net.now + self.net.a_while(8 * SECOND);
         }
-        if self.net.now < self.provider.outage_ends {
-            self.provider.setbacks += 1;
-            return Ok(Err("Connection timed out".into()));
-        }
+        let is_down = self.net.now < self.provider.outage_ends;
+        self.provider.setbacks += u32::from(is_down);
         Ok(match command {
+            ProviderCommand::List(queue) if queue.spec.system.runs_commands() => {
+                Ok(self.ask_after_each(queue, is_down))
+            }
+            _ if is_down => Err("Connection timed out".into()),
             ProviderCommand::StartAgent(login) => {
                 self.start_agent(&login.host, login.directory, is_of_replaced_state)?.map(ProviderResult::LogTail)
             }

@@ -8,9 +8,9 @@ use crate::checks::{Check, Checked, ensure};
 use crate::network::{Event, Network};
 use crate::site::Site;
 use crate::world::World;
-use scalebox_engine::{JobRequest, Micros, SECOND};
+use scalebox_engine::{BatchQueue, EndedJob, JobRequest, JobState, Micros, ProviderResult, QueuedJob, SECOND};
 use scalebox_model::*;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 const LONGEST_QUEUE_WAIT: Micros = 2 * SECOND;
 /// How often a job looks whether the one that it comes after has ended.
@@ -57,7 +57,16 @@ impl Job {
 
 impl Slurm {
     pub fn new(net: &mut Network, site: &Site) -> Self {
+        let commands = (net.focus == Some(Focus::Commands)).then(|| BatchCommands {
+            after: Vec::from_iter(net.rng.bool().then(|| "{id}".into())),
+            alive: vec!["alive".into()],
+            gone_text: net.rng.bool().then(|| "gone".into()),
+            queue_timeout_seconds: 20,
+            ..BatchCommands::default()
+        });
         let spec = BackendSpec {
+            system: if commands.is_some() { BatchSystem::Command } else { BatchSystem::Slurm },
+            commands,
             max_nodes: site.hosts.len() as u32 - 1,
             time_limit_seconds: [4, 10, 36_000]
                 [net.rng.usize(..if net.focus == Some(Focus::Allocations) { 2 } else { 3 })],
@@ -93,13 +102,16 @@ impl World {
     }
 
     fn end_finished_jobs(&mut self) {
+        let finds_strays = !self.provider.slurm.spec.system.runs_commands();
         for job in &mut self.provider.slurm.jobs {
+            // Nothing but its time limit could end such a job that hangs.
+            let is_out_of_reach = !finds_strays && job.knowledge == Knowledge::Doubtful;
             let Phase::Running { ends } = job.state else { continue };
             let agent = job.agent.map(|agent| &mut self.agents[agent]);
             if self.net.now >= ends {
                 agent.into_iter().for_each(|agent| agent.kill(&mut self.net));
                 job.state = Phase::Ended("TIMEOUT");
-            } else if !job.lingers && agent.is_none_or(|agent| !agent.is_alive()) {
+            } else if (!job.lingers || is_out_of_reach) && agent.is_none_or(|agent| !agent.is_alive()) {
                 job.state = Phase::Ended("COMPLETED");
             }
         }
@@ -117,6 +129,34 @@ impl World {
         let jobs = &mut self.provider.slurm.jobs;
         known.iter().for_each(|id| jobs[job_number(id)].knowledge = Knowledge::Shown);
         jobs.iter().enumerate().map(|(id, job)| (id.to_string(), job.state)).collect()
+    }
+
+    /// As the provider of commands does. `alive` fails in an outage, and for a job that has ended.
+    pub(super) fn ask_after_each(&mut self, queue: BatchQueue, is_down: bool) -> ProviderResult {
+        self.end_finished_jobs();
+        let (mut listed, mut gone) = (BTreeMap::new(), BTreeMap::new());
+        let tells_gone = !is_down && queue.spec.commands.is_some_and(|commands| commands.gone_text.is_some());
+        for (id, known) in queue.jobs {
+            let job = &mut self.provider.slurm.jobs[job_number(&id)];
+            job.knowledge = if known.is_forgotten { Knowledge::Doubtful } else { Knowledge::Shown };
+            let state = match () {
+                () if known.has_agent => JobState::Running,
+                () if known.is_forgotten || tells_gone && !job.is_queued() => {
+                    self.net.count(if known.is_forgotten {
+                        "a job is forgotten"
+                    } else {
+                        "`alive` says that a job has gone"
+                    });
+                    gone.insert(id, EndedJob { state: None, log_tail: String::new() });
+                    continue;
+                }
+                () if is_down || !job.is_queued() => JobState::Unconfirmed,
+                () if job.state == Phase::Pending => JobState::Pending,
+                () => JobState::Running,
+            };
+            listed.insert(id, QueuedJob { state, description: format!("{state:?}"), seconds_left: None });
+        }
+        ProviderResult::Jobs { listed, gone }
     }
 
     /// An orphan's server has gone, and will not hear the job's id.
@@ -172,17 +212,17 @@ impl World {
         }
         let node = free.find(|node| !request.excluded.contains(node)).expect("there are always more nodes");
         self.provider.slurm.jobs[id].node = Some(node.clone());
-        let limit = self.provider.slurm.spec.time_limit_seconds;
+        let BackendSpec { system, time_limit_seconds: limit, .. } = self.provider.slurm.spec;
         self.provider.slurm.jobs[id].state = Phase::Running { ends: self.net.now + limit * SECOND };
         if self.provider.has_trouble(&mut self.net, 8, "a job's agent never joins") {
             return Ok(());
         }
         let (job, number) = (&mut self.provider.slurm.jobs[id], self.agents.len());
         let length = (working_seconds(limit as f64) * SECOND as f64) as Micros;
-        let keeper = Keeper::Job { id: id.to_string(), ends: self.net.now + length, length };
+        let keeper = Keeper::Job { ends: self.net.now + length, length };
         let cpus = self.site.cpus[self.net.rng.usize(1..self.site.cpus.len())];
         let mut agent = Agent::new(&mut self.net, number, job.request.host.clone(), cpus, keeper);
-        agent.introduction.labels.insert(BatchSystem::Slurm.node_label(), node);
+        agent.introduction.labels.extend([(system.job_label(), id.to_string()), (system.node_label(), node)]);
         self.agents.push(agent);
         job.agent = Some(number);
         self.net.after(length, Event::Provision(Step::JobRunsOut(id)));

@@ -57,14 +57,12 @@ fn why_given_up(job: &Job, commands: &BatchCommands, now: Micros) -> Option<Stri
 
 /// With a `gone_text`, any other failure of `alive` is known to be an outage.
 fn is_denied(job: &Job, commands: &BatchCommands, now: Micros) -> bool {
-    !commands.alive.is_empty()
-        && commands.gone_text.is_none()
-        && job.seen.unconfirmed_since.is_some_and(|since| since + OUTAGE_TIME <= now)
+    commands.gone_text.is_none() && job.seen.unconfirmed_since.is_some_and(|since| since + OUTAGE_TIME <= now)
 }
 
-/// A job that `alive` still finds gets longer.
+/// A job that seems to run on gets longer.
 pub(super) fn is_clearing_up(job: &Job, now: Micros) -> bool {
-    let time = if job.is_listed_as(JobState::Pending) { LEAVING_TIME } else { CLEARING_TIME };
+    let time = if job.is_running() { LEAVING_TIME } else { CLEARING_TIME };
     job.seen.lost_since.is_some_and(|since| now < since + time)
 }
 
@@ -97,7 +95,7 @@ fn dismiss_strays(state: &mut State, cluster: &String) {
             && state.host(*host).labels.contains_key(&pool.spec.system.job_label())
             && state.job_on(*host).is_none()
     };
-    let hosts = pool.names.iter().filter_map(|name| state.host_named(cluster, name));
+    let hosts = state.hosts().iter().filter(|(_, host)| host.cluster == *cluster).map(|(id, _)| *id);
     for host in hosts.filter(is_stray).collect::<Vec<_>>() {
         state.tell(host, ToAgent::Shutdown);
     }

@@ -118,6 +118,7 @@ impl Batch {
                     continue;
                 }
                 () if self.is_down || self.job(&id).has_ended => JobState::Unconfirmed,
+                () if self.job(&id).run.is_some() => JobState::Running,
                 () => JobState::Pending,
             };
             listed
