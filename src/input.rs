@@ -203,6 +203,10 @@ fn may_read_stdin() -> bool {
     !is_write_only && !io::stdin().is_terminal()
 }
 
+pub fn has_piped_bytes() -> bool {
+    may_read_stdin() && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|bytes| bytes > 0)
+}
+
 pub fn new_stream_id() -> scalebox_model::InputId {
     u64::from(u32::from_le_bytes(scalebox_protocol::random_bytes())).into()
 }

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TextIO
 
 from scalebox._log import Logs, write_all
@@ -30,7 +30,7 @@ class Fail(Exception):
 class Task(Shared):
     """A unit test can make one, as `Task("a.fits")`, and look at `emitted` afterwards."""
 
-    __slots__ = ("attempt", "body", "emitted", "headers", "id", "vtask_dir")
+    __slots__ = ("attempt", "body", "emitted", "fields", "gathered", "headers", "id", "inputs", "outputs", "vtask_dir")
 
     def __init__(
         self,
@@ -39,12 +39,20 @@ class Task(Shared):
         id: int = 0,
         attempt: int = 1,
         vtask_dir: str | None = None,
+        fields: dict[str, str] | None = None,
+        inputs: Sequence[str] = (),
+        outputs: Sequence[str] = (),
+        gathered: Sequence[dict[str, Any]] = (),
     ) -> None:
         self.body = body
         self.headers = {} if headers is None else headers
         self.id = id
         self.attempt = attempt
         self.vtask_dir = vtask_dir
+        self.fields = {} if fields is None else fields
+        self.inputs = inputs
+        self.outputs = outputs
+        self.gathered = gathered
         self.emitted: list[dict[str, Any]] = []
 
     @property
@@ -97,7 +105,7 @@ class Module:
                 logs.pass_on()
 
     def _answer(self, asked: dict[str, Any], logs: Logs | None) -> bytes:
-        task = Task(asked["body"], asked["headers"], asked["id"], asked.get("attempt", 1), asked.get("vtask_dir"))
+        task = Task(**asked)
         if logs:
             logs.begin(is_alone=task.attempt > 1)
         code, fields = self._run(task)

@@ -9,10 +9,12 @@ mod app_graph;
 mod app_output;
 mod app_source;
 mod backup;
+mod cache;
 mod capacity;
 mod cluster;
 mod dashboard;
 mod doctor;
+mod dry_run;
 mod event;
 mod executor;
 mod generate;
@@ -122,6 +124,9 @@ enum Command {
     /// Limit what a project's slots may claim
     #[command(after_help = example!("scalebox quota set survey cpu=64 mem_gb=256"))]
     Quota(Family<quota::Command>),
+    /// Forget the results that later runs would reuse
+    #[command(after_help = example!("scalebox cache clear ."))]
+    Cache(Family<cache::Command>),
     /// Add and list events
     #[command(after_help = example!("scalebox event list --app-id 3"))]
     Event(Family<event::Command>),
@@ -247,6 +252,7 @@ impl CommandLine {
             Command::Host(family) => family.command.execute(context),
             Command::Cluster(family) => family.command.execute(context),
             Command::Quota(family) => family.command.execute(context),
+            Command::Cache(family) => family.command.execute(context),
             Command::Event(family) => family.command.execute(context),
             Command::Semaphore(scoped) => semaphore::execute(scoped.owner(), scoped.command, context),
             Command::Semagroup(scoped) => semaphore::execute_group(scoped.owner(), scoped.command, context),

@@ -17,7 +17,7 @@ use crate::new_tasks::{TaskOptions, Template};
 use crate::output::{self, PipeClosed};
 use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
-use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE};
+use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE, Plan};
 use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
 use scalebox_protocol::{Added, OutputFilter, UsualSecondsOf, ask};
 use std::ffi::OsString;
@@ -48,6 +48,15 @@ pub struct Run {
     /// Pause a module once this many of its tasks have failed for good
     #[arg(long, value_name = "N|N%")]
     max_failures: Option<MaxFailures>,
+    /// List the tasks that would run and why, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Run this module's tasks even if they are up to date, and replace their outputs whoever made them
+    #[arg(long, value_name = "MODULE", value_delimiter = ',', conflicts_with = "command")]
+    force: Vec<String>,
+    /// The same for every module
+    #[arg(long, conflicts_with = "command")]
+    force_all: bool,
     /// The app's name
     #[arg(long, value_name = "NAME")]
     app_name: Option<String>,
@@ -117,7 +126,7 @@ struct CodeOptions {
 struct Created {
     app: AppId,
     added: Added,
-    rest: Option<(Rest, InputId)>,
+    rest: Option<(Vec<Rest>, InputId)>,
 }
 
 /// The start tasks that do not come with the request that creates the app.
@@ -135,13 +144,18 @@ impl Run {
         if self.code.print_yaml {
             return self.print_yaml(source);
         }
-        let AppFile { app, start_tasks, clusters } = self.read(source)?;
-        let Some(spec) = app else {
+        let AppFile { app, start_tasks, plan, clusters } = self.read(source)?;
+        let Some(mut spec) = app else {
+            ensure!(!self.dry_run, "the file has no `modules`, so it runs nothing");
             let wants_an_app = body.is_some() || self.tasks.task_file.is_some() || self.cluster.is_some() || self.wait;
             ensure!(!wants_an_app, "the file has no `modules`, so it runs nothing; `scalebox cluster create` reads it");
             return cluster::create(clusters, false, context);
         };
-        let (tasks, input) = self.start_tasks(&spec, start_tasks, body, &mut context.client)?;
+        spec.invocation.forced = self.forced_modules(&spec)?;
+        if self.dry_run {
+            return super::dry_run::list(&spec, &plan, &self.tasks.template()?.headers, context);
+        }
+        let (tasks, input) = self.start_tasks(&spec, start_tasks, plan, body, &mut context.client)?;
         cluster::create(clusters, true, context)?;
         let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
         let created = create(spec, tasks, input, context)?;
@@ -229,6 +243,14 @@ impl Run {
         output::write(&std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?)
     }
 
+    fn forced_modules(&self, spec: &AppSpec) -> Result<std::collections::BTreeSet<String>> {
+        let names: Vec<_> = spec.modules.iter().map(|module| module.name.clone()).collect();
+        if let Some(name) = self.force.iter().find(|name| !names.contains(name)) {
+            bail!("--force: the app has no module `{name}`, only {}", names.join(", "));
+        }
+        Ok(names.into_iter().filter(|name| self.force_all || self.force.contains(name)).collect())
+    }
+
     fn command_app(&self) -> CommandApp {
         let CommandOptions { slots, retry, task_max_seconds, sync_outputs, .. } = &self.per_command;
         CommandApp {
@@ -261,9 +283,10 @@ impl Run {
         &self,
         spec: &AppSpec,
         mut tasks: Vec<NewTask>,
+        plan: Plan,
         body: Option<OsString>,
         client: &mut Client,
-    ) -> Result<(Vec<NewTask>, Option<Rest>)> {
+    ) -> Result<(Vec<NewTask>, Vec<Rest>)> {
         let mut template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
         if self.command.is_empty() {
             template.headers.extend(self.tasks.requests.headers());
@@ -277,6 +300,13 @@ impl Run {
             );
             modules.clear();
         }
+        let entry = spec.modules.iter().position(|module| Some(&*module.name) == spec.entry_module());
+        let asks_for_lines = self.sink_module.is_some() || self.tasks.task_file.is_some();
+        let reads_lines = asks_for_lines || !entry.is_some_and(|entry| plan.declares_tasks_of(entry, spec));
+        let declared = plan.into_start_tasks(spec).map(|task| template.apply(task).map_err(anyhow::Error::msg));
+        let mut declared = Batches::new(declared.collect::<Result<_>>()?);
+        tasks.extend(declared.next_batch());
+        let mut rest = Vec::from_iter(declared.has_more().then_some(Rest::Listed(declared)));
         if let Some(path) = &self.tasks.graph {
             ensure!(body.is_none(), "give a BODY or --graph, not both");
             let names: Vec<_> = spec.modules.iter().map(|module| module.name.clone()).collect();
@@ -286,13 +316,20 @@ impl Run {
                 client,
             )?);
             let mut batches = Batches::new(tasks);
-            return Ok((batches.next_batch(), batches.has_more().then_some(Rest::Listed(batches))));
+            let first = batches.next_batch();
+            rest.extend(batches.has_more().then_some(Rest::Listed(batches)));
+            return Ok((first, rest));
         }
         let has_body = body.is_some();
         tasks.extend(body.map(|body| template.task(body)).transpose()?);
         let syntax =
             Syntax { format: self.tasks.line_format(spec.every_line_is_a_task), modules, may_mix: false, template };
-        let mut input = Input::open(self.tasks.task_file.as_deref(), syntax)?;
+        if !reads_lines && input::has_piped_bytes() {
+            output::note(
+                "standard input is not read, since the app declares its tasks; --sink-module names a module for it",
+            );
+        }
+        let mut input = if reads_lines { Input::open(self.tasks.task_file.as_deref(), syntax)? } else { None };
         match &mut input {
             Some(input) => {
                 let lines = input.first_batch()?;
@@ -306,16 +343,17 @@ impl Run {
             }
             None => {}
         }
-        Ok((tasks, input.filter(Input::has_more).map(|input| Rest::Lines(input.into()))))
+        rest.extend(input.filter(Input::has_more).map(|input| Rest::Lines(input.into())));
+        Ok((tasks, rest))
     }
 }
 
-fn create(spec: AppSpec, tasks: Vec<NewTask>, input: Option<Rest>, context: &mut Context) -> Result<Created> {
+fn create(spec: AppSpec, tasks: Vec<NewTask>, rest: Vec<Rest>, context: &mut Context) -> Result<Created> {
     if spec.modules.iter().any(|module| !module.needs.resources.is_empty() || !module.needs.require.is_empty()) {
         super::host::await_head(context)?;
     }
     super::inheritance::warn_of_server_limits(&spec.submitter, context)?;
-    let rest = input.map(|input| (input, input::new_stream_id()));
+    let rest = (!rest.is_empty()).then(|| (rest, input::new_stream_id()));
     let change = ask::CreateApp { spec: spec.into(), tasks, input: rest.as_ref().map(|(_, stream)| *stream) };
     let scalebox_protocol::Created { app, added, warnings } = context.change(change)?;
     output::warn(&warnings);
@@ -328,10 +366,10 @@ impl Created {
         let sent = rest.map_or(Ok(()), |(rest, stream)| {
             client.hold_input(app, stream)?;
             let send = |client: &mut Client, tasks| client.call(ask::AddTasks { app, tasks, direct: true });
-            match rest {
+            rest.into_iter().try_for_each(|rest| match rest {
                 Rest::Lines(mut input) => input.send_rest(client, &mut added, send),
                 Rest::Listed(mut batches) => batches.send_rest(client, &mut added, send),
-            }
+            })
         });
         interrupt::give_way();
         progress::suspend(|| input::note_skipped(&added, app));

@@ -42,6 +42,11 @@ impl Update {
         if !file.start_tasks.is_empty() {
             output::note("an update adds no `start_task`; `scalebox task add` adds new ones, and skips the others");
         }
+        if file.plan.tasks.iter().any(|task| task.is_start) {
+            output::note(
+                "an update adds no task for a new row or file; `scalebox run` does, and skips what is up to date",
+            );
+        }
         spec.invocation.max_failures = self.max_failures;
         let updated = context.change(ask::UpdateApp { app, spec: spec.into() })?;
         output::warn(&updated.warnings);

@@ -33,7 +33,7 @@ fn duplicates_finds_the_groups_of_equal_files() {
 
     let call = run_example(&sandbox, "duplicates").env("ROOT", "a (b)").env("RESULTS", "out");
     let app = call.env("FILES_PER_TASK", "4").app_id();
-    let report = sandbox.read("out/1-1.txt");
+    let report = sandbox.shell("cat out/*").ok();
     assert_eq!(
         BTreeSet::from_iter(report.split("\n\n").map(|group| group.lines().map(String::from).collect())),
         expected

@@ -44,6 +44,11 @@ fn the_tutorial_works() {
 }
 
 #[test]
+fn the_page_on_pipelines_works() {
+    follow("docs/pipelines.md");
+}
+
+#[test]
 fn every_whole_app_in_the_manual_is_valid() {
     let sandbox = Sandbox::new();
     let is_whole = |yaml: &&str| {
@@ -97,6 +102,12 @@ fn the_table_of_limits_has_every_limit_in_order() {
         OUTPUT_TEXT_BYTES,
         APP_FILE_BYTES,
         MODULES_PER_APP,
+        FOR_EACH_TASKS,
+        MULTIPLYING_ROWS,
+        DECLARED_PATHS,
+        PATH_BYTES,
+        COMPARED_FILE_BYTES as usize,
+        REUSE_RECORD_BYTES,
         SLOTS_PER_RULE as usize,
         REPLICAS as usize,
         NAMES_PER_REQUEST,

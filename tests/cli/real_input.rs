@@ -101,7 +101,7 @@ fn the_example_duplicates() {
     sandbox.shell(job).ok();
     let expected =
         output_of(&sandbox, r#"find "$PWD/docs" -type f -exec md5sum {} + | sort | uniq -D -w 32 | cut -c 35-"#);
-    let report = sandbox.read("out/1-1.txt").replace("\n\n", "\n");
+    let report = sandbox.shell("cat out/*").ok().replace("\n\n", "\n");
     assert_eq!(sorted_lines(&report), sorted_lines(&expected));
     for input in ["docs/faults.md", "docs/tutorial.md", "docs/copies"] {
         assert_fails_without(&sandbox, input, job);

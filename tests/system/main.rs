@@ -25,6 +25,7 @@ mod machine;
 mod mounts;
 mod namespace;
 mod original;
+mod pipelines;
 mod power_loss;
 mod shortages;
 mod sick_hosts;

@@ -18,6 +18,7 @@ mod log;
 mod machine;
 mod options;
 mod processes;
+mod reuse;
 mod runner;
 mod sample;
 mod slot_dir;
@@ -28,7 +29,9 @@ pub use attributes::{ULIMITS, own_attributes};
 pub use cgroups::{find_enforcement, memory_limit};
 pub use discovery::visible_gpus;
 pub use files::find_program;
+pub use launch::foretell_key;
 pub use options::{Options, RestartServer};
+pub use reuse::{Keys, MemberHash, MembersHash, Reason, TaskFacts, Verdict, check_origins};
 pub use tools::command_line;
 
 use std::ffi::OsString;

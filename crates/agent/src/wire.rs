@@ -50,6 +50,8 @@ pub enum ToRunner {
     /// Stops whichever task or service runs.
     StopRunning(Cause),
     End,
+    /// Until then the server cannot have taken this host for lost, and given its tasks' outputs to others.
+    InContactUntil(std::time::SystemTime),
     Answer(RequestId, Box<Answer>),
 }
 
@@ -109,6 +111,9 @@ pub struct RunnerConfig {
     pub has_sink: bool,
     pub run: Option<Run>,
     pub spliced: Vec<Quoting>,
+    pub files: scalebox_model::DeclaredFiles,
+    /// None in an app with no outputs.
+    pub key: Option<crate::reuse::ModuleKey>,
     /// The module's code. It must hold a run script, unless there is a `run` or a variable names one.
     pub code_dir: Option<PathBuf>,
     /// A script in `code_dir` that is no hook. With it, a module that has no run script must not forward.

@@ -3,6 +3,7 @@
 use crate::cluster::{declared_data_root, read_clusters};
 use crate::git::{Checkouts, GitAddress};
 use crate::module::{module_entries, read_module};
+use crate::pipeline::Plan;
 use crate::reader::{Fields, Reader};
 use crate::report::{Report, Severity, SourceFile, Span};
 use crate::scripts::{RUN_VARIABLE, check_use_of_vtask_dir};
@@ -10,7 +11,7 @@ use crate::setting_table::{APP_SETTINGS, DATA_ROOT};
 use crate::text_file::read_text;
 use crate::variables::Variables;
 use crate::yaml::{self, Entry, Node, Value};
-use crate::{Context, settings};
+use crate::{Context, pipeline, settings};
 use scalebox_model::{AppSpec, ClusterSpec, DistMode, LOCAL_CLUSTER, NewTask, VtaskRole, check_host_name, limits};
 use std::path::{Path, PathBuf};
 
@@ -34,6 +35,8 @@ pub struct AppFile {
     pub app: Option<AppSpec>,
     /// From `start_task` settings.
     pub start_tasks: Vec<NewTask>,
+    /// The tasks that `for_each`, `from` and `gather` foretell.
+    pub plan: Plan,
     pub clusters: Vec<ClusterSpec>,
 }
 
@@ -42,6 +45,7 @@ pub struct AppFile {
 pub(crate) struct AppDraft {
     pub spec: AppSpec,
     pub start_tasks: Vec<NewTask>,
+    pub plan: Plan,
     /// Of the modules that name none.
     pub priority: i64,
     /// An env file gives every module an `ACTION_RUN`.
@@ -163,10 +167,11 @@ pub(crate) fn read_app_text(reader: &mut Reader, text: &str, variables: &mut Var
         let env_file_names_run_script = variables.is_in_a_file(RUN_VARIABLE);
         let clusters = file.clusters.clone();
         let app = AppDraft { env_file_names_run_script, names_cluster, clusters, ..AppDraft::default() };
-        let AppDraft { spec, start_tasks, .. } = read_modules(reader, &fields, &modules, app);
+        let AppDraft { spec, start_tasks, plan, .. } = read_modules(reader, &fields, &modules, app);
         let submitter = variables.submitter(reader.report);
+        variables.invocation.working_dir = Some(pipeline::working_dir(reader).into());
         file.app = Some(AppSpec { submitter, invocation: variables.invocation.clone(), ..spec });
-        file.start_tasks = start_tasks;
+        (file.start_tasks, file.plan) = (start_tasks, plan);
         check_update_keeps_data_roots(reader, &file.clusters, fields.get("clusters").at);
     } else if file.clusters.is_empty() && reader.report.errors() == 0 {
         reader.error(entry(&root, "modules").map_or(Span::line(1), |modules| modules.at), "the app has no `modules`");
@@ -273,8 +278,10 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], mut app
     for unknown in written.unknown {
         reader.add(unknown.severity, unknown.at, unknown.message);
     }
+    let mut stages = Vec::new();
     for entry in modules {
-        let (module, start_tasks) = read_module(reader, entry, &app);
+        let (module, start_tasks, stage) = read_module(reader, entry, &app);
+        stages.push(stage);
         let is_router = app.spec.router.as_ref() == Some(&module.name);
         if module.service.is_some() && (is_router || module.routing.mode == DistMode::SlotBound) {
             reader.error(entry.at, "a service takes no tasks, so it cannot be the router or SLOT-BOUND");
@@ -299,5 +306,6 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], mut app
             format!("--cluster {cluster} would change nothing: every module names its own `cluster`"),
         );
     }
+    pipeline::complete(reader, &mut app, stages);
     app
 }

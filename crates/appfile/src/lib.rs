@@ -14,6 +14,7 @@ mod left_out;
 mod module;
 mod needs;
 mod parallel;
+mod pipeline;
 mod placeholders;
 mod reader;
 mod report;
@@ -34,6 +35,7 @@ pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app, read_app_from_text
 pub use context::Context;
 pub use git::is_git_address;
 pub use implied::{CodeApp, CommandApp};
+pub use pipeline::{Plan, PlannedTask};
 pub use report::Report;
 pub use schema::json_schema;
 pub use semaphores::{parse_semaphores, read_semaphore_file};

@@ -1,6 +1,7 @@
 //! One module of an app file.
 
 use crate::app::{AppDraft, read_cluster_name};
+use crate::pipeline::{Stage, read_stage};
 use crate::reader::{Fields, Reader, is_map};
 use crate::report::{Severity, Span};
 use crate::scripts::{HOOKS, check_run_script};
@@ -26,6 +27,12 @@ pub(crate) const MODULE_KEYS: &[&[&str]] = &[
     SLOTS,
     &["sink_modules"],
     &["sink_vmodules"],
+    &["for_each"],
+    &["from"],
+    &["gather"],
+    &["after"],
+    &["inputs"],
+    &["outputs"],
 ];
 
 /// A module while its settings are read.
@@ -62,8 +69,8 @@ pub(crate) fn module_entries(reader: &mut Reader, node: &Node) -> Vec<Entry> {
     entries
 }
 
-/// The module and its start tasks.
-pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) -> (ModuleSpec, Vec<NewTask>) {
+/// The module, its start tasks, and what the checks of the whole pipeline need.
+pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) -> (ModuleSpec, Vec<NewTask>, Stage) {
     reader.check(entry.at, check_module_name(&entry.key));
     let hint = |key: &str| settings::misplaced(MODULE_SETTINGS, key, "`arguments` or `parameters`");
     let fields = reader.fields(&entry.node, MODULE_KEYS, hint);
@@ -115,9 +122,10 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
     left_out::check_locations(reader, &spec.launch, fields.get("environments").at);
     left_out::check_scripts(reader, &spec.launch, code_at.unwrap_or(entry.at));
+    let stage = read_stage(reader, fields, &mut spec);
     choose_mounts(&mut spec.launch);
     spec.settings = written.texts;
-    (spec, start_tasks)
+    (spec, start_tasks, stage)
 }
 
 /// A setting that one of the module's `@p:NAME` expressions reads is its own, however it is spelled.
@@ -138,8 +146,11 @@ fn report_unknown_settings(reader: &mut Reader, unknown: &[Unknown], launch: &La
     }
 }
 
-/// A `run` module works in the submitter's directory. Only a run.sh, as in the original's apps, needs the host's root.
+/// A module with `run` or declared files works in the submitter's directory. Only a run.sh, as in the original's apps,
+/// needs the host's root.
 fn choose_mounts(launch: &mut Launch) {
+    launch.mounts_working_dir =
+        launch.image.is_some() && !(launch.files.inputs.is_empty() && launch.files.outputs.is_empty());
     if let Some(image) = launch.image.as_ref().filter(|_| launch.run.is_some()) {
         launch.mounts_working_dir = true;
         // The other images are the host's own files anyway.
@@ -189,11 +200,13 @@ fn read_keys(reader: &mut Reader, name: &str, fields: &Fields, image: Option<Str
         volumes: read_volumes(reader, cluster, fields.get("volumes")),
         ..Launch::default()
     };
-    if let Some(run) = &launch.run {
+    let run = launch.run.as_ref().map(placeholders::with_whole_bodies);
+    launch.files.takes_path_forms = run != launch.run;
+    if let Some(run) = &run {
         reader.check(fields.get("run").at, placeholders::check_run(run));
     }
     add_volumes_of_command(reader, cluster, &mut launch, fields.get("command").at);
-    if let Some(Run::Argv(argv)) = &launch.run {
+    if let Some(Run::Argv(argv)) = &run {
         launch.spliced = splices(argv);
     }
     if launch.image.is_none() {
@@ -231,9 +244,13 @@ pub(crate) fn read_run(reader: &mut Reader, node: &Node) -> Option<Run> {
     Some(Run::Argv(argv))
 }
 
-fn read_word(reader: &mut Reader, item: &Node) -> Option<String> {
+/// YAML reads `{}` and `{name}` as maps.
+pub(crate) fn read_word(reader: &mut Reader, item: &Node) -> Option<String> {
     match &item.value {
         Value::Map(entries) if entries.is_empty() => Some("{}".into()),
+        Value::Map(entries) if entries.len() == 1 && entries[0].node.is_unset() => {
+            Some(format!("{{{}}}", entries[0].key))
+        }
         Value::Text { text, .. } => Some(text.clone()),
         _ => reader.string(item),
     }

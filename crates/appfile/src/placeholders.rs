@@ -2,7 +2,7 @@
 
 use crate::parallel::{find_placeholder, shell_form, starts_a_list};
 use crate::shell::{Word, commands};
-use scalebox_model::{Run, shell_text};
+use scalebox_model::{Run, Subject, WordTemplate, shell_text};
 
 /// They have all of GNU parallel's placeholders, or the same ones.
 const LIKE_PARALLEL: &[&str] = &["parallel", "env_parallel", "fd", "fdfind", "rush"];
@@ -25,6 +25,21 @@ const JSON_FUNCTIONS: &[&str] = &[
     "scalebox::task_header",
     "scalebox::json_parse",
 ];
+
+/// An argv list with `{}` in the place of `{.}` and its like, which the same rules hold for. A list that calls GNU parallel
+/// stays as it is, and leaves them to that.
+pub(crate) fn with_whole_bodies(run: &Run) -> Run {
+    let calls_parallel =
+        |word: &String| commands(word).iter().flatten().any(|word| LIKE_PARALLEL.contains(&word.program()));
+    let whole = |word: &String| {
+        let template = WordTemplate::parse(word, |subject| *subject == Subject::Body);
+        String::from_utf8_lossy(&template.render(|_, text| text.extend(b"{}"))).into()
+    };
+    match run {
+        Run::Argv(argv) if !argv.iter().any(calls_parallel) => Run::Argv(argv.iter().map(whole).collect()),
+        other => other.clone(),
+    }
+}
 
 /// The `run` of an app file.
 pub(crate) fn check_run(run: &Run) -> Result<(), String> {
@@ -96,7 +111,7 @@ fn check_shell_arguments(argv: &[String]) -> Result<(), String> {
 }
 
 /// The positions of the words that a shell reads as code.
-fn shell_texts(argv: &[String]) -> impl Iterator<Item = usize> {
+pub(crate) fn shell_texts(argv: &[String]) -> impl Iterator<Item = usize> {
     let texts = (0..argv.len()).filter_map(|at| shell_text(&argv[at], &argv[at + 1..]));
     texts.filter_map(|text| argv.iter().rposition(|word| word == text))
 }
@@ -170,7 +185,7 @@ fn is_program_option(word: &str, letter: char) -> bool {
     word.strip_prefix('-').is_some_and(|rest| rest.ends_with(letter) && rest.chars().all(char::is_alphanumeric))
 }
 
-fn is_program_text(before: &[Word], word: &Word) -> bool {
+pub(crate) fn is_program_text(before: &[Word], word: &Word) -> bool {
     let Some(last) = before.last() else { return false };
     let is_first_operand = || {
         let mut earlier = before.iter().rev().skip_while(|word| word.text.starts_with('-') && word.text != "-f");

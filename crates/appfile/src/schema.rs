@@ -13,7 +13,9 @@ const VARIABLE: &str = r"\$\{|^\s*$";
 pub fn json_schema() -> Value {
     let named = |values: Value| json!({"type": ["object", "null", "string"], "additionalProperties": values});
     let module_settings = json!({"$ref": "#/definitions/module_settings"});
-    let module = structure(MODULE_KEYS, [("arguments", module_settings.clone()), ("parameters", module_settings)]);
+    let gather = ("gather", structure(crate::pipeline::GATHER_KEYS, []));
+    let module =
+        structure(MODULE_KEYS, [("arguments", module_settings.clone()), ("parameters", module_settings), gather]);
     let cluster = structure(CLUSTER_KEYS, [("hosts", named(structure(HOST_KEYS, [])))]);
     let mut schema = json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "scalebox app file"});
     let app = structure(

@@ -4,7 +4,7 @@ use crate::reader::Reader;
 use crate::report::Span;
 use crate::text_file::read_text;
 use regex::Regex;
-use scalebox_model::{ImageKind, Launch, ModuleSpec, Run, limits, near_miss};
+use scalebox_model::{ImageKind, Launch, ModuleSpec, Run, has_script_name, limits, near_miss};
 use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -17,7 +17,6 @@ pub(crate) const HOOKS: [(&str, &str); 4] = [
     ("teardown.sh", "ACTION_TEARDOWN"),
     ("check.sh", "ACTION_CHECK"),
 ];
-const SCRIPT_EXTENSIONS: [&str; 10] = ["sh", "bash", "zsh", "py", "pl", "r", "rb", "js", "jl", "lua"];
 /// A code directory may also hold a great deal of data.
 const MOST_FILES: usize = 2_000;
 
@@ -86,13 +85,12 @@ fn find_other_script(dir: &Path, hooks: &[&str]) -> Option<String> {
 /// The executable bit says nothing, since some file systems give it to every file.
 fn is_script(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let has_extension = name.rsplit_once('.').is_some_and(|(_, extension)| SCRIPT_EXTENSIONS.contains(&extension));
     let starts_as_a_program = || {
         let mut start = [0; 4];
         let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start));
         read.is_ok() && (start.starts_with(b"#!") || start == *b"\x7fELF")
     };
-    path.is_file() && (has_extension || name == "run" || name.starts_with("run.sh") || starts_as_a_program())
+    path.is_file() && (has_script_name(path) || name == "run" || name.starts_with("run.sh") || starts_as_a_program())
 }
 
 pub(crate) fn script_text(path: &Path) -> String {

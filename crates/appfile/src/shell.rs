@@ -11,6 +11,8 @@ pub(crate) struct Word {
     pub is_quoted: bool,
     /// It names the file after a `<` or `>`.
     pub is_redirection: bool,
+    /// That was a `>`.
+    pub is_written: bool,
     /// The shell puts `$1` into it.
     pub has_first_argument: bool,
 }
@@ -85,7 +87,7 @@ pub(crate) fn commands(line: &str) -> Vec<Vec<Word>> {
             '<' | '>' => {
                 level.end_word();
                 chars.next_if(|c| matches!(c, '&' | '|'));
-                level.word.is_redirection = true;
+                (level.word.is_redirection, level.word.is_written) = (true, c == '>');
             }
             ')' if level.open_brackets == 0 && !outer.is_empty() => {
                 commands.push(level.end_command());

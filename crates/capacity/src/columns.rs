@@ -1,10 +1,10 @@
 //! Tells the columns that people add for themselves, such as `notes`, from those that a plan depends on.
 
 use crate::read::spread_label;
-use crate::sheet::Sheet;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 use scalebox_model::{meant_resource, near_miss};
+use scalebox_sheet::Sheet;
 
 /// The columns of a requests file that are no resources, besides `require.X` and `prefer.X`.
 const REQUEST_COLUMNS: [&str; 10] =

@@ -1,10 +1,10 @@
 //! Writes the hosts, requests and result files.
 
-use crate::sheet::FORMULA_STARTS;
 use crate::{Destination, Item, Workload};
 use anyhow::{Context, Result};
 use scalebox_model::Resources;
 use scalebox_placement::{Host, LabelChoices};
+use scalebox_sheet::FORMULA_STARTS;
 use std::io::Write;
 use std::path::Path;
 

@@ -6,7 +6,6 @@ mod packing;
 pub mod plan;
 mod problem;
 mod read;
-mod sheet;
 pub mod simulate;
 
 use scalebox_model::HostId;

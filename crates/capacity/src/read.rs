@@ -1,11 +1,11 @@
 //! The hosts file and the requests file.
 
-use crate::sheet::{Row, Sheet};
 use crate::{Item, Workload};
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use scalebox_model::{Amount, Resources, parse_bool};
 use scalebox_placement::{GPU, Group, HOST_LABEL, Host, MAX_DEVICES, Request};
+use scalebox_sheet::{Row, Sheet};
 use std::path::Path;
 use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;

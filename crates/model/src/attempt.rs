@@ -16,6 +16,8 @@ words! {
         BadFollowOn = "bad_follow_on",
         /// A resident script answered garbage, out of order or not at all.
         BadAnswer = "bad_answer",
+        /// It exited 0, but one of its declared outputs does not exist.
+        MissingOutput = "missing_output",
         OutputLimit = "output_limit",
         /// A process that the script left running failed, or had to be killed.
         Background = "background",
@@ -53,7 +55,12 @@ impl Outcome {
     /// The outcome with the code that stands for `cause`.
     pub const fn of(cause: Cause) -> Self {
         let code = match cause {
-            Cause::Exit | Cause::BadAnswer | Cause::OutputLimit | Cause::MissingDirectory | Cause::SyncFailed => 1,
+            Cause::Exit
+            | Cause::MissingOutput
+            | Cause::BadAnswer
+            | Cause::OutputLimit
+            | Cause::MissingDirectory
+            | Cause::SyncFailed => 1,
             Cause::Cached => 0,
             Cause::BadFollowOn => 112,
             Cause::Lost | Cause::Interrupted | Cause::Preempted => 123,

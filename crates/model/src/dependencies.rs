@@ -82,6 +82,11 @@ impl Declared {
         self.gather.as_ref().map_or(&self.from, |gather| gather.per.as_slice())
     }
 
+    /// Whether each of its tasks gathers all of a module, and not a group.
+    pub fn gathers_all(&self) -> bool {
+        self.gather.as_ref().is_some_and(|gather| gather.by.is_empty() && gather.per.is_none())
+    }
+
     /// Whether its tasks may have to wait for a group of others.
     pub fn has_barrier(&self) -> bool {
         self.gather.is_some() || !self.after.is_empty()

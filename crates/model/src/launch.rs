@@ -33,6 +33,7 @@ pub struct Launch {
     /// `resident`: one script serves the slot's tasks, with up to this many unanswered.
     pub resident: Option<u32>,
     pub disk: DiskGates,
+    pub files: crate::DeclaredFiles,
     /// `sync_outputs: no`: a success does not wait until what the task wrote is on disk.
     pub skips_sync: bool,
 }

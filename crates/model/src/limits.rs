@@ -40,6 +40,18 @@ pub const BLOB_BYTES: u64 = 2 << 30;
 pub const OUTPUT_TEXT_BYTES: usize = 16 << 20;
 pub const APP_FILE_BYTES: usize = 4 << 20;
 pub const MODULES_PER_APP: usize = 1_000;
+/// The tasks of one `for_each`, which `run` holds in memory to check them.
+pub const FOR_EACH_TASKS: usize = 2_000_000;
+/// The rows of a `for_each` beside `from` or `gather`, which travel with the app.
+pub const MULTIPLYING_ROWS: usize = 100_000;
+/// The items of one `inputs` or `outputs`.
+pub const DECLARED_PATHS: usize = 1_000;
+/// An input, or an output as an absolute path. It fits an entry of PostgreSQL's indexes.
+pub const PATH_BYTES: usize = 2 << 10;
+/// A larger file is compared by its size and modification time.
+pub const COMPARED_FILE_BYTES: u64 = 64 << 20;
+/// What is kept of one success for reuse, which is mostly its standard output and follow-on tasks.
+pub const REUSE_RECORD_BYTES: usize = 16 << 20;
 pub const SLOTS_PER_RULE: u32 = 4_096;
 pub const REPLICAS: u32 = 100_000;
 /// Names in one `slot_req`, `require`, `prefer`, `avoid` or quota.

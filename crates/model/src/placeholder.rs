@@ -155,6 +155,17 @@ impl WordTemplate {
         Self { pieces }
     }
 
+    /// Turns `{.}` and the other parts of the body back into text, for a command that replaces them itself.
+    pub fn keep_forms_of_the_body(&mut self) {
+        for piece in &mut self.pieces {
+            if let Piece::Placeholder(part @ Placeholder { subject: Subject::Body, .. }) = piece
+                && part.form != Form::Whole
+            {
+                *piece = Piece::Text(part.to_string().into());
+            }
+        }
+    }
+
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         self.pieces.iter().filter_map(|piece| match piece {
             Piece::Placeholder(placeholder) => Some(placeholder),

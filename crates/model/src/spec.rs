@@ -52,6 +52,10 @@ pub struct Invocation {
     /// `run --cluster`, which replaces the file's own `cluster`.
     pub cluster: Option<String>,
     pub max_failures: Option<MaxFailures>,
+    /// Where the app's tasks run, and so where its tables and declared paths start.
+    pub working_dir: Option<OsText>,
+    /// `run --force`: the modules whose tasks are never skipped.
+    pub forced: BTreeSet<String>,
 }
 
 words! {
@@ -193,6 +197,7 @@ impl AppSpec {
             std::mem::take(&mut self.submitter);
         self.submitter =
             Submitter { file_variables, container_names, local_tmpdir, local_shmdir, ..old.submitter.clone() };
+        self.invocation.forced.clone_from(&old.invocation.forced);
         self.every_line_is_a_task = old.every_line_is_a_task;
         self.blobs = old.blobs;
         self.apply_options(

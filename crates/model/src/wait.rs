@@ -19,6 +19,8 @@ pub enum Wait {
     Initial,
     #[error("retry back-off (retry_delay_seconds): the next is due in {seconds:.1} s")]
     RetryDelay { seconds: f64 },
+    #[error("task {task} is making {path}, which they read or write; they go on when its attempt has ended")]
+    OutputHeld { task: TaskId, path: String },
     #[error("no host of cluster {cluster} matches the slot pattern {patterns}")]
     NoMatchingHost { cluster: String, patterns: String },
     #[error("the slot count of {patterns} is 0; `scalebox app update` can raise it")]
@@ -180,6 +182,7 @@ impl Wait {
         matches!(
             self,
             Self::RetryDelay { .. }
+                | Self::OutputHeld { .. }
                 | Self::HostDown { status: HostStatus::Away, .. }
                 | Self::Outbox { error: None, .. }
                 | Self::SlotStarting

@@ -142,6 +142,7 @@ pub struct Report {
     pub removals: Vec<Removal>,
     /// The attempt has left something in its `VTASK_DIR`, whatever its outcome.
     pub used_vtask_dir: bool,
+    pub outputs: crate::OutputFate,
     /// What a success hands on to the tasks that depend on it.
     pub product: Option<Box<Product>>,
 }
@@ -159,6 +160,7 @@ impl Report {
             forward: false,
             removals: Vec::new(),
             used_vtask_dir: false,
+            outputs: Default::default(),
             product: None,
         }
     }
@@ -307,6 +309,8 @@ pub struct Assignment {
     /// `task rerun` has named it, so it is not skipped.
     pub is_forced: bool,
     pub vtask_dir: Option<VtaskDir>,
+    /// For a task that declares outputs.
+    pub claim: Option<Box<crate::OutputClaim>>,
     pub failure_allowance: crate::FailureAllowance,
     /// The task's own `task_max_seconds` in milliseconds, which replaces its slot's. 0 is no limit.
     pub max_ms: Option<u64>,

@@ -87,6 +87,8 @@ replies! {
     TaskIds(Vec<TaskId>),
     Vtasks(Vec<VtaskView>),
     Events(Vec<EventView>),
+    OutputClaims(Vec<crate::OutputClaim>),
+    CacheCleared(crate::CacheCleared),
     Role(Role),
     Dashboard(Dashboard),
 }

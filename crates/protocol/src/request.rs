@@ -134,6 +134,8 @@ requests! {
     UnbindVtask(Option<VtaskId>) -> (),
     AddEvent(NewEvent) -> (),
     RevokeToken(TokenId) -> (),
+    /// One piece of `cache clear`. `dir` is absolute, and the first piece comes after the empty path.
+    ClearCache { dir: String, after: String } -> crate::CacheCleared,
     Remote(crate::RemoteChange),
 }
 
@@ -249,6 +251,8 @@ requests! {
     LiveOutput { task: TaskId, cursor: OutputCursor } -> Option<crate::LiveOutput>,
     /// How long each module's tasks have taken in graphs so far. None names the module that takes start tasks.
     UsualSeconds(UsualSecondsOf) -> Vec<(Option<String>, f64)>,
+    /// What tasks with these outputs, as full paths, would be told. The answer may cover only the first few tasks.
+    OutputClaims(Vec<Vec<String>>) -> Vec<crate::OutputClaim>,
     /// The vtask of the calling task.
     OwnVtask -> VtaskId,
     Shared(SharedQuery),

@@ -23,6 +23,8 @@ pub enum Focus {
     Streams,
     /// Tasks that go to another server.
     Links,
+    /// Tasks with declared outputs, which several apps want at once.
+    Files,
     Restore,
     Slurm,
     /// Short batch jobs, runs that take a good part of one, and a bad node.
@@ -39,7 +41,7 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Quarantine,
         Self::Recovery,
         Self::Sick,
@@ -50,6 +52,7 @@ impl Focus {
         Self::Residents,
         Self::Streams,
         Self::Links,
+        Self::Files,
         Self::Restore,
         Self::Slurm,
         Self::Allocations,

@@ -106,3 +106,8 @@ fn a_seed_replays_exactly_whatever_ran_before_it() {
     let tallies = |first| run_each(first..8, None, false, 1).map(Result::unwrap).collect::<Vec<_>>();
     assert_eq!(tallies(0)[3..], tallies(3));
 }
+
+#[test]
+fn an_output_has_one_attempt_at_a_time() {
+    check(30, Some(Focus::Files), "a success is offered for reuse");
+}

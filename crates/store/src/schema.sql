@@ -196,3 +196,13 @@ CREATE TABLE graph_records (
     record TEXT NOT NULL,
     PRIMARY KEY (app, node)
 ) WITHOUT ROWID;
+
+-- Declared outputs, by their full paths. They belong to no app: `app` and `task` only say who last had one.
+CREATE TABLE outputs (
+    path TEXT NOT NULL PRIMARY KEY,
+    app INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    dir TEXT NOT NULL,
+    handed_out INTEGER,
+    success BLOB
+);

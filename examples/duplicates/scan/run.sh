@@ -22,8 +22,7 @@ find "$root" -type f -size +0 -printf '%20s%p\0' |
 
 batches=("$job"/batch-*)
 if ((${#batches[@]} == 0)); then
-    echo "report,$job" >"$WORK_DIR/sink-tasks.txt"
+    rmdir -- "$job"
 else
-    scalebox semaphore create "batches-left:${job##*/}" "${#batches[@]}"
     printf '%s\n' "${batches[@]}" >"$WORK_DIR/sink-tasks.txt"
 fi

@@ -19,6 +19,8 @@ const REMOVAL_TRIES: u32 = 20;
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub name: String,
+    /// It changes when the image does. It is empty if the engine cannot be asked.
+    pub digest: String,
     /// The paths at which the image has a `functions.sh` of its own, under an engine whose containers the runner cannot
     /// write to.
     pub own_functions: Vec<String>,
@@ -67,6 +69,22 @@ impl ContainerEngine {
         self.call(arguments, TIMEOUT).map_err(|error| EngineUnavailable(error.root_cause().to_string()))
     }
 
+    /// None if this host lacks the image. A file or a sandbox directory goes by its size and modification time.
+    pub fn digest(&self, image: &str) -> Option<String> {
+        match self.dialect {
+            _ if self.words.is_empty() => None,
+            Dialect::Docker => self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).ok(),
+            Dialect::Apptainer => {
+                let file = Path::new(image).metadata().ok()?;
+                Some(format!(
+                    "{} {}",
+                    file.len(),
+                    file.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos()
+                ))
+            }
+        }
+    }
+
     /// Pulls the image if this host lacks it. It may take long.
     pub fn fetch(&self, image: &str, images_dir: &Path, needs_controllers: bool) -> anyhow::Result<Image> {
         let image = image.strip_prefix(REGISTRY_SCHEME).filter(|_| self.dialect == Dialect::Docker).unwrap_or(image);
@@ -77,11 +95,16 @@ impl ContainerEngine {
                 fetched.controllers = Some(Controllers { cpu: true, memory: true });
             }
             Dialect::Docker => {
-                let is_missing = || self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).is_err();
+                let mut digest = self.digest(image);
                 // The daemon may have come up only after the first look.
-                if is_missing() && self.ask(&["version"]).map(|_| is_missing())? {
-                    fetched.name = self.pull(image).or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
+                if digest.is_none() {
+                    digest = self.ask(&["version"]).map(|_| self.digest(image))?;
                 }
+                if digest.is_none() {
+                    fetched.name = self.pull(image).or_else(|error| Err(self.ask(&["version"]).map(|_| error)?))?;
+                    digest = self.digest(image);
+                }
+                fetched.digest = digest.unwrap_or_default();
                 // The podman-docker package installs Podman as `docker`.
                 fetched.engine_is_podman = self.ask(&["--version"])?.to_lowercase().contains("podman version");
                 if needs_controllers {
@@ -93,6 +116,7 @@ impl ContainerEngine {
                 if !is_image_file(image) && !Path::new(image).exists() {
                     fetched.name = self.pull_to_file(image, images_dir)?.to_string_lossy().into();
                 }
+                fetched.digest = self.digest(&fetched.name).unwrap_or_default();
                 let list = r#"for file; do if [ -e "$file" ]; then echo "$file"; fi; done"#;
                 let words = [&[&fetched.name, "/bin/sh", "-c", list, "sh"], &inside::FUNCTIONS[..]].concat();
                 // Apptainer may have to unpack the image, so there is no time limit. If it cannot run this, the slot's

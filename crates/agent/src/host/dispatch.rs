@@ -100,6 +100,7 @@ impl Agent {
                     InRunner { has_started: false, vtask_dir: task.vtask_dir, shared_vtask_dir: false, observation },
                 )
             }));
+            self.tell_of_contact(runner);
             self.tell_runner(runner, &ToRunner::Run(tasks));
         }
     }

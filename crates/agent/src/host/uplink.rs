@@ -54,6 +54,16 @@ impl Agent {
         Ok(())
     }
 
+    /// A runner that is cut off for long must leave its outputs alone, since a retry may be making them.
+    pub(super) fn tell_of_contact(&mut self, runner: scalebox_model::RunnerId) {
+        let has_outputs =
+            self.slots.get(&runner).is_some_and(|slot| slot.is_up && !slot.recipe.spec.launch.files.outputs.is_empty());
+        if let Some(connection) = self.connection.as_ref().filter(|_| has_outputs) {
+            let left = (connection.timeout / 2).saturating_sub(connection.heard.elapsed());
+            self.tell_runner(runner, &ToRunner::InContactUntil(std::time::SystemTime::now() + left));
+        }
+    }
+
     pub(super) fn is_connected(&self) -> bool {
         self.connection.as_ref().is_some_and(Connection::is_welcomed)
     }
@@ -85,7 +95,13 @@ impl Agent {
             ToAgent::Welcome { heartbeat_ms, host_timeout_ms } => {
                 self.welcomed(Duration::from_millis(heartbeat_ms), Duration::from_millis(host_timeout_ms));
             }
-            ToAgent::Heartbeat => {}
+            ToAgent::Heartbeat => self
+                .slots
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|runner| self.tell_of_contact(runner)),
             ToAgent::ReportUsage(on) => {
                 self.sampler.reports = on;
                 self.start_measuring();

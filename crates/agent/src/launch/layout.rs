@@ -80,7 +80,8 @@ impl Recipe {
         let kept = common.into_iter().chain(own).filter(|path| path.is_absolute() && path.is_dir());
         let mut mounts: Vec<_> = kept.map(|path| Mount::new(&path, &path)).collect();
         mounts.extend(self.own_temporary_dirs(dir).context("disable_tmp_mapping")?);
-        mounts.extend(self.working_dir_mount());
+        let declared = self.declared_mounts(&mounts);
+        mounts.extend(declared.into_iter().chain(self.working_dir_mount()));
         mounts.extend(tools);
         mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
         mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
@@ -122,15 +123,35 @@ impl Recipe {
     /// Where the slot sees the submitter's directory: at its own path if possible, so that absolute names hold.
     fn working_dir_inside(&self) -> &Path {
         let dir = self.working_dir();
-        let is_free = || {
-            !IMAGE_DIRS.iter().chain(&RESERVED_DIRS).any(|taken| Path::new(taken).starts_with(dir))
-                && !RESERVED_DIRS.iter().any(|taken| dir.starts_with(taken))
-                && !self.own_mounts().iter().any(|own| dir.starts_with(&own.target))
-                && (self.image().is_none() || is_nameable(dir))
-        };
         // A directory that this host lacks has no mount, and keeps its path so that the runner's message names it.
-        let keeps_path = self.is_plain() || self.mounts_working_dir_itself() || !dir.is_dir() || is_free();
+        let keeps_path = self.is_plain() || self.mounts_working_dir_itself() || !dir.is_dir() || self.is_free(dir);
         if keeps_path { dir } else { Path::new(inside::START_DIR) }
+    }
+
+    /// Whether a directory of the host can be mounted at its own path.
+    fn is_free(&self, dir: &Path) -> bool {
+        !IMAGE_DIRS.iter().chain(&RESERVED_DIRS).any(|taken| Path::new(taken).starts_with(dir))
+            && !RESERVED_DIRS.iter().any(|taken| dir.starts_with(taken))
+            && !self.own_mounts().iter().any(|own| dir.starts_with(&own.target))
+            && (self.image().is_none() || is_nameable(dir))
+    }
+
+    /// The directories of the module's inputs and outputs, beyond those that it has. A task that finds one missing says so.
+    fn declared_mounts(&self, present: &[Mount]) -> Vec<Mount> {
+        let wanted = self
+            .spec
+            .launch
+            .files
+            .mounts
+            .iter()
+            .map(|(dir, is_written)| (Path::new(dir).components().as_path(), *is_written));
+        let lacking =
+            wanted.filter(|(dir, _)| self.is_free(dir) && !present.iter().any(|mount| dir.starts_with(&mount.target)));
+        let mount = |(dir, is_written): (&Path, bool)| match is_written {
+            true => std::fs::create_dir_all(dir).ok().map(|()| Mount::new(dir, dir)),
+            false => dir.is_dir().then(|| Mount::read_only(dir, dir)),
+        };
+        lacking.filter_map(mount).collect()
     }
 
     fn mounts_working_dir_itself(&self) -> bool {

@@ -3,8 +3,11 @@
 mod devices;
 mod environment;
 mod grant;
+mod key;
 mod layout;
 mod secrets;
+
+pub use key::foretell_key;
 
 use crate::attributes::{attribute_setter, set_ulimits};
 use crate::container::{
@@ -183,6 +186,8 @@ impl Recipe {
         let (spec, launch) = (&self.spec, &self.spec.launch);
         let shared_code = self.builtin.map_or(inside::SHARED_CODE.into(), |builtin| machine.tools.builtin_dir(builtin));
         let work_dir_is_a_volume = paths.to_host.on_host(&paths.work_dir) != Some(dir.work_dir());
+        let code_dir: Option<PathBuf> =
+            code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() });
         let config = RunnerConfig {
             mark: dir.mark(),
             isolation: match self.runtime {
@@ -201,7 +206,9 @@ impl Recipe {
             has_sink: spec.sink_module.is_some(),
             run: launch.run.clone(),
             spliced: launch.spliced.clone(),
-            code_dir: code.map(|code| if self.is_plain() { code.into() } else { inside::CODE.into() }),
+            files: launch.files.clone(),
+            key: self.key(image, code_dir.as_deref()),
+            code_dir,
             stray_script: launch.stray_script.clone(),
             hook_dirs: match self.runtime {
                 Runtime::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),

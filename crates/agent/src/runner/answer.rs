@@ -1,9 +1,10 @@
 //! The lines that a resident script reads and writes.
 
 use super::emits::Emits;
+use super::slot::Prepared;
 use crate::wire::{RunnerConfig, vtask_path};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use scalebox_model::{Headers, NewTask, TaskId, Text, near_miss, parse_headers};
+use scalebox_model::{Fields, Headers, NewTask, TaskId, Text, near_miss, parse_headers};
 use scalebox_protocol::Assignment;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -26,6 +27,15 @@ struct Question<'a> {
     attempt: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     vtask_dir: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Fields::is_empty")]
+    fields: &'a Fields,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    inputs: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    outputs: &'a [String],
+    /// The lines of `gathered.jsonl`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gathered: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -83,7 +93,12 @@ struct FollowOn<'a> {
     headers: Option<&'a RawValue>,
 }
 
-pub fn write_question(task: &Assignment, config: &RunnerConfig, line: &mut Vec<u8>) -> Result<(), String> {
+pub fn write_question(
+    task: &Assignment,
+    prepared: &Prepared,
+    config: &RunnerConfig,
+    line: &mut Vec<u8>,
+) -> Result<(), String> {
     let body = str::from_utf8(&task.body.0)
         .map_err(|_| "the body is not UTF-8, which a resident script's JSON cannot hold")?;
     let vtask_dir = task.vtask_dir.map(|dir| vtask_path(&config.paths.apps_dir, dir));
@@ -91,7 +106,27 @@ pub fn write_question(task: &Assignment, config: &RunnerConfig, line: &mut Vec<u
         std::fs::create_dir_all(path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
     }
     let attempt = Some(task.number).filter(|number| *number > 1);
-    let question = serde_json::to_vec(&Question { id: task.task, body, headers: &task.headers, attempt, vtask_dir });
+    let mut lines = Vec::new();
+    prepared
+        .members
+        .iter()
+        .try_for_each(|members| members.write_lines(&mut lines))
+        .map_err(|error| error.to_string())?;
+    let gathered =
+        prepared.members.as_ref().map(|_| serde_json::Deserializer::from_slice(&lines).into_iter().flatten().collect());
+    let (headers, fields, inputs, outputs) =
+        (&task.headers, &task.fields, &prepared.paths.inputs, &prepared.paths.outputs);
+    let question = serde_json::to_vec(&Question {
+        id: task.task,
+        body,
+        headers,
+        attempt,
+        vtask_dir,
+        fields,
+        inputs,
+        outputs,
+        gathered,
+    });
     line.extend(question.map_err(|error| error.to_string())?);
     line.push(b'\n');
     Ok(())

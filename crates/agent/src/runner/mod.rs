@@ -9,8 +9,10 @@ mod emits;
 mod environment;
 mod inventory;
 mod isolation;
+mod members;
 mod namespace;
 mod output;
+mod outputs;
 mod phrases;
 mod pipes;
 mod process;
@@ -26,6 +28,7 @@ mod signals;
 mod slot;
 mod spawn;
 mod start_dir;
+mod task_words;
 mod timestamp;
 mod ulimits;
 mod work_dir;
@@ -162,7 +165,12 @@ impl Runner {
             ToRunner::ShowOutput(id, cursor) => agent.send(&FromRunner::LiveOutput(id, self.slot.output_since(cursor))),
             ToRunner::StopRunning(cause) => self.slot.stop_running(cause),
             ToRunner::End => self.slot.wind_down(agent),
-            ToRunner::Answer(id, answer) => self.callers.answer(id, *answer),
+            ToRunner::InContactUntil(time) => self.slot.declared.in_contact_until = time,
+            ToRunner::Answer(id, answer) => {
+                if let Some(answer) = self.slot.take_members(agent, id, *answer) {
+                    self.callers.answer(id, answer);
+                }
+            }
         }
     }
 

@@ -4,8 +4,10 @@ use super::checkpoints::Checkpoints;
 use super::environment::{TaskVariables, slot_variables};
 use super::pipes::Pipes;
 use super::script::{Script, shell};
-use super::shell_line::ShellLine;
+use super::shell_line::{ShellLine, ShellLists, is_bash};
+use super::slot::Prepared;
 use super::spawn::{Spawner, variable};
+use super::task_words;
 use crate::files::find_program;
 use crate::wire::{RunnerConfig, vtask_path};
 use scalebox_model::{Outcome, Quoting, Run, headers_json, words};
@@ -13,7 +15,7 @@ use scalebox_protocol::Assignment;
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 const SPLICE_ADVICE: &str = "which the shell would read as code where {} is part of its -c text. Pass the body as an \
@@ -48,7 +50,10 @@ pub struct Programs {
     run: Option<(Script, Arguments)>,
     /// Set where `run` is a shell line.
     pub shell_line: Option<ShellLine>,
+    shell_lists: Option<ShellLists>,
     spliced: Vec<Quoting>,
+    takes_path_forms: bool,
+    slot_dir: PathBuf,
     ready: Option<(Script, Arguments)>,
     pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
@@ -115,6 +120,12 @@ impl Programs {
         Ok(Self {
             run,
             shell_line,
+            shell_lists: match &config.run {
+                Some(Run::Shell(line)) => ShellLists::find(line, config.files.list_names(), is_bash(&shell)),
+                _ => None,
+            },
+            takes_path_forms: config.files.takes_path_forms,
+            slot_dir: config.paths.slot_dir.clone(),
             spliced: config.spliced.clone(),
             ready: config.service.as_ref().and_then(|service| match service.ready.as_ref()? {
                 Run::Shell(line) => Some(in_shell(&ShellLine::untraced(line, &shell))),
@@ -148,12 +159,13 @@ impl Programs {
         self.shell_line.as_ref()?.prelude.clone()
     }
 
-    pub fn start_task(&mut self, task: &Assignment) -> Result<libc::pid_t, String> {
+    pub fn start_task(&mut self, task: &Assignment, prepared: &Prepared) -> Result<libc::pid_t, String> {
         if let Some(special) = self.spliced.iter().find_map(|quoting| quoting.first_special(&task.body.0)) {
             return Err(format!("the body holds {special:?}, {SPLICE_ADVICE}"));
         }
         let mut variables = self.task_variables(task)?;
         variables.extend(self.prelude());
+        variables.extend(task_words::variables(task, prepared).map_err(|error| error.to_string())?);
         if let Some(seconds) = task.max_ms.map(|time| (time as f64 / 1e3).to_string()) {
             let names = ["TASK_MAX_SECONDS", "TASK_TIMEOUT_SECONDS"];
             variables.extend(names.iter().filter_map(|name| variable(name.as_ref(), seconds.as_ref()).ok()));
@@ -164,9 +176,19 @@ impl Programs {
         self.checkpoints.iter().try_for_each(|checkpoints| checkpoints.open(task.task))?;
         let (script, arguments) = self.run.as_mut().expect("only a module with a run script starts tasks");
         let words = match arguments {
-            Arguments::Leading(words) => words.iter().cloned().chain(body_and_headers(task)).collect::<Vec<_>>(),
+            Arguments::Leading(words) => {
+                let mut words = Vec::from_iter(words.iter().cloned().chain(body_and_headers(task)));
+                if let Some((lists, line)) = self.shell_lists.as_ref().zip(self.shell_line.as_ref()) {
+                    let with_lists = task_words::shell_code(lists, &line.code, prepared, &self.slot_dir);
+                    let (code, assignments) =
+                        with_lists.map_err(|error| format!("cannot pass on the lists: {error}"))?;
+                    words[1] = code;
+                    variables.push(assignments);
+                }
+                words
+            }
             Arguments::Template(words) => {
-                let mut words = words.iter().map(|word| with_body(word, &task.body.0));
+                let mut words = task_words::argv(words, self.takes_path_forms, task, prepared)?.into_iter();
                 if let Some(name) = words.next().filter(|name| name != script.name()) {
                     *script = Script::new(name);
                 }
@@ -250,8 +272,4 @@ fn start_with_no_task(
 
 fn body_and_headers(task: &Assignment) -> [OsString; 2] {
     [OsString::from_vec(task.body.0.clone()), headers_json(&task.headers).into()]
-}
-
-fn with_body(word: &str, body: &[u8]) -> OsString {
-    OsStr::from_bytes(&word.split("{}").map(str::as_bytes).collect::<Vec<_>>().join(body)).into()
 }

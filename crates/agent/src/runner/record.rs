@@ -99,13 +99,13 @@ impl ReportBuilder<'_> {
 
     fn read(&mut self, file: WorkFile, path: &Path) -> Result<(), String> {
         let (mut bytes, length) = open_regular(path).map_err(|error| error.to_string())?;
-        // The runner has written the batch file itself, so it is not read.
-        if file != WorkFile::BatchTasks {
+        // The runner has written these two itself, so they are not read.
+        if !matches!(file, WorkFile::BatchTasks | WorkFile::Gathered) {
             self.writes.add_work_file(path);
         }
         let mut input = TextReader::new(&bytes);
         match file {
-            WorkFile::BatchTasks => Ok(()),
+            WorkFile::BatchTasks | WorkFile::Gathered => Ok(()),
             WorkFile::SinkTasks | WorkFile::RemovedFiles if !self.report.outcome.is_success() => Ok(()),
             WorkFile::SinkTasks => self.emits.add_lines(self.config, input),
             WorkFile::RemovedFiles => self.each_line(file, input, |record, line| {

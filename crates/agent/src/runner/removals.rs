@@ -31,16 +31,8 @@ impl Removals {
         let has_room = self.after_commit.len() < most && self.bytes < most_bytes;
         ensure!(has_room, "the list is past the limit of {most} paths or {most_bytes} bytes");
         let Some(path) = resolve(named)? else { return Ok(()) };
-        let is_needed = std::env::current_dir().is_ok_and(|start_dir| start_dir.starts_with(&path))
-            || paths.slot_dir.starts_with(&path);
-        ensure!(!is_needed, "the slot needs it");
-        match paths.to_host.locate(&path) {
-            HostPath::Protected => bail!("it is a mount point or read-only"),
-            HostPath::Shared(on_host) if !path.starts_with(&paths.work_dir) => {
-                // A shared directory is never removed: `$CLUSTER_DATA_ROOT/$name` names one when the name is empty.
-                if let Some(shared) = paths.shared.iter().find(|shared| shared.starts_with(&on_host)) {
-                    bail!("other tasks need {}", shared.display());
-                }
+        match check_is_not_spared(paths, &path)? {
+            Some(on_host) => {
                 let in_scratch = paths.scratch.iter().any(|scratch| on_host.starts_with(scratch));
                 self.bytes += on_host.as_os_str().len();
                 self.after_commit.push(Removal { path: Text(on_host.into_os_string().into_vec()), in_scratch });
@@ -48,8 +40,26 @@ impl Removals {
             }
             // The slot's own files are removed at once: they would not outlive a crash, and its next task may use the
             // same names.
-            _ => Ok(remove_all(&path)?),
+            None => Ok(remove_all(&path)?),
         }
+    }
+}
+
+/// Gives the path as the host names it, unless it is one of the slot's own files.
+pub fn check_is_not_spared(paths: &SlotPaths, path: &Path) -> anyhow::Result<Option<PathBuf>> {
+    let is_needed =
+        std::env::current_dir().is_ok_and(|start_dir| start_dir.starts_with(path)) || paths.slot_dir.starts_with(path);
+    ensure!(!is_needed, "the slot needs it");
+    match paths.to_host.locate(path) {
+        HostPath::Protected => bail!("it is a mount point or read-only"),
+        // A shared directory is never removed: `$CLUSTER_DATA_ROOT/$name` names one when the name is empty.
+        HostPath::Shared(on_host) if !path.starts_with(&paths.work_dir) => {
+            match paths.shared.iter().find(|shared| shared.starts_with(&on_host)) {
+                Some(shared) => bail!("other tasks need {}", shared.display()),
+                None => Ok(Some(on_host)),
+            }
+        }
+        _ => Ok(None),
     }
 }
 

@@ -9,6 +9,7 @@ use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process};
 use super::programs::Programs;
 use super::record;
+use super::slot::Prepared;
 use super::start_dir::StartDir;
 use super::work_dir::{WorkDir, WorkFile};
 use super::writes::ResidentMeter;
@@ -111,8 +112,8 @@ impl Resident {
     }
 
     /// Queues a task's line, which the next [`Self::send`] writes.
-    pub fn ask(&mut self, task: &Assignment, config: &RunnerConfig) -> Result<(), String> {
-        write_question(task, config, &mut self.unsent)?;
+    pub fn ask(&mut self, task: &Assignment, prepared: &Prepared, config: &RunnerConfig) -> Result<(), String> {
+        write_question(task, prepared, config, &mut self.unsent)?;
         self.meter.task_asked();
         if self.asked.is_empty() {
             self.since = Instant::now();

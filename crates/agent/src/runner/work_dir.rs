@@ -30,6 +30,7 @@ words! {
         SinkTasks = "sink-tasks.txt",
         RemovedFiles = "removed-files.txt",
         BatchTasks = "batch-tasks.txt",
+        Gathered = "gathered.jsonl",
     }
 }
 
@@ -127,6 +128,13 @@ impl WorkDir {
                 remove_all(&self.path_of(file))
             });
         }
+    }
+
+    pub fn write_members(&self, members: &super::members::Members) -> Result<(), String> {
+        let file = WorkFile::Gathered;
+        let written =
+            std::fs::File::create(self.path_of(file)).and_then(|new| members.write_lines(&mut io::BufWriter::new(new)));
+        written.map_err(|error| format!("cannot write {file}: {error}"))
     }
 
     pub fn write_batch(&self, batch: &[Assignment]) -> Result<(), String> {

@@ -6,11 +6,11 @@ use crate::Workload;
 use crate::columns::is_text;
 use crate::problem::Problem;
 use crate::read::parse_milliseconds;
-use crate::sheet::Sheet;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 use scalebox_model::Resources;
 use scalebox_placement::{CPU, Host, MEMORY, Policy};
+use scalebox_sheet::Sheet;
 use std::path::Path;
 
 pub struct Scenario {

@@ -14,7 +14,7 @@ pub fn authorize(role: Role, request: &Request) -> Result<(), Refusal> {
     let is_allowed = match request {
         _ if role == Role::Admin => true,
         Request::Query(Query::Ping) => true,
-        Request::Query(Query::Invocation(_) | Query::Tokens) => false,
+        Request::Query(Query::Invocation(_) | Query::Tokens | Query::OutputClaims(_)) => false,
         Request::Query(_) | Request::Read(_) => role == Role::ReadOnly,
         // A join token serves for a link too, since an agent can add tasks anyway.
         Request::Change(Change::Remote(RemoteChange::Deliver(_))) => matches!(role, Role::Remote | Role::Agent),
@@ -36,6 +36,7 @@ pub(super) fn check_access(state: &State, own: AppId, request: &Request) -> Hand
             Change::CreateApp { .. } | Change::UpdateApp { .. } => {
                 return Err(denied("create or update apps").into());
             }
+            Change::ClearCache { .. } => return Err(denied("clear the cache").into()),
             Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
             | Change::Host { .. }
             | Change::CreateClusters { .. }
@@ -50,6 +51,7 @@ pub(super) fn check_access(state: &State, own: AppId, request: &Request) -> Hand
         Request::Query(Query::ModuleNames(app) | Query::Apps(Some(app))) => {
             return Ok(subject::check_same_project(state, own, *app)?);
         }
+        Request::Query(Query::OutputClaims(_)) => return Err(denied("read the cache").into()),
         Request::Query(Query::Tokens) => return Err(denied("list tokens").into()),
         Request::Query(query) => app_of(state, Subject::of_query(query))?,
         Request::Blob(request) => Some(request.app()),

@@ -3,7 +3,7 @@
 use super::calls::Caller;
 use super::{calls, follow};
 use crate::ops::fleet::{hosts, slot_faults, slots, usage};
-use crate::ops::tasks::{recall, results};
+use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{affinity, space};
 use crate::state::{Effect, PeerId, State, Stored, Task};
 use scalebox_model::*;
@@ -24,7 +24,8 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
         FromAgent::Heartbeat => state.emit_unawaited(Effect::Send(peer, FromServer::Agent(ToAgent::Heartbeat))),
         FromAgent::SlotUp(runner) => with_slot(state, host, runner, slots::on_slot_up)?,
         FromAgent::SlotEnded(runner, end) => {
-            with_slot(state, host, runner, |state, slot| slot_faults::on_slot_ended(state, slot, end))?
+            with_slot(state, host, runner, |state, slot| slot_faults::on_slot_ended(state, slot, end))?;
+            outputs::release_on_host(state, host, |of, _| of == runner)?;
         }
         FromAgent::HookOutput { runner, hook, output } => with_slot(state, host, runner, |state, slot| {
             state.set_hook_output(slot, hook, output);

@@ -14,7 +14,7 @@ use crate::ops::shared::journal::Effective;
 use crate::ops::shared::{journal, values};
 use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::routing::VTASK_ID;
-use crate::ops::tasks::{by_hand, emit};
+use crate::ops::tasks::{by_hand, emit, outputs};
 use crate::ops::vtasks::{bind, moves, recovery};
 use crate::state::{Effect, Fault, Handled, PeerId, ResultReader, State, Stored};
 use scalebox_model::*;
@@ -236,6 +236,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
         }
         Change::AddEvent(event) => add_event(state, event).map(done)?,
         Change::Remote(change) => send::change_remote(state, change)?,
+        Change::ClearCache { dir, after } => Reply::CacheCleared(outputs::clear_cache(state, &dir, &after)?),
         Change::RevokeToken(token) => revoke_token(state, token).map(done)?,
     };
     Ok(reply.into())

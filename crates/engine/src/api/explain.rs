@@ -3,6 +3,7 @@
 use super::reason_groups::{REASONS_LISTED, ReasonGroups};
 use super::{provision_views, room_reasons, size_reasons, stalls};
 use crate::feasibility;
+use crate::ops::tasks::outputs;
 use crate::policy::{nodes, pace};
 use crate::state::{
     Candidate, Handled, Lane, Membership, Micros, Move, Owner, Phase, SECOND, State, Stored, Target, TaskState,
@@ -62,6 +63,9 @@ fn may_wait(state: &State, id: AppId) -> bool {
 pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
     let task = state.find_task(id)?;
     let reasons = match (task.state, feasibility::module_gate(state, task.module)) {
+        (TaskState::Delayed, _) if task.due.is_none() => {
+            outputs::waits(state, task.module, Some(id)).flat_map(one).collect()
+        }
         (TaskState::Delayed, _) => one(retry_delay(state, task.due)),
         (TaskState::Blocked, _) => {
             one(feasibility::dependencies::blocked_reason(state, &task)?.unwrap_or(Wait::Releasing))
@@ -262,7 +266,10 @@ fn state_reasons(state: &State, module: ModuleId, task_state: TaskState) -> Stor
     let mut waits = Vec::new();
     match task_state {
         TaskState::Initial => waits.push(Wait::Initial),
-        TaskState::Delayed => waits.push(retry_delay(state, state.store().next_due(module)?)),
+        TaskState::Delayed => {
+            waits.extend(state.store().next_due(module)?.map(|due| retry_delay(state, Some(due))));
+            waits.extend(outputs::waits(state, module, None).take(1));
+        }
         TaskState::Doubted => waits.extend(feasibility::suspicion(state, module)),
         TaskState::AwaitsPermit => {
             for id in &state.app(state.module(module).app).live.running_vtasks.awaiting_space {

@@ -31,6 +31,7 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
     let modules = |app| apps(app).map(|apps| apps.into_iter().flat_map(|app| state.app(app).modules.iter().copied()));
     Ok(match query {
         Query::Ping => Reply::Done,
+        Query::OutputClaims(tasks) => Reply::OutputClaims(crate::ops::tasks::outputs::foretell_claims(state, &tasks)?),
         Query::Status => Reply::Status(status_view(state)),
         Query::FindApp { module } => Reply::AppId(app_by_default(state, module, own_app)?),
         Query::Apps(app) => Reply::Apps(match app.or(own_app) {

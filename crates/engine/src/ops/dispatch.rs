@@ -3,7 +3,7 @@
 use super::{placement, sizes};
 use crate::feasibility;
 use crate::ops::fleet::{scaling, shortages, slots};
-use crate::ops::tasks::{lease, recall};
+use crate::ops::tasks::{lease, outputs, recall};
 use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
 use crate::policy::turns::TIME_SLICE;
@@ -149,11 +149,21 @@ pub(super) fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) ->
 pub(super) fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Handover) -> Stored<()> {
     let (candidate, mut assignments) = (state.candidate(id), Vec::new());
     let counts_starts = state.counts_starts(candidate.module);
+    let (paths, mut claim_bytes) = (outputs::ModulePaths::of(state, candidate.module), 0);
     for task in tasks {
         if counts_starts && !assignments.is_empty() && feasibility::gate(state, candidate, &task.lane)?.is_err() {
             break;
         }
-        assignments.push(lease::lease(state, id, task)?);
+        let assignment = match &paths {
+            Some(paths) => paths.lease(state, id, task)?,
+            None => Some(lease::lease(state, id, task)?),
+        };
+        claim_bytes +=
+            assignment.iter().flat_map(|assignment| &assignment.claim).map(|claim| claim.bytes()).sum::<usize>();
+        assignments.extend(assignment);
+        if claim_bytes > outputs::CLAIM_BYTES {
+            break;
+        }
     }
     if assignments.is_empty() {
         return Ok(());

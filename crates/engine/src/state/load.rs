@@ -47,6 +47,7 @@ impl State {
             answers_since: 0,
             timers: Default::default(),
             in_flight: Default::default(),
+            output_holds: Default::default(),
             touched_vtasks: Default::default(),
             groups: Default::default(),
             watchers: Default::default(),
@@ -78,6 +79,7 @@ impl State {
             self.edit_staged_list().phase = ListPhase::Rejected;
         }
 
+        self.output_holds = super::OutputHolds::load(&*self.store)?;
         for host in self.fleet.hosts.ids() {
             self.index_host(host);
             self.book_host(host);
@@ -165,6 +167,7 @@ impl State {
             || self.allocations.quotas.has_unsaved()
             || self.kept_agents.has_unsaved()
             || self.pools.has_unsaved()
+            || self.output_holds.has_unsaved()
             || self.tokens.has_unsaved()
     }
 
@@ -188,6 +191,7 @@ impl State {
         self.allocations.quotas.save(store)?;
         self.kept_agents.save(store)?;
         self.pools.save(store)?;
+        self.output_holds.save(store)?;
         self.tokens.save(store)
     }
 }

@@ -30,6 +30,8 @@ mod meta;
 mod modules;
 mod node_time;
 mod outbox;
+mod output_holds;
+mod output_record;
 mod pace;
 mod pools;
 mod progress;
@@ -75,6 +77,8 @@ pub use messages::*;
 pub(crate) use meta::*;
 pub(crate) use modules::*;
 pub(crate) use outbox::*;
+pub(crate) use output_holds::*;
+pub use output_record::*;
 pub(crate) use pace::*;
 pub(crate) use pools::*;
 pub use provider::*;
@@ -127,6 +131,7 @@ pub(crate) struct State {
     catalog: Catalog,
     fleet: Fleet,
     in_flight: InFlight,
+    output_holds: OutputHolds,
     allocations: Allocations,
     /// The vtasks that the current input has touched. They are settled and written when it ends.
     touched_vtasks: BTreeMap<VtaskId, (Vtask, Counted)>,

@@ -367,9 +367,6 @@ impl State {
     /// Learns from one run in the slot how long the module's tasks take.
     pub fn record_run(&mut self, id: SlotId, has_failed: bool, duration: Micros) {
         let module = self.fleet.slots[&id].module;
-        if !has_failed && self.role(module) != Some(VtaskRole::Head) {
-            self.note_span(module, duration);
-        }
         let module = self.catalog.modules.live(&module);
         module.mean_run =
             Some(module.mean_run.map_or(duration, |mean| (mean * 7).saturating_add(duration) / 8).min(3_600 * SECOND));

@@ -21,7 +21,7 @@ impl From<serde_json::Error> for StoreError {
     }
 }
 
-pub trait Store: TaskStore + GraphStore + HistoryStore + SharedStore {
+pub trait Store: TaskStore + GraphStore + HistoryStore + SharedStore + super::OutputStore {
     fn has_writes(&self) -> bool;
     fn commit(&mut self) -> Stored<()>;
     fn rollback(&mut self);

@@ -19,6 +19,7 @@ mod inputs;
 mod links;
 mod long_lists;
 mod machines;
+mod outputs;
 mod pace;
 mod placement;
 mod preemption;

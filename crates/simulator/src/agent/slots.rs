@@ -134,6 +134,12 @@ fn shortage() -> SlotEnd {
 }
 
 impl Agent {
+    /// Whether the attempt runs in a slot that the server cannot have given up for lost.
+    pub fn runs_in_contact(&self, attempt: AttemptId) -> bool {
+        let slots = self.process.slots.values().filter(|slot| self.is_connected() && !slot.was_cut_off);
+        slots.flat_map(|slot| &slot.running).any(|run| run.tasks[0].attempt == attempt)
+    }
+
     fn live_slot(&mut self, runner: RunnerId) -> Option<&mut Slot> {
         self.process.slots.get_mut(&runner).filter(|slot| slot.end.is_none())
     }

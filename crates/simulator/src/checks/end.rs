@@ -201,7 +201,7 @@ impl World {
             ensure!(agent.attempts().is_empty(), Check::NoLeak, "{name} still holds {:?}", agent.attempts());
             ensure!(dirs.len() == 0 || may_keep_dirs, Check::NoLeak, "{name} still has {dirs:?}");
         }
-        Ok(())
+        self.check_outputs_are_free()
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Ledger {
     /// may give the same work another task id.
     unrepeatable_runs: BTreeMap<(usize, String, String), Vec<AttemptId>>,
     shares: Option<Shares>,
+    pub(super) writers: super::outputs::Writers,
 }
 
 impl Ledger {
@@ -85,6 +86,7 @@ impl Ledger {
         let is_granted = |(name, amount): (&String, &Amount)| slot.grant.resources.get(name) >= Some(amount);
         let is_met = request.resources().iter().all(is_granted) && request.max_ms() == task.max_ms;
         ensure!(is_met, Check::Placed, "task {} asks for {}, and has {:?}", task.task, request.as_str(), slot.grant);
+        self.writers.note_spawn(slot, task);
         let app = &apps[number];
         let never_reruns = |spec: &ModuleSpec| spec.name == *module && spec.faults.never_rerun;
         if app.is_overwritten || !app.plan.spec.modules.iter().any(never_reruns) {
@@ -125,11 +127,12 @@ impl World {
     pub fn witness(&mut self, message: &FromServer) -> Checked {
         let ledger = &mut self.ledger;
         match message {
-            FromServer::Agent(ToAgent::Run(_, tasks)) => {
+            FromServer::Agent(ToAgent::Run(runner, tasks)) => {
                 for Assignment { attempt, task, .. } in tasks {
                     let is_new = ledger.dispatched.insert(*attempt, *task).is_none();
                     ensure!(is_new, Check::Durable, "attempt {attempt} is handed out twice");
                 }
+                tasks.iter().try_for_each(|task| self.check_claim(*runner, task))?;
             }
             FromServer::Agent(ToAgent::StartSlot(slot)) => {
                 ensure!(ledger.runners.insert(slot.runner), Check::Durable, "runner {} starts twice", slot.runner);

@@ -5,6 +5,7 @@ mod audit;
 mod end;
 mod fairness;
 mod ledger;
+mod outputs;
 mod placement;
 mod snapshot;
 mod waiting;
@@ -35,6 +36,8 @@ pub enum Check {
     /// Stored counts match the rows.
     Counts,
     VtaskLimit,
+    /// An output has one attempt at a time, and each is told whether an earlier one may have written it.
+    Outputs,
     /// No host, device or quota is overdrawn, no constraint is broken, and services have their replicas.
     Placed,
     /// Whatever waits has a reason in `explain`.

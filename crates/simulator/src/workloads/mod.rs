@@ -1,6 +1,7 @@
 //! Generated apps. Each kind gives its modules, its scripts, the exact result that it expects, and checks of its own.
 
 mod contest;
+mod files;
 mod graph;
 mod join;
 mod modules;
@@ -40,12 +41,13 @@ pub trait Workload {
 type Generator = fn(&mut Network, &mut AppPlan) -> Box<dyn Workload>;
 
 /// Each with its weight.
-const KINDS: [(&str, usize, Generator); 6] = [
+const KINDS: [(&str, usize, Generator); 7] = [
     ("placement", 3, placement::generate),
     ("pipeline", 3, pipeline::generate),
     ("join", 1, join::generate),
     ("graph", 3, graph::generate),
     ("queue", 1, queue::generate),
+    ("files", 1, files::generate),
     ("vtasks", 4, vtasks::generate),
 ];
 
@@ -138,6 +140,7 @@ pub fn submitter() -> Submitter {
 
 fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
     let suits = |name: &str| match net.focus {
+        Some(Focus::Files) => name == "files",
         Some(Focus::Quarantine) => name == "placement",
         Some(Focus::Recovery | Focus::Sick | Focus::Slow | Focus::FullDisk) => name == "vtasks",
         Some(Focus::Graphs) => name == "graph",

@@ -2,6 +2,7 @@
 
 pub(crate) mod graph;
 mod history;
+mod outputs;
 mod shared;
 mod tasks;
 

@@ -161,7 +161,15 @@ pub(crate) async fn apps_after(server: &Server, mut after: AppId, wanted: usize)
 )]
 async fn create_app(server: Server, Json(input): Json<AppInput>) -> Handled<(StatusCode, Json<Accepted>)> {
     let (file, mut warnings) = input.read(&server).await?;
-    let change = ask::CreateApp { spec: spec_of(file.app)?, tasks: file.start_tasks, input: None };
+    let (spec, mut tasks) = (spec_of(file.app)?, file.start_tasks);
+    tasks.extend(file.plan.into_start_tasks(&spec));
+    if tasks.len() > scalebox_model::limits::HTTP_TASKS {
+        let (count, most) = (tasks.len(), scalebox_model::limits::HTTP_TASKS);
+        return Err(Problem::invalid(format!(
+            "{count} start tasks are past the limit of {most} for one request: use `scalebox run`"
+        )));
+    }
+    let change = ask::CreateApp { spec, tasks, input: None };
     warnings.extend(super::cluster::declare(&server, file.clusters, true).await?);
     Ok((StatusCode::CREATED, accept(&server, change, warnings).await?))
 }

@@ -1,8 +1,11 @@
 //! A `run:` shell line: the options that make it stop at a failure, and the traps that say where.
 
 mod blame;
+mod lists;
 mod syntax;
 mod trap_pipe;
+
+pub use lists::{LISTS_VARIABLE, ShellLists, quoted};
 
 use blame::ShellSource;
 use scalebox_model::{Cause, Outcome};
@@ -94,7 +97,7 @@ impl ShellLine {
     }
 }
 
-fn is_bash(shell: &Path) -> bool {
+pub fn is_bash(shell: &Path) -> bool {
     shell.ends_with("bash")
 }
 

@@ -33,7 +33,9 @@ impl Slot {
                 Some(kept.map(|()| added).map_err(|cause| RefusalKind::Invalid.because(cause)))
             }
             (_, task) => {
-                agent.send(&FromRunner::Call(task.map(|(attempt, _)| attempt), call));
+                let attempt = task.map(|(attempt, _)| attempt);
+                self.declared.note_call();
+                agent.send(&FromRunner::Call(attempt, call));
                 None
             }
         }

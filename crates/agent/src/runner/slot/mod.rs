@@ -1,11 +1,14 @@
 //! What a slot does next: its hooks and tasks, one at a time.
 
 mod calls;
+mod declared;
 mod hooks;
 mod service;
 mod serving;
 mod shortage;
 mod task;
+
+pub use declared::Prepared;
 
 use super::AgentLink;
 use super::background::Background;
@@ -63,6 +66,7 @@ pub struct Slot {
     last_check_output: String,
     running: Option<(Program, Process)>,
     serving: serving::Serving,
+    pub declared: declared::Declared,
     oom_kills: Option<OomKills>,
     /// The last task's report has taken much memory.
     has_grown: bool,
@@ -87,6 +91,7 @@ impl Slot {
                 .then(|| OomKills::watch(config.resource_limits.best_effort))
                 .flatten(),
             next_oom_check: None,
+            declared: declared::Declared::new(&config),
             config,
             pipes,
             buffer: vec![0; READ_BYTES],
@@ -120,6 +125,7 @@ impl Slot {
 
     pub fn enqueue(&mut self, agent: &mut AgentLink, tasks: Vec<Assignment>) {
         let stops = self.brake.stops_on_receiving(&tasks);
+        self.declared.look_afresh();
         if self.config.batch_atomic {
             self.waiting.push_back(tasks);
         } else {
@@ -293,6 +299,11 @@ impl Slot {
                 }
                 (Stage::Ending, _) if self.teardown_due().is_some_and(|due| due > Instant::now()) => break,
                 (Stage::Ending, _) => self.start_hook(agent, Hook::Teardown),
+                (Stage::Open, Some(next)) if !self.declared.is_prepared(next) => {
+                    if !self.prepare_next(agent) {
+                        break;
+                    }
+                }
                 (Stage::Open, next) if self.programs.has(Hook::Check) && self.checked != next => {
                     self.checked = next;
                     self.start_hook(agent, Hook::Check);
@@ -345,7 +356,8 @@ impl Slot {
         cause.filter(|_| matches!(outcome.cause, Cause::Exit | Cause::Signal)).map_or(outcome, Outcome::of)
     }
 
-    fn report(&mut self, agent: &mut AgentLink, report: Report, writes: Option<Writes>) {
+    fn report(&mut self, agent: &mut AgentLink, mut report: Report, mut writes: Option<Writes>) {
+        self.complete(&mut report, &mut writes);
         let (has_failed, stops) = (!report.outcome.is_success(), self.brake.stops_after(&report));
         agent.send(&FromRunner::Finished(Box::new(report), writes.filter(|_| !has_failed)));
         if stops {

@@ -69,9 +69,9 @@ impl Slot {
 
     pub(super) fn ask_resident(&mut self, agent: &mut AgentLink) {
         let task = self.waiting.pop_front().expect("a task waits").remove(0);
-        let asked = self.start_resident(agent).map(drop);
-        if let Err(message) =
-            asked.and_then(|()| self.serving.script.as_mut().expect("it runs").ask(&task, &self.config))
+        let prepared = self.start_resident(agent).map(drop).and_then(|()| self.begin(&task));
+        if let Err(message) = prepared
+            .and_then(|prepared| self.serving.script.as_mut().expect("it runs").ask(&task, &prepared, &self.config))
         {
             self.could_not_start(agent, &[task.attempt], message);
         }

@@ -37,7 +37,10 @@ impl Slot {
         if !self.programs.has_run() {
             for attempt in attempts {
                 let report = Report { forward: true, ..new_report(&[attempt], wall_time, Outcome::SUCCESS) };
-                self.report(agent, report, None);
+                match self.begin(&batch[0]) {
+                    Ok(_) => self.report(agent, report, None),
+                    Err(message) => self.could_not_start(agent, &[attempt], message),
+                }
             }
             return Ok(());
         }
@@ -49,9 +52,13 @@ impl Slot {
         self.pipes.stdout.reset();
         self.pipes.stderr.reset();
         let listed = if self.config.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
+        let prepared =
+            listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.begin(&batch[0])).and_then(|prepared| {
+                prepared.members.iter().try_for_each(|members| self.work_dir.write_members(members)).map(|()| prepared)
+            });
         let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.config.paths.apps_dir, dir));
         let (baseline, started) = (Baseline::take(&batch[0].body, vtask_dir), Instant::now());
-        match listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.programs.start_task(&batch[0])) {
+        match prepared.and_then(|prepared| self.programs.start_task(&batch[0], &prepared)) {
             Ok(pid) => {
                 let stdout = Stdout::new(&self.config);
                 let (stderr, emits) = (Capped::new(&self.config.output), Emits::default());
@@ -129,7 +136,7 @@ impl Slot {
     }
 }
 
-fn new_report(attempts: &[AttemptId], started: SystemTime, outcome: Outcome) -> Report {
+pub(super) fn new_report(attempts: &[AttemptId], started: SystemTime, outcome: Outcome) -> Report {
     let mut report = Report { batch: attempts[1..].into(), ..Report::new(attempts[0], outcome) };
     report.measured.started = Some(started.into());
     report

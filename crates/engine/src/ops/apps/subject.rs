@@ -67,6 +67,7 @@ impl<'a> Subject<'a> {
             | Change::Remote(_)
             | Change::SetQuota { .. }
             | Change::BindVtask
+            | Change::ClearCache { .. }
             | Change::RevokeToken(_) => None,
         }
     }
@@ -90,6 +91,7 @@ impl<'a> Subject<'a> {
             | Query::Clusters
             | Query::Quotas
             | Query::Tokens
+            | Query::OutputClaims(_)
             | Query::OwnVtask => None,
         }
     }

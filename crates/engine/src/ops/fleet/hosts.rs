@@ -3,7 +3,7 @@
 use super::{cleanups, machines, slot_faults, slots, usage};
 use crate::feasibility;
 use crate::ops::provision::{review, ssh};
-use crate::ops::tasks::{recall, results};
+use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{evacuation, lifecycle, scans, space};
 use crate::state::{
     Effect, HEAD, MILLISECOND, Membership, Micros, Owner, PeerId, Phase, SECOND, State, Stored, TaskState, Timer,
@@ -111,6 +111,7 @@ fn reconcile_attempts(
             Some(false) => {}
         }
     }
+    outputs::release_on_host(state, host, |_, attempt| !listed.contains_key(&attempt))?;
     for attempt in listed.into_keys() {
         let task = state.task_of(attempt).filter(|_| state.holds_attempt(host, attempt));
         if let Some(cause) = task.map_or(Some(Cause::Lost), |task| task.extra.lease.as_ref()?.stopping) {
@@ -238,7 +239,7 @@ fn lose_processes(state: &mut State, host: HostId, why: &str) -> Stored<()> {
         }
         slots::put_slot_down(state, slot, why)?;
     }
-    Ok(())
+    outputs::release_on_host(state, host, |_, _| true)
 }
 
 pub(crate) fn on_stop(state: &mut State) {

@@ -86,6 +86,14 @@ pub(crate) fn note_run(state: &mut State, id: SlotId, outcome: Outcome, duration
     let failed = !outcome.is_success()
         && !matches!(outcome.cause, Cause::Cancelled | Cause::Interrupted | Cause::Preempted | Cause::Lost);
     state.record_run(id, failed, duration);
+    // A skip sizes the prefetch, and says nothing of how long the module's work takes or whether the slot can do it.
+    if outcome.cause == Cause::Cached {
+        return Ok(());
+    }
+    let module = state.slot(id).module;
+    if !failed && state.role(module) != Some(VtaskRole::Head) {
+        state.note_span(module, duration);
+    }
     if outcome.is_success() {
         state.record_pace(id, duration);
     }

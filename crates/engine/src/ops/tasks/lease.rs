@@ -41,6 +41,7 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
         upstream: upstream::upstream_of(state, &task)?,
         is_forced: task.extra.is_forced,
         vtask_dir: vtask,
+        claim: None,
         failure_allowance: Default::default(),
         max_ms: task.lane.request.max_ms(),
     };

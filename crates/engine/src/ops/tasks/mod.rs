@@ -4,6 +4,7 @@ pub(crate) mod by_hand;
 pub(crate) mod emit;
 pub(crate) mod identity;
 pub(crate) mod lease;
+pub(crate) mod outputs;
 pub(crate) mod recall;
 mod requests;
 pub(crate) mod results;

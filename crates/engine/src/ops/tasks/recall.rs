@@ -1,9 +1,9 @@
 //! Tasks that have not started: asking agents for them, and getting them back.
 
-use super::results;
+use super::{outputs, results};
 use crate::state::{State, Stored, TaskState};
 use scalebox_model::*;
-use scalebox_protocol::ToAgent;
+use scalebox_protocol::{OutputFate, ToAgent};
 
 pub(crate) fn recall_all(state: &mut State, module: ModuleId) {
     for slot in state.module(module).live.slots.running.clone() {
@@ -34,6 +34,7 @@ pub(crate) fn on_given_back(state: &mut State, host: HostId, attempts: Vec<Attem
         if state.holds_attempt(host, attempt) {
             results::on_returned(state, attempt)?;
         }
+        outputs::release(state, host, attempt, OutputFate::Untouched)?;
     }
     Ok(())
 }

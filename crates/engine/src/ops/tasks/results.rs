@@ -3,7 +3,7 @@
 use super::emit::{List, Source};
 use super::identity::occurrence;
 use super::routing::FROM_MODULE;
-use super::{emit, retry};
+use super::{emit, outputs, retry};
 use crate::ops::apps::archive;
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
 use crate::ops::graph::{paths_ahead, upstream};
@@ -12,7 +12,7 @@ use crate::ops::shared::journal;
 use crate::ops::vtasks::{affinity, evacuation};
 use crate::state::{AttemptRecord, Fault, Lease, Owner, State, Stored, Task, TaskState};
 use scalebox_model::*;
-use scalebox_protocol::{Report, ToAgent};
+use scalebox_protocol::{OutputFate, Report, ToAgent};
 
 /// What the record of an attempt is made from.
 pub(crate) struct Ending {
@@ -60,7 +60,16 @@ pub(crate) fn on_finished(state: &mut State, host: HostId, report: Report) -> St
 }
 
 /// Says whether it counts as a success.
-pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> Stored<bool> {
+pub(crate) fn record_report(state: &mut State, host: HostId, mut report: Report) -> Stored<bool> {
+    let (attempt, mut fate) = (report.attempt, std::mem::take(&mut report.outputs));
+    let is_success = record_outcome(state, host, report)?;
+    if let OutputFate::Made(record) = &mut fate {
+        record.take_if(|_| !is_success);
+    }
+    outputs::release(state, host, attempt, fate).map(|()| is_success)
+}
+
+fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<bool> {
     let Report {
         attempt,
         batch,
@@ -73,6 +82,7 @@ pub(crate) fn record_report(state: &mut State, host: HostId, report: Report) -> 
         removals,
         used_vtask_dir,
         product,
+        outputs: _,
     } = report;
     let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
     state.confirm(host, &attempts);

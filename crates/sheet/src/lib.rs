@@ -1,4 +1,8 @@
-//! A CSV file as spreadsheets save it, read into a header and rows that know their place.
+//! A CSV or TSV file as spreadsheets save it, read into a header and rows that know their place.
+
+mod header;
+
+pub use header::{Header, field_name};
 
 use anyhow::{Context, Result, anyhow, bail};
 use scalebox_model::Amount;
@@ -9,9 +13,9 @@ const COLUMNS: usize = 256;
 /// The header is looked for this far down, below titles and notes.
 const TITLE_ROWS: usize = 50;
 /// What a spreadsheet takes for the start of a formula.
-pub(crate) const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
-pub(crate) struct Sheet {
+pub struct Sheet {
     file: String,
     /// In lower case; empty for a column with no heading, which has no values either.
     pub columns: Vec<String>,
@@ -20,7 +24,7 @@ pub(crate) struct Sheet {
     decimal_comma: bool,
 }
 
-pub(crate) struct Row {
+pub struct Row {
     pub line: usize,
     cells: csv::StringRecord,
 }
@@ -35,8 +39,8 @@ impl Row {
         (0..self.cells.len()).map(|column| self.get(column))
     }
 
-    fn is_header(&self) -> bool {
-        self.texts().any(|text| text.eq_ignore_ascii_case("name"))
+    fn filled(&self) -> impl Iterator<Item = &str> {
+        self.texts().filter(|text| !text.is_empty())
     }
 }
 
@@ -57,8 +61,13 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<Row>> {
 }
 
 impl Sheet {
+    /// A file whose rows have a `name`.
     pub fn read(path: &Path) -> Result<Self> {
-        let file = path.display().to_string();
+        Self::read_as(path, path.display().to_string(), Header::With("name"))
+    }
+
+    /// `file` is its name in messages.
+    pub fn read_as(path: &Path, file: String, header: Header) -> Result<Self> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
             .and_then(|opened| std::io::copy(&mut std::io::Read::take(opened, FILE_BYTES + 1), &mut bytes))
@@ -71,23 +80,24 @@ impl Sheet {
             let line = text.lines().position(|line| line.contains(['\0', '\u{fffd}'])).unwrap_or(0) + 1;
             bail!("{file}, row {line}: this is not UTF-8 text; save the file as \"CSV UTF-8\"");
         }
-        Self::parse(file, &text)
+        Self::parse(file, &text, header)
     }
 
-    fn parse(file: String, text: &str) -> Result<Self> {
+    fn parse(file: String, text: &str, kind: Header) -> Result<Self> {
         let header_with = |delimiter| {
-            let (skip, header) =
-                rows(text, delimiter).take(TITLE_ROWS).flatten().enumerate().find(|(_, row)| row.is_header())?;
-            Some((delimiter, skip, header))
+            let mut top: Vec<_> = rows(text, delimiter).take(TITLE_ROWS).flatten().collect();
+            let skip = kind.find(&top)?;
+            Some((delimiter, skip, top.swap_remove(skip)))
         };
-        let found = b",;\t".iter().copied().filter_map(header_with).max_by_key(|(.., header)| header.cells.len());
-        let (delimiter, skip, header) =
-            found.with_context(|| format!("{file} has no header row with a `name` column"))?;
+        let found = b",;\t".iter().copied().filter_map(header_with);
+        let (delimiter, skip, header) = found
+            .max_by_key(|(.., header)| (kind.matches(header), header.cells.len()))
+            .with_context(|| format!("{file} has no {kind}"))?;
         if header.cells.len() > COLUMNS {
             bail!("{file}, row {}: {} columns are past the limit of {COLUMNS}", header.line, header.cells.len());
         }
         let mut rows = rows(text, delimiter).skip(skip + 1).collect::<Result<Vec<_>, _>>().context(file.clone())?;
-        rows.retain(|row| row.texts().any(|text| !text.is_empty()) && !row.texts().eq(header.texts()));
+        rows.retain(|row| row.filled().next().is_some() && !row.texts().eq(header.texts()));
         rows.pop_if(|last| last.texts().eq(["```"]));
         let decimal_comma = uses_decimal_comma(&rows);
         let columns = header.texts().map(str::to_lowercase).collect();
@@ -142,7 +152,7 @@ impl Sheet {
         for row in &mut self.rows {
             row.cells = row.cells.iter().enumerate().map(|(at, text)| if at == column { "" } else { text }).collect();
         }
-        self.rows.retain(|row| row.texts().any(|text| !text.is_empty()));
+        self.rows.retain(|row| row.filled().next().is_some());
         self.decimal_comma = uses_decimal_comma(&self.rows);
         format!("{}: the column `{heading}` is passed over, since it holds text that no request uses", self.file)
     }
