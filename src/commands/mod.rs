@@ -17,6 +17,7 @@ mod doctor;
 mod dry_run;
 mod event;
 mod executor;
+mod gang;
 mod generate;
 mod host;
 mod inheritance;
@@ -109,6 +110,9 @@ enum Command {
     /// Follow work items on their trip through several modules
     #[command(after_help = example!("scalebox vtask list --status failed"))]
     Vtask(vtask::Vtask),
+    /// In a task of a gang: run a command in another member's slot
+    #[command(after_help = example!("scalebox gang exec member-1 ./worker --join $MASTER_ADDR"))]
+    Gang(Family<gang::Command>),
     /// Show an app's modules
     #[command(after_help = example!("scalebox module show reduce"))]
     Module(Family<module::Command>),
@@ -247,6 +251,7 @@ impl CommandLine {
             Command::App(family) => family.command.execute(context),
             Command::Task(family) => family.command.execute(context),
             Command::Vtask(vtask) => vtask.execute(context),
+            Command::Gang(family) => family.command.execute(context),
             Command::Module(family) => family.command.execute(context),
             Command::Slot(family) => family.command.execute(context),
             Command::Host(family) => family.command.execute(context),

@@ -22,6 +22,7 @@ mod environment;
 mod equal_lines;
 mod examples;
 mod filter;
+mod gangs;
 mod getting_hosts;
 mod getting_started;
 mod git_code;

@@ -110,6 +110,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         REUSE_RECORD_BYTES,
         SLOTS_PER_RULE as usize,
         REPLICAS as usize,
+        GANG_MEMBERS as usize,
         NAMES_PER_REQUEST,
         TASK_REQUEST_BYTES,
         TASK_BATCH_SIZE as usize,

@@ -23,6 +23,7 @@ mod grid_engine;
 mod limits;
 mod machine;
 mod mounts;
+mod mpi;
 mod namespace;
 mod original;
 mod pipelines;

@@ -44,6 +44,7 @@ pub enum ToRunner {
     /// Always the first message.
     Configure(Box<RunnerConfig>),
     Run(Vec<Assignment>),
+    StartMember(AttemptId, u16),
     Recall(Vec<AttemptId>),
     Stop(AttemptId, Cause),
     ShowOutput(RequestId, OutputCursor),
@@ -63,6 +64,7 @@ pub enum FromRunner {
         output: String,
     },
     CheckFailed(Wait),
+    MemberReady(AttemptId, Option<u16>),
     /// Sent before the spawn, so that the agent knows what ran even if the task kills its runner.
     Started(AttemptId),
     LiveOutput(RequestId, Option<LiveOutput>),

@@ -159,6 +159,8 @@ pub(crate) fn check(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&s
         ("replicas", launch.resident.is_some(), "`resident` is for tasks, and a service has none"),
         ("replicas", launch.is_builtin(Builtin::Cron), "`cron` runs as a task, and a service has none"),
         ("replicas", !has_program, "a service needs a `run`, a `code_path` or an image"),
+        ("gang", is_service, "`gang` is for tasks, and a service has none"),
+        ("gang", launch.resident.is_some(), "a gang's members start for each task, and a `resident` script does not"),
         ("oom_growth", is_service, "`oom_growth` is for tasks, and a service has none"),
         ("oom_growth", !asks_for(MEMORY), "`oom_growth` needs a `slot_req.mem_gb` to grow from"),
         (

@@ -359,6 +359,16 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(&["pin"], "Yes gives each slot cores of its own.", Flag(|m, on| m.spec.needs.pin = on)),
     setting(
+        &["gang"],
+        "How many slots each task gets at once. All of them start, or none does.",
+        Whole(1, limits::GANG_MEMBERS as u64, |m, members| m.spec.needs.gang = Some(members as u32)),
+    ),
+    setting(
+        &["gang_start"],
+        "`all` runs the script in every member of a gang, and `first` in member 0 only, for `mpirun`.",
+        Text(|m, text| text.parse().map(|start| m.spec.needs.gang_start = start)),
+    ),
+    setting(
         &["oom_growth"],
         "A task that runs out of memory runs again with `mem_gb` times this.",
         Text(|m, text| needs::growth(text).map(|factor| m.spec.needs.oom_growth = Some(factor))),

@@ -54,6 +54,7 @@ pub const COMPARED_FILE_BYTES: u64 = 64 << 20;
 pub const REUSE_RECORD_BYTES: usize = 16 << 20;
 pub const SLOTS_PER_RULE: u32 = 4_096;
 pub const REPLICAS: u32 = 100_000;
+pub const GANG_MEMBERS: u32 = 10_000;
 /// Names in one `slot_req`, `require`, `prefer`, `avoid` or quota.
 pub const NAMES_PER_REQUEST: usize = 64;
 /// The names and amounts of one task's `slot_req.NAME` headers. They are part of an entry of the ready queues' index.

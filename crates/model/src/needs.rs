@@ -30,8 +30,22 @@ pub struct Needs {
     pub best_effort: bool,
     pub pin: bool,
     pub oom_growth: Option<f64>,
+    /// How many slots each task gets at once.
+    pub gang: Option<u32>,
+    pub gang_start: GangStart,
     /// Its tasks claim no memory that they have not asked for, and go on when their host runs short of it.
     pub ignores_memory_pressure: bool,
+}
+
+words! {
+    /// Which members of a gang run the script.
+    #[derive(Default)]
+    pub enum GangStart {
+        #[default]
+        All = "all",
+        /// The others run what its launcher, such as `mpirun`, starts there.
+        First = "first",
+    }
 }
 
 /// A module whose run script is started once for each replica, and takes no tasks.

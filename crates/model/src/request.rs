@@ -7,6 +7,7 @@ use std::sync::Arc;
 /// A header `slot_req.NAME` replaces the module's amount of that resource.
 pub const RESOURCE_HEADER_PREFIX: &str = "slot_req.";
 pub const MAX_SECONDS_HEADER: &str = "task_max_seconds";
+pub const GANG_HEADER: &str = "gang";
 
 /// No host has this much, so it is a slip: bytes or MiB for GiB, say.
 const ABSURD: [(&str, u64); 3] = [(CPU, 1_000_000), (MEMORY, 1_000_000), (GPU, 1_024)];
@@ -19,16 +20,18 @@ pub struct TaskRequest(Option<Arc<Parts>>);
 
 #[derive(Clone, Debug, Default)]
 struct Parts {
-    /// All of the rest, as in `cpu=2,mem_gb=0.5,@60000`. It is the stored form.
+    /// All of the rest, as in `cpu=2,mem_gb=0.5,#4,@60000`. It is the stored form.
     text: String,
     resources: Resources,
+    gang: Option<u32>,
     max_ms: Option<u64>,
 }
 
 impl TaskRequest {
     fn of(mut parts: Parts) -> Self {
         let amounts = parts.resources.iter().map(|(name, amount)| format!("{name}={amount}"));
-        parts.text = amounts.chain(parts.max_ms.map(|time| format!("@{time}"))).collect::<Vec<_>>().join(",");
+        let others = [parts.gang.map(|members| format!("#{members}")), parts.max_ms.map(|time| format!("@{time}"))];
+        parts.text = amounts.chain(others.into_iter().flatten()).collect::<Vec<_>>().join(",");
         Self((!parts.text.is_empty()).then(|| Arc::new(parts)))
     }
 
@@ -61,6 +64,10 @@ impl TaskRequest {
         self.0.as_ref().map_or(&NONE, |parts| &parts.resources)
     }
 
+    pub fn gang(&self) -> Option<u32> {
+        self.0.as_ref()?.gang
+    }
+
     /// Its own `task_max_seconds`, in milliseconds. 0 is no limit.
     pub fn max_ms(&self) -> Option<u64> {
         self.0.as_ref()?.max_ms
@@ -78,6 +85,7 @@ impl Parts {
                 check_resource(name)?;
                 self.resources.insert(name.into(), parse_requested(name, value)?);
             }
+            None if header == GANG_HEADER => self.gang = Some(parse_members(value)?),
             None => self.max_ms = Some(parse_milliseconds(value)?),
         }
         Ok(())
@@ -85,7 +93,7 @@ impl Parts {
 }
 
 pub fn is_request_header(name: &str) -> bool {
-    name.starts_with(RESOURCE_HEADER_PREFIX) || name == MAX_SECONDS_HEADER
+    name.starts_with(RESOURCE_HEADER_PREFIX) || name == MAX_SECONDS_HEADER || name == GANG_HEADER
 }
 
 /// The amount of a resource that a slot asks for.
@@ -113,6 +121,11 @@ pub fn parse_memory(text: &str) -> Result<Amount, String> {
     parse_requested(MEMORY, &gib.to_string()).map_err(|cause| format!("`{text}` in GiB: {cause}"))
 }
 
+fn parse_members(text: &str) -> Result<u32, String> {
+    let members = text.trim().parse().ok().filter(|members| (1..=limits::GANG_MEMBERS).contains(members));
+    members.ok_or_else(|| format!("`{text}` is not a whole number from 1 to the limit of {}", limits::GANG_MEMBERS))
+}
+
 fn parse_milliseconds(text: &str) -> Result<u64, String> {
     match text.trim().parse::<f64>() {
         Ok(seconds) if seconds < 0.0 => Err(format!("`{text}` is negative")),
@@ -131,6 +144,7 @@ impl std::str::FromStr for TaskRequest {
         for part in text.split_terminator(',') {
             match (part.split_once('='), part.split_at_checked(1)) {
                 (Some((name, amount)), _) => _ = parts.resources.insert(name.into(), amount.parse()?),
+                (_, Some(("#", members))) => parts.gang = Some(parse_members(members)?),
                 (_, Some(("@", time))) if let Ok(time) = time.parse() => parts.max_ms = Some(time),
                 _ => return Err(format!("`{text}` is not a task's request")),
             }
@@ -197,6 +211,8 @@ mod tests {
             ("slot_req.mem_gb", "4G", "`4G` is not a number"),
             ("slot_req.gpu", "5000", "past the limit of 1024"),
             ("slot_req.cpus", "1", "did you mean `cpu`?"),
+            ("gang", "0", "is not a whole number from 1"),
+            ("gang", "2.5", "is not a whole number from 1"),
             ("task_max_seconds", "NaN", "is not a number"),
             ("task_max_seconds", "inf", "past the limit"),
         ] {

@@ -81,6 +81,14 @@ pub enum Wait {
     RoomHeld,
     #[error("its idle slot leaves its room to a larger request, for which room is held here")]
     HeldForOther,
+    #[error("no fit, not now: a gang needs {members} slots at once, and the hosts have room for {room}")]
+    GangNoFit { members: u64, room: u64 },
+    #[error("no fit, and never on the present hosts: a gang needs {members} slots at once, and they could hold {most}")]
+    GangTooLarge { members: u64, most: u64 },
+    #[error("the members of a gang that has been stopped are still ending")]
+    GangEnding,
+    #[error("its gang starts once every member is ready, and {ready} of {members} are")]
+    GangGathering { ready: u64, members: u64 },
     #[error("they have {requests} other requests, and wait their turn; `scalebox explain --task-id ID` explains one")]
     OtherRequests { requests: u64 },
     #[error("a replica has ended, and starts again in {seconds:.1} s: {reason}")]
@@ -204,6 +212,8 @@ impl Wait {
                 | Self::NoFit(NoFit { never: false, .. })
                 | Self::QuotaKept { .. }
                 | Self::RoomHeld
+                | Self::GangEnding
+                | Self::GangGathering { .. }
                 | Self::HeldForOther
                 | Self::ServerStopping
         ) || matches!(self, Self::Quota { needed, limit, .. } if needed <= limit)

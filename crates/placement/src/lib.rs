@@ -7,6 +7,7 @@ mod cell;
 mod claims;
 mod explain;
 mod filter;
+mod gang;
 mod host;
 mod index;
 mod mix;
@@ -20,6 +21,7 @@ mod what_if;
 
 pub use cell::Cell;
 pub use claims::{ClaimId, Placement};
+pub use gang::Vacancy;
 pub use host::{Host, HostLoad, MAX_DEVICES};
 pub use preempt::Eviction;
 pub use request::{Group, LabelChoices, Request, Shape};

@@ -2,7 +2,7 @@
 
 use crate::claims::Stage;
 use crate::host::Room;
-use crate::{CPU_AT, Cell, ClaimId, GPU_AT, MEMORY_AT, Shape, filter, to_amount};
+use crate::{CPU_AT, Cell, ClaimId, GPU_AT, MEMORY_AT, ONE, Shape, filter, to_amount};
 use scalebox_model::{Amount, CPU, HostId, Shortfall};
 use std::collections::BTreeSet;
 
@@ -82,7 +82,11 @@ impl Cell {
         }
         let copies = hosts.map(|host| {
             let capacity = self.capacity(host, need);
-            let by_amounts = need.amounts.iter().filter_map(|&(at, amount)| capacity[at].checked_div(amount));
+            let by_amounts = need.amounts.iter().map(|&(at, amount)| match at {
+                // Shares do not span devices.
+                GPU_AT if amount < ONE => capacity[at] / ONE * (ONE / amount),
+                _ => capacity[at] / amount,
+            });
             by_amounts.map(|copies| copies as u64).chain(rules.max_per_host.map(u64::from)).min().unwrap_or(u64::MAX)
         });
         copies.fold(0, u64::saturating_add)

@@ -27,6 +27,8 @@ pub enum FromAgent {
     /// A gate on the host has closed, and the slot's waiting attempts come back in `Returned`. For a disk gate the
     /// agent sends None once it has opened. After `check.sh`, the server offers a task again by itself.
     Gate(RunnerId, Option<Wait>),
+    /// A gang's member has passed its slot's gates, and waits for `StartMember`. Member 0 names a free port.
+    MemberReady(AttemptId, Option<u16>),
     /// May be left out when `Finished` follows at once.
     Started(AttemptId),
     /// A piece of standard output too long for its report. All pieces come before the report, and again on a resend.
@@ -186,6 +188,8 @@ pub enum ToAgent {
     StopSlot(RunnerId),
     /// Run these in order, after what the slot already has. With `batch_atomic` they make one run.
     Run(RunnerId, Vec<Assignment>),
+    /// Every member of the attempt's gang is ready, and member 0 has found this port free.
+    StartMember(RunnerId, AttemptId, u16),
     /// Return those of these that have not started.
     Recall(RunnerId, Vec<AttemptId>),
     /// TERM, then KILL after the grace, and report with this cause. One that has not started is returned.
@@ -314,4 +318,5 @@ pub struct Assignment {
     pub failure_allowance: crate::FailureAllowance,
     /// The task's own `task_max_seconds` in milliseconds, which replaces its slot's. 0 is no limit.
     pub max_ms: Option<u64>,
+    pub gang: Option<Box<crate::GangMember>>,
 }

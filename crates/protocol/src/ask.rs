@@ -4,6 +4,7 @@
 //! fields, so `ask::Apps(None)` travels as `Query::Apps(None)` and is answered with a `Vec<AppView>`.
 
 pub use crate::blob::blob_requests::*;
+pub use crate::gang::gang_calls::*;
 pub use crate::remote::remote_changes::*;
 pub use crate::request::{changes::*, queries::*, reads::*, server_requests::*, transfers::*};
 pub use crate::shared::{shared_changes::*, shared_queries::*};

@@ -89,6 +89,7 @@ replies! {
     Events(Vec<EventView>),
     OutputClaims(Vec<crate::OutputClaim>),
     CacheCleared(crate::CacheCleared),
+    RemoteCommand(Option<crate::RemoteCommand>),
     Role(Role),
     Dashboard(Dashboard),
 }

@@ -53,6 +53,7 @@ requests! {
     OpenDashboard { port: Option<u16>, role: Role } -> Dashboard,
     /// For backups and restores.
     Transfer(Transfer),
+    Gang(crate::GangCall),
     /// Answered from files, beside the scheduling loop.
     Blob(crate::BlobRequest),
 }

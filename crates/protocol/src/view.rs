@@ -192,6 +192,8 @@ pub struct SlotView {
     pub elastic: bool,
     pub group_prefix: Option<String>,
     pub task: Option<TaskId>,
+    /// Which member of that task's gang it is.
+    pub gang_rank: Option<u32>,
     /// What it has of its host while it is up.
     #[schema(value_type = BTreeMap<String, f64>)]
     pub resources: Resources,

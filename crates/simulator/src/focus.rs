@@ -5,6 +5,8 @@
 pub enum Focus {
     /// Stages that compete for resources, and a bad host or slot.
     Quarantine,
+    /// Gangs and single tasks with time limits, which compete for the same hosts.
+    Gangs,
     /// Vtasks that tasks leave, and hosts that die.
     Recovery,
     /// Many node-local vtasks, and one host that fails every task of one of their stages.
@@ -41,8 +43,9 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::Quarantine,
+        Self::Gangs,
         Self::Recovery,
         Self::Sick,
         Self::Slow,

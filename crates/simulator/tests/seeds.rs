@@ -27,6 +27,11 @@ fn work_ends_where_quarantine_meets_placement() {
 }
 
 #[test]
+fn gangs_run_whole_and_never_wait_for_each_other() {
+    check(20, Some(Focus::Gangs), "a further member of a gang runs");
+}
+
+#[test]
 fn what_left_a_vtask_is_not_repeated_when_it_restarts() {
     check(40, Some(Focus::Recovery), "event: vtask warn");
 }

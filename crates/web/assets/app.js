@@ -5,6 +5,7 @@ const FEW_MODULES = 10;
 
 const hasEnded = (app) => app.status === "FINISHED" || app.status === "CANCELLED";
 const isActive = (app) => !hasEnded(app) && total(app.tasks) > ended(app.tasks);
+const amounts = (resources) => Object.entries(resources).map((pair) => pair.join(" ")).join(", ");
 const needsRecovery = (slot) => slot.status === "ERROR" || /^quarantine/.test(slot.reason);
 
 /** An app stays RUNNING when it has nothing to do, and also when it is stuck. */
@@ -221,7 +222,8 @@ async function slotsTab(app, route) {
     ["Module", (slot) => slot.module],
     ["Host", (slot) => [slot.host, faint(` #${slot.seq}`)]],
     ["Status", (slot) => badge(slot.status)],
-    ["Task", (slot) => slot.task && taskLink(slot.task), "wide"],
+    ["Task", (slot) => slot.task && [taskLink(slot.task), slot.gang_rank !== null && faint(` member ${slot.gang_rank}`)], "wide"],
+    ["Claim", (slot) => amounts(slot.resources), "wide"],
     ["Reason", (slot) => slot.reason && prose(excerpt(slot.reason, 600)), "words full"],
     [
       "",

@@ -39,6 +39,9 @@ impl Agent {
         tasks.iter().filter_map(|task| task.vtask_dir).for_each(|dir| self.gates.note_vtask(dir));
         let Some(slot) = self.slots.get_mut(&runner) else { return };
         tasks.retain(|task| !slot.in_runner.contains_key(&task.attempt) && !self.outbox.has_result(task.attempt));
+        for member in tasks.iter_mut().filter_map(|task| task.gang.as_mut()).filter(|it| !it.devices.is_empty()) {
+            member.device_variables = slot.recipe.variables_for_devices(&self.machine, &member.devices);
+        }
         let launch = &slot.recipe.spec.launch;
         let is_gated = !launch.disk.dir_quota.is_empty() || !launch.disk.free_space.is_empty();
         // A vtask's permit also stands for disk space, so its tasks wait for earlier cleanups too.
@@ -186,6 +189,9 @@ impl Agent {
             FromRunner::CheckFailed(reason) => {
                 self.outbox.send(FromAgent::Gate(runner, Some(reason)), Urgency::Now);
                 self.give_back_held(runner, |_| true);
+            }
+            FromRunner::MemberReady(attempt, port) => {
+                self.outbox.send(FromAgent::MemberReady(attempt, port), Urgency::Now)
             }
             FromRunner::Started(attempt) => {
                 slot.in_runner.entry(attempt).and_modify(|state| state.has_started = true);

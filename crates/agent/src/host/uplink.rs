@@ -109,6 +109,9 @@ impl Agent {
             ToAgent::StartSlot(spec) => self.start_slot(*spec),
             ToAgent::StopSlot(runner) => self.stop_slot(runner),
             ToAgent::Run(runner, tasks) => self.accept_tasks(runner, tasks),
+            ToAgent::StartMember(runner, attempt, port) => {
+                self.tell_runner(runner, &ToRunner::StartMember(attempt, port))
+            }
             ToAgent::Recall(runner, attempts) => self.recall(runner, attempts),
             ToAgent::Stop(attempt, cause) => self.stop_attempt(attempt, cause),
             ToAgent::ShowOutput(runner, id, cursor) => self.show_output(runner, id, cursor),

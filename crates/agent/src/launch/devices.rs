@@ -27,6 +27,12 @@ fn vendor_of(machine: &Machine) -> Option<Vendor> {
     }
 }
 
+/// An engine numbers all of the machine's devices, where an agent in a Slurm job may number only its own.
+fn uuids(machine: &Machine, devices: &[String]) -> Vec<String> {
+    let uuid = |id: &String| machine.gpus.iter().find(|gpu| gpu.id == *id && !gpu.names.uuid.is_empty());
+    devices.iter().map(|id| uuid(id).map_or(id, |gpu| &gpu.names.uuid).clone()).collect()
+}
+
 impl Recipe {
     /// A slot that was granted no device would take those that the app's other modules have claimed, unless its launch
     /// command picks some.
@@ -44,12 +50,6 @@ impl Recipe {
         self.image().is_some_and(|(engine, _)| engine.dialect == Dialect::Docker)
     }
 
-    /// An engine numbers all of the machine's devices, where an agent in a Slurm job may number only its own.
-    fn uuids(&self, machine: &Machine) -> Vec<String> {
-        let uuid = |id: &String| machine.gpus.iter().find(|gpu| gpu.id == *id && !gpu.names.uuid.is_empty());
-        self.spec.grant.devices.iter().map(|id| uuid(id).map_or(id, |gpu| &gpu.names.uuid).clone()).collect()
-    }
-
     fn command_picks_nvidia_devices(&self) -> bool {
         let mut devices = self.template.values(&["--device"]);
         self.template.has_option(&["--gpus"])
@@ -58,10 +58,14 @@ impl Recipe {
     }
 
     pub(super) fn device_variables(&self, machine: &Machine) -> Vec<(String, String)> {
+        self.variables_for_devices(machine, &self.spec.grant.devices)
+    }
+
+    /// For a process of this slot, or of its twin in a gang, that is to use these devices.
+    pub fn variables_for_devices(&self, machine: &Machine, devices: &[String]) -> Vec<(String, String)> {
         if !self.sets_device_lists() {
             return Vec::new();
         }
-        let devices = &self.spec.grant.devices;
         let positions = Vec::from_iter((0..devices.len()).map(|position| position.to_string())).join(",");
         let [cuda, rocr, hip] = VISIBLE_DEVICES.map(String::from);
         let list = match vendor_of(machine) {
@@ -69,7 +73,7 @@ impl Recipe {
             Some(Vendor::Amd) => return vec![(rocr, devices.join(",")), (hip, positions.clone()), (cuda, positions)],
             Some(Vendor::Nvidia) if self.is_under_docker() => {
                 let may_see_others = self.command_picks_nvidia_devices() || self.template.has_option(&["--privileged"]);
-                if may_see_others { self.uuids(machine).join(",") } else { positions }
+                if may_see_others { uuids(machine, devices).join(",") } else { positions }
             }
             _ => devices.join(","),
         };
@@ -84,7 +88,8 @@ impl Recipe {
 
     /// The engine's options for the devices, but for those that the launch command sets itself.
     pub(super) fn device_options(&self, machine: &Machine, image: &Image) -> Vec<String> {
-        let Some(vendor) = vendor_of(machine).filter(|_| !self.spec.grant.devices.is_empty()) else {
+        let devices = &self.spec.grant.devices;
+        let Some(vendor) = vendor_of(machine).filter(|_| !devices.is_empty()) else {
             return Vec::new();
         };
         match vendor {
@@ -100,10 +105,10 @@ impl Recipe {
             Vendor::Nvidia if self.command_picks_nvidia_devices() => Vec::new(),
             // Podman before 5.0 takes `--gpus` and does nothing.
             Vendor::Nvidia if image.engine_is_podman => {
-                self.uuids(machine).iter().map(|uuid| format!("--device={NVIDIA_CDI}={uuid}")).collect()
+                uuids(machine, devices).iter().map(|uuid| format!("--device={NVIDIA_CDI}={uuid}")).collect()
             }
             // Docker reads the value as CSV, so a list needs the quotes.
-            Vendor::Nvidia => vec![format!("--gpus=\"device={}\"", self.uuids(machine).join(","))],
+            Vendor::Nvidia => vec![format!("--gpus=\"device={}\"", uuids(machine, devices).join(","))],
         }
     }
 }

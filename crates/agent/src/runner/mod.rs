@@ -7,6 +7,7 @@ mod callers;
 mod checkpoints;
 mod emits;
 mod environment;
+mod gang;
 mod inventory;
 mod isolation;
 mod members;
@@ -161,6 +162,7 @@ impl Runner {
                 attempts.sort();
                 self.slot.give_back(agent, |attempt| attempts.binary_search(&attempt).is_ok());
             }
+            ToRunner::StartMember(attempt, port) => self.slot.start_member(attempt, port),
             ToRunner::Stop(attempt, cause) => self.slot.stop(agent, attempt, cause),
             ToRunner::ShowOutput(id, cursor) => agent.send(&FromRunner::LiveOutput(id, self.slot.output_since(cursor))),
             ToRunner::StopRunning(cause) => self.slot.stop_running(cause),

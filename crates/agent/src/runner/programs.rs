@@ -2,6 +2,7 @@
 
 use super::checkpoints::Checkpoints;
 use super::environment::{TaskVariables, slot_variables};
+use super::gang;
 use super::pipes::Pipes;
 use super::script::{Script, shell};
 use super::shell_line::{ShellLine, ShellLists, is_bash};
@@ -11,7 +12,7 @@ use super::task_words;
 use crate::files::find_program;
 use crate::wire::{RunnerConfig, vtask_path};
 use scalebox_model::{Outcome, Quoting, Run, headers_json, words};
-use scalebox_protocol::Assignment;
+use scalebox_protocol::{Assignment, GangMember};
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -64,6 +65,7 @@ pub struct Programs {
     /// The same variables, all empty.
     with_no_task: Vec<CString>,
     apps_dir: PathBuf,
+    slot_dir: PathBuf,
 }
 
 impl Programs {
@@ -139,6 +141,7 @@ impl Programs {
             with_no_task: task_variables.with_values(Default::default())?,
             task_variables,
             apps_dir: config.paths.apps_dir.clone(),
+            slot_dir: config.paths.slot_dir.clone(),
         })
     }
 
@@ -159,11 +162,20 @@ impl Programs {
         self.shell_line.as_ref()?.prelude.clone()
     }
 
-    pub fn start_task(&mut self, task: &Assignment, prepared: &Prepared) -> Result<libc::pid_t, String> {
+    /// `port` is for a member of a gang.
+    pub fn start_task(&mut self, task: &Assignment, prepared: &Prepared, port: u16) -> Result<libc::pid_t, String> {
         if let Some(special) = self.spliced.iter().find_map(|quoting| quoting.first_special(&task.body.0)) {
             return Err(format!("the body holds {special:?}, {SPLICE_ADVICE}"));
         }
         let mut variables = self.task_variables(task)?;
+        if let Some(member) = &task.gang {
+            let own = self.gang_variables(member, port).map_err(|error| format!("cannot join its gang: {error}"))?;
+            variables.extend(own);
+            if gang::serves_first(member) {
+                let words = gang::SERVE.map(OsStr::new);
+                return Script::new(words[0]).start(&self.for_tasks, &self.search_path, &words[1..], &variables);
+            }
+        }
         variables.extend(self.prelude());
         variables.extend(task_words::variables(task, prepared).map_err(|error| error.to_string())?);
         if let Some(seconds) = task.max_ms.map(|time| (time as f64 / 1e3).to_string()) {
@@ -197,6 +209,14 @@ impl Programs {
         };
         let words: Vec<&OsStr> = words.iter().map(OsString::as_os_str).collect();
         script.start(&self.for_tasks, &self.search_path, &words, &variables)
+    }
+
+    fn gang_variables(&self, member: &GangMember, port: u16) -> io::Result<Vec<CString>> {
+        let defaults = gang::defaults(member).filter(|(name, _)| !self.for_tasks.has_variable(name));
+        let all = gang::variables(member, port, &self.slot_dir)?
+            .into_iter()
+            .chain(defaults.map(|(a, b)| (a.into(), b.into())));
+        all.map(|(name, value)| variable(name.as_ref(), value.as_ref())).collect()
     }
 
     /// A resident script gets no body and no headers, and so `{}` is left as it is.

@@ -71,6 +71,10 @@ impl Spawner {
         Self { descriptors, environment: self.environment.clone() }
     }
 
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.environment.iter().any(|set| name_of(set).strip_suffix(b"=") == Some(name.as_bytes()))
+    }
+
     /// `variables` replace those of the same names.
     pub fn spawn(&self, program: &OsStr, argv: &[&OsStr], variables: &[CString]) -> io::Result<libc::pid_t> {
         let argv = argv.iter().map(|word| c_string(word.as_bytes())).collect::<io::Result<Vec<_>>>()?;

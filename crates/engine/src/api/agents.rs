@@ -4,6 +4,7 @@ use super::calls::Caller;
 use super::{calls, follow};
 use crate::ops::fleet::{hosts, slot_faults, slots, usage};
 use crate::ops::tasks::{outputs, recall, results};
+use crate::ops::gangs;
 use crate::ops::vtasks::{affinity, space};
 use crate::state::{Effect, PeerId, State, Stored, Task};
 use scalebox_model::*;
@@ -34,6 +35,7 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
         FromAgent::Gate(runner, wait) => {
             with_slot(state, host, runner, |state, slot| slot_faults::on_gate(state, slot, wait))?
         }
+        FromAgent::MemberReady(attempt, port) => gangs::start::on_member_ready(state, host, attempt, port)?,
         FromAgent::Started(attempt) if state.holds_attempt(host, attempt) => state.on_started(attempt)?,
         FromAgent::Started(_) => {}
         FromAgent::OutputChunk { attempt, index, bytes } => {

@@ -6,6 +6,7 @@ use crate::ops::apps::subject::Subject;
 use crate::ops::apps::{archive, inputs, specs, status};
 use crate::ops::fleet::{clusters, host_changes, slot_faults};
 use crate::ops::graph::rerun;
+use crate::ops::gangs;
 use crate::ops::provision::review;
 use crate::ops::quotas;
 use crate::ops::remote::send;
@@ -70,6 +71,10 @@ pub(crate) fn on_call(state: &mut State, caller: Caller, Call { id, request }: C
 /// None when the answer comes later.
 fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) -> Handled<Option<Reply>> {
     check_current(state, caller)?;
+    if let Request::Gang(call) = request {
+        return gangs::commands::on_call(state, caller.attempt(), id, call);
+    }
+    let caller = as_further_member(state, caller, &request)?;
     if let Origin::Client(role) = caller.origin {
         authorize(role, &request)?;
     }
@@ -115,6 +120,7 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
         Request::StopServer
         | Request::CreateToken { .. }
         | Request::Transfer(_)
+        | Request::Gang(_)
         | Request::CheckToken { .. }
         | Request::OpenDashboard { .. } => {
             Err(RefusalKind::Denied.because("only the server's owner may ask this").into())
@@ -126,13 +132,33 @@ fn check_current(state: &State, caller: Caller) -> Result<(), scalebox_protocol:
     let is_current = match caller.origin {
         Origin::Client(_) | Origin::Slot(_, None) => true,
         Origin::Slot(slot, Some(attempt)) => {
-            state.task_of(attempt).is_some() && state.attempts()[&attempt].slot == slot
+            state.task_behind(attempt).is_some() && state.attempts()[&attempt].slot == slot
         }
         Origin::EndedSlot => false,
     };
     is_current
         .then_some(())
         .ok_or_else(|| RefusalKind::Stale.because("this attempt has been superseded, so its calls are refused"))
+}
+
+/// A member of a gang other than member 0 has no task that its calls could be recorded against, and so calls as a hook
+/// does.
+fn as_further_member(state: &State, caller: Caller, request: &Request) -> Handled<Caller> {
+    let Origin::Slot(slot, Some(attempt)) = caller.origin else { return Ok(caller) };
+    let is_for_member_0 = match request {
+        _ if state.task_of(attempt).is_some() => return Ok(caller),
+        Request::Change(change) => {
+            call_digest(change).is_some() || matches!(change, Change::AddTasks { .. } | Change::CreateApp { .. })
+        }
+        Request::ChangeEachAttempt(change) => matches!(change, Change::AddTasks { .. }),
+        _ => false,
+    };
+    if is_for_member_0 {
+        let message =
+            "only member 0 of a gang may add tasks or make a call that must happen once: test $GANG_RANK first";
+        return Err(RefusalKind::Denied.because(message).into());
+    }
+    Ok(Caller { origin: Origin::Slot(slot, None), ..caller })
 }
 
 fn change_once(

@@ -72,6 +72,9 @@ pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
         }
         (TaskState::Ready, Ok(())) => lane_reasons(state, task.module, &task.lane)?,
         (TaskState::Ready, Err(wait)) => one(wait),
+        (TaskState::Queued, _) if let Some(leader) = task.attempt.and_then(|it| state.leader_of(it)) => {
+            one(gathering(state, leader))
+        }
         (TaskState::Running, _) if task.attempt.is_some_and(|attempt| state.is_syncing(attempt)) => one(Wait::Syncing),
         (TaskState::Running, _) => {
             let is_its = |slot: SlotId| state.slot(slot).live.queue.front() == task.attempt.as_ref();
@@ -215,11 +218,20 @@ fn add_sized_reasons(state: &State, id: ModuleId, groups: &mut ReasonGroups) -> 
         (tasks, requests) = (tasks - count, requests - 1);
     }
     groups.add(state, entries(state, id, tasks, one(Wait::OtherRequests { requests })).filter(|_| tasks > 0));
+    let mut gangs = BTreeSet::new();
     for slot in state.module(id).live.slots.starting.iter().map(|slot| state.slot(*slot)) {
-        let (count, host) = (slot.live.queue.len() as u64, state.host(slot.host).name.clone());
-        groups.add(state, entries(state, id, count, gather([(Wait::SlotStarting, Some(host))])).filter(|_| count > 0));
+        let host = Some(state.host(slot.host).name.clone());
+        let (count, wait) = match slot.live.queue.front().and_then(|attempt| state.leader_of(*attempt)) {
+            Some(leader) => (u64::from(gangs.insert(leader)), gathering(state, leader)),
+            None => (slot.live.queue.len() as u64, Wait::SlotStarting),
+        };
+        groups.add(state, entries(state, id, count, gather([(wait, host)])).filter(|_| !slot.live.queue.is_empty()));
     }
     Ok(())
+}
+
+fn gathering(state: &State, leader: AttemptId) -> Wait {
+    Wait::GangGathering { ready: state.gang(leader).ready.len() as u64, members: state.gang(leader).size.into() }
 }
 
 /// Tasks can name any number of hosts and slots that do not exist. Beyond the first few, those lanes are only counted.

@@ -2,7 +2,7 @@
 
 use super::{provision_views, room_reasons};
 use crate::feasibility;
-use crate::policy::sizes;
+use crate::policy::{gangs, sizes};
 use crate::state::{Candidate, Lane, State, Stored};
 use scalebox_model::*;
 
@@ -37,11 +37,21 @@ pub(super) fn lane_reasons(
     }
     open.sort();
     open.dedup();
-    if let Err(wait) = feasibility::quota_gate_for(state, id, &size.resources, 1) {
+    if let Err(wait) = feasibility::quota_gate_for(state, id, &size.resources, size.members) {
         reasons.extend(open.drain(..).map(|host| (wait.clone(), name(host))));
     }
     let is_held = |host: &mut HostId| is_first && state.waiters().holds_on(id, *host) > 0;
     reasons.extend(open.extract_if(.., is_held).map(|host| (Wait::RoomHeld, name(host))));
+    let most = if size.is_gang() { gangs::most_members(state, id, size) } else { 0 };
+    if most > 0 && (most < size.members || !(open.is_empty() || is_first && state.waiters().holds(id) > 0)) {
+        let members = size.members;
+        reasons.push(match () {
+            () if most < members => (Wait::GangTooLarge { members, most }, None),
+            () if state.has_stragglers(id) => (Wait::GangEnding, None),
+            () => (Wait::GangNoFit { members, room: gangs::room_now(state, id, lane, size)? }, None),
+        });
+    }
+    open.retain(|_| most == 0);
     let fits = |host: &mut HostId| state.cell().fits(size.shape(), *host);
     reasons.extend(open.extract_if(.., fits).map(|host| (Wait::SlotsBusy, name(host))));
     if reasons.is_empty() && open.is_empty() && state.is_elastic(id) && !lane.target.is_bound() {

@@ -1,7 +1,8 @@
 //! Whether an app's waiting work will start with no one's help.
 
+use super::size_reasons;
 use crate::ops::vtasks::evacuation;
-use crate::policy::{growth, preemption};
+use crate::policy::{growth, preemption, sizes};
 use crate::state::{State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::Waiting;
@@ -12,7 +13,12 @@ pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Store
     if !nothing_runs(state, id) || entries().next().is_none() || entries().any(|entry| will_pass(state, entry)) {
         return Ok(false);
     }
-    let lacks_room = entries().any(|entry| matches!(entry.reason, Wait::NoFit(NoFit { never: false, .. })));
+    let lacks_room = entries().any(|entry| {
+        matches!(
+            entry.reason,
+            Wait::NoFit(NoFit { never: false, .. }) | Wait::GangNoFit { .. } | Wait::OtherRequests { .. }
+        )
+    });
     Ok(!(lacks_room && expects_room(state, id)? || expects_move(state, id)?))
 }
 
@@ -58,6 +64,17 @@ fn expects_room(state: &State, app: AppId) -> Stored<bool> {
         if state.waiters().holds(id) > 0 {
             return Ok(true);
         }
+        if let Some(of_module) = state.sizes(id) {
+            for lane in size_reasons::lanes_to_explain(state, id) {
+                let size = of_module.get(&lane.request).expect("a lane's request is indexed");
+                if sizes::fits_after(state, id, lane, size, |slot| {
+                    state.slot(slot).module == id || will_end(state, slot, id)
+                })? {
+                    return Ok(true);
+                }
+            }
+            continue;
+        }
         for &host in state.hosts().keys() {
             let ending = || Vec::from_iter(state.claimants(host).filter(|slot| will_end(state, *slot, id)));
             if growth::is_crowded_out(state, id, host)? && preemption::fits_without(state, id, host, &ending()) {
@@ -72,6 +89,6 @@ fn expects_room(state: &State, app: AppId) -> Stored<bool> {
 fn will_end(state: &State, slot: SlotId, waiter: ModuleId) -> bool {
     let (module, app) = (state.slot(slot).module, state.app_of_slot(slot));
     let is_getting_there = || !nothing_runs(state, app) || state.timers().is_set(Timer::ModuleIdle(module));
-    (module != waiter || state.is_mixed(waiter)) && state.is_passing(slot)
+    module != waiter && state.is_passing(slot)
         || app != state.module(waiter).app && !state.must_stay_up(slot) && is_getting_there()
 }

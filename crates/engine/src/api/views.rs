@@ -186,7 +186,9 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
         .or(slot.live.gate.clone())
         .or_else(|| room_reasons::why_down(state, id));
     let Grant { resources, devices, .. } = state.grant(id);
-    let lease = slot.live.queue.front().and_then(|attempt| state.task_of(*attempt)?.extra.lease.as_ref());
+    let attempt = slot.live.queue.front().copied();
+    let task = attempt.and_then(|attempt| state.task_behind(attempt));
+    let lease = task.and_then(|task| task.extra.lease.as_ref());
     SlotView {
         id,
         app_id: module.app,
@@ -198,7 +200,8 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
         reason: slot.error.clone().or(held.map(|wait| wait.to_string())),
         elastic: slot.elastic,
         group_prefix: slot.group_prefix.clone(),
-        task: slot.live.queue.front().and_then(|attempt| state.attempts()[attempt].task),
+        task: task.map(|task| task.id),
+        gang_rank: attempt.and_then(|attempt| Some((attempt.0 - state.leader_of(attempt)?.0) as u32)),
         resources,
         devices,
         dispatched: lease.map(|lease| ShownTime(lease.dispatched)),

@@ -8,11 +8,11 @@ mod wake;
 use crate::api::{agents, calls, views, watch};
 use crate::ops::apps::{archive, bulk_jobs, inputs, restore};
 use crate::ops::fleet::{hosts, idle_apps, scaling, slot_faults};
-use crate::ops::pace;
 use crate::ops::provision::review;
 use crate::ops::remote::send;
 use crate::ops::tasks::retry;
 use crate::ops::vtasks::{evacuation, lifecycle};
+use crate::ops::{gangs, pace};
 use crate::state::{Config, Effect, Input, Micros, Now, Outbox, State, Store, StoreError, Stored, Timer};
 use backlog::Backlog;
 use pass::Scheduler;
@@ -44,10 +44,20 @@ impl Engine {
 
     pub fn apply(&mut self, now: Now, input: Input) -> Stored<()> {
         self.state.set_clock(now);
-        match self.backlog.admit(&self.state, input) {
-            Some(input) => self.handle(input),
-            None => Ok(()),
+        gangs::end::intercept(&mut self.state, input)?.map_or(Ok(()), |input| self.admit(input))?;
+        self.apply_released_reports()
+    }
+
+    fn admit(&mut self, input: Input) -> Stored<()> {
+        self.backlog.admit(&self.state, input).map_or(Ok(()), |input| self.handle(input))
+    }
+
+    /// A gang's report comes in like any other, once its last member has ended.
+    fn apply_released_reports(&mut self) -> Stored<()> {
+        while let Some(input) = self.state.take_released_report() {
+            self.admit(input)?;
         }
+        Ok(())
     }
 
     fn handle(&mut self, input: Input) -> Stored<()> {
@@ -95,6 +105,7 @@ impl Engine {
         }
         bulk_jobs::do_bulk_jobs(&mut self.state)?;
         self.work_off_backlog()?;
+        self.apply_released_reports()?;
         self.scheduler.run(&mut self.state)?;
         // Until the pass is over, an app may look stalled or idle though it is not.
         if self.scheduler.is_at_rest() {

@@ -76,7 +76,10 @@ pub(crate) fn quota_gate_for(state: &State, id: ModuleId, claim: &Resources, slo
     let (Some(quota), account) = (state.quotas().get(project), state.projects().get(project)) else { return Ok(()) };
     // A mixed module keeps quota for its first waiting task from its other tasks too.
     let goes_first = |other: &ModuleId| match *other == id {
-        true => state.is_mixed(id) && *claim != state.module(id).live.demand.resources,
+        true => {
+            let first = state.wanted_size(id);
+            state.is_mixed(id) && (*claim != first.resources || first.is_gang() && slots == 1)
+        }
         false => state.goes_before(*other, id),
     };
     let kept_for = account.and_then(|account| account.kept_for).filter(goes_first);
@@ -105,7 +108,8 @@ pub(crate) fn quota_gate_for(state: &State, id: ModuleId, claim: &Resources, slo
 }
 
 pub(crate) fn would_fit_quota(state: &State, id: ModuleId) -> bool {
-    let mut lasting = state.module(id).live.demand.resources.clone();
+    let (mut lasting, size) = (Resources::new(), state.wanted_size(id));
+    add_to(&mut lasting, &size.resources, size.members as i64);
     for slot in state.lasting_slots_of_project(id).iter().filter(|slot| !state.is_passing(**slot)) {
         state.slot(*slot).claim.iter().for_each(|claim| add_to(&mut lasting, &claim.resources, 1));
     }

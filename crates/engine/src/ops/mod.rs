@@ -4,6 +4,7 @@ pub(crate) mod apps;
 pub(crate) mod dispatch;
 pub(crate) mod fleet;
 pub(crate) mod graph;
+pub(crate) mod gangs;
 pub(crate) mod pace;
 pub(crate) mod placement;
 pub(crate) mod provision;

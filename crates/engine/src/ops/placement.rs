@@ -189,18 +189,22 @@ pub(super) fn wait_for_room(
         wants.on_hosts.sort_by_key(|(host, _)| !lifted.contains(host));
         wants.on_hosts.iter().try_for_each(|(host, _)| clear_host(state, id, *host, lifted.contains(host)))?;
     }
+    keep_quota(state, id, lacks_quota);
+    Ok(())
+}
+
+pub(super) fn keep_quota(state: &mut State, id: ModuleId, lacks_quota: bool) {
     // Without its quota, the room would clear for a module that may no longer use it.
     let deserves = lacks_quota && state.is_starving(id) || state.waiters().holds(id) > 0;
     state.keep_quota_for(
         id,
         deserves && state.quotas().contains_key(state.project_of(id)) && feasibility::would_fit_quota(state, id),
     );
-    Ok(())
 }
 
 /// Evicts lower or idle work for as many slots as the module wants, and holds their room. Room comes first, so that
 /// no work is evicted for the quota of a slot that would fit nowhere.
-fn preempt(
+pub(super) fn preempt(
     state: &mut State,
     id: ModuleId,
     wants: &Wants,
@@ -293,7 +297,7 @@ pub(crate) fn evict(state: &mut State, id: SlotId, why: &str) -> Stored<()> {
     let (module, host) = (state.module(slot.module), &state.host(slot.host).name);
     let (app, text) = (module.app, format!("slot {id} of module {} on {host} is {why}", module.live.spec.name));
     // Last first: a slot whose running task is stopped would start the next before it heard of that one.
-    let tasks: Vec<_> = slot.live.queue.iter().rev().filter_map(|held| state.task_of(*held).cloned()).collect();
+    let tasks: Vec<_> = slot.live.queue.iter().rev().filter_map(|held| state.task_behind(*held).cloned()).collect();
     if slot.live.holding == Holding::All {
         state.mark_evicted(id);
         state.log(Some(app), "preemption", "warn", text)?;

@@ -1,7 +1,7 @@
 //! Setting a project's quota, and refusing what could never run under it.
 
 use crate::feasibility::amount;
-use crate::state::{Handled, State, requested};
+use crate::state::{Handled, State, add_to, requested};
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 use std::collections::BTreeMap;
@@ -43,11 +43,14 @@ pub(crate) fn check_quota(state: &State, spec: &AppSpec) -> Result<(), Refusal> 
     let project = spec.project_name();
     let Some(quota) = state.quotas().get(project) else { return Ok(()) };
     for module in &spec.modules {
-        let request = requested(module, &TaskRequest::default());
+        let (mut request, members) = (Resources::new(), module.needs.gang.unwrap_or(1));
+        add_to(&mut request, &requested(module, &TaskRequest::default()), members.into());
         if let Some((name, limit)) = quota.iter().find(|(name, limit)| amount(&request, name) > limit.0) {
             return Err(RefusalKind::Invalid.because(format!(
-                "module {} asks for {} {name} a slot, which is above the quota of project {project}: {limit}",
-                module.name, request[name]
+                "module {} asks for {} {name} a {}, which is above the quota of project {project}: {limit}",
+                module.name,
+                request[name],
+                if members > 1 { "gang" } else { "slot" }
             )));
         }
     }

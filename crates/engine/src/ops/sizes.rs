@@ -1,7 +1,7 @@
 //! Serving a mixed module. A slot's size depends on its task, so each slot is started for one task and gets it at once.
 
 use super::dispatch::{self, Turn, WakeScope};
-use super::placement;
+use super::{gangs, placement};
 use crate::ops::fleet::slots;
 use crate::ops::tasks::recall;
 use crate::policy::growth::Wants;
@@ -50,8 +50,11 @@ pub(super) fn serve(
         };
         let mut has_made_room = false;
         if keeps_order {
-            while let Some(First { size, .. }) = &first
-                && start_task(state, id, size, &hosts, turn)?
+            while let Some(First { lane, size }) = &first
+                && match size.is_gang() {
+                    true => start_gang(state, id, lane, size, turn)?,
+                    false => start_task(state, id, size, &hosts, turn)?,
+                }
             {
                 first = find_first(state, id)?;
             }
@@ -61,7 +64,8 @@ pub(super) fn serve(
             let is_same = state.sizes(id).and_then(|sizes| sizes.first()) == waited_for.as_ref();
             has_made_room = make_room(state, id, first.as_ref(), &hosts, if is_same { lifted } else { &[] }, turn)?;
         }
-        if !first.as_ref().is_some_and(|first| sizes::first_blocks_others(state, id, &first.size)) {
+        if !first.as_ref().map_or(Ok(false), |it| sizes::first_blocks_others(state, id, &it.lane, &it.size))? {
+            fill_with_gangs(state, id, turn)?;
             fill(state, id, &hosts, turn)?;
         }
         if !has_made_room {
@@ -97,6 +101,18 @@ fn find_first(state: &mut State, id: ModuleId) -> Stored<Option<First>> {
     }
     state.set_first_waiting(id, found.as_ref().map(|(task, first)| (first.lane.clone(), *task)));
     Ok(found.map(|(_, first)| first))
+}
+
+/// Starts the gangs that fit among the first lanes, the largest first.
+fn fill_with_gangs(state: &mut State, id: ModuleId, turn: &mut Turn) -> Stored<()> {
+    for (lane, size) in sizes::waiting_gangs(state, id) {
+        while state.count_in(id, &lane) > 0 && start_gang(state, id, &lane, &size, turn)? {}
+    }
+    Ok(())
+}
+
+fn start_gang(state: &mut State, id: ModuleId, lane: &Lane, size: &Size, turn: &mut Turn) -> Stored<bool> {
+    Ok(!turn.gives_way(state, id) && gangs::start::start(state, id, lane, size)?)
 }
 
 /// Gives each host the largest tasks that fit, until none does.
@@ -141,7 +157,11 @@ fn start_task(state: &mut State, id: ModuleId, size: &Size, hosts: &[HostId], tu
     }
 }
 
-fn start_slot(state: &mut State, Candidate { module, host, slot }: Candidate, size: &Size) -> Stored<Option<SlotId>> {
+pub(super) fn start_slot(
+    state: &mut State,
+    Candidate { module, host, slot }: Candidate,
+    size: &Size,
+) -> Stored<Option<SlotId>> {
     let slot = slot.map_or_else(|| placement::spare_slot(state, module, host), Ok)?;
     if !state.book_claim_of(slot, size.resources.clone(), size.request.clone()) {
         return Ok(None);
@@ -174,6 +194,10 @@ fn make_room(
         state.keep_quota_for(id, false);
         return Ok(false);
     };
+    if size.is_gang() {
+        gangs::start::make_room(state, id, lane, size, lifted, turn)?;
+        return Ok(state.waiters().holds(id) > 0);
+    }
     let mut wants = Wants { slots: state.count_in(id, lane), on_hosts: Vec::new() };
     for &host in hosts {
         if state.cell().could_ever_fit_on(size.shape(), host) && sizes::lacks_only_room(state, id, host, lane)? {

@@ -65,10 +65,14 @@ fn spread_retries(tasks: Vec<Task>) -> Vec<Task> {
     spread
 }
 
-/// Up to `most` tasks, the first in the module's order among those that the rules admit to the slot.
+/// Up to `most` tasks, the first in the module's order among those that the rules admit to the slot. No slot takes a
+/// gang by itself.
 fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
     let (candidate, mut most) = (state.candidate(id), most.min(feasibility::tasks_in_time(state, id)));
     let mut tasks = Vec::new();
+    if state.members(candidate.module, state.request_at(candidate)) > 1 {
+        return Ok(tasks);
+    }
     for (lane, _) in state.lanes_for(candidate) {
         if feasibility::gate(state, candidate, lane)?.is_ok() {
             tasks.extend(state.store().ready_tasks(candidate.module, lane, most)?);

@@ -4,6 +4,7 @@ pub(crate) mod autoscaling;
 pub(crate) mod declared_slots;
 pub(crate) mod dispatch;
 pub(crate) mod failure_limit;
+pub(crate) mod gangs;
 pub(crate) mod growth;
 pub(crate) mod idle_slots;
 pub(crate) mod node_fit;

@@ -51,7 +51,7 @@ pub(super) fn nodes_for_sizes(state: &State, id: ModuleId, mut most: u64) -> Opt
     for (lane, size) in sizes_in_need(state, id).filter(|(_, size)| size_gate(state, id, size).is_ok()) {
         let tasks = state.count_in(id, lane).min(most);
         most -= tasks;
-        nodes += tasks as f64 / copies_per_node(state, id, size) as f64;
+        nodes += (tasks * size.members) as f64 / copies_per_node(state, id, size) as f64;
     }
     Some(nodes)
 }
@@ -68,6 +68,13 @@ fn size_gate(state: &State, id: ModuleId, size: &Size) -> Result<(), String> {
     }
     if !nodes::job_names(state, cluster).any(|name| slots_under(state, id, &name) > 0) {
         return Err("jobs join as n1, n2 and so on, and the module's slots are for other hosts".into());
+    }
+    let nodes = size.members.div_ceil(copies_per_node(state, id, size));
+    if nodes > pool.spec.max_nodes.into() {
+        return Err(format!(
+            "a gang of {} needs {nodes} nodes, and max_nodes is {}",
+            size.members, pool.spec.max_nodes
+        ));
     }
     if sample_host(state, id, size).is_some() {
         return Ok(());

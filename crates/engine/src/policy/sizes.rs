@@ -3,17 +3,20 @@
 //! The first waiting task is the one that room is made for. Whatever room it cannot use goes to the largest request
 //! that fits, which leaves the least idle.
 
+use super::gangs;
 use super::turns::{self, TIME_SLICE};
 use crate::feasibility;
 use crate::state::{
     Candidate, Holding, Lane, Membership, Micros, Phase, SECOND, Size, State, Stored, bulk_of, claim_of, slot_of,
 };
 use scalebox_model::*;
-use scalebox_placement::ClaimId;
+use scalebox_placement::{ClaimId, Vacancy};
 use std::rc::Rc;
 
 /// Tasks that usually end within this time are packed by size. Longer ones start in their order where they fit.
 const QUICK_RUN: Micros = 10 * SECOND;
+/// Each try of a gang looks at every host. One that is further back waits until it has moved up.
+const LANES_SEARCHED_FOR_GANGS: usize = 64;
 
 pub(crate) fn is_quick(state: &State, id: ModuleId) -> bool {
     state.module(id).live.mean_run.is_some_and(|mean| mean < QUICK_RUN)
@@ -35,7 +38,7 @@ fn is_idle(state: &State, id: SlotId) -> bool {
     state.slot(id).phase == Phase::On && state.slot(id).live.queue.is_empty()
 }
 
-fn idle_slots(state: &State, id: ModuleId, host: HostId) -> impl Iterator<Item = SlotId> {
+pub(super) fn idle_slots(state: &State, id: ModuleId, host: HostId) -> impl Iterator<Item = SlotId> {
     state.slots_on_host(id, host).iter().copied().filter(|slot| is_idle(state, *slot))
 }
 
@@ -89,7 +92,17 @@ fn first_admitting(state: &State, among: impl Iterator<Item = Candidate>, size: 
     Ok(None)
 }
 
-/// The largest size of which a task can start on the host now.
+/// The gangs among the module's first lanes, the largest first.
+pub(crate) fn waiting_gangs(state: &State, id: ModuleId) -> Vec<(Lane, Rc<Size>)> {
+    let sizes = state.sizes(id).expect("the module is mixed");
+    let lanes = sizes.lanes().take(if sizes.has_gangs() { LANES_SEARCHED_FOR_GANGS } else { 0 });
+    let with_size = lanes.filter_map(|lane| Some((lane.clone(), sizes.get(&lane.request)?.clone())));
+    let mut gangs: Vec<_> = with_size.filter(|(_, size)| size.is_gang()).collect();
+    gangs.sort_by_key(|(_, size)| std::cmp::Reverse(size.bulk().map(|amount| amount.0 * size.members)));
+    gangs
+}
+
+/// The largest size, other than a gang's, of which a task can start on the host now.
 pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Stored<Option<Rc<Size>>> {
     let mut largest = largest_without(state, id, host, &[])?;
     let sizes = state.sizes(id).expect("the module is mixed");
@@ -101,7 +114,7 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
         let Some(claim) = &state.slot(slot).claim else { continue };
         let bulk = bulk_of(&claim.resources);
         let twins = sizes.within(bulk).take_while(|size| size.bulk() == bulk);
-        for size in twins.filter(|size| state.is_sized_for(slot, &size.request)) {
+        for size in twins.filter(|size| !size.is_gang() && state.is_sized_for(slot, &size.request)) {
             if largest.as_ref().is_some_and(|largest| largest.bulk() > bulk) {
                 break;
             }
@@ -113,7 +126,8 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
     }
     // Among tasks that differ only in their time limits, the first goes first.
     let first = sizes.first().and_then(|(lane, _)| sizes.get(&lane.request));
-    if let Some(first) = first.filter(|first| largest.as_ref().is_some_and(|it| it.resources == first.resources))
+    if let Some(first) =
+        first.filter(|first| !first.is_gang() && largest.as_ref().is_some_and(|it| it.resources == first.resources))
         && (warm_slot(state, id, host, first)?.is_some() || cold_slot(state, id, host, first)?.is_some())
     {
         return Ok(Some(first.clone()));
@@ -125,7 +139,7 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
 fn largest_without(state: &State, id: ModuleId, host: HostId, gone: &[ClaimId]) -> Stored<Option<Rc<Size>>> {
     let sizes = state.sizes(id).expect("the module is mixed");
     let Some(free) = state.cell().free_without(&sizes.rules, host, gone.iter().copied()) else { return Ok(None) };
-    let mut within = sizes.within(free).peekable();
+    let mut within = sizes.within(free).filter(|size| !size.is_gang()).peekable();
     if within.peek().is_none() {
         return Ok(None);
     }
@@ -223,9 +237,12 @@ fn stands_in_for_other_size(state: &State, id: SlotId) -> Stored<bool> {
 
 /// Whether no host of the module could meet the request even when empty, or its project's quota never would.
 pub(crate) fn is_hopeless(state: &State, id: ModuleId, size: &Size) -> bool {
-    let is_above_quota =
-        size.resources.iter().any(|(name, amount)| state.quota_limit(id, name).is_some_and(|limit| *amount > limit));
-    is_above_quota || !present_hosts(state, id).any(|host| state.cell().could_ever_fit_on(size.shape(), host))
+    let is_above_quota = |(name, amount): (&String, &Amount)| {
+        state.quota_limit(id, name).is_some_and(|limit| amount.0 * size.members > limit.0)
+    };
+    size.resources.iter().any(is_above_quota)
+        || !present_hosts(state, id).any(|host| state.cell().could_ever_fit_on(size.shape(), host))
+        || size.is_gang() && gangs::most_members(state, id, size) < size.members
 }
 
 pub(crate) fn present_hosts(state: &State, id: ModuleId) -> impl Iterator<Item = HostId> {
@@ -241,7 +258,7 @@ pub(crate) fn present_hosts(state: &State, id: ModuleId) -> impl Iterator<Item =
 }
 
 /// Whether the rules would admit a task of the lane to the host, once it has a slot of its size there.
-fn is_open_to(state: &State, module: ModuleId, host: HostId, lane: &Lane) -> Stored<bool> {
+pub(super) fn is_open_to(state: &State, module: ModuleId, host: HostId, lane: &Lane) -> Stored<bool> {
     let declared = state.slots_on_host(module, host).iter().filter(|slot| !state.slot(**slot).elastic);
     let new = state.is_elastic(module).then_some(Candidate { module, host, slot: None });
     any_admits(state, new.into_iter().chain(declared.map(|slot| state.candidate(*slot))), lane)
@@ -253,45 +270,55 @@ pub(crate) fn lacks_only_room(state: &State, id: ModuleId, host: HostId, lane: &
     any_admits(state, unstarted(state, id, host).chain(twins.map(|slot| state.candidate(slot))), lane)
 }
 
+pub(super) fn admits(state: &State, candidate: Candidate, lane: &Lane) -> Stored<bool> {
+    Ok(state.suits(candidate, &lane.target) && feasibility::gate_before_room(state, candidate, lane)?.is_ok())
+}
+
 fn any_admits(state: &State, among: impl Iterator<Item = Candidate>, lane: &Lane) -> Stored<bool> {
     for candidate in among {
-        if state.suits(candidate, &lane.target) && feasibility::gate_before_room(state, candidate, lane)?.is_ok() {
+        if admits(state, candidate, lane)? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-/// The claims on the host that end by themselves or give way to the module.
-fn yielding_claims(state: &State, id: ModuleId, host: HostId) -> impl Iterator<Item = ClaimId> {
-    let yields = move |slot: SlotId| {
-        let module = state.slot(slot).module;
-        module == id || state.is_passing(slot) || state.class(id) < state.class(module)
-    };
-    state.cell().claims_on(host).into_iter().filter(move |claim| slot_of(*claim).is_none_or(yields))
+/// Whether a task of the lane would have room once all holds, and the slots that `ends` selects, have gone.
+pub(crate) fn fits_after(
+    state: &State,
+    id: ModuleId,
+    lane: &Lane,
+    size: &Size,
+    ends: impl Fn(SlotId) -> bool,
+) -> Stored<bool> {
+    let gone = |host| state.cell().claims_on(host).into_iter().filter(|claim| slot_of(*claim).is_none_or(&ends));
+    let mut vacancies = Vec::new();
+    for &host in state.hosts().keys() {
+        if !state.cell().could_ever_fit_on(size.shape(), host) || !is_open_to(state, id, host, lane)? {
+            continue;
+        }
+        if size.is_gang() {
+            let members = state.cell().copies_without(size.shape(), host, gone(host));
+            vacancies.push(Vacancy { host, members: members.min(gangs::most_slots_on(state, id, host)), cost: 0 });
+        } else if state.cell().fits(size.shape(), host) || state.cell().fits_without(size.shape(), host, gone(host)) {
+            return Ok(true);
+        }
+    }
+    Ok(gangs::plan(state, size, vacancies).is_some())
 }
 
 /// Whether waiting, with room held for it, would let the lane's first task start.
 pub(crate) fn is_worth_waiting_for(state: &State, id: ModuleId, lane: &Lane, size: &Size) -> Stored<bool> {
-    for &host in state.hosts().keys() {
-        if state.cell().could_ever_fit_on(size.shape(), host)
-            && is_open_to(state, id, host, lane)?
-            && (state.cell().fits(size.shape(), host)
-                || state.cell().fits_without(size.shape(), host, yielding_claims(state, id, host)))
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    fits_after(state, id, lane, size, |slot| {
+        let module = state.slot(slot).module;
+        module == id || state.is_passing(slot) || state.class(id) < state.class(module)
+    })
 }
 
 /// Whether no other task may start, because a hold would not keep them from the slots that the first one needs.
-pub(crate) fn first_blocks_others(state: &State, id: ModuleId, size: &Size) -> bool {
-    let fits_without_own = |host: HostId| {
-        let own = state.claimants(host).filter(|slot| state.slot(*slot).module == id).map(claim_of);
-        state.cell().fits_without(size.shape(), host, own)
-    };
-    is_capped(state, id) && state.is_starving(id) && present_hosts(state, id).any(fits_without_own)
+pub(crate) fn first_blocks_others(state: &State, id: ModuleId, lane: &Lane, size: &Size) -> Stored<bool> {
+    let is_own = |slot| state.slot(slot).module == id;
+    Ok(is_capped(state, id) && state.is_starving(id) && fits_after(state, id, lane, size, is_own)?)
 }
 
 /// The slots whose tasks ahead wait behind a run that has turned out long, and when the next such case may arise.

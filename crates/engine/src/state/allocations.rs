@@ -55,12 +55,12 @@ pub(crate) fn slot_of(claim: ClaimId) -> Option<SlotId> {
     (claim.0 < FIRST_HOLD).then_some(SlotId(claim.0))
 }
 
-/// Adds `amounts` to `total` (`sign` 1), or takes them out of it (-1).
-pub(crate) fn add_to(total: &mut Resources, amounts: &Resources, sign: i64) {
+/// Adds `amounts` to `total` so many times. A negative number takes them out of it.
+pub(crate) fn add_to(total: &mut Resources, amounts: &Resources, times: i64) {
     for (name, amount) in amounts {
         match total.get_mut(name) {
-            Some(sum) => sum.0 = sum.0.saturating_add_signed(sign * amount.0 as i64),
-            None => drop(total.insert(name.clone(), *amount)),
+            Some(sum) => sum.0 = sum.0.saturating_add_signed(times * amount.0 as i64),
+            None => drop(total.insert(name.clone(), Amount(amount.0 * times.unsigned_abs()))),
         }
     }
 }

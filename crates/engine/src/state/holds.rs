@@ -1,6 +1,6 @@
 //! Who waits for room, and the room that is held for them so that smaller requests cannot starve them.
 
-use super::{FIRST_HOLD, LineKey, Standing, State, StateChange, Waiter, slot_of};
+use super::{Class, FIRST_HOLD, LineKey, Standing, State, StateChange, Waiter, slot_of};
 use scalebox_model::*;
 use scalebox_placement::{ClaimId, Shape};
 use std::collections::BTreeSet;
@@ -74,6 +74,12 @@ impl State {
         self.allocations.holds.get(&host).into_iter().flatten().map(|(module, _)| *module)
     }
 
+    /// The holds on the host that a module of this class may break.
+    pub fn holds_below(&self, host: HostId, class: Class) -> Vec<ClaimId> {
+        let holds = self.allocations.holds.get(&host).into_iter().flatten();
+        holds.filter(|(module, _)| class < self.class(*module)).map(|(_, hold)| *hold).collect()
+    }
+
     /// The module of each hold on any host.
     pub fn all_holders(&self) -> impl Iterator<Item = ModuleId> {
         self.allocations.holds.values().flatten().map(|(module, _)| *module)
@@ -89,6 +95,12 @@ impl State {
     /// hears of the room until [`Self::settle_lifted_holds`].
     pub fn lift_holds(&mut self, id: ModuleId, hosts: &[HostId]) {
         hosts.iter().for_each(|host| drop(self.forget_holds(*host, |module, _| module == id)));
+    }
+
+    /// Takes back the holds that the module has made in this turn.
+    pub fn drop_holds(&mut self, id: ModuleId) {
+        let held = self.allocations.waiters.get(id).into_iter().flat_map(|waiter| waiter.holds.keys().copied());
+        self.lift_holds(id, &Vec::from_iter(held));
     }
 
     /// Room that the module has not held again is free for others.

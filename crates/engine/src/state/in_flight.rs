@@ -13,11 +13,12 @@ pub(crate) struct InFlight {
     tasks: BTreeMap<TaskId, Task>,
     /// Starts are written when the batch commits, since a short task has ended by then.
     unsaved_starts: BTreeSet<TaskId>,
+    pub(super) gangs: super::gangs::Gangs,
 }
 
 pub(crate) struct HeldAttempt {
     pub slot: SlotId,
-    /// None once the attempt is fenced. It still takes up its slot until the agent says that it has ended.
+    /// None for the further members of a gang, and once the attempt is fenced. It still takes up its slot until the agent says that it has ended.
     pub task: Option<TaskId>,
     /// Built when it is first needed.
     pub calls: Option<Calls>,
@@ -151,6 +152,7 @@ impl State {
     pub(super) fn restore_lease(&mut self, task: Task) {
         let (attempt, lease) = task.attempt.zip(task.extra.lease.as_ref()).expect("a leased task has a lease");
         self.hold(attempt, lease.slot, task.id);
+        lease.gang.iter().for_each(|gang| self.hold_gang(attempt, gang));
         if lease.syncing {
             let slot = self.fleet.slots.live(&lease.slot);
             slot.syncing.extend(slot.queue.pop_back().map(|attempt| (attempt, self.now)));

@@ -9,7 +9,7 @@ pub(crate) struct Project {
     pub used: Resources,
     /// A module that has waited long, or holds room. Those that it goes before leave it enough of the quota.
     pub kept_for: Option<ModuleId>,
-    /// For how many of its slots: one, or as many as it holds room for.
+    /// For how many of its slots: those of one task, or as many as it holds room for.
     pub kept_slots: u64,
     /// Every module that holds room, and for how many slots. Work that it could evict leaves it the quota for those.
     pub holders: BTreeMap<ModuleId, u64>,
@@ -97,7 +97,8 @@ impl State {
             Some(other) if self.class(other) <= self.class(id) => present,
             _ => Some(id),
         };
-        let kept_slots = kept_for.map_or(0, |module| self.allocations.waiters.holds(module).max(1));
+        let kept_slots =
+            kept_for.map_or(0, |module| self.allocations.waiters.holds(module).max(self.wanted_size(module).members));
         let held = Some(self.allocations.waiters.holds(id)).filter(|held| keeps && *held > 0);
         let was_held = account.and_then(|account| account.holders.get(&id)).copied();
         if (kept_for, kept_slots, held) != (present, present_slots, was_held) {

@@ -78,6 +78,7 @@ impl State {
 
     pub fn asks_for_more(&self, module: ModuleId, other: ModuleId) -> bool {
         let [own, theirs] = [module, other].map(|module| &self.module(module).live.demand.resources);
-        own.iter().any(|(name, amount)| theirs.get(name).is_some_and(|their_amount| amount > their_amount))
+        self.wanted_size(module).members > self.wanted_size(other).members
+            || own.iter().any(|(name, amount)| theirs.get(name).is_some_and(|their_amount| amount > their_amount))
     }
 }

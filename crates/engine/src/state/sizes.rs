@@ -1,5 +1,5 @@
-//! Modules whose tasks differ in what they ask for. Such a module is *mixed*. It keeps its ready requests by size, to find
-//! the largest that fits, and its lanes by their first tasks, to find the task that is next in order.
+//! Modules whose tasks differ in what they ask for, or are gangs. Such a module is *mixed*. It keeps its ready requests
+//! by size, to find the largest that fits, and its lanes by their first tasks, to find the task that is next in order.
 
 use super::{Candidate, Lane, Micros, Shapes, State, StateChange, Stored, Target, Task, requested, seconds};
 use scalebox_model::*;
@@ -17,12 +17,18 @@ pub(crate) struct Size {
     pub request: TaskRequest,
     /// What one slot claims.
     pub resources: Resources,
+    /// How many slots a task takes at once.
+    pub members: u64,
     pub(super) shapes: Shapes,
 }
 
 impl Size {
     pub fn shape(&self) -> &Shape {
         &self.shapes.whole
+    }
+
+    pub fn is_gang(&self) -> bool {
+        self.members > 1
     }
 
     pub fn bulk(&self) -> Bulk {
@@ -53,6 +59,8 @@ pub(crate) struct Sizes {
     /// Each request that has ready tasks, and in how many lanes.
     ready: BTreeMap<TaskRequest, (Rc<Size>, usize)>,
     by_bulk: BTreeSet<(Bulk, TaskRequest)>,
+    /// How many lanes hold gangs.
+    gang_lanes: usize,
     fronts: BTreeMap<Lane, Front>,
     order: BTreeSet<(TaskKey, Lane)>,
     /// Lanes whose request no host could meet. They are in neither order until a host or a quota changes.
@@ -86,6 +94,10 @@ impl Sizes {
         &self.parked
     }
 
+    pub fn has_gangs(&self) -> bool {
+        self.gang_lanes > 0
+    }
+
     pub fn has_special_lanes(&self) -> bool {
         self.special_lanes > 0
     }
@@ -113,6 +125,7 @@ impl Sizes {
 
     fn add_lane(&mut self, lane: &Lane, size: Rc<Size>, front: Front) {
         self.by_bulk.insert((size.bulk(), lane.request.clone()));
+        self.gang_lanes += usize::from(size.is_gang());
         self.ready.entry(lane.request.clone()).or_insert((size, 0)).1 += 1;
         self.special_lanes += usize::from(is_special(lane));
         self.order.insert((front.key.clone(), lane.clone()));
@@ -126,6 +139,7 @@ impl Sizes {
         self.special_lanes -= usize::from(is_special(lane));
         let (size, lanes) = self.ready.get_mut(&lane.request).expect("a lane's request is indexed");
         *lanes -= 1;
+        self.gang_lanes -= usize::from(size.is_gang());
         if *lanes == 0 {
             self.by_bulk.remove(&(size.bulk(), lane.request.clone()));
             self.ready.remove(&lane.request);
@@ -183,6 +197,11 @@ impl State {
         request.max_ms().map(|time| time * super::MILLISECOND).or_else(of_module).filter(|limit| *limit > 0)
     }
 
+    /// How many slots a task with this request takes at once.
+    pub fn members(&self, module: ModuleId, request: &TaskRequest) -> u64 {
+        request.gang().or(self.module(module).live.spec.needs.gang).map_or(1, u64::from)
+    }
+
     pub fn size_of(&mut self, id: ModuleId, request: &TaskRequest) -> Rc<Size> {
         if let Some(size) = self.sizes(id).and_then(|sizes| sizes.get(request)) {
             return size.clone();
@@ -192,7 +211,12 @@ impl State {
         if known.len() >= RESOURCE_NAMES_KEPT && request.resources().keys().any(|name| !known.contains(name)) {
             resources = [(UNKNOWN_RESOURCE.into(), Amount::ONE)].into();
         }
-        Rc::new(Size { request: request.clone(), shapes: self.shapes_with(id, &resources), resources })
+        Rc::new(Size {
+            request: request.clone(),
+            members: self.members(id, request),
+            shapes: self.shapes_with(id, &resources),
+            resources,
+        })
     }
 
     /// Builds the module's indexes, if it is mixed.
@@ -204,6 +228,7 @@ impl State {
             rules: self.shape_with(id, &Resources::new()),
             ready: BTreeMap::new(),
             by_bulk: BTreeSet::new(),
+            gang_lanes: 0,
             fronts: BTreeMap::new(),
             order: BTreeSet::new(),
             parked: BTreeSet::new(),
@@ -218,10 +243,11 @@ impl State {
         }
     }
 
-    /// Whether a ready task or a slot has a request of its own.
+    /// Whether a ready task or a slot has a request of its own, or all tasks are gangs.
     pub fn has_own_requests(&self, id: ModuleId) -> bool {
         let mut slots = self.module(id).live.slots.running.iter();
-        slots.any(|slot| self.slot(*slot).claim.as_ref().is_some_and(|claim| !claim.request.is_default()))
+        self.members(id, &TaskRequest::default()) > 1
+            || slots.any(|slot| self.slot(*slot).claim.as_ref().is_some_and(|claim| !claim.request.is_default()))
             || self.ready_lanes(id).any(|(lane, _)| !lane.request.is_default())
     }
 

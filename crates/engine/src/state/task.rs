@@ -251,6 +251,8 @@ pub struct Lease {
     /// Semaphore changes that are undone unless it succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub taken: Vec<(String, i64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gang: Option<Box<super::GangLease>>,
 }
 
 impl Task {

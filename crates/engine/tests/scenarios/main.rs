@@ -11,6 +11,7 @@ mod dispatch;
 mod draining;
 mod explain;
 mod graphs;
+mod gangs;
 mod group_names;
 mod harness;
 mod host_loss;

@@ -319,6 +319,7 @@ impl Agent {
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),
             ToAgent::StopSlot(runner) => self.stop_slot(net, runner),
             ToAgent::Run(runner, tasks) => self.accept(net, runner, tasks),
+            ToAgent::StartMember(runner, attempt, _) => self.start_member(runner, attempt),
             ToAgent::Recall(runner, attempts) => self.give_back(net, runner, |attempt| attempts.contains(&attempt)),
             ToAgent::Stop(attempt, cause) => self.stop_attempt(net, attempt, cause),
             ToAgent::Confirm(attempts) => self.process.results.retain(|attempt, _| !attempts.contains(attempt)),

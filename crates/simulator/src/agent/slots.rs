@@ -3,7 +3,7 @@
 use super::{Agent, Alarm, Surroundings};
 use crate::checks::{Checked, check_host};
 use crate::network::{Event, Network};
-use crate::script::{Files, Flaw, Halt, ROUTER, Run};
+use crate::script::{Files, Flaw, Halt, ROUTER, Run, Way};
 use crate::workloads::{NEEDS_GB, app_of};
 use scalebox_engine::{MILLISECOND, Micros};
 use scalebox_model::*;
@@ -32,6 +32,8 @@ pub struct Slot {
     orphans: Vec<AttemptId>,
     /// The server may have given it up for lost, and its claim with it.
     was_cut_off: bool,
+    /// The member of a gang that has said that it is ready, and whether it has been let go.
+    barrier: Option<(AttemptId, bool)>,
 }
 
 struct Running {
@@ -163,6 +165,7 @@ impl Agent {
             syncing: VecDeque::new(),
             orphans,
             was_cut_off: false,
+            barrier: None,
         };
         self.process.slots.insert(slot.spec.runner, slot);
     }
@@ -255,11 +258,31 @@ impl Agent {
             if !std::mem::replace(&mut slot.is_tearing_down, true) {
                 around.net.within(HOOK_TIME, Event::Agent(self.number, Alarm::TeardownEnds(runner)));
             }
-        } else if slot.takes_next() && self.passes_gates(around, runner) && self.passes_quota(around.net, runner)? {
+        } else if slot.takes_next() && self.may_start(around, runner)? {
             self.start_run(around, runner)?;
             return if self.process.slots.contains_key(&runner) { self.serve_slot(around, runner) } else { Ok(()) };
         }
         Ok(())
+    }
+
+    /// A member of a gang passes its gates once, and then waits for the others.
+    fn may_start(&mut self, around: &mut Surroundings, runner: RunnerId) -> Checked<bool> {
+        let slot = &self.process.slots[&runner];
+        let (attempt, rank) = (slot.waiting[0][0].attempt, slot.waiting[0][0].gang.as_ref().map(|member| member.rank));
+        if let Some((_, is_open)) = slot.barrier.filter(|(ready, _)| *ready == attempt) {
+            return Ok(is_open);
+        }
+        let passes = self.passes_gates(around, runner) && self.passes_quota(around.net, runner)?;
+        let Some(rank) = rank.filter(|_| passes) else { return Ok(passes) };
+        self.live_slot(runner).expect("the caller has seen it").barrier = Some((attempt, false));
+        around.ledger.gangs.note_ready(attempt);
+        self.send(around.net, FromAgent::MemberReady(attempt, (rank == 0).then_some(29_500)));
+        Ok(false)
+    }
+
+    pub(super) fn start_member(&mut self, runner: RunnerId, attempt: AttemptId) {
+        let barrier = self.live_slot(runner).and_then(|slot| slot.barrier.as_mut());
+        barrier.into_iter().for_each(|(ready, is_open)| *is_open |= *ready == attempt);
     }
 
     fn passes_gates(&mut self, around: &mut Surroundings, runner: RunnerId) -> bool {
@@ -375,6 +398,10 @@ impl Agent {
                 report: &mut report,
                 in_vain: &mut in_vain,
             };
+            if task.gang.as_ref().is_some_and(|member| member.rank > 0) {
+                // What a further member emits must count for nothing.
+                return run.send(Way::Deferred, &spec.module_name, "of a further member", Headers::new());
+            }
             if spec.module_name == ROUTER { run.route(app.plan.router_way) } else { app.workload.script(&mut run) }
         });
         let used_vtask_dir = running.tasks[0].vtask_dir.is_some_and(|dir| !self.vtask_dirs[&dir].is_empty());

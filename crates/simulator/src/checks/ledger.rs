@@ -1,12 +1,13 @@
 //! What clients and agents have sent, heard and run.
 
 use super::fairness::Shares;
+use super::gangs::Gangs;
 use super::{Check, Checked, ensure};
 use crate::network::Network;
 use crate::site::Site;
 use crate::workloads::{App, number_of};
 use crate::world::World;
-use scalebox_engine::TaskStore;
+use scalebox_engine::{TaskState, TaskStore};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +29,7 @@ pub struct Ledger {
     pub succeeded: BTreeSet<TaskId>,
     pub has_deleted_hosts: bool,
     pub has_restored: bool,
+    pub gangs: Gangs,
     runners: BTreeSet<RunnerId>,
     /// The attempts that have run a `rerun: never` script, by the app's number, the module and the body. A restore
     /// may give the same work another task id.
@@ -86,6 +88,10 @@ impl Ledger {
         let is_granted = |(name, amount): (&String, &Amount)| slot.grant.resources.get(name) >= Some(amount);
         let is_met = request.resources().iter().all(is_granted) && request.max_ms() == task.max_ms;
         ensure!(is_met, Check::Placed, "task {} asks for {}, and has {:?}", task.task, request.as_str(), slot.grant);
+        if self.gangs.is_further_member(task.attempt) {
+            net.count("a further member of a gang runs");
+            return Ok(());
+        }
         self.writers.note_spawn(slot, task);
         let app = &apps[number];
         let never_reruns = |spec: &ModuleSpec| spec.name == *module && spec.faults.never_rerun;
@@ -133,7 +139,9 @@ impl World {
                     ensure!(is_new, Check::Durable, "attempt {attempt} is handed out twice");
                 }
                 tasks.iter().try_for_each(|task| self.check_claim(*runner, task))?;
+                tasks.iter().for_each(|task| ledger.gangs.note_dispatched(task));
             }
+            FromServer::Agent(ToAgent::StartMember(_, attempt, _)) => ledger.gangs.check_start(*attempt)?,
             FromServer::Agent(ToAgent::StartSlot(slot)) => {
                 ensure!(ledger.runners.insert(slot.runner), Check::Durable, "runner {} starts twice", slot.runner);
             }
@@ -147,6 +155,10 @@ impl World {
             FromServer::Agent(ToAgent::Confirm(attempts)) => {
                 for attempt in attempts {
                     let task = self.server.disk.writer().task(ledger.dispatched[attempt])?;
+                    if task.as_ref().is_some_and(|it| it.state == TaskState::Succeeded && it.attempt == Some(*attempt))
+                    {
+                        ledger.gangs.check_success(*attempt, &ledger.reported)?;
+                    }
                     let is_open = task.is_some_and(|task| task.state.is_leased() && task.attempt == Some(*attempt));
                     ensure!(!is_open, Check::Durable, "attempt {attempt} is confirmed, and open in the store");
                 }

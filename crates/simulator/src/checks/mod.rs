@@ -4,6 +4,7 @@
 mod audit;
 mod end;
 mod fairness;
+mod gangs;
 mod ledger;
 mod outputs;
 mod placement;
@@ -40,6 +41,8 @@ pub enum Check {
     Outputs,
     /// No host, device or quota is overdrawn, no constraint is broken, and services have their replicas.
     Placed,
+    /// No member of a gang starts before all are ready, and no gang succeeds unless all of its members have.
+    WholeGang,
     /// Whatever waits has a reason in `explain`.
     Explained,
     /// Nothing that could run stays waiting, and all work ends once faults stop.

@@ -3,6 +3,7 @@
 mod contest;
 mod files;
 mod graph;
+mod gangs;
 mod join;
 mod modules;
 mod pipeline;
@@ -41,8 +42,9 @@ pub trait Workload {
 type Generator = fn(&mut Network, &mut AppPlan) -> Box<dyn Workload>;
 
 /// Each with its weight.
-const KINDS: [(&str, usize, Generator); 7] = [
+const KINDS: [(&str, usize, Generator); 8] = [
     ("placement", 3, placement::generate),
+    ("gangs", 1, gangs::generate),
     ("pipeline", 3, pipeline::generate),
     ("join", 1, join::generate),
     ("graph", 3, graph::generate),
@@ -142,12 +144,13 @@ fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
     let suits = |name: &str| match net.focus {
         Some(Focus::Files) => name == "files",
         Some(Focus::Quarantine) => name == "placement",
+        Some(Focus::Gangs) => name == "gangs",
         Some(Focus::Recovery | Focus::Sick | Focus::Slow | Focus::FullDisk) => name == "vtasks",
         Some(Focus::Graphs) => name == "graph",
         Some(Focus::Overwrite) => ["pipeline", "join", "graph"].contains(&name),
         Some(Focus::Links) => ["pipeline", "vtasks"].contains(&name),
-        // Slurm cannot be asked for a node with a zone or a licence.
-        _ => name != "placement" || site.supply != Supply::Slurm,
+        // Slurm cannot be asked for a node with a zone or a licence, and may give fewer nodes than a gang needs.
+        _ => !["placement", "gangs"].contains(&name) || site.supply != Supply::Slurm,
     };
     let kinds = KINDS.iter().filter(|(name, ..)| suits(name));
     let weighted: Vec<_> = kinds.flat_map(|kind| std::iter::repeat_n(kind, kind.1)).collect();

@@ -2,6 +2,7 @@
 
 mod calls;
 mod declared;
+mod gang;
 mod hooks;
 mod service;
 mod serving;
@@ -12,6 +13,7 @@ pub use declared::Prepared;
 
 use super::AgentLink;
 use super::background::Background;
+use super::gang::Barrier;
 use super::output::{Capped, Stdout};
 use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process, reap};
@@ -64,6 +66,7 @@ pub struct Slot {
     /// The waiting attempt for which `check.sh` runs or has passed.
     checked: Option<AttemptId>,
     last_check_output: String,
+    barrier: Barrier,
     running: Option<(Program, Process)>,
     serving: serving::Serving,
     pub declared: declared::Declared,
@@ -100,6 +103,7 @@ impl Slot {
             brake: FailureBrake::default(),
             checked: None,
             last_check_output: String::new(),
+            barrier: Barrier::None,
             running: None,
             serving: Default::default(),
             has_grown: false,
@@ -309,6 +313,10 @@ impl Slot {
                     self.start_hook(agent, Hook::Check);
                 }
                 (Stage::Open, _) if self.is_resident() => self.ask_resident(agent),
+                (Stage::Open, _) if self.awaits_gang() => {
+                    self.announce_member(agent);
+                    break;
+                }
                 (Stage::Open, _) => self.start_task(agent)?,
             }
         }

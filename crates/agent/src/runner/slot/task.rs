@@ -51,6 +51,7 @@ impl Slot {
         }
         self.pipes.stdout.reset();
         self.pipes.stderr.reset();
+        let port = self.gang_port();
         let listed = if self.config.batch_atomic { self.work_dir.write_batch(&batch) } else { Ok(()) };
         let prepared =
             listed.and_then(|()| self.start_dir.enter()).and_then(|()| self.begin(&batch[0])).and_then(|prepared| {
@@ -58,7 +59,7 @@ impl Slot {
             });
         let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.config.paths.apps_dir, dir));
         let (baseline, started) = (Baseline::take(&batch[0].body, vtask_dir), Instant::now());
-        match prepared.and_then(|prepared| self.programs.start_task(&batch[0], &prepared)) {
+        match prepared.and_then(|prepared| self.programs.start_task(&batch[0], &prepared, port)) {
             Ok(pid) => {
                 let stdout = Stdout::new(&self.config);
                 let (stderr, emits) = (Capped::new(&self.config.output), Emits::default());

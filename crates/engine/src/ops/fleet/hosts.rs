@@ -2,6 +2,7 @@
 
 use super::{cleanups, machines, slot_faults, slots, usage};
 use crate::feasibility;
+use crate::ops::gangs;
 use crate::ops::provision::{review, ssh};
 use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{evacuation, lifecycle, scans, space};
@@ -113,8 +114,8 @@ fn reconcile_attempts(
     }
     outputs::release_on_host(state, host, |_, attempt| !listed.contains_key(&attempt))?;
     for attempt in listed.into_keys() {
-        let task = state.task_of(attempt).filter(|_| state.holds_attempt(host, attempt));
-        if let Some(cause) = task.map_or(Some(Cause::Lost), |task| task.extra.lease.as_ref()?.stopping) {
+        let is_known = state.holds_attempt(host, attempt) && state.task_behind(attempt).is_some();
+        if let Some(cause) = if is_known { gangs::end::stop_cause(state, attempt) } else { Some(Cause::Lost) } {
             state.tell(host, ToAgent::Stop(attempt, cause));
         }
     }
@@ -132,6 +133,7 @@ fn reconcile_runners(state: &mut State, host: HostId, listed: BTreeMap<RunnerId,
         let Some(runner) = slot.runner else { continue };
         match (listed.get(&runner), slot.phase) {
             (None, _) => slot_faults::on_slot_ended(state, id, SlotEnd::Stopped)?,
+            (Some(_), Phase::Stopping) if state.is_in_gang(id) => {}
             (Some(_), Phase::Stopping) => state.tell(host, ToAgent::StopSlot(runner)),
             (Some(true), Phase::Starting) => slots::on_slot_up(state, id)?,
             // A recall, or the news that a gate had opened, may have been lost.
@@ -233,7 +235,12 @@ fn lose_processes(state: &mut State, host: HostId, why: &str) -> Stored<()> {
         let started =
             |attempt: &AttemptId| state.task_of(*attempt).is_some_and(|task| task.state == TaskState::Running);
         let is_one_run = state.module(state.slot(slot).module).live.spec.launch.batch_atomic;
-        let presumed = if is_one_run { queue.len() } else { usize::from(!queue.iter().any(started)) };
+        let presumed = match () {
+            // A gang starts only on the engine's word.
+            () if state.is_in_gang(slot) => 0,
+            () if is_one_run => queue.len(),
+            () => usize::from(!queue.iter().any(started)),
+        };
         for attempt in queue.iter().take(presumed).copied().collect::<Vec<_>>() {
             state.on_started(attempt)?;
         }

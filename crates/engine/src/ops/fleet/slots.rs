@@ -96,7 +96,10 @@ pub(crate) fn start_slot(state: &mut State, id: SlotId) -> Stored<()> {
 pub(crate) fn stop_slot(state: &mut State, id: SlotId) {
     let slot = state.slot(id);
     if let Some(runner) = slot.runner.filter(|_| slot.phase != Phase::Stopping) {
-        state.tell(slot.host, ToAgent::StopSlot(runner));
+        // The end of a member's slot would be its gang's, so it is told once the gang has ended.
+        if !state.is_in_gang(id) {
+            state.tell(slot.host, ToAgent::StopSlot(runner));
+        }
         state.set_phase(id, Phase::Stopping);
     }
 }
@@ -111,7 +114,7 @@ pub(crate) fn on_slot_up(state: &mut State, id: SlotId) -> Stored<()> {
 /// The slot's processes are gone: what had started is lost, and the rest goes back to its queue.
 pub(super) fn put_slot_down(state: &mut State, id: SlotId, why: &str) -> Stored<()> {
     for attempt in state.slot(id).live.attempts().collect::<Vec<_>>() {
-        match state.task_of(attempt).map(|task| task.state) {
+        match state.task_behind(attempt).map(|task| task.state) {
             Some(TaskState::Running) => results::on_lost(state, attempt, why)?,
             _ => results::on_returned(state, attempt)?,
         }

@@ -44,6 +44,7 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
         claim: None,
         failure_allowance: Default::default(),
         max_ms: task.lane.request.max_ms(),
+        gang: None,
     };
     if state.module(candidate.module).live.spec.routing.mode == DistMode::HostBound && !headers.contains_key("to_host")
     {
@@ -55,7 +56,8 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
     let dispatched = state.wall();
     state.move_task(task, TaskState::Queued, |task| {
         let previous = task.attempt.replace(attempt).zip(task.host.replace(host));
-        task.extra.lease = Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken });
+        task.extra.lease =
+            Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken, gang: None });
         task.vtask = vtask.map(|directory| directory.vtask);
         task.headers = headers;
     })?;

@@ -1,6 +1,6 @@
 //! What a new task asks for in place of its module's settings.
 
-use crate::policy::sizes;
+use crate::policy::{gangs, sizes};
 use crate::state::{State, Task, TaskState, requested};
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -21,8 +21,12 @@ pub(super) fn request_of(state: &State, id: ModuleId, body: &Text, headers: &Hea
     if spec.needs.pin && !resources.contains_key(CPU) {
         return Err(refuse(format!("module {} has `pin`, which needs a `slot_req.cpu` above 0", spec.name)));
     }
-    for (name, amount) in &resources {
-        if let Some(limit) = state.quota_limit(id, name).filter(|limit| amount > limit) {
+    let members = state.members(id, &request);
+    if members > 1 && (spec.launch.resident.is_some() || spec.slots.unclaimed.is_some()) {
+        return Err(refuse("a gang cannot run in a `resident` module, or under --slots".into()));
+    }
+    for (name, amount) in resources.iter().map(|(name, amount)| (name, Amount(amount.0 * members))) {
+        if let Some(limit) = state.quota_limit(id, name).filter(|limit| amount > *limit) {
             let project = state.project_of(id);
             return Err(refuse(format!(
                 "it asks for {amount} {name}, which is above the quota of project {project}: {limit}"
@@ -43,7 +47,10 @@ pub(super) fn misfit_warning(state: &State, tasks: &[Task]) -> Option<String> {
             return None;
         }
         let hosts = sizes::present_hosts(state, task.module).filter(|host| state.host_status(*host) == HostStatus::Up);
-        let no_fit = state.cell().explain_among(size.shape(), hosts).filter(|it| !it.rejections.is_empty())?;
-        Some(format!("task {} (`{:.60}`) will wait for a host that fits: {no_fit}", task.id, task.body.to_string()))
+        let why = match gangs::most_members(state, task.module, size) {
+            0 => Wait::NoFit(state.cell().explain_among(size.shape(), hosts).filter(|it| !it.rejections.is_empty())?),
+            most => Wait::GangTooLarge { members: size.members, most },
+        };
+        Some(format!("task {} (`{:.60}`) will wait for a host that fits: {why}", task.id, task.body.to_string()))
     })
 }

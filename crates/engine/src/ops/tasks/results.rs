@@ -7,6 +7,7 @@ use super::{emit, outputs, retry};
 use crate::ops::apps::archive;
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
 use crate::ops::graph::{paths_ahead, upstream};
+use crate::ops::gangs;
 use crate::ops::provision::{charges, review};
 use crate::ops::shared::journal;
 use crate::ops::vtasks::{affinity, evacuation};
@@ -48,6 +49,8 @@ pub(crate) fn on_syncing(
     duration_us: u64,
 ) -> Stored<()> {
     attempts.retain(|attempt| state.holds_attempt(host, *attempt) && !state.is_syncing(*attempt));
+    // A member keeps its slot until its whole gang has ended.
+    attempts.retain(|attempt| state.leader_of(*attempt).is_none());
     let Some(slot) = attempts.first().map(|attempt| state.attempts()[attempt].slot) else { return Ok(()) };
     attempts.iter().try_for_each(|attempt| state.on_started(*attempt))?;
     slot_faults::note_run(state, slot, Outcome::SUCCESS, duration_us, attempts.len() as u64)?;
@@ -194,6 +197,9 @@ fn has_sink(state: &State, slot: SlotId) -> bool {
 
 /// The attempt never started, so it leaves no record and costs nothing.
 pub(crate) fn on_returned(state: &mut State, attempt: AttemptId) -> Stored<()> {
+    if gangs::end::on_member_gone(state, attempt, Cause::Lost, "its slot gave it back")? {
+        return Ok(());
+    }
     if state.task_of(attempt).is_some_and(|task| task.state == TaskState::Running) {
         // The runner announces a start before a gate on the host or a stop can still prevent it.
         return on_lost(state, attempt, "its slot gave it back after announcing its start");
@@ -237,6 +243,7 @@ pub(crate) fn stop_task(state: &mut State, mut task: Task, cause: Cause) -> Stor
         lease.stopping = Some(cause);
     }
     state.tell(state.slot(lease.slot).host, ToAgent::Stop(attempt, cause));
+    gangs::end::stop_others(state, &task, cause);
     state.save_task(task)
 }
 
@@ -256,6 +263,10 @@ pub(crate) fn fence(state: &mut State, task: &mut Task, why: &str) -> Stored<()>
 }
 
 fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Stored<()> {
+    let why = ending.measured.details.as_ref().and_then(|details| details.message.as_deref());
+    if gangs::end::on_member_gone(state, attempt, ending.outcome.cause, why.unwrap_or_default())? {
+        return Ok(());
+    }
     let Some(mut task) = state.vacate(attempt)? else { return Ok(()) };
     if let Some(cause) = stopping(&task) {
         ending.outcome = Outcome::of(cause);
@@ -277,7 +288,11 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
     review::review_if_spent(state, state.slot(lease.slot).host);
     task.outcome = Some(outcome);
     match task.extra.anew.take().filter(|_| outcome.cause != Cause::Cancelled) {
-        None => retry::judge(state, task, lease.slot, outcome),
+        None => {
+            let failed_member = lease.gang.and_then(|gang| gang.failure).map(|failure| failure.slot);
+            let slot = failed_member.filter(|slot| state.slots().contains_key(slot)).unwrap_or(lease.slot);
+            retry::judge(state, task, slot, outcome)
+        }
         Some(headers) => {
             let id = task.id;
             retry::conclude(state, task, TaskState::Succeeded, outcome)?;
@@ -288,6 +303,9 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
 
 fn release_lease(state: &mut State, task: &mut Task, succeeded: bool) -> Stored<Lease> {
     let lease = task.extra.lease.take().expect("a leased task has a lease");
+    if let Some((attempt, gang)) = task.attempt.zip(lease.gang.as_ref()) {
+        gangs::end::disband(state, attempt, lease.slot, gang)?;
+    }
     for (name, delta) in lease.taken.iter().filter(|_| !succeeded) {
         state.add_if_exists(Owner::app(task.app), name, -delta)?;
     }

@@ -38,6 +38,8 @@ pub struct Slot {
     pub waiting: VecDeque<Assignment>,
     pub brake: FailureBrake,
     pub run: Option<Run>,
+    /// The member of a gang that has said that it is ready, and whether it has been let go.
+    barrier: Option<(AttemptId, bool)>,
 }
 
 pub struct Run {
@@ -49,9 +51,10 @@ pub struct Run {
 }
 
 impl Run {
-    /// The bodies of a batch are joined by `+`.
+    /// The bodies of a batch are joined by `+`. A member of a gang has its rank after a `#`.
     pub fn body(&self) -> String {
-        self.tasks.iter().map(|task| task.body.to_string()).collect::<Vec<_>>().join("+")
+        let rank = |task: &Assignment| task.gang.as_ref().map(|member| format!("#{}", member.rank)).unwrap_or_default();
+        self.tasks.iter().map(|task| format!("{}{}", task.body, rank(task))).collect::<Vec<_>>().join("+")
     }
 
     fn attempts(&self) -> impl Iterator<Item = AttemptId> {
@@ -124,7 +127,7 @@ impl Host {
             ToAgent::StartSlot(spec) => {
                 self.slots_started.push(spec.module_name.clone());
                 let (waiting, brake) = Default::default();
-                let slot = Slot { spec, is_up: false, is_stopping: false, waiting, brake, run: None };
+                let slot = Slot { spec, is_up: false, is_stopping: false, waiting, brake, run: None, barrier: None };
                 self.slots.insert(slot.spec.runner, slot);
             }
             ToAgent::StopSlot(runner) => {
@@ -136,6 +139,9 @@ impl Host {
                 let stops = slot.brake.stops_on_receiving(&tasks);
                 slot.waiting.extend(tasks);
                 self.give_back(|of, _| stops && of == runner);
+            }
+            ToAgent::StartMember(runner, attempt, _) => {
+                self.slots.entry(runner).and_modify(|slot| slot.barrier = Some((attempt, true)));
             }
             ToAgent::Recall(_, attempts) => self.give_back(|_, attempt| attempts.contains(&attempt)),
             ToAgent::Stop(attempt, cause) => {
@@ -215,6 +221,14 @@ impl Host {
         if let Some(wait) = self.closed_gates.get(&slot.spec.module_name).cloned() {
             self.send(FromAgent::Gate(runner, Some(wait)));
             self.give_back(|of, _| of == runner);
+            return None;
+        }
+        let next = &slot.waiting[0];
+        if let Some(member) = next.gang.as_ref().filter(|_| slot.barrier != Some((next.attempt, true))) {
+            let (attempt, port) = (next.attempt, (member.rank == 0).then_some(29_500));
+            if slot.barrier.replace((attempt, false)) != Some((attempt, false)) {
+                self.send(FromAgent::MemberReady(attempt, port));
+            }
             return None;
         }
         let count = if slot.spec.launch.batch_atomic { slot.waiting.len() } else { 1 };
