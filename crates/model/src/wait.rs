@@ -79,8 +79,10 @@ pub enum Wait {
     QuotaKept { project: String, module: String },
     #[error("room is held for it here, until the work that is in the way has ended")]
     RoomHeld,
-    #[error("its idle slot leaves its room to a larger request, for which room is held here")]
-    HeldForOther,
+    #[error("room is held for it here; by the time limits of the work in its way, its expected start is in {seconds:.1} s")]
+    ExpectedStart { seconds: f64 },
+    #[error("the free room is held for a task of module {module}, and {}", lent(*.lent_seconds))]
+    HeldForOther { module: String, lent_seconds: Option<f64> },
     #[error("no fit, not now: a gang needs {members} slots at once, and the hosts have room for {room}")]
     GangNoFit { members: u64, room: u64 },
     #[error("no fit, and never on the present hosts: a gang needs {members} slots at once, and they could hold {most}")]
@@ -177,6 +179,13 @@ fn and_others(others: u64) -> String {
     if others == 0 { String::new() } else { format!(" (and for {others} more)") }
 }
 
+fn lent(seconds: Option<f64>) -> String {
+    match seconds {
+        Some(seconds) => format!("is lent only to tasks whose task_max_seconds is at most {seconds:.1}"),
+        None => "is not lent, since work in that task's way has no task_max_seconds".into(),
+    }
+}
+
 fn held_by(vtasks: u64) -> String {
     match vtasks {
         0 => ", and a script or a person must raise it".into(),
@@ -214,7 +223,8 @@ impl Wait {
                 | Self::RoomHeld
                 | Self::GangEnding
                 | Self::GangGathering { .. }
-                | Self::HeldForOther
+                | Self::ExpectedStart { .. }
+                | Self::HeldForOther { .. }
                 | Self::ServerStopping
         ) || matches!(self, Self::Quota { needed, limit, .. } if needed <= limit)
     }

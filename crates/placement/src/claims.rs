@@ -70,6 +70,16 @@ impl Cell {
         self.claims.remove(&id).map(|claim| claim.placement)
     }
 
+    /// Takes these holds out of every total, so that their room can be lent, until [`Cell::resume_holds`]. Nothing
+    /// else may be done with them meanwhile.
+    pub fn suspend_holds(&mut self, holds: &[ClaimId]) {
+        holds.iter().for_each(|hold| self.count(*hold, -1));
+    }
+
+    pub fn resume_holds(&mut self, holds: &[ClaimId]) {
+        holds.iter().for_each(|hold| self.count(*hold, 1));
+    }
+
     /// Where a claim runs, or where a hold waits.
     pub fn placement(&self, id: ClaimId) -> Option<&Placement> {
         self.claims.get(&id).map(|claim| &claim.placement)

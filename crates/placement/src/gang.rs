@@ -1,4 +1,4 @@
-//! Room for many claims of one shape at once.
+//! Room for many claims of one shape at once, now or later.
 
 use crate::{Cell, ClaimId, GPU_AT, ONE, Shape};
 use scalebox_model::HostId;
@@ -29,6 +29,27 @@ impl Cell {
         let is_alone = need.spread.is_some() || rules.group.as_ref().is_some_and(|own| rules.avoid.contains(own));
         let by_rules = rules.max_per_host.map(|most| most - present).into_iter().chain(is_alone.then_some(1));
         by_amounts.map(|copies| copies as u64).chain(by_rules.map(u64::from)).min().unwrap_or(u64::MAX)
+    }
+
+    /// When so many claims of this shape would fit the host, if `gone` have ended and each of `ending` ends at its
+    /// time. That is 0 if they fit with no wait, and None if more must end.
+    pub fn earliest_fit(
+        &self,
+        shape: &Shape,
+        host: HostId,
+        copies: u64,
+        gone: &[ClaimId],
+        mut ending: Vec<(u64, ClaimId)>,
+    ) -> Option<u64> {
+        ending.sort_unstable();
+        let is_short = |ended: &usize| {
+            let gone = gone.iter().copied().chain(ending[..*ended].iter().map(|(_, claim)| *claim));
+            self.copies_without(shape, host, gone) < copies
+        };
+        match Vec::from_iter(0..=ending.len()).partition_point(is_short) {
+            0 => Some(0),
+            needed => ending.get(needed - 1).map(|(time, _)| *time),
+        }
     }
 
     /// Shares `members` out over as few of the vacancies as it can, and gives each host's count. The sum falls short

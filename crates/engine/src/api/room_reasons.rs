@@ -5,6 +5,7 @@ use crate::feasibility;
 use crate::policy::{autoscaling, declared_slots, preemption, services};
 use crate::state::{Candidate, Lane, PINNED_CORES, State, Stored, Target, Timer, in_seconds, slot_of};
 use scalebox_model::*;
+use scalebox_placement::Shape;
 use std::collections::BTreeMap;
 
 /// A reason, and the host that it is about.
@@ -34,10 +35,12 @@ pub(super) fn room_reasons(
     hosts.dedup();
     let name = |host: &HostId| Some(state.host(*host).name.clone());
     let is_held = |host: &mut HostId| state.waiters().holds_on(id, *host) > 0;
-    let mut reasons: Vec<_> = hosts.extract_if(.., is_held).map(|host| (Wait::RoomHeld, name(&host))).collect();
+    let held = feasibility::room_held(state, id);
+    let mut reasons: Vec<_> = hosts.extract_if(.., is_held).map(|host| (held.clone(), name(&host))).collect();
     // Where it fits, the slots that it has or is starting are enough.
     let fitting = hosts.extract_if(.., |host| state.cell().fits(preemption::next_shape(state, id, *host), *host));
     reasons.extend(fitting.map(|host| (Wait::SlotsBusy, name(&host))));
+    reasons.extend(held_for_others(state, &mut hosts, |host| preemption::next_shape(state, id, host)));
     // Hosts where it could never fit explain nothing while it waits for one where it could.
     if !hosts.is_empty() || reasons.is_empty() && !waits_for_a_host {
         hosts.extend(unfit_hosts(state, id, target));
@@ -47,6 +50,20 @@ pub(super) fn room_reasons(
     let no_fit = state.cell().explain_among(state.shape(id), hosts).filter(|all| !all.rejections.is_empty());
     reasons.extend(no_fit.map(|no_fit| (with_holders(state, id, no_fit), None)));
     reasons
+}
+
+/// Takes out the hosts on which only a hold is in the way, and says so of each.
+pub(super) fn held_for_others<'a>(state: &State, hosts: &mut Vec<HostId>, shape: impl Fn(HostId) -> &'a Shape) -> Vec<Reason> {
+    let is_held = |host: &mut HostId| {
+        state.holds_on(*host).next().is_some() && state.cell().fits_without(shape(*host), *host, state.holds_on(*host))
+    };
+    // A gang's expected start takes a look at all of its hosts.
+    let mut waits = BTreeMap::new();
+    let reason = |host| {
+        let wait = waits.entry(state.holders_of(host).next()).or_insert_with(|| feasibility::held_for_other(state, host));
+        Some((wait.clone()?, Some(state.host(host).name.clone())))
+    };
+    hosts.extract_if(.., is_held).filter_map(reason).collect()
 }
 
 /// Looks only at the few hosts that the reason names, so its cost does not grow with the cluster.

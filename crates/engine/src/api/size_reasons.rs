@@ -41,7 +41,8 @@ pub(super) fn lane_reasons(
         reasons.extend(open.drain(..).map(|host| (wait.clone(), name(host))));
     }
     let is_held = |host: &mut HostId| is_first && state.waiters().holds_on(id, *host) > 0;
-    reasons.extend(open.extract_if(.., is_held).map(|host| (Wait::RoomHeld, name(host))));
+    let held = feasibility::room_held(state, id);
+    reasons.extend(open.extract_if(.., is_held).map(|host| (held.clone(), name(host))));
     let most = if size.is_gang() { gangs::most_members(state, id, size) } else { 0 };
     if most > 0 && (most < size.members || !(open.is_empty() || is_first && state.waiters().holds(id) > 0)) {
         let members = size.members;
@@ -54,6 +55,7 @@ pub(super) fn lane_reasons(
     open.retain(|_| most == 0);
     let fits = |host: &mut HostId| state.cell().fits(size.shape(), *host);
     reasons.extend(open.extract_if(.., fits).map(|host| (Wait::SlotsBusy, name(host))));
+    reasons.extend(room_reasons::held_for_others(state, &mut open, |_| size.shape()));
     if reasons.is_empty() && open.is_empty() && state.is_elastic(id) && !lane.target.is_bound() {
         open.extend(sizes::present_hosts(state, id).filter(|host| state.host_status(*host) == HostStatus::Up));
         if state.has_all_slots(id) && !sizes::is_hopeless(state, id, size) {

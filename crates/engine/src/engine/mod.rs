@@ -12,7 +12,7 @@ use crate::ops::provision::review;
 use crate::ops::remote::send;
 use crate::ops::tasks::retry;
 use crate::ops::vtasks::{evacuation, lifecycle};
-use crate::ops::{gangs, pace};
+use crate::ops::{backfill, gangs, pace};
 use crate::state::{Config, Effect, Input, Micros, Now, Outbox, State, Store, StoreError, Stored, Timer};
 use backlog::Backlog;
 use pass::Scheduler;
@@ -135,6 +135,7 @@ impl Engine {
             Timer::SlotShut(slot) => evacuation::on_slot_shut(state, slot)?,
             Timer::CheckAgain(slot) => state.allow_check(slot),
             Timer::RuleOpens(module) => state.note_rule_opened(module),
+            Timer::LoanEnds(attempt) => backfill::on_loan_ended(state, attempt),
             Timer::ModuleIdle(module) => idle_apps::on_module_idle(state, module)?,
             Timer::Autoscale(module) => scaling::autoscale(state, module)?,
             Timer::Pace(module) => pace::review_pace(state, module)?,

@@ -2,6 +2,7 @@
 //! Dispatch, growth, provisioning and `explain` all ask it, so they cannot disagree.
 
 pub(crate) mod dependencies;
+mod backfill;
 mod health;
 mod host_health;
 mod later_stages;
@@ -12,6 +13,7 @@ mod room;
 mod standing;
 mod time_left;
 
+pub(crate) use backfill::*;
 pub(crate) use health::*;
 pub(crate) use host_health::*;
 pub(crate) use later_stages::*;

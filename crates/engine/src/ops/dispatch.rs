@@ -1,6 +1,6 @@
 //! Serving one module: its idle slots come first, then new slots, and only what is left is prefetched.
 
-use super::{placement, sizes};
+use super::{backfill, placement, sizes};
 use crate::feasibility;
 use crate::ops::fleet::{scaling, shortages, slots};
 use crate::ops::tasks::{lease, outputs, recall};
@@ -81,6 +81,7 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
         Vec::from_iter(busy)
     };
     state.settle_lifted_holds(id, &lifted);
+    backfill::serve(state, id, scope, turn)?;
     busy.into_iter().try_for_each(|slot| prefetch(state, slot))?;
     if state.is_mixed(id) {
         sizes::recall_from_long_runs(state, id);

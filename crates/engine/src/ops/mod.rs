@@ -1,6 +1,7 @@
 //! Changes that span several parts of the state, such as leasing a task, ending an attempt or losing a host.
 
 pub(crate) mod apps;
+pub(crate) mod backfill;
 pub(crate) mod dispatch;
 pub(crate) mod fleet;
 pub(crate) mod graph;

@@ -4,6 +4,7 @@ use super::dispatch::{self, Turn, WakeScope};
 use super::{gangs, placement};
 use crate::ops::fleet::slots;
 use crate::ops::tasks::recall;
+use crate::policy::dispatch::Handover;
 use crate::policy::growth::Wants;
 use crate::policy::{self, quarantine, sizes};
 use crate::state::{Candidate, Lane, Phase, Size, State, Stored, Timer};
@@ -118,7 +119,7 @@ fn start_gang(state: &mut State, id: ModuleId, lane: &Lane, size: &Size, turn: &
 /// Gives each host the largest tasks that fit, until none does.
 fn fill(state: &mut State, id: ModuleId, hosts: &[HostId], turn: &mut Turn) -> Stored<()> {
     for &host in hosts {
-        while let Some(size) = sizes::largest_to_start(state, id, host)?
+        while let Some(size) = sizes::largest_to_start(state, id, host, &|_| true)?
             && (start_task(state, id, &size, hosts, turn)? || start_task(state, id, &size, &[host], turn)?)
         {}
         if turn.gave_way || !state.has_ready(id) {
@@ -130,19 +131,33 @@ fn fill(state: &mut State, id: ModuleId, hosts: &[HostId], turn: &mut Turn) -> S
 
 /// Starts one task of this size on the best of these hosts, and says whether it could.
 fn start_task(state: &mut State, id: ModuleId, size: &Size, hosts: &[HostId], turn: &mut Turn) -> Stored<bool> {
+    let Some(slot) = ready_slot(state, id, size, hosts, turn)? else { return Ok(false) };
+    let has_task = hand_over(state, slot, policy::dispatch::for_idle_slot(state, slot)?)?;
+    // A slot of quick tasks gets its work ahead at once, or further slots would be started for that work.
+    dispatch::prefetch(state, slot).map(|()| has_task)
+}
+
+/// An idle slot for a task of this size on one of these hosts, or else a new one on the best of them.
+pub(super) fn ready_slot(
+    state: &mut State,
+    id: ModuleId,
+    size: &Size,
+    hosts: &[HostId],
+    turn: &mut Turn,
+) -> Stored<Option<SlotId>> {
     if turn.gives_way(state, id) {
-        return Ok(false);
+        return Ok(None);
     }
     if hosts.len() > placement::FEW_HOSTS
         && let Some(best) = state.best_host(size.shape())
-        && start_task(state, id, size, &[best], turn)?
+        && let Some(slot) = ready_slot(state, id, size, &[best], turn)?
     {
-        return Ok(true);
+        return Ok(Some(slot));
     }
     for &host in hosts {
         if let Some(slot) = sizes::warm_slot(state, id, host, size)? {
             state.set_slot_request(slot, &size.request);
-            return give_tasks(state, slot);
+            return Ok(Some(slot));
         }
     }
     let mut candidates = Vec::new();
@@ -150,11 +165,8 @@ fn start_task(state: &mut State, id: ModuleId, size: &Size, hosts: &[HostId], tu
         candidates.extend(sizes::cold_slot(state, id, host, size)?);
     }
     let best = state.best_host_for(size.shape(), candidates.iter().map(|candidate| candidate.host));
-    let Some(&candidate) = candidates.iter().find(|candidate| Some(candidate.host) == best) else { return Ok(false) };
-    match start_slot(state, candidate, size)? {
-        Some(slot) => give_tasks(state, slot),
-        None => Ok(false),
-    }
+    let chosen = candidates.into_iter().find(|candidate| Some(candidate.host) == best);
+    chosen.map_or(Ok(None), |candidate| start_slot(state, candidate, size))
 }
 
 pub(super) fn start_slot(
@@ -170,15 +182,13 @@ pub(super) fn start_slot(
     slots::start_slot(state, slot).map(|()| Some(slot))
 }
 
-/// A slot of quick tasks gets its work ahead at once, or further slots would be started for that work.
-fn give_tasks(state: &mut State, slot: SlotId) -> Stored<bool> {
-    let handover = policy::dispatch::for_idle_slot(state, slot)?;
+/// Says whether there was a task to give.
+pub(super) fn hand_over(state: &mut State, slot: SlotId, handover: Handover) -> Stored<bool> {
     if handover.tasks.is_empty() {
         return Ok(false);
     }
     state.note_slot_waits(slot);
-    dispatch::hand_over(state, slot, handover)?;
-    dispatch::prefetch(state, slot).map(|()| true)
+    dispatch::hand_over(state, slot, handover).map(|()| true)
 }
 
 /// Evicts or holds room for the first task. Says whether room is held.

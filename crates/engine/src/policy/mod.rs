@@ -1,6 +1,7 @@
 //! What should be done, and why. Each policy reads the state and changes nothing; `ops` carries its answer out.
 
 pub(crate) mod autoscaling;
+pub(crate) mod backfill;
 pub(crate) mod declared_slots;
 pub(crate) mod dispatch;
 pub(crate) mod failure_limit;

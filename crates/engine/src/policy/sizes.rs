@@ -103,8 +103,9 @@ pub(crate) fn waiting_gangs(state: &State, id: ModuleId) -> Vec<(Lane, Rc<Size>)
 }
 
 /// The largest size, other than a gang's, of which a task can start on the host now.
-pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Stored<Option<Rc<Size>>> {
-    let mut largest = largest_without(state, id, host, &[])?;
+pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId, is_allowed: &dyn Fn(&Size) -> bool) -> Stored<Option<Rc<Size>>> {
+    let is_allowed = |size: &Size| !size.is_gang() && is_allowed(size);
+    let mut largest = largest_without(state, id, host, &[], &is_allowed)?;
     let sizes = state.sizes(id).expect("the module is mixed");
     for slot in idle_slots(state, id, host) {
         let candidate = state.candidate(slot);
@@ -114,7 +115,7 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
         let Some(claim) = &state.slot(slot).claim else { continue };
         let bulk = bulk_of(&claim.resources);
         let twins = sizes.within(bulk).take_while(|size| size.bulk() == bulk);
-        for size in twins.filter(|size| !size.is_gang() && state.is_sized_for(slot, &size.request)) {
+        for size in twins.filter(|size| is_allowed(size) && state.is_sized_for(slot, &size.request)) {
             if largest.as_ref().is_some_and(|largest| largest.bulk() > bulk) {
                 break;
             }
@@ -127,7 +128,7 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
     // Among tasks that differ only in their time limits, the first goes first.
     let first = sizes.first().and_then(|(lane, _)| sizes.get(&lane.request));
     if let Some(first) =
-        first.filter(|first| !first.is_gang() && largest.as_ref().is_some_and(|it| it.resources == first.resources))
+        first.filter(|first| is_allowed(first) && largest.as_ref().is_some_and(|it| it.resources == first.resources))
         && (warm_slot(state, id, host, first)?.is_some() || cold_slot(state, id, host, first)?.is_some())
     {
         return Ok(Some(first.clone()));
@@ -136,10 +137,10 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId) -> Sto
 }
 
 /// The largest size for which a new slot could start on the host once these claims have ended.
-fn largest_without(state: &State, id: ModuleId, host: HostId, gone: &[ClaimId]) -> Stored<Option<Rc<Size>>> {
+fn largest_without(state: &State, id: ModuleId, host: HostId, gone: &[ClaimId], is_allowed: &dyn Fn(&Size) -> bool) -> Stored<Option<Rc<Size>>> {
     let sizes = state.sizes(id).expect("the module is mixed");
     let Some(free) = state.cell().free_without(&sizes.rules, host, gone.iter().copied()) else { return Ok(None) };
-    let mut within = sizes.within(free).filter(|size| !size.is_gang()).peekable();
+    let mut within = sizes.within(free).filter(|size| is_allowed(size)).peekable();
     if within.peek().is_none() {
         return Ok(None);
     }
@@ -197,7 +198,7 @@ pub(crate) fn slots_to_dismiss(
         |slot: &SlotId| state.slot(*slot).phase == Phase::Stopping && state.slot(*slot).live.queue.is_empty();
     let mut gone: Vec<_> = state.claimants(host).filter(is_leaving).map(claim_of).collect();
     let all: Vec<_> = gone.iter().copied().chain(idle.iter().copied().map(claim_of)).collect();
-    let Some(size) = largest_without(state, id, host, &all)? else { return Ok(dismissed) };
+    let Some(size) = largest_without(state, id, host, &all, &|size| !size.is_gang())? else { return Ok(dismissed) };
     for slot in idle {
         if state.cell().fits_without(size.shape(), host, gone.iter().copied()) {
             break;

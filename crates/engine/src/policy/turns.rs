@@ -1,8 +1,8 @@
 //! When a slot must leave its room to a waiter that cannot evict it.
 
-use super::growth;
+use super::{growth, sizes};
 use crate::feasibility;
-use crate::state::{Candidate, Holding, MILLISECOND, Micros, SECOND, State, Stored, TaskState};
+use crate::state::{Candidate, Holding, MILLISECOND, Micros, SECOND, SlotClaim, State, Stored, TaskState};
 use scalebox_model::*;
 
 /// How long a slot keeps its CPU from equal apps. Handing it over takes a commit or a new runner, so apps of short
@@ -27,13 +27,16 @@ fn is_protected_from(state: &State, id: SlotId, waiter: ModuleId) -> bool {
         && state.class(waiter) >= state.class(slot.module)
 }
 
-/// A waiter holds room only against work that has overtaken it. While a task from before is in its way, a hold
-/// would leave the host idle for nothing, perhaps for hours.
+/// A waiter holds room only against work that has overtaken it. While a task from before, with no time limit, is in its
+/// way, a hold would leave the host idle for nothing, perhaps for hours.
 pub(super) fn must_yield(state: &State, id: SlotId, waiter: ModuleId) -> Stored<bool> {
     let slot = state.slot(id);
     let Some(attempt) = slot.live.queue.front() else {
         return Ok(slot.live.holding == Holding::Warm && (slot.module == waiter || !keeps_turn(state, id, waiter)?));
     };
+    if is_worth_holding_against(state, id, waiter) {
+        return Ok(true);
+    }
     let has_overtaken = state.waiters().get(waiter).is_some_and(|waiter| attempt.0 > waiter.last_attempt);
     if slot.module == waiter {
         return Ok(has_overtaken && state.is_starving(waiter));
@@ -41,6 +44,25 @@ pub(super) fn must_yield(state: &State, id: SlotId, waiter: ModuleId) -> Stored<
     // One that asks for no more than the slot has gets that when the slice ends, with no hold.
     let can_wait = state.now() < slot.live.slice_ends && !state.asks_for_more(waiter, slot.module);
     Ok(has_overtaken && !can_wait && !is_protected_from(state, id, waiter) && state.goes_before(waiter, slot.module))
+}
+
+/// Against a smaller task with a time limit, room is held at once, since it can be lent meanwhile. Tasks that are known
+/// to be quick clear a host soon enough without that, and use it better.
+fn is_worth_holding_against(state: &State, id: SlotId, waiter: ModuleId) -> bool {
+    let (slot, size) = (state.slot(id), state.wanted_size(waiter));
+    let is_smaller = |claim: &SlotClaim| {
+        let has_less = |(name, amount): (&String, &Amount)| claim.resources.get(name).is_some_and(|own| own < amount);
+        size.is_gang() || size.resources.iter().any(has_less)
+    };
+    let is_its_turn = || {
+        let (own, other) = (state.module(waiter), state.module(slot.module));
+        let is_passed_over = own.app == other.app && own.live.demand.busy == 0 && state.class(waiter) == state.class(slot.module);
+        slot.module == waiter || is_passed_over || state.goes_before(waiter, slot.module)
+    };
+    feasibility::ends_by(state, id).is_some()
+        && !sizes::is_quick(state, slot.module)
+        && slot.claim.as_ref().is_some_and(is_smaller)
+        && is_its_turn()
 }
 
 /// Whether a warm slot is about to take a task, and may.
@@ -62,7 +84,7 @@ pub(super) fn must_stop_prefetching(state: &State, id: SlotId) -> Stored<bool> {
     if !state.lends_cpu(id) {
         return Ok(false);
     }
-    if state.holders_of(host).any(|holder| holder != module) {
+    if state.holders_of(host).any(|holder| holder != module || state.is_mixed(module)) {
         return Ok(true);
     }
     let (app, waiters) = (state.module(module).app, &state.waiters());

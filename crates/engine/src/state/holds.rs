@@ -1,6 +1,6 @@
 //! Who waits for room, and the room that is held for them so that smaller requests cannot starve them.
 
-use super::{Class, FIRST_HOLD, LineKey, Standing, State, StateChange, Waiter, slot_of};
+use super::{Class, FIRST_HOLD, LineKey, Micros, Standing, State, StateChange, Waiter, slot_of};
 use scalebox_model::*;
 use scalebox_placement::{ClaimId, Shape};
 use std::collections::BTreeSet;
@@ -17,9 +17,10 @@ impl State {
         let resources = if only.is_some() { Resources::new() } else { module.live.demand.resources.clone() };
         let project = self.allocations.quotas.contains_key(project).then(|| project.to_owned());
         let amounts = self.unconstrained_shape(id, resources.clone());
-        let line = Rc::new(LineKey { class: self.class(id), resources, project, only });
+        let time_limit = self.time_limit(id, &TaskRequest::default());
+        let line = Rc::new(LineKey { class: self.class(id), resources, project, time_limit, only });
         let (since, last_attempt) = (self.now, self.meta[&()].last_ids.attempt);
-        let waiter = Waiter { since, last_attempt, holds: Default::default(), is_saturated: false, line, app, stage };
+        let waiter = Waiter { since, last_attempt, holds: Default::default(), is_saturated: false, expected_start: None, line, app, stage };
         let standing = self.standing(app);
         self.allocations.waiters.insert(id, waiter, standing, amounts);
     }
@@ -78,6 +79,29 @@ impl State {
     pub fn holds_below(&self, host: HostId, class: Class) -> Vec<ClaimId> {
         let holds = self.allocations.holds.get(&host).into_iter().flatten();
         holds.filter(|(module, _)| class < self.class(*module)).map(|(_, hold)| *hold).collect()
+    }
+
+    pub fn held_hosts(&self) -> impl Iterator<Item = HostId> {
+        self.allocations.holds.keys().copied()
+    }
+
+    /// Calls `borrow` as if no room were held on these hosts. It must not make or end a hold.
+    pub fn with_room_lent<T>(&mut self, hosts: &[HostId], borrow: impl FnOnce(&mut Self) -> T) -> T {
+        let holds: Vec<_> = hosts.iter().flat_map(|host| self.holds_on(*host)).collect();
+        self.allocations.cell.suspend_holds(&holds);
+        let result = borrow(self);
+        self.allocations.cell.resume_holds(&holds);
+        result
+    }
+
+    /// Room that is lent for longer than before is news to those that might borrow it.
+    pub fn set_expected_start(&mut self, id: ModuleId, start: Option<Micros>) {
+        let Some(waiter) = self.allocations.waiters.get_mut(id) else { return };
+        if std::mem::replace(&mut waiter.expected_start, start) < start {
+            for host in Vec::from_iter(waiter.holds.keys().copied()) {
+                self.note(StateChange::RoomFreed { host, by: Some(id) });
+            }
+        }
     }
 
     /// The module of each hold on any host.

@@ -49,7 +49,7 @@ pub(super) fn pinned_cores(needs: &Needs, resources: &Resources) -> u64 {
 
 impl State {
     /// That of the module's next slot.
-    pub fn wanted_size(&self, module: ModuleId) -> &Size {
+    pub fn wanted_size(&self, module: ModuleId) -> &Rc<Size> {
         self.module(module).live.demand.size.as_ref().expect("a module is shaped once it has its spec")
     }
 

@@ -251,6 +251,9 @@ pub struct Lease {
     /// Semaphore changes that are undone unless it succeeds.
     #[serde(skip_serializing_if = "is_default")]
     pub taken: Vec<(String, i64)>,
+    /// When its time limit runs out, if it starts at once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ends_by: Option<Micros>,
     #[serde(skip_serializing_if = "is_default")]
     pub gang: Option<Box<super::GangLease>>,
 }

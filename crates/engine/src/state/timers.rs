@@ -18,6 +18,8 @@ pub(crate) enum Timer {
     CheckAgain(SlotId),
     /// A rule that holds the module opens by the passing of time, or a verdict's deadline comes.
     RuleOpens(ModuleId),
+    /// An attempt in borrowed room that has not started by now would delay the room's holder.
+    LoanEnds(AttemptId),
     ModuleIdle(ModuleId),
     Autoscale(ModuleId),
     /// The module's running attempts are compared with its usual time.

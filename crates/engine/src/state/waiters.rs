@@ -17,6 +17,8 @@ pub(crate) struct LineKey {
     pub resources: Resources,
     /// Their project, if it has a quota.
     pub project: Option<String>,
+    /// Their tasks' time limit, by which they may borrow room that is held.
+    pub time_limit: Option<Micros>,
     /// A mixed module may have a use for any room, so it has a line to itself.
     pub only: Option<ModuleId>,
 }
@@ -35,6 +37,8 @@ pub(crate) struct Waiter {
     pub holds: BTreeMap<HostId, u64>,
     /// No host takes another slot, so one more task that may run anywhere changes nothing.
     pub is_saturated: bool,
+    /// When the room that it holds was last expected to be free.
+    pub expected_start: Option<Micros>,
     pub line: Rc<LineKey>,
     pub app: AppId,
     pub stage: usize,

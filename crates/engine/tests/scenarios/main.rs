@@ -3,6 +3,7 @@
 mod access;
 mod archive;
 mod batch_commands;
+mod backfill;
 mod batch_jobs;
 mod bulk_jobs;
 mod calls;

@@ -54,10 +54,11 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
     }
     state.hold(attempt, slot, task.id);
     let dispatched = state.wall();
+    let ends_by = state.time_limit(task.module, &task.lane.request).map(|limit| state.now() + limit);
     state.move_task(task, TaskState::Queued, |task| {
         let previous = task.attempt.replace(attempt).zip(task.host.replace(host));
         task.extra.lease =
-            Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken, gang: None });
+            Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken, ends_by, gang: None });
         task.vtask = vtask.map(|directory| directory.vtask);
         task.headers = headers;
     })?;
