@@ -62,6 +62,13 @@ impl Client {
         self.slot_socket.is_some()
     }
 
+    /// Whether its last call went to a server on another machine.
+    pub fn reaches_another_machine(&self) -> bool {
+        let Some(Stream::Tls(stream)) = self.connection.as_ref().map(|it| it.channel.stream()) else { return false };
+        let (own, other) = (stream.sock.local_addr(), stream.sock.peer_addr());
+        matches!((own, other), (Ok(own), Ok(other)) if own.ip() != other.ip() && !other.ip().is_loopback())
+    }
+
     /// Whether a call would be answered without a server being started for it.
     pub fn finds_server(&self) -> Result<bool> {
         Ok(self.in_task() || Home::from_env()?.leader_token().is_some() || dial(&Home::from_env()?)?.is_some())

@@ -6,12 +6,13 @@ use crate::output;
 use anyhow::{Context as _, Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl};
-use scalebox_model::{AppId, LineFormat, ModuleFields, NewTask, TaskLines, TextDecoder, limits};
+use scalebox_model::{AppId, JOB_NUMBER, LineFormat, ModuleFields, NewTask, TaskLines, TextDecoder, limits};
 use scalebox_protocol::Added;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
-use std::os::fd::AsFd;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 const BATCH_TASKS: usize = 5_000;
@@ -47,6 +48,14 @@ pub struct Input {
     syntax: Syntax,
     decoder: TextDecoder,
     unparsed: Unparsed,
+    made: Option<MadeBodies>,
+}
+
+/// For input that a thread of this command writes, as records of a number, a space and a body.
+struct MadeBodies {
+    keeps_numbers: bool,
+    /// Why the input has ended.
+    end: Receiver<Result<()>>,
 }
 
 #[derive(Clone, Default)]
@@ -68,7 +77,37 @@ impl Input {
             }
             _ => (File::from(io::stdin().as_fd().try_clone_to_owned()?), "standard input".into()),
         };
-        Ok(Some(Self { file, name, syntax, decoder: TextDecoder::default(), unparsed: Unparsed::default() }))
+        Ok(Some(Self {
+            file,
+            name,
+            syntax,
+            decoder: TextDecoder::default(),
+            unparsed: Unparsed::default(),
+            made: None,
+        }))
+    }
+
+    /// With `keeps_numbers`, each task has its body's place among them as a header.
+    pub fn of_bodies(
+        bodies: impl Iterator<Item = Result<Vec<u8>>> + Send + 'static,
+        keeps_numbers: bool,
+        template: Template,
+    ) -> Result<Self> {
+        let ((reader, mut writer), (sender, end)) = (io::pipe()?, channel());
+        scalebox_outside::start_thread(move || {
+            let write = |(body, number): (Result<Vec<u8>>, u64)| {
+                Ok(writer.write_all(&[format!("{number} ").as_bytes(), &body?, b"\0"].concat())?)
+            };
+            let _ = sender.send(bodies.zip(1..).try_for_each(write));
+        });
+        Ok(Self {
+            file: OwnedFd::from(reader).into(),
+            name: "the input".into(),
+            syntax: Syntax { format: LineFormat::NulSeparated, modules: Vec::new(), may_mix: false, template },
+            decoder: TextDecoder::default(),
+            unparsed: Unparsed::default(),
+            made: Some(MadeBodies { keeps_numbers, end }),
+        })
     }
 
     pub fn has_more(&self) -> bool {
@@ -153,6 +192,9 @@ impl Input {
                 _ => self.decoder.push(read, count == 0, bytes).with_context(unreadable)?,
             }
             self.unparsed.reach_the_end = count == 0;
+            if let Some(made) = self.made.as_ref().filter(|_| count == 0) {
+                made.end.recv()??;
+            }
         }
         Ok(())
     }
@@ -181,7 +223,8 @@ impl Input {
             && let Some(task) = lines.next()
         {
             let line = self.unparsed.lines_before + lines.line();
-            let task = task.map_err(|error| error.message).and_then(|task| {
+            let task = task.map_err(|error| error.message).and_then(|mut task| {
+                self.made.iter().for_each(|made| made.take_number(&mut task));
                 if !may_mix {
                     fields.check(line, &task).map_err(|why| why + ", or give --sink-module if the lines are data")?;
                 }
@@ -197,8 +240,16 @@ impl Input {
     }
 }
 
+impl MadeBodies {
+    fn take_number(&self, task: &mut NewTask) {
+        let digits = task.body.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let number = task.body.0.drain(..=digits).take(digits).map(char::from).collect();
+        task.headers.extend(self.keeps_numbers.then_some((JOB_NUMBER.into(), number)));
+    }
+}
+
 /// `nohup` replaces a terminal with a file that is open only for writing.
-fn may_read_stdin() -> bool {
+pub fn may_read_stdin() -> bool {
     let is_write_only = fcntl_getfl(io::stdin()).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::WRONLY);
     !is_write_only && !io::stdin().is_terminal()
 }

@@ -7,6 +7,7 @@ mod context;
 mod exit;
 mod graph_input;
 mod input;
+mod job_limit;
 mod leader;
 mod listing;
 mod maths;
@@ -15,6 +16,8 @@ mod other_release;
 mod output;
 mod progress;
 mod requests;
+mod sources;
+mod tags;
 
 use clap::Parser;
 use commands::CommandLine;
@@ -25,7 +28,9 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(usage) => return exit::report(&anyhow::anyhow!(usage)),
     };
-    if let Some(code) = scalebox_agent::run_internal(&arguments) {
+    if let Some(code) =
+        scalebox_agent::run_internal(&arguments).or_else(|| commands::parallel::run_if_named(&arguments))
+    {
         return code;
     }
     match CommandLine::from_shortcut(&arguments).map_or_else(|| CommandLine::try_parse_from(arguments), Ok) {

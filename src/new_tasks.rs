@@ -2,7 +2,7 @@
 
 use crate::context::variable;
 use crate::requests::RequestOptions;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use scalebox_model::{
     After, ConflictAction, Fields, Headers, LineFormat, NewTask, Text, check_fields, check_headers, merge_fields,
     parse_headers,
@@ -12,12 +12,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 const BYTES_PER_AWAITED: usize = 200;
+/// `--header :`, which under GNU parallel says that the first line names the columns.
+const HEADER_ROW: &str = ":";
 const CONFLICT_HEADER: &str = "conflict_action";
 
 #[derive(clap::Args, Default)]
 pub struct TaskOptions {
     /// A header for every task; may be repeated
-    #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = key_value)]
+    #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = header)]
     header: Vec<(String, String)>,
     /// Headers for every task, as a JSON object
     #[arg(long, value_name = "JSON")]
@@ -39,7 +41,7 @@ pub struct TaskOptions {
     pub graph: Option<PathBuf>,
     /// Bodies end with a NUL byte and are taken literally, as from `find -print0`
     #[arg(long, short = '0')]
-    null: bool,
+    pub null: bool,
     /// IGNORE or OVERWRITE a task that exists already [default: $CONFLICT_ACTION]
     #[arg(long, value_name = "ACTION")]
     conflict_action: Option<ConflictAction>,
@@ -62,6 +64,10 @@ impl TaskOptions {
     }
 
     pub fn template(&self) -> Result<Template> {
+        ensure!(
+            self.header.iter().all(|(name, _)| !name.is_empty()),
+            "`--header {HEADER_ROW}` is only for `run -- CMD`"
+        );
         let mut headers = Headers::new();
         if let Some(action) = variable::<ConflictAction>("CONFLICT_ACTION")? {
             headers.insert(CONFLICT_HEADER.into(), action.to_string());
@@ -88,6 +94,11 @@ impl TaskOptions {
             headers.remove(CONFLICT_HEADER);
         }
         Ok(Template { headers, fields, ..Template::default() })
+    }
+
+    /// Takes `--header :` out, and says whether it was there.
+    pub fn takes_header_row(&mut self) -> bool {
+        self.header.extract_if(.., |(name, _)| name.is_empty()).count() > 0
     }
 
     pub fn names_a_host(&self) -> bool {
@@ -132,6 +143,10 @@ impl Template {
         // Each task that it waits for is a row to the server, and a batch may have only so many.
         text + awaited * BYTES_PER_AWAITED
     }
+}
+
+fn header(text: &str) -> Result<(String, String), String> {
+    if text == HEADER_ROW { Ok(Default::default()) } else { key_value(text) }
 }
 
 pub fn key_value(text: &str) -> Result<(String, String), String> {

@@ -20,6 +20,10 @@ pub fn suspend<T>(print: impl FnOnce() -> T) -> T {
     SCREEN.suspend(print)
 }
 
+pub fn add_bar(bar: ProgressBar) -> ProgressBar {
+    SCREEN.add(bar.with_finish(ProgressFinish::AndClear))
+}
+
 pub struct Display {
     bars: BTreeMap<String, ProgressBar>,
     last_line: Instant,
@@ -72,7 +76,7 @@ impl Display {
                 let style = ProgressStyle::with_template("{prefix} {bar:24.green} {pos}/{len}  {wide_msg}");
                 let bar = ProgressBar::new(0).with_style(style.expect("a valid template"));
                 let prefix = format!("{:width$}", output::excerpt(&module.name));
-                SCREEN.add(bar.with_prefix(prefix).with_finish(ProgressFinish::AndClear))
+                add_bar(bar.with_prefix(prefix))
             });
             bar.update(|state| {
                 state.set_len(module.tasks.total());

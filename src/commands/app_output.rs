@@ -8,9 +8,10 @@ use crate::client::Client;
 use crate::context::{Context, variable};
 use crate::exit::incomplete;
 use crate::listing::Format;
+use crate::tags::Tagger;
 use crate::{output, progress};
 use anyhow::Result;
-use scalebox_model::{AppId, AppStatus, ModuleId, Text, Wait, counted};
+use scalebox_model::{AppId, AppStatus, LineSyntax, ModuleId, Text, Wait, counted};
 use scalebox_protocol::{Counts, CutOutputs, OutputFilter, Progress, TaskOutput, ask};
 use scalebox_web::{ExactTask, base64_unless_utf8};
 use serde_json::value::RawValue;
@@ -61,7 +62,9 @@ impl AppOutput {
 fn missing_work(app: AppId, module: Option<String>, progress: Progress, context: &mut Context) -> Result<Vec<String>> {
     let Progress { mut modules, status, settled, problems: mut gaps, .. } = progress;
     // The app of a task that reads its output is never done, so only what that task reads counts.
-    if let Some(own) = variable::<ModuleId>("MODULE_ID")?.filter(|_| context.client.in_task()) {
+    if let Some(own) = variable::<ModuleId>("MODULE_ID")?.filter(|_| context.client.in_task())
+        && variable("APP_ID")? == Some(app)
+    {
         let own = context.module(app, own)?.name;
         modules.retain(|other| other.name != own && module.as_ref().is_none_or(|name| other.name == *name));
     }
@@ -87,6 +90,8 @@ fn missing_work(app: AppId, module: Option<String>, progress: Progress, context:
 pub struct Outputs {
     filter: OutputFilter,
     cuts: CutOutputs,
+    /// For `--tag`: how to read a body.
+    tags: Option<LineSyntax>,
 }
 
 #[derive(serde::Serialize)]
@@ -112,7 +117,12 @@ impl<'a> Ended<'a> {
 
 impl Outputs {
     pub fn new(filter: OutputFilter) -> Self {
-        Self { filter, cuts: CutOutputs::default() }
+        Self { filter, cuts: CutOutputs::default(), tags: None }
+    }
+
+    pub fn with_tags(mut self, tags: Option<LineSyntax>) -> Self {
+        (self.filter.with_tasks, self.tags) = (tags.is_some(), tags);
+        self
     }
 
     /// Passes over the tasks that have not ended.
@@ -139,6 +149,11 @@ impl Outputs {
             let mut gathered = Vec::new();
             for mut ended in page.outputs {
                 self.cuts.count(ended.task_id, ended.stdout_cut_from);
+                if let (Some(syntax), Some(task)) = (&self.tags, &ended.task) {
+                    let tag = syntax.row(&task.body.0).map_or_else(|_| task.body.0.clone(), |row| row.join(&b' '));
+                    print_tagged(&ended, Tagger::new(Some(tag)), client)?;
+                    continue;
+                }
                 let is_json = ended.task.is_some();
                 if let Some(task) = ended.task.take() {
                     ended.stdout.0.extend(task::read_chunks(ended.attempt, ended.stdout_chunks, client)?);
@@ -159,4 +174,14 @@ impl Outputs {
         })?;
         Ok(std::mem::replace(&mut self.filter.after, page.next) != page.next)
     }
+}
+
+fn print_tagged(ended: &TaskOutput, mut tagger: Tagger, client: &mut Client) -> Result<()> {
+    let stderr = tagger.clone().tagged(&ended.stderr.0);
+    output::write(&tagger.tagged(&ended.stdout.0))?;
+    for index in 0..ended.stdout_chunks {
+        output::write(&tagger.tagged(&task::read_chunk(ended.attempt, index, client)?))?;
+    }
+    output::write_error(&stderr);
+    Ok(())
 }

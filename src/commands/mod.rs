@@ -25,6 +25,7 @@ mod init;
 mod interrupt;
 mod live;
 mod module;
+pub mod parallel;
 mod provision;
 mod queue;
 mod quota;
@@ -32,6 +33,7 @@ mod reach;
 mod remote;
 mod report;
 mod run;
+mod run_lines;
 mod run_words;
 mod semaphore;
 mod server;
@@ -77,6 +79,8 @@ enum Command {
     /// Start an app, or run a command once for every line of input
     #[command(after_help = run::EXAMPLE)]
     Run(Box<run::Run>),
+    #[command(about = parallel::ABOUT, after_help = parallel::EXAMPLE)]
+    Parallel(Box<parallel::Parallel>),
     /// Write a small app to start from
     #[command(after_help = example!("scalebox init hello"))]
     Init(init::Init),
@@ -239,6 +243,7 @@ impl CommandLine {
             Command::Version => {
                 crate::output::write(<Self as clap::CommandFactory>::command().render_version().as_bytes())
             }
+            Command::Parallel(parallel) => parallel.execute(context),
             Command::Init(init) => init.execute(),
             Command::Generate(family) => family.command.execute(),
             Command::Validate(validate) => validate.execute(),

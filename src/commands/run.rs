@@ -3,6 +3,7 @@
 use super::app_output::Outputs;
 use super::app_source::{FileOptions, Server, names_an_app, source_here};
 use super::interrupt::{self, Interrupts};
+use super::run_lines::{LineOptions, Lines};
 use super::run_words::{check_is_no_mistyped_app, is_body_after_dashes};
 use super::suspend::Suspends;
 use super::wait::Watch;
@@ -18,7 +19,7 @@ use crate::output::{self, PipeClosed};
 use crate::progress;
 use anyhow::{Context as _, Result, bail, ensure};
 use scalebox_appfile::{AppFile, AppSource, CodeApp, CommandApp, DEFAULT_APP_FILE, Plan};
-use scalebox_model::{AppId, AppSpec, InputId, MaxFailures, NewTask, RetryRules};
+use scalebox_model::{AppId, AppSpec, InputId, LineSyntax, MaxFailures, NewTask, RetryRules};
 use scalebox_protocol::{Added, OutputFilter, UsualSecondsOf, ask};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -70,6 +71,10 @@ pub struct Run {
     tasks: TaskOptions,
     #[command(flatten, next_help_heading = "With a CMD")]
     per_command: CommandOptions,
+    #[command(flatten)]
+    lines: LineOptions,
+    #[arg(skip)]
+    syntax: LineSyntax,
     #[command(flatten, next_help_heading = "With no app file")]
     code: CodeOptions,
 }
@@ -144,6 +149,10 @@ impl Run {
         if self.code.print_yaml {
             return self.print_yaml(source);
         }
+        let lines = self.lines.open(&mut self.command, &mut self.tasks, self.dry_run)?;
+        ensure!(lines.is_none() || body.is_none(), "give the command its input through a pipe, or after `:::`");
+        self.syntax = lines.as_ref().map(|lines| lines.syntax.clone()).unwrap_or_default();
+        self.per_command.slots = self.lines.slots(self.cluster.is_some())?.or(self.per_command.slots);
         let AppFile { app, start_tasks, plan, clusters } = self.read(source)?;
         let Some(mut spec) = app else {
             ensure!(!self.dry_run, "the file has no `modules`, so it runs nothing");
@@ -153,9 +162,12 @@ impl Run {
         };
         spec.invocation.forced = self.forced_modules(&spec)?;
         if self.dry_run {
-            return super::dry_run::list(&spec, &plan, &self.tasks.template()?.headers, context);
+            return match lines {
+                Some(lines) => lines.print_commands(&spec.modules[0].launch, self.lines.tag),
+                None => super::dry_run::list(&spec, &plan, &self.tasks.template()?.headers, context),
+            };
         }
-        let (tasks, input) = self.start_tasks(&spec, start_tasks, plan, body, &mut context.client)?;
+        let (tasks, input) = self.start_tasks(&spec, start_tasks, plan, body, lines, &mut context.client)?;
         cluster::create(clusters, true, context)?;
         let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
         let created = create(spec, tasks, input, context)?;
@@ -173,6 +185,7 @@ impl Run {
         created.feed_in_background(&mut context.client);
         let input_order = self.per_command.keep_order;
         let outputs = is_filter.then(|| Outputs::new(OutputFilter { app, input_order, ..OutputFilter::default() }));
+        let outputs = outputs.map(|outputs| outputs.with_tags(self.lines.tag.then_some(self.syntax)));
         see_through(Watch { app, timeout: self.timeout, started }, outputs, suspends, &mut context.client)
     }
 
@@ -255,6 +268,7 @@ impl Run {
         let CommandOptions { slots, retry, task_max_seconds, sync_outputs, .. } = &self.per_command;
         CommandApp {
             argv: self.command.clone(),
+            syntax: self.syntax.clone(),
             cluster: self.cluster.clone(),
             slots: *slots,
             is_host_bound: self.tasks.names_a_host(),
@@ -285,6 +299,7 @@ impl Run {
         mut tasks: Vec<NewTask>,
         plan: Plan,
         body: Option<OsString>,
+        lines: Option<Lines>,
         client: &mut Client,
     ) -> Result<(Vec<NewTask>, Vec<Rest>)> {
         let mut template = Template { module: self.sink_module.clone(), ..self.tasks.template()? };
@@ -329,7 +344,11 @@ impl Run {
                 "standard input is not read, since the app declares its tasks; --sink-module names a module for it",
             );
         }
-        let mut input = if reads_lines { Input::open(self.tasks.task_file.as_deref(), syntax)? } else { None };
+        let mut input = match lines {
+            Some(lines) => Some(lines.into_input(syntax.template)?),
+            None if reads_lines => Input::open(self.tasks.task_file.as_deref(), syntax)?,
+            None => None,
+        };
         match &mut input {
             Some(input) => {
                 let lines = input.first_batch()?;

@@ -47,8 +47,10 @@ impl Suspends {
     pub fn catch() -> Result<Self> {
         let has_continued = Arc::default();
         signal_hook::flag::register(SIGCONT, Arc::clone(&has_continued))?;
-        let is_ignored = swap_stop_action(None).sa_sigaction == libc::SIG_IGN;
-        Ok(Self { signals: Signals::new(if is_ignored { &[][..] } else { &[SIGTSTP, SIGCONT] })?, has_continued })
+        Ok(Self {
+            signals: Signals::new(if is_ignored(SIGTSTP) { &[][..] } else { &[SIGTSTP, SIGCONT] })?,
+            has_continued,
+        })
     }
 
     pub fn pause_app_during<T>(
@@ -102,17 +104,22 @@ impl Pause {
 /// Stops as Ctrl-Z would have with no handler, and returns when the process goes on.
 fn stop_this_process() {
     // SAFETY: all zeros is the default action, with no flags and an empty mask.
-    let handler = swap_stop_action(Some(&unsafe { std::mem::zeroed() }));
+    let handler = swap_action(SIGTSTP, Some(&unsafe { std::mem::zeroed() }));
     let _ = signal_hook::low_level::raise(SIGTSTP);
-    swap_stop_action(Some(&handler));
+    swap_action(SIGTSTP, Some(&handler));
 }
 
-/// Gives the action of SIGTSTP, and sets a new one if there is one.
-fn swap_stop_action(new: Option<&libc::sigaction>) -> libc::sigaction {
+/// Whoever started the command may want a signal to have no effect, as `nohup` does.
+pub fn is_ignored(signal: i32) -> bool {
+    swap_action(signal, None).sa_sigaction == libc::SIG_IGN
+}
+
+/// Gives the signal's action, and sets a new one if there is one.
+fn swap_action(signal: i32, new: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: both pointers are valid or null, and `new` is the default action or one that was installed before.
     unsafe {
         let mut old = std::mem::zeroed();
-        libc::sigaction(SIGTSTP, new.map_or(std::ptr::null(), std::ptr::from_ref), &mut old);
+        libc::sigaction(signal, new.map_or(std::ptr::null(), std::ptr::from_ref), &mut old);
         old
     }
 }

@@ -252,18 +252,22 @@ pub fn list(filter: TaskFilter, limit: Option<u32>, context: &mut Context) -> Re
 /// Prints the part of an attempt's standard output that was too long for its record, less its first `skipped` bytes.
 pub fn print_chunks(attempt: AttemptId, chunks: u32, mut skipped: u64, client: &mut Client) -> Result<()> {
     for index in 0..chunks {
-        let bytes = client.call(ask::OutputChunk { attempt, index })?.0;
+        let bytes = read_chunk(attempt, index, client)?;
         output::write(bytes.get(skipped as usize..).unwrap_or_default())?;
         skipped = skipped.saturating_sub(bytes.len() as u64);
     }
     Ok(())
 }
 
+pub fn read_chunk(attempt: AttemptId, index: u32, client: &mut Client) -> Result<Vec<u8>> {
+    Ok(client.call(ask::OutputChunk { attempt, index })?.0)
+}
+
 /// The part of an attempt's standard output that was too long for its record.
 pub fn read_chunks(attempt: AttemptId, chunks: u32, client: &mut Client) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for index in 0..chunks {
-        bytes.extend(client.call(ask::OutputChunk { attempt, index })?.0);
+        bytes.extend(read_chunk(attempt, index, client)?);
     }
     Ok(bytes)
 }

@@ -141,7 +141,7 @@ fn is_open(task: &TaskView) -> bool {
 }
 
 /// None if the task does not run, or its host does not answer.
-fn live_output(task: TaskId, cursor: OutputCursor, client: &mut Client) -> Result<Option<LiveOutput>> {
+pub fn live_output(task: TaskId, cursor: OutputCursor, client: &mut Client) -> Result<Option<LiveOutput>> {
     match client.call_until(ask::LiveOutput { task, cursor }, Some(Instant::now() + HOST_TIMEOUT)) {
         Err(error) if error.is::<TimedOut>() => Ok(None),
         answer => Ok(answer?),

@@ -116,6 +116,9 @@ pub struct RunnerConfig {
     pub files: scalebox_model::DeclaredFiles,
     /// None in an app with no outputs.
     pub key: Option<crate::reuse::ModuleKey>,
+    pub line: Option<scalebox_model::LineSyntax>,
+    /// The slot's number on its host.
+    pub seq: u32,
     /// The module's code. It must hold a run script, unless there is a `run` or a variable names one.
     pub code_dir: Option<PathBuf>,
     /// A script in `code_dir` that is no hook. With it, a module that has no run script must not forward.

@@ -2,7 +2,7 @@
 
 use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
 use crate::git::{Checkouts, hide_credentials};
-use crate::placeholders::check_argv;
+use crate::placeholders::{check_command, has_own_placeholders};
 use crate::reader::Reader;
 use crate::variables::Variables;
 use crate::{Context, Report};
@@ -16,6 +16,7 @@ const ROUTER: &str = "main-router";
 #[derive(Clone, Debug, Default)]
 pub struct CommandApp {
     pub argv: Vec<String>,
+    pub syntax: LineSyntax,
     /// None is the program's name.
     pub name: Option<String>,
     pub cluster: Option<String>,
@@ -40,12 +41,12 @@ impl CommandApp {
         if self.slots.is_some_and(|slots| slots == 0 || slots > limits::SLOTS_PER_RULE) {
             report.error(None, format!("--slots must be from 1 to the limit of {}", limits::SLOTS_PER_RULE));
         }
-        if !argv.iter().any(|word| word.contains("{}")) {
+        let syntax = LineSyntax { only_body: has_own_placeholders(&argv), ..self.syntax };
+        if argv.iter().all(|word| syntax.parse(word).placeholders().next().is_none()) {
             argv.push("{}".into());
         }
-        if let Err(message) = check_argv(&argv) {
-            report.error(None, message);
-        }
+        let marked: Vec<_> = argv.iter().map(|word| syntax.marked(word)).collect();
+        check_command(&marked, report);
         if self.slots.is_none()
             && self.resources.contains_key(CPU)
             && self.resources.values().all(|amount| amount.0 == 0)
@@ -60,7 +61,8 @@ impl CommandApp {
             name: MODULE.into(),
             cluster: cluster.clone(),
             launch: Launch {
-                spliced: splices(&argv),
+                spliced: splices(&marked),
+                line: Some(syntax),
                 run: Some(Run::Argv(argv)),
                 task_max_seconds,
                 skips_sync: self.skips_sync,
@@ -75,8 +77,10 @@ impl CommandApp {
         };
         let mut variables = load_variables(context, report);
         variables.check_named_files(report);
-        let submitter = Submitter { overrides_platform: true, ..variables.submitter(report) };
+        let mut submitter = Submitter { overrides_platform: true, ..variables.submitter(report) };
         variables.report_faults(report);
+        // An outer job's would hide those of these tasks.
+        submitter.environment.retain(|(name, _)| JOB_VARIABLES.iter().all(|own| **name != **own));
         let name = self.name.or(program)?;
         let modules = vec![module];
         report.accept(AppSpec {

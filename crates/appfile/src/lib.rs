@@ -36,6 +36,7 @@ pub use context::Context;
 pub use git::is_git_address;
 pub use implied::{CodeApp, CommandApp};
 pub use pipeline::{Plan, PlannedTask};
+pub use placeholders::has_own_placeholders;
 pub use report::Report;
 pub use schema::json_schema;
 pub use semaphores::{parse_semaphores, read_semaphore_file};

@@ -1,6 +1,7 @@
 //! Refuses a command that names the body in a way that nothing will replace, so that every task would get the same text.
 
 use crate::parallel::{find_placeholder, shell_form, starts_a_list};
+use crate::report::{Report, Severity};
 use crate::shell::{Word, commands};
 use scalebox_model::{Run, Subject, WordTemplate, shell_text};
 
@@ -62,8 +63,31 @@ fn check_shell_line(line: &str) -> Result<(), String> {
     }
 }
 
-/// The command after `--`, or a list in an app file, in which `{}` is the body.
-pub(crate) fn check_argv(argv: &[String]) -> Result<(), String> {
+/// Whether the command has a program that fills GNU parallel's placeholders itself.
+pub fn has_own_placeholders(argv: &[String]) -> bool {
+    let is_such = |word: &Word| LIKE_PARALLEL.contains(&word.program());
+    argv.iter().any(|word| is_such(&Word::literal(word)))
+        || shell_texts(argv).any(|at| commands(&argv[at]).iter().flatten().any(is_such))
+}
+
+/// The command after `--`, with `{}` for each placeholder that it fills.
+pub(crate) fn check_command(argv: &[String], report: &mut Report) {
+    let words: Vec<_> = argv.iter().map(|word| Word::literal(word)).collect();
+    for placeholder in before_parallel(&words).filter_map(parallel_placeholder_of) {
+        if placeholder[1..].starts_with(|c: char| c == '-' || c.is_ascii_digit()) && !placeholder.ends_with("#}") {
+            let message = format!("`{placeholder}` is plain text: columns need --colsep or several sources");
+            report.add(Severity::Warning, None, &message);
+        } else {
+            report.error(None, format!("GNU parallel's `{placeholder}` is not supported here"));
+        }
+    }
+    if let Err(message) = check_shell_arguments(argv) {
+        report.error(None, message);
+    }
+}
+
+/// A list in an app file, in which `{}` is the body.
+fn check_argv(argv: &[String]) -> Result<(), String> {
     let words: Vec<_> = argv.iter().map(|word| Word::literal(word)).collect();
     if let Some(mark) = before_parallel(&words).find(|word| starts_a_list(&word.text)) {
         return Err(format!(

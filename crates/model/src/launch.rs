@@ -9,6 +9,8 @@ pub struct Launch {
     pub run: Option<Run>,
     /// How each `{}` is quoted that `run` puts into a shell's `-c` text. A body that the shell would read there fails.
     pub spliced: Vec<Quoting>,
+    /// Set for `run -- CMD` and `parallel`, whose `run` has GNU parallel's placeholders.
+    pub line: Option<crate::LineSyntax>,
     pub code: Option<Code>,
     /// A script in the code directory that is no hook. With it, a slot that finds no run script fails.
     pub stray_script: Option<String>,

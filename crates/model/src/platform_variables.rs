@@ -36,9 +36,11 @@ pub const TASK_VARIABLES: [&str; 6] =
 pub const OPTIONAL_DIRECTORIES: [&str; 2] = ["VTASK_DIR", "CHECKPOINT_DIR"];
 /// A JSON map of the values with which a slot's tasks start.
 pub const START_VALUES: &str = "SCALEBOX_START_VALUES";
+/// The CPUs of a slot that has claimed some.
+pub const CPUS_VARIABLE: &str = "SCALEBOX_CPUS";
 /// They say what kind of slot a script is in, so no other slot inherits them.
-const INTERNAL_VARIABLES: [&str; 4] =
-    [START_VALUES, "SCALEBOX_SLOT_SOCKET", "SCALEBOX_IN_CONTAINER", "SCALEBOX_RESIDENT"];
+const INTERNAL_VARIABLES: [&str; 5] =
+    [START_VALUES, CPUS_VARIABLE, "SCALEBOX_SLOT_SOCKET", "SCALEBOX_IN_CONTAINER", "SCALEBOX_RESIDENT"];
 
 pub fn platform_variables() -> impl Iterator<Item = &'static str> {
     SLOT_VARIABLES.into_iter().chain(TASK_VARIABLES)

@@ -28,6 +28,10 @@ pub struct AppSpec {
     pub commit: Option<String>,
     /// `run -- CMD`: every line is a task, even a repeated one.
     pub every_line_is_a_task: bool,
+    /// It is cancelled when its input stream breaks, since the command that holds the stream takes its results.
+    pub attended: bool,
+    /// Set for an app that a task has started.
+    pub loan: Option<crate::Loan>,
     /// Set by the store's migration, for an app whose equal lines have been one task so far. An update ends it.
     pub merges_equal_lines: bool,
     /// Set for an app that keeps blobs, which are values too large for a task.
@@ -107,6 +111,8 @@ pub struct Slots {
     pub rules: Vec<SlotRule>,
     /// `run --slots N`: up to N elastic slots, which claim nothing.
     pub unclaimed: Option<u32>,
+    /// In a nested app: what each slot has of the lender's claim.
+    pub borrowed: Option<crate::Grant>,
     /// `task_batch_size`.
     pub batch_size: Option<u32>,
     /// `slot_max_tasks`: the slot starts afresh after this many tasks.
@@ -209,12 +215,15 @@ impl AppSpec {
     /// An app that has ended starts no task, so it needs none of its submitter's secrets.
     pub fn erase_variables(&mut self) {
         (self.submitter.environment, self.submitter.file_variables) = Default::default();
+        self.submitter.container = None;
         let Invocation { shell_values, erased_values, .. } = &mut self.invocation;
         erased_values.extend(std::mem::take(shell_values).into_keys());
     }
 
     pub fn has_variables(&self) -> bool {
-        self.submitter.variables().next().is_some() || !self.invocation.shell_values.is_empty()
+        self.submitter.variables().next().is_some()
+            || self.submitter.container.is_some()
+            || !self.invocation.shell_values.is_empty()
     }
 
     pub fn asks_for_gpus(&self) -> bool {

@@ -32,6 +32,8 @@ pub struct Submitter {
     pub locality: Option<Locality>,
     /// It holds only on the submitter's machine. None leaves the agent's.
     pub process: Option<ProcessAttributes>,
+    /// Set where the command ran in a task's container. The other fields are then those of that task's app.
+    pub container: Option<crate::ContainerView>,
 }
 
 /// The machine on which a process runs, and its batch job there.

@@ -3,7 +3,7 @@
 use crate::peers::Peers;
 use mio::Waker;
 use scalebox_engine::{PeerId, Stored};
-use scalebox_model::{AppId, RunnerId, Text};
+use scalebox_model::{RunnerId, Text};
 use scalebox_outside::Threads;
 use scalebox_protocol::{Answer, BlobRequest, CodePart, FromServer, Read, RefusalKind, Reply, RequestId, ToAgent};
 use scalebox_store::{Location, Reader};
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 const MOST_READERS: usize = 4;
 const CODE_PART_BYTES: usize = 256 << 10;
 
-type Job = (PeerId, RequestId, Read, Option<AppId>);
+type Job = (PeerId, RequestId, Read, Option<scalebox_engine::ReadableApps>);
 type Done = (PeerId, RequestId, Answer);
 
 pub(crate) struct Workers {

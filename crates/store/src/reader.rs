@@ -2,7 +2,7 @@
 
 use crate::rows::{read_task, select_tasks};
 use crate::sql::{Connection, Row, Value, values};
-use scalebox_engine::{Stored, Task, TaskExtra, TaskState, Vtask};
+use scalebox_engine::{ReadableApps, Stored, Task, TaskExtra, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeMap;
@@ -32,14 +32,14 @@ impl Reader {
     }
 
     /// With `only_app`, as for a task, anything of another app is refused.
-    pub fn read(&self, read: Read, only_app: Option<AppId>) -> Answer {
+    pub fn read(&self, read: Read, only_app: Option<ReadableApps>) -> Answer {
         let unreadable = |error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}"));
         let (app, reply) = self
-            .find(read, only_app)
+            .find(read, only_app.as_ref().map(|apps| apps.own))
             .map_err(unreadable)?
             .ok_or_else(|| RefusalKind::NotFound.because("it has been deleted"))?;
         match only_app {
-            Some(own) if app != Some(own) => {
+            Some(ReadableApps { own, nested }) if !app.is_some_and(|app| app == own || nested.contains(&app)) => {
                 Err(RefusalKind::Denied.because(format!("a task may read only its own app, {own}")))
             }
             _ => Ok(reply),

@@ -9,6 +9,8 @@ pub mod inside {
     pub const CODE: &str = "/app/bin";
     pub const SHARED_CODE: &str = "/app/share/bin";
     pub const WORK_DIR: &str = "/work";
+    /// That of a nested app's slot, which sees its lender's in the usual place.
+    pub const NESTED_WORK_DIR: &str = "/.scalebox/work";
     pub const DATA_ROOT: &str = "/cluster_data_root";
     pub const HOST_ROOT: &str = "/local_data_root";
     pub const SLOT_DIR: &str = "/.scalebox/slot";

@@ -179,7 +179,11 @@ impl Agent {
 
     fn launch(&mut self, runner: RunnerId, image: &Image) -> anyhow::Result<()> {
         self.launches += 1;
+        let lender = self.slots[&runner].recipe.spec.submitter.container.as_ref().map(|view| view.runner);
+        let work_dir_of = |lender| Some(self.slots.get_mut(&lender)?.launcher()?.dir.work_dir());
+        let lent = lender.map(work_dir_of).map(|dir| dir.context("the task that started the app has ended"));
         let slot = self.slots.get_mut(&runner).expect("it was just prepared");
+        slot.recipe.lent_work_dir = lent.transpose()?;
         let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
         let mark = self.machine.mark.for_slot(self.launches);
         let record = recipe.slot_record(&self.machine, mark);

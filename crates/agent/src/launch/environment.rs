@@ -5,7 +5,9 @@ use crate::attributes::own_locality;
 use crate::container::{IN_CONTAINER_VARIABLE, inside};
 use crate::machine::Machine;
 use crate::wire::{CALL_SOCKET, Environment, SlotPaths};
-use scalebox_model::{OsText, SLOT_VARIABLES, START_VALUES, VISIBLE_DEVICES, displaced_name, platform_variables};
+use scalebox_model::{
+    CPU, CPUS_VARIABLE, OsText, SLOT_VARIABLES, START_VALUES, VISIBLE_DEVICES, displaced_name, platform_variables,
+};
 use scalebox_protocol::SLOT_SOCKET_VARIABLE;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -100,11 +102,15 @@ impl Recipe {
         platform.extend(values.map(|(name, value)| (name_for(name), value)));
         platform.push((START_VALUES.into(), serde_json::to_string(&start_values).expect("a map of strings is JSON")));
         platform.push((SLOT_SOCKET_VARIABLE.into(), text(&paths.slot_dir.join(CALL_SOCKET))));
+        platform.extend(spec.grant.resources.get(CPU).map(|cpus| (CPUS_VARIABLE.into(), cpus.to_string())));
         platform.extend((!self.is_plain()).then(|| (IN_CONTAINER_VARIABLE.into(), "yes".into())));
         platform.extend(self.device_variables(machine));
         Environment {
             defaults: self.thread_variables(),
-            inherited: self.starts_runner_directly().then(|| self.inherited_variables().into_iter().collect()),
+            inherited: match &spec.submitter.container {
+                Some(view) => Some(view.environment.clone()),
+                None => self.starts_runner_directly().then(|| self.inherited_variables().into_iter().collect()),
+            },
             platform,
             overridden: overridden.into_keys().map(Into::into).collect(),
             module: self.environments.clone(),

@@ -83,7 +83,8 @@ impl Recipe {
         let declared = self.declared_mounts(&mounts);
         mounts.extend(declared.into_iter().chain(self.working_dir_mount()));
         mounts.extend(tools);
-        mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), inside::WORK_DIR)]);
+        mounts.extend([Mount::new(&dir.path, inside::SLOT_DIR), Mount::new(dir.work_dir(), self.work_dir_inside())]);
+        mounts.extend(self.lent_work_dir.as_ref().map(|lent| Mount::new(lent, inside::WORK_DIR)));
         mounts.extend(code.map(|code| Mount::read_only(code, inside::CODE)));
         mounts.extend(self.builtin.map(|name| Mount::read_only(machine.tools.builtin_dir(name), inside::SHARED_CODE)));
         mounts.extend(maps_data.then(|| Mount::new(data_root, inside::DATA_ROOT)));
@@ -118,6 +119,10 @@ impl Recipe {
             std::fs::create_dir_all(&source).map(|()| Mount::new(source, target))
         };
         targets.map(own).collect()
+    }
+
+    fn work_dir_inside(&self) -> &'static str {
+        if self.lent_work_dir.is_some() { inside::NESTED_WORK_DIR } else { inside::WORK_DIR }
     }
 
     /// Where the slot sees the submitter's directory: at its own path if possible, so that absolute names hold.
@@ -194,10 +199,11 @@ impl Recipe {
         let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
         SlotPaths {
             slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
-            work_dir: seen(dir.work_dir(), inside::WORK_DIR),
-            start_dir: match self.is_plain() || self.spec.launch.mounts_working_dir {
-                true => self.working_dir_inside().into(),
-                false => inside::WORK_DIR.into(),
+            work_dir: seen(dir.work_dir(), self.work_dir_inside()),
+            start_dir: match &self.spec.submitter.container {
+                Some(view) => view.working_dir.0.clone().into(),
+                None if self.is_plain() || self.spec.launch.mounts_working_dir => self.working_dir_inside().into(),
+                None => inside::WORK_DIR.into(),
             },
             apps_dir: machine.apps_dir(),
             scratch: scratch.flat_map(with_and_without_links).collect(),

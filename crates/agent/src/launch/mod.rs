@@ -50,6 +50,8 @@ pub struct Recipe {
     builtin: Option<Builtin>,
     template: Template,
     environments: Vec<(String, String)>,
+    /// For a slot of an app that was started from a container: that container's `WORK_DIR`, on the host.
+    pub lent_work_dir: Option<PathBuf>,
 }
 
 pub struct Launch {
@@ -111,7 +113,14 @@ impl Recipe {
             (None, _) => Runtime::Host,
         };
         let builtin = if let Some(ImageKind::Builtin(builtin)) = kind { Some(builtin) } else { None };
-        Ok(Self { spec, runtime, builtin, template: template.unwrap_or(Template::of(&[RUNNER])), environments })
+        Ok(Self {
+            spec,
+            runtime,
+            builtin,
+            template: template.unwrap_or(Template::of(&[RUNNER])),
+            environments,
+            lent_work_dir: None,
+        })
     }
 
     pub fn image(&self) -> Option<(&ContainerEngine, &str)> {
@@ -207,10 +216,14 @@ impl Recipe {
             run: launch.run.clone(),
             spliced: launch.spliced.clone(),
             files: launch.files.clone(),
+            line: launch.line.clone(),
+            seq: spec.seq,
             key: self.key(image, code_dir.as_deref()),
             code_dir,
             stray_script: launch.stray_script.clone(),
             hook_dirs: match self.runtime {
+                // The code directory is the lender's, and so are its hooks.
+                _ if spec.submitter.container.is_some() => Vec::new(),
                 Runtime::Host => code.map(PathBuf::from).into_iter().chain([shared_code]).collect(),
                 _ => vec![inside::CODE.into(), inside::SHARED_CODE.into()],
             },

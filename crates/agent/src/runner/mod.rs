@@ -11,6 +11,7 @@ mod gang;
 mod inventory;
 mod isolation;
 mod members;
+mod job_line;
 mod namespace;
 mod output;
 mod outputs;

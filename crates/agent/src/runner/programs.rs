@@ -3,6 +3,7 @@
 use super::checkpoints::Checkpoints;
 use super::environment::{TaskVariables, slot_variables};
 use super::gang;
+use super::job_line::JobLine;
 use super::pipes::Pipes;
 use super::script::{Script, shell};
 use super::shell_line::{ShellLine, ShellLists, is_bash};
@@ -54,7 +55,6 @@ pub struct Programs {
     shell_lists: Option<ShellLists>,
     spliced: Vec<Quoting>,
     takes_path_forms: bool,
-    slot_dir: PathBuf,
     ready: Option<(Script, Arguments)>,
     pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
@@ -127,8 +127,8 @@ impl Programs {
                 _ => None,
             },
             takes_path_forms: config.files.takes_path_forms,
-            slot_dir: config.paths.slot_dir.clone(),
             spliced: config.spliced.clone(),
+            job_line: JobLine::of(config),
             ready: config.service.as_ref().and_then(|service| match service.ready.as_ref()? {
                 Run::Shell(line) => Some(in_shell(&ShellLine::untraced(line, &shell))),
                 Run::Argv(words) => as_list(words, &beside_hooks),
@@ -164,10 +164,16 @@ impl Programs {
 
     /// `port` is for a member of a gang.
     pub fn start_task(&mut self, task: &Assignment, prepared: &Prepared, port: u16) -> Result<libc::pid_t, String> {
-        if let Some(special) = self.spliced.iter().find_map(|quoting| quoting.first_special(&task.body.0)) {
-            return Err(format!("the body holds {special:?}, {SPLICE_ADVICE}"));
-        }
+        let check = |value: &[u8]| match self.spliced.iter().find_map(|quoting| quoting.first_special(value)) {
+            Some(special) => Err(format!("the body holds {special:?}, {SPLICE_ADVICE}")),
+            None => Ok(()),
+        };
+        let job_argv = match &self.job_line {
+            Some(line) => Some(line.argv(task, check)?),
+            None => check(&task.body.0).map(|()| None)?,
+        };
         let mut variables = self.task_variables(task)?;
+        variables.extend(self.job_line.iter().flat_map(|line| line.variables(task)));
         if let Some(member) = &task.gang {
             let own = self.gang_variables(member, port).map_err(|error| format!("cannot join its gang: {error}"))?;
             variables.extend(own);
@@ -200,7 +206,8 @@ impl Programs {
                 words
             }
             Arguments::Template(words) => {
-                let mut words = task_words::argv(words, self.takes_path_forms, task, prepared)?.into_iter();
+                let argv = job_argv.map_or_else(|| task_words::argv(words, self.takes_path_forms, task, prepared), Ok)?;
+                let mut words = argv.into_iter();
                 if let Some(name) = words.next().filter(|name| name != script.name()) {
                     *script = Script::new(name);
                 }

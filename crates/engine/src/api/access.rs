@@ -1,7 +1,7 @@
 //! What each caller may do and see, whichever way its request comes.
 //!
 //! A client has the role of its token. A task may ask about its own app, globals and queues, and add tasks to apps of
-//! the same project.
+//! the same project. It may also start apps, and is their owner.
 
 use crate::ops::apps::subject;
 use crate::ops::apps::subject::{Subject, denied};
@@ -27,15 +27,29 @@ pub fn authorize(role: Role, request: &Request) -> Result<(), Refusal> {
     }
 }
 
+/// Whether the request concerns nothing but an app that this attempt has started.
+pub(super) fn is_for_nested_app(state: &State, attempt: AttemptId, request: &Request) -> Handled<bool> {
+    let reaches_further = match request {
+        Request::Change(change) | Request::ChangeEachAttempt(change) => match change {
+            Change::AddTasks { tasks, .. } => tasks.iter().any(|task| task.app.is_some()),
+            change => matches!(change, Change::Remote(_)),
+        },
+        _ => false,
+    };
+    if reaches_further || state.nested_apps(attempt).next().is_none() {
+        return Ok(false);
+    }
+    let app = app_of(state, Subject::of_request(request))?;
+    Ok(app.and_then(|app| state.app(app).live.spec.loan).is_some_and(|loan| loan.attempt == attempt))
+}
+
 pub(super) fn check_access(state: &State, own: AppId, request: &Request) -> Handled<()> {
     let app = match request {
         Request::Change(change) | Request::ChangeEachAttempt(change) => match change {
             Change::AddTasks { app, .. } | Change::SetInput { app, .. } => {
                 return Ok(subject::check_same_project(state, own, *app)?);
             }
-            Change::CreateApp { .. } | Change::UpdateApp { .. } => {
-                return Err(denied("create or update apps").into());
-            }
+            Change::UpdateApp { .. } => return Err(denied("update apps").into()),
             Change::ClearCache { .. } => return Err(denied("clear the cache").into()),
             Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
             | Change::Host { .. }

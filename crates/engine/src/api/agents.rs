@@ -90,8 +90,14 @@ fn with_slot(
 
 fn on_fetch_code(state: &mut State, peer: PeerId, host: HostId, runner: RunnerId) {
     let module = state.slot_of_runner(host, runner).map(|slot| state.module(state.slot(slot).module));
+    // Otherwise a task could have any directory of the head sent to its host. In a container, the code is its own.
+    let is_named_by_a_task = |app| state.is_nested(app) && state.app(app).live.spec.submitter.container.is_none();
+    let module = module.filter(|module| !is_named_by_a_task(module.app));
     match module.and_then(|module| module.live.spec.launch.code.as_ref()) {
         Some(code) => state.emit(Effect::ShipCode { peer, runner, directory: code.path.clone() }),
-        None => state.tell(host, ToAgent::Code(runner, CodePart::Failed("the slot has ended".into()))),
+        None => state.tell(
+            host,
+            ToAgent::Code(runner, CodePart::Failed("the slot has ended, or a task has started its app".into())),
+        ),
     }
 }

@@ -3,7 +3,7 @@
 use super::access::authorize;
 use super::{access, follow, views, watch};
 use crate::ops::apps::subject::Subject;
-use crate::ops::apps::{archive, inputs, specs, status};
+use crate::ops::apps::{archive, inputs, nesting, specs, status};
 use crate::ops::fleet::{clusters, host_changes, slot_faults};
 use crate::ops::graph::rerun;
 use crate::ops::gangs;
@@ -17,7 +17,7 @@ use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::routing::VTASK_ID;
 use crate::ops::tasks::{by_hand, emit, outputs};
 use crate::ops::vtasks::{bind, moves, recovery};
-use crate::state::{Effect, Fault, Handled, PeerId, ResultReader, State, Stored};
+use crate::state::{Effect, Fault, Handled, PeerId, ReadableApps, ResultReader, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{Call, Change, InputState, NewEvent, Query, Read, RefusalKind, Reply, Request, RequestId};
 
@@ -84,6 +84,12 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
     if let Some(subject) = Subject::of_request(&request) {
         archive::unarchive_subject(state, subject)?;
     }
+    let caller = match caller.attempt() {
+        Some(attempt) if access::is_for_nested_app(state, attempt, &request)? => {
+            Caller::client(caller.peer, Role::Admin)
+        }
+        _ => caller,
+    };
     let only_app = caller.slot().map(|slot| state.app_of_slot(slot));
     if let Some(app) = only_app {
         access::check_access(state, app, &request)?;
@@ -114,6 +120,8 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
         }
         Request::Read(read) => {
             access::check_read(state, &read)?;
+            let nested = caller.attempt().into_iter().flat_map(|attempt| state.nested_apps(attempt)).collect();
+            let only_app = only_app.map(|own| ReadableApps { own, nested });
             state.emit(Effect::Read { peer: caller.peer, id, read, only_app });
             Ok(None)
         }
@@ -224,7 +232,12 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
             // After a restart the call is made again. What it sent out of the vtask has records of its own.
             return Ok(Effective { reply: Reply::Added(added), trace, vtask: source.task.and_then(|task| task.vtask) });
         }
-        Change::CreateApp { spec, tasks, input } => specs::create_app(state, caller.peer, *spec, tasks, input)?,
+        Change::CreateApp { mut spec, tasks, input } => {
+            if caller.slot().is_some() {
+                nesting::lend(state, caller.attempt(), &mut spec, &tasks)?;
+            }
+            specs::create_app(state, caller.peer, *spec, tasks, input)?
+        }
         Change::UpdateApp { app, spec } => specs::update_app(state, app, *spec)?,
         Change::SetAppStatus { app, status, result, reviver } => {
             status::set_app_status(state, app, status, result, reviver).map(done)?

@@ -18,14 +18,14 @@ pub(super) fn ask_for_output(
         state.host(slot.host).live.peer.and(Some((attempt, slot.host, slot.runner?)))
     });
     let Some((attempt, host, runner)) = holder else { return Ok(Some(Reply::LiveOutput(None))) };
-    state.followers_mut().insert(peer, (id, host));
+    state.followers_mut().insert((peer, task.app), (id, host));
     state.tell(host, ToAgent::ShowOutput(runner, id, cursor.in_attempt(attempt)));
     Ok(None)
 }
 
 pub(super) fn on_live_output(state: &mut State, host: HostId, id: RequestId, output: Option<LiveOutput>) {
     let asker = state.followers_mut().extract_if(.., |_, question| *question == (id, host)).next();
-    if let Some((peer, _)) = asker {
+    if let Some(((peer, _), _)) = asker {
         state.answer(peer, id, Ok(Reply::LiveOutput(output)));
     }
 }

@@ -68,7 +68,7 @@ impl Engine {
             Input::Agent(peer, message) => agents::on_agent_message(state, peer, message)?,
             Input::Gone(peer) => {
                 hosts::on_agent_gone(state, peer)?;
-                inputs::on_client_gone(state, peer);
+                inputs::on_client_gone(state, peer)?;
             }
             Input::AddToken { role, fingerprint } => state.add_token(role, fingerprint),
             Input::Delivered { .. } | Input::ProviderResult(..) if state.is_read_only() => {}
@@ -139,7 +139,7 @@ impl Engine {
             Timer::ModuleIdle(module) => idle_apps::on_module_idle(state, module)?,
             Timer::Autoscale(module) => scaling::autoscale(state, module)?,
             Timer::Pace(module) => pace::review_pace(state, module)?,
-            Timer::InputsOrphaned => inputs::break_orphaned_inputs(state),
+            Timer::InputsOrphaned => inputs::break_orphaned_inputs(state)?,
             Timer::Watchers => {}
             Timer::StopOverdue => review::exit_after_jobs(state),
             Timer::Provision => {

@@ -18,6 +18,10 @@ pub(super) fn drain_gate(state: &State, candidate: Candidate, lane: &Lane) -> Ga
     let host = state.host(candidate.host);
     let may_finish = || {
         let module = state.module(candidate.module);
+        // Its lender has started, and cannot end without it.
+        if state.is_nested(module.app) {
+            return true;
+        }
         if state.app(module.app).live.spec.modules.iter().any(|spec| spec.slots.skip_drained_hosts) {
             return !module.live.spec.slots.skip_drained_hosts;
         }

@@ -7,7 +7,9 @@ use scalebox_model::*;
 /// A vtask that has started goes on to the last moment, because it would have to start again elsewhere.
 pub(crate) fn time_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
     let host = state.host(candidate.host);
-    let Some(lifetime) = host.live.lifetime else { return Ok(()) };
+    // A nested app has no other host, and its lender waits for it.
+    let is_nested = || state.is_nested(state.module(candidate.module).app);
+    let Some(lifetime) = host.live.lifetime.filter(|_| !is_nested()) else { return Ok(()) };
     let (left, longest) = (lifetime.end.saturating_sub(state.now()), state.time_limit(candidate.module, &lane.request));
     let seconds = left / SECOND;
     if let Some(longest) = longest.filter(|longest| *longest > left) {
@@ -71,7 +73,8 @@ pub(crate) fn tasks_in_time(state: &State, id: SlotId) -> usize {
     let slot = state.slot(id);
     let longest = || state.time_limit(slot.module, state.request_at(state.candidate(id)));
     let limits = state.host(slot.host).live.lifetime.and_then(|life| Some((life, longest()?)));
-    match limits.filter(|_| !state.module(slot.module).live.spec.launch.batch_atomic) {
+    let module = state.module(slot.module);
+    match limits.filter(|_| !module.live.spec.launch.batch_atomic && !state.is_nested(module.app)) {
         Some((lifetime, longest)) => {
             ((lifetime.end.saturating_sub(state.now()) / longest) as usize).saturating_sub(slot.live.queue.len())
         }

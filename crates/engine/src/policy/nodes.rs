@@ -40,6 +40,7 @@ pub(crate) fn slots_lacking(state: &State, id: ModuleId) -> Stored<u64> {
     if feasibility::module_gate(state, id).is_err()
         || feasibility::quota_gate(state, id, 1).is_err()
         || state.has_all_slots(id)
+        || state.is_nested(module.app)
     {
         return Ok(0);
     }

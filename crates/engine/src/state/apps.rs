@@ -120,6 +120,9 @@ impl State {
     pub fn forget_app(&mut self, id: AppId) {
         self.touched_vtasks.retain(|_, (vtask, _)| vtask.app != id);
         self.catalog.inputs.retain(|(app, _), _| *app != id);
+        if let Some(loan) = self.catalog.apps[&id].live.spec.loan {
+            self.catalog.nested.remove(&(loan.attempt, id));
+        }
         self.forget_bulk_jobs(id);
         self.catalog.apps.remove(&id);
     }
@@ -161,6 +164,7 @@ impl State {
             keep(&mut self.catalog.wait_queues, *id, module.launch.is_builtin(Builtin::WaitQueue));
             keep(&mut self.catalog.avoiders, *id, !module.needs.avoid.is_empty());
         }
+        self.catalog.nested.extend(spec.loan.map(|loan| (loan.attempt, app)));
         let live = self.catalog.apps.live(&app);
         live.modules = spec.modules.iter().map(|module| module.name.clone()).zip(ids).collect();
         live.module_variables = live.modules.keys().map(|name| module_variable(name)).collect();
@@ -187,6 +191,16 @@ impl State {
     pub fn put_spec(&mut self, app: AppId, spec: Option<&AppSpec>) -> Stored<()> {
         let value = spec.map(serde_json::to_string).transpose()?;
         self.store.put_document(SPECS, &app.to_string(), value.as_deref())
+    }
+
+    /// The apps in memory that the attempt has started.
+    pub fn nested_apps(&self, attempt: AttemptId) -> impl Iterator<Item = AppId> {
+        self.catalog.nested.range((attempt, AppId(0))..=(attempt, AppId(u64::MAX))).map(|(_, app)| *app)
+    }
+
+    /// Whether a task has started the app.
+    pub fn is_nested(&self, app: AppId) -> bool {
+        self.app(app).live.spec.loan.is_some()
     }
 
     pub fn module_with_role(&self, app: AppId, role: VtaskRole) -> Option<ModuleId> {

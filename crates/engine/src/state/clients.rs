@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 /// How long after a server's start a client may take to open its stream again.
 pub(super) const INPUT_GRACE: Micros = 10 * SECOND;
 
-/// Questions that a host has yet to answer. A client has at most one, and asks again if it stays unanswered.
-pub(crate) type Followers = BTreeMap<PeerId, (RequestId, HostId)>;
+/// Questions that a host has yet to answer. A client has at most one for each app, and asks again if it stays
+/// unanswered. The tasks of one host are one peer.
+pub(crate) type Followers = BTreeMap<(PeerId, AppId), (RequestId, HostId)>;
 
 #[derive(Default)]
 pub(crate) struct Watchers {
@@ -79,11 +80,14 @@ impl State {
     pub fn forget_client(&mut self, peer: PeerId) {
         self.watchers.waiting.retain(|watcher| watcher.peer != peer);
         self.watchers.result_readers.retain(|reader| reader.peer != peer);
-        self.followers.remove(&peer);
+        self.followers.retain(|(follower, _), _| *follower != peer);
     }
 
-    /// The stream that this client holds open for the app.
+    /// The stream that this client holds open for the app. That of a nested app belongs to no connection.
     pub fn input_of(&self, peer: PeerId, app: AppId) -> Option<InputId> {
+        if let Some(nested) = self.apps().get(&app).filter(|_| self.is_nested(app)) {
+            return nested.open_inputs.first().copied();
+        }
         let mut streams = self.catalog.inputs.range((app, InputId(0))..=(app, InputId(u64::MAX)));
         streams.find(|(_, owner)| **owner == peer).map(|((_, input), _)| *input)
     }

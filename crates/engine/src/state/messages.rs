@@ -42,7 +42,7 @@ pub enum Effect {
         peer: PeerId,
         id: RequestId,
         read: Read,
-        only_app: Option<AppId>,
+        only_app: Option<ReadableApps>,
     },
     /// Answer from the files in that directory.
     Blob {
@@ -78,3 +78,10 @@ pub(crate) enum Fault {
 }
 
 pub(crate) type Handled<T> = Result<T, Fault>;
+
+/// What a task may read: its own app, and those that its attempt has started.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadableApps {
+    pub own: AppId,
+    pub nested: Vec<AppId>,
+}

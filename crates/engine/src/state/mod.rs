@@ -162,6 +162,8 @@ struct Catalog {
     lanes: Table<(ModuleId, Lane), u64, Micros>,
     /// The client that holds each input stream open.
     inputs: BTreeMap<(AppId, InputId), PeerId>,
+    /// The apps that each attempt has started.
+    nested: BTreeSet<(AttemptId, AppId)>,
     apps_with_bulk_jobs: BTreeSet<AppId>,
     apps_with_vtask_scans: BTreeSet<AppId>,
     /// The requests that a bulk job will answer, each with its app and the peer that last sent it.

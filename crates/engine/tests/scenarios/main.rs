@@ -22,6 +22,7 @@ mod links;
 mod long_lists;
 mod machines;
 mod outputs;
+mod nesting;
 mod pace;
 mod placement;
 mod preemption;

@@ -32,7 +32,8 @@ pub(crate) fn is_dormant(state: &State, id: AppId) -> Stored<bool> {
     let is_idle = app.live.open_tasks == 0 && !state.has_work_in_pieces(id) && app.modules.iter().all(is_down);
     let is_linked = !app.open_inputs.is_empty() || !app.inflows.is_empty() || !state.link_views(id).is_empty();
     let has_files = !app.kept_vtasks.is_empty() || app.live.pending_cleanups.values().any(|count| *count > 0);
-    if !is_idle || is_linked || has_files {
+    let ends_with_an_attempt = state.is_nested(id) && !app.status.has_ended();
+    if !is_idle || is_linked || has_files || ends_with_an_attempt {
         return Ok(false);
     }
     // The loss of a host concerns these.

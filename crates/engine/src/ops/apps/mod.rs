@@ -3,6 +3,7 @@
 pub(crate) mod archive;
 pub(crate) mod bulk_jobs;
 pub(crate) mod inputs;
+pub(crate) mod nesting;
 pub(crate) mod restore;
 pub(crate) mod schedules;
 pub(crate) mod specs;

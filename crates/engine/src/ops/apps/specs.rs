@@ -1,6 +1,6 @@
 //! Creating and updating apps.
 
-use super::{inputs, schedules, status, warnings};
+use super::{inputs, nesting, schedules, status, warnings};
 use crate::ops::fleet::{hosts, idle_apps, slot_faults, slots};
 use crate::ops::graph::paths_ahead;
 use crate::ops::tasks::emit::{List, Source};
@@ -89,7 +89,8 @@ pub(crate) fn start_app(state: &mut State, id: AppId, added: Added, mut warnings
 }
 
 pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Handled<Reply> {
-    let old = state.find_app(id)?.live.spec.clone();
+    nesting::check_not_nested(state, id, "updated")?;
+    let old = state.app(id).live.spec.clone();
     let (mut warnings, may_get_tasks) = (Vec::new(), state.app(id).live.leased_tasks > 0);
     for (module, before) in state.app(id).modules.iter().zip(&old.modules) {
         let has_unfinished = state.module(*module).shown_counts().unfinished() > 0 || state.has_staged_tasks(*module);

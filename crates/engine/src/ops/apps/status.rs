@@ -1,7 +1,7 @@
 //! Pausing, resuming, ending and deleting apps.
 
 use super::specs::invalid;
-use super::{archive, bulk_jobs, specs};
+use super::{archive, bulk_jobs, nesting, specs};
 use crate::ops::fleet::{cleanups, slot_spec, slots};
 use crate::ops::tasks::{recall, results, retry};
 use crate::ops::vtasks::scans;
@@ -26,6 +26,9 @@ pub(crate) fn set_app_status(
         return Err(invalid(format!("a result is past the limit of {} bytes", limits::VALUE_BYTES)).into());
     }
     let is_revived = had_ended && !status.has_ended();
+    if is_revived {
+        nesting::check_not_nested(state, id, "opened again")?;
+    }
     if is_revived && reviver.is_none() {
         return Err(invalid(format!("app {id} has just ended; give the command again to open it")).into());
     }

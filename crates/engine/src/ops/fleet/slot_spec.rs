@@ -1,5 +1,6 @@
 //! What an agent is told of a slot that it should start.
 
+use crate::ops::apps::nesting;
 use crate::state::{Owner, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::SlotSpec;
@@ -42,11 +43,12 @@ pub(super) fn slot_spec(state: &State, id: SlotId, runner: RunnerId) -> Stored<S
         data_root: state.data_root(&spec.cluster),
         launch: spec.launch.clone(),
         task_min_seconds: spec.faults.task_min_seconds,
-        grant: state.grant(id),
+        grant: nesting::grant_of(state, id),
         service: spec.service.clone(),
         checkpoints: state.claims_resources(id).then(|| checkpoints_of(state, module.app)),
         submitter: app.submitter.clone(),
-        is_submitters_machine: state.is_submitters_machine(module.app, slot.host),
+        is_submitters_machine: state.is_submitters_machine(module.app, slot.host)
+            || app.loan.is_some() && app.submitter.container.is_none(),
         app_asks_for_gpus: app.asks_for_gpus() || has_tasks_with_gpus(state, slot.module),
         globals: globals_of(state, &spec.launch)?,
         parameters,

@@ -4,7 +4,7 @@ use super::emit::{List, Source};
 use super::identity::occurrence;
 use super::routing::FROM_MODULE;
 use super::{emit, outputs, retry};
-use crate::ops::apps::archive;
+use crate::ops::apps::{archive, nesting};
 use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
 use crate::ops::graph::{paths_ahead, upstream};
 use crate::ops::gangs;
@@ -111,6 +111,12 @@ fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<boo
     // One run serves a whole batch, so stopping or fencing one of its tasks interrupts the others.
     if attempts.iter().any(|attempt| is_called_off(state, *attempt)) {
         outcome = Outcome::of(Cause::Interrupted);
+    }
+    if outcome.is_success()
+        && let Some(why) = nesting::abandoned_work(state, attempts[0])
+    {
+        outcome = Outcome::of(Cause::Background);
+        measured.details_mut().message = Some(why);
     }
     let mut follow_on = None;
     if outcome.is_success() && (forward || !emits.is_empty()) {
@@ -306,6 +312,7 @@ fn release_lease(state: &mut State, task: &mut Task, succeeded: bool) -> Stored<
     if let Some((attempt, gang)) = task.attempt.zip(lease.gang.as_ref()) {
         gangs::end::disband(state, attempt, lease.slot, gang)?;
     }
+    task.attempt.into_iter().try_for_each(|attempt| nesting::end_nested_apps(state, attempt))?;
     for (name, delta) in lease.taken.iter().filter(|_| !succeeded) {
         state.add_if_exists(Owner::app(task.app), name, -delta)?;
     }
