@@ -7,10 +7,11 @@ use crate::processes::{Mark, kill_marked};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 const RECORD: &str = "slot.json";
+const PRIVATE: u32 = 0o700;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SlotRecord {
@@ -25,6 +26,14 @@ pub struct SlotRecord {
     pub cgroups: Vec<PathBuf>,
 }
 
+impl SlotRecord {
+    /// Whether removing the slot's directory leaves nothing of it.
+    pub fn has_only_its_directory(&self) -> bool {
+        self.engine.is_none() && !self.works_in_memory && self.reserve_as.is_none() && self.cgroups.is_empty()
+    }
+}
+
+#[derive(Clone)]
 pub struct SlotDir {
     pub path: PathBuf,
     pub record: SlotRecord,
@@ -35,7 +44,7 @@ impl SlotDir {
         let dir = Self { path: machine.own_dir("slots").join(name), record };
         let make_private = |path: PathBuf| {
             let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-            DirBuilder::new().mode(0o700).create(&path).map_err(named)
+            DirBuilder::new().mode(PRIVATE).create(&path).map_err(named)
         };
         // The home is not made again if it has been removed.
         fs::create_dir(&dir.path)?;
@@ -58,6 +67,13 @@ impl SlotDir {
             true => Path::new("/dev/shm").join(format!("scalebox-{}", self.mark())),
             false => self.path.join("work"),
         }
+    }
+
+    /// Whether another slot would find its `WORK_DIR` as it finds a new one.
+    pub fn is_as_new(&self) -> bool {
+        let work_dir = self.work_dir();
+        work_dir.symlink_metadata().is_ok_and(|found| found.mode() == libc::S_IFDIR | PRIVATE)
+            && fs::read_dir(work_dir).is_ok_and(|mut entries| entries.next().is_none())
     }
 
     /// Removes the slot's container and directories, which may take long. Call it once the slot's processes are gone.

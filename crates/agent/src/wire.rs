@@ -41,7 +41,7 @@ pub fn vtask_at(path: &Path) -> Option<VtaskDir> {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToRunner {
-    /// Always the first message.
+    /// The first message for each slot.
     Configure(Box<RunnerConfig>),
     Run(Vec<Assignment>),
     StartMember(AttemptId, u16),
@@ -78,6 +78,8 @@ pub enum FromRunner {
     Shortage(String),
     /// The last message, with the reason if the slot has failed.
     Ended(Option<String>),
+    /// The slot has ended well and left no process. The runner waits for another slot's config, or the link's end.
+    Vacant,
 }
 
 /// What a run has written, as far as its runner can tell. Paths are the host's, with no link in them.
@@ -97,6 +99,8 @@ pub struct Writes {
     pub has_other_changes: bool,
     /// Paths that the run is known to have used, such as its start directory.
     pub used_paths: Vec<Text>,
+    /// The renames that the runner has made for the run, which need not last.
+    pub runners_renames: u32,
 }
 
 /// All that a runner needs to know. Paths are as the runner sees them.

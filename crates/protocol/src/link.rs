@@ -39,8 +39,10 @@ impl Link {
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        self.registration = Some((token, Interest::READABLE));
-        registry.register(self.transport.source(), token, Interest::READABLE)
+        match self.registration.replace((token, Interest::READABLE)) {
+            Some(_) => registry.reregister(self.transport.source(), token, Interest::READABLE),
+            None => registry.register(self.transport.source(), token, Interest::READABLE),
+        }
     }
 
     /// Whether the other side's TLS greeting offers our protocol, or None while it is incomplete. It reads nothing.

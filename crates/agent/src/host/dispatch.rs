@@ -179,7 +179,7 @@ impl Agent {
         match message {
             FromRunner::Up => {
                 slot.is_up = true;
-                self.syncer.observe();
+                self.syncer.observe([]);
                 self.early_deaths.remove(&slot.recipe.spec.slot);
                 self.outbox.send(FromAgent::SlotUp(runner), Urgency::Now);
             }
@@ -217,6 +217,10 @@ impl Agent {
                 self.lower_ceiling(&reason);
                 self.outbox.send(FromAgent::Gate(runner, Some(Wait::Shortage { reason })), Urgency::Now);
                 self.give_back_held(runner, |_| true);
+            }
+            FromRunner::Vacant => {
+                self.pass_on_successes(runner);
+                self.vacate(runner);
             }
             FromRunner::Ended(failure) => {
                 slot.end = failure.map(SlotEnd::Failed).or(slot.end.take()).or(Some(SlotEnd::Stopped));

@@ -133,6 +133,39 @@ impl Launcher {
         link.register(registry, EventSource::Link.token(self.runner))
     }
 
+    /// Gives a runner whose slot has ended its next one.
+    pub fn reassign(
+        mut self,
+        runner: RunnerId,
+        config: RunnerConfig,
+        registry: &Registry,
+        jobs: &Jobs,
+    ) -> anyhow::Result<Self> {
+        let link = self.link.as_mut().expect("a spare runner is connected");
+        link.send(&ToRunner::Configure(Box::new(config)));
+        let output = registry.reregister(&mut self.output.pipe, EventSource::Output.token(runner), Interest::READABLE);
+        match output.and_then(|()| link.register(registry, EventSource::Link.token(runner))) {
+            Ok(()) => Ok(Self { runner, ..self }),
+            Err(error) => {
+                self.dismiss(jobs);
+                Err(error.into())
+            }
+        }
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Ends a runner that has no slot. It exits when its link closes.
+    pub fn dismiss(self, jobs: &Jobs) {
+        let Self { mut child, dir, .. } = self;
+        jobs.threads.start(move || {
+            wait_or_kill(&mut child, EXIT_TIMEOUT);
+            dir.discard();
+        });
+    }
+
     pub fn has_exited_well(&mut self) -> bool {
         self.child.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
     }

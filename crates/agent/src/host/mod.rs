@@ -12,6 +12,7 @@ mod outbox;
 mod results;
 mod shutdown;
 mod slots;
+mod spares;
 mod syncer;
 mod uplink;
 mod usage;
@@ -55,6 +56,7 @@ struct Agent {
     silent_launchers: BTreeMap<RunnerId, (Instant, bool)>,
     early_deaths: HashMap<SlotId, u32>,
     launches: u64,
+    spares: spares::Spares,
     code_was_abandoned: bool,
     gates: Gates,
     sampler: usage::Sampler,
@@ -114,6 +116,7 @@ impl Agent {
             silent_launchers: BTreeMap::new(),
             early_deaths: HashMap::new(),
             launches: 0,
+            spares: spares::Spares::default(),
             code_was_abandoned: false,
             gates: Gates::new(machine.apps_dir(), machine.own_dir("reservations"), move |job| {
                 measurer.start(|| JobResult::Measured(Box::new(job())))
@@ -171,6 +174,7 @@ impl Agent {
             self.gates.deadline(),
             self.sampler.deadline(),
             self.syncer.deadline(),
+            self.spares.deadline(),
             launchers,
             shutdown,
         ]
@@ -181,6 +185,7 @@ impl Agent {
 
     fn do_what_is_due(&mut self, now: Instant) -> anyhow::Result<()> {
         self.expire_launchers(now);
+        self.spares.expire(now, &self.jobs);
         self.measure_if_due(now);
         if std::mem::take(&mut self.code_was_abandoned) {
             self.prepare_all();

@@ -74,7 +74,7 @@ impl Agent {
     /// The successes from one read of a runner's link share one observation of the disks.
     pub(super) fn pass_on_successes(&mut self, runner: RunnerId) {
         if self.successes.iter().any(|(_, run)| run.is_some()) {
-            self.syncer.observe();
+            self.syncer.observe(self.successes.iter().filter_map(|(_, run)| run.as_ref()));
         }
         for (finished, run) in std::mem::take(&mut self.successes) {
             if let Some(finished) = self.syncer.add(runner, finished, run.as_ref()) {

@@ -6,6 +6,7 @@ use super::code::{CodeCopy, CodeKey};
 use super::dispatch::{Held, InRunner};
 use super::launcher::{EventSource, Launcher, LauncherOutput};
 use super::outbox::Urgency;
+use super::spares::Traits;
 use crate::cgroups::{OomKills, memory_reason};
 use crate::container::{EngineUnavailable, Image};
 use crate::launch::{Launch, Recipe};
@@ -50,6 +51,8 @@ pub struct Slot {
     killed_for_memory: Option<Cause>,
     pub is_up: bool,
     pub is_stopping: bool,
+    /// How many slots the host had launched when this one was told to stop.
+    launches_at_stop: Option<u64>,
     /// Why the slot ends, as soon as that is known.
     pub end: Option<SlotEnd>,
     pub held: VecDeque<Held>,
@@ -58,9 +61,20 @@ pub struct Slot {
 
 impl Slot {
     fn new(recipe: Recipe) -> Self {
-        let (code, mark, oom_kills, killed_for_memory, end, held, in_runner) = Default::default();
-        let (phase, is_up, is_stopping) = (Phase::Preparing, false, false);
-        Self { recipe, code, phase, mark, oom_kills, killed_for_memory, is_up, is_stopping, end, held, in_runner }
+        Self {
+            recipe,
+            code: None,
+            phase: Phase::Preparing,
+            mark: None,
+            oom_kills: None,
+            killed_for_memory: None,
+            is_up: false,
+            is_stopping: false,
+            launches_at_stop: None,
+            end: None,
+            held: VecDeque::new(),
+            in_runner: BTreeMap::new(),
+        }
     }
 
     pub fn launcher(&mut self) -> Option<&mut Launcher> {
@@ -185,23 +199,31 @@ impl Agent {
         let slot = self.slots.get_mut(&runner).expect("it was just prepared");
         slot.recipe.lent_work_dir = lent.transpose()?;
         let (recipe, spec) = (&slot.recipe, &slot.recipe.spec);
-        let mark = self.machine.mark.for_slot(self.launches);
-        let record = recipe.slot_record(&self.machine, mark);
-        let dir = SlotDir::create(&self.machine, &self.launches.to_string(), record)
-            .context("cannot make the slot's directory")?;
+        let record = recipe.slot_record(&self.machine, self.machine.mark.for_slot(self.launches));
+        let spare = Traits::of(recipe, &record).and_then(|traits| self.spares.take(&traits));
+        let dir = match &spare {
+            Some(spare) => spare.dir.clone(),
+            None => SlotDir::create(&self.machine, &self.launches.to_string(), record)
+                .context("cannot make the slot's directory")?,
+        };
+        let mark = dir.mark();
         let code = slot.code.as_ref().map(|code| code.path.as_path());
         let Launch { command, mut config, limits } = match recipe.launch(&self.machine, &dir, code, image) {
             Ok(launch) => launch,
             Err(error) => {
-                dir.discard();
+                spare.map_or_else(|| dir.discard(), |spare| spare.dismiss(&self.jobs));
                 return Err(error);
             }
         };
         slot.oom_kills = OomKills::watch_in(&config.resource_limits.cgroups, config.resource_limits.best_effort);
         let submitters_cores = recipe.process_attributes().map(|process| &process.cores[..]);
         config.resource_limits.cores = self.cores.admit(mark, spec.grant.pinned_cores, submitters_cores);
-        let launcher =
-            Launcher::start(runner, command, config, dir, &self.registry).inspect_err(|_| self.cores.release(mark))?;
+        let launcher = match spare {
+            Some(spare) => spare.reassign(runner, config, &self.registry, &self.jobs),
+            None => Launcher::start(runner, command, config, dir, &self.registry),
+        };
+        let launcher = launcher.inspect_err(|_| self.cores.release(mark))?;
+        self.dirty_slots.insert(runner);
         (slot.phase, slot.mark) = (Phase::Launched(Box::new(launcher)), Some(mark));
         self.start_measuring();
         self.gates.add(runner, limits);
@@ -243,6 +265,7 @@ impl Agent {
         self.give_back_held(runner, |_| true);
         let Some(slot) = self.slots.get_mut(&runner) else { return };
         slot.is_stopping = true;
+        slot.launches_at_stop.get_or_insert(self.launches);
         if slot.launcher().is_some_and(|launcher| launcher.link.is_some()) {
             self.tell_runner(runner, &ToRunner::End);
         } else {
@@ -264,6 +287,29 @@ impl Agent {
         let has_said_goodbye = slot.end.is_some();
         slot.killed_for_memory = slot.oom_kills.as_ref().filter(|_| !has_said_goodbye).and_then(OomKills::peek);
         self.sweep_with(runner, has_said_goodbye);
+    }
+
+    /// Ends a slot whose runner could serve another. The runner is kept only while the host replaces slots by new ones.
+    pub(super) fn vacate(&mut self, runner: RunnerId) {
+        let slot = self.slots.get_mut(&runner).expect("its link was just read");
+        let is_replaced = slot.launches_at_stop.is_some_and(|launches| launches < self.launches);
+        let is_wanted = *slot.end.get_or_insert(SlotEnd::Stopped) == SlotEnd::Stopped && is_replaced;
+        match std::mem::replace(&mut slot.phase, Phase::Ended) {
+            Phase::Launched(launcher)
+                if is_wanted
+                    && self.ceiling.is_none()
+                    && let Some(traits) = Traits::of(&slot.recipe, &launcher.dir.record)
+                    && launcher.dir.is_as_new() =>
+            {
+                slot.mark = None;
+                self.spares.keep(traits, *launcher);
+                self.release_slot(runner);
+            }
+            phase => {
+                slot.phase = phase;
+                self.sweep(runner);
+            }
+        }
     }
 
     fn sweep_with(&mut self, runner: RunnerId, has_said_goodbye: bool) {
@@ -317,6 +363,11 @@ impl Agent {
         if let Some(cause) = slot.killed_for_memory {
             self.report_oom_kill(runner, cause);
         }
+        self.release_slot(runner);
+    }
+
+    /// Call it once none of the slot's processes is left.
+    fn release_slot(&mut self, runner: RunnerId) {
         self.gates.remove(runner);
         self.outbox.forget_calls_of(runner);
         let had_devices = !self.slots[&runner].recipe.spec.grant.devices.is_empty();

@@ -194,8 +194,9 @@ impl Recipe {
         let scratch = self.scratch_dirs(machine).into_iter().chain([machine.scratch_dir()]);
         let own = [dir.path.clone(), machine.apps_dir(), self.spec.data_root.clone().into()];
         let users = [std::env::home_dir(), code.map(Path::to_owned), Some(self.working_dir().into())];
-        let shared = scratch.clone().chain(own).chain(users.into_iter().flatten());
+        let shared = own.into_iter().chain(users.into_iter().flatten());
         let with_and_without_links = |path: PathBuf| [path.canonicalize().ok(), Some(path)].into_iter().flatten();
+        let scratch: Vec<_> = scratch.flat_map(with_and_without_links).collect();
         let seen = |on_host: PathBuf, in_container: &str| if self.is_plain() { on_host } else { in_container.into() };
         SlotPaths {
             slot_dir: seen(dir.path.clone(), inside::SLOT_DIR),
@@ -206,8 +207,8 @@ impl Recipe {
                 None => inside::WORK_DIR.into(),
             },
             apps_dir: machine.apps_dir(),
-            scratch: scratch.flat_map(with_and_without_links).collect(),
-            shared: shared.flat_map(with_and_without_links).collect(),
+            shared: scratch.iter().cloned().chain(shared.flat_map(with_and_without_links)).collect(),
+            scratch,
             to_host: self.view(mounts),
         }
     }

@@ -3,7 +3,7 @@
 use super::AGENT;
 use crate::container::inside;
 use crate::wire::{AGENT_SOCKET, FromRunner, RunnerConfig, SLOT_DIR_VARIABLE, ToRunner};
-use anyhow::{Context, bail};
+use anyhow::Context;
 use mio::Poll;
 use rustix::event::{PollFd, PollFlags};
 use scalebox_protocol::{Link, WireError, connect_unix};
@@ -47,11 +47,12 @@ impl AgentLink {
         }
     }
 
-    pub fn receive_config(&mut self) -> anyhow::Result<RunnerConfig> {
+    /// Any other message was meant for the slot before.
+    pub fn receive_config(&mut self) -> Result<RunnerConfig, WireError> {
         loop {
             match self.link.receive()? {
                 Some(ToRunner::Configure(config)) => return Ok(*config),
-                Some(other) => bail!("the agent sent {other:?} before the slot's config"),
+                Some(_) => {}
                 None => self.wait_until(PollFlags::IN),
             }
         }

@@ -57,29 +57,36 @@ const SHELL_TRAPS: Token = Token(5);
 const NEW_CALLERS: Token = Token(6);
 
 struct Runner {
-    poll: Poll,
     signals: Signals,
     callers: Callers,
     slot: Slot,
 }
 
-/// Serves one slot until it ends. No process of the slot outlives this call.
+/// Serves one slot at a time, for as long as the agent has any. No process of a slot outlives the slot.
 pub fn run() -> anyhow::Result<()> {
     isolation::detach()?;
-    let poll = Poll::new()?;
+    let mut poll = Poll::new()?;
     let mut agent = AgentLink::connect(&poll)?;
-    let config = agent.receive_config()?;
-    let ended = match Runner::new(poll, config) {
-        Ok(mut runner) => runner.serve(&mut agent),
-        Err(error) => Ok(Some(format!("{error:#}"))),
-    };
-    process::kill_everything();
-    agent.send(&FromRunner::Ended(ended?));
-    Ok(agent.flush_fully()?)
+    let mut config = agent.receive_config()?;
+    loop {
+        let (ended, is_reusable) = match Runner::new(&poll, config) {
+            Ok(mut runner) => (runner.serve(&mut poll, &mut agent), runner.slot.leaves_runner_as_new()),
+            Err(error) => (Ok(Some(format!("{error:#}"))), false),
+        };
+        process::kill_everything();
+        let failure = ended?;
+        if failure.is_some() || !is_reusable || process::reap(|_| {}) {
+            agent.send(&FromRunner::Ended(failure));
+            return Ok(agent.flush_fully()?);
+        }
+        agent.send(&FromRunner::Vacant);
+        let Ok(next) = agent.flush_fully().and_then(|()| agent.receive_config()) else { return Ok(()) };
+        config = next;
+    }
 }
 
 impl Runner {
-    fn new(poll: Poll, mut config: RunnerConfig) -> anyhow::Result<Self> {
+    fn new(poll: &Poll, mut config: RunnerConfig) -> anyhow::Result<Self> {
         isolation::inherit(&config);
         resource_limits::enter(&config.resource_limits)?;
         isolation::enter(&mut config)?;
@@ -98,11 +105,11 @@ impl Runner {
         {
             poll.registry().register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
         }
-        Ok(Self { poll, signals, callers, slot })
+        Ok(Self { signals, callers, slot })
     }
 
     /// Gives the reason if the slot has failed. An error means that a signal or the loss of the agent ended the slot.
-    fn serve(&mut self, agent: &mut AgentLink) -> anyhow::Result<Option<String>> {
+    fn serve(&mut self, poll: &mut Poll, agent: &mut AgentLink) -> anyhow::Result<Option<String>> {
         let mut events = Events::with_capacity(64);
         // Sources with more to read than one turn has taken. The agent's first messages may have come with the config.
         let mut ready = vec![AGENT];
@@ -124,11 +131,11 @@ impl Runner {
             if let Some(failure) = self.slot.end() {
                 return Ok(failure);
             }
-            agent.link.flush(self.poll.registry())?;
+            agent.link.flush(poll.registry())?;
             let until_deadline =
                 self.slot.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
             crate::events::wait(
-                &mut self.poll,
+                poll,
                 &mut events,
                 if ready.is_empty() { until_deadline } else { Some(Duration::ZERO) },
             )?;
@@ -157,7 +164,7 @@ impl Runner {
 
     fn on_agent_message(&mut self, agent: &mut AgentLink, message: ToRunner) {
         match message {
-            ToRunner::Configure(_) => unreachable!("a runner is configured once"),
+            ToRunner::Configure(_) => unreachable!("a runner is configured only while it has no slot"),
             ToRunner::Run(tasks) => self.slot.enqueue(agent, tasks),
             ToRunner::Recall(mut attempts) => {
                 attempts.sort();

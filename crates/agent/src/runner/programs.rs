@@ -191,7 +191,7 @@ impl Programs {
         if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
             std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
         }
-        self.checkpoints.iter().try_for_each(|checkpoints| checkpoints.open(task.task))?;
+        self.checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.open(task.task))?;
         let (script, arguments) = self.run.as_mut().expect("only a module with a run script starts tasks");
         let words = match arguments {
             Arguments::Leading(words) => {

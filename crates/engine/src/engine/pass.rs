@@ -105,7 +105,8 @@ impl Scheduler {
     }
 
     fn serve(&mut self, state: &mut State, id: ModuleId, rank: Rank, module: DirtyModule) -> Stored<()> {
-        let DirtyModule { scope, offers, .. } = module;
+        let DirtyModule { mut scope, offers, .. } = module;
+        dispatch::widen_scope(state, id, &mut scope);
         // Other apps in its line are not woken yet. They stand no better than it does now.
         let is_followed = |(offer, _): &(Offer, Position)| {
             state.waiters().lines().get(&offer.line).is_some_and(|line| line.modules_but(rank.app).next().is_some())

@@ -69,6 +69,11 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
         }
         StateChange::Host => dirty.has_host_change = true,
         StateChange::RoomFreed { host, by } => offer_room(dirty, state, host, by),
+        StateChange::HeldRoomTaken { host, by } => {
+            let is_outranked =
+                |holder: &ModuleId| state.modules().contains_key(&by) && state.class(by) < state.class(*holder);
+            state.holders_of(host).filter(is_outranked).for_each(|holder| dirty.wake_on_host(holder, host));
+        }
         StateChange::QuotaFreed(project) => offer_quota(dirty, state, &project),
         StateChange::QuotaTaken(project) => {
             // Room is held in vain for a module that has lost the quota to use it.

@@ -40,6 +40,12 @@ pub(super) fn elsewhere_gate(state: &State, candidate: Candidate, lane: &Lane) -
     }
 }
 
+/// Whether there are tasks for the candidate, and all of them keep away from it.
+pub(crate) fn is_shunned(state: &State, candidate: Candidate) -> bool {
+    let lanes = state.lanes_for(candidate);
+    !lanes.is_empty() && lanes.iter().all(|(lane, _)| elsewhere_gate(state, candidate, lane).is_err())
+}
+
 /// The time counts from the lane's first task, so that further failures do not keep that one waiting.
 pub(super) fn elsewhere_ends(state: &State, module: ModuleId, lane: &Lane) -> Micros {
     state.lanes().get(&(module, lane.clone())).map_or(state.now(), |lane| lane.live) + ELSEWHERE_TIME

@@ -22,6 +22,14 @@ pub(crate) struct WakeScope {
     pub slots: BTreeSet<SlotId>,
 }
 
+/// A single hold may wait for work of any length. So it is weighed against whatever room the module is woken for, and
+/// against all hosts when its own has changed. Of many holds, each is for room that eviction is making.
+pub(crate) fn widen_scope(state: &State, id: ModuleId, scope: &mut WakeScope) {
+    if let Some(waiter) = state.waiters().get(id).filter(|waiter| waiter.holds.len() == 1 && !scope.anywhere) {
+        scope.anywhere |= waiter.holds.keys().any(|host| !scope.hosts.insert(*host));
+    }
+}
+
 /// What the scheduler and the module that it serves tell each other.
 #[derive(Default)]
 pub(crate) struct Turn {

@@ -227,7 +227,8 @@ pub(super) fn preempt(
         spared_for_quota = &spared | &preemption::slots_of_other_projects(state, id, &wants);
     }
     while !wants.on_hosts.is_empty()
-        && let Some(Preemption { choices, lacks_quota }) = preemption::next_preemption(state, id, &wants, within_quota)
+        && let Some(Preemption { choices, lacks_quota }) =
+            preemption::next_preemption(state, id, &wants, lifted, within_quota)
     {
         // A victim of its own project gives both room and quota, so others are tried only after those.
         let tries = lacks_quota.then_some(&spared_for_quota).into_iter().chain([&spared]);

@@ -15,7 +15,7 @@ const MOST_BYTES_AHEAD: usize = 32 << 20;
 /// What a held task takes of memory, beyond its body and headers.
 const TASK_OVERHEAD_BYTES: usize = 1 << 10;
 /// How many slots are compared when one is chosen to give tasks back.
-const RECALL_SAMPLE: usize = 16;
+pub(super) const RECALL_SAMPLE: usize = 16;
 
 /// Tasks for one slot, in order.
 pub(crate) struct Handover {

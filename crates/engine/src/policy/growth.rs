@@ -1,9 +1,10 @@
 //! How many more slots a module has work for, and on which hosts.
 
-use super::{preemption, services};
+use super::{dispatch, preemption, services};
 use crate::feasibility;
 use crate::state::{Candidate, State, Stored, Target, TaskState};
 use scalebox_model::*;
+use std::collections::BTreeMap;
 
 /// How many more tasks could start on a host than have a slot starting for them.
 #[derive(Clone, Copy, Default)]
@@ -67,12 +68,17 @@ pub(super) fn wanted_on(state: &State, id: ModuleId, host: HostId) -> Stored<u64
         let may_grow = state.may_host(id, host) && !state.has_all_slots(id);
         return Ok(if may_grow { backlog(state, Candidate { module: id, host, slot: None })?.ready } else { 0 });
     }
-    for slot in state.slots_on_host(id, host) {
-        if feasibility::has_admissible_task(state, state.candidate(*slot))? {
-            return Ok(preemption::warm_slots(state, id, host) + unplaced_slots(state, id, &[host]).len() as u64);
+    let (here, mut lanes) = (state.slots_on_host(id, host), BTreeMap::new());
+    for candidate in here.iter().map(|slot| state.candidate(*slot)) {
+        for (lane, count) in state.lanes_for(candidate) {
+            if !lanes.contains_key(lane) && feasibility::gate_before_room(state, candidate, lane)?.is_ok() {
+                lanes.insert(lane, count);
+            }
         }
     }
-    Ok(0)
+    let starting = here.iter().filter(|slot| state.module(id).live.slots.starting.contains(slot)).count() as u64;
+    let roomless = preemption::warm_slots(state, id, host) + unplaced_slots(state, id, &[host]).len() as u64;
+    Ok(lanes.values().sum::<u64>().saturating_sub(starting).min(roomless))
 }
 
 /// Whether the waiter has work for the host, where only slots that will end by themselves are in its way.
@@ -155,7 +161,13 @@ fn backlog(state: &State, candidate: Candidate) -> Stored<Backlog> {
         }
     }
     let starting = slots.starting.len() as u64;
-    for slot in slots.prefetching.iter().take(if shared > starting { 0 } else { starting as usize + 1 }) {
+    // Tasks that are bound to the host are in the slots here.
+    let neighbours = here.iter().filter(|slot| slots.prefetching.contains(slot));
+    let others = slots.prefetching.iter().filter(|slot| state.slot(**slot).host != candidate.host);
+    for slot in neighbours.chain(others.take(starting as usize + dispatch::RECALL_SAMPLE)) {
+        if shared + prefetched > starting {
+            break;
+        }
         let last = state.slot(*slot).live.queue.back().and_then(|attempt| state.task_of(*attempt));
         if let Some(task) =
             last.filter(|task| task.state == TaskState::Queued && state.suits(candidate, &task.lane.target))

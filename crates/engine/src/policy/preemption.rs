@@ -6,12 +6,13 @@ use crate::feasibility;
 use crate::state::{Holding, Phase, State, Stored, claim_of};
 use scalebox_model::*;
 use scalebox_placement::Shape;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Where room for one more slot may be taken from lower or idle work.
 pub(crate) struct Preemption {
-    /// What is needed, and on which hosts. A warm slot that needs only its CPU comes first.
-    pub choices: [(Shape, Vec<HostId>); 2],
+    /// What is needed, and on which hosts. Those where room was held come first, so that no eviction is in vain, and
+    /// then those with a warm slot that needs only its CPU.
+    pub choices: Vec<(Shape, Vec<HostId>)>,
     /// The slot needs quota too, which only a victim of its own project gives.
     pub lacks_quota: bool,
 }
@@ -36,15 +37,20 @@ pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Stored
 }
 
 /// Eviction could free the quota for `within_quota` slots.
-pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants, within_quota: u64) -> Option<Preemption> {
+pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants, lifted: &[HostId], within_quota: u64) -> Option<Preemption> {
     let held = state.waiters().holds(id);
     let lacks_quota = feasibility::quota_gate(state, id, held + 1).is_err();
     if held >= wants.slots || lacks_quota && held >= within_quota {
         return None;
     }
     let open = wants.on_hosts.iter().filter(|(host, most)| state.waiters().holds_on(id, *host) < *most);
-    let (warm, cold) = open.map(|(host, _)| *host).partition(|host| uses_warm_slot(state, id, *host));
-    Some(Preemption { choices: [(state.cpu_shape(id).clone(), warm), (state.shape(id).clone(), cold)], lacks_quota })
+    let mut by_order = BTreeMap::<_, Vec<_>>::new();
+    for &(host, _) in open {
+        let was_held = state.waiters().holds_on(id, host) == 0 && lifted.binary_search(&host).is_ok();
+        by_order.entry((!was_held, !uses_warm_slot(state, id, host))).or_default().push(host);
+    }
+    let choices = by_order.into_values().map(|hosts| (next_shape(state, id, hosts[0]).clone(), hosts)).collect();
+    Some(Preemption { choices, lacks_quota })
 }
 
 /// What the slots that are evicted for the module are told.
@@ -134,6 +140,7 @@ pub(super) fn warm_slots(state: &State, id: ModuleId, host: HostId) -> u64 {
         let may_run = || {
             (slot.live.gate.is_none() || slot.live.may_check)
                 && feasibility::health_gate(state, state.candidate(**id)).is_ok()
+                && !feasibility::is_shunned(state, state.candidate(**id))
         };
         slot.live.holding == Holding::Warm && slot.phase == Phase::On && state.is_of_wanted_size(**id) && may_run()
     };

@@ -35,6 +35,11 @@ pub(crate) enum StateChange {
         host: HostId,
         by: Option<ModuleId>,
     },
+    /// A module uses or holds more of a host on which room is held. Holds do not keep out work that outranks them.
+    HeldRoomTaken {
+        host: HostId,
+        by: ModuleId,
+    },
     /// The project uses less of its quota.
     QuotaFreed(String),
     /// The project uses more of its quota.

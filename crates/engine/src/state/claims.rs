@@ -177,6 +177,9 @@ impl State {
         if !is_busy && !self.is_mixed(module) {
             self.wait_afresh(module);
         }
+        if sign > 0 {
+            self.note_room_taken(module, self.fleet.slots[&id].host);
+        }
         self.update_standing(app);
         self.charge_quota(id, sign);
     }

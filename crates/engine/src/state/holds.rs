@@ -194,7 +194,14 @@ impl State {
         Some(eviction.victims.into_iter().filter_map(slot_of).collect())
     }
 
+    pub(super) fn note_room_taken(&mut self, by: ModuleId, host: HostId) {
+        if self.allocations.holds.contains_key(&host) {
+            self.note(StateChange::HeldRoomTaken { host, by });
+        }
+    }
+
     fn note_hold(&mut self, id: ModuleId, host: HostId) {
+        self.note_room_taken(id, host);
         self.allocations.holds.entry(host).or_default().push((id, ClaimId(FIRST_HOLD + self.allocations.holds_made)));
         self.allocations.holds_made += 1;
         *self.allocations.waiters.get_mut(id).expect("only a waiter holds room").holds.entry(host).or_default() += 1;

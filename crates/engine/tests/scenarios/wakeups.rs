@@ -117,3 +117,86 @@ fn quota_is_kept_for_every_module_that_room_is_held_for() {
     s.submit_with("project: team", "small: {}", "s@n2");
     assert_eq!(s.slots_started(), "low@h0 low@n1");
 }
+
+#[test]
+fn a_waiter_that_holds_a_busy_host_takes_the_gpu_of_an_idle_slot_on_another() {
+    let mut s = Scenario::new(&["h0 cpu=2 gpu=1", "n1 cpu=2 gpu=1"]);
+    s.submit("other: {parameters: {slot_req: {cpu: 2, gpu: 1}}}", "x@n1");
+    s.submit("small: {}", "a@h0 b@h0 c@h0 d@h0");
+    let wide = s.submit("wide: {parameters: {slot_req: {cpu: 2, gpu: 1}}}", "w");
+    s.advance(2 * SECOND);
+    ["a", "b"].into_iter().for_each(|body| s.finish(body));
+    assert!(s.waits(wide).contains(&Wait::RoomHeld));
+    s.finish("x");
+    assert_eq!(s.running(), "c@h0 d@h0 w@n1");
+}
+
+#[test]
+fn a_waiter_that_has_evicted_on_one_host_stops_nothing_on_another() {
+    let mut s = Scenario::new(&["h0 gpu=1", "n1 gpu=1"]);
+    let with_priority = |name, priority| format!("{name}: {{parameters: {{priority: {priority}, slot_req: {{gpu: 1}}}}}}");
+    s.submit(&with_priority("low", 0), "a@h0");
+    s.submit(&with_priority("peer", 10), "p@n1");
+    let urgent = s.submit(&with_priority("urgent", 10), "u");
+    s.finish("p");
+    s.set_status(urgent, AppStatus::Running);
+    assert_eq!(s.stopping(), "a@h0");
+    assert!(s.slots().contains("peer@n1"));
+}
+
+#[test]
+fn a_waiter_evicts_elsewhere_when_higher_work_takes_the_room_that_it_holds() {
+    let mut s = Scenario::new(&["h0 cpu=2", "n1 cpu=2"]);
+    let high = s.submit("high: {parameters: {priority: 10}}", "warm@h0");
+    s.finish("warm");
+    s.submit("low: {}", "a@h0");
+    s.submit("dearer: {parameters: {priority: 1, slot_req: {cpu: 2}}}", "b@n1");
+    s.submit("middle: {parameters: {priority: 5, slot_req: {cpu: 2}}}", "m");
+    assert_eq!(s.stopping(), "a@h0");
+    s.add(high, "u@h0");
+    assert_eq!(s.stopping(), "a@h0 b@n1");
+}
+
+#[test]
+fn a_modules_own_hold_does_not_keep_it_out_of_a_zone() {
+    let mut s = Scenario::new(&["h0 zone=a", "n1 zone=a"]);
+    s.submit("low: {}", "a@n1");
+    let urgent = s.submit("urgent: {parameters: {priority: 10, spread: zone}}", "u@n1");
+    s.add(urgent, "v@h0");
+    assert_eq!(s.running(), "a@n1 v@h0");
+}
+
+#[test]
+fn nothing_is_evicted_for_a_warm_slot_that_the_tasks_keep_away_from() {
+    let mut s = Scenario::new(&["h0 cpu=2 gpu=2"]);
+    s.submit("work: {parameters: {priority: 10, slot_req: {gpu: 1}}}", "b a c d");
+    ["b", "c", "d"].into_iter().for_each(|body| s.fail(body));
+    s.finish("a");
+    s.submit("low: {}", "l");
+    s.advance(3 * SECOND);
+    assert_eq!((s.running(), s.stopping()), ("b@h0 l@h0".into(), "".into()));
+}
+
+#[test]
+fn nothing_is_evicted_on_one_host_for_a_task_that_is_bound_to_another() {
+    let mut s = Scenario::new(&["h0 cpu=2", "n1"]);
+    s.submit("low: {}", "a@h0");
+    s.delay_slots("h0");
+    let urgent = s.submit("urgent: {slots: [h0:2, n1:1], parameters: {priority: 10, slot_req: {cpu: 1}}}", "");
+    s.add(urgent, "x@h0 y@n1 z@n1");
+    s.set_status(urgent, AppStatus::Running);
+    assert_eq!((s.running(), s.stopping()), ("a@h0 y@n1".into(), "".into()));
+}
+
+#[test]
+fn a_free_cpu_takes_a_task_that_is_prefetched_on_its_host_whatever_other_hosts_hold() {
+    let mut s = Scenario::new(&["h0", "n1 cpu=2"]);
+    s.run_time = MILLISECOND;
+    s.submit("other: {}", "x@n1");
+    let app = s.submit("work: {}", "a@h0 b@h0 c@h0");
+    s.add(app, "d@n1 e@n1 f@n1");
+    ["a", "d"].into_iter().for_each(|body| s.finish(body));
+    assert_eq!(s.prefetched(), "c@h0 f@n1");
+    s.finish("x");
+    assert_eq!(s.running(), "b@h0 e@n1 f@n1");
+}

@@ -1,6 +1,7 @@
 //! What has changed on the host's disks, as far as it shows from outside the tasks.
 
 use super::mounts::{Device, Kind, MountTable};
+use super::needs::SuccessfulRun;
 use super::renames::Renames;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -60,11 +61,19 @@ impl DiskActivity {
     }
 
     pub fn observe(&mut self) {
+        self.observe_after([]);
+    }
+
+    /// For the moment after these runs. A runner's own renames are left out if they have all come since the last
+    /// observation. Otherwise some may have been counted already, and leaving them out again could hide a task's.
+    pub fn observe_after<'a>(&mut self, runs: impl IntoIterator<Item = &'a SuccessfulRun>) {
+        let unobserved = runs.into_iter().filter(|run| run.since == self.last_observation);
+        let harmless: u32 = unobserved.map(|run| run.writes.runners_renames).sum();
         (self.last_observation, self.observed_at) = (self.last_observation + 1, Instant::now());
         if self.mounts.refresh() {
             self.list_disks();
         }
-        if self.renames.as_mut().is_none_or(|renames| renames.have_happened().unwrap_or(true)) {
+        if self.renames.as_mut().is_none_or(|renames| renames.count().ok() != Some(harmless)) {
             self.renamed = self.last_observation;
         }
         for disk in self.disks.values_mut() {

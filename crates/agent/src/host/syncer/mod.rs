@@ -107,10 +107,10 @@ impl Syncer {
         Ok(Self { jobs, activity, policy, rounds, queues, next_expiry, released })
     }
 
-    /// Notes what has changed on the disks. Call it between the end of runs and their [`Syncer::add`], and after
-    /// changes that are no task's.
-    pub fn observe(&mut self) {
-        self.activity.observe();
+    /// Notes what has changed on the disks. Call it between the end of `runs` and their [`Syncer::add`], and with
+    /// none after changes that are no task's.
+    pub fn observe<'a>(&mut self, runs: impl IntoIterator<Item = &'a SuccessfulRun>) {
+        self.activity.observe_after(runs);
     }
 
     /// The observation against which a task that is about to start will be measured.

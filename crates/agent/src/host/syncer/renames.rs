@@ -30,19 +30,19 @@ impl Renames {
         let mut renames = Self { names: ["a", "b"].map(|name| dir.join(name)), dir, events, last_cookie: 0 };
         File::create(&renames.names[0])?;
         inotify::add_watch(&renames.events, &renames.dir, WatchFlags::MOVED_TO)?;
-        renames.have_happened()?;
+        renames.count()?;
         let [before, after] = ["unrenamed", "renamed"].map(|name| elsewhere.join(name));
         File::create(&before).and_then(|_| fs::rename(before, &after)).and_then(|()| fs::remove_file(after))?;
-        if renames.have_happened()? { Ok(renames) } else { Err(io::ErrorKind::Unsupported.into()) }
+        if renames.count()? > 0 { Ok(renames) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
-    /// Whether anything has been renamed since the last call.
-    pub fn have_happened(&mut self) -> io::Result<bool> {
+    /// How many renames there have been since the last call.
+    pub fn count(&mut self) -> io::Result<u32> {
         fs::rename(&self.names[0], &self.names[1])?;
         self.names.reverse();
         let mut buffer = [MaybeUninit::uninit(); 256];
         let cookie = inotify::Reader::new(&self.events, &mut buffer).next()?.cookie();
-        Ok(cookie != std::mem::replace(&mut self.last_cookie, cookie).wrapping_add(1))
+        Ok(cookie.wrapping_sub(std::mem::replace(&mut self.last_cookie, cookie)).wrapping_sub(1))
     }
 }
 
@@ -61,8 +61,8 @@ mod tests {
         let (own, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let mut renames = Renames::watch(own.path().join("watched"), own.path()).unwrap();
         fs::create_dir(other.path().join("old")).unwrap();
-        renames.have_happened().unwrap();
+        renames.count().unwrap();
         fs::rename(other.path().join("old"), other.path().join("new")).unwrap();
-        assert!(renames.have_happened().unwrap());
+        assert!(renames.count().unwrap() > 0);
     }
 }

@@ -64,6 +64,8 @@ impl TrapRecord {
 
 impl TrapPipe {
     pub fn open(path: &Path) -> io::Result<Self> {
+        // The runner's last slot may have had one.
+        let _ = std::fs::remove_file(path);
         rustix::fs::mkfifoat(CWD, path, Mode::empty())?;
         // The tasks' umask must not keep them from writing.
         rustix::fs::chmod(path, Mode::RUSR | Mode::WUSR)?;

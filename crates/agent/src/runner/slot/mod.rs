@@ -23,7 +23,7 @@ use super::signals::Signals;
 use super::start_dir::StartDir;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
-use crate::wire::{FromRunner, RunnerConfig, Writes};
+use crate::wire::{FromRunner, Isolation, RunnerConfig, Writes};
 use scalebox_model::{AttemptId, Cause, Outcome, limits};
 use scalebox_protocol::{Assignment, FailureBrake, LiveOutput, OutputCursor, Report, WireError};
 use std::collections::VecDeque;
@@ -125,6 +125,13 @@ impl Slot {
     /// None until the slot has ended. Then it holds the reason if the slot has failed.
     pub fn end(&self) -> Option<Option<String>> {
         if let Stage::Ended(failure) = &self.stage { Some(failure.clone()) } else { None }
+    }
+
+    /// Whether the runner is still a small process that sees the host as it is.
+    pub fn leaves_runner_as_new(&self) -> bool {
+        matches!(self.config.isolation, Isolation::None)
+            && self.config.environment.inherited.is_some()
+            && !self.has_grown
     }
 
     pub fn enqueue(&mut self, agent: &mut AgentLink, tasks: Vec<Assignment>) {

@@ -114,7 +114,8 @@ impl Slot {
         }
         report.used_vtask_dir = record::has_files(&self.config, task.vtask_dir);
         self.has_grown = printed + written > LARGE_REPORT_BYTES;
-        self.programs.checkpoints.iter().for_each(|all| all.close(task.id, report.outcome.is_success()));
+        writes.runners_renames =
+            self.programs.checkpoints.as_ref().map_or(0, |all| all.close(task.id, report.outcome.is_success()));
         task.baseline.complete(&self.config, process.written_bytes, &mut writes);
         self.report(agent, report, Some(writes));
     }
