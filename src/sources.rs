@@ -3,14 +3,14 @@
 use crate::output;
 use anyhow::{Context as _, Result, ensure};
 use regex::bytes::Regex;
-use scalebox_model::{Row, TextReader, limits, without_bom};
+use scalebox_model::{Columns, TextReader, limits, without_bom};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
+pub type Rows = Box<dyn Iterator<Item = Result<Columns>> + Send>;
 
 pub struct Source {
     origin: Origin,
@@ -94,7 +94,7 @@ impl Separator {
         Self { regex: Regex::new("\t").expect("a valid regex"), trims: false }
     }
 
-    pub fn split(&self, line: &[u8]) -> Row {
+    pub fn split(&self, line: &[u8]) -> Columns {
         self.regex.split(line).map(|column| if self.trims { column.trim_ascii() } else { column }.into()).collect()
     }
 
@@ -200,7 +200,7 @@ pub fn open(sources: Vec<Source>, mut format: Format) -> Result<(Vec<String>, Ro
     Ok((names, rows))
 }
 
-fn side_by_side(sources: Vec<Vec<Row>>) -> Result<Rows> {
+fn side_by_side(sources: Vec<Vec<Columns>>) -> Result<Rows> {
     let longest = sources.iter().map(Vec::len).max().unwrap_or(0);
     ensure!(longest == 0 || sources.iter().all(|rows| !rows.is_empty()), "--link: one of the sources is empty");
     let row = move |index: usize| Ok(sources.iter().flat_map(|rows| rows[index % rows.len()].clone()).collect());
@@ -223,7 +223,7 @@ fn combinations(sources: Vec<(bool, Rows)>) -> Result<Rows> {
         groups.push(group);
     }
     let combine = |outer: Rows, inner: Rows| -> Result<Rows> {
-        let inner: std::sync::Arc<[Row]> = inner.collect::<Result<_>>()?;
+        let inner: std::sync::Arc<[Columns]> = inner.collect::<Result<_>>()?;
         Ok(Box::new(outer.flat_map(move |left| -> Rows {
             let inner = inner.clone();
             match left {

@@ -19,6 +19,6 @@ pub use state::{
     AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, GraphStore, GroupKey,
     HistoryStore, Input, InputKind, JobReceipt, JobRequest, JobState, KnownJob, Lane, Lease, LineRecord, LineState,
     Lineage, MILLISECOND, Micros, Node, Now, OutputRecord, OutputStore, Owner, PeerId, ProviderCommand, ProviderResult,
-    QueueItem, QueuedJob, ReadableApps, Relation, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored, Target, Task,
-    TaskExtra, TaskList, TaskState, TaskStore, Trace, Vtask,
+    QueueItem, QueuedJob, ReadableApps, Relation, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored,
+    Target, Task, TaskExtra, TaskList, TaskState, TaskStore, Trace, Vtask,
 };

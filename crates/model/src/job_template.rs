@@ -9,7 +9,7 @@ pub const JOB_NUMBER: &str = "job_number";
 pub const JOB_VARIABLES: [&str; 2] = ["PARALLEL_SEQ", "PARALLEL_JOBSLOT"];
 
 /// The values of one line of input, or one from each of several sources.
-pub type Row = Vec<Vec<u8>>;
+pub type Columns = Vec<Vec<u8>>;
 
 /// What the placeholders of one job stand for.
 #[derive(Clone, Copy)]
@@ -146,11 +146,11 @@ impl LineSyntax {
         String::from_utf8_lossy(&marked).into()
     }
 
-    pub fn body(&self, row: Row) -> Vec<u8> {
+    pub fn body(&self, row: Columns) -> Vec<u8> {
         if self.has_columns { shell_line(&row) } else { row.concat() }
     }
 
-    pub fn row(&self, body: &[u8]) -> Result<Row, String> {
+    pub fn row(&self, body: &[u8]) -> Result<Columns, String> {
         match self.has_columns {
             true => {
                 shlex::bytes::split(body).ok_or_else(|| "the body's columns have a quote that is not closed".into())

@@ -79,7 +79,9 @@ pub enum Wait {
     QuotaKept { project: String, module: String },
     #[error("room is held for it here, until the work that is in the way has ended")]
     RoomHeld,
-    #[error("room is held for it here; by the time limits of the work in its way, its expected start is in {seconds:.1} s")]
+    #[error(
+        "room is held for it here; by the time limits of the work in its way, its expected start is in {seconds:.1} s"
+    )]
     ExpectedStart { seconds: f64 },
     #[error("the free room is held for a task of module {module}, and {}", lent(*.lent_seconds))]
     HeldForOther { module: String, lent_seconds: Option<f64> },

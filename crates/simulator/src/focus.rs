@@ -43,7 +43,7 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Quarantine,
         Self::Gangs,
         Self::Recovery,

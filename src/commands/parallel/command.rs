@@ -11,7 +11,7 @@ const SLOT_TO_COME: &str = "\0";
 pub struct Job {
     pub number: u64,
     /// Its rows, one after another.
-    pub columns: Row,
+    pub columns: Columns,
     pub rows: usize,
 }
 

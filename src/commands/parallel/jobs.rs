@@ -3,7 +3,7 @@
 use super::command::{Command, Job};
 use crate::sources::Rows;
 use anyhow::Result;
-use scalebox_model::Row;
+use scalebox_model::Columns;
 use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub struct Jobs {
     most_rows: usize,
     /// For `-m` and `-X`: the rows of the last job are shared out among this many.
     spread: usize,
-    cut: VecDeque<Vec<Row>>,
+    cut: VecDeque<Vec<Columns>>,
     last_number: u64,
 }
 
@@ -26,12 +26,12 @@ impl Jobs {
         Self { rows: rows.peekable(), command, most_rows, spread, cut: VecDeque::new(), last_number: 0 }
     }
 
-    fn take_rows(&mut self, first: Row) -> Vec<Row> {
+    fn take_rows(&mut self, first: Columns) -> Vec<Columns> {
         let (command, number) = (&self.command, self.last_number + 1);
         let length = |rows: &[&[Vec<u8>]]| command.line(&Job { number, columns: rows.concat(), rows: 1 }, 1).len();
         let mut total = length(&[&first]);
         let mut rows = vec![first];
-        let mut fits = |row: &Result<Row>| {
+        let mut fits = |row: &Result<Columns>| {
             row.as_ref().is_ok_and(|row| {
                 total += length(&[row, row]).saturating_sub(length(&[row]));
                 total <= LINE_BYTES

@@ -204,7 +204,8 @@ impl Keys {
         let Start { key: before, known_inputs } = start;
         let mut key =
             self.take(task, Some(&before), &[]).unwrap_or_else(|_| Key { inputs: Vec::new(), ..before.clone() });
-        let file = |key: &Key, name: &String| key.named.get(name).map(|file| file.map(|file| (file.content, file.modified)));
+        let file =
+            |key: &Key, name: &String| key.named.get(name).map(|file| file.map(|file| (file.content, file.modified)));
         let mut changed = Vec::from_iter(before.named.keys().chain(key.named.keys()).cloned());
         changed.retain(|name| file(&before, name) != file(&key, name));
         changed.sort();

@@ -55,6 +55,7 @@ pub struct Programs {
     shell_lists: Option<ShellLists>,
     spliced: Vec<Quoting>,
     takes_path_forms: bool,
+    job_line: Option<JobLine>,
     ready: Option<(Script, Arguments)>,
     pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
@@ -206,7 +207,8 @@ impl Programs {
                 words
             }
             Arguments::Template(words) => {
-                let argv = job_argv.map_or_else(|| task_words::argv(words, self.takes_path_forms, task, prepared), Ok)?;
+                let argv =
+                    job_argv.map_or_else(|| task_words::argv(words, self.takes_path_forms, task, prepared), Ok)?;
                 let mut words = argv.into_iter();
                 if let Some(name) = words.next().filter(|name| name != script.name()) {
                     *script = Script::new(name);

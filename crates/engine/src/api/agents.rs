@@ -3,8 +3,8 @@
 use super::calls::Caller;
 use super::{calls, follow};
 use crate::ops::fleet::{hosts, slot_faults, slots, usage};
-use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::gangs;
+use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{affinity, space};
 use crate::state::{Effect, PeerId, State, Stored, Task};
 use scalebox_model::*;

@@ -53,14 +53,19 @@ pub(super) fn room_reasons(
 }
 
 /// Takes out the hosts on which only a hold is in the way, and says so of each.
-pub(super) fn held_for_others<'a>(state: &State, hosts: &mut Vec<HostId>, shape: impl Fn(HostId) -> &'a Shape) -> Vec<Reason> {
+pub(super) fn held_for_others<'a>(
+    state: &State,
+    hosts: &mut Vec<HostId>,
+    shape: impl Fn(HostId) -> &'a Shape,
+) -> Vec<Reason> {
     let is_held = |host: &mut HostId| {
         state.holds_on(*host).next().is_some() && state.cell().fits_without(shape(*host), *host, state.holds_on(*host))
     };
     // A gang's expected start takes a look at all of its hosts.
     let mut waits = BTreeMap::new();
     let reason = |host| {
-        let wait = waits.entry(state.holders_of(host).next()).or_insert_with(|| feasibility::held_for_other(state, host));
+        let wait =
+            waits.entry(state.holders_of(host).next()).or_insert_with(|| feasibility::held_for_other(state, host));
         Some((wait.clone()?, Some(state.host(host).name.clone())))
     };
     hosts.extract_if(.., is_held).filter_map(reason).collect()

@@ -1,8 +1,8 @@
 //! May a task of this lane start in this candidate? One ordered list of rules answers, with "open" or a [`Wait`].
 //! Dispatch, growth, provisioning and `explain` all ask it, so they cannot disagree.
 
-pub(crate) mod dependencies;
 mod backfill;
+pub(crate) mod dependencies;
 mod health;
 mod host_health;
 mod later_stages;

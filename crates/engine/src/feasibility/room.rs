@@ -26,7 +26,8 @@ pub(super) fn hold_gate(state: &State, candidate: Candidate) -> Gate {
             && state.holders_of(candidate.host).next().is_some()
             && state.cell().is_overbooked(claim_of(slot))
     };
-    let wait = candidate.slot.filter(|slot| is_in_the_way(*slot)).and_then(|_| super::held_for_other(state, candidate.host));
+    let wait =
+        candidate.slot.filter(|slot| is_in_the_way(*slot)).and_then(|_| super::held_for_other(state, candidate.host));
     wait.map_or(Ok(()), Err)
 }
 

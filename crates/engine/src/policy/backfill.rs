@@ -15,7 +15,8 @@ pub(crate) fn loans(state: &State, hosts: impl Iterator<Item = HostId>) -> Vec<(
     let mut starts = BTreeMap::new();
     let lent = hosts.filter_map(|host| {
         let holders = state.holders_of(host);
-        let of_holders = holders.map(|holder| *starts.entry(holder).or_insert_with(|| feasibility::expected_start(state, holder)));
+        let of_holders =
+            holders.map(|holder| *starts.entry(holder).or_insert_with(|| feasibility::expected_start(state, holder)));
         Some((host, of_holders.min()??))
     });
     lent.filter(|(_, until)| *until > state.now()).collect()

@@ -37,7 +37,13 @@ pub(crate) fn surplus_hold(state: &State, id: ModuleId, wants: &Wants) -> Stored
 }
 
 /// Eviction could free the quota for `within_quota` slots.
-pub(crate) fn next_preemption(state: &State, id: ModuleId, wants: &Wants, lifted: &[HostId], within_quota: u64) -> Option<Preemption> {
+pub(crate) fn next_preemption(
+    state: &State,
+    id: ModuleId,
+    wants: &Wants,
+    lifted: &[HostId],
+    within_quota: u64,
+) -> Option<Preemption> {
     let held = state.waiters().holds(id);
     let lacks_quota = feasibility::quota_gate(state, id, held + 1).is_err();
     if held >= wants.slots || lacks_quota && held >= within_quota {

@@ -103,7 +103,12 @@ pub(crate) fn waiting_gangs(state: &State, id: ModuleId) -> Vec<(Lane, Rc<Size>)
 }
 
 /// The largest size, other than a gang's, of which a task can start on the host now.
-pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId, is_allowed: &dyn Fn(&Size) -> bool) -> Stored<Option<Rc<Size>>> {
+pub(crate) fn largest_to_start(
+    state: &State,
+    id: ModuleId,
+    host: HostId,
+    is_allowed: &dyn Fn(&Size) -> bool,
+) -> Stored<Option<Rc<Size>>> {
     let is_allowed = |size: &Size| !size.is_gang() && is_allowed(size);
     let mut largest = largest_without(state, id, host, &[], &is_allowed)?;
     let sizes = state.sizes(id).expect("the module is mixed");
@@ -137,7 +142,13 @@ pub(crate) fn largest_to_start(state: &State, id: ModuleId, host: HostId, is_all
 }
 
 /// The largest size for which a new slot could start on the host once these claims have ended.
-fn largest_without(state: &State, id: ModuleId, host: HostId, gone: &[ClaimId], is_allowed: &dyn Fn(&Size) -> bool) -> Stored<Option<Rc<Size>>> {
+fn largest_without(
+    state: &State,
+    id: ModuleId,
+    host: HostId,
+    gone: &[ClaimId],
+    is_allowed: &dyn Fn(&Size) -> bool,
+) -> Stored<Option<Rc<Size>>> {
     let sizes = state.sizes(id).expect("the module is mixed");
     let Some(free) = state.cell().free_without(&sizes.rules, host, gone.iter().copied()) else { return Ok(None) };
     let mut within = sizes.within(free).filter(|size| is_allowed(size)).peekable();

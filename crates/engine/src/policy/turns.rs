@@ -56,7 +56,8 @@ fn is_worth_holding_against(state: &State, id: SlotId, waiter: ModuleId) -> bool
     };
     let is_its_turn = || {
         let (own, other) = (state.module(waiter), state.module(slot.module));
-        let is_passed_over = own.app == other.app && own.live.demand.busy == 0 && state.class(waiter) == state.class(slot.module);
+        let is_passed_over =
+            own.app == other.app && own.live.demand.busy == 0 && state.class(waiter) == state.class(slot.module);
         slot.module == waiter || is_passed_over || state.goes_before(waiter, slot.module)
     };
     feasibility::ends_by(state, id).is_some()

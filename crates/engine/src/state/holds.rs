@@ -20,7 +20,16 @@ impl State {
         let time_limit = self.time_limit(id, &TaskRequest::default());
         let line = Rc::new(LineKey { class: self.class(id), resources, project, time_limit, only });
         let (since, last_attempt) = (self.now, self.meta[&()].last_ids.attempt);
-        let waiter = Waiter { since, last_attempt, holds: Default::default(), is_saturated: false, expected_start: None, line, app, stage };
+        let waiter = Waiter {
+            since,
+            last_attempt,
+            holds: Default::default(),
+            is_saturated: false,
+            expected_start: None,
+            line,
+            app,
+            stage,
+        };
         let standing = self.standing(app);
         self.allocations.waiters.insert(id, waiter, standing, amounts);
     }

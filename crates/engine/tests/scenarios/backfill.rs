@@ -7,7 +7,8 @@ const LARGE: &str = "running/cpu=2/task_max_seconds=100 large/cpu=4";
 #[test]
 fn held_room_is_lent_only_to_tasks_that_end_before_the_holder_could_start() {
     let mut s = Scenario::new(&["h0 cpu=4"]);
-    let app = s.submit_asking("work: {}", &format!("{LARGE} long/task_max_seconds=200 endless short/task_max_seconds=60"));
+    let app =
+        s.submit_asking("work: {}", &format!("{LARGE} long/task_max_seconds=200 endless short/task_max_seconds=60"));
     assert_eq!(s.running(), "running@h0 short@h0");
     s.advance(50 * SECOND);
     let held = Wait::HeldForOther { module: "work".into(), lent_seconds: Some(50.0) };

@@ -134,7 +134,8 @@ fn a_waiter_that_holds_a_busy_host_takes_the_gpu_of_an_idle_slot_on_another() {
 #[test]
 fn a_waiter_that_has_evicted_on_one_host_stops_nothing_on_another() {
     let mut s = Scenario::new(&["h0 gpu=1", "n1 gpu=1"]);
-    let with_priority = |name, priority| format!("{name}: {{parameters: {{priority: {priority}, slot_req: {{gpu: 1}}}}}}");
+    let with_priority =
+        |name, priority| format!("{name}: {{parameters: {{priority: {priority}, slot_req: {{gpu: 1}}}}}}");
     s.submit(&with_priority("low", 0), "a@h0");
     s.submit(&with_priority("peer", 10), "p@n1");
     let urgent = s.submit(&with_priority("urgent", 10), "u");

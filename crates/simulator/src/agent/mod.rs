@@ -95,7 +95,7 @@ pub struct Agent {
 impl Agent {
     pub fn new(net: &mut Network, number: usize, name: String, cpus: u64, keeper: Keeper) -> Self {
         let amounts = [(CPU, cpus), (MEMORY, 8), (GPU, 2), ("licence", 1)];
-        let mut introduction = Hello {
+        let introduction = Hello {
             name: name.clone(),
             cluster: LOCAL_CLUSTER.into(),
             address: format!("10.0.0.{number}"),

@@ -138,8 +138,8 @@ impl World {
                     let is_new = ledger.dispatched.insert(*attempt, *task).is_none();
                     ensure!(is_new, Check::Durable, "attempt {attempt} is handed out twice");
                 }
-                tasks.iter().try_for_each(|task| self.check_claim(*runner, task))?;
                 tasks.iter().for_each(|task| ledger.gangs.note_dispatched(task));
+                tasks.iter().try_for_each(|task| self.check_claim(*runner, task))?;
             }
             FromServer::Agent(ToAgent::StartMember(_, attempt, _)) => ledger.gangs.check_start(*attempt)?,
             FromServer::Agent(ToAgent::StartSlot(slot)) => {

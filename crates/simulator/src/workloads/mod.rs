@@ -2,8 +2,8 @@
 
 mod contest;
 mod files;
-mod graph;
 mod gangs;
+mod graph;
 mod join;
 mod modules;
 mod pipeline;

@@ -236,7 +236,7 @@ impl Slot {
                     let record = |(success, stdout): (Success, _)| success.with_result(report, Text(stdout)).encode();
                     report.outputs = OutputFate::Made(success.filter(|_| is_whole).zip(stdout).and_then(record));
                     report.product = Some(product.into());
-                    for writes in writes {
+                    if let Some(writes) = writes {
                         paths.outputs.iter().for_each(|output| writes.declare(&self.config, output.as_ref()));
                     }
                 }

@@ -8,7 +8,7 @@ pub fn full_disk() -> Wait {
 }
 
 impl Scenario {
-    pub(super) fn host(&mut self, name: &str) -> &mut Host {
+    pub fn host(&mut self, name: &str) -> &mut Host {
         self.hosts.get_mut(name).unwrap_or_else(|| panic!("there is no host {name}"))
     }
 
