@@ -14,7 +14,9 @@ def stencil(width: int, steps: int) -> list[Line]:
     def above(step: int, place: int) -> list[int]:
         return [(step - 1) * width + (place + shift) % width for shift in (-1, 0, 1)] if step else []
 
-    return [{"name": step * width + place, "after": above(step, place)} for step in range(steps) for place in range(width)]
+    return [
+        {"name": step * width + place, "after": above(step, place)} for step in range(steps) for place in range(width)
+    ]
 
 
 class Workflow:

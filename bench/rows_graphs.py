@@ -70,7 +70,9 @@ def steps_contenders(bench: Bench, count: int, is_done: bool) -> Contenders:
     for program, file, text in (("make", "Makefile", MAKEFILE), ("snakemake", "Snakefile", SNAKEFILE)):
         if bench.with_peers and shutil.which(program):
             command = [program, f"-j{WORKERS}", "--quiet"]
-            contenders[program] = partial(peer_seconds, bench, file, text.format(last=count // 10 - 1), command, is_done)
+            contenders[program] = partial(
+                peer_seconds, bench, file, text.format(last=count // 10 - 1), command, is_done
+            )
     return contenders
 
 
@@ -105,7 +107,9 @@ def stencil_rate(bench: Bench) -> None:
         with Installation(bench) as scalebox:
             return len(lines) / graph_seconds(scalebox, lines, {"run": ["/bin/true"]})
 
-    rates = bench.compare({"scalebox": rate, **peers.hyperqueue(bench, "stencil", len(lines) // 5, "/bin/true")}, "tasks/s")
+    rates = bench.compare(
+        {"scalebox": rate, **peers.hyperqueue(bench, "stencil", len(lines) // 5, "/bin/true")}, "tasks/s"
+    )
     bench.at_least("stencil", rates["scalebox"], 1_000, "tasks/s")
 
 
@@ -140,7 +144,9 @@ def huge_graph(bench: Bench) -> None:
 
     def gather(scalebox: Installation, count: int) -> float:
         total = {"gather": {"from": "step"}, "run": f'[ "$(wc -l < "$WORK_DIR/gathered.jsonl")" = {count} ]'}
-        return seconds_of(lambda: scalebox.start_app({"step": {"for_each": {"n": f"1..{count}"}}, "sum": total}, wait=True))
+        return seconds_of(
+            lambda: scalebox.start_app({"step": {"for_each": {"n": f"1..{count}"}}, "sum": total}, wait=True)
+        )
 
     for name, seconds_for in (("edges", edges), ("gather", gather)):
         seconds = []

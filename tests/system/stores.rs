@@ -140,7 +140,7 @@ impl Trial {
         Ok(match choice {
             0 | 1 => {
                 let ready = store.ready_tasks(ModuleId(1), &Lane::default(), 3)?;
-                let mut all = store.tasks_in_state(ModuleId(1), TaskState::Ready)?;
+                let mut all = store.tasks_in_state(ModuleId(1), TaskState::Ready, 100_000)?;
                 all.sort_by_key(|task| (task.sort_key.clone(), task.id));
                 assert_eq!(ready, all[..all.len().min(3)]);
                 format!("{ready:?}")
