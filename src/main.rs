@@ -9,6 +9,7 @@ mod graph_input;
 mod input;
 mod job_limit;
 mod leader;
+mod left_out;
 mod listing;
 mod maths;
 mod new_tasks;
@@ -33,8 +34,9 @@ fn main() -> ExitCode {
     {
         return code;
     }
-    match CommandLine::from_shortcut(&arguments).map_or_else(|| CommandLine::try_parse_from(arguments), Ok) {
+    match CommandLine::from_shortcut(&arguments).map_or_else(|| CommandLine::try_parse_from(&arguments), Ok) {
         Ok(line) => line.execute().map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS),
+        Err(error) if let Some(why) = left_out::explain(&arguments, &error) => exit::report(&anyhow::anyhow!(why)),
         Err(error) => {
             let _ = error.print();
             // clap's own code for bad usage is 2, which scripts read as "not found".

@@ -155,3 +155,36 @@ fn code_that_only_the_hosts_have_is_run_there_and_a_host_without_it_is_named() {
     fleet.finish(app, 0);
     assert_eq!(fleet.read("seen"), "a\n");
 }
+
+#[test]
+fn a_slot_starts_afresh_after_a_task_that_is_marked_as_its_last() {
+    let sandbox = Sandbox::new();
+    for hook in ["setup", "run", "teardown"] {
+        sandbox.script(format!("code/{hook}.sh"), &format!("echo -n '{hook} ' >> log"));
+    }
+    let lines = "a\nb\nc,{\"slot_last_task\":\"yes\"}\nd\n";
+    sandbox.run_app("modules: {work: {arguments: {code_path: code}, slots: [h0]}}", lines, 0);
+    assert_eq!(sandbox.read("log"), "setup run run run teardown setup run ");
+}
+
+#[test]
+fn a_command_that_is_left_out_says_so_and_what_to_do() {
+    let sandbox = Sandbox::new();
+    for (command, instead) in [
+        ("ssh n1", "host list"),
+        ("mcp", "HTTP API"),
+        ("task delete 7", "task cancel"),
+        ("slot add --module m", "app update"),
+        ("--app-id 1 slot delete 3", "app update"),
+        ("app add-slots", "app update"),
+        ("host new n1", "scalebox agent"),
+        ("cluster renew", "backend"),
+        ("cluster init-local", "exists from the start"),
+        ("queue push --queue q --body b --headers={}", "plain values"),
+        ("queue pull --queue q --remote-cluster far", "one server"),
+    ] {
+        let said = sandbox.scalebox(command).fails(1);
+        assert!(said.contains("of the original Scalebox is left out") && said.contains(instead), "{command}: {said}");
+    }
+    assert!(!sandbox.scalebox("module delete m").fails(1).contains("left out"));
+}

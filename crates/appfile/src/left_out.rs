@@ -44,17 +44,27 @@ pub(crate) fn check_locations(reader: &mut Reader, launch: &Launch, at: Span) {
     }
 }
 
-/// Looks for queries of the original's tables in the shell scripts at the top of the code directory.
+/// Looks for uses of the original's tables and of its gRPC service in the shell scripts at the top of the code directory.
 pub(crate) fn check_scripts(reader: &mut Reader, launch: &Launch, at: Span) {
     static QUERY: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?im)^[^#\n]*\b(?:from|into|update|join)\s+(t_(?:app|module|task|task_exec|slot|host|cluster|semaphore|variable|global))\b")
             .expect("a valid regex")
     });
+    static GRPC: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^[^#\n]*\bgrpcurl\b(?:.*\\\n)*.*(?:GRPC_SERVER|scalebox\.)").expect("a valid regex")
+    });
     let entries = launch.code.iter().flat_map(|code| Path::new(&code.path).read_dir()).flatten().flatten();
     let scripts = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "sh"));
     for script in scripts.take(MOST_SCRIPTS) {
-        if let Some(found) = QUERY.captures(&script_text(&script)) {
-            let (script, table) = (script.file_name().unwrap_or_default().to_string_lossy(), &found[1]);
+        let (text, script) = (script_text(&script), script.file_name().unwrap_or_default().to_string_lossy());
+        if GRPC.is_match(&text) {
+            let message = format!(
+                "{script} runs `grpcurl`, but the gRPC service of the original Scalebox is left out: use the command line"
+            );
+            reader.add(Severity::Warning, at, message);
+        }
+        if let Some(found) = QUERY.captures(&text) {
+            let table = &found[1];
             let message = format!(
                 "{script} queries `{table}`, but the SQL tables of the original Scalebox are left out: every listing of \
                  the command line has --json"

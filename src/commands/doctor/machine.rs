@@ -3,6 +3,7 @@
 use super::{Finding, Status};
 use anyhow::{Context as _, Result};
 use rustix::fs::StatVfsMountFlags;
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use scalebox_model::{Amount, Enforcement, counted};
@@ -142,7 +143,9 @@ pub fn namespaces() -> Finding {
     unsafe {
         child.pre_exec(|| {
             let with_user = |_| unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS);
-            Ok(unshare_unsafe(UnshareFlags::NEWNS).or_else(with_user)?)
+            unshare_unsafe(UnshareFlags::NEWNS).or_else(with_user)?;
+            // AppArmor may grant the namespace, and no rights in it.
+            Ok(mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
         })
     };
     match child.stdin(Stdio::null()).status() {

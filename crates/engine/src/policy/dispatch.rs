@@ -25,7 +25,21 @@ pub(crate) struct Handover {
 }
 
 pub(crate) fn for_idle_slot(state: &State, id: SlotId) -> Stored<Handover> {
-    Ok(Handover { tasks: next_tasks(state, id, batch_size(state, id))?, is_awaited: true })
+    Ok(Handover { tasks: up_to_last(state, next_tasks(state, id, batch_size(state, id))?), is_awaited: true })
+}
+
+/// Whether the task's slot ends after it, and starts afresh.
+pub(crate) fn is_last_in_slot(state: &State, task: &Task) -> bool {
+    task.header("slot_last_task").and_then(parse_bool) == Some(true)
+        && !state.module(task.module).live.spec.launch.options.always_running
+}
+
+/// A slot would start the tasks behind its last one before it heard that it is to end.
+fn up_to_last(state: &State, mut tasks: Vec<Task>) -> Vec<Task> {
+    if let Some(last) = tasks.iter().position(|task| is_last_in_slot(state, task)) {
+        tasks.truncate(last + 1);
+    }
+    tasks
 }
 
 /// None if the slot has enough, or may not have any.
@@ -46,7 +60,11 @@ pub(crate) fn for_busy_slot(state: &State, id: SlotId) -> Stored<Option<Handover
     if room == 0 || held > depth - depth / 4 || turns::must_stop_prefetching(state, id)? {
         return Ok(None);
     }
-    let tasks = spread_retries(next_tasks(state, id, room as usize)?);
+    let newest = slot.live.queue.back().and_then(|attempt| state.task_of(*attempt));
+    if newest.is_some_and(|task| is_last_in_slot(state, task)) {
+        return Ok(None);
+    }
+    let tasks = up_to_last(state, spread_retries(next_tasks(state, id, room as usize)?));
     Ok(Some(Handover { tasks, is_awaited: held * mean < WORK_RUNNING_OUT }))
 }
 

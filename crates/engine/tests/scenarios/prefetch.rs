@@ -78,6 +78,21 @@ fn nothing_is_prefetched_where_each_start_must_be_checked() {
     }
 }
 
+#[test]
+fn a_slot_holds_nothing_behind_its_last_task_and_then_starts_afresh() {
+    for (options, ahead, starts) in [("", "c@h0", 2), ("always_running: yes", "c@h0 d@h0", 1)] {
+        let mut s = Scenario::new(&["h0"]);
+        s.run_time = MILLISECOND;
+        let app = s.submit(&format!("work: {{slots: [h0], parameters: {{{options}}}}}"), "a b");
+        s.add_tasks(app, [tasks_with("c", "slot_last_task", "yes"), tasks("d")].concat());
+        s.finish("a");
+        assert_eq!(s.prefetched(), ahead, "{options}");
+        s.finish("b");
+        s.finish("c");
+        assert_eq!((s.running(), s.slots_started().split(' ').count()), ("d@h0".into(), starts), "{options}");
+    }
+}
+
 fn numbers(count: usize) -> String {
     Vec::from_iter((1..=count).map(|number| number.to_string())).join(" ")
 }

@@ -96,6 +96,7 @@ impl Pipeline {
             DistMode::SlotBound => header("to_slot_index", pick as u32 % NUMBERED_SLOTS),
         };
         headers.extend(self.is_sorted.then(|| ("sort_tag".into(), (pick % 3).to_string())));
+        headers.extend(pick.is_multiple_of(11).then(|| ("slot_last_task".into(), "yes".into())));
         headers
     }
 }

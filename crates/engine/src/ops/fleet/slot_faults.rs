@@ -3,6 +3,7 @@
 use super::{hosts, shortages, slots};
 use crate::ops::vtasks::evacuation;
 use crate::ops::{quarantine, services};
+use crate::policy::dispatch;
 use crate::state::{FailureDomain, Handled, MILLISECOND, Micros, SECOND, State, Stored, Timer, back_off, seconds};
 use scalebox_model::*;
 use scalebox_protocol::{RefusalKind, SlotEnd};
@@ -80,8 +81,18 @@ pub(crate) fn on_slot_rested(state: &mut State, id: SlotId) -> Stored<()> {
     slots::sync_slot(state, id)
 }
 
-/// Learns from one run: how long tasks take, and whether the slot looks broken.
-pub(crate) fn note_run(state: &mut State, id: SlotId, outcome: Outcome, duration: Micros, tasks: u64) -> Stored<()> {
+/// Learns from one run: how long tasks take, whether the slot looks broken, and whether it is to start afresh.
+pub(crate) fn note_run(
+    state: &mut State,
+    id: SlotId,
+    outcome: Outcome,
+    duration: Micros,
+    attempts: &[AttemptId],
+) -> Stored<()> {
+    let mut tasks = attempts.iter().filter_map(|attempt| state.task_of(*attempt));
+    if tasks.any(|task| dispatch::is_last_in_slot(state, task)) {
+        slots::stop_slot(state, id);
+    }
     let (now, spec) = (state.now(), state.module(state.slot(id).module).live.spec.clone());
     let failed = !outcome.is_success()
         && !matches!(outcome.cause, Cause::Cancelled | Cause::Interrupted | Cause::Preempted | Cause::Lost);
@@ -98,7 +109,7 @@ pub(crate) fn note_run(state: &mut State, id: SlotId, outcome: Outcome, duration
         state.record_pace(id, duration);
     }
     let slot = state.slot_stats(id);
-    (slot.tasks_done, slot.shortages) = (slot.tasks_done + tasks, 0);
+    (slot.tasks_done, slot.shortages) = (slot.tasks_done + attempts.len() as u64, 0);
     let too_quick = spec.faults.task_min_seconds.filter(|least| failed && duration < seconds(*least));
     slot.quick_failures = if too_quick.is_some() { slot.quick_failures + 1 } else { 0 };
     if let Some(least) = too_quick.filter(|_| slot.quick_failures >= 2) {

@@ -53,7 +53,7 @@ pub(crate) fn on_syncing(
     attempts.retain(|attempt| state.leader_of(*attempt).is_none());
     let Some(slot) = attempts.first().map(|attempt| state.attempts()[attempt].slot) else { return Ok(()) };
     attempts.iter().try_for_each(|attempt| state.on_started(*attempt))?;
-    slot_faults::note_run(state, slot, Outcome::SUCCESS, duration_us, attempts.len() as u64)?;
+    slot_faults::note_run(state, slot, Outcome::SUCCESS, duration_us, &attempts)?;
     attempts.into_iter().for_each(|attempt| state.set_syncing(attempt));
     Ok(())
 }
@@ -136,7 +136,7 @@ fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<boo
     }
     usage::note_peak(state, slot, &measured);
     if !state.is_syncing(attempts[0]) {
-        slot_faults::note_run(state, slot, outcome, measured.duration_us, attempts.len() as u64)?;
+        slot_faults::note_run(state, slot, outcome, measured.duration_us, &attempts)?;
     }
     let (started, duration_us) = (measured.started, measured.duration_us);
     let batch = attempts.len() as u64;
