@@ -123,7 +123,7 @@ impl Trial {
             0 => self.fleet.restart_server(),
             1 => send_signal(self.fleet.agent_pid("h0"), Signal::KILL),
             2 => _ = self.fleet.on(app, "app cancel"),
-            _ => _ = self.fleet.on(app, "app delete --force"),
+            _ => _ = self.fleet.on(app, "app delete"),
         }
         std::fs::remove_file(hold).unwrap();
         if kind == 1 {
