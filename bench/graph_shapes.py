@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 Line = dict[str, Any]
+STENCIL_WIDTH = 16
 
 
 def stencil(width: int, steps: int) -> list[Line]:

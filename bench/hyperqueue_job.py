@@ -1,7 +1,7 @@
-"""`hyperqueue_job.py array|chain|jobs COUNT PROGRAM JOBS` prints the seconds that COUNT tasks take.
+"""`hyperqueue_job.py array|chain|stencil|jobs COUNT PROGRAM JOBS` prints the seconds that COUNT tasks take.
 
-An array or a chain is timed from submitting to the end, on a warm worker. With `jobs` the tasks are split into JOBS
-jobs, which all wait before the worker starts, and are timed from the first task to the last.
+An array, a chain or a stencil is timed from submitting to the end, on a warm worker. With `jobs` the tasks are split
+into JOBS jobs, which all wait before the worker starts, and are timed from the first task to the last.
 
 Output is thrown away, which is HyperQueue's fastest setting.
 """
@@ -15,6 +15,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from graph_shapes import STENCIL_WIDTH, stencil
 from measure import WORKERS, run, seconds_of, wait_until
 
 
@@ -26,6 +27,13 @@ def marks(scratch: Path) -> dict[int, Path]:
 def seconds_between_marks(scratch: Path) -> float:
     start, end = marks(scratch).values()
     return end.stat().st_mtime - start.stat().st_mtime
+
+
+def parents(shape: str, count: int) -> list[list[int]]:
+    """For each task, the numbers of those that it waits for."""
+    if shape == "stencil":
+        return [line["after"] for line in stencil(STENCIL_WIDTH, -(-count // STENCIL_WIDTH))[:count]]
+    return [[number - 1] if shape == "chain" and number else [] for number in range(count)]
 
 
 def with_binary(shape: str, count: int, program: str, jobs: int, scratch: Path) -> float:
@@ -54,8 +62,8 @@ def with_binary(shape: str, count: int, program: str, jobs: int, scratch: Path) 
         if shape == "array":
             return seconds_of(lambda: run([*submit, "--wait", f"--array=1-{count}", program]))
         task = '[[task]]\nid = {}\ncommand = ["{}"]\nstdout = "none"\nstderr = "none"\ndeps = {}\n'
-        job = scratch / "chain.toml"
-        job.write_text("".join(task.format(hop, program, [hop - 1] if hop else []) for hop in range(count)))
+        job = scratch / "graph.toml"
+        job.write_text("".join(task.format(n, program, after) for n, after in enumerate(parents(shape, count))))
         return seconds_of(lambda: (run([*hq, "job", "submit-file", job]), run([*hq, "job", "wait", "last"])))
 
 
@@ -64,8 +72,8 @@ def with_package(shape: str, count: int, program: str, jobs: int, scratch: Path)
 
     def job_of(tasks: int, priorities: list[int]) -> object:
         job = job_module.Job()
-        for _ in range(tasks):
-            job.program([program], stdout=None, stderr=None, deps=job.tasks[-1:] if shape == "chain" else [])
+        for after in parents(shape, tasks):
+            job.program([program], stdout=None, stderr=None, deps=[job.tasks[number] for number in after])
         # The package looks for the end only once a second, so tasks note the true times.
         for priority in priorities:
             touch = ["touch", str(marks(scratch)[priority])]

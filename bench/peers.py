@@ -21,7 +21,7 @@ def rate_of(bench: Bench, count: int, script: str, *arguments: str | Path) -> fl
 
 
 def hyperqueue(bench: Bench, shape: str, count: int, program: str | Path, jobs: int = 1) -> Contenders:
-    """`shape` is `array`, `chain` or `jobs`."""
+    """`shape` is `array`, `chain`, `stencil` or `jobs`."""
     if not bench.with_peers:
         return {}
     if not shutil.which("hq") and not importlib.util.find_spec("hyperqueue"):

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from graph_shapes import SHAPES, Line, Workflow, least_seconds, stencil
+from graph_shapes import SHAPES, STENCIL_WIDTH, Line, Workflow, least_seconds, stencil
 from installation import Installation, Json
 from measure import WORKERS, Bench, Contenders, run, seconds_of
 
@@ -101,7 +101,7 @@ def graph_seconds(scalebox: Installation, lines: list[Line], module: Json) -> fl
 
 def stencil_rate(bench: Bench) -> None:
     """A 16-wide stencil of /bin/true, in which each task waits for three."""
-    lines = stencil(16, bench.scaled(250))
+    lines = stencil(STENCIL_WIDTH, bench.scaled(250))
 
     def rate() -> float:
         with Installation(bench) as scalebox:

@@ -113,6 +113,11 @@ fn a_seed_replays_exactly_whatever_ran_before_it() {
 }
 
 #[test]
+fn each_gather_runs_on_its_whole_group_and_nothing_stays_stale() {
+    check(30, Some(Focus::Graphs), "user: Rerun");
+}
+
+#[test]
 fn an_output_has_one_attempt_at_a_time() {
     check(30, Some(Focus::Files), "a success is offered for reuse");
 }

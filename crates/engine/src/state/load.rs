@@ -127,7 +127,7 @@ impl State {
         let (app, counts) = (module.app, module.shown_counts());
         self.catalog.apps.live(&app).open_tasks += counts.unfinished() - counts.blocked;
         self.catalog.apps.live(&app).leased_tasks += counts.queued + counts.running;
-        self.catalog.modules.live(&id).asleep = counts.unfinished() == 0;
+        self.catalog.modules.live(&id).asleep = counts.unfinished() == counts.blocked;
         for state in [TaskState::Queued, TaskState::Running] {
             if self.catalog.modules[&id].count(state) > 0 {
                 for task in self.store.tasks_in_state(id, state, usize::MAX)? {

@@ -322,6 +322,58 @@ fn a_per_gather_keeps_its_vtask_open_and_a_restart_takes_back_all_that_followed(
     assert!(is_whole(&mut s, app) && s.vtask("p1").status == VtaskStatus::Succeeded);
 }
 
+const IN_A_VTASK: &[(&str, &str)] = &[
+    ("split", "sink_modules: [part], parameters: {vtask_role: head, vtask_size: 1}"),
+    ("part", "parameters: {vtask_role: core}"),
+];
+
+#[test]
+fn a_failed_vtask_whose_head_is_rerun_leaves_no_problem_and_no_directory() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let app = submit(&mut s, SPLIT, IN_A_VTASK, "x");
+    s.finish_and_emit("x", "p1");
+    s.fail("p1");
+    rerun(&mut s, 1);
+    assert_eq!(s.cleaned("h0").len(), 1);
+    s.finish_and_emit("x", "p1");
+    s.run_to_rest();
+    assert!(is_whole(&mut s, app));
+}
+
+#[test]
+fn a_member_that_must_run_again_after_its_vtask_has_succeeded_starts_it_from_the_head() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let modules = ["split", "part", "check {'from':['part']}", "join {'gather':{'from':'check','per':'split'}}"];
+    let app = submit(&mut s, &modules, IN_A_VTASK, "x");
+    s.finish_and_emit("x", "p1");
+    s.finish("p1");
+    let check = s.assignment("p1").task;
+    s.run_to_rest();
+    rerun(&mut s, check.0);
+    assert_eq!((s.running().as_str(), s.assignment("x").task), ("x@h0", TaskId(1)));
+    s.finish_and_emit("x", "p1");
+    s.run_to_rest();
+    assert!(is_whole(&mut s, app));
+}
+
+#[test]
+fn after_a_restore_a_follower_that_must_not_repeat_fails_when_it_is_made_again() {
+    let play = || {
+        let mut s = Scenario::new(&["h0 cpu=8"]);
+        let app = submit(&mut s, &["work", "mail {'from':['work']}"], &[("mail", "parameters: {rerun: never}")], "");
+        (s, app)
+    };
+    let ((mut s, app), (backup, _)) = (play(), play());
+    s.add_tasks(app, with_fields("a/k=1"));
+    s.run_to_rest();
+    s.restore(backup);
+    s.add_tasks(app, with_fields("a/k=1"));
+    s.run_to_rest();
+    assert_eq!((s.started(), s.counts(app)), ("a a a".into(), "1 succeeded, 1 failed".into()));
+    s.retry_all(app, TaskStatus::Failed);
+    assert_eq!(members(&s, "a"), "a");
+}
+
 #[test]
 fn two_gathers_that_both_feed_a_router_do_not_wait_for_each_other() {
     let mut s = Scenario::new(&["h0 cpu=8"]);
@@ -391,7 +443,7 @@ fn an_app_with_only_blocked_tasks_is_archived_and_comes_back() {
     let mut s = Scenario::new(&["h0 cpu=8"]);
     s.config.apps_kept_in_memory = 0;
     s.restart();
-    let app = submit(&mut s, BY_SAMPLE, &[], LANES);
+    let app = submit(&mut s, BY_SAMPLE, &[("merge", "slots: [h0]")], LANES);
     s.fail("a1");
     s.run_to_rest();
     s.advance(400 * SECOND);

@@ -71,19 +71,36 @@ pub(super) fn guard_later_runs(state: &mut State, replaced: &State, last_in_back
                 if task.attempts == 0 && !task.state.is_leased() {
                     continue;
                 }
-                match guard_of(state, replaced, &task)? {
-                    Guard::Itself => _ = kept.insert(id, task),
-                    Guard::Vtask(vtask) => state.vtask_mut(vtask)?.unrepeatable = true,
-                    Guard::Head(head) => _ = kept.insert(head, replaced.task(head)?),
+                let mut pending = vec![(task, true)];
+                while let Some((task, must_not_repeat)) = pending.pop() {
+                    let (task, must_not_repeat) = match guard_of(state, replaced, &task)? {
+                        Guard::Itself => (task, must_not_repeat),
+                        Guard::Head(head) => (replaced.task(head)?, true),
+                        Guard::Vtask(vtask) => {
+                            state.vtask_mut(vtask)?.unrepeatable = true;
+                            continue;
+                        }
+                    };
+                    // A task that follows others is known by their ids, so they must get the same ones again.
+                    let parents = task.lineage().filter(|_| !kept.contains_key(&task.id)).map(|own| &own.parents);
+                    for parent in parents.into_iter().flatten().filter(|parent| **parent > last_in_backup) {
+                        pending.push((replaced.task(*parent)?, false));
+                    }
+                    kept.entry(task.id).or_insert((task, false)).1 |= must_not_repeat;
                 }
             }
         }
     }
     let (mut adopted, mut counts) = (Vec::new(), BTreeMap::new());
-    for (id, task) in kept {
+    for (id, (task, must_not_repeat)) in kept {
         let module = task.module;
         match state.task_if_any(id)? {
-            None if state.modules().contains_key(&module) => adopted.push(as_failed(task)),
+            None if !state.modules().contains_key(&module) => continue,
+            None if task.lineage().is_some() => {
+                adopted.push(as_withdrawn(task, must_not_repeat));
+                continue;
+            }
+            None => adopted.push(as_failed(task)),
             Some(head) if head.state.is_open() => fail(state, head)?,
             _ => continue,
         }
@@ -142,8 +159,8 @@ fn tell(state: &mut State, module: ModuleId, count: u64, which: &str) -> Stored<
 
 /// Only its identity comes over: its attempts, calls and vtask are not in the backup.
 fn as_failed(task: Task) -> Task {
-    let TaskExtra { target, emitter, given_headers, occurrence, has_bound, .. } = task.extra;
-    let is_adopted = true;
+    let TaskExtra { target, emitter, given_headers, occurrence, has_bound, fields, .. } = task.extra;
+    let extra = TaskExtra { target, emitter, given_headers, occurrence, has_bound, fields, ..TaskExtra::default() };
     Task {
         state: TaskState::Failed,
         outcome: Some(Outcome::of(Cause::Lost)),
@@ -151,7 +168,13 @@ fn as_failed(task: Task) -> Task {
         vtask: None,
         due: None,
         attempt: None,
-        extra: TaskExtra { target, emitter, given_headers, occurrence, has_bound, is_adopted, ..TaskExtra::default() },
+        extra: TaskExtra { is_adopted: true, ..extra },
         ..task
     }
+}
+
+/// A task that depends on others gets its place among them only when it is made again, so that is when it fails.
+fn as_withdrawn(task: Task, must_not_repeat: bool) -> Task {
+    let task = as_failed(task);
+    Task { state: TaskState::Cleared, outcome: None, extra: TaskExtra { must_not_repeat, ..task.extra }, ..task }
 }

@@ -26,7 +26,8 @@ fn block(state: &mut State, task: Task) -> Stored<()> {
 
 fn refuse_repeat(state: &mut State, mut task: Task) -> Stored<()> {
     let text = format!(
-        "task {0} has `rerun: never`, and what it depends on has run again; `scalebox task retry {0}` runs it",
+        "task {0} would repeat work under `rerun: never`, since what it depends on has run again or the state was \
+         restored; `scalebox task retry {0}` runs it",
         task.id
     );
     state.log(Some(task.app), "rerun", "error", text)?;

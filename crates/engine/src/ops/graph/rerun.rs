@@ -3,7 +3,7 @@
 use crate::ops::apps::bulk_jobs;
 use crate::ops::tasks::{emit, results};
 use crate::ops::vtasks::recovery;
-use crate::state::{Action, BulkJob, Handled, Node, State, Stored, Task, TaskState};
+use crate::state::{Action, BulkJob, Handled, Node, State, Stored, Task, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::{RefusalKind, Rerun, TaskFilter};
 
@@ -45,9 +45,27 @@ fn check_is_open(state: &State, app: AppId) -> Handled<()> {
 }
 
 /// The files of a vtask that has succeeded are gone, so one of its members runs again from the head.
-pub(crate) fn rerun_task(state: &mut State, mut task: Task) -> Stored<()> {
+fn finished_vtask(state: &State, task: &Task) -> Stored<Option<Vtask>> {
     let vtask = task.vtask.map(|id| state.peek_vtask(id)).transpose()?.flatten();
-    if let Some(vtask) = vtask.filter(|vtask| vtask.status == VtaskStatus::Succeeded) {
+    Ok(vtask.filter(|vtask| vtask.status == VtaskStatus::Succeeded))
+}
+
+/// For a task that is being taken back. If its vtask has succeeded, it leaves that, and the head begins another.
+fn leave_finished_vtask(state: &mut State, task: Task) -> Stored<Task> {
+    let id = task.id;
+    let Some(vtask) = finished_vtask(state, &task)?.filter(|vtask| vtask.head != Some(id)) else { return Ok(task) };
+    let task_state = task.state;
+    state.move_task(task, task_state, |task| task.vtask = None)?;
+    if let Some(mut head) = vtask.head.map(|head| state.task(head)).transpose()? {
+        stop(state, &mut head)?;
+        let headers = head.headers.clone();
+        emit::run_anew(state, head, headers)?;
+    }
+    state.task(id)
+}
+
+pub(crate) fn rerun_task(state: &mut State, mut task: Task) -> Stored<()> {
+    if let Some(vtask) = finished_vtask(state, &task)? {
         let Some(head) = vtask.head else { return Ok(()) };
         task = state.task(head)?;
     }
@@ -60,10 +78,11 @@ pub(crate) fn rerun_task(state: &mut State, mut task: Task) -> Stored<()> {
 }
 
 /// For a task that has been let go, when what it waited for has changed.
-pub(super) fn reset(state: &mut State, mut task: Task) -> Stored<()> {
+pub(super) fn reset(state: &mut State, task: Task) -> Stored<()> {
     if task.state == TaskState::Cleared {
         return Ok(());
     }
+    let mut task = leave_finished_vtask(state, task)?;
     let (id, was_let_go) = (task.id, !task.is_waiting());
     let stays = !was_let_go || task.state == TaskState::Cancelled;
     if !stays {
@@ -101,7 +120,8 @@ pub(super) fn withdraw_child(state: &mut State, id: TaskId, parent: Node) -> Sto
 }
 
 /// Users no longer see the task. If it is made again it has its old id, and what it has counted does not count again.
-pub(super) fn withdraw(state: &mut State, mut task: Task) -> Stored<()> {
+pub(super) fn withdraw(state: &mut State, task: Task) -> Stored<()> {
+    let mut task = leave_finished_vtask(state, task)?;
     stop(state, &mut task)?;
     let (overwrites, earlier_vtasks) = emit::close_run(state, &task)?;
     let is_head = state.role(task.module) == Some(VtaskRole::Head);

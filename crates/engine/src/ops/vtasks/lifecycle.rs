@@ -115,6 +115,7 @@ pub(crate) fn admit_to_vtask(
     }
     let vtask = state.vtask_mut(id)?;
     (vtask.head, vtask.replaces) = (Some(task.id), task.extra.earlier_vtasks.clone());
+    vtask.has_leftovers |= task.extra.has_calls;
     headers.insert(VTASK_ID.into(), id.to_string());
     headers.extend(vtask.permit.clone().map(|name| (VTASK_PERMIT.into(), name)));
     space::reserve(state, id, candidate)?;
@@ -165,8 +166,12 @@ fn settle_vtask(state: &mut State, id: VtaskId) -> Stored<()> {
             end_vtask(state, id, VtaskStatus::Failed)?;
         }
         VtaskStatus::Running if is_whole && vtask.head.is_none() => bind::dissolve(state, id)?,
-        // Its binder has bound another.
+        // Its binder has bound another, or its head has begun another and taken its members back.
         VtaskStatus::Cancelled if vtask.members == 0 => drop_directories(state, id)?,
+        VtaskStatus::Failed if vtask.members == 0 && vtask.head.is_none() => {
+            end_vtask(state, id, VtaskStatus::Cancelled)?;
+            drop_directories(state, id)?;
+        }
         VtaskStatus::Running if is_done(state, &vtask) => finish_vtask(state, id)?,
         _ => {}
     }
