@@ -14,38 +14,32 @@ fn page(path: &str) -> String {
 fn follow(path: &str) {
     let sandbox = Sandbox::new();
     sandbox.copy_in("examples");
-    let mut commands = 0;
     for block in page(path).split("```").skip(1).step_by(2) {
         if let Some(yaml) = block.strip_prefix("yaml\n") {
             sandbox.app(yaml);
         }
-        for example in block.strip_prefix("console\n").into_iter().flat_map(|text| text.split("$ ").skip(1)) {
-            let (command, output) = example.split_once('\n').unwrap();
+        let mut lines = block.strip_prefix("console\n").unwrap_or("").split_inclusive('\n').peekable();
+        while let Some(line) = lines.next() {
+            let command = line.strip_prefix("$ ").expect("a command");
+            let output: String = std::iter::from_fn(|| lines.next_if(|line| !line.starts_with("$ "))).collect();
             assert_eq!(sandbox.shell(command).ok(), output, "{command}");
-            commands += 1;
         }
     }
-    assert!(commands >= 4);
 }
 
+/// Each page has a thread with its name, so a failure says which page is wrong.
 #[test]
-fn the_readmes_examples_work() {
-    follow("README.md");
-}
-
-#[test]
-fn the_examples_of_graphs_work() {
-    follow("docs/graphs.md");
-}
-
-#[test]
-fn the_tutorial_works() {
-    follow("docs/tutorial.md");
-}
-
-#[test]
-fn the_page_on_pipelines_works() {
-    follow("docs/pipelines.md");
+fn the_examples_on_every_page_work() {
+    let mut paths = all_pages();
+    paths.retain(|path| page(path).contains("```console"));
+    assert!(paths.len() >= 20);
+    for some in paths.chunks(6) {
+        std::thread::scope(|scope| {
+            for path in some {
+                std::thread::Builder::new().name(path.clone()).spawn_scoped(scope, || follow(path)).unwrap();
+            }
+        });
+    }
 }
 
 #[test]
@@ -70,14 +64,34 @@ fn pages() -> Vec<String> {
     names.map(|name| format!("docs/{}", name.display())).filter(|path| path.ends_with(".md")).collect()
 }
 
+fn all_pages() -> Vec<String> {
+    pages().into_iter().chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(String::from)).collect()
+}
+
+fn without_code_blocks(text: &str) -> String {
+    text.split("```").step_by(2).collect()
+}
+
+/// The names by which links reach a page's headings, as GitHub makes them.
+fn anchors(text: &str) -> Vec<String> {
+    let is_kept = |c: &char| c.is_alphanumeric() || "_- ".contains(*c);
+    let anchor = |heading: &str| heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-");
+    let text = without_code_blocks(text);
+    text.lines().filter(|line| line.starts_with('#')).map(|line| anchor(line.trim_start_matches(['#', ' ']))).collect()
+}
+
 #[test]
 fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
     pages().iter().for_each(|path| assert_contains(&page("README.md"), &format!("]({path})")));
-    for path in pages().into_iter().chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(String::from)) {
-        let (text, file) = (page(&path), Path::new(REPOSITORY).join(&path));
-        let prose: String = text.split('`').step_by(2).collect();
-        for link in prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            assert!(link.contains("://") || file.with_file_name(link).exists(), "{path}: {link}");
+    for path in all_pages() {
+        let file = Path::new(REPOSITORY).join(&path);
+        let prose: String = without_code_blocks(&page(&path)).split('`').step_by(2).collect();
+        let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (name, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if name.is_empty() { file.clone() } else { file.with_file_name(name) };
+            let has_anchor = || anchors(&std::fs::read_to_string(&target).unwrap()).iter().any(|known| known == anchor);
+            assert!(target.exists() && (anchor.is_empty() || has_anchor()), "{path}: {link}");
         }
     }
 }
@@ -87,6 +101,13 @@ fn the_table_of_limits_has_every_limit_in_order() {
     let in_code = [
         BODY_BYTES,
         HEADERS_BYTES,
+        FIELDS_BYTES,
+        GATHER_FIELDS,
+        TASKS_AWAITED,
+        GRAPH_TASKS,
+        GRAPH_BYTES as usize,
+        ESTIMATED_SECONDS as usize,
+        PARENTS_SHOWN,
         TASK_LINE_BYTES,
         EMITS_PER_ATTEMPT,
         EMIT_BYTES_PER_ATTEMPT,
@@ -146,7 +167,10 @@ fn the_table_of_limits_has_every_limit_in_order() {
         let power = ["", "KiB", "MiB", "GiB"].iter().position(|known| *known == unit).unwrap();
         number.replace(',', "").parse::<usize>().unwrap() << (10 * power)
     };
-    let table = page("docs/limits.md");
-    let cells = table.lines().filter_map(|row| row.strip_prefix("| ")?.split(" | ").nth(1)).skip(1);
+    let text = page("docs/limits.md");
+    // The last section has the limits of the file readers, which other crates keep.
+    let (tables, _) = text.split_once("## Reading files").unwrap();
+    let cells = tables.lines().filter_map(|row| row.strip_prefix("| ")?.split(" | ").nth(1));
+    let cells = cells.filter(|cell| *cell != "at most");
     assert_eq!(cells.map(amount).collect::<Vec<_>>(), in_code);
 }

@@ -36,9 +36,8 @@ fn assert_fails_without(sandbox: &Sandbox, input: &str, job: &str) {
 #[test]
 fn the_readmes_checksums() {
     let sandbox = with_the_manual();
-    let job =
-        README.lines().find_map(|line| line.strip_prefix("$ find examples")).map(|rest| format!("find docs{rest}"));
-    let job = job.unwrap();
+    let line = README.lines().find_map(|line| line.strip_prefix("find examples")).unwrap();
+    let job = format!("find docs{} > sums.txt", line.replace("cargo run --release -p scalebox --", "scalebox"));
     sandbox.shell(&job).ok();
     let expected = output_of(&sandbox, "find docs -type f -exec sha256sum {} +");
     assert_eq!(sorted_lines(&sandbox.read("sums.txt")), sorted_lines(&expected));
@@ -51,9 +50,9 @@ const TEXT: &str =
 const SHOUTED_WORDS: &str = "tr -s ' ' '\\n' < text | tr a-z A-Z";
 
 #[test]
-fn the_readmes_pipeline() {
+fn the_tutorials_emitting_app() {
     let sandbox = with_the_manual();
-    sandbox.app(apps_in(README)[0]);
+    sandbox.app(apps_in(TUTORIAL)[1]);
     sandbox.shell(TEXT).ok();
     let job = "scalebox run --wait --task-file text";
     sandbox.shell(job).ok();
@@ -70,14 +69,17 @@ fn the_app_that_init_writes() {
 }
 
 #[test]
-fn the_tutorials_join() {
-    let sandbox = with_the_manual();
-    sandbox.app(apps_in(TUTORIAL)[0]);
-    let job = "scalebox run --wait . -- 'docs/*.md'";
-    sandbox.shell(job).ok();
-    assert_eq!(sandbox.scalebox("app output").ok(), output_of(&sandbox, "cat docs/*.md | grep -c ''"));
-    assert_fails_without(&sandbox, "docs/cli.md", job);
-    assert_eq!(sandbox.scalebox("app output").exits(1).stdout, "");
+fn the_joins_of_the_readme_and_the_tutorial() {
+    for page in [README, TUTORIAL] {
+        let sandbox = with_the_manual();
+        sandbox.app(apps_in(page)[0]);
+        sandbox.shell(r#"for page in docs/*.md; do cp "$page" "part-${page#docs/}.txt"; done"#).ok();
+        let job = "scalebox run --wait";
+        assert_fails_without(&sandbox, "part-cli.md.txt", job);
+        assert!(!sandbox.path("total.txt").exists());
+        sandbox.shell(job).ok();
+        assert_eq!(sandbox.read("total.txt"), output_of(&sandbox, "cat docs/*.md | grep -c ''"));
+    }
 }
 
 #[test]
@@ -85,7 +87,7 @@ fn the_tutorials_node_local_app() {
     let sandbox = with_the_manual();
     let _server = sandbox.start_server("--listen 127.0.0.1:0");
     let _agents = ["n1", "n2"].map(|name| sandbox.start_agent(name, ""));
-    sandbox.app(apps_in(TUTORIAL)[1]);
+    sandbox.app(apps_in(TUTORIAL)[2]);
     let job = "ls docs/*.md | scalebox run --wait";
     sandbox.shell(job).ok();
     let expected = output_of(&sandbox, "grep -c '' docs/*.md | tr : ' '");

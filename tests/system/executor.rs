@@ -368,7 +368,8 @@ assert sum(path.stat().st_size for path in pathlib.Path(os.environ["SCALEBOX_HOM
 #[test]
 fn the_manuals_examples_work() {
     let sandbox = Sandbox::new();
-    let page = std::fs::read_to_string(format!("{REPOSITORY}/docs/executor.md")).unwrap();
+    let read = |path| std::fs::read_to_string(format!("{REPOSITORY}/{path}")).unwrap();
+    let page = read("README.md") + &read("docs/executor.md");
     let blocks: Vec<_> = page.split("```").skip(1).step_by(2).collect();
     let examples =
         blocks.windows(2).filter_map(|pair| pair[0].strip_prefix("python\n").zip(pair[1].strip_prefix("text\n")));
