@@ -54,9 +54,28 @@ pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 
+/// For `parallel`, whose jobs are the user's own commands: their colours and progress displays reach a terminal.
+pub static SHOWS_COLOURS: AtomicBool = AtomicBool::new(false);
+
+fn for_terminal(bytes: &[u8]) -> String {
+    if SHOWS_COLOURS.load(Ordering::Relaxed) { escape_all_but_colours(bytes) } else { escape(bytes, &['\n', '\t']) }
+}
+
+/// A colour is `ESC [ numbers m`. grep follows each with `ESC [ K`, which clears the rest of the line.
+fn escape_all_but_colours(bytes: &[u8]) -> String {
+    const ESC: u8 = 0x1b;
+    let is_colour = |piece: &[u8]| {
+        let code = piece.strip_prefix(&[ESC, b'[']).unwrap_or_default();
+        matches!(code.iter().find(|byte| !byte.is_ascii_digit() && !b";:".contains(byte)), Some(b'm' | b'K'))
+    };
+    let kept = ['\n', '\t', '\r', ESC as char];
+    let pieces = bytes.chunk_by(|_, next| *next != ESC);
+    pieces.map(|piece| escape(piece, if is_colour(piece) { &kept[..] } else { &kept[..3] })).collect()
+}
+
 /// The standard library's own writers take a descriptor that is not open for writing as a success.
 fn write_to(stream: impl AsFd + IsTerminal, bytes: &[u8]) -> io::Result<()> {
-    let escaped = stream.is_terminal().then(|| escape(bytes, &['\n', '\t']));
+    let escaped = stream.is_terminal().then(|| for_terminal(bytes));
     let mut rest = escaped.as_ref().map_or(bytes, String::as_bytes);
     while !rest.is_empty() {
         match rustix::io::write(&stream, rest) {
@@ -105,6 +124,12 @@ mod tests {
     #[test]
     fn control_characters_are_spelled_out() {
         assert_eq!(escape("a\x1b[2J\u{9b}\r\n中".as_bytes(), &['\n']), "a\\u001b[2J\\u009b\\r\n中");
+    }
+
+    #[test]
+    fn colours_may_be_kept_while_other_sequences_are_spelled_out() {
+        let text = b"\x1b[01;31m\x1b[Ka\r\x1b[2Jm\x1b]0;title\x07\x1b";
+        assert_eq!(escape_all_but_colours(text), "\x1b[01;31m\x1b[Ka\r\\u001b[2Jm\\u001b]0;title\\u0007\\u001b");
     }
 
     #[test]

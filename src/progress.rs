@@ -38,9 +38,11 @@ pub struct Stalls(Vec<(Option<String>, Discriminant<Wait>)>);
 impl Stalls {
     /// A line for each reason of a stall, unless it has been reported.
     pub fn news(&mut self, progress: &Progress) -> Vec<String> {
-        let reasons = progress.stall.iter().map(|waiting| (waiting.module.clone(), discriminant(&waiting.reason)));
+        // An open input keeps no task from starting.
+        let stall = || progress.stall.iter().filter(|waiting| !matches!(waiting.reason, Wait::InputOpen { .. }));
+        let reasons = stall().map(|waiting| (waiting.module.clone(), discriminant(&waiting.reason)));
         let reported = std::mem::replace(&mut self.0, reasons.collect());
-        if reported == self.0 { Vec::new() } else { progress.stall.iter().map(describe_waiting).collect() }
+        if reported == self.0 { Vec::new() } else { stall().map(describe_waiting).collect() }
     }
 }
 

@@ -13,7 +13,9 @@ LENGTH = struct.Struct("<I")
 CALL, WITHDRAW, FIND_STARTED, ASK_ECHO, FINISH, ABORT = range(6)
 OPENED, ANSWER, EARLIER_ANSWER, CANCELLED, CRASHED, TIMED_OUT, NOTE, BROKEN, ECHO, REPLY = range(10)
 # The first byte of a worker's answer.
-RETURNED, RAISED, LACKS_BLOB, INITIALIZER_RAISED = range(4)
+RETURNED, RAISED, LACKS_BLOB, INITIALIZER_RAISED, CANNOT_UNPICKLE = range(5)
+# It gives workers the driver's key for the proxies of a `multiprocessing.Manager`. No listing shows a variable.
+MANAGER_KEY_VARIABLE = "SCALEBOX_MANAGER_KEY"
 
 
 def frame(kind: int, number: int = 0, payload: bytes = b"") -> bytes:

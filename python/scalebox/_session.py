@@ -4,6 +4,7 @@ import atexit
 import itertools
 import json
 import logging
+import multiprocessing
 import os
 import pickle
 import socket
@@ -41,6 +42,10 @@ class WorkerCrashed(Error, BrokenProcessPool):
     """A worker ended in the middle of a call. Unlike with the standard pool, all other calls go on."""
 
 
+class CannotUnpickle(pickle.UnpicklingError, BrokenProcessPool):
+    """It fails only its own call, and is caught by a program that expects the standard pool to break."""
+
+
 class RemoteTraceback(Exception):
     """The cause of an exception that was raised in a worker. Its text is the traceback there."""
 
@@ -55,8 +60,10 @@ class Session:
             try:
                 # Ctrl-C must not reach the command, which stops the calls when the driver tells it to.
                 words = command("executor", "serve", json.dumps(settings))
-                pipe = subprocess.PIPE
-                self._process = subprocess.Popen(words, stdin=theirs.fileno(), stdout=pipe, start_new_session=True)
+                variables = os.environ | {_frames.MANAGER_KEY_VARIABLE: multiprocessing.current_process().authkey.hex()}
+                self._process = subprocess.Popen(
+                    words, stdin=theirs.fileno(), stdout=subprocess.PIPE, env=variables, start_new_session=True
+                )
             except OSError as error:
                 self._socket.close()
                 raise Error(f"cannot run scalebox: {error}") from error
@@ -238,8 +245,10 @@ class Session:
             kind, value = _frames.LACKS_BLOB, error
         except BaseException as error:  # noqa: BLE001 - whatever the value's own methods raise
             what = "result" if kind == _frames.RETURNED else "exception"
-            kind, value = kind or _frames.RAISED, pickle.UnpicklingError(f"the {what} cannot be unpickled: {error!r}")
+            kind, value = kind or _frames.RAISED, CannotUnpickle(f"the {what} cannot be unpickled: {error!r}")
             value.__cause__ = error
+        if kind == _frames.CANNOT_UNPICKLE:
+            value = CannotUnpickle(*value.args)
         if kind != _frames.RETURNED or not self._keeps_results:
             for path, _ in references_in(packed):
                 directory.delete(path)

@@ -2,6 +2,8 @@
 
 import binascii
 import json
+import multiprocessing
+import os
 import pickle
 import struct
 import sys
@@ -12,7 +14,7 @@ from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from scalebox import _pickling
+from scalebox import _frames, _pickling
 from scalebox._blobs import Directory, MissingBlob
 from scalebox._frames import INITIALIZER_RAISED, LACKS_BLOB, RAISED, RETURNED, join_items, split_items
 from scalebox._log import write_all
@@ -45,6 +47,10 @@ def _or_its_repr(value: object) -> object:
     except Exception:  # noqa: BLE001 - whatever the value's own methods raise
         return repr(value)
     return value
+
+
+class NotLoaded(Exception):
+    """The worker cannot unpickle a function or its arguments."""
 
 
 class _Portable:
@@ -103,7 +109,7 @@ class Worker:
         digest, initializer, packed = split_items(header)
         if self.initialized is None:
             self.initialize(initializer)
-        function = self.functions.pop(digest) if digest in self.functions else self.load(packed)
+        function = self.functions.pop(digest) if digest in self.functions else self.load(packed, "the function")
         self.functions[digest] = function
         if len(self.functions) > KEPT_FUNCTIONS:
             del self.functions[next(iter(self.functions))]
@@ -131,15 +137,20 @@ class Worker:
             if name not in before or before[name] is not value or not isinstance(value, UNCHANGING)
         }
 
-    def load(self, packed: bytes) -> Any:
-        value = unpack(packed, self.directory)
+    def load(self, packed: bytes, what: str) -> Any:
+        try:
+            value = unpack(packed, self.directory)
+        except MissingBlob:
+            raise
+        except BaseException as error:
+            raise NotLoaded(f"{what} cannot be unpickled in the worker: {error!r}") from error
         while self.new_globals:
             self.new_globals.pop().update(self.initialized or {})
         return value
 
     def call(self, function: Callable[..., object], packed: bytes) -> bytes:
         try:
-            arguments, keywords = self.load(packed)
+            arguments, keywords = self.load(packed, "an argument")
             if self.is_timed:
                 write_all(self.answers, LOADED)
             return b"%c%b" % (RETURNED, self.pack(function(*arguments, **keywords), "the result"))
@@ -166,6 +177,8 @@ class Worker:
             frames = frames.tb_next
         text = "".join(traceback.format_exception(type(error), error, frames)).encode(errors="backslashreplace")
         write_all(2, text)
+        if isinstance(error, NotLoaded):
+            kind, error = _frames.CANNOT_UNPICKLE, Exception(str(error))
         travelling: object = _Portable(error)
         with suppress(Exception):
             if str(_round_trip(error)) == str(error):
@@ -181,4 +194,5 @@ class Worker:
 def main(is_timed: bool) -> None:
     worker = Worker(sys.argv[-1], is_timed=is_timed)
     del sys.argv[1:]
+    multiprocessing.current_process().authkey = bytes.fromhex(os.environ.pop(_frames.MANAGER_KEY_VARIABLE, ""))
     worker.serve()

@@ -55,6 +55,10 @@ impl LineOptions {
         if lists.is_empty() && self.colsep.is_none() && !(has_header || has_numbers || is_dry_run) {
             return Ok(None);
         }
+        ensure!(
+            tasks.graph.is_none(),
+            "--graph gives the command its tasks, so it takes no `:::`, --colsep, header row, {{#}} or --dry-run"
+        );
         let mut sources: Vec<_> = tasks.task_file.iter().map(Source::file).chain(Source::all_in(&lists)).collect();
         if sources.is_empty() {
             ensure!(lists.is_empty(), "no file follows `::::`");

@@ -34,12 +34,16 @@ fn nested_jobs_share_out_the_cpus_and_gpus_of_their_task() {
     sandbox.script(
         "outer",
         r#"
-        set -e
+        set -eo pipefail
         seq 6 | scalebox parallel -k -X echo
+        scalebox parallel 'echo {} $OMP_NUM_THREADS' ::: "threads: $OMP_NUM_THREADS"
         scalebox parallel --gpu 1 'touch up{}; until [ -e up1 -a -e up2 ]; do sleep 0.05; done; echo $CUDA_VISIBLE_DEVICES' ::: 1 2 | sort
         "#,
     );
-    assert_eq!(sandbox.scalebox("run --wait --cpu 3 --gpu 2 -- ./outer ::: x").ok(), "1 2\n3 4\n5 6\n0\n1\n");
+    assert_eq!(
+        sandbox.scalebox("run --wait --cpu 3 --gpu 2 -- ./outer ::: x").ok(),
+        "1 2\n3 4\n5 6\nthreads: 3 1\n0\n1\n"
+    );
     let lacking = sandbox.scalebox("run --wait -- ./outer ::: x").fails(1);
     assert_contains(&lacking, "that task's claim, which has no gpu");
 }

@@ -23,6 +23,7 @@ fn what_is_lacking_is_refused_by_name_before_anything_runs() {
         ("--colsep '|'", r"write '\|'"),
         ("-j procs.txt", "--jobs"),
         ("--halt now", "--halt"),
+        ("--cpu 0", "--cpu"),
         ("--cluster hpc -j 50%", "--cluster"),
         ("--tagstring '{= $_=uc =}'", "`{= $_=uc =}`"),
         ("echo {= s/a/b/ =}", "`{= s/a/b/ =}`"),
@@ -32,6 +33,12 @@ fn what_is_lacking_is_refused_by_name_before_anything_runs() {
     sandbox.write("notes", "not a log\n");
     assert_contains(&sandbox.scalebox("parallel --resume --joblog notes touch ::: made").fails(255), "not a job log");
     assert!(!sandbox.path("made").exists() && !sandbox.has_server());
+}
+
+#[test]
+fn a_run_whose_slots_cannot_start_fails_and_does_not_wait() {
+    let said = Sandbox::new().scalebox("parallel --image '' echo ::: a").fails(255);
+    assert_contains(&said, "the jobs cannot start: base_image");
 }
 
 #[test]
@@ -85,6 +92,7 @@ fn jobs_start_while_the_input_is_still_open() {
         running.send(format!("{name}\n"));
         sandbox.wait_for_file(name);
     }
+    running.close_stdin();
     assert_eq!(running.wait().code, 0);
 }
 
@@ -158,5 +166,6 @@ fn run_has_the_same_placeholders_with_no_shell() {
     assert_contains(&short, "the line has no column for {2}");
     let spliced = sandbox.scalebox("run --wait -- sh -c 'echo {/}' ::: 'd/~root'").fails(1);
     assert_contains(&spliced, "the shell would read as code");
+    assert_contains(&sandbox.scalebox("run --wait --graph - -- echo ::: a").fails(1), "--graph gives the command");
     assert_contains(&sandbox.scalebox("run --wait -- echo :::: missing").fails(1), "cannot read missing");
 }

@@ -496,3 +496,19 @@ fn a_host_that_lacks_the_code_gets_one_copy_for_all_its_slots() {
     agent.wait();
     assert_eq!(sandbox.agent_home("n1").join("agent/code").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn parallel_runs_in_an_image_and_nests_there() {
+    in_busybox("docker", |sandbox, image| {
+        sandbox.write("a b.txt", "one\n");
+        let parallel = |job: &str| {
+            let call = sandbox.scalebox(format!("parallel -k -I @ --image {}", image.name));
+            call.arg(job).arg(":::").arg("a b.txt").ok()
+        };
+        assert_eq!(parallel("test ! -e /etc/debian_version && tr o O < @ | tee out"), "One\n");
+        assert_eq!(sandbox.read("out"), "One\n");
+        let nested =
+            "export X=two; scalebox parallel -k 'test ! -e /etc/debian_version && echo $X $(cat {})' ::: @ out";
+        assert_eq!(parallel(nested), "two one\ntwo One\n");
+    });
+}

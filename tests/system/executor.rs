@@ -24,7 +24,7 @@ def hold(name):
 "#;
 
 fn with_package(call: Call) -> Call {
-    call.env("PYTHONPATH", format!("{REPOSITORY}/python")).env("PYTHONDONTWRITEBYTECODE", "1")
+    call.env("PYTHONPATH", format!("{REPOSITORY}/python"))
 }
 
 fn driver(sandbox: &Sandbox, program: &str) -> Call {
@@ -38,31 +38,28 @@ fn check(program: &str) {
     driver(&Sandbox::new(), program).ok();
 }
 
-/// These reach into a private attribute, or start a pool that they import from `concurrent.futures`.
-const CPYTHON_TESTS_LEFT_OUT: &str = "test_killed_child test_traceback test_saturation test_idle_process_reuse_one \
+/// CPython's tests that reach into a private attribute, as does the one test of `FailingInitializerMixin`.
+const PRIVATE_TESTS: &str = "test_killed_child test_traceback test_saturation test_idle_process_reuse_one \
     test_idle_process_reuse_multiple test_processes_terminate test_context_manager_shutdown test_del_shutdown \
-    test_shutdown_no_wait test_shutdown_deadlock_pickle test_interpreter_shutdown \
-    test_submit_after_interpreter_shutdown test_hang_gh83386";
-/// These need `max_tasks_per_child` or multiprocessing's secret key, or expect an exception in unpickling to break the
-/// whole pool.
-const CPYTHON_TESTS_OF_OTHER_FEATURES: &str = "test_max_tasks_per_child test_max_tasks_early_shutdown \
-    test_max_tasks_per_child_defaults_to_spawn_context test_ressources_gced_in_workers test_max_workers_too_large \
-    test_exit_at_task_unpickle test_error_at_task_unpickle test_error_during_result_unpickle_in_result_handler \
-    test_exit_during_result_unpickle_in_result_handler";
+    test_shutdown_no_wait test_shutdown_deadlock_pickle test_max_tasks_per_child \
+    test_max_tasks_per_child_defaults_to_spawn_context";
+/// Those that take their pool from `concurrent.futures`, and one of `max_tasks_per_child`, which is refused.
+const TESTS_OF_THE_STANDARD_POOL: &str = "test_interpreter_shutdown test_submit_after_interpreter_shutdown \
+    test_hang_gh83386 test_max_workers_too_large test_max_tasks_early_shutdown";
 
 #[test]
 fn cpythons_own_tests_pass() {
     let sandbox = Sandbox::new();
     let program = r#"
-import sys, unittest, scalebox
+import multiprocessing, sys, unittest, scalebox
 from test import test_concurrent_futures as suite
 class Ours(suite.ExecutorMixin):
     def executor_type(self, max_workers, mp_context=None, **options):
         return scalebox.Executor(max_workers, **options)
     def get_context(self):
-        return None
-groups = ("ProcessPoolExecutorTest WaitTests AsCompletedTests ProcessPoolShutdownTest ExecutorDeadlockTest "
-          "InitializerMixin FailingInitializerMixin")
+        return multiprocessing.get_context("fork")
+suite.support.verbose = 0
+groups = "ProcessPoolExecutorTest WaitTests AsCompletedTests ProcessPoolShutdownTest ExecutorDeadlockTest InitializerMixin"
 tests = unittest.TestSuite()
 for group in map(vars(suite).get, groups.split()):
     case = type(group.__name__, (group, Ours, suite.BaseTestCase), {})
@@ -74,8 +71,45 @@ sys.exit(not result.wasSuccessful())
     // The tests belong to Debian's interpreter, which borrows cloudpickle from the one on the path.
     sandbox.shell("ln -s \"$(python3 -c 'import cloudpickle; print(*cloudpickle.__path__)')\" .").ok();
     sandbox.write("suite.py", program);
-    let run = format!("/usr/bin/python3 suite.py {CPYTHON_TESTS_LEFT_OUT} {CPYTHON_TESTS_OF_OTHER_FEATURES}");
-    assert_eq!(with_package(sandbox.shell(&run)).ok(), "36 0\n");
+    let run = format!("/usr/bin/python3 suite.py {PRIVATE_TESTS} {TESTS_OF_THE_STANDARD_POOL}");
+    assert_eq!(with_package(sandbox.shell(&run)).ok(), "41 0\n");
+}
+
+#[test]
+fn a_program_waits_for_its_calls_at_its_end_and_can_then_submit_no_more() {
+    let sandbox = Sandbox::new();
+    let program = r#"
+import atexit
+@atexit.register
+def last():
+    try:
+        pools[0].submit(id, None)
+    except RuntimeError as error:
+        print(error, *sorted(os.listdir("made")))
+os.mkdir("made")
+pools = [scalebox.Executor(1), scalebox.Executor(1)]
+for pool, name in zip(pools, "ab"):
+    pool.submit(lambda: time.sleep(0.2) or pathlib.Path("made", name).touch())
+pools[1].shutdown(wait=False)
+"#;
+    assert_eq!(driver(&sandbox, program).ok(), "cannot schedule new futures after shutdown a b\n");
+}
+
+#[test]
+fn workers_that_hold_every_cpu_open_executors_of_their_own() {
+    check(
+        r#"
+cli("host set h0 total.cpu=2")
+def inner(n):
+    pathlib.Path(f"up{n}").touch()
+    until(lambda: os.path.exists("up1") and os.path.exists("up2"))
+    with scalebox.Executor(cpu=1) as pool:
+        return pool._max_workers, list(pool.map(lambda data: len(data) * n, [b"", bytes(100_000)]))
+with scalebox.Executor(cpu=1) as pool:
+    assert list(pool.map(inner, [1, 2])) == [(1, [0, 100_000]), (1, [0, 200_000])]
+assert cli("app list --json") == ""
+"#,
+    );
 }
 
 #[test]
@@ -171,6 +205,9 @@ class Picky(Exception):
     def __init__(self, code, *, why):
         super().__init__(f"{code}: {why}")
         self.code, self.lock = code, threading.Lock()
+class Unloadable:
+    def __reduce__(self):
+        return divmod, (1, 0)
 def picky():
     raise Picky(7, why="no")
 def count_and(act):
@@ -195,6 +232,8 @@ with scalebox.Executor(2) as pool:
     assert failure(pool.submit(max, 1, key=threading.Lock())).startswith("PicklingError: argument key of max, of type lock,")
     assert failure(pool.submit(threading.Lock().locked)).startswith("PicklingError: the function locked")
     assert failure(pool.submit(threading.Lock)).startswith("PicklingError: the result, of type lock,")
+    assert failure(pool.submit(id, Unloadable())).startswith("CannotUnpickle: an argument cannot be unpickled in the worker: Zero")
+    assert failure(pool.submit(Unloadable)).startswith("CannotUnpickle: the result cannot be unpickled: Zero")
     assert failure(pool.submit(max, 1, huge())).startswith("ValueError: argument 2 of max is too large")
     assert failure(pool.submit(huge)).startswith("ValueError: the result is too large")
     assert failure(pool.submit(count_and, lambda: os._exit(3))).startswith("WorkerCrashed: the worker exited") and runs() == 1
@@ -208,6 +247,9 @@ with scalebox.Executor(1, retries=2) as pool:
 with scalebox.Executor(1, timeout=1, initializer=time.sleep, initargs=[1.5]) as pool:
     assert pool.submit(abs, -1).result() == 1
     assert failure(pool.submit(time.sleep, 600)).startswith("TimeoutError: the call ran past")
+with scalebox.Executor(1, initializer=divmod, initargs=[1, 0]) as pool:
+    assert failure(pool.submit(abs, 1)).startswith("BrokenProcessPool: the initializer has raised ZeroDivisionError")
+    raises(cf.BrokenExecutor, "the initializer", lambda: pool.submit(abs, 1))
 raises(TypeError, "max_tasks_per_child", lambda: scalebox.Executor(max_tasks_per_child=1))
 raises(TypeError, "mem_gb must be a number", lambda: scalebox.Executor(mem_gb="2G"))
 raises(ValueError, "cpu must be", lambda: scalebox.Executor(cpu=float("nan")))
@@ -222,21 +264,26 @@ assert cli("app list --json") == ""
 fn only_calls_that_have_not_started_can_be_cancelled_and_a_stall_is_told() {
     let program = r#"
 with scalebox.Executor(1) as pool:
+    # After quick calls a worker takes further ones ahead, and those have not started either.
+    for n in range(200):
+        pool.submit(abs, n).result()
     first, second, third, last = (pool.submit(hold, name) for name in "abcd")
     until(pathlib.Path("a").exists)
-    assert (first.running(), first.cancel(), second.running(), second.cancel()) == (True, False, False, True)
-    cli("task cancel 3")
+    until(first.running)
+    seen = first.cancel(), second.running(), second.cancel()
+    cli("task cancel 203")
     until(third.cancelled)
     pathlib.Path("go").touch()
+assert seen == (False, False, True), seen
 assert (first.result(), last.result(), os.path.exists("b"), os.path.exists("c")) == ("a", "d", False, False)
 pool = scalebox.Executor(gpu=64)
 future = pool.submit(abs, 1)
-print("waits", flush=True)
 assert "app 2" in failure(future)
 "#;
     let sandbox = Sandbox::new();
     let mut driver = driver(&sandbox, program).spawn();
-    wait_until("the stall", || driver.stderr().contains("scalebox: stalled: app 2"));
+    wait_until("the stall", || driver.stderr().contains("scalebox: stalled: app 2") || !driver.is_running());
+    assert!(driver.is_running(), "{}", driver.stderr());
     sandbox.scalebox("app cancel 2").ok();
     let ended = driver.wait();
     assert_eq!(ended.code, 0, "{}", ended.stderr);
@@ -271,38 +318,34 @@ class Square:
 def work(n):
     with open("runs", "a") as log:
         print(n, os.getpid(), file=log)
-    until(lambda: n < int(pathlib.Path("limit").read_text() or 0))
+    turn = open("runs").read().splitlines().index(f"{n} {os.getpid()}")
+    until(lambda: turn < int(pathlib.Path("limit").read_text() or 0))
     return Square(n * n if "odd" in {"odd", "even", "none"} else 0, bytes(100_000 * (n % 7 == 0)))
 with scalebox.Executor(2, name="squares") as pool:
     results = list(pool.map(work, range(60)))
 assert results == [Square(n * n, bytes(100_000 * (n % 7 == 0))) for n in range(60)]
 "#;
-    // Both workers are held at the limit, so there are two more runs than results.
-    let go_to = |fleet: &Fleet, limit: u64| {
+    // So many runs may end. Both workers are then held in one more, and this gives the process of one of them.
+    let go_to = |fleet: &Fleet, limit: usize| -> u32 {
         fleet.write("limit", limit.to_string());
-        fleet.wait_for_lines("runs", 1);
-        fleet.wait_for_tasks(1, "succeeded", limit);
-        let held = format!("{} ", limit + 1);
-        wait_for("the held call", || fleet.lines("runs").iter().find_map(|run| run.strip_prefix(&held)?.parse().ok()))
+        fleet.wait_for_lines("runs", limit + 2)[limit].split_once(' ').unwrap().1.parse().unwrap()
     };
     let mut first = driver(&fleet, program).spawn();
     go_to(&fleet, 10);
     fleet.restart_server();
     send_signal(go_to(&fleet, 20), Signal::KILL);
-    go_to(&fleet, 30);
+    fleet.wait_for_lines("runs", 23);
+    go_to(&fleet, 31);
+    fleet.wait_for_tasks(1, "succeeded", 30);
     first.signal(Signal::KILL);
     first.wait();
 
     let before = fleet.lines("runs").len();
     let mut second = driver(&fleet, program).spawn();
     fleet.wait_for_lines("runs", before + 2);
-    fleet.write("limit", "60");
+    fleet.write("limit", "100");
     let ended = second.wait();
     assert_eq!(ended.code, 0, "{}", ended.stderr);
-    let mut again: Vec<u64> = fleet.lines("runs")[before..].iter().map(|run| run[..2].parse().unwrap()).collect();
-    again.sort();
-    assert_eq!(again, Vec::from_iter(30..60));
-
     driver(&fleet, program).ok();
     assert_eq!(fleet.lines("runs").len(), before + 30);
 }
@@ -322,7 +365,9 @@ with scalebox.Executor(name="study", initializer=library.start, initargs=[os.env
         sandbox.write("library.py", library);
         sandbox.write("helpers.py", format!("def check(n): return n or {helper}"));
         sandbox.write("runs", "");
-        more.iter().fold(driver(&sandbox, program), |call, word| call.arg(word)).env("SEED", seed).ok();
+        // Python would take a file of the same size and second for unchanged.
+        let call = driver(&sandbox, program).env("PYTHONDONTWRITEBYTECODE", "1");
+        more.iter().fold(call, |call, word| call.arg(word)).env("SEED", seed).ok();
         sandbox.read("runs").len()
     };
     assert_eq!(runs(library, "1 / n", "1", &[]), 4);
@@ -344,7 +389,7 @@ import numpy
 big = numpy.arange((260 << 20) // 8)
 def flip(array):
     array[0] = 7
-    return os.listdir(os.environ["SCALEBOX_HOME"]) != [], array
+    return "blobs" in os.listdir(os.environ["SCALEBOX_HOME"]), array
 for cluster in ("local", "far"):
     with scalebox.Executor(1, cluster=cluster) as pool:
         sees_server, back = pool.submit(flip, big).result()

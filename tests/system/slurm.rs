@@ -443,3 +443,22 @@ fn the_doctor_follows_a_job_to_where_it_breaks() {
     assert_contains(&doctor("time_limit: 5", 0), "it has succeeded, and the node sees");
     assert_eq!(site.queue(), [""; 0]);
 }
+
+#[test]
+fn the_jobs_of_a_snakemake_workflow_share_one_allocation() {
+    let site = Site::new();
+    site.declare("time_limit: 5, max_nodes: 1, idle_seconds: 20");
+    let rules = "
+rule gather:
+    input: expand('{part}.txt', part=['a', 'b', 'c'])
+    output: 'all'
+    threads: 2
+    resources: runtime=2
+    shell: 'cat {input} > {output}; echo $SCALEBOX_CPUS CPUs in $SLURM_JOB_ID >> {output}'
+rule part:
+    output: '{part}.txt'
+    shell: 'echo {wildcards.part} in $SLURM_JOB_ID > {output}'
+";
+    crate::snakemake::snakemake(&site, rules, "--scalebox-cluster hpc").ok();
+    assert_eq!((&*site.read("all"), site.jobs_ever()), ("a in 1\nb in 1\nc in 1\n2 CPUs in 1\n", 1));
+}

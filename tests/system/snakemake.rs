@@ -4,12 +4,11 @@ use crate::support::*;
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
-pub fn with_plugin(sandbox: &Sandbox, line: &str) -> Call {
-    let call = sandbox.shell(&format!("exec {line}")).env("PYTHONPATH", format!("{REPOSITORY}/plugins/snakemake"));
-    call.env("PYTHONDONTWRITEBYTECODE", "1")
+fn with_plugin(sandbox: &Sandbox, line: &str) -> Call {
+    sandbox.shell(&format!("exec {line}")).env("PYTHONPATH", format!("{REPOSITORY}/plugins/snakemake"))
 }
 
-fn snakemake(sandbox: &Sandbox, rules: &str, options: &str) -> Call {
+pub fn snakemake(sandbox: &Sandbox, rules: &str, options: &str) -> Call {
     sandbox.write("Snakefile", rules);
     with_plugin(sandbox, &format!("snakemake --executor scalebox --jobs 4 {options}"))
 }
@@ -32,9 +31,10 @@ rule flaky:
     output: 'out'
     threads: 2
     resources: mem_mb=lambda wildcards, attempt: 512 * attempt, gpu=1, runtime='2h'
-    shell: 'if [ -e tried ]; then touch out; else touch tried; echo $((6 * 7)) is wrong >&2; exit 3; fi'
+    shell: 'if [ -e tried ]; then echo $WORK_DIR > out; else touch tried; echo $((6 * 7)) is wrong >&2; exit 3; fi'
 ";
-    let ended = snakemake(&sandbox, rules, "--retries 1").exits(0);
+    let ended = snakemake(&sandbox, rules, "--retries 1").env("WORK_DIR", "/my own").exits(0);
+    assert_eq!(sandbox.read("out"), "/my own\n");
     assert_contains(&ended.stderr, "| 42 is wrong");
     assert_contains(&sandbox.read(".snakemake/scalebox_logs/task-1.log"), "42 is wrong");
     let tasks = sandbox.tasks(1);
@@ -54,6 +54,6 @@ fn the_jobs_end_with_snakemake_and_snakemake_with_its_jobs() {
         sandbox.shell(ending).arg(running.pid().to_string()).ok();
         assert_ne!(running.wait().code, 0, "{ending}");
         wait_until("the job to end", || !std::path::Path::new(&format!("/proc/{job}")).exists());
-        assert_eq!(column(&sandbox.tasks(1), "status"), ["cancelled"], "{ending}");
+        sandbox.wait_for_tasks(1, "cancelled", 1);
     }
 }

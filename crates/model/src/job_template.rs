@@ -99,11 +99,10 @@ pub fn shell_quoted(word: &[u8]) -> Vec<u8> {
     if word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+/".contains(byte)) {
         return word.into();
     }
-    let quoted = |run: &[u8]| {
-        let quote: &[u8] = if run[0] == b'\'' { b"\"" } else { b"'" };
-        [quote, run, quote].concat()
-    };
-    word.chunk_by(|a, b| (*a == b'\'') == (*b == b'\'')).flat_map(quoted).collect()
+    let pieces: Vec<_> = word.split(|&byte| byte == b'\'').map(|piece| [b"'", piece, b"'"].concat()).collect();
+    let quoted = pieces.join(&b"\"'\""[..]);
+    let quoted = quoted.strip_prefix(b"''").unwrap_or(&quoted);
+    quoted.strip_suffix(b"''").unwrap_or(quoted).into()
 }
 
 /// The words as one line for a shell.

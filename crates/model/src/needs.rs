@@ -10,6 +10,8 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "mem_gb";
 /// The resource that comes in devices: below 1 is a share of one, and more is rounded up to whole ones.
 pub const GPU: &str = "gpu";
+/// They tell numerical libraries how many threads to start.
+pub const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
 /// The project of an app that names none.
 pub const DEFAULT_PROJECT: &str = "default";
 
@@ -98,11 +100,18 @@ pub struct Grant {
     /// How many cores it has for itself.
     pub pinned_cores: u32,
     pub best_effort: bool,
+    /// It is a part of what another slot holds, whose task has started the app.
+    pub is_borrowed: bool,
 }
 
 impl Grant {
     pub fn cpu_limit(&self) -> Option<Amount> {
         self.resources.get(CPU).copied().filter(|_| self.limits_cpu)
+    }
+
+    /// The default of each of [`THREAD_VARIABLES`].
+    pub fn threads(&self) -> Option<String> {
+        self.resources.get(CPU).map(|cpu| (cpu.as_f64() as u64).max(1).to_string())
     }
 
     /// How much it has of each of its devices.

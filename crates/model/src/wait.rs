@@ -143,7 +143,7 @@ pub enum Wait {
     Overdue { task: TaskId, host: String, seconds: f64, usual: f64 },
     #[error("no vtask of head module {head} can get a permit")]
     NoHeadPermit { head: String },
-    #[error("{streams} input streams are still open")]
+    #[error("input streams that are still open: {streams}")]
     InputOpen { streams: u64 },
     #[error("{why}; all goes on once it can")]
     Unwritable { why: String },

@@ -27,6 +27,8 @@ pub enum Focus {
     Links,
     /// Tasks with declared outputs, which several apps want at once.
     Files,
+    /// Tasks that start apps, and wait for them.
+    Nesting,
     Restore,
     Slurm,
     /// Short batch jobs, runs that take a good part of one, and a bad node.
@@ -43,7 +45,7 @@ pub enum Focus {
 }
 
 impl Focus {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Quarantine,
         Self::Gangs,
         Self::Recovery,
@@ -56,6 +58,7 @@ impl Focus {
         Self::Streams,
         Self::Links,
         Self::Files,
+        Self::Nesting,
         Self::Restore,
         Self::Slurm,
         Self::Allocations,

@@ -32,6 +32,11 @@ fn gangs_run_whole_and_never_wait_for_each_other() {
 }
 
 #[test]
+fn nested_apps_wait_for_no_room_and_end_with_their_attempts() {
+    check(8, Some(Focus::Nesting), "a nested app is CANCELLED");
+}
+
+#[test]
 fn what_left_a_vtask_is_not_repeated_when_it_restarts() {
     check(40, Some(Focus::Recovery), "event: vtask warn");
 }

@@ -97,6 +97,9 @@ impl dyn Connection {
         read: impl Fn(Row) -> Stored<T>,
     ) -> Stored<Vec<T>> {
         let mut items = Vec::new();
+        if most == 0 {
+            return Ok(items);
+        }
         self.fetch(most, sql, parameters, &mut |row| {
             items.push(read(row)?);
             Ok(items.len() < most)

@@ -32,6 +32,8 @@ SHOWN_LOG_LINES = 100
 LOG_DIRECTORY = ".snakemake/scalebox_logs"
 # A task that someone cancels has no result to report, so those are looked for this often.
 CANCEL_CHECK_SECONDS = 3
+# scalebox gives a task its own values of these, and a workflow that uses one means the user's.
+USERS_VARIABLES = ("WORK_DIR", "CLUSTER", "HOST_NAME", "LOCAL_IP", "LOCAL_TMPDIR", "MODULE_NAME")
 CAUSES = {"timeout": "it ran past its `runtime`", "out_of_memory": "it took more than its `mem_mb`"}
 
 
@@ -86,7 +88,8 @@ class Executor(RemoteExecutor):
         super().__init__(workflow, logger)
 
     def get_job_exec_prefix(self, job: JobExecutorInterface) -> str:
-        return f"cd {shlex.quote(str(self.workflow.workdir_init))}"
+        kept = [f"export {name}={shlex.quote(os.environ[name])}" for name in USERS_VARIABLES if name in os.environ]
+        return " && ".join([*kept, f"cd {shlex.quote(str(self.workflow.workdir_init))}"])
 
     def run_job(self, job: JobExecutorInterface) -> None:
         """The app reads its tasks from a pipe, and adds all that have come in one request."""

@@ -72,9 +72,9 @@ class App:
         self.id = str(json.loads(created)["app_id"])
         self._watchdog = start("sh", "-c", WATCHDOG, self._binary, self.id)
         self._follower = start(self._binary, "--json-messages", "app", "output", "--follow", "--json", self.id)
-        jobs = [(self._listen, self._feeder), (self._listen, self._follower), (self._report, on_ended)]
-        for work, argument in jobs:
-            threading.Thread(target=work, args=[argument], daemon=True).start()
+        for process in (self._feeder, self._follower):
+            threading.Thread(target=self._listen, args=[process], daemon=True).start()
+        threading.Thread(target=self._report, args=[on_ended], daemon=True).start()
 
     def _listen(self, process: "subprocess.Popen[str]") -> None:
         last = ""

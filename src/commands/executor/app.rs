@@ -5,6 +5,7 @@ use crate::client::Client;
 use crate::commands::app_source::{FileOptions, Server};
 use crate::commands::{app, host, inheritance};
 use crate::context::Context;
+use crate::job_limit::JobLimit;
 use anyhow::{Result, ensure};
 use scalebox_appfile::CommandApp;
 use scalebox_model::*;
@@ -80,6 +81,9 @@ impl Settings {
             return Ok(count.into());
         }
         let cpu = self.resources.get(CPU).unwrap_or(&Amount::ONE).as_f64();
+        if client.in_task() {
+            return Ok(((f64::from(JobLimit::ONE_PER_CPU.on_this_machine()?) / cpu) as u64).max(1));
+        }
         let mut hosts = client.call(ask::Hosts)?;
         hosts.retain(|host| host.status == HostStatus::Up && host.cluster == cluster);
         let workers = hosts.iter().filter_map(|host| host.resources.get(CPU)).map(|has| (has.as_f64() / cpu) as u64);

@@ -12,7 +12,7 @@ pub enum FromDriver {
     Call(u64, Vec<u8>),
     /// Cancels those of the calls that have not started. Unless the number is 0, they are the reply to that question.
     Withdraw(u64, Vec<u64>),
-    /// The reply to the question lists those of the calls that a worker has.
+    /// The reply to the question lists those of the calls that a worker has started.
     FindStarted(u64, Vec<u64>),
     /// Asks for [`ToDriver::Echo`].
     Echo,

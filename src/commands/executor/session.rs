@@ -22,6 +22,8 @@ const TICK: Duration = Duration::from_millis(100);
 const FRAMES_PER_EVENT: usize = 4_096;
 const TASKS_PER_REQUEST: usize = 1_000;
 const SHOWN_STDERR_LINES: usize = 20;
+/// A host that has not given a task back by then may have started it.
+const RECALL_TIME: Duration = Duration::from_secs(2);
 const UNWRITABLE_PAUSE: Duration = Duration::from_millis(500);
 
 enum Event {
@@ -254,17 +256,22 @@ impl Session {
     }
 
     fn find_tasks_cancelled_by_hand(&mut self) -> Result<()> {
-        let filter = TaskFilter { app: self.app.id, status: Some(TaskStatus::Cancelled), ..TaskFilter::default() };
-        let mut next = Some(TaskId(0));
+        for Task(calls) in self.tasks_with(TaskStatus::Cancelled)?.iter().filter_map(|id| self.calls.remove_task(*id)) {
+            calls.iter().for_each(|call| ToDriver::Cancelled.write(call.number, b"", &mut self.frames));
+        }
+        Ok(())
+    }
+
+    fn tasks_with(&mut self, status: TaskStatus) -> Result<Vec<TaskId>> {
+        let filter = TaskFilter { app: self.app.id, status: Some(status), ..TaskFilter::default() };
+        let (mut ids, mut next) = (Vec::new(), Some(TaskId(0)));
         while let Some(after) = next {
             let page =
                 self.client.call(ask::TaskPage { filter: filter.clone(), after, limit: TASKS_PER_REQUEST as u32 })?;
-            for Task(calls) in page.tasks.iter().filter_map(|task| self.calls.remove_task(task.id)) {
-                calls.iter().for_each(|call| ToDriver::Cancelled.write(call.number, b"", &mut self.frames));
-            }
+            ids.extend(page.tasks.iter().map(|task| task.id));
             next = page.next;
         }
-        Ok(())
+        Ok(ids)
     }
 
     fn withdraw(&mut self, question: u64, calls: Vec<u64>) -> Result<()> {
@@ -272,17 +279,14 @@ impl Session {
         self.add_tasks()?;
         let (mut withdrawn, sent): (Vec<_>, Vec<_>) =
             calls.into_iter().partition(|call| self.calls.remove_waiting(*call));
-        let tasks: BTreeSet<_> = sent.iter().filter_map(|call| self.calls.task_of(*call)).collect();
+        let tasks = sent.iter().filter_map(|call| self.calls.task_of(*call)).collect();
         let unwanted = BTreeSet::from_iter(sent);
-        // Last first, or the workers would start the tasks that follow each piece.
-        for piece in Vec::from_iter(tasks).rchunks(TASKS_PER_REQUEST) {
-            for id in self.client.call(ask::WithdrawTasks { app: self.app.id, tasks: piece.into() })? {
-                let calls = self.calls.remove_task(id).into_iter().flat_map(|task| task.0);
-                let (gone, kept): (Vec<_>, Vec<_>) = calls.partition(|call| unwanted.contains(&call.number));
-                withdrawn.extend(gone.iter().map(|call| call.number));
-                self.calls.put_back(kept);
-                self.cancelled += 1;
-            }
+        for id in self.withdraw_tasks(tasks)? {
+            let calls = self.calls.remove_task(id).into_iter().flat_map(|task| task.0);
+            let (gone, kept): (Vec<_>, Vec<_>) = calls.partition(|call| unwanted.contains(&call.number));
+            withdrawn.extend(gone.iter().map(|call| call.number));
+            self.calls.put_back(kept);
+            self.cancelled += 1;
         }
         withdrawn.iter().for_each(|call| ToDriver::Cancelled.write(*call, b"", &mut self.frames));
         if question != 0 {
@@ -291,12 +295,32 @@ impl Session {
         Ok(())
     }
 
+    /// A task that a worker holds ahead must come back from its host first, so the request is repeated while any is held.
+    fn withdraw_tasks(&mut self, mut tasks: BTreeSet<TaskId>) -> Result<Vec<TaskId>> {
+        let (app, deadline, mut withdrawn) = (self.app.id, Instant::now() + RECALL_TIME, Vec::new());
+        let mut pause = Duration::ZERO;
+        while !tasks.is_empty() {
+            let held = self.tasks_with(TaskStatus::Queued)?;
+            // Last first, or the workers would start the tasks that follow each piece.
+            for piece in Vec::from_iter(tasks.iter().copied()).rchunks(TASKS_PER_REQUEST) {
+                let gone = self.client.call(ask::WithdrawTasks { app, tasks: piece.into() })?;
+                gone.iter().for_each(|id| _ = tasks.remove(id));
+                withdrawn.extend(gone);
+            }
+            if !held.iter().any(|id| tasks.contains(id)) || Instant::now() >= deadline {
+                break;
+            }
+            std::thread::sleep(pause);
+            pause += Duration::from_millis(1);
+        }
+        Ok(withdrawn)
+    }
+
     fn find_started(&mut self, question: u64, calls: Vec<u64>) -> Result<()> {
         let mut started = Vec::new();
         for call in calls {
             let Some(task) = self.calls.task_of(call) else { continue };
-            let (task, _) = self.client.call(ask::Task(task))?;
-            if task.attempts > 0 || task.status == TaskStatus::Queued {
+            if self.client.call(ask::Task(task))?.0.attempts > 0 {
                 started.push(call);
             }
         }

@@ -99,6 +99,7 @@ fn as_exit(error: anyhow::Error) -> anyhow::Error {
 
 impl Parallel {
     pub fn execute(self, context: &mut Context) -> Result<()> {
+        output::SHOWS_COLOURS.store(true, std::sync::atomic::Ordering::Relaxed);
         match self.run(context).map_err(as_exit)? {
             0 => Ok(()),
             status => Err(Exit(status).into()),
@@ -142,6 +143,8 @@ impl Parallel {
 
     /// None is as many as there is room for, by what each claims.
     fn jobs_at_once(&self) -> Result<Option<u32>> {
+        let claims_no_cpu = self.request.resources().get(CPU) == Some(&Amount(0));
+        ensure!(!claims_no_cpu, "--cpu must be above 0; to run jobs that claim nothing, give only -j");
         match self.control.jobs {
             Some(limit) if self.cluster.is_some() => limit.on_a_cluster(),
             None if self.cluster.is_some() || !self.request.resources().is_empty() => Ok(None),
@@ -265,6 +268,11 @@ impl Parallel {
         };
         let mut spec = FileOptions::default().checked(Server::Start, |context, report| app.build(context, report))?;
         spec.attended = true;
+        // Lines that were written for GNU parallel count on these.
+        let environment = &mut spec.submitter.environment;
+        environment.retain(|(name, _)| name.0 != "PARALLEL_PID");
+        environment.push(("PARALLEL_PID".into(), std::process::id().to_string().into()));
+        environment.extend(std::env::var_os("TMPDIR").is_none().then(|| ("TMPDIR".into(), "/tmp".into())));
         let module = &mut spec.modules[0];
         module.needs.resources = self.request.resources();
         module.launch.output.text_bytes = limits::OUTPUT_TEXT_BYTES;

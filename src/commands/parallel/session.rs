@@ -279,6 +279,11 @@ impl Session {
     /// Acts on what others have done to the app.
     fn heed(&mut self, progress: &Progress, client: &mut Client) -> Result<Option<Stop>> {
         let (app, counts) = (self.outputs.app, progress.modules[0].tasks);
+        if let Some(Wait::SlotError { reason }) =
+            progress.stall.iter().map(|waiting| &waiting.reason).find(|wait| matches!(wait, Wait::SlotError { .. }))
+        {
+            bail!("the jobs cannot start: {reason}");
+        }
         for line in self.stalls.news(progress) {
             crate::progress::suspend(|| output::tell("stalled", line));
         }

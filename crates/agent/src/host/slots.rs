@@ -130,10 +130,13 @@ impl Agent {
     }
 
     /// The server hands out the devices of a deleted app's slots at once, though those may still be in their grace.
+    /// A borrowed device is counted with its lender, unless the borrower is being stopped and may outlast that.
     fn awaits_devices(&self, runner: RunnerId) -> bool {
-        let Some(grant) = self.slots.get(&runner).map(|slot| &slot.recipe.spec.grant) else { return false };
+        let grant = self.slots.get(&runner).map(|slot| &slot.recipe.spec.grant);
+        let Some(grant) = grant.filter(|grant| !grant.is_borrowed) else { return false };
+        let counts = |slot: &Slot| slot.mark.is_some() && (slot.is_stopping || !slot.recipe.spec.grant.is_borrowed);
         grant.devices.iter().any(|device| {
-            let has_it = |slot: &&Slot| slot.mark.is_some() && slot.recipe.spec.grant.devices.contains(device);
+            let has_it = |slot: &&Slot| counts(slot) && slot.recipe.spec.grant.devices.contains(device);
             let taken: u64 =
                 self.slots.values().filter(has_it).map(|slot| slot.recipe.spec.grant.device_share().0).sum();
             taken + grant.device_share().0 > Amount::ONE.0

@@ -6,10 +6,9 @@ use crate::container::{Dialect, Image};
 use crate::machine::Machine;
 use crate::processes::Mark;
 use crate::wire::{ResourceLimits, app_dir};
-use scalebox_model::CPU;
+use scalebox_model::THREAD_VARIABLES;
 use std::path::{Path, PathBuf};
 
-const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
 /// Docker refuses a memory limit below this.
 const LEAST_CONTAINER_BYTES: u64 = 6 << 20;
 const LEAST_CONTAINER_CPU: f64 = 0.01;
@@ -53,7 +52,7 @@ impl Recipe {
 
     /// The default numbers of threads, which any variable that is set overrides.
     pub(super) fn thread_variables(&self) -> Vec<(String, String)> {
-        let threads = self.spec.grant.resources.get(CPU).map(|cpu| (cpu.as_f64() as u64).max(1).to_string());
+        let threads = self.spec.grant.threads();
         THREAD_VARIABLES.iter().filter_map(|name| Some((name.to_string(), threads.clone()?))).collect()
     }
 

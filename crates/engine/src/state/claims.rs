@@ -196,6 +196,7 @@ impl State {
             limits_cpu: needs.resources.contains_key(CPU) || claim.request.resources().contains_key(CPU),
             pinned_cores: pinned_cores(needs, &claim.resources) as u32,
             best_effort: needs.best_effort,
+            is_borrowed: false,
         }
     }
 

@@ -27,8 +27,11 @@ pub(super) struct Shapes {
     all_but_cpu: Shape,
 }
 
-/// What one slot claims for a task with this request.
+/// What one slot claims for a task with this request. That of a nested app runs on its lender's claim.
 pub(crate) fn requested(spec: &ModuleSpec, request: &TaskRequest) -> Resources {
+    if spec.slots.borrowed.is_some() {
+        return Resources::new();
+    }
     let mut resources = spec.needs.resources.clone();
     resources.extend(request.resources().clone());
     // A schedule sleeps for the app's whole life, and must not keep a CPU from the tasks that it emits.

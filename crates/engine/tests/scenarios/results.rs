@@ -47,6 +47,20 @@ fn only_tasks_that_no_slot_has_or_is_starting_for_are_withdrawn() {
 }
 
 #[test]
+fn a_task_that_a_slot_holds_ahead_is_asked_back_and_can_then_be_withdrawn() {
+    let mut s = Scenario::new(&["h0"]);
+    s.run_time = MILLISECOND;
+    let app = s.submit("work: {slots: [h0]}", "a b c d");
+    s.finish("a");
+    assert_eq!(s.prefetched(), "c@h0 d@h0");
+    let tasks = vec![s.task("c").id];
+    assert_eq!(s.change(Change::WithdrawTasks { app, tasks: tasks.clone() }), Reply::TaskIds(Vec::new()));
+    assert_eq!(s.change(Change::WithdrawTasks { app, tasks: tasks.clone() }), Reply::TaskIds(tasks));
+    s.run_to_rest();
+    assert_eq!(s.counts(app), "3 succeeded, 1 cancelled");
+}
+
+#[test]
 fn an_apps_blobs_go_with_it_and_no_other_apps_task_reaches_them_or_its_results() {
     let mut s = Scenario::new(&["h0 cpu=2"]);
     let spec = Box::new(AppSpec { blobs: Some(BlobDirId(7)), ..*Scenario::spec("", "work: {}") });

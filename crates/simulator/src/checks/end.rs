@@ -3,6 +3,7 @@
 use super::{Check, Checked, Snapshot, ensure};
 use crate::Focus;
 use crate::agent::Agent;
+use crate::workloads::NESTED;
 use crate::world::World;
 use scalebox_engine::{SharedStore, Task, TaskState, TaskStore, Vtask};
 use scalebox_model::*;
@@ -185,6 +186,10 @@ impl World {
         for id in self.apps.iter().filter(|app| app.is_deleted).filter_map(|app| app.id) {
             let rows = self.server.disk.writer().scan_tasks(id, TaskId(0), 1)?;
             ensure!(rows.is_empty(), Check::NoLeak, "deleted app {id} still has tasks in the store");
+        }
+        for app in self.query(ask::Apps(None))?.into_iter().filter(|app| app.name == NESTED) {
+            ensure!(app.status.has_ended(), Check::NoLeak, "nested app {} outlasts its attempt", app.id);
+            self.net.count(format!("a nested app is {}", app.status));
         }
         let slots = self.query(ask::Slots(None))?.into_iter();
         let shown_on: BTreeSet<_> = slots.filter(|slot| slot.status == SlotStatus::On).map(|slot| slot.id).collect();

@@ -15,7 +15,7 @@ fn needs_of<'a>(apps: &'a [App], slot: &SlotSpec) -> &'a Needs {
 /// `slots` are those on one host, each with whether it is using its CPU.
 pub fn check_host(apps: &[App], host: &Hello, slots: &[(&SlotSpec, bool)]) -> Checked {
     let (name, mut claimed, mut by_device) = (&host.name, Resources::new(), BTreeMap::<_, u64>::new());
-    for (slot, is_busy) in slots {
+    for (slot, is_busy) in slots.iter().filter(|(slot, _)| !slot.grant.is_borrowed) {
         let (grant, needs) = (&slot.grant, needs_of(apps, slot));
         for (resource, amount) in &grant.resources {
             let is_borrowed = grant.best_effort && [CPU, MEMORY].contains(&resource.as_str());
@@ -78,6 +78,7 @@ impl World {
     pub fn check_eviction(&self, attempt: AttemptId) -> Checked {
         let mut held = self.agents.iter().flat_map(|agent| agent.slot_of(attempt).map(|slot| (agent, slot)));
         let Some((agent, slot)) = held.next() else { return Ok(()) };
+        ensure!(!slot.grant.is_borrowed, Check::Justified, "attempt {attempt} is evicted, and has no claim to free");
         let (victim, labels) = (needs_of(&self.apps, slot), &agent.introduction.labels);
         let project = &app_of(&self.apps, slot).plan.spec.project;
         let could_gain = |app: &AppSpec, needs: &Needs| {

@@ -6,12 +6,14 @@ mod gangs;
 mod graph;
 mod join;
 mod modules;
+mod nesting;
 mod pipeline;
 mod placement;
 mod queue;
 mod vtasks;
 
 pub use contest::Contest;
+pub use nesting::NESTED;
 pub use placement::NEEDS_GB;
 
 use crate::Focus;
@@ -141,6 +143,9 @@ pub fn submitter() -> Submitter {
 }
 
 fn any_kind(net: &mut Network, site: &Site) -> (&'static str, Generator) {
+    if net.focus == Some(Focus::Nesting) && !net.one_in(4) {
+        return ("nesting", nesting::generate);
+    }
     let suits = |name: &str| match net.focus {
         Some(Focus::Files) => name == "files",
         Some(Focus::Quarantine) => name == "placement",

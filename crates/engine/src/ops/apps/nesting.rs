@@ -30,6 +30,11 @@ pub(crate) fn lend(
     (spec.cluster, spec.project) = (cluster.clone(), lender_app.project.clone());
     spec.slot_group.clear();
     spec.submitter.container = None;
+    // Otherwise each nested task would start threads for all of the lender's CPUs.
+    let threads = grant.threads();
+    spec.submitter.environment.retain(|(name, value)| {
+        !(THREAD_VARIABLES.iter().any(|known| name.0 == *known) && value.to_str() == threads.as_deref())
+    });
     for module in &mut spec.modules {
         share_claim(module, &grant, &host.live.capacity)?;
         module.cluster.clone_from(cluster);
@@ -82,7 +87,8 @@ fn share_claim(module: &mut ModuleSpec, lent: &Grant, host: &Resources) -> Resul
         *cpu = Amount(cpu.0 / count).max(Amount::ONE.min(*cpu));
     }
     module.slots.unclaimed = module.slots.rules.is_empty().then_some(count as u32);
-    module.slots.borrowed = Some(Grant { resources: share, limits_cpu, pinned_cores: 0, ..lent.clone() });
+    module.slots.borrowed =
+        Some(Grant { resources: share, limits_cpu, pinned_cores: 0, is_borrowed: true, ..lent.clone() });
     Ok(())
 }
 

@@ -56,7 +56,8 @@ pub(crate) fn cancel_tasks(state: &mut State, selection: TaskSelection, request:
     }
 }
 
-/// A module's starting slots are there for its first tasks, so those count as started.
+/// A module's starting slots are there for its first tasks, so those count as started. A task that a slot holds ahead
+/// is asked back, so that a later request finds it waiting.
 pub(crate) fn withdraw_tasks(state: &mut State, app: AppId, tasks: Vec<TaskId>) -> Handled<Vec<TaskId>> {
     let mut spared = BTreeSet::new();
     for &module in &state.find_app(app)?.modules {
@@ -66,17 +67,21 @@ pub(crate) fn withdraw_tasks(state: &mut State, app: AppId, tasks: Vec<TaskId>) 
     let is_untouched = |task: &Task| {
         task.app == app && task.state == TaskState::Ready && task.attempts == 0 && !spared.contains(&task.id)
     };
-    let mut withdrawn = Vec::new();
+    let (mut withdrawn, mut holders) = (Vec::new(), BTreeSet::new());
     for id in tasks {
         match state.find_task(id) {
             Ok(task) if is_untouched(&task) => {
                 dismiss_task(state, task)?;
                 withdrawn.push(id);
             }
+            Ok(task) if task.app == app && task.state == TaskState::Queued => {
+                holders.extend(task.extra.lease.as_ref().map(|lease| lease.slot));
+            }
             Err(error @ Fault::Store(_)) => return Err(error),
             _ => {}
         }
     }
+    holders.into_iter().for_each(|slot| recall::recall(state, slot, 1));
     Ok(withdrawn)
 }
 
