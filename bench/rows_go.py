@@ -1,9 +1,18 @@
 """The Go module for routers."""
 
 import shutil
+from functools import partial
 
 from installation import Installation
 from measure import HERE, Bench, Contenders, Unavailable, run
+
+KINDS = {
+    "semaphore.AddValue, synced to disk": "semaphore",
+    "variable.Set, synced to disk": "variable",
+    "vtask.AddSubtask, synced to disk": "subtask",
+    "task.Add, deferred": "task",
+    "/bin/true": "true",
+}
 
 
 def go_call(bench: Bench) -> None:
@@ -18,14 +27,11 @@ def go_call(bench: Bench) -> None:
             modules = {"caller": {"run": [str(program), kind, str(calls)]}, "sink": {"slots": ["h0"]}}
             return float(scalebox.call("app", "output", scalebox.start_app(modules, "once\n", wait=True)))
 
-        contenders: Contenders = {
-            "semaphore.AddValue, synced to disk": lambda: milliseconds("semaphore"),
-            "task.Add, deferred": lambda: milliseconds("task"),
-            "/bin/true": lambda: milliseconds("true"),
-        }
-        semaphore, task, true = bench.compare(contenders, "ms").values()
-    bench.at_most("AddValue against /bin/true", semaphore / true, 3)
-    bench.at_most("Add against /bin/true", task / true, 3)
+        contenders: Contenders = {name: partial(milliseconds, kind) for name, kind in KINDS.items()}
+        times = bench.compare(contenders, "ms")
+    true = times.pop("/bin/true")
+    for name, time in times.items():
+        bench.at_most(f"{name.partition(',')[0]} against /bin/true", time / true, 3)
 
 
 ROWS = [go_call]

@@ -1,6 +1,8 @@
-//! The commands and options of the original Scalebox that this one leaves out.
+//! What the original Scalebox's command line does, and this one leaves out.
 
+use crate::output;
 use clap::error::ContextKind;
+use scalebox_model::{AppSpec, ImageKind, NewTask};
 use std::ffi::OsString;
 
 const UPDATE_APP: &str = "change the module's `slots` in the app file, and run `scalebox app update`";
@@ -32,4 +34,18 @@ pub fn explain(arguments: &[OsString], error: &clap::Error) -> Option<String> {
     let is_in = |family: &str| family.is_empty() || arguments.iter().any(|word| word == family);
     let (family, word, instead) = LEFT_OUT.iter().find(|(family, word, _)| *word == unknown && is_in(family))?;
     Some(format!("`{}` of the original Scalebox is left out: {instead}", format!("{family} {word}").trim_start()))
+}
+
+/// Only an app on the original's images can expect its bodies to be split.
+pub fn note_unsplit_body(spec: &AppSpec, tasks: &[NewTask]) {
+    let scripts = spec.modules.iter().filter(|module| module.launch.run.is_none());
+    if !scripts.filter_map(|module| module.launch.image.as_deref()).any(|it| ImageKind::platform_name(it).is_some()) {
+        return;
+    }
+    if let Some(task) = tasks.iter().find(|task| task.body.0.contains(&b' ') && !task.body.0.starts_with(b"{")) {
+        let body = output::excerpt(&task.body.to_string());
+        output::note(format_args!(
+            "`{body}` is one body: unlike the original Scalebox, this one splits none at spaces"
+        ));
+    }
 }

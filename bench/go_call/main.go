@@ -11,6 +11,8 @@ import (
 
 	"github.com/kaichao/scalebox/pkg/semaphore"
 	"github.com/kaichao/scalebox/pkg/task"
+	"github.com/kaichao/scalebox/pkg/variable"
+	"github.com/kaichao/scalebox/pkg/vtask"
 )
 
 func main() {
@@ -27,6 +29,13 @@ func main() {
 		},
 		"task": func(number int) error {
 			_, err := task.Add(strconv.Itoa(number), `{"level":"3"}`, map[string]string{"SINK_MODULE": "sink"})
+			return err
+		},
+		"variable": func(number int) error {
+			return variable.Set("last", strconv.Itoa(number), app)
+		},
+		"subtask": func(number int) error {
+			_, err := vtask.AddSubtask(app, "sink", strconv.Itoa(number), map[string]string{"level": "3"})
 			return err
 		},
 	}[os.Args[1]]

@@ -168,6 +168,7 @@ impl Run {
             };
         }
         let (tasks, input) = self.start_tasks(&spec, start_tasks, plan, body, lines, &mut context.client)?;
+        crate::left_out::note_unsplit_body(&spec, &tasks);
         cluster::create(clusters, true, context)?;
         let keys = if self.wait { Some((Interrupts::catch()?, Suspends::catch()?)) } else { None };
         let created = create(spec, tasks, input, context)?;

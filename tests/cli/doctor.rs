@@ -70,10 +70,11 @@ fn a_cluster_is_tried_from_submit_to_a_finished_task_and_nothing_is_left() {
     for (submit, options, check, words) in [
         ("echo 'no such queue' >&2; exit 1", "", "submit", "no such queue"),
         ("TMPDIR=/dev/null/tmp sh $3 > /dev/null 2>&1 & echo $!", "", "agent", "Not a directory"),
+        ("echo $$", "", "agent", "its node does not see"),
         ("setsid sleep 600 > /dev/null 2>&1 & echo $!", "--timeout 5", "agent", "after 5 s"),
     ] {
         sandbox.script("submit", submit);
-        declare(&sandbox, BACKEND).ok();
+        declare(&sandbox, &format!("{BACKEND}, gone_text: No such process")).ok();
         let ended = doctor(&sandbox, &format!("--cluster hpc --json {options}")).exits(1);
         assert!(finding(&ended, check).starts_with("failed") && finding(&ended, check).contains(words), "{ended:?}");
         assert_eq!(sandbox.scalebox("cluster show hpc --json").json()["jobs"], serde_json::json!([]));

@@ -188,3 +188,18 @@ fn a_command_that_is_left_out_says_so_and_what_to_do() {
     }
     assert!(!sandbox.scalebox("module delete m").fails(1).contains("left out"));
 }
+
+#[test]
+fn an_app_in_the_originals_form_is_told_that_a_body_is_not_split() {
+    let sandbox = Sandbox::new();
+    for (top, body, is_told) in
+        [("cluster: local", "a b", true), ("cluster: local", r#"{"a": 1}"#, false), ("", "a b", false)]
+    {
+        sandbox.app(&format!("{top}\nparameters: {{initial_status: INITIAL}}\nmodules: {{work: {{}}}}"));
+        assert_eq!(
+            sandbox.scalebox("run").stdin(body).exits(0).stderr.contains("is one body"),
+            is_told,
+            "{top} {body}"
+        );
+    }
+}

@@ -45,6 +45,19 @@ fn rootless_podman_runs_tasks_within_limits_that_it_cannot_keep_itself() {
 }
 
 #[test]
+fn rootless_podman_runs_in_a_job_that_lacks_the_directory_of_its_login() {
+    let sandbox = Sandbox::new();
+    busybox_tree(&sandbox);
+    sandbox.write("../user/.config/containers/storage.conf", "[storage]\ndriver = 'vfs'");
+    sandbox.app("modules: {m: {base_image: localhost/box, run: echo $1}}");
+    let line = "export TMPDIR=$PWD; tar -C tree -c . | podman import - localhost/box >&2 &&
+        XDG_RUNTIME_DIR=/run/user/absent scalebox host set h0 default_runtime=podman >&2 &&
+        scalebox run --wait --timeout 60 a >&2 && scalebox app output; scalebox server stop; podman system migrate";
+    let ended = as_stranger(&sandbox, STRANGER, line).exits(0);
+    assert_eq!(ended.stdout, "a\n", "{}", ended.stderr);
+}
+
+#[test]
 fn the_agents_user_has_a_name_in_an_image_and_gets_no_directory_from_root() {
     let sandbox = Sandbox::new();
     busybox_tree(&sandbox);

@@ -41,6 +41,9 @@ fn a_source_that_is_not_kept_goes_unless_it_is_the_target() {
     wait_until("the sources to go", || NAMES.iter().all(|name| !sandbox.path("in").join(name).exists()));
 }
 
+/// For a stand-in that calls it. Its path is left as it is, so that it finds the stand-in for `ssh`.
+const REAL_RSYNC: &str = r#""$(PATH=${PATH#*shim:} command -v rsync)" "$@""#;
+
 /// It starts with an `ssh` that, as the real one does, hands the words after the host to a shell.
 fn path_with_ssh(sandbox: &Sandbox) -> String {
     let ssh = format!(
@@ -126,7 +129,7 @@ fn a_move_takes_only_what_it_has_copied() {
         (Sandbox::new(), |host| format!("'SOURCE_URL={host}${{PWD}}/in', 'TARGET_URL=${{PWD}}/out', KEEP_SOURCE=no"));
     sandbox.shell("mkdir -p in/d far && touch in/d/f far/g && ln -s ../../far in/d/link").ok();
     assert_contains(&copy(&sandbox, &move_from("me@far"), "d").fails(1), "link is a link to a directory");
-    let after_rsync = |line| sandbox.script("shim/rsync", &format!(r#"PATH=${{PATH#*shim:}} rsync "$@" && {line}"#));
+    let after_rsync = |line| sandbox.script("shim/rsync", &format!("{REAL_RSYNC} && {line}"));
     after_rsync("echo more >> in/d/f");
     assert_contains(&copy(&sandbox, &move_from(""), "d").fails(1), "f changed while it was copied");
     after_rsync("touch in/d/late");
@@ -254,7 +257,7 @@ const BOTH_REMOTE: &str = "'SOURCE_URL=me@far${PWD}/in', 'TARGET_URL=you@afar:22
 fn jump_hosts_and_rsyncs_options_reach_the_tools() {
     let sandbox = Sandbox::new();
     sandbox.write("in/f", "data");
-    sandbox.script("shim/rsync", r#"echo "$*" >> rsyncs; PATH=${PATH#*shim:} exec rsync "$@""#);
+    sandbox.script("shim/rsync", &format!(r#"echo "$*" >> rsyncs; exec {REAL_RSYNC}"#));
     let options = "SOURCE_JUMP_SERVERS=j1, TARGET_JUMP=unused, RSYNC_BWLIMIT=9M, ZSTD_CLEVEL=5";
     copy(&sandbox, &format!("{BOTH_REMOTE}, {options}"), r#"f,{"target_jump_servers":"a@j2:22,j3"}"#).ok();
     for words in ["-J j1 -l me far", "-J a@j2:22,j3 -p2222 -l you afar"] {
@@ -273,7 +276,7 @@ fn a_relayed_move_takes_only_what_has_arrived_whole() {
     sandbox.write("in/d/e/f", "data\n");
     assert_contains(&to_move(&BOTH_REMOTE.replace("/out", "/in")).fails(1), "onto itself");
     let after_arrival = |line| {
-        let script = format!(r#"PATH=${{PATH#*shim:}} rsync "$@" && if [[ $* = *you@* ]]; then {line}; fi"#);
+        let script = format!("{REAL_RSYNC} && if [[ $* = *you@* ]]; then {line}; fi");
         sandbox.script("shim/rsync", &script)
     };
     after_arrival("echo more >> in/d/e/f");

@@ -45,3 +45,12 @@ fn podman_is_known_under_the_name_docker() {
     let expected = "--device=nvidia.com/gpu=GPU-1abc --device=nvidia.com/gpu=GPU-3abc 0,1";
     assert_eq!(run_on_two_of_four("podman", &[""]), [expected]);
 }
+
+#[test]
+fn apptainer_keeps_the_list_that_fences_a_job() {
+    let sandbox = Sandbox::new();
+    let module = json!({"base_image": busybox_tree(&sandbox), "run": "echo $CUDA_VISIBLE_DEVICES"});
+    sandbox.app(&json!({"modules": {"m": module}}).to_string());
+    User::Ordinary.scalebox(&sandbox, "run --wait --timeout 60 a").env("CUDA_VISIBLE_DEVICES", "3").ok();
+    assert_eq!(sandbox.record(1)["stdout"], "3\n");
+}

@@ -38,6 +38,7 @@ impl User {
 /// A root file system with busybox alone: no C library and no bash.
 pub fn busybox_tree(sandbox: &Sandbox) -> PathBuf {
     let script = "mkdir -p tree/{bin,etc,tmp,proc,sys,dev,var/tmp} && cp /bin/busybox tree/bin && touch tree/etc/{passwd,group} &&
+        chmod 1777 tree/tmp &&
         for name in $(busybox --list | grep -vx busybox); do ln -s busybox tree/bin/$name; done";
     sandbox.shell(script).ok();
     sandbox.path("tree")

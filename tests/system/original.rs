@@ -59,18 +59,43 @@ fn disable_tmp_mapping_gives_every_runtime_temporary_directories_of_its_own() {
     }
 }
 
-#[test]
-fn a_move_between_two_hosts_goes_through_a_real_jump_host() {
+/// With a host and a jump host. Every name means the lab's sshd, but ssh refuses to jump to the name of its goal.
+fn lab_with_gate() -> (Lab, String, String) {
     let lab = Lab::new();
     let (fleet, port) = (&lab.fleet, lab.port);
     // The jump's own ssh gets no options but this file.
     fleet.write("ssh_config", fleet.read("ssh_config").split("RequestTTY").next().unwrap());
+    (lab, format!("root@127.0.0.1:{port}"), format!("root@gate:{port}"))
+}
+
+#[test]
+fn the_ssh_of_a_jump_is_no_background_work_but_one_that_cannot_log_in_is() {
+    let (lab, host, gate) = lab_with_gate();
+    let script = r#"source functions.sh; far=$(url::ssh_cmd "$2" source_url source_jump)
+        case $1 in
+        plain) $far true && $far true ;;
+        awaited) $far true & wait $! ;;
+        kept) ${far/ssh/ssh -S socket -o ControlMaster=yes -o ControlPersist=600} true ;;
+        refused) echo data > >(${far/ssh/ssh -o PubkeyAuthentication=no} cat) ;;
+        esac"#;
+    lab.fleet.script("code/run.sh", script);
+    let variables = [format!("SOURCE_URL={host}/d"), format!("SOURCE_JUMP={gate}")];
+    let settings = json!({"code_path": "code", "grace_seconds": 60, "quarantine": "no"});
+    lab.fleet.app(&json!({"modules": {"m": {"arguments": settings, "environments": variables}}}).to_string());
+    let run = lab.fleet.shell("PATH=$PWD/bin:$PATH scalebox run --wait").stdin("plain\nawaited\nkept\nrefused\n");
+    let said = run.fails(1);
+    assert_eq!(lab.fleet.table(1, "cause code"), ["exit 0", "exit 0", "exit 0", "background 255"], "{said}");
+}
+
+#[test]
+fn a_move_between_two_hosts_goes_through_a_real_jump_host() {
+    let (lab, host, gate) = lab_with_gate();
+    let fleet = &lab.fleet;
     fleet.write("in/d/f", "data");
-    let host = format!("root@127.0.0.1:{port}");
     let variables = [
         format!("SOURCE_URL={host}:${{PWD}}/in"),
         format!("TARGET_URL={host}${{PWD}}/out"),
-        format!("TARGET_JUMP={host}"),
+        format!("TARGET_JUMP={gate}"),
         "KEEP_SOURCE_FILE=no".into(),
         "ZSTD_CLEVEL=3".into(),
         "BWLIMIT=10m".into(),
@@ -80,5 +105,5 @@ fn a_move_between_two_hosts_goes_through_a_real_jump_host() {
     );
     fleet.shell("PATH=$PWD/bin:$PATH scalebox run --wait --timeout 60").stdin("d").ok();
     assert_eq!((fleet.read("out/d/f"), fleet.path("in/d/f").exists()), ("data".into(), false));
-    assert_contains(&fleet.read("logins"), &format!("-J {host}"));
+    assert_contains(&fleet.read("logins"), &format!("-J {gate}"));
 }

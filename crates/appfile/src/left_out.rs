@@ -5,13 +5,28 @@ use crate::report::{Severity, Span};
 use crate::scripts::script_text;
 use regex::Regex;
 use scalebox_model::{ImageKind, Launch};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 const IMAGES: [&str; 3] = ["ftp-copy", "rsync-copy", "dir-copy"];
 /// In the original these end an idle slot, or let a slot take a task twice.
 const POLLING_SETTINGS: [&str; 5] =
     ["max_idle_polls", "default_idle_polls", "max_sleep_count", "default_sleep_count", "repeatable"];
+/// A regex whose group is what a script uses, and why that will not work.
+const IN_SCRIPTS: [(&str, &str); 3] = [
+    (
+        r"\b(?i:from|into|update|join)\s+(t_(?:app|module|task|task_exec|slot|host|cluster|semaphore|variable|global))\b",
+        "the SQL tables of the original Scalebox are left out: every listing of the command line has --json",
+    ),
+    (
+        r"\b(grpcurl)\b(?:.*\\\n)*.*(?:GRPC_SERVER|scalebox\.)",
+        "the gRPC service of the original Scalebox is left out: use the command line",
+    ),
+    (
+        r#"\b(repeatable)(?:=|\\?"\s*:\s*\\?")(?:yes|true)"#,
+        "that header of the original Scalebox is left out: `conflict_action: OVERWRITE` runs a task again",
+    ),
+];
 const MOST_SCRIPTS: usize = 200;
 
 pub(crate) fn check_image(image: &str) -> Result<(), String> {
@@ -44,32 +59,19 @@ pub(crate) fn check_locations(reader: &mut Reader, launch: &Launch, at: Span) {
     }
 }
 
-/// Looks for uses of the original's tables and of its gRPC service in the shell scripts at the top of the code directory.
+/// Looks at the shell and Python scripts at the top of the code directory. A task would find out too late, or never.
 pub(crate) fn check_scripts(reader: &mut Reader, launch: &Launch, at: Span) {
-    static QUERY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?im)^[^#\n]*\b(?:from|into|update|join)\s+(t_(?:app|module|task|task_exec|slot|host|cluster|semaphore|variable|global))\b")
-            .expect("a valid regex")
-    });
-    static GRPC: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^[^#\n]*\bgrpcurl\b(?:.*\\\n)*.*(?:GRPC_SERVER|scalebox\.)").expect("a valid regex")
+    static PATTERNS: LazyLock<[Regex; IN_SCRIPTS.len()]> = LazyLock::new(|| {
+        IN_SCRIPTS.map(|(pattern, _)| Regex::new(&format!(r"(?m)^[^#\n]*{pattern}")).expect("a valid regex"))
     });
     let entries = launch.code.iter().flat_map(|code| Path::new(&code.path).read_dir()).flatten().flatten();
-    let scripts = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "sh"));
-    for script in scripts.take(MOST_SCRIPTS) {
+    let is_script = |path: &PathBuf| path.extension().is_some_and(|end| end == "sh" || end == "py");
+    for script in entries.map(|entry| entry.path()).filter(is_script).take(MOST_SCRIPTS) {
         let (text, script) = (script_text(&script), script.file_name().unwrap_or_default().to_string_lossy());
-        if GRPC.is_match(&text) {
-            let message = format!(
-                "{script} runs `grpcurl`, but the gRPC service of the original Scalebox is left out: use the command line"
-            );
-            reader.add(Severity::Warning, at, message);
-        }
-        if let Some(found) = QUERY.captures(&text) {
-            let table = &found[1];
-            let message = format!(
-                "{script} queries `{table}`, but the SQL tables of the original Scalebox are left out: every listing of \
-                 the command line has --json"
-            );
-            reader.add(Severity::Warning, at, message);
+        for (pattern, (_, why)) in PATTERNS.iter().zip(IN_SCRIPTS) {
+            if let Some(found) = pattern.captures(&text) {
+                reader.add(Severity::Warning, at, format!("{script} uses `{}`, but {why}", &found[1]));
+            }
         }
     }
 }

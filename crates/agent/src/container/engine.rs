@@ -8,7 +8,7 @@ use anyhow::bail;
 use rustix::process::{Resource, geteuid, getrlimit};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const DOCKERS: [&str; 3] = ["docker", "podman", "nerdctl"];
@@ -139,6 +139,10 @@ impl ContainerEngine {
     pub fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("PATH", &self.search_path).env_remove("SCALEBOX_JOIN");
+        // A batch job inherits the name of a login's directory, which its node lacks. Without it, Podman finds another.
+        if std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|dir| !Path::new(&dir).is_dir()) {
+            command.env_remove("XDG_RUNTIME_DIR").env_remove("DBUS_SESSION_BUS_ADDRESS");
+        }
         command
     }
 }

@@ -3,7 +3,7 @@
 use super::Recipe;
 use crate::container::{Dialect, Image};
 use crate::machine::Machine;
-use scalebox_model::VISIBLE_DEVICES;
+use scalebox_model::{OsText, VISIBLE_DEVICES};
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -37,8 +37,21 @@ impl Recipe {
     /// A slot that was granted no device would take those that the app's other modules have claimed, unless its launch
     /// command picks some.
     fn sets_device_lists(&self) -> bool {
-        let picks_its_own = || self.template.0.iter().any(|word| word.contains("_VISIBLE_DEVICES"));
-        !self.spec.grant.devices.is_empty() || self.spec.app_asks_for_gpus && !picks_its_own()
+        !self.spec.grant.devices.is_empty() || self.spec.app_asks_for_gpus && !self.command_sets_a_list()
+    }
+
+    fn command_sets_a_list(&self) -> bool {
+        self.template.0.iter().any(|word| word.contains("_VISIBLE_DEVICES"))
+    }
+
+    /// Apptainer shows a container all of the machine's devices, so only a batch job's lists keep it from other jobs'.
+    pub(super) fn inherited_device_lists(&self) -> Vec<(String, String)> {
+        if self.image().is_none() || self.is_under_docker() || self.command_sets_a_list() {
+            return Vec::new();
+        }
+        let inherited = self.inherited_variables();
+        let list = |name: &str| Some((name.into(), inherited.get(&OsText::from(name))?.to_string_lossy().into()));
+        VISIBLE_DEVICES.into_iter().filter_map(list).collect()
     }
 
     /// Whether the slot must not inherit this variable. Slurm sets every vendor's list, and frameworks refuse another's.

@@ -16,8 +16,15 @@ use std::path::Path;
 /// How the variables of a job of Slurm, Grid Engine, PBS and LSF begin.
 const BATCH_PREFIXES: [&str; 7] = ["SLURM_", "SLURMD_", "SGE_", "NSLOTS", "PE_HOSTFILE", "PBS_", "LSB_"];
 /// With the visible-device lists and a batch job's variables, these mean nothing on another machine.
-const MACHINE_VARIABLES: [&str; 6] =
-    ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
+const MACHINE_VARIABLES: [&str; 7] = [
+    "TMPDIR",
+    "HOSTNAME",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "GPU_DEVICE_ORDINAL",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+];
 /// The runner needs these of the agent's, and on another machine tasks get them where the submitter has none.
 pub(super) const AGENT_BASICS: [&str; 3] = ["HOME", "LD_LIBRARY_PATH", "TZ"];
 
@@ -99,6 +106,7 @@ impl Recipe {
         let start_values: BTreeMap<_, _> = values.iter().cloned().chain(overridden.clone()).collect();
         let name_for = |name| if overridden.contains_key(name) { displaced_name(name) } else { name.into() };
         let mut platform = self.container_variables();
+        platform.extend(self.inherited_device_lists());
         platform.extend(values.map(|(name, value)| (name_for(name), value)));
         platform.push((START_VALUES.into(), serde_json::to_string(&start_values).expect("a map of strings is JSON")));
         platform.push((SLOT_SOCKET_VARIABLE.into(), text(&paths.slot_dir.join(CALL_SOCKET))));

@@ -19,6 +19,8 @@ const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, lib
 /// These programs' code 1 is an answer, such as "no match", and a script that has read their output has no need to wait
 /// for them.
 const SEARCHERS: [&str; 9] = ["grep", "egrep", "fgrep", "zgrep", "rg", "pgrep", "which", "diff", "cmp"];
+/// `ssh` exits so after any signal, as after a broken connection.
+const SSH_ENDED: Outcome = Outcome { cause: Cause::Exit, code: 255 };
 const ADVICE: &str = "end the script with `wait`, raise grace_seconds, or set `background: kill` if nothing needs it";
 
 /// What `/proc` shows of a failed child until it is collected.
@@ -28,13 +30,15 @@ pub struct Zombie {
     mark: Option<Mark>,
     /// A shell makes what it starts with `&` ignore INT and QUIT.
     is_job: bool,
+    catches_term: bool,
 }
 
 impl Zombie {
     pub fn of(pid: Pid) -> Option<Self> {
         let signals = SignalSets::of(pid)?;
         let is_job = signals.ignores(libc::SIGINT) && signals.ignores(libc::SIGQUIT);
-        Some(Self { pid, status: Status::of(pid)?, mark: Mark::of_process(pid), is_job })
+        let catches_term = signals.may_have_got(libc::SIGTERM);
+        Some(Self { pid, status: Status::of(pid)?, mark: Mark::of_process(pid), is_job, catches_term })
     }
 }
 
@@ -45,6 +49,8 @@ struct Survivor {
     signals: SignalSets,
     /// The process had closed its output when the script ended, as a `<(…)` has once the script has read it to its end.
     was_done: bool,
+    /// Whether it is the `ssh -W` that another `ssh` has started to reach a jump host. None until its words are seen.
+    is_jump: Option<bool>,
 }
 
 pub struct Background {
@@ -86,7 +92,8 @@ impl Background {
             self.see(pid, &status);
             match status.is_zombie {
                 true => awaits_zombie |= status.parent == getpid().as_raw_pid() && !is_daemon(&status),
-                false if is_daemon(&status) => daemons.push(pid),
+                // A jump lasts as long as the connection that it carries, which may be a daemon's.
+                false if is_daemon(&status) || self.survivors[&pid].is_jump == Some(true) => daemons.push(pid),
                 false => children.push(pid),
             }
         }
@@ -121,9 +128,14 @@ impl Background {
             name: quoted(&status.name),
             signals: SignalSets::of(pid).unwrap_or_default(),
             was_done: is_first_check,
+            is_jump: None,
         });
         survivor.was_done = survivor.was_done && !has_standard_output(pid);
-        match &command_line(pid)[..] {
+        let words = command_line(pid);
+        if !words.is_empty() {
+            survivor.is_jump = Some(status.name == "ssh" && words.iter().any(|word| word == "-W"));
+        }
+        match &words[..] {
             [] => {}
             [_, _, code, ..] if let Some(line) = code.strip_prefix(RUN_PRELUDE) => {
                 survivor.name = format!("a subshell of {}", quoted(line));
@@ -136,6 +148,9 @@ impl Background {
     pub fn child_failed(&mut self, outcome: Outcome, zombie: &Zombie) {
         let survivor = self.survivors.get(&zombie.pid);
         if is_daemon(&zombie.status) || zombie.mark == Some(self.daemon_mark) || was_told_to_end(outcome, survivor) {
+            return;
+        }
+        if is_ended_jump(outcome, zombie, survivor) {
             return;
         }
         let name = survivor.map_or_else(|| quoted(&zombie.status.name), |survivor| survivor.name.clone());
@@ -155,6 +170,13 @@ impl Background {
 fn is_daemon(status: &Status) -> bool {
     // A session whose leader is outside the container shows as 0, for the runner and its children alike.
     Status::of(getpid()).is_some_and(|runner| runner.session != status.session)
+}
+
+/// As it exits, `ssh -J` sends HUP to the `ssh` of its jump, and does not wait for it. A zombie has no words to show
+/// that it was one, but only an `ssh` that has logged in catches signals.
+fn is_ended_jump(outcome: Outcome, zombie: &Zombie, survivor: Option<&Survivor>) -> bool {
+    let has_logged_in = zombie.status.name == "ssh" && zombie.catches_term;
+    outcome == SSH_ENDED && survivor.and_then(|it| it.is_jump).unwrap_or(has_logged_in)
 }
 
 /// Whether the script may have ended this child, by a signal or by closing its pipe.

@@ -146,10 +146,10 @@ fn what_is_left_out_is_named() {
         assert!(project.refusal(one_module(keys)).contains("left out"), "{keys}");
     }
     assert!(notes(&project, &one_module("parameters: {max_idle_polls: 3}")).contains("polling is left out"));
-    project.write(
-        "code/run.sh",
-        "# from t_app\npsql -c 'SELECT id FROM t_task'\ngrpcurl -plaintext \\\n $GRPC_SERVER list",
-    );
+    project.write("code/run.sh", "# from t_app\npsql -c 'SELECT id FROM t_task'\ngrpcurl \\\n $GRPC_SERVER list");
+    project.write("code/emit.py", r#"print('a,{"repeatable": "yes"}')"#);
     let messages = project.read(one_module("arguments: {code_path: code}")).1;
-    assert!(messages.contains("run.sh queries `t_task`") && messages.contains("runs `grpcurl`"), "{messages}");
+    for used in ["run.sh uses `t_task`", "run.sh uses `grpcurl`", "emit.py uses `repeatable`"] {
+        assert!(messages.contains(used), "{messages}");
+    }
 }

@@ -315,7 +315,11 @@ fn on_job_gone(state: &mut State, cluster: &String, name: &str, ended: &EndedJob
     }
     let when = if has_joined { "before its time" } else { "before its agent joined" };
     let how = last_state.as_ref().map(|name| format!(", as {name}")).unwrap_or_default();
-    let problem = with_log_tail(format!("{} has left the queue {when}{how}", job.name()), log_tail);
+    let mut problem = with_log_tail(format!("{} has left the queue {when}{how}", job.name()), log_tail);
+    // Such a job reads its token there before it can write a log.
+    if !has_joined && log_tail.is_empty() && state.pools()[cluster].spec.system.runs_commands() {
+        problem += &format!(", with no log: it was deleted, or its node does not see {}", state.data_root(cluster));
+    }
     if job.is_leaving {
         pools::report_problem(state, cluster, problem)
     } else {
