@@ -12,6 +12,15 @@ const STEPS: &str = r#"
     "#;
 
 #[test]
+fn a_module_with_outputs_that_gets_no_task_fails_the_run_unless_its_list_was_empty() {
+    let sandbox = Sandbox::new();
+    sandbox.app(r#"modules: {report: {outputs: [report.txt], run: 'echo > "$output"'}}"#);
+    assert!(sandbox.scalebox("run --wait").fails(1).contains("give it `for_each: once`"));
+    sandbox.app(r#"modules: {pack: {outputs: ["{}.gz"], run: 'echo > "$output"'}}"#);
+    sandbox.scalebox("run --wait").ok();
+}
+
+#[test]
 fn a_failure_in_a_graph_blocks_what_waits_for_it_and_is_named() {
     let sandbox = Sandbox::new();
     sandbox.app(STEPS);
@@ -73,9 +82,13 @@ fn fields_pass_through_a_router_and_tell_tasks_apart() {
     sandbox.scalebox("run --wait --field to_host=nowhere go").ok();
     let fields: Vec<_> = sandbox.tasks(1).iter().map(|task| task["fields"].clone()).collect();
     assert_eq!(fields[1..], ["1", "2"].map(|lane| json!({"lane": lane, "to_host": "nowhere"})));
-    for (field, expected) in
-        [("1x=a", "starts with a digit"), ("leaf=a", "names a module"), ("a=1 --field a=2", "repeats")]
-    {
+    for (field, expected) in [
+        ("1x=a", "starts with a digit"),
+        ("leaf=a", "names a module"),
+        ("PATH=a", "scripts get a variable"),
+        ("TASK_ID=7", "scripts get a variable"),
+        ("a=1 --field a=2", "repeats"),
+    ] {
         assert!(sandbox.scalebox(format!("task add --app-id 1 --field {field} y")).fails(1).contains(expected));
     }
     assert!(sandbox.scalebox("app graph --format dot").ok().contains("m1 -> m0 [label=\"emits\"];"));

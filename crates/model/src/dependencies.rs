@@ -1,14 +1,42 @@
 //! Fields, and what makes one task wait for others: a module's declarations, `--after` and explicit graphs.
 
-use crate::{TaskId, Text, limits};
+use crate::{TaskId, Text, limits, platform_variables};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Named values that pass on to the tasks that follow from a task. Unlike headers they steer nothing.
 pub type Fields = BTreeMap<String, String>;
 
-/// The variables that hold a task's declared paths and its directory.
-const TAKEN_NAMES: [&str; 5] = ["input", "inputs", "output", "outputs", "WORK_DIR"];
+/// The variables that hold a task's declared paths.
+const PATH_NAMES: [&str; 4] = ["input", "inputs", "output", "outputs"];
+/// A shell or the loader would obey a table's value under one of these names, or put its own in its place.
+const SYSTEM_NAMES: [&str; 17] = [
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "IFS",
+    "ENV",
+    "CDPATH",
+    "PWD",
+    "OLDPWD",
+    "SHELLOPTS",
+    "SHLVL",
+    "UID",
+    "EUID",
+    "PPID",
+    "GROUPS",
+    "RANDOM",
+    "SECONDS",
+    "LINENO",
+];
+const SYSTEM_PREFIXES: [&str; 3] = ["BASH", "LD_", "SCALEBOX_"];
+
+fn is_taken(name: &str) -> bool {
+    PATH_NAMES.contains(&name)
+        || name.starts_with(|first: char| first.is_ascii_uppercase())
+            && (SYSTEM_NAMES.into_iter().chain(platform_variables()).any(|taken| taken == name)
+                || SYSTEM_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+}
 
 /// A field becomes a shell variable, so its name must be a free one.
 pub fn check_field_name(name: &str) -> Result<(), String> {
@@ -16,7 +44,7 @@ pub fn check_field_name(name: &str) -> Result<(), String> {
         Err(format!("`{name:.100}` cannot name a field: use letters, digits and `_`"))
     } else if name.starts_with(|first: char| first.is_ascii_digit()) {
         Err(format!("`{name:.100}` cannot name a field, since it starts with a digit"))
-    } else if TAKEN_NAMES.contains(&name) {
+    } else if is_taken(name) {
         Err(format!("`{name}` cannot name a field, since scripts get a variable of that name"))
     } else {
         Ok(())

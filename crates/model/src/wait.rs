@@ -178,7 +178,7 @@ fn what_became_of(task: TaskId, status: Option<TaskStatus>) -> String {
 }
 
 fn and_others(others: u64) -> String {
-    if others == 0 { String::new() } else { format!(" (and for {others} more)") }
+    if others == 0 { String::new() } else { format!(" ({others} more of those they wait for have not succeeded)") }
 }
 
 fn lent(seconds: Option<f64>) -> String {

@@ -3,7 +3,7 @@
 use super::shell_line::{LISTS_VARIABLE, ShellLists, quoted};
 use super::slot::Prepared;
 use super::spawn::variable;
-use scalebox_model::{Quoting, Subject, TaskValues, WordTemplate, limits, platform_variables, shell_text};
+use scalebox_model::{Quoting, Subject, TaskValues, WordTemplate, limits, shell_text};
 use scalebox_protocol::Assignment;
 use std::ffi::{CString, OsString};
 use std::io;
@@ -14,10 +14,9 @@ use std::path::Path;
 const LISTS_FILE: &str = "lists.sh";
 
 pub fn variables(task: &Assignment, prepared: &Prepared) -> io::Result<Vec<CString>> {
-    let fields = task.fields.iter().filter(|(name, _)| platform_variables().all(|own| own != *name));
     let paths = [("input", &prepared.paths.inputs), ("output", &prepared.paths.outputs)];
     let paths = paths.into_iter().filter_map(|(name, paths)| Some((name, paths.first()?)));
-    let all = fields.map(|(name, value)| (name.as_str(), value)).chain(paths);
+    let all = task.fields.iter().map(|(name, value)| (name.as_str(), value)).chain(paths);
     all.map(|(name, value)| variable(name.as_ref(), value.as_ref())).collect()
 }
 

@@ -45,6 +45,24 @@ pub(super) fn graph_problems(state: &State, id: AppId) -> Stored<Vec<String>> {
             problems
                 .push(format!("module {} has not run, since module {} has no task to gather", spec.name, gather.from));
         }
+        if state.module(*module).shown_counts().total() == 0 && !app.has_graph && lacks_a_source(&app.live.spec, spec) {
+            problems.push(format!(
+                "module {} has not run, since nothing gave it a task: give it `for_each: once`, `from` or `gather`",
+                spec.name
+            ));
+        }
     }
     Ok(problems)
+}
+
+/// Whether the module is plainly meant to run, though no other module leads to it. One that takes the start tasks and
+/// names its outputs after them may have been given an empty list.
+fn lacks_a_source(app: &AppSpec, module: &ModuleSpec) -> bool {
+    let (declared, outputs) = (&module.declared, &module.launch.files.outputs);
+    let is_fixed = |path: &String| PathTemplate::parse(path).template.placeholders().next().is_none();
+    let takes_start_tasks = app.entry_module() == Some(&module.name);
+    (!declared.after.is_empty() || outputs.iter().any(|path| !takes_start_tasks || is_fixed(path)))
+        && declared.from.is_empty()
+        && declared.gather.is_none()
+        && !app.modules.iter().any(|other| app.declares_edge(other, &module.name))
 }

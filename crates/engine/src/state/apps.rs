@@ -47,6 +47,8 @@ pub(crate) struct App {
     pub is_withdrawing: bool,
     /// Why a `from` or `gather` could not make a task, for the first few.
     pub unmade_tasks: Vec<String>,
+    /// It has been given the lines of an explicit graph, which need not use every module.
+    pub has_graph: bool,
 }
 
 #[derive(Default)]

@@ -179,6 +179,15 @@ fn a_gather_waits_for_an_open_stream_and_for_a_broken_one_to_be_made_good() {
 }
 
 #[test]
+fn a_module_that_comes_after_another_and_never_gets_a_task_is_a_problem() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let app = submit(&mut s, &["work", "mail {'after':['work']}"], &[], "x");
+    s.run_to_rest();
+    let problems = s.progress(app).problems;
+    assert!(problems[0].starts_with("module mail has not run, since nothing gave it a task"), "{problems:?}");
+}
+
+#[test]
 fn a_gather_with_no_member_does_not_run_and_nor_does_what_comes_after_it() {
     let mut s = Scenario::new(&["h0 cpu=8"]);
     let modules = ["list", "work", "sum {'gather':{'from':'work'}}", "mail {'after':['sum']}"];

@@ -161,6 +161,9 @@ pub(crate) fn link(state: &mut State, task: &mut Task) -> Stored<()> {
         }
     }
     let Some(line) = &mut lineage.line else { return Ok(()) };
+    if !state.app(app).has_graph {
+        state.edit_app(app).has_graph = true;
+    }
     let record = LineRecord { task: id, after: std::mem::take(&mut line.after) };
     let awaited = record.after.iter().map(|number| Node::Line(line.graph, *number));
     for node in awaited.chain(record.after.is_empty().then_some(Node::Graph(line.graph))) {
