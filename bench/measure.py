@@ -60,6 +60,7 @@ class Bench:
     rounds: int
     scale: float
     with_peers: bool
+    baseline: Path | None = None
     targets_met: int = 0
     targets_missed: int = 0
 

@@ -13,7 +13,7 @@ HOST_CPUS = 16
 
 
 @contextmanager
-def swarm(bench: Bench, scalebox: Installation, *options: str) -> Iterator[Iterator[str]]:
+def swarm(bench: Bench, scalebox: Installation, *options: str, hosts: int = 0) -> Iterator[Iterator[str]]:
     """Starts a server with make-believe hosts as its only ones, and gives the lines that their generator prints."""
     program = bench.binary.with_name("scalebox-loadgen")
     if not program.exists():
@@ -22,7 +22,7 @@ def swarm(bench: Bench, scalebox: Installation, *options: str) -> Iterator[Itera
     scalebox.pids()
     scalebox.call("host", "drain", "h0")
     env = {**os.environ, "SCALEBOX_JOIN": scalebox.call("server", "join-token").strip()}
-    command = [str(program), "--hosts", str(bench.scaled(HOSTS)), "--cpu", str(HOST_CPUS), *options]
+    command = [str(program), "--hosts", str(hosts or bench.scaled(HOSTS)), "--cpu", str(HOST_CPUS), *options]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as generator:
         try:
             assert generator.stdout

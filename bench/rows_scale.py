@@ -5,13 +5,14 @@ import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from itertools import count as count_up
 from pathlib import Path
 
 import peers
 from installation import Installation, Json
-from measure import HERE, WORKERS, Bench, Contenders, numbered_lines, seconds_of, wait_until
+from measure import HERE, WORKERS, Bench, Contenders, numbered_lines, seconds_of, thread_seconds, wait_until
 from rows_placement import HOST_CPUS, HOSTS, swarm
 
 EMPTY_WORKER = "import scalebox; scalebox.resident(lambda task: None).serve()"
@@ -42,6 +43,32 @@ def resident(bench: Bench) -> None:
     if "Ray" in rates:
         bench.at_least("batched, against Ray", rates["task_batch_size 256"] / rates["Ray"], 25)
         bench.at_least("one at a time, against Ray", rates["one at a time"] / rates["Ray"], 15)
+
+
+def dispatch(bench: Bench) -> None:
+    """200,000 tasks on one host whose 16 slots run nothing, from submitting to the end"""
+    tasks = bench.scaled(200_000)
+    lines = numbered_lines(tasks)
+    releases = {"this binary": bench} | ({"0.1.0": replace(bench, binary=bench.baseline)} if bench.baseline else {})
+    server_us: dict[str, list[float]] = {name: [] for name in releases}
+
+    def rate(name: str) -> float:
+        with Installation(releases[name]) as scalebox, swarm(releases[name], scalebox, hosts=1):
+            server, _ = scalebox.pids()
+            app = scalebox.start_app({"instant": {"run": ["/bin/true"], "slots": [f"^n:{HOST_CPUS}"]}})
+            wait_until("the slots", lambda: scalebox.rows("status")[0]["slots_on"] == HOST_CPUS)
+            add, before = partial(scalebox.call, "task", "add", "--app-id", app, stdin=lines), thread_seconds(server)
+            seconds = seconds_of(lambda: add() + scalebox.call("app", "wait", app))
+            server_us[name].append((thread_seconds(server) - before) / tasks * 1e6)
+            if scalebox.succeeded(app) != tasks:
+                raise RuntimeError(f"not all of the {tasks} tasks have succeeded")
+            return tasks / seconds
+
+    rates = bench.compare({name: partial(rate, name) for name in releases}, "tasks/s")
+    for name, samples in server_us.items():
+        bench.figure(f"{name}, the server's loop", samples, "µs a task")
+    if bench.baseline:
+        bench.at_least("against 0.1.0", rates["this binary"] / rates["0.1.0"], 2.5)
 
 
 def paths(first: int, count: int) -> str:
@@ -124,4 +151,4 @@ def thousand(bench: Bench) -> None:
         bench.at_most("hosts lost", len(lost), 0, "hosts")
 
 
-ROWS = [resident, backlog, history, thousand]
+ROWS = [resident, dispatch, backlog, history, thousand]
