@@ -85,7 +85,7 @@ impl Trial {
         }
         let (id, time) = (AttemptId(self.next_id()), WallTime(task.created.0 + self.random.i64(0..1 << 33)));
         self.store.update_task(&Task { attempt: Some(id), ..task.clone() })?;
-        self.store.insert_attempt(&AttemptRecord {
+        self.store.insert_attempt(AttemptRecord {
             id,
             app: APP,
             module: task.module,

@@ -5,6 +5,7 @@
 
 mod backup;
 mod identities;
+mod leases;
 mod log;
 mod members;
 mod memory;

@@ -1,5 +1,6 @@
 //! Lists and records for users, in pages of bounded size.
 
+use crate::leases::Leases;
 use crate::rows::{read_task, select_tasks};
 use crate::sql::{Connection, Row, Value, values};
 use scalebox_engine::{ReadableApps, Stored, Task, TaskExtra, TaskState, Vtask};
@@ -109,7 +110,8 @@ impl Reader {
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<(TaskView, Vec<AttemptView>)>> {
-        let Some(task) = self.stored_task(id)? else {
+        let leases = Leases::load(&*self.database)?;
+        let Some(task) = self.stored_task(id)?.map(|task| leases.applied_to(task)) else {
             return Ok(None);
         };
         let sql =

@@ -93,6 +93,16 @@ pub(crate) fn differ_only_in_body(task: &Task, next: &Task) -> bool {
             == (&task.attempts, &task.attempt, &task.outcome, &task.host, &task.extra)
 }
 
+/// Whether the columns that change are the same in both, but for attempts whose ids lie as far apart as the tasks'.
+pub(crate) fn is_changed_alike(first: &Task, task: &Task) -> bool {
+    let Task { id, state, lane, sort_key, vtask, due, headers, attempts, attempt, outcome, host, extra, .. } = task;
+    *attempt == first.attempt.map(|attempt| AttemptId(attempt.0 + (id.0 - first.id.0)))
+        && (state, vtask, due, attempts, outcome)
+            == (&first.state, &first.vtask, &first.due, &first.attempts, &first.outcome)
+        && (lane, sort_key, headers, host, extra)
+            == (&first.lane, &first.sort_key, &first.headers, &first.host, &first.extra)
+}
+
 /// Short, since every waiting task has its lane in an index. It is never empty: an empty text has no valid address,
 /// and comparing through one makes a vectorised `memcmp` very slow.
 pub(crate) fn lane_text(lane: &Lane) -> String {

@@ -182,6 +182,16 @@ CREATE INDEX events_by_app ON events (app, id);
 
 -- The tables below are new in format 2. The migration from format 1 runs all that follows this line.
 
+-- Ranges of tasks that are queued in a slot, though their rows say that they are ready: see leases.rs.
+CREATE TABLE leases (
+    last_task INTEGER PRIMARY KEY,
+    first_task INTEGER NOT NULL,
+    first_attempt INTEGER NOT NULL,
+    module INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    lease TEXT NOT NULL
+);
+
 -- Dependencies between tasks: see the engine's state/lineage.rs.
 CREATE TABLE graph_lists (
     app INTEGER NOT NULL,

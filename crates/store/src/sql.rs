@@ -3,7 +3,7 @@
 use scalebox_engine::{StoreError, Stored};
 use scalebox_model::*;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Value<'a> {
     Null,
     Integer(i64),

@@ -2,7 +2,7 @@
 //! task pays for a write of its own, and no reader goes through more than a few attempts.
 
 use crate::sql::{Connection, Row, values};
-use scalebox_engine::Stored;
+use scalebox_engine::{AttemptRecord, Stored};
 use scalebox_model::*;
 use scalebox_protocol::*;
 
@@ -54,6 +54,33 @@ pub(crate) fn current(database: &(dyn Connection + 'static), app: AppId) -> Stor
         Ok(true)
     })?;
     Ok(summary)
+}
+
+/// For an attempt with no output in chunks. The caller must set `through`, which the store gives.
+pub(crate) fn add_record(summary: &mut Summary, record: &AttemptRecord) {
+    let AttemptRecord { module, task, number, slot, outcome, waiting_since, recorded, .. } = *record;
+    let Measured { started, duration_us, cpu_us, peak_memory_kb, ref stdout, ref stderr, ref details } =
+        record.measured;
+    let attempt = Attempt {
+        position: summary.through,
+        module,
+        source: record.source.as_deref(),
+        task,
+        number,
+        host: &record.host,
+        slot,
+        outcome,
+        waiting_since,
+        started,
+        recorded,
+        duration_us,
+        cpu_us,
+        peak_memory_kb,
+        details: details.as_deref().cloned().unwrap_or_default(),
+        stderr: (outcome.code != 0).then_some(&stderr.0[..]),
+        kept_bytes: (stdout.0.len() + stderr.0.len()) as u64,
+    };
+    add(summary, &attempt);
 }
 
 struct Attempt<'a> {

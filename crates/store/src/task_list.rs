@@ -1,6 +1,7 @@
 //! Pages of an app's tasks that match a filter, each at a bounded cost however long the history is.
 
 use crate::Reader;
+use crate::leases::Leases;
 use crate::reader::{PAGE_BYTES, PAGE_ROWS, task_view};
 use crate::rows::{read_task, select_tasks};
 use crate::sql::values;
@@ -35,18 +36,24 @@ impl Reader {
     pub(crate) fn task_page(&self, filter: &TaskFilter, after: TaskId, limit: u32) -> Stored<TaskPage> {
         let Some(first) = self.first_task_after(filter.app, after)? else { return Ok(TaskPage::default()) };
         let names = self.module_names(filter.app)?;
-        let (condition, mut last) = self.task_condition(filter, &names, first)?;
+        let leases = Leases::load(&*self.database)?;
+        let (condition, mut last) = self.task_condition(filter, &names, &leases, first)?;
         // A task with no host may be bound to one, which only its `extra` tells.
-        let on_host = if filter.host.is_some() { "host = ?4 OR host IS NULL AND extra IS NOT NULL" } else { "?4 = ''" };
+        let on_host = match filter.host {
+            None => "?4 = ''",
+            Some(_) if leases.is_empty() => "host = ?4 OR host IS NULL AND extra IS NOT NULL",
+            Some(_) => "host = ?4 OR host IS NULL AND extra IS NOT NULL OR +state = 1",
+        };
         let sql =
             format!("{}WHERE {condition} AND id > ?2 AND id <= ?3 AND ({on_host}) ORDER BY id", select_tasks!(""));
         let (mut tasks, mut bytes, mut candidates) = (Vec::new(), 0, 0);
         let host = filter.host.as_deref();
         self.database.scan(&sql, values![filter.app, after, last, host.unwrap_or_default()], &mut |row| {
-            let task = read_task(row)?;
+            let task = leases.applied_to(read_task(row)?);
             let id = task.id;
             candidates += 1;
-            if host.is_none() || task.shown_host() == host {
+            let has_status = filter.status.is_none_or(|status| task.state.status() == Some(status));
+            if has_status && (host.is_none() || task.shown_host() == host) {
                 bytes += task.body.0.len() + task.headers.values().map(String::len).sum::<usize>();
                 tasks.extend(task_view(task, &names));
             }
@@ -87,7 +94,8 @@ impl Reader {
     fn modules_and_states(filter: &TaskFilter, names: &BTreeMap<ModuleId, String>) -> (String, String) {
         let modules = names.iter().filter(|(_, name)| filter.module.as_ref().is_none_or(|wanted| wanted == *name));
         let is_wanted = |state: &TaskState| {
-            state.status().is_some_and(|status| filter.status.is_none_or(|wanted| wanted == status))
+            let may_be_leased = *state == TaskState::Ready && filter.status == Some(TaskStatus::Queued);
+            may_be_leased || state.status().is_some_and(|status| filter.status.is_none_or(|wanted| wanted == status))
         };
         let states: Vec<_> =
             TaskState::ALL.into_iter().filter(is_wanted).map(|state| (state as u8).to_string()).collect();
@@ -99,6 +107,7 @@ impl Reader {
         &self,
         filter: &TaskFilter,
         names: &BTreeMap<ModuleId, String>,
+        leases: &Leases,
         first: TaskId,
     ) -> Stored<(String, TaskId)> {
         let (modules, states) = Self::modules_and_states(filter, names);
@@ -107,12 +116,18 @@ impl Reader {
             (Some(vtask), _) => (format!("vtask = {vtask} AND +app = ?1"), u64::MAX),
             (_, Some(TaskStatus::Failed)) => ("app = ?1 AND state = 4".into(), u64::MAX),
             // As a subquery, PostgreSQL would go through all tasks whenever its statistics say that many are running.
-            (_, Some(TaskStatus::Queued | TaskStatus::Running)) => {
+            (_, Some(status @ (TaskStatus::Queued | TaskStatus::Running))) => {
+                let state = if status == TaskStatus::Queued { TaskState::Queued } else { TaskState::Running } as u8;
                 let sql = format!(
-                    "SELECT id FROM tasks WHERE state <> 0 AND module IN ({modules}) AND state IN ({states}) \
+                    "SELECT id FROM tasks WHERE state <> 0 AND module IN ({modules}) AND state = {state} \
                      AND +id >= ?1 ORDER BY +id"
                 );
-                let ids = self.database.first(PAGE_LEASED_TASKS, &sql, values![first], |mut row| row.take::<u64>())?;
+                let mut ids =
+                    self.database.first(PAGE_LEASED_TASKS, &sql, values![first], |mut row| row.take::<u64>())?;
+                let leased = leases.tasks_of(|module| status == TaskStatus::Queued && names.contains_key(&module));
+                ids.extend(leased.filter(|id| *id >= first).take(PAGE_LEASED_TASKS).map(|id| id.0));
+                ids.sort_unstable();
+                ids.truncate(PAGE_LEASED_TASKS);
                 let last = ids.get(PAGE_LEASED_TASKS - 1).copied().unwrap_or(u64::MAX);
                 (format!("+app = ?1 AND id IN ({})", id_list(ids)), last)
             }

@@ -4,19 +4,21 @@ SELECT
     t.id AS task_id,
     t.app AS app_id,
     m.name AS module,
-    CASE t.state
+    CASE CASE WHEN l.host IS NULL THEN t.state ELSE 2 END
         WHEN 0 THEN 'succeeded' WHEN 2 THEN 'queued' WHEN 3 THEN 'running' WHEN 4 THEN 'failed'
         WHEN 5 THEN 'cancelled' WHEN 6 THEN 'initial' WHEN 12 THEN 'blocked' ELSE 'ready'
     END AS status,
     CASE WHEN t.state IN (0, 4, 5) THEN t.code END AS code,
     CASE WHEN t.state IN (0, 4, 5) THEN t.cause END AS cause,
     t.attempts,
-    t.host,
+    COALESCE(l.host, t.host) AS host,
     t.vtask AS vtask_id,
     as_time(t.created) AS created,
     as_text(t.body) AS body,
     as_json(COALESCE(t.headers, '{}')) AS headers
 FROM tasks t JOIN modules m ON m.id = t.module
+LEFT JOIN leases l ON l.first_task <= t.id
+    AND l.last_task = CASE WHEN t.state = 1 THEN (SELECT min(last_task) FROM leases WHERE last_task >= t.id) END
 WHERE t.state < 10 OR t.state = 12;
 
 CREATE VIEW attempt_records AS

@@ -214,6 +214,7 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
 
 fn tasks_remaining(state: &State, id: HostId) -> u64 {
     let is_here = |module: ModuleId, target: &Target| match target {
+        _ if !state.modules().contains_key(&module) => false,
         Target::Host(name) => state.host_named(&state.module(module).live.spec.cluster, name) == Some(id),
         Target::Slot(index) => {
             state.module(module).live.slots.by_index.get(index).is_some_and(|slot| state.slot(*slot).host == id)

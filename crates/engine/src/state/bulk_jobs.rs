@@ -74,6 +74,7 @@ impl State {
         !catalog.apps_with_bulk_jobs.is_empty()
             || !catalog.apps_with_vtask_scans.is_empty()
             || !self.groups.apps_with_walks.is_empty()
+            || !catalog.gone_with_lanes.is_empty()
             || meta.staged_list.is_some()
             || !meta.purges.is_empty()
             || meta.has_old_answers

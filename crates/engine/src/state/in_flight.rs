@@ -1,16 +1,17 @@
-//! Attempts in flight and their tasks. Every change of a task's state goes through [`State::move_task`], which keeps all
-//! counts true.
+//! Attempts in flight and their tasks. Every change of a task's state goes through [`State::move_task`] or
+//! [`State::lease_task`], which keep all counts true.
 
 use super::{BY_PATH_AHEAD, Before, Handled, State, StateChange, StoreError, Stored, Task, TaskState, Trace, UNSORTED};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, hash_map};
 
 /// The attempts that agents hold.
 #[derive(Default)]
 pub(crate) struct InFlight {
     pub attempts: BTreeMap<AttemptId, HeldAttempt>,
-    tasks: BTreeMap<TaskId, Task>,
+    /// Nothing goes through them, so they need no order.
+    tasks: foldhash::HashMap<TaskId, Box<Task>>,
     /// Starts are written when the batch commits, since a short task has ended by then.
     unsaved_starts: BTreeSet<TaskId>,
     pub(super) gangs: super::gangs::Gangs,
@@ -26,7 +27,7 @@ pub(crate) struct HeldAttempt {
 
 impl InFlight {
     pub fn task(&self, attempt: AttemptId) -> Option<&Task> {
-        self.tasks.get(&self.attempts.get(&attempt)?.task?)
+        self.tasks.get(&self.attempts.get(&attempt)?.task?).map(Box::as_ref)
     }
 
     /// Like a start, it is written when the batch commits.
@@ -71,7 +72,7 @@ impl State {
 
     pub fn task_if_any(&self, id: TaskId) -> Stored<Option<Task>> {
         match self.in_flight.tasks.get(&id) {
-            Some(task) => Ok(Some(task.clone())),
+            Some(task) => Ok(Some(Task::clone(task))),
             None => self.store.task(id),
         }
     }
@@ -103,15 +104,31 @@ impl State {
 
     /// Gives the task a new state, and with `change` whatever else goes with it.
     pub fn move_task(&mut self, mut task: Task, state: TaskState, change: impl FnOnce(&mut Task)) -> Stored<()> {
-        let (before, has_dependents) = (Before::of(&task), task.extra.has_dependents);
-        self.count_task(&task, -1)?;
+        self.count_move(&mut task, state, change)?;
+        self.save_task(task)
+    }
+
+    /// Moves a ready task to `Queued`. `change` gives it an attempt, a host and a lease. It may change more only if
+    /// the task then has a vtask.
+    pub fn lease_task(&mut self, mut task: Task, change: impl FnOnce(&mut Task)) -> Stored<()> {
+        self.count_move(&mut task, TaskState::Queued, change)?;
+        if task.vtask.is_some() {
+            return self.save_task(task);
+        }
+        self.store.lease_task(&task)?;
+        self.in_flight.tasks.insert(task.id, Box::new(task));
+        Ok(())
+    }
+
+    fn count_move(&mut self, task: &mut Task, state: TaskState, change: impl FnOnce(&mut Task)) -> Stored<()> {
+        let (before, has_dependents) = (Before::of(task), task.extra.has_dependents);
+        self.count_task(task, -1)?;
         task.state = state;
-        change(&mut task);
+        change(task);
         task.extra.has_dependents |= has_dependents;
         task.extra.dismissed &= state == TaskState::Cancelled || state.is_leased();
-        self.count_task(&task, 1)?;
-        self.note_move(&task, &before)?;
-        self.save_task(task)
+        self.count_task(task, 1)?;
+        self.note_move(task, &before)
     }
 
     /// Writes a change that touches neither state, lane nor vtask.
@@ -119,7 +136,7 @@ impl State {
         self.store.update_task(&task)?;
         self.in_flight.unsaved_starts.remove(&task.id);
         if task.state.is_leased() {
-            self.in_flight.tasks.insert(task.id, task);
+            self.in_flight.tasks.insert(task.id, Box::new(task));
         } else {
             self.in_flight.tasks.remove(&task.id);
         }
@@ -127,11 +144,13 @@ impl State {
     }
 
     pub fn on_started(&mut self, attempt: AttemptId) -> Stored<()> {
-        let Some(mut task) = self.in_flight.task(attempt).filter(|task| task.state == TaskState::Queued).cloned()
-        else {
+        let Some(&HeldAttempt { slot, task: Some(id), .. }) = self.in_flight.attempts.get(&attempt) else {
             return Ok(());
         };
-        let slot = self.in_flight.attempts[&attempt].slot;
+        let mut task = match self.in_flight.tasks.entry(id) {
+            hash_map::Entry::Occupied(entry) if entry.get().state == TaskState::Queued => entry.remove(),
+            _ => return Ok(()),
+        };
         self.count_task(&task, -1)?;
         task.state = TaskState::Running;
         task.attempts += 1;
@@ -157,7 +176,7 @@ impl State {
             let slot = self.fleet.slots.live(&lease.slot);
             slot.syncing.extend(slot.queue.pop_back().map(|attempt| (attempt, self.now)));
         }
-        self.in_flight.tasks.insert(task.id, task);
+        self.in_flight.tasks.insert(task.id, Box::new(task));
     }
 
     pub fn hold(&mut self, attempt: AttemptId, slot: SlotId, task: TaskId) {

@@ -81,6 +81,16 @@ impl State {
         self.catalog.lanes.get(&(module, lane.clone())).map_or(0, |count| **count)
     }
 
+    /// Removes up to `most` lanes of a module that is gone.
+    pub fn remove_orphaned_lanes(&mut self, most: usize) {
+        let Some(&module) = self.catalog.gone_with_lanes.first() else { return };
+        let lanes = Vec::from_iter(self.ready_lanes(module).take(most).map(|(lane, _)| lane.clone()));
+        if lanes.len() < most {
+            self.catalog.gone_with_lanes.remove(&module);
+        }
+        lanes.into_iter().for_each(|lane| drop(self.catalog.lanes.remove(&(module, lane))));
+    }
+
     /// `task` is the first of those that have come or gone.
     pub(super) fn count_ready(&mut self, task: &Task, delta: i64) {
         let (module, key) = (task.module, (task.module, task.lane.clone()));

@@ -110,6 +110,9 @@ impl State {
         }
         for lane in self.catalog.lanes.ids() {
             *self.catalog.lanes.live(&lane) = self.now;
+            if !self.catalog.modules.contains_key(&lane.0) {
+                self.catalog.gone_with_lanes.insert(lane.0);
+            }
         }
         for cleanup in self.fleet.cleanups.ids() {
             self.count_cleanup(cleanup, 1);

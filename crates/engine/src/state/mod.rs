@@ -160,6 +160,8 @@ struct Catalog {
     modules: Table<ModuleId, Module, ModuleLive>,
     /// How many tasks are ready in each lane that has any, and since when it has had some.
     lanes: Table<(ModuleId, Lane), u64, Micros>,
+    /// Modules that are gone. There may be very many lanes, so theirs go in pieces.
+    gone_with_lanes: BTreeSet<ModuleId>,
     /// The client that holds each input stream open.
     inputs: BTreeMap<(AppId, InputId), PeerId>,
     /// The apps that each attempt has started.

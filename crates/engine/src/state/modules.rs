@@ -193,8 +193,8 @@ impl State {
 
     /// Its slots must be gone.
     pub fn forget_module(&mut self, id: ModuleId) {
-        for lane in self.ready_lanes(id).map(|(lane, _)| lane.clone()).collect::<Vec<_>>() {
-            self.catalog.lanes.remove(&(id, lane));
+        if self.ready_lanes(id).next().is_some() {
+            self.catalog.gone_with_lanes.insert(id);
         }
         self.stop_waiting(id);
         self.set_slow_hosts(id, BTreeMap::new());

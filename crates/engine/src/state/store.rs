@@ -50,6 +50,8 @@ pub trait TaskStore {
     /// They come in id order.
     fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()>;
     fn update_task(&mut self, task: &Task) -> Stored<()>;
+    /// The same for a ready task that is now queued, and of which only the attempt, host and lease have changed.
+    fn lease_task(&mut self, task: &Task) -> Stored<()>;
     /// The first ready tasks of a lane, by sort key and then id.
     fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>>;
     /// For any state but `Succeeded`.
@@ -93,7 +95,7 @@ pub trait GraphStore {
 
 /// What is kept for users, and never read by the engine.
 pub trait HistoryStore {
-    fn insert_attempt(&mut self, attempt: &AttemptRecord) -> Stored<()>;
+    fn insert_attempt(&mut self, attempt: AttemptRecord) -> Stored<()>;
     fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()>;
     fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()>;
 }

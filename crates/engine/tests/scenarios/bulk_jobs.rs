@@ -65,3 +65,20 @@ fn vtasks_are_counted_truly_across_a_restart_and_a_cancel() {
     assert!(problems.len() == 1 && problems[0].ends_with("(`t10`) and 3 more unfinished"), "{problems:?}");
     assert_eq!(s.semaphore(app, "vtask_size:head"), 100);
 }
+
+#[test]
+fn a_deleted_apps_lanes_go_in_pieces_wherever_a_restart_falls() {
+    for turns in 0..4 {
+        let mut s = Scenario::with_tiny_pieces(&["h0"]);
+        let app = s.submit("work: {parameters: {task_dist_mode: HOST-BOUND}}", "a@u b@v c@w d@x e@y f@z");
+        let lanes = |s: &Scenario| s.documents("lane");
+        s.is_stepping = true;
+        s.change(Change::DeleteApp { app });
+        s.take_turns(turns);
+        assert!(lanes(&s) > 0);
+        s.restart();
+        s.query(Query::Hosts);
+        s.stop_stepping();
+        assert_eq!(lanes(&s), 0);
+    }
+}

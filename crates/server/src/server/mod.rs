@@ -32,7 +32,8 @@ const LAST_RESERVED: Token = DASHBOARD;
 /// How long one turn reads before it schedules and commits, so that a flood from one peer holds no other up.
 const READING_TIME: Duration = Duration::from_millis(5);
 const STALL: Duration = Duration::from_millis(250);
-const MESSAGES_PER_READ: usize = 256;
+/// While nobody waits for the batch, a peer is read in steps of this many messages.
+const MESSAGES_PER_STEP: usize = 256;
 
 pub(crate) struct Server {
     home: Home,
@@ -224,10 +225,10 @@ impl Server {
     }
 
     fn read_peer(&mut self, peer: PeerId, began: Instant) -> Stored<()> {
-        for _ in 0..MESSAGES_PER_READ {
+        for count in 1_usize.. {
             let Some(message) = self.peers.receive(peer) else { break };
             self.on_message(peer, message)?;
-            if self.engine.is_awaited() && began.elapsed() > READING_TIME {
+            if (self.engine.is_awaited() || count.is_multiple_of(MESSAGES_PER_STEP)) && began.elapsed() > READING_TIME {
                 break;
             }
         }

@@ -3,15 +3,21 @@
 pub(crate) mod graph;
 mod history;
 mod outputs;
+mod pending;
+mod ready;
 mod shared;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use crate::identities::Identities;
+use crate::leases::Leases;
 use crate::sql::{Connection, Value, values};
 use crate::summary::SaveDue;
+use pending::Pending;
 use scalebox_engine::*;
 use scalebox_model::*;
-use scalebox_protocol::{Reply, RequestId};
+use scalebox_protocol::{Reply, RequestId, Summary};
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 
@@ -19,17 +25,21 @@ const PUT_DOCUMENT: &str =
     "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value";
 const DELETE_DOCUMENT: &str = "DELETE FROM documents WHERE kind = ?1 AND key = ?2";
 
-type Fronts = BTreeMap<Lane, (Vec<u8>, TaskId)>;
+type Fronts = BTreeMap<Lane, ready::Place>;
 
 pub struct Writer {
     database: Box<dyn Connection>,
     in_transaction: bool,
     /// Loaded when first needed, so that a restart does not wait for it.
     identities: RefCell<Option<Identities>>,
+    leases: RefCell<Option<Leases>>,
+    pending: RefCell<Pending>,
     summaries_due: BTreeMap<AppId, SaveDue>,
+    /// The sums of the apps that saved theirs last, kept up to date so that their attempts need not be read again.
+    summaries: BTreeMap<AppId, Summary>,
     shrinks_after_commit: bool,
-    /// No ready task of a lane sorts before these. PostgreSQL's index keeps those that have left until a vacuum, and
-    /// a search that starts here need not pass them.
+    /// No ready task of a lane sorts before these. The index keeps those in `leases`, and on PostgreSQL all that have left
+    /// until a vacuum. A search that starts here need not pass them.
     fronts: RefCell<BTreeMap<ModuleId, Fronts>>,
 }
 
@@ -39,7 +49,10 @@ impl Writer {
             database,
             in_transaction: false,
             identities: RefCell::default(),
+            leases: RefCell::default(),
+            pending: RefCell::default(),
             fronts: RefCell::default(),
+            summaries: BTreeMap::new(),
             summaries_due: BTreeMap::new(),
             // The last server may have been killed with an erased secret still in its log.
             shrinks_after_commit: true,
@@ -47,11 +60,23 @@ impl Writer {
     }
 
     pub(crate) fn identities(&self) -> Stored<RefMut<'_, Identities>> {
-        let mut identities = self.identities.borrow_mut();
-        if identities.is_none() {
-            *identities = Some(Identities::load(&*self.database)?);
-        }
-        Ok(RefMut::map(identities, |identities| identities.as_mut().expect("it was just loaded")))
+        loaded(&self.identities, || Identities::load(&*self.database))
+    }
+
+    fn leases(&self) -> Stored<RefMut<'_, Leases>> {
+        loaded(&self.leases, || Leases::load(&*self.database))
+    }
+
+    /// For a query of `tasks`, to which writes may be pending.
+    fn up_to_date_tasks(&self) -> Stored<&(dyn Connection + 'static)> {
+        self.pending.borrow_mut().write_tasks(&*self.database)?;
+        Ok(&*self.database)
+    }
+
+    /// The same for `attempts` too.
+    fn up_to_date(&self) -> Stored<&(dyn Connection + 'static)> {
+        self.pending.borrow_mut().write_attempts(&*self.database)?;
+        self.up_to_date_tasks()
     }
 
     pub(crate) fn transaction(&mut self) -> Stored<&(dyn Connection + 'static)> {
@@ -63,7 +88,8 @@ impl Writer {
     }
 
     fn write(&mut self, sql: &str, parameters: &[Value]) -> Stored<usize> {
-        self.transaction()?.execute(sql, parameters)
+        self.transaction()?;
+        self.up_to_date()?.execute(sql, parameters)
     }
 
     fn write_row(&mut self, sql: &str, key_columns: usize, parameters: &[Value]) -> Stored<()> {
@@ -90,6 +116,14 @@ impl Writer {
     }
 }
 
+fn loaded<T>(cell: &RefCell<Option<T>>, load: impl FnOnce() -> Stored<T>) -> Stored<RefMut<'_, T>> {
+    let mut value = cell.borrow_mut();
+    if value.is_none() {
+        *value = Some(load()?);
+    }
+    Ok(RefMut::map(value, |value| value.as_mut().expect("it was just loaded")))
+}
+
 impl Store for Writer {
     fn has_writes(&self) -> bool {
         self.in_transaction
@@ -97,6 +131,8 @@ impl Store for Writer {
 
     fn commit(&mut self) -> Stored<()> {
         if self.in_transaction {
+            self.up_to_date()?;
+            self.leases.get_mut().iter_mut().try_for_each(|leases| leases.save(&*self.database))?;
             self.database.commit()?;
             self.in_transaction = false;
         }
@@ -106,6 +142,9 @@ impl Store for Writer {
 
     fn rollback(&mut self) {
         self.identities.take();
+        self.leases.take();
+        self.pending.take();
+        self.summaries.clear();
         self.fronts.take();
         if std::mem::take(&mut self.in_transaction) {
             // The error that brought us here may have ended the transaction already.
@@ -168,6 +207,7 @@ impl Store for Writer {
         ];
         self.identities()?.forget_app(app);
         self.summaries_due.remove(&app);
+        self.summaries.remove(&app);
         self.fronts.take();
         for (table, key, weight) in TABLES {
             let limit = (limit / weight).max(1);

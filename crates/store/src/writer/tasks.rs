@@ -1,38 +1,27 @@
 //! Tasks, vtasks and the outbox.
 
 use super::Writer;
-use crate::rows::{differ_only_in_body, lane_text, read_task, select_tasks, with_task_values};
+use crate::rows::{differ_only_in_body, read_task, select_tasks, with_task_values};
 use crate::sql::values;
 use scalebox_engine::*;
 use scalebox_model::*;
 use std::sync::LazyLock;
 
-const INSERT_TASK: &str = "INSERT INTO tasks (id, state, lane, sort_key, vtask, due, attempts, attempt, code, cause, host, \
-                           extra, headers, app, module, created, identity, body) VALUES";
+const INTO_TASKS: &str = "INTO tasks (id, state, lane, sort_key, vtask, due, attempts, attempt, code, cause, host, \
+                          extra, headers, app, module, created, identity, body) VALUES";
 const SHARED_TASK_VALUES: &str = "?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16";
 const TASKS_PER_INSERT: usize = 64;
 
 static INSERT_ONE_TASK: LazyLock<String> =
-    LazyLock::new(|| format!("{INSERT_TASK} (?1, {SHARED_TASK_VALUES}, ?17, ?18)"));
+    LazyLock::new(|| format!("INSERT {INTO_TASKS} (?1, {SHARED_TASK_VALUES}, ?17, ?18)"));
 
 /// For tasks of one list or fan-out, which have consecutive ids and differ only in identity and body.
 static INSERT_LIKE_TASKS: LazyLock<String> = LazyLock::new(|| {
     let rows: Vec<_> = (0..TASKS_PER_INSERT)
         .map(|row| format!("(?1 + {row}, {SHARED_TASK_VALUES}, ?{}, ?{})", 17 + 2 * row, 18 + 2 * row))
         .collect();
-    format!("{INSERT_TASK} {}", rows.join(", "))
+    format!("INSERT OR FAIL {INTO_TASKS} {}", rows.join(", "))
 });
-
-impl Writer {
-    fn note_if_ready(&mut self, task: &Task) {
-        if task.state == TaskState::Ready
-            && let Some(fronts) = self.fronts.get_mut().get_mut(&task.module)
-            && fronts.get(&task.lane).is_some_and(|(sort_key, id)| (&task.sort_key, task.id) < (sort_key, *id))
-        {
-            fronts.remove(&task.lane);
-        }
-    }
-}
 
 impl TaskStore for Writer {
     fn name_module(&mut self, module: ModuleId, app: AppId, name: &str) -> Stored<()> {
@@ -44,7 +33,9 @@ impl TaskStore for Writer {
     }
 
     fn task(&self, id: TaskId) -> Stored<Option<Task>> {
-        self.database.one(select_tasks!("WHERE id = ?1"), values![id], read_task)
+        let task = self.up_to_date_tasks()?.one(select_tasks!("WHERE id = ?1"), values![id], read_task)?;
+        let leases = self.leases()?;
+        Ok(task.map(|task| leases.applied_to(task)))
     }
 
     fn insert_tasks(&mut self, tasks: &[Task]) -> Stored<()> {
@@ -68,36 +59,35 @@ impl TaskStore for Writer {
     }
 
     fn update_task(&mut self, task: &Task) -> Stored<()> {
-        let sql = "UPDATE tasks SET state = ?2, lane = ?3, sort_key = ?4, vtask = ?5, due = ?6, attempts = ?7, \
-                   attempt = ?8, code = ?9, cause = ?10, host = ?11, extra = ?12, headers = ?13 WHERE id = ?1";
+        self.transaction()?;
         self.note_if_ready(task);
-        with_task_values(task, |values| self.write_row(sql, 1, &values[..13]))
+        self.leases()?.remove(task.id);
+        self.pending.get_mut().update_task(&*self.database, task)
     }
 
-    // `state <> 0` lets a query use the partial index.
+    fn lease_task(&mut self, task: &Task) -> Stored<()> {
+        // On PostgreSQL each range that a search passes would cost a round trip.
+        let is_added = !self.transaction()?.gathers_rows() && self.leases()?.add(task);
+        if is_added { Ok(()) } else { self.update_task(task) }
+    }
+
     fn ready_tasks(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>> {
-        let sql = select_tasks!(
-            "WHERE state <> 0 AND module = ?1 AND state = 1 AND lane = ?2 \
-             AND (sort_key, id) >= (?3, ?4) ORDER BY sort_key, id"
-        );
-        let mut fronts = self.fronts.borrow_mut();
-        let front = fronts.entry(module).or_default().entry(lane.clone()).or_default();
-        let lane = lane_text(lane);
-        let tasks =
-            self.database.first(limit, sql, values![module, lane.as_str(), front.0.as_slice(), front.1], read_task)?;
-        if let Some(first) = tasks.first() {
-            *front = (first.sort_key.clone(), first.id);
-        }
-        Ok(tasks)
+        self.first_ready(module, lane, limit)
     }
 
     fn tasks_in_state(&self, module: ModuleId, state: TaskState, limit: usize) -> Stored<Vec<Task>> {
-        self.database.first(
-            limit,
-            select_tasks!("WHERE state <> 0 AND module = ?1 AND state = ?2 ORDER BY lane, sort_key, id"),
-            values![module, state],
-            read_task,
-        )
+        let leased = Vec::from_iter(self.leases()?.tasks_of(|its_module| its_module == module));
+        let most = if state == TaskState::Ready { limit.saturating_add(leased.len()) } else { limit };
+        let sql = select_tasks!("WHERE state <> 0 AND module = ?1 AND state = ?2 ORDER BY lane, sort_key, id");
+        let mut tasks = self.up_to_date_tasks()?.first(most, sql, values![module, state], read_task)?;
+        tasks.retain(|task| leased.binary_search(&task.id).is_err());
+        if state == TaskState::Queued {
+            for id in leased {
+                tasks.extend(self.task(id)?);
+            }
+        }
+        tasks.truncate(limit);
+        Ok(tasks)
     }
 
     fn tasks_with_identity(&self, module: ModuleId, identity: i64) -> Stored<Vec<Task>> {
@@ -106,26 +96,31 @@ impl TaskStore for Writer {
     }
 
     fn due_tasks(&self, now: Micros, limit: usize) -> Stored<Vec<Task>> {
-        self.database.first(limit, select_tasks!("WHERE due <= ?1 ORDER BY due"), values![now], read_task)
+        self.up_to_date_tasks()?.first(limit, select_tasks!("WHERE due <= ?1 ORDER BY due"), values![now], read_task)
     }
 
     fn first_due(&self) -> Stored<Option<Micros>> {
-        self.database.one("SELECT due FROM tasks WHERE due IS NOT NULL ORDER BY due", &[], |mut row| row.take())
+        self.up_to_date_tasks()?
+            .one("SELECT due FROM tasks WHERE due IS NOT NULL ORDER BY due", &[], |mut row| row.take())
     }
 
     fn next_due(&self, module: ModuleId) -> Stored<Option<Micros>> {
         let sql = "SELECT due FROM tasks WHERE due IS NOT NULL AND module = ?1 ORDER BY due";
-        self.database.one(sql, values![module], |mut row| row.take())
+        self.up_to_date_tasks()?.one(sql, values![module], |mut row| row.take())
     }
 
     fn scan_tasks(&self, app: AppId, after: TaskId, limit: usize) -> Stored<Vec<(TaskId, ModuleId, TaskState)>> {
         let sql = "SELECT id, module, state FROM tasks WHERE app = ?1 AND id > ?2 ORDER BY id";
-        self.database.first(limit, sql, values![app, after], |mut row| Ok((row.take()?, row.take()?, row.take()?)))
+        let leases = self.leases()?;
+        self.up_to_date_tasks()?.first(limit, sql, values![app, after], |mut row| {
+            let (id, module, state) = (row.take()?, row.take()?, row.take()?);
+            Ok((id, module, if leases.end_of_range(id).is_some() { TaskState::Queued } else { state }))
+        })
     }
 
     fn staged_tasks(&self, first: TaskId, last: TaskId) -> Stored<Vec<Task>> {
         let sql = select_tasks!("WHERE id BETWEEN ?1 AND ?2 AND +state = 13 ORDER BY id");
-        self.database.all(sql, values![first, last], read_task)
+        self.up_to_date_tasks()?.all(sql, values![first, last], read_task)
     }
 
     fn delete_staged_tasks(&mut self, first: TaskId, last: TaskId) -> Stored<()> {
@@ -133,7 +128,8 @@ impl TaskStore for Writer {
     }
 
     fn vtask_members(&self, vtask: VtaskId) -> Stored<Vec<TaskId>> {
-        self.database.all("SELECT id FROM tasks WHERE vtask = ?1 ORDER BY id", values![vtask], |mut row| row.take())
+        self.up_to_date_tasks()?
+            .all("SELECT id FROM tasks WHERE vtask = ?1 ORDER BY id", values![vtask], |mut row| row.take())
     }
 
     fn vtask(&self, id: VtaskId) -> Stored<Option<Vtask>> {

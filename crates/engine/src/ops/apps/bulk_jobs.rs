@@ -90,6 +90,7 @@ pub(crate) fn purge_before_stop(state: &mut State) -> Stored<()> {
 
 pub(crate) fn do_bulk_jobs(state: &mut State) -> Stored<()> {
     let (generation, limit) = (state.meta().answer_generation, state.rows_per_turn());
+    state.remove_orphaned_lanes(state.rows_per_piece());
     graph::continue_walks(state)?;
     lifecycle::settle_vtasks(state)?;
     if state.next_vtask_scan().is_some() {

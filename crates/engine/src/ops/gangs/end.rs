@@ -60,7 +60,7 @@ fn fail(state: &mut State, leader: AttemptId, member: AttemptId, outcome: Outcom
 /// Why the engine has told the members of the attempt's gang to stop, if it has.
 pub(crate) fn stop_cause(state: &State, attempt: AttemptId) -> Option<Cause> {
     let lease = state.task_behind(attempt)?.extra.lease.as_ref()?;
-    lease.stopping.or(lease.gang.as_ref()?.failure.as_ref().map(|_| Cause::Interrupted))
+    lease.stopping.or_else(|| lease.gang.as_ref()?.failure.as_ref().map(|_| Cause::Interrupted))
 }
 
 /// Does nothing unless the task is a gang's.

@@ -2,7 +2,7 @@
 
 use crate::ops::graph::upstream;
 use crate::ops::vtasks::{lifecycle, permits};
-use crate::state::{Candidate, Lease, Owner, State, Stored, Task, TaskState};
+use crate::state::{Candidate, Lease, Owner, State, Stored, Task};
 use scalebox_model::*;
 use scalebox_protocol::Assignment;
 
@@ -55,7 +55,7 @@ pub(crate) fn lease(state: &mut State, slot: SlotId, task: Task) -> Stored<Assig
     state.hold(attempt, slot, task.id);
     let dispatched = state.wall();
     let ends_by = state.time_limit(task.module, &task.lane.request).map(|limit| state.now() + limit);
-    state.move_task(task, TaskState::Queued, |task| {
+    state.lease_task(task, |task| {
         let previous = task.attempt.replace(attempt).zip(task.host.replace(host));
         task.extra.lease =
             Some(Lease { slot, dispatched, previous, stopping: None, syncing: false, taken, ends_by, gang: None });

@@ -134,6 +134,11 @@ impl Scenario {
         vtasks.remove(0)
     }
 
+    /// How many records of this kind the store has.
+    pub fn documents(&self, kind: &str) -> usize {
+        scalebox_engine::Store::documents(&self.store.writer(), kind).unwrap().len()
+    }
+
     /// The texts of the events with this tag.
     pub fn events(&self, tag: &str) -> Vec<String> {
         let reply = self.read(Read::Events { app: None, task: None, after: 0 });
