@@ -72,10 +72,10 @@ class Installation:
         wait_until("the server", lambda: self._is_listening(server))
         return server
 
-    def start_agent(self, name: str) -> subprocess.Popen[bytes]:
+    def start_agent(self, name: str, *options: str) -> subprocess.Popen[bytes]:
         token = self.call("server", "join-token").strip()
         env = {**self.env, "SCALEBOX_HOME": str(self.dir / f"agent-{name}"), "SCALEBOX_JOIN": token}
-        agent = self._spawn(["agent", "--name", name], env)
+        agent = self._spawn(["agent", "--name", name, *options], env)
         wait_until(name, lambda: any(host["agent_pid"] == agent.pid for host in self.rows("host", "list")))
         return agent
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 fn the_agent_has_layers() {
     assert_layers(
         "crates/agent/src",
-        "any_path events hash log options files processes cores attributes cgroups discovery sample container reuse wire \
+        "any_path events hash log options files processes cores attributes cgroups discovery sample memory container reuse wire \
          copies gates builtin tools machine slot_dir launch runner host",
     );
 }

@@ -19,7 +19,7 @@ fn members_know_their_places_and_see_the_devices_of_their_host() {
     assert_eq!(sorted_lines(&fleet.read("seen")), ["0/3 0/3 0 n1 0,1", "1/3 1/3 1 n1 0,1", "2/3 2/3 0 n2 0"]);
     let masters = fleet.lines("masters");
     assert!(masters.iter().all(|it| *it == masters[0] && it.parse::<std::net::SocketAddr>().unwrap().port() > 0));
-    assert_eq!(fleet.on(app, "app output"), "of 0\n");
+    assert_eq!(fleet.on(app, "app output"), "of 0");
     assert_eq!(fleet.record(1)["stderr"], "--- member 1 on n1 ---\nof 1\n--- member 2 on n2 ---\nof 2\n");
 }
 
@@ -64,4 +64,34 @@ fn a_gang_outlives_its_server() {
         (fleet.lines("log"), fleet.table(app, "attempts")),
         (vec!["up".into(), "done".into()], vec!["1".into()])
     );
+}
+
+#[test]
+fn member_0_owns_the_outputs_and_a_gang_that_is_up_to_date_is_skipped_whole() {
+    let fleet = three_hosts();
+    fleet.write("data", "in\n");
+    let yaml = r#"modules:
+  m:
+    for_each: once
+    inputs: [data]
+    outputs: [out/result]
+    run: echo $RANK $output >> ran; [ $RANK != 0 ] || cat $input > $output
+    parameters: {gang: 3}"#;
+    for cause in ["exit", "cached"] {
+        let app = fleet.run(yaml, "");
+        fleet.finish(app, 0);
+        assert_eq!(fleet.table(app, "cause"), [cause]);
+    }
+    assert_eq!(sorted_lines(&fleet.read("ran")), ["0 out/result", "1 out/result", "2 out/result"]);
+    assert_eq!(fleet.read("out/result"), "in\n");
+}
+
+#[test]
+fn a_gang_whose_input_is_missing_fails_and_names_it() {
+    let fleet = three_hosts();
+    let app = fleet.run("modules: {m: {inputs: ['{}'], run: 'true', parameters: {gang: 3}}}", "");
+    fleet.on(app, "task add absent");
+    fleet.finish(app, 1);
+    assert_eq!(fleet.table(app, "code attempts"), ["125 1"]);
+    assert_contains(&fleet.record(1)["message"].to_string(), "absent");
 }

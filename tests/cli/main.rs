@@ -31,6 +31,7 @@ mod hooks;
 mod hosts;
 mod http;
 mod inherited_limits;
+mod learned_memory;
 mod manual;
 mod module_contract;
 mod mutations;

@@ -37,3 +37,21 @@ fn a_bad_amount_is_refused_and_one_that_fits_no_host_is_reported() {
     assert_contains(&add("--cpu 64 huge").exits(0).stderr, "(`huge`) will wait for a host that fits");
     fleet.wait_for_reason(app, "needs 64 cpu, has 2 in all");
 }
+
+#[test]
+fn a_field_sets_the_request_of_a_task_and_of_those_that_follow_it() {
+    let fleet = fleet_of(&[("n1", "--resource cpu=8")]);
+    let stage = "run: echo $1 $OMP_NUM_THREADS >> seen, parameters: {slot_req: {cpu: '{threads}'}}";
+    let yaml = format!("modules: {{a: {{for_each: {{table: t.csv}}, {stage}}}, b: {{from: a, {stage}}}}}");
+    fleet.write("t.csv", "name,threads\nx,3\ny,\n");
+    fleet.finish(fleet.run(&yaml, ""), 0);
+    assert_eq!(sorted_lines(&fleet.read("seen")), ["x 3", "x 3", "y 1", "y 1"]);
+
+    fleet.write("t.csv", "name,threads\nx,3\nz,-2\n");
+    assert_contains(
+        &fleet.scalebox("run").run().stderr,
+        "task `z`: bad field `threads` for `slot_req.cpu`: `-2` is neg",
+    );
+    fleet.write("t.csv", "name,thread\nx,3\n");
+    assert_contains(&fleet.scalebox("run").run().stderr, "unknown field `threads`");
+}

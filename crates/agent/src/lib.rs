@@ -16,6 +16,7 @@ mod host;
 mod launch;
 mod log;
 mod machine;
+mod memory;
 mod options;
 mod processes;
 mod reuse;

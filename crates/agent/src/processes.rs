@@ -62,7 +62,7 @@ fn ids_in(dir: String) -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
-fn all_processes() -> impl Iterator<Item = Pid> {
+pub fn all_processes() -> impl Iterator<Item = Pid> {
     ids_in("/proc".into())
 }
 
@@ -149,6 +149,11 @@ pub fn descendants_of(ancestor: Pid) -> Vec<Pid> {
     for (pid, status) in all_processes().filter_map(|pid| Some((pid, Status::of(pid)?))) {
         children.entry(status.parent).or_default().push(pid);
     }
+    take_descendants(&mut children, ancestor)
+}
+
+/// `children` are those of each process. Parents come first.
+pub fn take_descendants(children: &mut HashMap<i32, Vec<Pid>>, ancestor: Pid) -> Vec<Pid> {
     let mut found = children.remove(&ancestor.as_raw_pid()).unwrap_or_default();
     let mut next = 0;
     while let Some(parent) = found.get(next) {

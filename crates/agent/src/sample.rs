@@ -31,7 +31,7 @@ fn ticks(count: u64) -> Duration {
     Duration::from_secs_f64(count as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
-fn thread_time() -> Duration {
+pub fn thread_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
@@ -42,18 +42,29 @@ impl ProcessSample {
         let fields: Vec<_> =
             str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
         let cpu = ticks(fields.get(11..15)?.iter().filter_map(|field| field.parse::<u64>().ok()).sum());
-        let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
-        let memory_bytes = written_bytes(&status);
+        let memory_bytes = written_bytes(&read_process_file(pid, "status")?);
         Some(Self { pid, parent: Pid::from_raw(fields[1].parse().ok()?), mark, cpu, memory_bytes })
     }
+}
 
-    /// The process's memory with shared pages divided among the processes that share them. It is slow to read.
-    fn own_share_bytes(&self) -> u64 {
-        let read =
-            |name| Some(String::from_utf8_lossy(&fs::read(format!("/proc/{}/{name}", self.pid)).ok()?).into_owned());
-        let summed = read("smaps_rollup").and_then(|rollup| sum_of_fields(&rollup, ["Pss_Anon", "Pss_Shmem"]));
-        summed.or_else(|| Some(share_of_mappings(&read("smaps")?))).unwrap_or(self.memory_bytes)
-    }
+pub fn read_process_file(pid: Pid, name: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).ok()?).into_owned())
+}
+
+/// The process's memory with shared pages divided among the processes that share them. It is slow to read.
+pub fn own_share_bytes(pid: Pid) -> Option<u64> {
+    let rollup = read_process_file(pid, "smaps_rollup");
+    let summed = rollup.and_then(|rollup| sum_of_fields(&rollup, ["Pss_Anon", "Pss_Shmem"]));
+    summed.or_else(|| Some(share_of_mappings(&read_process_file(pid, "smaps")?)))
+}
+
+/// The machine's memory in all, and what it could give out without swapping.
+pub fn machine_memory() -> (u64, u64) {
+    let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    // Linux before 3.14 does not estimate it.
+    let available = memory_field(&memory, "MemAvailable")
+        .or_else(|| sum_of_fields(&memory, ["MemFree", "Active(file)", "Inactive(file)", "SReclaimable"]));
+    (memory_field(&memory, "MemTotal").unwrap_or(0), available.unwrap_or(u64::MAX))
 }
 
 fn sum_of_fields<const N: usize>(text: &str, names: [&str; N]) -> Option<u64> {
@@ -61,7 +72,7 @@ fn sum_of_fields<const N: usize>(text: &str, names: [&str; N]) -> Option<u64> {
 }
 
 /// Linux before 4.5 gives only the whole, with mapped files. A slot that is past its limit by that is measured again.
-fn written_bytes(status: &str) -> u64 {
+pub fn written_bytes(status: &str) -> u64 {
     sum_of_fields(status, ["RssAnon", "RssShmem"]).or_else(|| memory_field(status, "VmRSS")).unwrap_or(0)
 }
 
@@ -87,22 +98,21 @@ impl Sample {
     pub fn take(agent: Mark, cores: &[usize], exact_above: &[(Mark, u64)]) -> Self {
         let started = thread_time();
         let own = marked_processes().filter(|(_, mark)| mark.same_agent(agent));
-        let memory = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let (memory_bytes, available_bytes) = machine_memory();
         let mut sample = Self {
             processes: own.filter_map(|(pid, mark)| ProcessSample::read(pid, mark)).collect(),
             at: Instant::now(),
             took: Duration::ZERO,
             busy: busy_time(cores),
-            memory_bytes: memory_field(&memory, "MemTotal").unwrap_or(0),
-            // Linux before 3.14 does not estimate it.
-            available_bytes: memory_field(&memory, "MemAvailable")
-                .or_else(|| sum_of_fields(&memory, ["MemFree", "Active(file)", "Inactive(file)", "SReclaimable"]))
-                .unwrap_or(u64::MAX),
+            memory_bytes,
+            available_bytes,
         };
         for (slot, limit) in exact_above {
             if sample.memory_of(*slot) > *limit {
                 let processes = sample.processes.iter_mut().filter(|process| process.mark.same_slot(*slot));
-                processes.for_each(|process| process.memory_bytes = process.own_share_bytes());
+                for process in processes {
+                    process.memory_bytes = own_share_bytes(process.pid).unwrap_or(process.memory_bytes);
+                }
             }
         }
         Self { took: thread_time() - started, ..sample }

@@ -21,14 +21,18 @@ fn named_entries(reader: &mut Reader, node: &Node) -> Vec<Entry> {
     entries
 }
 
-pub(crate) fn resources(reader: &mut Reader, node: &Node) -> Resources {
-    let mut resources = Resources::new();
+pub(crate) fn resources(reader: &mut Reader, module: &mut ModuleDraft, node: &Node) {
+    let Needs { resources, resource_fields, .. } = &mut module.spec.needs;
     for Entry { key, at, node } in named_entries(reader, node) {
         reader.check(at, check_resource(&key));
+        if let Some(field) = node.as_text().and_then(|text| text.trim().strip_prefix('{')?.strip_suffix('}')) {
+            reader.check(node.at, check_field_name(field));
+            resource_fields.insert(key, field.into());
+            continue;
+        }
         let parse = |text: &str| parse_requested(&key, text).map_err(|cause| format!("bad `slot_req.{key}`: {cause}"));
         resources.extend(reader.parse(&node, parse).map(|amount| (key, amount)));
     }
-    resources
 }
 
 pub(crate) fn label_choices(reader: &mut Reader, node: &Node) -> BTreeMap<String, Vec<String>> {
@@ -142,9 +146,13 @@ pub(crate) fn autoscaling(reader: &mut Reader, node: &Node) -> Option<Autoscalin
 /// Refuses settings that cannot stand together. `place_of` finds a setting that was written.
 pub(crate) fn check(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&str) -> Option<Span>) {
     let (needs, launch, is_declared) = (&spec.needs, &spec.launch, !spec.slots.rules.is_empty());
-    let asks_for = |name: &str| needs.resources.get(name).is_some_and(|amount| amount.0 > 0);
+    let asks_for = |name: &str| {
+        needs.resources.get(name).is_some_and(|amount| amount.0 > 0) || needs.resource_fields.contains_key(name)
+    };
     let has_no_cpu = needs.resources.get(CPU) == Some(&Amount(0));
-    let is_unbounded = has_no_cpu && !needs.resources.keys().any(|name| asks_for(name)) && needs.max_per_host.is_none();
+    let is_unbounded = has_no_cpu
+        && !needs.resources.keys().chain(needs.resource_fields.keys()).any(|name| asks_for(name))
+        && needs.max_per_host.is_none();
     let has_program = launch.run.is_some() || launch.code.is_some() || launch.image.is_some();
     let is_service = place_of("replicas").is_some();
     let clashes = [
@@ -159,6 +167,7 @@ pub(crate) fn check(reader: &mut Reader, spec: &ModuleSpec, place_of: impl Fn(&s
         ("replicas", launch.resident.is_some(), "`resident` is for tasks, and a service has none"),
         ("replicas", launch.is_builtin(Builtin::Cron), "`cron` runs as a task, and a service has none"),
         ("replicas", !has_program, "a service needs a `run`, a `code_path` or an image"),
+        ("slot_req", is_service && !needs.resource_fields.is_empty(), "fields are a task's, and a service has none"),
         ("gang", is_service, "`gang` is for tasks, and a service has none"),
         ("gang", launch.resident.is_some(), "a gang's members start for each task, and a `resident` script does not"),
         ("oom_growth", is_service, "`oom_growth` is for tasks, and a service has none"),

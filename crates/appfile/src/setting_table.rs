@@ -320,7 +320,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     setting(
         &["slot_req"],
         "What one slot needs: a map of `cpu`, `mem_gb`, `gpu` and any other resource.",
-        Custom(|reader, m, node| m.spec.needs.resources = needs::resources(reader, node)),
+        Custom(needs::resources),
     ),
     setting(
         &["require"],

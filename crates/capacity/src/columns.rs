@@ -7,8 +7,20 @@ use scalebox_model::{meant_resource, near_miss};
 use scalebox_sheet::Sheet;
 
 /// The columns of a requests file that are no resources, besides `require.X` and `prefer.X`.
-const REQUEST_COLUMNS: [&str; 10] =
-    ["name", "host", "arrive_s", "run_s", "group", "avoid", "spread", "max_per_host", "priority", "best_effort"];
+const REQUEST_COLUMNS: [&str; 12] = [
+    "name",
+    "host",
+    "arrive_s",
+    "run_s",
+    "group",
+    "avoid",
+    "spread",
+    "max_per_host",
+    "priority",
+    "best_effort",
+    "gang",
+    "task_max_seconds",
+];
 /// Equal cells under such a heading in both files are chance, and no constraint.
 const REMARKS: [&str; 7] = ["note", "notes", "comment", "comments", "remark", "remarks", "description"];
 /// Enough for `GiB` and `cores`.

@@ -78,19 +78,17 @@ fn write_rows(rows: &[Cells], out: impl Write) -> Result<()> {
     Ok(writer.flush()?)
 }
 
-/// Writes `name,host,gpus` for every item.
+/// Writes `name,host,gpus` for every row. The members of a gang are split by blanks.
 pub(crate) fn write_destinations(path: &Path, workload: &Workload, destinations: &[Option<Destination>]) -> Result<()> {
     let write = || -> Result<()> {
         let mut writer = csv::Writer::from_path(path)?;
         writer.write_record(["name", "host", "gpus"])?;
-        for (item, destination) in workload.items.iter().zip(destinations) {
-            let host = destination
-                .as_ref()
-                .map(|destination| text(&workload.hosts[destination.host].name))
-                .unwrap_or_default();
-            let devices: Vec<String> =
-                destination.iter().flat_map(|destination| &destination.devices).map(u32::to_string).collect();
-            writer.write_record([text(&item.name), host, devices.join("|")])?;
+        for item in workload.rows() {
+            let members = || destinations[workload.gang_of(item)].iter().flatten();
+            let hosts: Vec<_> = members().map(|member| workload.hosts[member.host].name.as_str()).collect();
+            let listed = |member: &Destination| Vec::from_iter(member.devices.iter().map(u32::to_string)).join("|");
+            let devices: Vec<_> = members().map(listed).filter(|list| !list.is_empty()).collect();
+            writer.write_record([text(&workload.items[item].name), text(&hosts.join(" ")), devices.join(" ")])?;
         }
         Ok(writer.flush()?)
     };

@@ -19,7 +19,7 @@ pub struct Workload {
     pub items: Vec<Item>,
 }
 
-/// One row of the requests file.
+/// One row of the requests file, or one member of a row that is a gang.
 #[derive(Clone, Debug, Default)]
 pub struct Item {
     pub name: String,
@@ -30,6 +30,23 @@ pub struct Item {
     pub arrive_ms: Option<u64>,
     /// With none it never ends.
     pub run_ms: Option<u64>,
+    /// Its `task_max_seconds`, which is all that the scheduler knows of its length.
+    pub limit_ms: Option<u64>,
+    /// A gang's members follow each other. This many come before it, and this many after.
+    pub rank: usize,
+    pub later_members: usize,
+}
+
+impl Workload {
+    /// All the members of the item's gang, or the item alone.
+    fn gang_of(&self, item: usize) -> std::ops::Range<usize> {
+        item - self.items[item].rank..item + self.items[item].later_members + 1
+    }
+
+    /// The first item of each row.
+    fn rows(&self) -> impl Iterator<Item = usize> {
+        (0..self.items.len()).filter(|item| self.items[*item].rank == 0)
+    }
 }
 
 /// Where an item went.

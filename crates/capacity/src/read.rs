@@ -3,7 +3,7 @@
 use crate::{Item, Workload};
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
-use scalebox_model::{Amount, Resources, parse_bool};
+use scalebox_model::{Amount, Resources, limits, parse_bool};
 use scalebox_placement::{GPU, Group, HOST_LABEL, Host, MAX_DEVICES, Request};
 use scalebox_sheet::{Row, Sheet};
 use std::path::Path;
@@ -12,6 +12,8 @@ use unicode_normalization::UnicodeNormalization;
 
 /// About 300 years, which leaves room for times since the Unix epoch.
 const MOST_SECONDS: f64 = 1e10;
+/// Of all gangs of a file together, since each takes as much memory as a row.
+const MOST_MEMBERS: usize = 10_000_000;
 
 impl Workload {
     /// The workload, and a note for each column that was passed over.
@@ -42,6 +44,12 @@ fn parse_whole(text: &str) -> Result<i64, String> {
 fn parse_limit(text: &str) -> Result<u32, String> {
     let limit = u32::try_from(parse_whole(text)?).ok().filter(|limit| *limit > 0);
     limit.ok_or_else(|| format!("`{text}` is not a count of 1 or more; leave the cell empty for no limit"))
+}
+
+fn parse_members(text: &str) -> Result<usize, String> {
+    let members = parse_whole(text).ok().filter(|members| (1..=limits::GANG_MEMBERS.into()).contains(members));
+    let refusal = || format!("`{text}` is not a whole number from 1 to the limit of {}", limits::GANG_MEMBERS);
+    members.map(|members| members as usize).ok_or_else(refusal)
 }
 
 /// Each row's name, checked to be there and to be unique.
@@ -151,7 +159,8 @@ impl<'a> RequestReader<'a> {
         check_spellings(self.sheet, |column| column == "group")?;
         self.read_groups()?;
         let mut distinct: FxHashSet<Arc<Request>> = FxHashSet::default();
-        let read_item = |(row, name): (&Row, &str)| {
+        let (mut items, mut members) = (Vec::new(), 0);
+        for (row, name) in self.sheet.rows.iter().zip(names) {
             let (mut item, mut request) = (Item { name: name.into(), ..Item::default() }, Request::default());
             for at in (0..self.sheet.columns.len()).filter(|at| !row.get(*at).is_empty()) {
                 self.read_cell(row, at, &mut item, &mut request)?;
@@ -159,11 +168,32 @@ impl<'a> RequestReader<'a> {
             if let Some(rules) = request.group.as_ref().map(|group| &self.groups[group.name.as_str()]) {
                 (request.spread, request.max_per_host) = (rules.spread.clone(), rules.max_per_host);
             }
+            if let Some(at) = self.sheet.column("gang").filter(|_| item.later_members > 0) {
+                members += item.later_members + 1;
+                if members > MOST_MEMBERS {
+                    return Err(self.sheet.error(
+                        row,
+                        at,
+                        format!("gangs are past the limit of {MOST_MEMBERS} members"),
+                    ));
+                }
+                if item.host.is_some() {
+                    return Err(self.sheet.error(row, at, "a gang cannot have a `host`; give each member a row"));
+                }
+                if request.spread.is_some() || request.max_per_host.is_some() {
+                    let id = (self.groups.len() + items.len()) as u64;
+                    request.group.get_or_insert_with(|| Group { id, name: name.into() });
+                }
+            }
+            // It is stopped at its limit.
+            item.run_ms = item.run_ms.into_iter().chain(item.limit_ms).min();
             item.request = distinct.get(&request).cloned().unwrap_or_else(|| Arc::new(request));
             distinct.insert(item.request.clone());
-            Ok(item)
-        };
-        self.sheet.rows.iter().zip(names).map(read_item).collect()
+            let last = item.later_members;
+            items.extend((0..last).map(|rank| Item { rank, later_members: last - rank, ..item.clone() }));
+            items.push(Item { rank: last, later_members: 0, ..item });
+        }
+        Ok(items)
     }
 
     fn read_groups(&mut self) -> Result<()> {
@@ -211,6 +241,8 @@ impl<'a> RequestReader<'a> {
             "host" => item.host = sheet.parsed(row, at, host)?,
             "arrive_s" => item.arrive_ms = sheet.number(row, at, parse_milliseconds)?,
             "run_s" => item.run_ms = sheet.number(row, at, parse_milliseconds)?,
+            "task_max_seconds" => item.limit_ms = sheet.number(row, at, parse_milliseconds)?.filter(|limit| *limit > 0),
+            "gang" => item.later_members = sheet.number(row, at, parse_members)?.unwrap_or(1) - 1,
             "group" => request.group = sheet.parsed(row, at, |name| self.group(name))?,
             "avoid" => request.avoid = sheet.parsed(row, at, groups)?.unwrap_or_default(),
             "spread" => request.spread = Some(spread_label(text)),

@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(50);
+/// Nothing listens on it.
+const MASTER_PORT: u16 = 29_500;
 
 pub struct Hosts {
     pub count: usize,
@@ -161,6 +163,14 @@ impl Swarm {
             ToAgent::StopSlot(runner) => {
                 agent.runners.remove(&runner);
                 agent.send(FromAgent::SlotEnded(runner, SlotEnd::Stopped));
+            }
+            ToAgent::Run(_, tasks) if let [Assignment { attempt, gang: Some(member), .. }] = &tasks[..] => {
+                agent.send(FromAgent::MemberReady(*attempt, (member.rank == 0).then_some(MASTER_PORT)));
+            }
+            ToAgent::StartMember(_, attempt, _) => {
+                self.tally.tasks += 1;
+                agent.unconfirmed.insert(attempt);
+                agent.finish(attempt);
             }
             ToAgent::Run(_, tasks) => {
                 self.tally.tasks += tasks.len() as u64;

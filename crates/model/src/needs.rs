@@ -12,6 +12,10 @@ pub const MEMORY: &str = "mem_gb";
 pub const GPU: &str = "gpu";
 /// They tell numerical libraries how many threads to start.
 pub const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];
+/// Work is stopped once less than this part of a host's memory is free.
+pub const MEMORY_RESERVE: f64 = 0.05;
+/// 16 MiB. Tasks that use less get no claim for it.
+pub const LEAST_LEARNED_MEMORY: Amount = Amount(156);
 /// The project of an app that names none.
 pub const DEFAULT_PROJECT: &str = "default";
 
@@ -20,6 +24,8 @@ pub const DEFAULT_PROJECT: &str = "default";
 pub struct Needs {
     /// `slot_req`, as written.
     pub resources: Resources,
+    /// For each further resource of `slot_req`, the field that gives each task's amount.
+    pub resource_fields: BTreeMap<String, String>,
     /// For each label, the values of which a host needs one.
     pub require: BTreeMap<String, Vec<String>>,
     pub prefer: BTreeMap<String, Vec<String>>,
@@ -102,6 +108,26 @@ pub struct Grant {
     pub best_effort: bool,
     /// It is a part of what another slot holds, whose task has started the app.
     pub is_borrowed: bool,
+    /// Set if nobody has declared its memory, so that its use is measured instead.
+    pub learning: Option<Learning>,
+}
+
+/// How a slot whose memory is learned fares when its host runs short.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Learning {
+    pub priority: i64,
+    pub may_be_stopped: bool,
+}
+
+/// A host's memory, as its agent measures it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostMemory {
+    /// Its `mem_gb`, or what the machine has if that is less.
+    pub total: Amount,
+    /// What the slots whose memory is learned can have in all: what they use, and what is free.
+    pub room: Amount,
+    /// Other tasks use a fair part of the rest, which comes free when they end.
+    pub has_other_tasks: bool,
 }
 
 impl Grant {

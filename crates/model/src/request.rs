@@ -1,7 +1,8 @@
 //! What one task asks for in place of its module's settings.
 
-use crate::{Amount, CPU, GPU, Headers, MEMORY, Resources, check_resource, limits};
+use crate::{Amount, CPU, Fields, GPU, Headers, MEMORY, Resources, check_resource, limits};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A header `slot_req.NAME` replaces the module's amount of that resource.
@@ -37,7 +38,27 @@ impl TaskRequest {
 
     /// A header with an empty value is not set.
     pub fn from_headers(headers: &Headers) -> Result<Self, String> {
+        Self::of_task(headers, &Fields::new(), &BTreeMap::new())
+    }
+
+    /// `resource_fields` are the module's. A header goes before a field, and an empty field asks for nothing.
+    pub fn of_task(
+        headers: &Headers,
+        fields: &Fields,
+        resource_fields: &BTreeMap<String, String>,
+    ) -> Result<Self, String> {
         let mut parts = Parts::default();
+        for (resource, field) in resource_fields {
+            let header = [RESOURCE_HEADER_PREFIX, resource].concat();
+            match fields.get(field) {
+                _ if headers.get(&header).is_some_and(|value| !value.is_empty()) => {}
+                None => return Err(format!("it has no field `{field}`, which `{header}` names")),
+                Some(value) if value.trim().is_empty() => {}
+                Some(value) => parts
+                    .set(&header, value)
+                    .map_err(|cause| format!("bad field `{field}` for `{header}`: {cause:.300}"))?,
+            }
+        }
         for (name, value) in headers.iter().filter(|(name, value)| is_request_header(name) && !value.is_empty()) {
             parts.set(name, value).map_err(|cause| format!("bad `{name:.200}`: {cause:.300}"))?;
         }

@@ -227,7 +227,10 @@ impl AppSpec {
     }
 
     pub fn asks_for_gpus(&self) -> bool {
-        self.modules.iter().any(|module| module.needs.resources.get(crate::GPU).is_some_and(|amount| amount.0 > 0))
+        self.modules.iter().map(|module| &module.needs).any(|needs| {
+            needs.resources.get(crate::GPU).is_some_and(|amount| amount.0 > 0)
+                || needs.resource_fields.contains_key(crate::GPU)
+        })
     }
 
     /// The names of the modules that are no services.

@@ -73,6 +73,14 @@ pub enum Wait {
     NoCpu(Shortfall),
     #[error("{0}")]
     NoFit(NoFit),
+    #[error(
+        "the host is short of memory: by what tasks have been measured to use, {free} of its {total} mem_gb are left, too little for another"
+    )]
+    MemoryShort { free: Amount, total: Amount },
+    #[error(
+        "they name no mem_gb, so each claims a learned {claim}: the module's tasks have been seen to use up to {seen}"
+    )]
+    LearnedMemory { claim: Amount, seen: Amount },
     #[error("quota: project {project} uses {used} of its {limit} {resource}, and a slot needs {needed}")]
     Quota { project: String, resource: String, needed: Amount, used: Amount, limit: Amount },
     #[error("quota: what is left of project {project}'s is kept for module {module}, which goes first")]
@@ -220,6 +228,7 @@ impl Wait {
                 | Self::VtasksMoving
                 | Self::VtasksRecovering
                 | Self::NoCpu(_)
+                | Self::MemoryShort { .. }
                 | Self::NoFit(NoFit { never: false, .. })
                 | Self::QuotaKept { .. }
                 | Self::RoomHeld

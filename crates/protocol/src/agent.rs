@@ -69,6 +69,12 @@ pub enum FromAgent {
     },
     /// At other times: slots whose long tasks have taken more memory than was told before.
     Peaks(Vec<(RunnerId, Usage)>),
+    /// Sent after `Welcome`, and when something has changed. Each slot that is listed learns its memory, and its
+    /// running task has grown to this much.
+    Memory {
+        host: HostMemory,
+        tasks: Vec<(RunnerId, Amount)>,
+    },
     /// Asks for the slot's code directory, which this host lacks. Answered with `Code` messages.
     FetchCode(RunnerId),
     /// The agent is about to exit and all its slots have ended, so the server need not wait for the host timeout.
@@ -135,6 +141,8 @@ pub struct Report {
     /// A shortage on the host kept it from starting after `Started` was sent. It counts as returned.
     pub never_ran: bool,
     pub measured: Measured,
+    /// In a slot that learns its memory: the most that the run has used, without the files that it mapped.
+    pub memory_used: Amount,
     pub stdout_chunks: u32,
     /// Deferred `task add`s, then `sink-tasks.txt`. Empty unless it succeeded.
     pub emits: Vec<NewTask>,
@@ -157,6 +165,7 @@ impl Report {
             outcome,
             never_ran: false,
             measured: Measured::default(),
+            memory_used: Amount(0),
             stdout_chunks: 0,
             emits: Vec::new(),
             forward: false,
@@ -205,6 +214,8 @@ pub enum ToAgent {
     Code(RunnerId, CodePart),
     /// Off on each new connection.
     ReportUsage(bool),
+    /// The host's `mem_gb`, which a `total.mem_gb` may have replaced.
+    OfferMemory(Amount),
     /// To `h0` only: stop running tasks as interrupted, end all slots, say `Goodbye` and exit.
     Shutdown,
     /// Where the servers on this one's database listen. Any of them may become the leader.

@@ -128,6 +128,9 @@ pub struct RequestAdvice {
     pub peak: Usage,
     #[schema(value_type = BTreeMap<String, f64>)]
     pub suggested: Usage,
+    /// What a slot claims for tasks that name no `mem_gb`, once they have been seen to use some.
+    #[schema(value_type = Option<f64>)]
+    pub learned_mem_gb: Option<Amount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

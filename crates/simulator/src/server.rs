@@ -125,6 +125,7 @@ impl World {
         (self.server.batch_began, self.server.is_stopping) = (None, false);
         self.net.close_all();
         self.provider.note_engine_gone();
+        self.ledger.promises.clear();
     }
 
     pub fn drop_process(&mut self, how: &'static str) {
@@ -214,6 +215,10 @@ impl World {
         // The checker's pass may hold room sooner than the engine would by itself, so some seeds go without it.
         if !self.net.seed.is_multiple_of(4) && self.server.has_scheduled_all(self.net.now) {
             effects.extend(self.check_wakeups()?);
+        }
+        match self.net.focus == Some(crate::Focus::Gangs) && self.server.has_scheduled_all(self.net.now) {
+            true => self.check_backfill(&effects)?,
+            false => self.ledger.promises.clear(),
         }
         let is_heartbeat = |effect: &Effect| matches!(effect, Effect::Send(_, FromServer::Agent(ToAgent::Heartbeat)));
         let is_idle = self.net.last_activity + HOST_TIMEOUT < self.net.now

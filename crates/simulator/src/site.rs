@@ -47,7 +47,7 @@ impl Site {
         let supply = match focus {
             Some(Focus::Slurm | Focus::Allocations | Focus::Commands) => Supply::Slurm,
             Some(Focus::Ssh) => Supply::Ssh,
-            Some(Focus::Quarantine | Focus::Waiting) => Supply::ByHand,
+            Some(Focus::Quarantine | Focus::Waiting | Focus::Gangs) => Supply::ByHand,
             _ if net.one_in(20) => Supply::Slurm,
             _ if net.one_in(30) => Supply::Ssh,
             _ => Supply::ByHand,

@@ -37,6 +37,11 @@ fn nested_apps_wait_for_no_room_and_end_with_their_attempts() {
 }
 
 #[test]
+fn backfill_delays_no_holder() {
+    check(20, Some(Focus::Gangs), "a task starts where room is held");
+}
+
+#[test]
 fn what_left_a_vtask_is_not_repeated_when_it_restarts() {
     check(40, Some(Focus::Recovery), "event: vtask warn");
 }

@@ -1,7 +1,9 @@
 //! Control groups for slots. They are made beneath the agent's own, so no slot gets past the agent's limits.
 
+mod limit;
 mod oom;
 
+pub use limit::{MemoryLimit, memory_limit};
 pub use oom::{OomKills, memory_reason};
 
 use scalebox_model::{Enforcement, Grant};
@@ -51,14 +53,6 @@ impl OwnCgroup {
     fn is_writable(&self) -> bool {
         rustix::fs::access(&self.dir, rustix::fs::Access::WRITE_OK).is_ok()
     }
-}
-
-/// The lowest limit of this process's cgroup and those above it.
-pub fn memory_limit() -> Option<u64> {
-    let own = OwnCgroup::find("memory")?;
-    let file = if own.is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
-    let dirs = own.dir.ancestors().take_while(|dir| dir.starts_with(&own.mount_point));
-    dirs.filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok()).min()
 }
 
 /// How an agent that started here would keep its slots within their requests.

@@ -11,7 +11,9 @@ const V1_COUNTS: &str = "memory.oom_control";
 /// Why a slot's work was stopped, if it was for memory.
 pub fn memory_reason(cause: Cause) -> Option<&'static str> {
     match cause {
-        Cause::OutOfMemory => Some("it ran out of memory: it needs more than its slot_req.mem_gb"),
+        Cause::OutOfMemory => {
+            Some("it ran out of memory: it needs more than its slot_req.mem_gb, which --mem also sets")
+        }
         Cause::Preempted => Some("it is best-effort, and its host ran short of memory"),
         _ => None,
     }

@@ -18,6 +18,8 @@ pub struct Held {
 
 pub struct InRunner {
     pub has_started: bool,
+    /// Member 0's attempt for a member of a gang, and else its own.
+    pub leader: AttemptId,
     pub vtask_dir: Option<VtaskDir>,
     /// Another task has had that directory while this one ran.
     pub shared_vtask_dir: bool,
@@ -98,10 +100,9 @@ impl Agent {
             let tasks = slot.held.pop_front().expect("it was just seen").tasks;
             let observation = self.syncer.recent_observation();
             slot.in_runner.extend(tasks.iter().map(|task| {
-                (
-                    task.attempt,
-                    InRunner { has_started: false, vtask_dir: task.vtask_dir, shared_vtask_dir: false, observation },
-                )
+                let leader = AttemptId(task.attempt.0 - task.gang.as_ref().map_or(0, |member| member.rank.into()));
+                let (has_started, vtask_dir, shared_vtask_dir) = (false, task.vtask_dir, false);
+                (task.attempt, InRunner { has_started, leader, vtask_dir, shared_vtask_dir, observation })
             }));
             self.tell_of_contact(runner);
             self.tell_runner(runner, &ToRunner::Run(tasks));
@@ -171,6 +172,7 @@ impl Agent {
                 Err(_) => self.sweep(runner),
             }
         }
+        self.guard_task(runner);
         self.pass_on_successes(runner);
     }
 
@@ -182,6 +184,7 @@ impl Agent {
                 self.syncer.observe([]);
                 self.early_deaths.remove(&slot.recipe.spec.slot);
                 self.outbox.send(FromAgent::SlotUp(runner), Urgency::Now);
+                self.guard_slot(runner);
             }
             FromRunner::HookOutput { hook, output } => {
                 self.outbox.send(FromAgent::HookOutput { runner, hook, output }, Urgency::Soon);

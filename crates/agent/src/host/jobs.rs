@@ -20,6 +20,7 @@ pub enum JobResult {
     Cleaned(CleanupId, Cleanup),
     Synced(super::syncer::Device, Result<(), String>),
     Sampled(Box<crate::sample::Sample>),
+    MemoryRead(crate::memory::Reading),
     /// Nothing of the slot is left. The status is its launcher's, if that exited by itself.
     Swept(RunnerId, Option<ExitStatus>, Result<(), EngineUnavailable>),
 }

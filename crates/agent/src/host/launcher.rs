@@ -13,6 +13,7 @@ use scalebox_model::RunnerId;
 use scalebox_outside::output_tail;
 use scalebox_protocol::{Link, listen_unix};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
@@ -78,6 +79,8 @@ pub struct Launcher {
     /// The socket and the runner's config, until the runner has connected.
     awaited: Option<(UnixListener, Box<RunnerConfig>)>,
     pub link: Option<Link>,
+    /// Once the runner has connected, unless it is in a namespace that the agent cannot see into.
+    pub runner_pid: Option<Pid>,
 }
 
 impl Launcher {
@@ -90,7 +93,8 @@ impl Launcher {
     ) -> anyhow::Result<Self> {
         match Self::spawn(runner, command, &dir, registry) {
             Ok((child, listener, output)) => {
-                Ok(Self { runner, child, dir, output, awaited: Some((listener, Box::new(config))), link: None })
+                let awaited = Some((listener, Box::new(config)));
+                Ok(Self { runner, child, dir, output, awaited, link: None, runner_pid: None })
             }
             Err(error) => {
                 dir.discard();
@@ -128,6 +132,7 @@ impl Launcher {
             None => return Ok(()),
         };
         let (_, config) = self.awaited.take().expect("it was just used");
+        self.runner_pid = peer_of(&stream);
         let link = self.link.insert(Link::unix(stream));
         link.send(&ToRunner::Configure(config));
         link.register(registry, EventSource::Link.token(self.runner))
@@ -188,6 +193,16 @@ impl Launcher {
         });
         output
     }
+}
+
+/// The kernel says 0 for a process in a foreign namespace, which `rustix` would take for a valid id.
+fn peer_of(stream: &impl AsRawFd) -> Option<Pid> {
+    let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: both pointers are to memory of the right type and size. On failure the id stays 0.
+    unsafe {
+        libc::getsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+    };
+    Pid::from_raw(peer.pid)
 }
 
 fn wait_or_kill(child: &mut Child, timeout: Duration) -> Option<ExitStatus> {

@@ -8,6 +8,7 @@ mod dispatch;
 mod images;
 mod jobs;
 mod launcher;
+mod memory;
 mod outbox;
 mod results;
 mod shutdown;
@@ -20,6 +21,7 @@ mod usage;
 use crate::cores::Cores;
 use crate::gates::Gates;
 use crate::machine::Machine;
+use crate::memory::MemoryGuard;
 use crate::options::Options;
 use crate::slot_dir::clear_all_slots;
 use anyhow::ensure;
@@ -28,7 +30,7 @@ use launcher::EventSource;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use outbox::Urgency;
-use scalebox_model::{RunnerId, SlotId};
+use scalebox_model::{MEMORY, RunnerId, SlotId};
 use scalebox_protocol::FromAgent;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Read;
@@ -60,6 +62,7 @@ struct Agent {
     code_was_abandoned: bool,
     gates: Gates,
     sampler: usage::Sampler,
+    memory_guard: MemoryGuard,
     cores: Cores,
     cleaner: cleaner::Cleaner,
     syncer: syncer::Syncer,
@@ -105,7 +108,7 @@ fn listen_for_signals(registry: &Registry) -> std::io::Result<mio::net::UnixStre
 
 impl Agent {
     fn new(options: &Options, machine: Machine, registry: Registry, jobs: Jobs) -> std::io::Result<Self> {
-        let measurer = jobs.clone();
+        let (measurer, guard) = (jobs.clone(), jobs.clone());
         Ok(Self {
             registry,
             dialer: dialer::Dialer::new(options, jobs.clone()),
@@ -128,6 +131,9 @@ impl Agent {
             code: code::CodeStore::new(machine.own_dir("code"), jobs.clone()),
             images: images::Images::new(machine.own_dir("images"), jobs.clone()),
             sampler: usage::Sampler::default(),
+            memory_guard: MemoryGuard::start(machine.offers(MEMORY), move |reading| {
+                guard.deliver(JobResult::MemoryRead(reading))
+            })?,
             cores: Cores::find(),
             shutdown: None,
             lifetime: options.time_limit.map(shutdown::Lifetime::new),
@@ -233,6 +239,7 @@ impl Agent {
             }
             JobResult::Synced(device, result) => self.syncer.synced(device, result),
             JobResult::Sampled(sample) => self.sampled(*sample),
+            JobResult::MemoryRead(reading) => self.on_memory_reading(reading),
             JobResult::Swept(runner, status, engine) => self.swept(runner, status, engine),
         }
         Ok(())

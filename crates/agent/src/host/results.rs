@@ -31,6 +31,7 @@ impl Agent {
     }
 
     pub(super) fn finished(&mut self, runner: RunnerId, mut report: Box<Report>, writes: Option<Writes>) {
+        self.account_for_memory(runner, &mut report);
         let slot = &self.slots[&runner];
         let spec = &slot.recipe.spec;
         let removes_inputs = report.removals.iter().any(|removal| !removal.in_scratch);

@@ -372,6 +372,7 @@ impl Agent {
     /// Call it once none of the slot's processes is left.
     fn release_slot(&mut self, runner: RunnerId) {
         self.gates.remove(runner);
+        self.memory_guard.remove_slot(runner);
         self.outbox.forget_calls_of(runner);
         let had_devices = !self.slots[&runner].recipe.spec.grant.devices.is_empty();
         self.report_end(runner);

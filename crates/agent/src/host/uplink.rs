@@ -106,6 +106,7 @@ impl Agent {
                 self.sampler.reports = on;
                 self.start_measuring();
             }
+            ToAgent::OfferMemory(memory) => self.memory_guard.offer(memory),
             ToAgent::StartSlot(spec) => self.start_slot(*spec),
             ToAgent::StopSlot(runner) => self.stop_slot(runner),
             ToAgent::Run(runner, tasks) => self.accept_tasks(runner, tasks),

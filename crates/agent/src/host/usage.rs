@@ -8,7 +8,7 @@ use super::slots::Slot;
 use crate::processes::Mark;
 use crate::sample::Sample;
 use crate::wire::ToRunner;
-use scalebox_model::{Amount, AttemptId, CPU, Cause, MEMORY, RunnerId, Usage};
+use scalebox_model::{Amount, AttemptId, CPU, Cause, MEMORY, MEMORY_RESERVE, RunnerId, Usage};
 use scalebox_protocol::FromAgent;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -20,8 +20,6 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const LONG_TASK: Duration = Duration::from_millis(500);
 /// The pause between two samples for peaks is this many times what a sample costs.
 const PEAK_PAUSE_FACTOR: u32 = 200;
-/// Best-effort work is evicted once less than this part of the memory is free.
-const LEAST_FREE: f64 = 0.05;
 /// A slot counts as past its CPU limit once it uses this many times the limit.
 const CPU_TOLERANCE: f64 = 1.25;
 const LOWEST_PRIORITY: i32 = 19;
@@ -148,7 +146,7 @@ impl Agent {
         let offered = self.machine.offers(MEMORY).as_bytes();
         let in_slots: u64 = self.launched().map(|(_, mark, _)| sample.memory_of(mark)).sum();
         let free = offered.saturating_sub(in_slots).min(sample.available_bytes);
-        if stops.is_empty() && (free as f64) < offered.min(sample.memory_bytes) as f64 * LEAST_FREE {
+        if stops.is_empty() && (free as f64) < offered.min(sample.memory_bytes) as f64 * MEMORY_RESERVE {
             let best_effort = busy().filter(|(.., slot)| slot.recipe.spec.grant.best_effort);
             let largest = best_effort.max_by_key(|(_, mark, _)| sample.memory_of(*mark));
             stops.extend(largest.map(|(runner, ..)| (runner, Cause::Preempted)));

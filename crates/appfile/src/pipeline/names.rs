@@ -25,6 +25,7 @@ pub(super) fn used_by(app: &AppSpec) -> Vec<String> {
         for text in spec.launch.files.inputs.iter().chain(&spec.launch.files.outputs).chain(words) {
             names.extend(PathTemplate::parse(text).names().map(String::from));
         }
+        names.extend(spec.needs.resource_fields.values().cloned());
         names.extend(spec.declared.gather.iter().flat_map(|gather| gather.by.clone()));
     }
     names.into_iter().collect()
@@ -82,6 +83,9 @@ pub(super) fn check(reader: &mut Reader, app: &AppSpec, stages: &[Stage], order:
             for (index, template) in templates.iter().enumerate() {
                 reader.check(stage.path_at(role, index), check_path(template, role, spec, &known));
             }
+        }
+        for name in spec.needs.resource_fields.values() {
+            reader.check(stage.at(stage.first_key().unwrap_or("run")), known.check_field(name, &spec.name));
         }
         // Its tasks fail without the fields that its paths name, so they have them.
         known.fields.extend(templates.names().filter(|name| !is_list_or_path(name, spec)).map(String::from));

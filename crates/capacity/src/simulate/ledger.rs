@@ -4,6 +4,7 @@ use super::Scenario;
 use crate::Destination;
 use crate::packing::Packing;
 use crate::problem::{ONE, within};
+use rustc_hash::FxHashMap;
 use scalebox_placement::{CPU, MEMORY};
 
 /// Requests against which free resources are tested for being stranded.
@@ -17,6 +18,8 @@ pub(super) struct Ledger<'a> {
     /// By resource, over all hosts.
     pub allocated: Vec<i128>,
     pub capacity: Vec<i128>,
+    /// By member 0, how many members run of each gang that runs only in part.
+    partial_gangs: FxHashMap<usize, i64>,
 }
 
 impl<'a> Ledger<'a> {
@@ -27,6 +30,7 @@ impl<'a> Ledger<'a> {
             scenario,
             packing: Packing::new(problem),
             device_free: hosts().map(|capacity| vec![ONE; (problem.gpu_of(capacity) / ONE) as usize]).collect(),
+            partial_gangs: FxHashMap::default(),
             allocated: vec![0; problem.width()],
             capacity: (0..problem.width()).map(|at| hosts().map(|capacity| i128::from(capacity[at])).sum()).collect(),
         }
@@ -56,7 +60,19 @@ impl<'a> Ledger<'a> {
         self.count(item, destination, -1);
     }
 
+    /// For the moment between two events.
+    pub fn check_gangs_are_whole(&self) {
+        if let Some(first) = self.partial_gangs.keys().next() {
+            panic!("{} runs in part", self.scenario.workload.items[*first].name);
+        }
+    }
+
     fn count(&mut self, item: usize, destination: &Destination, sign: i64) {
+        let gang = self.scenario.workload.gang_of(item);
+        if gang.len() > 1 {
+            let running = self.partial_gangs.remove(&gang.start).unwrap_or(0) + sign;
+            self.partial_gangs.extend((running % gang.len() as i64 != 0).then_some((gang.start, running)));
+        }
         let (problem, size) = (&self.scenario.problem, self.scenario.problem.size(item));
         self.allocated.iter_mut().zip(size).for_each(|(sum, size)| *sum += i128::from(sign * size));
         for device in &destination.devices {

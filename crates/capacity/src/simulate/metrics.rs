@@ -21,6 +21,8 @@ pub struct Outcome {
     /// With times, the mean over the run; without, at the end.
     pub stranded: Shares,
     pub peak_allocation: Shares,
+    /// Requests that started later than the time limits in their way had promised when room was held for them.
+    pub holders_delayed: usize,
     pub decisions: u64,
     pub decisions_per_second: u64,
     pub priorities: BTreeMap<i64, Tally>,
@@ -47,8 +49,12 @@ pub struct Tally {
     pub hosts_used: usize,
     /// With times, the mean over the run; without, at the end.
     pub allocation: Shares,
+    pub wait_mean_s: f64,
     pub wait_median_s: f64,
     pub wait_p99_s: f64,
+    pub wait_max_s: f64,
+    /// Starts in room that was held for another request.
+    pub backfilled: usize,
     pub preemptions: usize,
     /// Starts on another host than the one before.
     pub moves: usize,

@@ -39,6 +39,9 @@ pub struct Args {
     /// Measured use, for reclamation: `name`, `cpu`, `mem_gb` and optionally `at_s`, the time since the request started
     #[arg(long, value_name = "FILE")]
     pub usage: Option<PathBuf>,
+    /// For comparison: start requests strictly in their order, so that none overtakes one that does not fit
+    #[arg(long)]
+    pub first_come: bool,
     /// Also find the fewest hosts that still hold the workload
     #[arg(long)]
     pub compact: bool,
@@ -56,7 +59,7 @@ pub fn run(args: &Args, json: bool) -> Result<Answer> {
     if let Some(path) = &args.usage {
         notes.extend(scenario.read_usage(path)?);
     }
-    scenario.with_timeline = args.report.is_some();
+    (scenario.with_timeline, scenario.is_first_come) = (args.report.is_some(), args.first_come);
 
     let outcome = |policy: &Policy| {
         let mut outcome = scenario.simulate(*policy, args.seed);

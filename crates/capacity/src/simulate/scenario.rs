@@ -23,6 +23,8 @@ pub struct Scenario {
     pub(super) timed: bool,
     /// Whether a run with no times is sampled as it goes, too.
     pub(super) with_timeline: bool,
+    /// Whether no request may overtake another.
+    pub(super) is_first_come: bool,
 }
 
 pub(super) struct Failure {
@@ -35,7 +37,8 @@ impl Scenario {
     pub fn new(workload: Workload) -> Self {
         let timed = workload.items.iter().any(|item| item.arrive_ms.or(item.run_ms).is_some());
         let problem = Problem::new(&workload);
-        Self { workload, problem, failures: Vec::new(), usage: FxHashMap::default(), timed, with_timeline: false }
+        let (failures, usage) = Default::default();
+        Self { workload, problem, failures, usage, timed, with_timeline: false, is_first_come: false }
     }
 
     pub fn simulate(&self, policy: Policy, seed: u64) -> Outcome {
@@ -82,7 +85,7 @@ impl Scenario {
         let notes = Vec::from_iter(unused).into_iter().map(|at| sheet.pass_over(at)).collect();
         sheet.check_cells_are_one_line()?;
         let items: FxHashMap<&str, usize> =
-            self.workload.items.iter().map(|item| item.name.as_str()).zip(0..).collect();
+            self.workload.rows().map(|item| (self.workload.items[item].name.as_str(), item)).collect();
         for row in &sheet.rows {
             let (mut item, mut at_ms, mut used) = (0, 0, Resources::new());
             for (at, column) in sheet.columns.iter().enumerate() {
@@ -100,7 +103,9 @@ impl Scenario {
             // Limits are enforced, so nothing uses more than it asked for.
             let asked = &self.workload.items[item].request.resources;
             used.iter_mut().for_each(|(name, used)| *used = asked.get(name).copied().unwrap_or_default().min(*used));
-            self.usage.entry(item).or_default().push((at_ms, used));
+            for member in self.workload.gang_of(item) {
+                self.usage.entry(member).or_default().push((at_ms, used.clone()));
+            }
         }
         self.usage.values_mut().for_each(|samples| samples.sort_by_key(|(at_ms, _)| *at_ms));
         Ok(notes)

@@ -88,14 +88,77 @@ fn random_runs_pass_the_checker_and_serve_every_request() {
             let gpu = rng.choice([0.0, 0.0, 0.3, 0.6, 1.0, 2.0]).unwrap();
             let rule = rng.choice([",,no", ",,no", ",,yes", "a,zone,no", "b,host,no"]).unwrap();
             let [cpu, memory, priority, arrive, run] = [1..5, 1..9, 0..3, 0..200, 0..60].map(|range| rng.u8(range));
-            format!("r{at},{cpu},{memory},{gpu},{rule},{priority},{arrive},{run}\n")
+            // Five hosts in two zones are left after the failure.
+            let gang = if rule.contains("zone") { rng.u8(1..3) } else { rng.choice([1, 1, 1, 2, 5]).unwrap() };
+            let limit = if rng.u64(..4) < seed % 5 { u32::from(run) + rng.u32(1..30) } else { 0 };
+            format!("r{at},{cpu},{memory},{gpu},{rule},{priority},{arrive},{run},{gang},{limit}\n")
         };
         let requests: String = (0..150).map(request).collect();
-        let columns = "name,cpu,mem_gb,gpu,group,spread,best_effort,priority,arrive_s,run_s";
+        let columns = "name,cpu,mem_gb,gpu,group,spread,best_effort,priority,arrive_s,run_s,gang,task_max_seconds";
         let files = Files::new(&format!("name,cpu,mem_gb,gpu,label.zone\n{hosts}"), &format!("{columns}\n{requests}"));
         let usage: String = (0..150).map(|at| format!("r{},{},{}\n", at / 2, at % 2 * 30, rng.u8(0..5))).collect();
         files.write("usage.csv", &format!("name,at_s,mem_gb\n{usage}"));
         let outcome = first(&files, &format!("--fail z1@100 --usage usage.csv --seed {seed}"));
-        assert_eq!(outcome["placed"], 150, "seed {seed}");
+        assert_eq!([&outcome["placed"], &outcome["holders_delayed"]], [150, 0], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_gang_is_placed_whole_or_not_at_all() {
+    let requests = "name,cpu,gang,spread\napart,1,3,host\nhuge,2,7,\nwide,3,4,\npair,1,2,\n";
+    let files = Files::new(THREE_HOSTS, requests);
+    let outcome = first(&files, "");
+    assert_has(&outcome, json!({"requests": 4, "placed": 2, "allocation": {"cpu": 0.416667}}));
+    assert_eq!(files.read("out.csv"), "name,host,gpus\napart,a b c,\nhuge,,\nwide,,\npair,a a,\n");
+    let reasons = outcome["rejected"].to_string();
+    assert!(reasons.contains("needs 7 slots at once, and they could hold 6"), "{reasons}");
+    for (cell, cause) in
+        [("0,", "from 1 to the limit"), ("2.5,", "not a whole number"), ("2,a", "cannot have a `host`")]
+    {
+        let error = Files::new(THREE_HOSTS, &format!("name,gang,host\nx,{cell}\n")).workload().unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_gang_that_loses_one_member_starts_again_whole() {
+    let requests = "name,cpu,gang,priority,arrive_s,run_s\ngang,4,2,0,0,100\nurgent,4,2,5,50,10\n";
+    let outcome = first(&Files::new(THREE_HOSTS, requests), "--fail a@20");
+    assert_has(&outcome["priorities"]["0"], json!({"preemptions": 1, "work_lost_s": 50.0, "wait_max_s": 10.0}));
+}
+
+#[test]
+fn held_room_is_lent_only_to_requests_that_end_in_time() {
+    let requests = "name,cpu,arrive_s,run_s,task_max_seconds\n\
+                    running,2,0,100,100\nlarge,4,1,10,\nlong,1,2,5,200\nendless,1,2,5,\nshort,1,2,5,60\n";
+    let outcome = first(&Files::new(ONE_HOST, requests), "");
+    assert_has(&outcome, json!({"backfilled": 1, "wait_max_s": 108.0, "wait_mean_s": 63.0, "holders_delayed": 0}));
+}
+
+/// Gangs of up to half of 16 hosts among single requests, which keep `load` of the CPUs busy.
+fn mixed_requests(seed: u64, load: f64, has_limits: bool) -> Files {
+    let (mut rng, mut now) = (fastrand::Rng::with_seed(seed), 0.0);
+    let request = |at| {
+        let (cpu, gang) = if rng.u8(..10) == 0 { (8, rng.u32(2..=8)) } else { (rng.u32(1..=4), 1) };
+        let run = (10.0 * 100f64.powf(rng.f64())).round();
+        let limit = if has_limits { (run * (1.0 + rng.f64())).round().to_string() } else { String::new() };
+        // The mean request takes 6.25 CPUs for 215 s.
+        now += 2.0 * rng.f64() * 6.25 * 215.0 / 128.0 / load;
+        format!("r{at},{cpu},{gang},{now:.1},{run},{limit}\n")
+    };
+    let requests: String = (0..1_500).map(request).collect();
+    let hosts: String = (0..16).map(|at| format!("n{at},8\n")).collect();
+    Files::new(&format!("name,cpu\n{hosts}"), &format!("name,cpu,gang,arrive_s,run_s,task_max_seconds\n{requests}"))
+}
+
+#[test]
+fn mixed_gangs_wait_half_as_long_as_in_strict_order_and_none_starves() {
+    for (seed, has_limits) in [(1, true), (2, true), (1, false), (2, false)] {
+        let files = mixed_requests(seed, 0.8, has_limits);
+        let [ours, strict] = ["", "--first-come"].map(|options| first(&files, options));
+        let ratio = |figure| ours[figure].as_f64().unwrap() / strict[figure].as_f64().unwrap();
+        assert_has(&ours, json!({"placed": 1_500, "holders_delayed": 0}));
+        assert!(ratio("wait_mean_s") <= 0.5 && ratio("wait_max_s") < 4.0, "{ours}\n{strict}");
+        assert_eq!(ours["backfilled"] != 0, has_limits);
     }
 }

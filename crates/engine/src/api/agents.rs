@@ -2,7 +2,7 @@
 
 use super::calls::Caller;
 use super::{calls, follow};
-use crate::ops::fleet::{hosts, slot_faults, slots, usage};
+use crate::ops::fleet::{hosts, learning, slot_faults, slots, usage};
 use crate::ops::gangs;
 use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{affinity, space};
@@ -60,6 +60,7 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
         FromAgent::Resumable(dir, shortage) => space::on_resumable(state, host, dir, shortage)?,
         FromAgent::Usage { host: whole, slots } => usage::on_usage(state, host, whole, slots)?,
         FromAgent::Peaks(slots) => usage::on_peaks(state, host, slots),
+        FromAgent::Memory { host: memory, tasks } => learning::on_memory(state, host, memory, tasks)?,
         FromAgent::FetchCode(runner) => on_fetch_code(state, peer, host, runner),
         FromAgent::Goodbye => hosts::on_goodbye(state, peer, host)?,
     }

@@ -313,6 +313,14 @@ fn retry_delay(state: &State, due: Option<Micros>) -> Wait {
 }
 
 fn lane_reasons(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
+    let mut reasons = obstacles_of(state, module, lane)?;
+    let seen = state.module(module).memory.expected;
+    let learned = state.learned_claim(module, &lane.request).map(|claim| Wait::LearnedMemory { claim, seen });
+    reasons.extend(learned.into_iter().flat_map(one));
+    Ok(reasons)
+}
+
+fn obstacles_of(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons> {
     if state.is_mixed(module) {
         let reasons = size_reasons::lane_reasons(state, module, lane, candidates_at(state, module, &lane.target))?;
         return Ok(if reasons.is_empty() {

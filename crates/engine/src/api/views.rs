@@ -185,7 +185,7 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
     let held = feasibility::verdict(state, state.candidate(id))
         .or(slot.live.gate.clone())
         .or_else(|| room_reasons::why_down(state, id));
-    let Grant { resources, devices, .. } = state.grant(id);
+    let resources = slot.claim.as_ref().map(|claim| claim.resources.clone()).unwrap_or_default();
     let attempt = slot.live.queue.front().copied();
     let task = attempt.and_then(|attempt| state.task_behind(attempt));
     let lease = task.and_then(|task| task.extra.lease.as_ref());
@@ -203,7 +203,7 @@ fn slot_view(state: &State, id: SlotId) -> SlotView {
         task: task.map(|task| task.id),
         gang_rank: attempt.and_then(|attempt| Some((attempt.0 - state.leader_of(attempt)?.0) as u32)),
         resources,
-        devices,
+        devices: state.grant(id).devices,
         dispatched: lease.map(|lease| ShownTime(lease.dispatched)),
         warm: slot.live.holding == Holding::Warm,
         module_id: slot.module,
@@ -303,7 +303,9 @@ fn advice(state: &State, id: ModuleId) -> Option<RequestAdvice> {
     let module = state.module(id);
     let peak = module.peak;
     let round_up = |amount: f64, step: Amount| Amount((amount as u64).div_ceil(step.0).max(1) * step.0);
-    (peak != Usage::default()).then(|| RequestAdvice {
+    let learned_mem_gb = state.learned_claim(id, &TaskRequest::default());
+    (peak != Usage::default() || learned_mem_gb.is_some()).then(|| RequestAdvice {
+        learned_mem_gb,
         module: module.live.spec.name.clone(),
         request: requested(&module.live.spec, &TaskRequest::default()),
         peak,

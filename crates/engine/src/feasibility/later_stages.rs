@@ -30,7 +30,8 @@ pub(crate) fn stages_in_pod(state: &State, head: ModuleId) -> impl Iterator<Item
 pub(super) fn can_run(state: &State, stage: ModuleId, host: HostId) -> bool {
     let module = &state.module(stage).live;
     let is_named = || module.patterns.hosts.iter().any(|pattern| pattern.matches(&state.host(host).name));
-    state.may_host(stage, host) && (module.spec.slots.rules.is_empty() || state.runs_on(stage, host) || is_named())
+    state.may_host_bound_task(stage, host)
+        && (module.spec.slots.rules.is_empty() || state.runs_on(stage, host) || is_named())
 }
 
 /// A later stage that belongs on the head's host, and can never run on this one. Outside the head's pod, that is a
@@ -90,7 +91,7 @@ pub(super) fn later_stages_gate(state: &State, candidate: Candidate, lane: &Lane
     };
     if let Some(stage) = misfit(state, head, candidate.host) {
         let no_fit = || state.cell().explain_among(state.shape(stage), [candidate.host]).map(Wait::NoFit);
-        let no_fit = if state.may_host(stage, candidate.host) { None } else { no_fit() };
+        let no_fit = if state.may_host_bound_task(stage, candidate.host) { None } else { no_fit() };
         let no_slot = || Wait::NoSlot { target: format!("host {}", state.host(candidate.host).name) };
         return Err(blame(stage, no_fit.unwrap_or_else(no_slot)));
     }

@@ -6,6 +6,7 @@ pub(crate) mod dependencies;
 mod health;
 mod host_health;
 mod later_stages;
+mod memory;
 mod pace;
 mod permits;
 mod progress;
@@ -29,7 +30,7 @@ use scalebox_model::*;
 
 /// In the order in which `explain` gives them. `check.sh` comes late: while another gate is closed it is not asked
 /// again, so its last answer says little.
-const RULES: [(Stage, Rule); 14] = [
+const RULES: [(Stage, Rule); 15] = [
     (Stage::Standing, |state, candidate, _| Ok(standing::host_gate(state, candidate))),
     (Stage::Standing, |state, candidate, lane| Ok(time_left::time_gate(state, candidate, lane))),
     (Stage::Standing, |state, candidate, lane| Ok(standing::drain_gate(state, candidate, lane))),
@@ -41,6 +42,7 @@ const RULES: [(Stage, Rule); 14] = [
     (Stage::Admission, |state, candidate, _| Ok(health::health_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| Ok(health::elsewhere_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, lane| Ok(pace::pace_gate(state, candidate, lane))),
+    (Stage::Admission, |state, candidate, lane| Ok(memory::memory_gate(state, candidate, lane))),
     (Stage::Room, |state, candidate, _| Ok(room::slot_quota_gate(state, candidate))),
     (Stage::Room, |state, candidate, _| Ok(room::cpu_gate(state, candidate))),
     (Stage::Room, |state, candidate, _| Ok(room::hold_gate(state, candidate))),

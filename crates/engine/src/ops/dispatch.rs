@@ -2,7 +2,7 @@
 
 use super::{backfill, placement, sizes};
 use crate::feasibility;
-use crate::ops::fleet::{scaling, shortages, slots};
+use crate::ops::fleet::{learning, scaling, shortages, slots};
 use crate::ops::tasks::{lease, outputs, recall};
 use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
@@ -67,6 +67,7 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
         state.set_asleep(id, false);
         slots::sync_slots(state, id)?;
     }
+    learning::review_claim(state, id);
     if scope.anywhere && state.is_mixed(id) && !state.has_own_requests(id) {
         state.shape_module(id);
         slots::sync_slots(state, id)?;

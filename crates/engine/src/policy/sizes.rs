@@ -160,7 +160,8 @@ fn largest_without(
         // A gate that holds tasks of every size is not worth asking about each.
         let is_closed = !sizes.has_special_lanes()
             && state.host(host).live.lifetime.is_none()
-            && feasibility::gate_before_room(state, candidate, &Lane::default())?.is_err();
+            && feasibility::gate_before_room(state, candidate, &Lane::default())?
+                .is_err_and(|wait| !matches!(wait, Wait::MemoryShort { .. }));
         open.extend((!is_closed).then_some(candidate));
     }
     for size in within.take_while(|_| !open.is_empty()) {

@@ -55,7 +55,7 @@ impl State {
         let module = self.module(id);
         let spec = &module.live.spec;
         match self.host_named(&spec.cluster, name) {
-            Some(host) => self.runs_on(id, host) || spec.slots.rules.is_empty() && self.may_host(id, host),
+            Some(host) => self.runs_on(id, host) || spec.slots.rules.is_empty() && self.may_host_bound_task(id, host),
             None => {
                 spec.slots.rules.is_empty()
                     || module.live.patterns.hosts.iter().any(|pattern| pattern.matches(name))

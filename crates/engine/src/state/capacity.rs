@@ -57,7 +57,7 @@ impl State {
     }
 
     /// No agent has told what it has yet.
-    fn is_unknown(&self, id: HostId) -> bool {
+    pub(super) fn is_unknown(&self, id: HostId) -> bool {
         self.host(id).agent_pid.is_none()
     }
 
@@ -78,6 +78,18 @@ impl State {
                 self.allocations.cell.could_ever_fit_on(shape, host)
             }
         }
+    }
+
+    /// The same for a task that is bound to the host. A learned claim shrinks to fit there, so it does not count.
+    pub fn may_host_bound_task(&self, module: ModuleId, host: HostId) -> bool {
+        self.may_host(module, host)
+            || self
+                .module(module)
+                .live
+                .demand
+                .declared
+                .as_ref()
+                .is_some_and(|shape| self.cell().could_ever_fit_on(shape, host))
     }
 
     /// What its agent has measured, under what an outside monitor has set.

@@ -106,7 +106,7 @@ impl State {
         }
     }
 
-    /// Allocations a claim that the slot has already.
+    /// Books a claim that the slot has already.
     pub(super) fn restore_claim(&mut self, id: SlotId) {
         let slot = &self.fleet.slots[&id];
         let Some(claim) = &slot.claim else { return };
@@ -116,7 +116,7 @@ impl State {
         self.allocations.cell.restore(claim_of(id), &shape, placement);
     }
 
-    /// Allocations the slot's claim again, under its module's present rules.
+    /// Books the slot's claim again, under its module's present rules.
     pub(super) fn rebook(&mut self, id: SlotId) {
         self.set_holding(id, Holding::Nothing);
         self.allocations.cell.release(claim_of(id));
@@ -162,7 +162,7 @@ impl State {
         self.set_holding(id, holding);
     }
 
-    fn set_holding(&mut self, id: SlotId, holding: Holding) {
+    pub(super) fn set_holding(&mut self, id: SlotId, holding: Holding) {
         let before = std::mem::replace(&mut self.fleet.slots.live(&id).holding, holding);
         let sign = i64::from(holding == Holding::All) - i64::from(before == Holding::All);
         let slot = &self.fleet.slots[&id];
@@ -190,8 +190,15 @@ impl State {
         let Some(claim) = &slot.claim else { return Grant::default() };
         let (needs, ids) = (&self.module(slot.module).live.spec.needs, &self.host(slot.host).devices);
         let device = |position: &u32| ids.get(*position as usize).cloned().unwrap_or_else(|| position.to_string());
+        let mut resources = claim.resources.clone();
+        if self.learns_memory(slot.module, &claim.request) {
+            // The agent would take it for a limit.
+            resources.remove(MEMORY);
+        }
+        let may_be_stopped = !self.module(slot.module).live.spec.faults.never_rerun;
         Grant {
-            resources: claim.resources.clone(),
+            resources,
+            learning: self.is_learning(id).then_some(Learning { priority: needs.priority, may_be_stopped }),
             devices: claim.devices.iter().map(device).collect(),
             limits_cpu: needs.resources.contains_key(CPU) || claim.request.resources().contains_key(CPU),
             pinned_cores: pinned_cores(needs, &claim.resources) as u32,

@@ -38,6 +38,8 @@ pub(crate) struct Gang {
     pub ended: BTreeMap<AttemptId, Vec<u8>>,
     /// Member 0's, which waits for the others.
     pub report: Option<Box<Report>>,
+    /// All have ended, and that report is being applied.
+    pub is_released: bool,
     /// By the member that is to run them.
     pub commands: BTreeMap<AttemptId, Vec<GangCommand>>,
     /// The members that wait for a command, with their calls.

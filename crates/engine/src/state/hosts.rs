@@ -109,6 +109,7 @@ pub(crate) struct HostLive {
     pub offers_all_devices: bool,
     /// Its agent's last report of the whole host, and when that came.
     pub usage: Option<(Usage, Micros)>,
+    pub memory: Option<HostMemory>,
 }
 
 impl State {

@@ -34,6 +34,8 @@ pub(crate) struct Module {
     /// The most that one of its slots has used.
     pub peak: Usage,
     #[serde(skip_serializing_if = "super::is_default")]
+    pub memory: super::SeenMemory,
+    #[serde(skip_serializing_if = "super::is_default")]
     pub node_time: super::node_time::NodeTime,
     pub usual_run: Option<UsualRun>,
     /// For a gather: the sets of `by` fields by which upstream tasks have been counted.

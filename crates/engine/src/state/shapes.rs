@@ -17,6 +17,9 @@ pub(crate) struct Demand {
     pub unplaced: BTreeSet<SlotId>,
     /// Its slots that have all of their claims.
     pub busy: u64,
+    pub(super) bounds: super::ClaimBounds,
+    /// The shape of a new slot without its learned memory, if it has any.
+    pub(super) declared: Option<Shape>,
 }
 
 pub(super) struct Shapes {
@@ -97,6 +100,9 @@ impl State {
         self.catalog.modules.live(&id).demand.sizes = None;
         let size = self.size_of(id, &TaskRequest::default());
         self.set_wanted_size(id, size);
+        let has_learned = self.learned_claim(id, &TaskRequest::default()).is_some();
+        let declared = has_learned.then(|| self.shape_with(id, &requested(&spec, &TaskRequest::default())));
+        self.catalog.modules.live(&id).demand.declared = declared;
         self.index_sizes(id);
         self.stop_waiting(id);
         self.note(StateChange::Module(id));

@@ -183,12 +183,23 @@ impl State {
 
     /// Whether the slot has the amounts that this request asks for.
     pub fn is_sized_for(&self, id: SlotId, request: &TaskRequest) -> bool {
-        self.slot(id).claim.as_ref().is_some_and(|claim| claim.request.resources() == request.resources())
+        let slot = self.slot(id);
+        let Some(claim) = &slot.claim else { return false };
+        // Gangs of different sizes may have different learned claims.
+        let size = self.sizes(slot.module).filter(|_| self.is_learning(id)).and_then(|sizes| sizes.get(request));
+        claim.request.resources() == request.resources() && size.is_none_or(|size| size.resources == claim.resources)
     }
 
     /// Whether it has those that its module's next slot would have.
     pub fn is_of_wanted_size(&self, id: SlotId) -> bool {
         self.is_sized_for(id, &self.wanted_size(self.slot(id).module).request)
+    }
+
+    /// A router only passes tasks on, so their requests are meant for another module.
+    pub fn read_request(&self, id: ModuleId, headers: &Headers, fields: &Fields) -> Result<TaskRequest, String> {
+        let module = &self.module(id).live;
+        let request = TaskRequest::of_task(headers, fields, &module.spec.needs.resource_fields)?;
+        Ok(if module.is_router { TaskRequest::default() } else { request })
     }
 
     /// How long a task with this request may run.
@@ -211,12 +222,12 @@ impl State {
         if known.len() >= RESOURCE_NAMES_KEPT && request.resources().keys().any(|name| !known.contains(name)) {
             resources = [(UNKNOWN_RESOURCE.into(), Amount::ONE)].into();
         }
-        Rc::new(Size {
-            request: request.clone(),
-            members: self.members(id, request),
-            shapes: self.shapes_with(id, &resources),
-            resources,
-        })
+        let members = self.members(id, request);
+        if self.learns_memory(id, request) {
+            let learned = self.memory_to_claim(id, &resources, members);
+            resources.extend((learned.0 > 0).then(|| (MEMORY.into(), learned)));
+        }
+        Rc::new(Size { request: request.clone(), members, shapes: self.shapes_with(id, &resources), resources })
     }
 
     /// Builds the module's indexes, if it is mixed.

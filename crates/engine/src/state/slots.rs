@@ -73,6 +73,8 @@ pub(crate) struct SlotLive {
 #[derive(Default)]
 pub(crate) struct SlotStats {
     pub tasks_done: u64,
+    /// The most memory that its running task has been seen to use, if that is learned.
+    pub task_memory: Amount,
     pub recent_finishes: VecDeque<Micros>,
     pub quick_failures: u32,
     /// A limit on its prefetched tasks, once failures have made it give some back.

@@ -134,7 +134,7 @@ fn a_gang_that_the_hosts_could_not_hold_is_reported_and_holds_nothing_up() {
     let Reply::Added(Added { warning: Some(warning), .. }) = reply else { panic!("{reply:?}") };
     assert!(warning.contains("a gang needs 7 slots at once, and they could hold 6"), "{warning}");
     s.run_to_rest();
-    assert_eq!((s.counts(app), s.explain(app).stalled), ("1 ready, 2 succeeded".into(), vec![app]));
+    assert_eq!((s.counts(app), s.explain(app).stalled), ("2 succeeded, 1 ready".into(), vec![app]));
     s.join("n3");
     assert_eq!(s.running().split(' ').count(), 7);
 }
@@ -167,4 +167,24 @@ fn a_gang_of_a_thousand_starts_whole() {
     let mut s = Scenario::new(&hosts.iter().map(String::as_str).collect::<Vec<_>>());
     s.submit("work: {parameters: {gang: 1000}}", "a");
     assert_eq!(s.running().split(' ').count(), 1_000);
+}
+
+#[test]
+fn a_member_that_has_reported_is_confirmed_though_its_slot_ends_before_the_gang() {
+    for (member, host) in [("a#0", "h0"), ("a#1", "n1")] {
+        let mut s = Scenario::new(&THREE);
+        s.submit(SPREAD, "a");
+        s.finish(member);
+        s.kill_slot(&format!("work@{host}"));
+        s.run_to_rest();
+        assert_eq!((s.status("a"), s.host(host).unconfirmed.len()), (TaskStatus::Succeeded, 0), "{member}");
+    }
+}
+
+#[test]
+fn a_router_runs_a_task_once_whatever_it_asks_for() {
+    let mut s = Scenario::new(&THREE);
+    let app = s.submit_with("main_router: route", "route: {slots: [h0:1]}\n  work: {}", "");
+    s.add_tasks(app, asking("a/gang=3/cpu=64"));
+    assert_eq!(s.running(), "a@h0");
 }

@@ -18,6 +18,7 @@ mod harness;
 mod host_loss;
 mod identity;
 mod inputs;
+mod learned_memory;
 mod links;
 mod long_lists;
 mod machines;

@@ -313,7 +313,7 @@ impl Agent {
                 let syncs: Vec<_> = self.process.slots.values().flat_map(Slot::open_syncs).collect();
                 held.into_iter().flatten().chain(gates).chain(syncs).for_each(|message| self.send(net, message));
             }
-            ToAgent::Heartbeat => {}
+            ToAgent::Heartbeat | ToAgent::OfferMemory(_) => {}
             ToAgent::Space(dir, space) => self.disk.set_space(dir, space),
             ToAgent::ReportUsage(on) => self.process.reports_usage = on,
             ToAgent::StartSlot(spec) => self.start_slot(net, spec),

@@ -4,7 +4,7 @@ use super::{Agent, Alarm, Surroundings};
 use crate::checks::{Checked, check_host};
 use crate::network::{Event, Network};
 use crate::script::{Files, Flaw, Halt, ROUTER, Run, Way};
-use crate::workloads::{NEEDS_GB, app_of};
+use crate::workloads::{NEEDS_GB, USES_GB, app_of};
 use scalebox_engine::{MILLISECOND, Micros};
 use scalebox_model::*;
 use scalebox_protocol::*;
@@ -129,6 +129,12 @@ fn begin_work(around: &mut Surroundings, agent: usize, slot: &mut Slot) {
     let time = steady.or_else(|| around.storm.long_run(net, agent)).unwrap_or_else(|| net.a_while(longest));
     run.started = net.now;
     net.after(time, Event::Agent(agent, Alarm::ScriptMoves(slot.spec.runner, run.tasks[0].attempt)));
+}
+
+/// What a task is measured to use, if its slot learns that and its module has a size.
+fn memory_used(net: &mut Network, slot: &SlotSpec) -> Option<Amount> {
+    let most: Amount = slot.grant.learning.and(slot.parameters.get(USES_GB))?.parse().ok()?;
+    Some(Amount(net.rng.u64(..=most.0)))
 }
 
 fn shortage() -> SlotEnd {
@@ -338,6 +344,13 @@ impl Agent {
         around.net.count("scripts run");
         attempts.into_iter().for_each(|attempt| self.send(around.net, FromAgent::Started(attempt)));
         self.report_usage(around.net);
+        if let Some(used) = memory_used(around.net, &self.process.slots[&runner].spec) {
+            around.net.count("a task's memory is learned");
+            let total = self.introduction.resources[MEMORY];
+            let host =
+                HostMemory { total, room: Amount(around.net.rng.u64(total.0 / 2..=total.0)), has_other_tasks: false };
+            self.send(around.net, FromAgent::Memory { host, tasks: vec![(runner, used)] });
+        }
         self.check_claims(around)
     }
 
@@ -382,7 +395,12 @@ impl Agent {
         if spec.parameters.get(NEEDS_GB).is_some_and(|gb| gb.parse().ok() > spec.grant.resources.get(MEMORY).copied()) {
             return self.finish(around, runner, Report::new(attempt, Outcome::of(Cause::OutOfMemory)));
         }
+        let used = memory_used(around.net, spec);
+        if used.is_some() && spec.grant.learning.is_some_and(|it| it.may_be_stopped) && around.net.one_in(12) {
+            return self.finish(around, runner, Report::new(attempt, Outcome::of(Cause::Preempted)));
+        }
         let (app, mut report) = (app_of(around.apps, spec), Report::new(attempt, Outcome::SUCCESS));
+        report.memory_used = used.unwrap_or_default();
         let (mut no_dir, mut in_vain) = (Files::new(), None);
         let ended = running.tasks.iter().try_for_each(|task| {
             let mut run = Run {

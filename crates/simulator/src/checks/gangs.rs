@@ -52,6 +52,12 @@ impl Gangs {
         Ok(())
     }
 
+    /// The attempt itself, and the other members if it leads a gang.
+    pub fn members_of(&self, attempt: AttemptId) -> impl Iterator<Item = AttemptId> {
+        let others = self.members.get(&attempt).into_iter().flat_map(|(_, members)| &members[1..]);
+        others.copied().chain([attempt])
+    }
+
     pub fn is_further_member(&self, attempt: AttemptId) -> bool {
         self.leaders.get(&attempt).is_some_and(|leader| *leader != attempt)
     }

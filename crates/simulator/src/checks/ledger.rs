@@ -4,6 +4,7 @@ use super::fairness::Shares;
 use super::gangs::Gangs;
 use super::{Check, Checked, ensure};
 use crate::network::Network;
+use crate::script::ROUTER;
 use crate::site::Site;
 use crate::workloads::{App, number_of};
 use crate::world::World;
@@ -30,6 +31,7 @@ pub struct Ledger {
     pub has_deleted_hosts: bool,
     pub has_restored: bool,
     pub gangs: Gangs,
+    pub promises: super::backfill::Promises,
     runners: BTreeSet<RunnerId>,
     /// The attempts that have run a `rerun: never` script, by the app's number, the module and the body. A restore
     /// may give the same work another task id.
@@ -83,7 +85,10 @@ impl Ledger {
     pub fn note_spawn(&mut self, net: &mut Network, apps: &[App], slot: &SlotSpec, task: &Assignment) -> Checked {
         let (number, module) = (number_of(slot), &slot.module_name);
         self.shares.iter_mut().try_for_each(|shares| shares.note_start(net, apps, number))?;
-        let request = TaskRequest::from_headers(&task.headers).expect("it was accepted");
+        let request = match module == ROUTER {
+            true => TaskRequest::default(),
+            false => TaskRequest::from_headers(&task.headers).expect("it was accepted"),
+        };
         // `oom_growth` may have given it more.
         let is_granted = |(name, amount): (&String, &Amount)| slot.grant.resources.get(name) >= Some(amount);
         let is_met = request.resources().iter().all(is_granted) && request.max_ms() == task.max_ms;
@@ -104,7 +109,9 @@ impl Ledger {
         runs.push(task.attempt);
         // A failure that the script itself reports may earn a retry.
         let has_exited = |outcome: &Outcome| outcome.cause == Cause::Exit && !outcome.is_success();
-        let unexcused = runs.iter().filter(|attempt| !self.reported.get(attempt).is_some_and(has_exited));
+        let is_excused =
+            |attempt| self.gangs.members_of(attempt).any(|it| self.reported.get(&it).is_some_and(has_exited));
+        let unexcused = runs.iter().filter(|attempt| !is_excused(**attempt));
         let (of_task, of_body) =
             (unexcused.clone().filter(|attempt| self.dispatched[attempt] == task.task).count(), unexcused.count());
         let allowed = 1 + app.retries_asked as usize;

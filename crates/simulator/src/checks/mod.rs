@@ -2,6 +2,7 @@
 //! the engine decides.
 
 mod audit;
+mod backfill;
 mod end;
 mod fairness;
 mod gangs;
@@ -43,6 +44,8 @@ pub enum Check {
     Placed,
     /// No member of a gang starts before all are ready, and no gang succeeds unless all of its members have.
     WholeGang,
+    /// No task that starts where room is held puts off the holder's expected start.
+    Backfill,
     /// Whatever waits has a reason in `explain`.
     Explained,
     /// Nothing that could run stays waiting, and all work ends once faults stop.

@@ -68,7 +68,10 @@ fn could_run(snapshot: &Snapshot, task: &Task, agent: &Agent) -> bool {
     let is_waiting = matches!(task.state, TaskState::Ready | TaskState::Queued);
     let has_limit = spec.admission != Admission::default() || spec.launch.is_builtin(Builtin::WaitQueue);
     let is_unlimited = !has_limit && task.vtask.is_none() && !snapshot.has_quota;
-    let is_unconstrained = needs.require.is_empty() && needs.avoid.is_empty() && needs.spread.is_none();
+    let is_unconstrained = needs.require.is_empty()
+        && needs.avoid.is_empty()
+        && needs.spread.is_none()
+        && task.lane.request.gang().or(needs.gang).is_none_or(|members| members == 1);
     let has_slot_there = match rules.is_empty() {
         true => spec.slots.autoscaling.is_none(),
         false => {

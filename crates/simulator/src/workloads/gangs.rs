@@ -24,6 +24,10 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
             priority: [0, 0, 10][net.rng.usize(..3)],
             ..Needs::default()
         };
+        if net.one_in(4) {
+            module.needs.resources.remove(MEMORY);
+            module.settings.insert(super::USES_GB.into(), "3".into());
+        }
     }
     for item in 0..net.rng.usize(3..14) {
         let (first, body) = (net.rng.usize(..gangs.stages), format!("i{item}"));

@@ -14,7 +14,7 @@ mod vtasks;
 
 pub use contest::Contest;
 pub use nesting::NESTED;
-pub use placement::NEEDS_GB;
+pub use placement::{NEEDS_GB, USES_GB};
 
 use crate::Focus;
 use crate::checks::{Checked, Snapshot};

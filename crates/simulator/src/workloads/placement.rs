@@ -9,6 +9,8 @@ use scalebox_model::*;
 
 /// The setting that tells a model agent how much memory a module's tasks really need.
 pub const NEEDS_GB: &str = "needs_gb";
+/// The same for a module that names no memory: the most that one of its tasks uses.
+pub const USES_GB: &str = "uses_gb";
 
 struct Stages {
     hosts: Vec<String>,
@@ -67,6 +69,10 @@ pub fn generate(net: &mut Network, plan: &mut AppPlan) -> Box<dyn Workload> {
             let (check_interval_seconds, scale_up_cooldown_seconds) = (0.05, 0.0);
             module.slots.autoscaling =
                 Some(Autoscaling { check_interval_seconds, scale_up_cooldown_seconds, ..Autoscaling::default() });
+        }
+        if module.needs.resources[MEMORY].0 == 0 {
+            module.needs.resources.remove(MEMORY);
+            module.settings.insert(USES_GB.into(), "9".into());
         }
         stages.modes.push(mode);
         stages.mixed.push(net.one_in(3));

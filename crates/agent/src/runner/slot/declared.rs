@@ -53,6 +53,11 @@ fn facts<'a>(task: &'a Assignment, paths: &'a TaskPaths, upstream: [ResultHash; 
     TaskFacts { body: &task.body.0, fields: &task.fields, headers: &task.headers, paths, upstream }
 }
 
+/// In a gang, only member 0 does.
+fn owns_outputs(task: &Assignment) -> bool {
+    task.gang.as_ref().is_none_or(|member| member.rank == 0)
+}
+
 impl Declared {
     pub fn new(config: &RunnerConfig) -> Self {
         let files = &config.files;
@@ -163,7 +168,7 @@ impl Slot {
         let paths = self.declared.templates.expand(values).map_err(|error| error.message)?;
         match task.claim.as_deref() {
             Some(scalebox_protocol::OutputClaim { refusal: Some(refusal), .. }) => return Err(refusal.clone()),
-            claim if claim.map_or(0, |claim| claim.origins.len()) != paths.outputs.len() => {
+            claim if owns_outputs(task) && claim.map_or(0, |claim| claim.origins.len()) != paths.outputs.len() => {
                 return Err("the module's outputs were changed as the task was handed out; `task retry` runs it".into());
             }
             _ => {}
@@ -172,7 +177,7 @@ impl Slot {
         let absence = self.start_dir.absence.as_ref();
         let missing = |input| format!("{input}{}", absence.map(|absence| format!(": {absence}")).unwrap_or_default());
         let upstream = [members_hash, task.upstream.as_ref().map(|upstream| upstream.after).unwrap_or_default()];
-        let Some(keys) = &mut self.declared.keys else {
+        let Some(keys) = self.declared.keys.as_mut().filter(|_| owns_outputs(task)) else {
             crate::reuse::check_inputs(&paths).map_err(missing)?;
             let members = (!self.config.files.followed.is_empty()).then_some(members);
             return Ok(Some(Prepared { paths, lists, members, upstream, start: None }));
@@ -203,6 +208,9 @@ impl Slot {
     /// Clears the way for a task that is about to start.
     pub(super) fn begin(&mut self, task: &Assignment) -> Result<Prepared, String> {
         let Some((_, mut prepared)) = self.declared.next.take() else { return Ok(Prepared::default()) };
+        if !owns_outputs(task) {
+            return Ok(prepared);
+        }
         let slot = &self.config.paths;
         let existing = task.claim.as_ref().map(|claim| outputs::check(slot, &prepared.paths, claim)).transpose()?;
         let are_lasting = outputs::make_way(slot, &prepared.paths.outputs, &existing.unwrap_or_default());

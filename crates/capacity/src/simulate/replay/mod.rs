@@ -1,5 +1,7 @@
 //! One run of a scenario through a cell, event by event.
 
+mod gangs;
+mod holds;
 mod outcome;
 mod queue;
 
@@ -7,6 +9,7 @@ use super::Scenario;
 use super::ledger::Ledger;
 use super::metrics::{FailureOutcome, Survival, Timeline, seconds};
 use crate::{Destination, Item};
+use holds::Holds;
 use outcome::{HostsUsed, Record};
 use queue::Queue;
 use rustc_hash::FxHashMap;
@@ -54,6 +57,7 @@ pub(super) struct Replay<'a> {
     events: BinaryHeap<Reverse<(u64, Event)>>,
     now: u64,
     queue: Queue,
+    holds: Holds,
     records: Vec<Record>,
     hosts_used: HostsUsed,
     peak_allocated: Vec<i128>,
@@ -97,6 +101,7 @@ impl<'a> Replay<'a> {
             events: BinaryHeap::new(),
             now: 0,
             queue: Queue::default(),
+            holds: Holds::new(items),
             records: items.iter().map(Record::new).collect(),
             hosts_used: HostsUsed::default(),
             peak_allocated: vec![0; scenario.problem.width()],
@@ -114,6 +119,7 @@ impl<'a> Replay<'a> {
 
     fn play(&mut self, with_failures: bool, stop: impl Fn(&Self) -> bool) {
         let mut arrivals: Vec<(u64, Event)> = (self.items.iter().enumerate())
+            .filter(|(_, item)| item.rank == 0)
             .map(|(at, item)| (item.arrive_ms.unwrap_or(0), Event::Arrive { is_new: item.host.is_none(), item: at }))
             .collect();
         arrivals.sort_unstable();
@@ -143,12 +149,21 @@ impl<'a> Replay<'a> {
         }
         self.now = at;
         match event {
-            Event::End { item, .. } => self.stop(item),
+            Event::End { item, .. } => self.members(item).for_each(|member| self.stop(member)),
             Event::Measure { item, run, sample, tick } => self.measure(item, run, sample, tick),
             Event::Arrive { item, .. } => self.arrive(item),
             Event::Schedule => self.schedule(),
             Event::Fail(failure) => self.fail(failure),
         }
+        self.ledger.check_gangs_are_whole();
+    }
+
+    fn members(&self, item: usize) -> std::ops::Range<usize> {
+        self.scenario.workload.gang_of(item)
+    }
+
+    fn shape(&self, item: usize) -> &Shape {
+        &self.shapes[self.shape_of[item]]
     }
 
     fn arrive(&mut self, item: usize) {
@@ -158,19 +173,28 @@ impl<'a> Replay<'a> {
         match present.and_then(|host| self.cell.place_among(claim(item), shape, [host])) {
             Some(placement) => {
                 self.decisions += 1;
-                self.start(item, placement);
+                self.start(item, vec![placement]);
             }
             None => self.submit(item),
         }
     }
 
-    fn start(&mut self, item: usize, placement: Placement) {
+    /// `placements` are those of its members.
+    fn start(&mut self, item: usize, placements: Vec<Placement>) {
+        let hosts: Vec<_> = placements.iter().map(|placement| placement.host).collect();
+        self.members(item).zip(placements).for_each(|(member, placement)| self.start_member(member, placement));
+        if !self.scenario.timed && self.scenario.usage.contains_key(&item) {
+            hosts.into_iter().for_each(|host| self.relieve_memory(host));
+        }
+    }
+
+    fn start_member(&mut self, item: usize, placement: Placement) {
         let destination = Destination { host: self.hosts[placement.host.0 as usize], devices: placement.devices };
         self.ledger.add(item, &destination);
         self.hosts_used.change(self.items[item].request.priority, destination.host, 1, self.ledger.packing.hosts_used);
         self.peak_allocated.iter_mut().zip(&self.ledger.allocated).for_each(|(peak, now)| *peak = (*now).max(*peak));
         let run = self.records[item].start(destination, self.now);
-        if let Some(run_ms) = self.items[item].run_ms {
+        if let Some(run_ms) = self.items[item].run_ms.filter(|_| self.items[item].rank == 0) {
             self.events.push(Reverse((self.now + run_ms, Event::End { item, run })));
         }
         match self.scenario.usage.get(&item) {
@@ -184,7 +208,6 @@ impl<'a> Replay<'a> {
                     peak.entry(name.clone()).and_modify(|most| *most = (*used).max(*most)).or_insert(*used);
                 }
                 self.cell.record_usage(claim(item), &peak, u64::MAX);
-                self.relieve_memory(placement.host);
             }
             None => {}
         }
@@ -198,10 +221,19 @@ impl<'a> Replay<'a> {
         self.wake(freed.map(|placement| placement.host));
     }
 
-    /// Stops a request that has not finished. Its run starts again from nothing.
-    fn interrupt(&mut self, item: usize, preempted: bool) {
-        self.records[item].lose_run(self.now, preempted);
-        self.stop(item);
+    /// Stops these items before they have finished, and the rest of their gangs. Gives the requests, whose runs start
+    /// again from nothing.
+    fn interrupt(&mut self, items: impl Iterator<Item = usize>, preempted: bool) -> Vec<usize> {
+        let mut requests: Vec<_> = items.map(|item| self.members(item).start).collect();
+        requests.sort_unstable();
+        requests.dedup();
+        for &request in &requests {
+            for member in self.members(request) {
+                self.records[member].lose_run(self.now, preempted);
+                self.stop(member);
+            }
+        }
+        requests
     }
 
     fn measure(&mut self, item: usize, run: u32, sample: usize, tick: usize) {
@@ -225,8 +257,8 @@ impl<'a> Replay<'a> {
     }
 
     fn evict(&mut self, victims: &[ClaimId]) {
-        victims.iter().for_each(|victim| self.interrupt(victim.0 as usize, true));
-        victims.iter().for_each(|victim| self.submit(victim.0 as usize));
+        let requests = self.interrupt(victims.iter().map(|victim| victim.0 as usize), true);
+        requests.into_iter().for_each(|request| self.submit(request));
         self.queue.evicted |= !victims.is_empty();
     }
 
@@ -244,7 +276,10 @@ impl<'a> Replay<'a> {
                 survival.survived += usize::from(survives);
             }
         }
-        displaced.iter().for_each(|item| self.interrupt(*item, false));
+        let mut displaced = self.interrupt(displaced.into_iter(), false);
+        if self.holds.is_on_any(&lost) {
+            self.drop_hold();
+        }
         for host in &lost {
             self.cell.remove_host(*host);
         }

@@ -25,6 +25,7 @@ pub(super) struct Record {
     lost_ms: u64,
     preemptions: usize,
     moves: usize,
+    pub backfilled: usize,
 }
 
 impl Record {
@@ -38,6 +39,10 @@ impl Record {
 
     pub fn is_in_run(&self, run: u32) -> bool {
         self.running && self.runs == run
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running
     }
 
     /// Returns the number of the run.
@@ -107,6 +112,7 @@ impl Replay<'_> {
             all: self.tally(&(0..self.items.len()).collect::<Vec<_>>(), self.hosts_used.peak, span_ms),
             stranded: self.named(mean_stranded.unwrap_or_else(|| self.ledger.stranded())),
             peak_allocation: self.named(self.ledger.shares(self.peak_allocated.iter().map(|peak| *peak as f64))),
+            holders_delayed: self.holds.delayed,
             decisions: self.decisions,
             decisions_per_second: (self.decisions as f64 / elapsed) as u64,
             priorities: by_priority.into_iter().map(tally_of).collect(),
@@ -133,7 +139,8 @@ impl Replay<'_> {
     }
 
     fn tally(&self, items: &[usize], hosts_used: usize, span_ms: Option<u64>) -> Tally {
-        let records = || items.iter().map(|item| &self.records[*item]);
+        // A gang counts once, but for what it allocates.
+        let records = || items.iter().filter(|item| self.items[**item].rank == 0).map(|item| &self.records[*item]);
         let presence = |record: &Record| match span_ms {
             Some(span) => {
                 (record.ran_ms + if record.running { self.now - record.since_ms } else { 0 }) as f64 / span as f64
@@ -147,11 +154,16 @@ impl Replay<'_> {
         waits.sort_unstable();
         let rejections = records().filter(|record| record.unserved).count();
         Tally {
-            requests: items.len(),
-            placed: items.len() - rejections,
+            requests: records().count(),
+            placed: records().count() - rejections,
             rejections,
             hosts_used,
             allocation: self.named(self.ledger.shares((0..problem.width()).map(allocated))),
+            wait_mean_s: seconds(
+                waits.iter().map(|wait| u128::from(*wait)).sum::<u128>().div_ceil(waits.len().max(1) as u128) as u64,
+            ),
+            wait_max_s: waits.last().copied().map_or(0.0, seconds),
+            backfilled: records().map(|record| record.backfilled).sum(),
             wait_median_s: percentile(&waits, 50).map_or(0.0, seconds),
             wait_p99_s: percentile(&waits, 99).map_or(0.0, seconds),
             preemptions: records().map(|record| record.preemptions).sum(),
@@ -163,9 +175,10 @@ impl Replay<'_> {
     fn rejected(&self) -> Vec<Rejected> {
         let mut seen = FxHashSet::default();
         let kinds =
-            (0..self.items.len()).filter(|item| self.records[*item].unserved && seen.insert(self.shape_of[*item]));
+            self.scenario.workload.rows().filter(|item| self.records[*item].unserved && seen.insert(self.kind(*item)));
         let explain = |item: usize| {
-            let reason = self.cell.explain(&self.shapes[self.shape_of[item]])?.to_string();
+            let reason =
+                self.why_gang_waits(item).or_else(|| Some(self.cell.explain(self.shape(item))?.to_string()))?;
             Some(Rejected { name: self.items[item].name.clone(), reason })
         };
         kinds.take(EXPLAINED_REJECTIONS).filter_map(explain).collect()

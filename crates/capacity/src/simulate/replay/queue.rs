@@ -3,28 +3,28 @@
 use super::{Event, Replay, claim};
 use rustc_hash::FxHashMap;
 use scalebox_model::HostId;
+use scalebox_placement::Placement;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-/// A request that others have overtaken for this long gets a host held for it.
-const PATIENCE_MS: u64 = 30_000;
-
 /// Guaranteed before best-effort, then by priority, arrival and row.
 type Turn = (bool, Reverse<i64>, u64, usize);
+/// A shape, and a number of members.
+type Kind = (usize, u64);
 
 #[derive(Default)]
 pub(super) struct Queue {
-    by_shape: FxHashMap<usize, BTreeSet<Turn>>,
-    /// The first waiter of each shape. If it does not fit, nor do those behind it.
+    by_kind: FxHashMap<Kind, BTreeSet<Turn>>,
+    /// Those of each kind that have a time limit, the shortest first.
+    by_limit: FxHashMap<Kind, BTreeSet<(u64, usize)>>,
+    /// The first waiter of each kind. If it does not fit, nor do those behind it.
     heads: BTreeSet<Turn>,
     /// Heads that have not been tried since they became so.
     untried: BTreeSet<Turn>,
     /// Hosts that have gained room since the last pass.
     freed: BTreeSet<HostId>,
     pass_is_due: bool,
-    held_for: Option<usize>,
-    next_hold_ms: u64,
     refused: bool,
     pub evicted: bool,
 }
@@ -32,18 +32,6 @@ pub(super) struct Queue {
 impl Queue {
     pub fn has_failed_someone(&self) -> bool {
         self.refused || self.evicted
-    }
-
-    fn change(&mut self, shape: usize, change: impl FnOnce(&mut BTreeSet<Turn>)) {
-        let waiters = self.by_shape.entry(shape).or_default();
-        let old = waiters.first().copied();
-        change(waiters);
-        if waiters.first() != old.as_ref() {
-            for set in [&mut self.heads, &mut self.untried] {
-                old.iter().for_each(|old| _ = set.remove(old));
-                set.extend(waiters.first());
-            }
-        }
     }
 }
 
@@ -53,17 +41,44 @@ impl Replay<'_> {
         (request.best_effort, Reverse(request.priority), self.items[item].arrive_ms.unwrap_or(0), item)
     }
 
+    pub(super) fn kind(&self, item: usize) -> Kind {
+        (self.shape_of[item], self.size(item))
+    }
+
+    fn set_waiting(&mut self, item: usize, waits: bool) {
+        let (kind, turn, queue) = (self.kind(item), self.turn(item), &mut self.queue);
+        if let Some(limit) = self.items[item].limit_ms {
+            keep(queue.by_limit.entry(kind).or_default(), (limit, item), waits);
+        }
+        let waiters = queue.by_kind.entry(kind).or_default();
+        let old = waiters.first().copied();
+        keep(waiters, turn, waits);
+        if waiters.first() != old.as_ref() {
+            for set in [&mut queue.heads, &mut queue.untried] {
+                old.iter().for_each(|old| _ = set.remove(old));
+                set.extend(waiters.first());
+            }
+        }
+    }
+
     /// Queues a request or, with no times, gives it its one try.
     pub(super) fn submit(&mut self, item: usize) {
         if self.scenario.timed {
-            let turn = self.turn(item);
-            self.queue.change(self.shape_of[item], |waiters| _ = waiters.insert(turn));
+            self.set_waiting(item, true);
             return self.wake(None);
         }
-        self.decisions += 1;
-        match self.cell.place(claim(item), &self.shapes[self.shape_of[item]]) {
-            Some(placement) => self.start(item, placement),
+        match self.place(item) {
+            Some(placements) => self.start(item, placements),
             None => self.queue.refused = true,
+        }
+    }
+
+    /// Books room for all of the request's members, if that is free.
+    fn place(&mut self, item: usize) -> Option<Vec<Placement>> {
+        self.decisions += 1;
+        match self.size(item) {
+            1 => self.cell.place(claim(item), &self.shapes[self.shape_of[item]]).map(|placement| vec![placement]),
+            _ => self.place_gang(item),
         }
     }
 
@@ -80,80 +95,120 @@ impl Replay<'_> {
     pub(super) fn schedule(&mut self) {
         self.queue.pass_is_due = false;
         let freed = std::mem::take(&mut self.queue.freed);
-        let (mut after, mut overtaken) = (Bound::Unbounded, false);
+        if self.scenario.is_first_come {
+            return self.schedule_strictly();
+        }
+        let (mut after, mut overtaken, mut has_waiter) = (Bound::Unbounded, false, false);
+        match self.holds.holder() {
+            Some(holder) if !self.queue.heads.contains(&self.turn(holder)) => _ = self.try_holder(holder),
+            _ => {
+                self.lift_hold();
+                self.renew_hold();
+            }
+        }
         loop {
             let due = if freed.is_empty() { &self.queue.untried } else { &self.queue.heads };
-            let Some(&turn) = due.range((after, Bound::Unbounded)).next() else { break };
+            let Some(&turn @ (.., item)) = due.range((after, Bound::Unbounded)).next() else { break };
             after = Bound::Excluded(turn);
             let untried = self.queue.untried.remove(&turn);
-            let placed = self.try_waiter(turn, (!untried).then_some(&freed));
+            let placed = match self.holds.holder() == Some(item) {
+                true => self.try_holder(item),
+                false => self.try_waiter(item, (!untried).then_some(&freed)),
+            };
             overtaken |= placed && self.queue.heads.first().is_some_and(|first| *first < turn);
             self.queue.refused |= !placed;
+            if !placed && !has_waiter && self.may_hold_by_limits(item) {
+                has_waiter = true;
+                self.hold_by_limits(item);
+            }
         }
-        if overtaken {
-            self.hold_for_the_longest_waiter();
+        if overtaken && self.is_hold_due() {
+            let waiters: Vec<_> = self.queue.heads.iter().map(|(.., item)| *item).collect();
+            self.hold_for_the_longest_waiter(waiters.into_iter());
+        }
+        self.backfill();
+    }
+
+    /// Only a request that could never start is passed over.
+    fn schedule_strictly(&mut self) {
+        let mut after = Bound::Unbounded;
+        while let Some(&turn @ (.., item)) = self.queue.heads.range((after, Bound::Unbounded)).next() {
+            after = Bound::Excluded(turn);
+            if !self.try_waiter(item, None) {
+                self.queue.refused = true;
+                if self.could_ever_start(item) {
+                    break;
+                }
+            }
         }
     }
 
-    /// An eviction is looked for on the `changed` hosts only, if it has failed on the others before.
-    fn try_waiter(&mut self, turn: Turn, changed: Option<&BTreeSet<HostId>>) -> bool {
-        let item = turn.3;
-        let (id, shape) = (claim(item), self.shapes[self.shape_of[item]].clone());
-        self.decisions += 1;
-        let held_on = self.cell.placement(id).map(|hold| hold.host);
-        let mut placement = if held_on.is_some() { self.cell.place_held(id) } else { self.cell.place(id, &shape) };
-        let mut victims = Vec::new();
-        if placement.is_none() && held_on.is_none() {
-            let eviction = match changed {
-                Some(hosts) => self.cell.preempt_among(id, &shape, hosts.iter().copied()),
-                None => self.cell.preempt(id, &shape),
-            };
-            let Some(eviction) = eviction else { return false };
-            victims = eviction.victims;
-            self.evict(&victims);
-            self.wake(Some(eviction.host));
-            placement = self.cell.place_held(id);
-        }
-        let Some(placement) = placement else {
-            assert!(victims.is_empty(), "an eviction for {} bought nothing", self.items[item].name);
+    fn try_holder(&mut self, item: usize) -> bool {
+        self.lift_hold();
+        let Some(placements) = self.place(item) else {
+            self.renew_hold();
             return false;
         };
-        self.queue.change(self.shape_of[item], |waiters| _ = waiters.remove(&turn));
-        self.start(item, placement);
-        if held_on.is_some() {
-            self.wake(held_on);
-        }
+        self.note_holder_starts();
+        self.set_waiting(item, false);
+        self.start(item, placements);
         true
     }
 
-    fn hold_for_the_longest_waiter(&mut self) {
-        if self.now < self.queue.next_hold_ms {
-            return;
+    /// An eviction is looked for on the `changed` hosts only, if it has failed on the others before.
+    fn try_waiter(&mut self, item: usize, changed: Option<&BTreeSet<HostId>>) -> bool {
+        let mut placements = self.place(item);
+        if placements.is_none() && self.size(item) == 1 {
+            placements = self.preempt(item, changed).map(|placement| vec![placement]);
+        } else if placements.is_none() && self.make_room_for_gang(item) {
+            placements = self.place(item);
         }
-        // A hold that has not paid off moves to the host that is now nearest to fitting.
-        let old = self.release_hold();
-        self.queue.next_hold_ms = self.now + PATIENCE_MS;
-        for &(.., item) in &self.queue.heads {
-            let waited_long = self.now - self.records[item].since_ms >= PATIENCE_MS;
-            if waited_long && self.cell.hold(claim(item), &self.shapes[self.shape_of[item]]).is_some() {
-                self.queue.held_for = Some(item);
-                break;
+        let Some(placements) = placements else { return false };
+        self.set_waiting(item, false);
+        self.start(item, placements);
+        true
+    }
+
+    fn preempt(&mut self, item: usize, changed: Option<&BTreeSet<HostId>>) -> Option<Placement> {
+        let (id, shape) = (claim(item), &self.shapes[self.shape_of[item]]);
+        let eviction = match changed {
+            Some(hosts) => self.cell.preempt_among(id, shape, hosts.iter().copied()),
+            None => self.cell.preempt(id, shape),
+        }?;
+        self.note_eviction(&[eviction.host]);
+        self.evict(&eviction.victims);
+        self.wake(Some(eviction.host));
+        Some(
+            self.cell
+                .place_held(id)
+                .unwrap_or_else(|| panic!("an eviction for {} bought nothing", self.items[item].name)),
+        )
+    }
+
+    /// Lends the held room to requests whose limits end before the holder could start.
+    fn backfill(&mut self) {
+        let Some(until_ms) = self.expected_start() else { return };
+        let kinds: Vec<_> = self.queue.heads.iter().map(|(.., item)| self.kind(*item)).collect();
+        self.lift_hold();
+        for kind in kinds {
+            while let Some(item) = self.next_borrower(kind, until_ms)
+                && let Some(placements) = self.place(item)
+            {
+                self.records[item].backfilled += 1;
+                self.set_waiting(item, false);
+                self.start(item, placements);
             }
         }
-        if old.is_some() {
-            self.wake(old);
-        }
+        self.renew_hold();
     }
 
-    fn release_hold(&mut self) -> Option<HostId> {
-        let id = claim(self.queue.held_for.take()?);
-        self.cell.is_held(id).then(|| self.cell.release(id))?.map(|hold| hold.host)
+    fn next_borrower(&self, kind: Kind, until_ms: u64) -> Option<usize> {
+        let mut waiters = self.queue.by_limit.get(&kind)?.iter();
+        let &(limit_ms, item) = waiters.find(|(_, item)| self.holds.holder() != Some(*item))?;
+        (self.now + limit_ms <= until_ms).then_some(item)
     }
+}
 
-    /// With nothing left to happen a hold cannot pay off, and others may as well have its room.
-    pub(super) fn give_up_hold(&mut self) -> bool {
-        self.queue.next_hold_ms = u64::MAX;
-        let freed = self.release_hold();
-        freed.inspect(|host| self.wake(Some(*host))).is_some()
-    }
+fn keep<T: Ord>(set: &mut BTreeSet<T>, item: T, is_wanted: bool) {
+    _ = if is_wanted { set.insert(item) } else { set.remove(&item) };
 }

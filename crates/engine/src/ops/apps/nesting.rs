@@ -87,8 +87,14 @@ fn share_claim(module: &mut ModuleSpec, lent: &Grant, host: &Resources) -> Resul
         *cpu = Amount(cpu.0 / count).max(Amount::ONE.min(*cpu));
     }
     module.slots.unclaimed = module.slots.rules.is_empty().then_some(count as u32);
-    module.slots.borrowed =
-        Some(Grant { resources: share, limits_cpu, pinned_cores: 0, is_borrowed: true, ..lent.clone() });
+    module.slots.borrowed = Some(Grant {
+        resources: share,
+        limits_cpu,
+        pinned_cores: 0,
+        is_borrowed: true,
+        learning: None,
+        ..lent.clone()
+    });
     Ok(())
 }
 

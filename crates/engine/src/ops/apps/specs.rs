@@ -1,7 +1,7 @@
 //! Creating and updating apps.
 
 use super::{inputs, nesting, schedules, status, warnings};
-use crate::ops::fleet::{hosts, idle_apps, slot_faults, slots};
+use crate::ops::fleet::{hosts, idle_apps, learning, slot_faults, slots};
 use crate::ops::graph::paths_ahead;
 use crate::ops::tasks::emit::{List, Source};
 use crate::ops::tasks::{emit, recall};
@@ -200,6 +200,7 @@ fn install_spec(state: &mut State, app: AppId, spec: AppSpec) -> Stored<Vec<Stri
     state.edit_app(app).modules.clone_from(&modules);
     state.put_spec(app, Some(&spec))?;
     state.adopt_spec(app, spec);
+    learning::recall_memory(state, app)?;
     state.shape_app(app);
     paths_ahead::recall_runs(state, app)?;
     resized.into_iter().try_for_each(|(module, by)| permits::resize_permits(state, module, by))?;

@@ -107,7 +107,10 @@ fn create_cluster(state: &mut State, spec: ClusterSpec) -> Stored<()> {
         host.parameters.extend(declared.parameters);
         hosts.push(id);
     }
-    hosts.iter().for_each(|host| state.book_host(*host));
+    for host in &hosts {
+        state.book_host(*host);
+        super::learning::tell_of_capacity(state, *host);
+    }
     hosts
         .into_iter()
         .try_for_each(|host| hosts::offer_host(state, host, state.host(host).membership == Membership::Declared))

@@ -1,6 +1,6 @@
 //! What people change about a host.
 
-use super::{hosts, slots};
+use super::{hosts, learning, slots};
 use crate::ops::provision::ssh;
 use crate::ops::tasks::recall;
 use crate::ops::vtasks::evacuation;
@@ -46,6 +46,7 @@ fn set_parameters(state: &mut State, id: HostId, parameters: BTreeMap<String, St
     host.parameters.extend(parameters);
     host.parameters.retain(|_, value| !value.is_empty());
     state.book_host(id);
+    learning::tell_of_capacity(state, id);
     state.reshape_for_devices(id);
     stop_unwelcome_slots(state, id);
     hosts::offer_host(state, id, false)

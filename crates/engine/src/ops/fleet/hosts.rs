@@ -54,6 +54,7 @@ pub(crate) fn on_hello(state: &mut State, peer: PeerId, hello: Hello) -> Stored<
     state.tell(id, welcome(state));
     state.reshape_for_devices(id);
     usage::ask_for_usage(state, id);
+    super::learning::tell_of_capacity(state, id);
     let runners = hello.runners.into_iter().collect();
     reconcile_attempts(state, id, hello.attempts.into_iter().collect(), &runners)?;
     reconcile_runners(state, id, runners)?;

@@ -5,6 +5,7 @@ pub(crate) mod clusters;
 pub(crate) mod host_changes;
 pub(crate) mod hosts;
 pub(crate) mod idle_apps;
+pub(crate) mod learning;
 mod machines;
 pub(crate) mod scaling;
 pub(crate) mod shortages;

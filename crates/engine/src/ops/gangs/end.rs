@@ -28,6 +28,10 @@ pub(crate) fn intercept(state: &mut State, input: Input) -> Stored<Option<Input>
         });
         fail(state, leader, report.attempt, report.outcome, &how)?;
     }
+    if report.outcome.cause == Cause::Cached {
+        let task = task_of(state, leader).clone();
+        stop_others(state, &task, Cause::Interrupted);
+    }
     if report.attempt == leader {
         state.gang_mut(leader).report = Some(report);
         commands::dismiss_listeners(state, leader);
@@ -43,10 +47,20 @@ pub(crate) fn intercept(state: &mut State, input: Input) -> Stored<Option<Input>
     Ok(None)
 }
 
+fn is_blameless(outcome: Outcome) -> bool {
+    matches!(outcome.cause, Cause::Lost | Cause::Interrupted | Cause::Preempted | Cause::Cancelled)
+}
+
 /// Stops the gang for what has happened to one member, unless it is being stopped already.
 fn fail(state: &mut State, leader: AttemptId, member: AttemptId, outcome: Outcome, how: &str) -> Stored<()> {
-    if stop_cause(state, leader).is_some() {
+    let gang = state.gang(leader);
+    let is_skipped = gang.report.as_ref().is_some_and(|report| report.outcome.cause == Cause::Cached);
+    if is_skipped || gang.is_released || stop_cause(state, leader).is_some() {
         return Ok(());
+    }
+    if !is_blameless(outcome) {
+        // A member that cannot even start, as for a missing input, would fail every free try in the same way.
+        state.on_started(leader)?;
     }
     let (slot, mut task) = (state.attempts()[&member].slot, task_of(state, leader).clone());
     let message =
@@ -78,7 +92,9 @@ pub(crate) fn on_member_gone(state: &mut State, member: AttemptId, cause: Cause,
     let (slot, mut task) = (state.attempts()[&member].slot, task_of(state, leader).clone());
     lease_mut(&mut task).others.retain(|(other, _)| *other != member);
     state.save_task(task)?;
-    state.gang_mut(leader).ended.remove(&member);
+    if state.gang_mut(leader).ended.remove(&member).is_some() {
+        state.confirm(state.slot(slot).host, &[member]);
+    }
     state.vacate(member)?;
     resume_stop(state, slot);
     release_if_ended(state, leader);
@@ -104,17 +120,19 @@ fn release_if_ended(state: &mut State, leader: AttemptId) {
         (report.outcome, report.measured.details_mut().message) = (outcome, Some(message));
         (report.emits, report.removals, report.forward) = Default::default();
     }
-    report.never_ran = task.state == TaskState::Queued;
+    report.never_ran = task.state == TaskState::Queued && is_blameless(report.outcome);
+    state.gang_mut(leader).is_released = true;
     state.release_report(Input::Agent(peer, FromAgent::Finished(report)));
 }
 
 /// Call it when the gang's attempt is over, with the slot of member 0. Members that still run are stopped.
 pub(crate) fn disband(state: &mut State, leader: AttemptId, first_slot: SlotId, lease: &GangLease) -> Stored<()> {
     let gang = state.forget_gang(leader, lease);
-    // A fenced member 0 keeps its slot until it reports, which this one has done.
-    if gang.report.is_some() && state.attempts().contains_key(&leader) {
-        state.confirm(state.slot(first_slot).host, &[leader]);
-        state.vacate(leader)?;
+    // Member 0's report is stale now, but still frees its slot and its outputs.
+    if let Some(report) = gang.report.filter(|_| !gang.is_released)
+        && let Some(peer) = state.host(state.slot(first_slot).host).live.peer
+    {
+        state.release_report(Input::Agent(peer, FromAgent::Finished(report)));
     }
     resume_stop(state, first_slot);
     for &(member, slot) in &lease.others {

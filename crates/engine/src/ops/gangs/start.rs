@@ -3,11 +3,11 @@
 use crate::feasibility;
 use crate::ops::dispatch::Turn;
 use crate::ops::fleet::idle_apps;
-use crate::ops::tasks::lease;
+use crate::ops::tasks::{lease, outputs};
 use crate::ops::{placement, sizes};
 use crate::policy::growth::Wants;
 use crate::policy::turns::TIME_SLICE;
-use crate::policy::{gangs, idle_slots, quota_preemption};
+use crate::policy::{failure_limit, gangs, idle_slots, quota_preemption};
 use crate::state::{GangLease, Lane, Size, State, Stored, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::{Assignment, GangMember, ToAgent};
@@ -26,7 +26,12 @@ pub(crate) fn start(state: &mut State, id: ModuleId, lane: &Lane, size: &Size) -
         slots.push(slot);
     }
     let task = state.store().ready_tasks(id, lane, 1)?.pop().expect("a lane that is counted has a task");
-    let first = lease::lease(state, slots[0], task)?;
+    let first = match outputs::ModulePaths::of(state, id) {
+        Some(paths) => paths.lease(state, slots[0], task)?,
+        None => Some(lease::lease(state, slots[0], task)?),
+    };
+    // It waits for a path that another attempt has, and the slots are free for the next task.
+    let Some(mut first) = first else { return Ok(true) };
     let others = slots[1..].iter().map(|slot| (state.next_id(|ids| &mut ids.attempt), *slot)).collect();
     let gang = GangLease { size: slots.len() as u32, others, failure: None };
     state.hold_gang(first.attempt, &gang);
@@ -35,8 +40,10 @@ pub(crate) fn start(state: &mut State, id: ModuleId, lane: &Lane, size: &Size) -
     state.save_task(task)?;
     for (&slot, member) in slots.iter().zip(places(state, id, &slots)) {
         let attempt = AttemptId(first.attempt.0 + u64::from(member.rank));
-        let vtask_dir = first.vtask_dir.filter(|_| member.rank == 0);
-        let assignment = Assignment { attempt, vtask_dir, gang: Some(Box::new(member)), ..first.clone() };
+        // Only member 0 gets these.
+        let (vtask_dir, claim) = (first.vtask_dir.take(), first.claim.take());
+        let (gang, failure_allowance) = (Some(Box::new(member)), failure_limit::allowance(state, slot));
+        let assignment = Assignment { attempt, vtask_dir, claim, gang, failure_allowance, ..first.clone() };
         state.note_served(slot, TIME_SLICE);
         let runner = state.slot(slot).runner.expect("a member has a runner");
         state.tell(state.slot(slot).host, ToAgent::Run(runner, vec![assignment]));

@@ -9,13 +9,14 @@ const EXPECTED_RUNS: &str = "expected_run";
 /// How many of a module's ready queues are looked at for its first task.
 const LANES_SEARCHED: usize = 8;
 
-fn key_of(app: &AppSpec, module: &ModuleSpec) -> String {
+/// Equal for the modules of any apps that run the same command.
+pub(crate) fn command_key(app: &AppSpec, module: &ModuleSpec) -> String {
     let code = module.launch.code.as_ref().map(|code| &code.path);
     u128::from_le_bytes(digest(&(&app.submitter.working_dir, &module.name, &module.launch.run, code))).to_string()
 }
 
 fn remembered_run(state: &State, app: &AppSpec, module: &ModuleSpec) -> Stored<Option<Micros>> {
-    Ok(state.store().document(EXPECTED_RUNS, &key_of(app, module))?.and_then(|text| text.parse().ok()))
+    Ok(state.store().document(EXPECTED_RUNS, &command_key(app, module))?.and_then(|text| text.parse().ok()))
 }
 
 /// By module name, and under None for the module that takes start tasks.
@@ -49,7 +50,7 @@ pub(crate) fn note_run(state: &mut State, task: &Task) -> Stored<()> {
     if module.expected_run.is_some_and(|old| old.abs_diff(mean) <= (old / 2).max(20 * MILLISECOND)) {
         return Ok(());
     }
-    let key = key_of(&state.app(task.app).live.spec, &module.live.spec);
+    let key = command_key(&state.app(task.app).live.spec, &module.live.spec);
     state.store_mut().put_document(EXPECTED_RUNS, &key, Some(&mean.to_string()))?;
     state.edit_module(task.module).expected_run = Some(mean);
     rank_stages(state, task.app);

@@ -128,6 +128,7 @@ fn on_job_joined(state: &mut State, cluster: &String, name: &str, host: HostId) 
         state.pools_mut().live(cluster).listed = None;
         state.edit_host(host).drained = false;
     }
+    module.into_iter().for_each(|module| crate::ops::fleet::learning::review_claim(state, module));
     let fits = |module: ModuleId| {
         let size = state.sizes(module).and_then(|sizes| sizes.get(&request));
         state.may_host(module, host) && size.is_none_or(|size| state.cell().could_ever_fit_on(size.shape(), host))

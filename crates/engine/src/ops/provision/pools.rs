@@ -148,8 +148,12 @@ fn next_command(
     grow_pool(state, cluster, waiting);
     let job = state.pools()[cluster].jobs.values().find(|job| job.id.is_none())?;
     let module = job.module.filter(|module| state.modules().contains_key(module));
-    let size = module.map(|module| node_fit::next_size(state, module).unwrap_or(state.wanted_size(module)));
-    let (needs, of_tasks) = size.map(|size| (size.resources.clone(), size.request.clone())).unwrap_or_default();
+    let asked_by = |module: ModuleId| {
+        let request = &node_fit::next_size(state, module).unwrap_or(state.wanted_size(module)).request;
+        // A job's memory is a limit, so a learned claim does not set it.
+        (crate::state::requested(&state.module(module).live.spec, request), request.clone())
+    };
+    let (needs, of_tasks) = module.map(asked_by).unwrap_or_default();
     let request = JobRequest {
         host: job.host.clone(),
         needs,

@@ -142,7 +142,8 @@ pub(crate) fn set_header(state: &mut State, id: TaskId, name: String, value: Opt
     let retargets = TARGET_HEADERS.contains(&name.as_str()) && !holds_permit;
     let target =
         retargets.then(|| routing::choose_target(state, &Source::default(), task.module, &headers)).transpose()?;
-    let request = is_request_header(&name).then(|| requests::request_of(state, task.module, &task.body, &headers));
+    let request = is_request_header(&name)
+        .then(|| requests::request_of(state, task.module, &task.body, &headers, &task.extra.fields));
     let request = request.transpose()?;
     let sort_key = routing::sort_key(state, task.module, &task.body, &headers, task.line());
     let (task_state, slot) = (task.state, task.extra.lease.as_ref().map(|lease| lease.slot));

@@ -147,7 +147,7 @@ pub(super) fn plan_task(
     routing::add_origin(state, source, Some(module), &mut headers);
     check_headers(&headers)
         .map_err(|message| RefusalKind::Invalid.because(format!("with those passed on, {message}")))?;
-    let request = requests::request_of(state, module, &body, &headers)?;
+    let request = requests::request_of(state, module, &body, &headers, &fields)?;
     for (target, headers) in routing::targets(state, plan, source, module, &mut headers)? {
         let extra = TaskExtra {
             target,
@@ -202,7 +202,9 @@ pub(crate) fn add_derived(
         (Source { task: parent.cloned(), ..Source::default() }, Source { list: List::Numbered, ..Source::default() });
     for Derived { body, headers, mut extra } in tasks {
         extra.target = routing::choose_target(state, &from_parent, module, &headers)?;
+        let request = requests::request_of(state, module, &body, &headers, &extra.fields)?;
         let mut task = draft(state, app, module, body, headers, extra);
+        task.lane.request = request;
         if state.role(module) == Some(VtaskRole::Head) {
             routing::strip_vtask_headers(&mut task.headers);
         }
@@ -379,7 +381,7 @@ pub(crate) fn run_anew(state: &mut State, old: Task, mut headers: Headers) -> St
     let admitted;
     (new.state, admitted) = lifecycle::waiting_state(state, &new)?;
     // The request was checked when the task was overwritten.
-    let request = TaskRequest::from_headers(&new.headers).unwrap_or_default();
+    let request = state.read_request(new.module, &new.headers, &new.extra.fields).unwrap_or_default();
     new.lane = Lane { target: Target::clone(new.target()), request, admitted };
     replace_task(state, old, new)
 }

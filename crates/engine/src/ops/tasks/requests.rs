@@ -6,13 +6,19 @@ use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
 
 /// Refuses a request that cannot be read, or that could never run whatever hosts there are.
-pub(super) fn request_of(state: &State, id: ModuleId, body: &Text, headers: &Headers) -> Result<TaskRequest, Refusal> {
+pub(super) fn request_of(
+    state: &State,
+    id: ModuleId,
+    body: &Text,
+    headers: &Headers,
+    fields: &Fields,
+) -> Result<TaskRequest, Refusal> {
     let refuse = |cause: String| RefusalKind::Invalid.because(format!("task `{:.200}`: {cause}", body.to_string()));
-    let request = TaskRequest::from_headers(headers).map_err(refuse)?;
+    let spec = &state.module(id).live.spec;
+    let request = state.read_request(id, headers, fields).map_err(refuse)?;
     if request.is_default() {
         return Ok(request);
     }
-    let spec = &state.module(id).live.spec;
     let resources = requested(spec, &request);
     let is_bounded = !state.is_elastic(id) || spec.slots.unclaimed.is_some() || spec.needs.max_per_host.is_some();
     if resources.is_empty() && !is_bounded {

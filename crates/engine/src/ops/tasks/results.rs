@@ -5,7 +5,7 @@ use super::identity::occurrence;
 use super::routing::FROM_MODULE;
 use super::{emit, outputs, retry};
 use crate::ops::apps::{archive, nesting};
-use crate::ops::fleet::{cleanups, hosts, slot_faults, usage};
+use crate::ops::fleet::{cleanups, hosts, learning, slot_faults, usage};
 use crate::ops::gangs;
 use crate::ops::graph::{paths_ahead, upstream};
 use crate::ops::provision::{charges, review};
@@ -79,6 +79,7 @@ fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<boo
         mut outcome,
         never_ran,
         mut measured,
+        memory_used,
         stdout_chunks,
         mut emits,
         forward,
@@ -135,6 +136,7 @@ fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<boo
         cleanups::take_removals(state, attempts[0], host, removals)?;
     }
     usage::note_peak(state, slot, &measured);
+    learning::note_run(state, slot, memory_used, outcome)?;
     if !state.is_syncing(attempts[0]) {
         slot_faults::note_run(state, slot, outcome, measured.duration_us, &attempts)?;
     }
@@ -274,6 +276,9 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
         return Ok(());
     }
     let Some(mut task) = state.vacate(attempt)? else { return Ok(()) };
+    if let Some(failure) = task.gang().and_then(|gang| gang.failure.as_ref()) {
+        (ending.outcome, ending.measured.details_mut().message) = (failure.outcome, Some(failure.message.clone()));
+    }
     if let Some(cause) = stopping(&task) {
         ending.outcome = Outcome::of(cause);
     }

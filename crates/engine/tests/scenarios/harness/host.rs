@@ -165,7 +165,7 @@ impl Host {
             }
             // Unless the host is in a batch job, the test ends its tasks and says goodbye for it.
             ToAgent::Shutdown => self.is_told_to_end = true,
-            ToAgent::Heartbeat | ToAgent::ReportUsage(_) => {}
+            ToAgent::Heartbeat | ToAgent::ReportUsage(_) | ToAgent::OfferMemory(_) => {}
             other => panic!("no scenario expects {other:?}"),
         }
     }

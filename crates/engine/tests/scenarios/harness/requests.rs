@@ -40,3 +40,33 @@ impl Scenario {
         self.waits(app).iter().map(Wait::to_string).collect::<Vec<_>>().join("\n")
     }
 }
+
+/// What agents measure of memory that nobody has declared. All amounts are GiB.
+impl Scenario {
+    pub fn finish_using(&mut self, body: &str, memory: f64) {
+        self.end(body, |report| report.memory_used = Amount::from_f64(memory));
+    }
+
+    /// The running task has grown to this much, on a host that has nothing else in its memory.
+    pub fn grow_to(&mut self, body: &str, memory: f64) {
+        let (host, runner) = self.find_run(body);
+        let total = self.hosts[&host].identity.resources[MEMORY];
+        let whole = HostMemory { total, room: total, has_other_tasks: false };
+        self.host(&host).send(FromAgent::Memory { host: whole, tasks: vec![(runner, Amount::from_f64(memory))] });
+        self.settle();
+    }
+
+    /// Other work leaves only this much of the host's memory.
+    pub fn leave_memory(&mut self, host: &str, room: f64, has_other_tasks: bool) {
+        let total = self.hosts[host].identity.resources[MEMORY];
+        let whole = HostMemory { total, room: Amount::from_f64(room), has_other_tasks };
+        self.host(host).send(FromAgent::Memory { host: whole, tasks: Vec::new() });
+        self.settle();
+    }
+
+    /// What `app show` gives for the app's first module.
+    pub fn learned(&mut self, app: AppId) -> Option<f64> {
+        let Reply::Apps(apps) = self.query(Query::Apps(Some(app))) else { panic!("no list of apps") };
+        apps[0].requests.first()?.learned_mem_gb.map(Amount::as_f64)
+    }
+}

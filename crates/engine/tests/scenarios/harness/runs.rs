@@ -147,7 +147,7 @@ impl Scenario {
     }
 
     /// The oldest run of the body. `x@n1` chooses among runs on several hosts.
-    fn find_run(&self, name: &str) -> (String, RunnerId) {
+    pub(super) fn find_run(&self, name: &str) -> (String, RunnerId) {
         let named = self.runs().filter(|(host, _, run)| run.body() == name || format!("{}@{host}", run.body()) == name);
         let found = named.min_by_key(|(.., run)| run.tasks[0].attempt);
         let (host, runner, _) = found.unwrap_or_else(|| panic!("{name} is not among the runs: {}", self.running()));
