@@ -95,7 +95,7 @@ fn table<T: Serialize>(rows: &[T], columns: &[&str], style: TableStyle) -> Resul
         Vec::from_iter(style.has_heading.then(|| columns.iter().map(|column| column.to_uppercase()).collect()));
     for row in rows {
         let row = serde_json::to_value(row)?;
-        lines.push(columns.iter().map(|column| column_cell(column, &row[column])).collect());
+        lines.push(columns.iter().map(|column| column_cell(column, &row)).collect());
     }
     Ok(align(lines, if style.cuts_cells { output::excerpt } else { output::on_one_line }))
 }
@@ -117,12 +117,13 @@ fn align(lines: impl IntoIterator<Item = Vec<String>>, shown: fn(&str) -> String
 }
 
 /// A count of 0 is left out, but a limit of 0 forbids.
-fn column_cell(column: &str, value: &Value) -> String {
-    match value {
+fn column_cell(column: &str, row: &Value) -> String {
+    match &row[column] {
+        Value::Null if column == "size" => scalebox_web::size_text(row["size_bytes"].as_u64().unwrap_or(0)),
         Value::Object(limits) if column == "limits" => {
             cell(&limits.iter().map(|(name, limit)| (name, cell(limit))).collect())
         }
-        _ => cell(value),
+        value => cell(value),
     }
 }
 

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from scalebox import _joblib_hook
-from scalebox._client import App, Result, start
+from scalebox._client import App, Result, prune, start
 from scalebox._command import Error, Incomplete, NotFound
 from scalebox._resident import Fail, Module, Task, resident
 from scalebox._shared import Shared
 
 __all__ = ["App", "Error", "Fail", "Incomplete", "Module", "NotFound", "Result", "Shared", "Task", "resident", "start"]
-__all__ += ["Executor", "WorkerCrashed"]
+__all__ += ["Executor", "WorkerCrashed", "prune"]
 
 if TYPE_CHECKING:
     from scalebox._executor import Executor

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
+from datetime import timedelta
 from typing import IO, Any
 
 from scalebox import _interrupt
@@ -152,7 +153,9 @@ class App(Shared):
             # The command counts failed tasks as a gap, but here each of them is a result.
             if waiter.code() != FAILED or read_message(waiter.last_message)[0] != "incomplete":
                 check(waiter.code(), waiter.last_message)
-        if gaps := [*self.show()["problems"], *([_cut_message(first_cut)] if first_cut else [])]:
+        app = self.show()
+        expired = [f"`keep_days` has deleted {app['expired_tasks']} of its results"] if app["expired_tasks"] else []
+        if gaps := [*app["problems"], *expired, *([_cut_message(first_cut)] if first_cut else [])]:
             raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -183,6 +186,24 @@ class App(Shared):
         """As `scalebox app show --json`."""
         return dict(json.loads(self._call("app show --json")))
 
+    def outcome(self) -> str:
+        """`running`, `stalled`, `succeeded` or `failed`. Unlike `wait`, it returns at once."""
+        return str(self.show()["outcome"])
+
+    def tasks(
+        self,
+        module: str | None = None,
+        *,
+        status: str | None = None,
+        body: Value | None = None,
+        fields: Mapping[str, Value] | None = None,
+    ) -> list[dict[str, Any]]:
+        """As `scalebox task list --json`. In `body` and in a field's value, `*` stands for any text."""
+        given = {"module": module, "status": status, "body": None if body is None else text(body)}
+        options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        options += [f"--field={name}={value}" for name, value in texts(fields).items()]
+        return _records(["task", "list", *self._caller(), *options])
+
     def resume(self) -> None:
         """Goes on after a pause, such as the one that Ctrl-C makes."""
         self._call("app resume")
@@ -193,6 +214,21 @@ class App(Shared):
 
     def cancel(self) -> None:
         self._call("app cancel")
+
+    def delete(self) -> None:
+        """Ends its tasks, and removes it with all its records."""
+        self._call("app delete")
+
+
+def _records(words: list[str]) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in run([*words, "--json"]).split("\n") if line]
+
+
+def prune(older_than: str | timedelta, *, failed: bool = False, dry_run: bool = False) -> list[dict[str, Any]]:
+    """Deletes the apps that succeeded longer ago than an age such as `"30d"`, and lists them."""
+    age = older_than if isinstance(older_than, str) else f"{older_than.total_seconds()}s"
+    flags = [flag for flag, is_set in [("--failed", failed), ("--dry-run", dry_run)] if is_set]
+    return _records(["app", "prune", f"--older-than={age}", *flags])
 
 
 def _feed(pipe: IO[bytes], bodies: Iterable[Value]) -> None:

@@ -70,6 +70,9 @@ pub enum Command {
     /// End the app's tasks and remove it with all its records
     #[command(after_help = example!("scalebox app delete 3"))]
     Delete(OneApp),
+    /// Delete the apps that succeeded long ago, with all their records
+    #[command(after_help = example!("scalebox app prune --older-than 30d --dry-run", "scalebox app prune --older-than 30d --failed"))]
+    Prune(super::prune::Prune),
     /// Apply a changed app file to a live app
     #[command(after_help = example!("scalebox app update --app-id 3 -e prod.env path/to/app"))]
     Update(Box<super::update::Update>),
@@ -114,7 +117,7 @@ impl Command {
             Self::Run(run) => run.execute(context),
             Self::List => {
                 let apps = all_apps(&mut context.client)?;
-                context.format().list(&apps, &["id", "name", "status", "created", "tasks"])
+                context.format().list(&apps, &["id", "name", "status", "outcome", "size", "created", "tasks"])
             }
             Self::Show(app) => {
                 let app = app.to_read(context)?;
@@ -151,6 +154,7 @@ impl Command {
                 let app = app.to_change(context)?;
                 context.change(ask::DeleteApp { app })
             }
+            Self::Prune(prune) => prune.execute(context),
             Self::AddRemote(add) => add.execute(context),
             Self::Update(update) => update.execute(context),
             Self::SetFinished { text, result } => {

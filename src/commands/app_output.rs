@@ -60,7 +60,10 @@ impl AppOutput {
 
 /// Why tasks that have succeeded are not all that there should be.
 fn missing_work(app: AppId, module: Option<String>, progress: Progress, context: &mut Context) -> Result<Vec<String>> {
-    let Progress { mut modules, status, settled, problems: mut gaps, .. } = progress;
+    let Progress { mut modules, status, settled, problems: mut gaps, expired_tasks, .. } = progress;
+    if expired_tasks > 0 {
+        gaps.push(format!("`keep_days` has deleted the output of {}", counted(expired_tasks, "task")));
+    }
     // The app of a task that reads its output is never done, so only what that task reads counts.
     if let Some(own) = variable::<ModuleId>("MODULE_ID")?.filter(|_| context.client.in_task())
         && variable("APP_ID")? == Some(app)

@@ -109,7 +109,7 @@ fn list(List { cluster, prefix, csv }: List, context: &mut Context) -> Result<()
     hosts.retain(|host| {
         prefix.as_ref().is_none_or(|start| format!("{}.{}", host.name, host.cluster).starts_with(start))
     });
-    let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources"];
+    let columns = ["name", "cluster", "status", "drained", "address", "slots_on", "tasks_running", "resources", "used"];
     context.format().list(&hosts, &columns)
 }
 

@@ -27,6 +27,7 @@ mod live;
 mod module;
 pub mod parallel;
 mod provision;
+mod prune;
 mod queue;
 mod quota;
 mod reach;

@@ -38,10 +38,10 @@ pub struct ExportAttempts {
 impl Report {
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let app = self.app.to_read(context)?;
-        let summary = context.client.call(ask::Summary(app))?;
+        let data = context.client.call(ask::Report(app))?;
         let why = context.client.call(ask::Explain { app: Some(app), module: None, task: None })?;
         let report =
-            AppReport::new(context.app_view(app)?, &context.modules(app)?, &summary, &why, SystemTime::now().into());
+            AppReport::new(context.app_view(app)?, &context.modules(app)?, *data, &why, SystemTime::now().into());
         if let Some(path) = &self.html {
             writer_to(path)?(report.html().as_bytes())?;
         }

@@ -8,14 +8,17 @@ use crate::client::Client;
 use crate::context::{Context, variable};
 use crate::exit::not_found;
 use crate::listing::Format;
+use crate::new_tasks::key_value;
 use crate::output;
 use anyhow::{Context as _, Result, bail};
-use scalebox_model::{AppId, AttemptId, TaskId, TaskStatus};
+use scalebox_model::{AppId, AttemptId, TaskId, TaskSearch, TaskStatus};
 use scalebox_protocol::{Ask, AttemptView, Rerun, TaskFilter, TaskSelection, TaskView, ask};
 use scalebox_web::{ExactAttempt, ExactTask};
 use serde_json::json;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 
-const PAGE_TASKS: u32 = 2_000;
+pub const PAGE_TASKS: u32 = 2_000;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -27,7 +30,7 @@ pub enum Command {
     ))]
     Add(Box<TaskAdd>),
     /// List an app's tasks, in id order
-    #[command(visible_alias = "ls", after_help = example!("scalebox task list --module reduce --status failed --json"))]
+    #[command(visible_alias = "ls", after_help = example!("scalebox task list --module reduce --status failed --json", "scalebox task list --field sample=s1 --body '*.fq'"))]
     List {
         #[command(flatten)]
         filter: Filter,
@@ -39,7 +42,7 @@ pub enum Command {
     #[command(visible_alias = "get", after_help = example!("scalebox task show 42"))]
     Show(OneTask),
     /// Print what a task wrote to standard output, then to standard error
-    #[command(visible_alias = "log", after_help = example!("scalebox task logs 42 --stderr", "scalebox task logs 42 --follow"))]
+    #[command(visible_alias = "log", after_help = example!("scalebox task logs 42 --stderr", "scalebox task logs 42 --follow", "scalebox task logs --body data/a.txt"))]
     Logs(Logs),
     /// Print the record of every attempt of an app, as CSV or JSON lines
     #[command(after_help = example!("scalebox task export --app-id 3 --brief > attempts.csv"))]
@@ -96,6 +99,12 @@ pub struct Filter {
     /// Only tasks on this host
     #[arg(long)]
     host: Option<String>,
+    /// Only tasks with this body, in which `*` stands for any text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    body: Option<OsString>,
+    /// Only tasks with this field, with `*` as for --body; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = key_value)]
+    field: Vec<(String, String)>,
 }
 
 #[derive(clap::Args)]
@@ -129,7 +138,7 @@ impl Command {
                 None => Ok(()),
             },
             Self::Show(task) => show(task.id()?, context),
-            Self::Logs(logs) => logs.print(&mut context.client),
+            Self::Logs(logs) => logs.print(context),
             Self::Export(export) => export.execute(context),
             Self::Retry(selection) => selection.apply(ask::RetryTasks, TaskStatus::Cancelled, context),
             Self::Cancel(selection) => selection.apply(ask::CancelTasks, TaskStatus::Failed, context),
@@ -159,15 +168,21 @@ impl Command {
 }
 
 impl OneTask {
+    pub fn is_named(&self) -> bool {
+        self.id.or(self.task_id).is_some()
+    }
+
     pub fn id(&self) -> Result<TaskId> {
         or_own_task(self.id.or(self.task_id))
     }
 }
 
 impl Filter {
-    fn in_app(self, app: AppId, context: &mut Context) -> Result<TaskFilter> {
+    pub fn in_app(self, app: AppId, context: &mut Context) -> Result<TaskFilter> {
         let status = if self.failed { Some(TaskStatus::Failed) } else { self.status };
-        Ok(TaskFilter { app, module: context.module_filter(app, self.module)?, status, host: self.host, vtask: None })
+        let search = TaskSearch { body: self.body.map(OsString::into_vec), fields: self.field };
+        let module = context.module_filter(app, self.module)?;
+        Ok(TaskFilter { app, module, status, host: self.host, vtask: None, search })
     }
 }
 

@@ -1,10 +1,11 @@
 //! `task logs`: from the record of an attempt that has ended, or from the host of one that runs.
 
-use super::task::{OneTask, print_chunks, read};
+use super::task::{Filter, OneTask, PAGE_TASKS, print_chunks, read};
 use crate::client::{Client, TimedOut};
+use crate::context::Context;
 use crate::exit::{incomplete, not_found};
 use crate::output;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use scalebox_model::{TaskId, TaskStatus};
 use scalebox_protocol::*;
 use std::time::{Duration, Instant};
@@ -19,6 +20,8 @@ const HOST_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Logs {
     #[command(flatten)]
     task: OneTask,
+    #[command(flatten)]
+    filter: Filter,
     /// Which attempt, from 1 [default: the last]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -37,13 +40,40 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub fn print(mut self, client: &mut Client) -> Result<()> {
-        self.print_attempts(client)?;
+    pub fn print(mut self, context: &mut Context) -> Result<()> {
+        if self.filter == Filter::default() {
+            self.print_attempts(self.task.id()?, &mut context.client)?;
+        } else {
+            ensure!(!self.task.is_named(), "give a task's id or a filter such as --body, not both");
+            let filter = std::mem::take(&mut self.filter).in_app(context.app_or_newest()?, context)?;
+            self.print_matching(&filter, &mut context.client)?;
+        }
         incomplete(self.gap)
     }
 
-    fn print_attempts(&mut self, client: &mut Client) -> Result<()> {
-        let (task, attempts) = read(self.task.id()?, client)?;
+    /// Where several tasks match, a line on standard error names each.
+    fn print_matching(&mut self, filter: &TaskFilter, client: &mut Client) -> Result<()> {
+        let page =
+            |after, client: &mut Client| client.call(ask::Tasks { filter: filter.clone(), after, limit: PAGE_TASKS });
+        let mut tasks = page(TaskId(0), client)?;
+        match &tasks[..] {
+            [] => return Err(not_found(format!("no task of app {} matches", filter.app))),
+            [only] if page(only.id, client)?.is_empty() => return self.print_attempts(only.id, client),
+            _ => ensure!(!self.follow, "--follow takes one task, and several match; `scalebox task list` shows them"),
+        }
+        while let Some(last) = tasks.last().map(|task| task.id) {
+            for task in tasks {
+                let body = output::excerpt(&task.body.to_string());
+                output::note(format_args!("==> task {} of {}: {body} <==", task.id, task.module));
+                self.print_attempts(task.id, client)?;
+            }
+            tasks = page(last, client)?;
+        }
+        Ok(())
+    }
+
+    fn print_attempts(&mut self, id: TaskId, client: &mut Client) -> Result<()> {
+        let (task, attempts) = read(id, client)?;
         if self.follow && is_open(&task) {
             return self.follow(task.id, attempts.len(), client);
         }

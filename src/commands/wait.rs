@@ -7,7 +7,7 @@ use crate::exit::Exit;
 use crate::output;
 use crate::progress::{Display, describe_counts};
 use anyhow::Result;
-use scalebox_model::{AppId, AppStatus, TaskId, TaskStatus, counted};
+use scalebox_model::{AppId, AppStatus, TaskId, TaskStatus, counted, describe_fields};
 use scalebox_protocol::{Counts, Progress, TaskFilter, TaskView, ask};
 use std::time::{Duration, Instant};
 
@@ -109,6 +109,9 @@ fn describe_failure(task: &TaskView, client: &mut Client) -> Result<()> {
     text.extend(task.cause.map(|cause| format!(" ({cause})")));
     text.extend(task.host.iter().map(|host| format!(" on {host}")));
     text += &format!(": {}", output::excerpt(&task.body.to_string()));
+    if !task.fields.is_empty() {
+        text += &format!("\n  fields: {}", output::excerpt(&describe_fields(&task.fields)));
+    }
     if let Some(attempt) = last {
         let stderr = attempt.stderr.to_string();
         text.extend(
@@ -117,6 +120,7 @@ fn describe_failure(task: &TaskView, client: &mut Client) -> Result<()> {
         let lines: Vec<_> = stderr.lines().collect();
         let last_lines = &lines[lines.len().saturating_sub(SHOWN_STDERR_LINES)..];
         text.extend(last_lines.iter().map(|line| format!("\n  | {}", output::excerpt(line))));
+        text.extend(attempt.log.map(|log| format!("\n  log: {}", output::excerpt(&log))));
     }
     output::note(text);
     Ok(())

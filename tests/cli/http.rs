@@ -371,6 +371,29 @@ fn only_an_admin_sees_settings_and_parameters() {
 }
 
 #[test]
+fn tasks_are_found_and_apps_are_pruned_and_a_reader_sees_no_command_line() {
+    let sandbox = Sandbox::new();
+    sandbox.scalebox("run --wait -- echo s3cret").stdin("a.fq\nb\n").ok();
+    let api = Api::open(&sandbox);
+    api.post("/apps/1/tasks", json!({"tasks": [{"body": "c", "fields": {"lane": "2"}}]}), 200);
+    sandbox.scalebox("app wait 1").ok();
+    let found = |query: &str| table(api.get(&format!("/apps/1/tasks?{query}"))["items"].as_array().unwrap(), "body");
+    assert_eq!([found("body=*.fq"), found("field=lane%3D2")], [["a.fq"], ["c"]]);
+    api.send("GET /api/v1/apps/1/tasks?field=lane", "").json(422);
+
+    assert_eq!(api.get("/tasks/2")["records"][0]["command"], "echo s3cret b");
+    let reader = api.token(&sandbox.scalebox("token create --role read-only").ok());
+    assert!(reader.get("/tasks/2")["records"][0]["command"].is_null());
+    assert!(reader.get("/apps/1/report")["ran"][0]["command"].is_null());
+    assert!(reader.send("GET /api/v1/apps/1/attempts?format=jsonl", "").body.contains(r#""command":null"#));
+
+    reader.post("/apps/prune", json!({"older_than": "0s"}), 403);
+    api.post("/apps/prune", json!({"older_than": "soon"}), 422);
+    assert_eq!(api.post("/apps/prune", json!({"older_than": "0s"}), 200)[0]["outcome"], "succeeded");
+    assert_eq!(api.get("/apps")["items"], json!([]));
+}
+
+#[test]
 fn a_name_stays_one_label_in_the_metrics() {
     let sandbox = Sandbox::new();
     let api = Api::open(&sandbox);

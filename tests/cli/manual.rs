@@ -148,6 +148,7 @@ fn the_table_of_limits_has_every_limit_in_order() {
         FRAME_BYTES,
         NARROW_FRAME_BYTES,
         TEARDOWN_SECONDS as usize,
+        ON_END_SECONDS as usize,
         LOSSES_PER_TASK as usize,
         FAILED_VTASK_DIRS,
         EVACUATIONS_PER_VTASK as usize,

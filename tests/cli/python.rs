@@ -169,7 +169,7 @@ print(list(app.results()))
     wait_until("the stall", || driver.stderr().contains("stalled: app 1, module train"));
     assert_contains(&driver.stderr(), "unknown setting `own_setting`");
     sandbox.scalebox("app cancel 1").ok();
-    assert_contains(&driver.wait().stderr, "Incomplete: app 1: cancelling the app or a vtask has left 1 task undone");
+    assert_contains(&driver.wait().stderr, "Incomplete: app 1: cancelling the app");
 }
 
 /// `raised(call)` prints what the call raises.
@@ -310,4 +310,22 @@ fn ctrl_c_pauses_the_app_that_a_driver_started_wherever_it_strikes() {
         let go_on = "import scalebox\napp = scalebox.App(1)\napp.resume()\nprint(app.wait())";
         assert_eq!(python(&fleet, "-").stdin(go_on).ok(), "True\n");
     }
+}
+
+#[test]
+fn a_driver_finds_tasks_reads_the_outcome_and_prunes() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {run: 'test $1 = a'}}");
+    sandbox.write(
+        "drive.py",
+        r#"
+import datetime, scalebox
+app = scalebox.start(".")
+app.add(["a", "b"], fields={"lane": 1})
+app.wait()
+print(app.outcome(), [task["body"] for task in app.tasks(status="failed", fields={"lane": 1})], app.tasks(body="c*"))
+print(scalebox.prune("0s"), [gone["id"] for gone in scalebox.prune(datetime.timedelta(0), failed=True)])
+"#,
+    );
+    assert_eq!(python(&sandbox, "drive.py").ok(), "failed ['b'] []\n[] [1]\n");
 }

@@ -31,8 +31,8 @@ pub fn assert_old_defaults_hold(sandbox: &Sandbox) {
         assert_contains(&cut.stdout, &format!("\"stdout_cut_from\":{bytes}"));
     }
 
-    // Two tasks had made their calls and not yet ended.
-    assert_eq!(final_output(sandbox, 2, ""), "/data/d1\nmerged\n");
+    // Two tasks had made their calls and not yet ended. The first line is the answer to a repeated `task add --direct`.
+    assert_eq!(final_output(sandbox, 2, ""), "{\"num_tasks\":3}\n/data/d1\nmerged\n");
     assert_eq!(sandbox.tasks(2).len(), 5);
     assert_eq!(sandbox.scalebox("semaphore get left --app-id 2").ok(), "0\n");
     for (queue, only_item) in [("disks", "/data/d2\n"), ("taken", "/data/d1\n")] {

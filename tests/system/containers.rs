@@ -78,6 +78,20 @@ fn a_shell_line_is_judged_alike_in_an_image_with_no_bash() {
 }
 
 #[test]
+fn a_container_is_activated_keeps_its_log_on_the_host_and_has_its_digest_recorded() {
+    in_busybox("docker", |sandbox, image| {
+        let log = sandbox.root().join("elsewhere/{}.log");
+        app(sandbox, json!({"base_image": image.name, "run": "echo $TOOL", "activate": "export TOOL=bwa", "log": log}));
+        sandbox.scalebox("run --wait --timeout 60 a").ok();
+        assert_eq!(sandbox.read(sandbox.root().join("elsewhere/a.log")), "bwa\n");
+        let id = sandbox.program("docker").arg("inspect").arg("--format={{.Id}}").arg(&image.name).ok();
+        let digest = sandbox.record(1)["image_digest"].take();
+        assert_eq!(digest, id.trim());
+        assert_eq!(sandbox.scalebox("app report --json").json()["ran"][0]["image_digests"][0], digest);
+    });
+}
+
+#[test]
 fn a_container_stands_in_for_a_directory_that_its_host_lacks() {
     in_busybox("docker", |sandbox, image| {
         let module = json!({"base_image": image.name, "run": "echo result > $1.out"});

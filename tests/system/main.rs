@@ -21,6 +21,7 @@ mod gnu_parallel;
 mod go_router;
 mod gpu_containers;
 mod grid_engine;
+mod housekeeping;
 mod learned_memory;
 mod limits;
 mod machine;

@@ -100,13 +100,23 @@ impl Trial {
             recorded: time,
             measured: Measured { stderr: task.body, duration_us: 1 << 33, ..Measured::default() },
             stdout_chunks: 0,
-        })
+        })?;
+        Ok(())
+    }
+
+    fn expire_task(&mut self) -> Stored<()> {
+        let Some(task) = self.some_task()? else { return Ok(()) };
+        let (id, attempts) = (task.id, self.store.attempts_kept(task.id)?);
+        self.store.delete_old(APP, &[(task, attempts)], &[])?;
+        assert_eq!((self.store.task(id)?, self.store.attempts_kept(id)?.bytes), (None, 0));
+        self.store.trim_history(APP, WallTime(0), id, 10).map(drop)
     }
 
     fn write(&mut self) -> Stored<()> {
         let (name, value, number) =
             (self.name(), Some(self.name()).filter(|_| self.random.bool()), self.random.i64(..));
-        match self.random.u8(..11) {
+        match self.random.u8(..12) {
+            11 => self.expire_task(),
             0 => self.add_tasks(),
             1..=3 => self.move_task(),
             4 => self.store.put_document("kind", name, value),

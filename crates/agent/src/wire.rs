@@ -139,6 +139,8 @@ pub struct RunnerConfig {
     /// What a failed attempt has made in `WORK_DIR` stays there.
     pub keeps_failed_files: bool,
     pub output: OutputPolicy,
+    pub log: Option<String>,
+    pub activate: Option<String>,
     pub batch_atomic: bool,
     /// For a resident script, how many tasks it may have unanswered.
     pub resident: Option<usize>,

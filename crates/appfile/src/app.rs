@@ -1,7 +1,7 @@
 //! An app file, from its path to the checked app.
 
 use crate::cluster::{declared_data_root, read_clusters};
-use crate::git::{Checkouts, GitAddress};
+use crate::git::{Checkouts, GitAddress, work_tree};
 use crate::module::{module_entries, read_module};
 use crate::pipeline::Plan;
 use crate::reader::{Fields, Reader};
@@ -17,8 +17,19 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_APP_FILE: &str = "app.yaml";
 
-pub(crate) const TOP_KEYS: &[&[&str]] =
-    &[&["name"], &["label"], &["version"], &["cluster"], &["parameters"], &["modules"], &["clusters"], &["specs"]];
+pub(crate) const TOP_KEYS: &[&[&str]] = &[
+    &["name"],
+    &["label"],
+    &["version"],
+    &["cluster"],
+    &["parameters"],
+    &["modules"],
+    &["clusters"],
+    &["specs"],
+    &["activate"],
+    &["on_end"],
+    &["keep_days"],
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AppSource {
@@ -48,6 +59,7 @@ pub(crate) struct AppDraft {
     pub plan: Plan,
     /// Of the modules that name none.
     pub priority: i64,
+    pub activate: Option<String>,
     /// An env file gives every module an `ACTION_RUN`.
     pub env_file_names_run_script: bool,
     /// The file has a top-level `cluster`, as those of the original Scalebox do.
@@ -79,6 +91,7 @@ pub fn read_app(source: &AppSource, context: &Context, report: &mut Report) -> O
             app.name = found.default_name;
         }
         (app.source, app.commit) = (Some(found.source), found.commit);
+        work_tree::add_commits(app, &reader.dir);
     }
     Some(read)
 }
@@ -216,6 +229,7 @@ enum Level {
     Top,
     Modules,
     Module,
+    Settings,
     /// In a start task's body, where `comment` is data.
     Body,
     Other,
@@ -243,6 +257,8 @@ fn prepare(reader: &mut Reader, variables: &mut Variables, node: &mut Node, leve
                     return false;
                 }
                 (Level::Top, "specs") | (Level::Module, "run") => return true,
+                (Level::Top | Level::Module | Level::Settings, "activate" | "on_end") => return true,
+                (Level::Top | Level::Module, "arguments" | "parameters") => Level::Settings,
                 (Level::Top, "modules") => Level::Modules,
                 (Level::Modules, _) => Level::Module,
                 (_, "start_task") => Level::Body,
@@ -273,7 +289,8 @@ fn read_modules(reader: &mut Reader, fields: &Fields, modules: &[Entry], mut app
         cluster: read_cluster_name(reader, fields.get("cluster")).unwrap_or(LOCAL_CLUSTER.into()),
         ..AppSpec::default()
     };
-    let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters")]);
+    let keys = settings::among_keys(fields, &["activate", "on_end", "keep_days"]);
+    let written = settings::collect(reader, APP_SETTINGS, &[fields.get("parameters"), &keys]);
     written.apply(reader, &mut app);
     for unknown in written.unknown {
         reader.add(unknown.severity, unknown.at, unknown.message);

@@ -1,13 +1,13 @@
 //! Apps that have no file: the one of `run -- CMD`, and the one made from `./code` and `./mr-code`.
 
 use crate::app::{AppFile, DEFAULT_APP_FILE, name_of_dir, read_app_text};
-use crate::git::{Checkouts, hide_credentials};
+use crate::command_name::name_of_command;
+use crate::git::{Checkouts, hide_credentials, work_tree};
 use crate::placeholders::{check_command, has_own_placeholders};
 use crate::reader::Reader;
 use crate::variables::Variables;
 use crate::{Context, Report};
 use scalebox_model::*;
-use std::path::Path;
 
 const MODULE: &str = "main";
 const ROUTER: &str = "main-router";
@@ -17,7 +17,7 @@ const ROUTER: &str = "main-router";
 pub struct CommandApp {
     pub argv: Vec<String>,
     pub syntax: LineSyntax,
-    /// None is the program's name.
+    /// None is one that is made from the command.
     pub name: Option<String>,
     pub cluster: Option<String>,
     /// None is as many as there are free CPUs.
@@ -34,7 +34,7 @@ pub struct CommandApp {
 impl CommandApp {
     pub fn build(self, context: &Context, report: &mut Report) -> Option<AppSpec> {
         let mut argv = self.argv;
-        let program = argv.first().map(|program| name_of_dir(Path::new(program)));
+        let program = name_of_command(&argv);
         if argv.first().is_none_or(String::is_empty) {
             report.error(None, "no command follows `--`");
         }
@@ -83,7 +83,7 @@ impl CommandApp {
         submitter.environment.retain(|(name, _)| JOB_VARIABLES.iter().all(|own| **name != **own));
         let name = self.name.or(program)?;
         let modules = vec![module];
-        report.accept(AppSpec {
+        let mut app = AppSpec {
             name,
             cluster,
             modules,
@@ -91,7 +91,9 @@ impl CommandApp {
             invocation: variables.invocation,
             every_line_is_a_task: true,
             ..AppSpec::default()
-        })
+        };
+        work_tree::add_commits(&mut app, &context.working_dir);
+        report.accept(app)
     }
 }
 
@@ -117,7 +119,9 @@ impl CodeApp {
         let text = self.write(context, &mut variables, report)?;
         let (dir, checkouts) = (context.working_dir.clone(), Checkouts::new(context));
         let mut reader = Reader { context, report, file: None, dir, checkouts, module_names: Vec::new() };
-        read_app_text(&mut reader, &text, &mut variables)
+        let mut file = read_app_text(&mut reader, &text, &mut variables)?;
+        file.app.iter_mut().for_each(|app| work_tree::add_commits(app, &context.working_dir));
+        Some(file)
     }
 
     /// `--print-yaml`: the app file that these flags stand for.

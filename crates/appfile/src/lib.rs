@@ -5,6 +5,7 @@
 mod app;
 mod backend;
 mod cluster;
+mod command_name;
 mod context;
 mod env_file;
 mod git;

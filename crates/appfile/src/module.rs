@@ -33,6 +33,8 @@ pub(crate) const MODULE_KEYS: &[&[&str]] = &[
     &["after"],
     &["inputs"],
     &["outputs"],
+    &["log"],
+    &["activate"],
 ];
 
 /// A module while its settings are read.
@@ -74,10 +76,15 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     reader.check(entry.at, check_module_name(&entry.key));
     let hint = |key: &str| settings::misplaced(MODULE_SETTINGS, key, "`arguments` or `parameters`");
     let fields = reader.fields(&entry.node, MODULE_KEYS, hint);
-    let written = settings::collect(reader, MODULE_SETTINGS, &[fields.get("arguments"), fields.get("parameters")]);
+    let keys = settings::among_keys(&fields, &["log", "activate"]);
+    let written =
+        settings::collect(reader, MODULE_SETTINGS, &[fields.get("arguments"), fields.get("parameters"), &keys]);
     let image = choose_image(reader, entry, &fields, written.texts.get("code_path"), app);
     let mut draft = ModuleDraft { spec: read_keys(reader, &entry.key, &fields, image, app), ..ModuleDraft::default() };
     draft.spec.needs.priority = app.priority;
+    if draft.spec.launch.image.is_none() {
+        draft.spec.launch.activate.clone_from(&app.activate);
+    }
     written.apply(reader, &mut draft);
     let ModuleDraft { mut spec, mut start_tasks, on_head } = draft;
     let needs_a_slot = app.spec.router.as_ref() == Some(&spec.name) || spec.routing.mode == DistMode::SlotBound;
@@ -122,7 +129,11 @@ pub(crate) fn read_module(reader: &mut Reader, entry: &Entry, app: &AppDraft) ->
     idle_settings::check_builtin_options(reader, &spec.launch, fields.get("environments").at);
     left_out::check_locations(reader, &spec.launch, fields.get("environments").at);
     left_out::check_scripts(reader, &spec.launch, code_at.unwrap_or(entry.at));
-    let stage = read_stage(reader, fields, &mut spec);
+    let mut stage = read_stage(reader, fields, &mut spec);
+    stage.log_at = written.place_of("log");
+    if let Some(at) = stage.log_at.filter(|_| spec.service.is_some() && spec.launch.log.is_some()) {
+        reader.error(at, "`log` is for tasks, and a service has none: redirect its output in `run`");
+    }
     choose_mounts(&mut spec.launch);
     spec.settings = written.texts;
     (spec, start_tasks, stage)
@@ -149,8 +160,8 @@ fn report_unknown_settings(reader: &mut Reader, unknown: &[Unknown], launch: &La
 /// A module with `run` or declared files works in the submitter's directory. Only a run.sh, as in the original's apps,
 /// needs the host's root.
 fn choose_mounts(launch: &mut Launch) {
-    launch.mounts_working_dir =
-        launch.image.is_some() && !(launch.files.inputs.is_empty() && launch.files.outputs.is_empty());
+    launch.mounts_working_dir = launch.image.is_some()
+        && !(launch.files.inputs.is_empty() && launch.files.outputs.is_empty() && launch.log.is_none());
     if let Some(image) = launch.image.as_ref().filter(|_| launch.run.is_some()) {
         launch.mounts_working_dir = true;
         // The other images are the host's own files anyway.

@@ -77,6 +77,21 @@ pub(crate) const APP_SETTINGS: &[Setting<AppDraft>] = &[
         "The `priority` of the modules that name none; 0 by default.",
         Text(|app, text| needs::priority(text).map(|priority| app.priority = priority)),
     ),
+    setting(
+        &["activate"],
+        "The `activate` of the modules that have none of their own, and no image.",
+        Custom(|reader, app, node| app.activate = reader.string(node)),
+    ),
+    setting(
+        &["on_end"],
+        "A command, in the form of `run`, that runs on the server's host each time the app comes to rest.",
+        Custom(|reader, app, node| app.spec.on_end = values::on_end(reader, node)),
+    ),
+    setting(
+        &["keep_days"],
+        "The records of tasks that succeeded more than this many days ago are deleted; 0, the default, keeps all.",
+        Number(|app, days| app.spec.keep_days = above_zero(days)),
+    ),
 ];
 
 pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
@@ -124,6 +139,16 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
         &["text_trunc_mode"],
         "Which part of a longer text is cut: HEAD, TAIL or MIDDLE (the default).",
         Text(|m, text| text.parse().map(|keep| m.spec.launch.output.keep = keep)),
+    ),
+    setting(
+        &["log"],
+        "A file that gets all that a task prints, such as `logs/{sample}.log`.",
+        Custom(|reader, m, node| m.spec.launch.log = values::log(reader, node)),
+    ),
+    setting(
+        &["activate"],
+        "Shell text, such as `module load bwa`, that each slot sources once. Its tasks get the variables that this leaves.",
+        Custom(|reader, m, node| m.spec.launch.activate = reader.string(node)),
     ),
     setting(&["visible"], "No leaves the module out of the progress display.", Flag(|m, on| m.spec.hidden = !on)),
     // Slots

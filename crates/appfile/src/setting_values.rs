@@ -221,3 +221,19 @@ fn split_space_limits(text: &str) -> Result<Vec<(String, String)>, String> {
     }
     Ok(pairs)
 }
+
+pub(crate) fn on_end(reader: &mut Reader, node: &Node) -> Option<scalebox_model::Run> {
+    let mut run = crate::module::read_run(reader, node)?;
+    if let scalebox_model::Run::Argv(words) = &mut run
+        && let Some(program) = words.first_mut()
+    {
+        reader.find_beside_app(program);
+    }
+    Some(run)
+}
+
+pub(crate) fn log(reader: &mut Reader, node: &Node) -> Option<String> {
+    let check = |path: &str| scalebox_model::check_log(path).map_err(|cause| format!("bad `log`: {cause}"));
+    let path = reader.parse(node, |path| check(path).map(|()| path.to_owned()))?;
+    Some(if path.starts_with("~/") { reader.path_text(&path) } else { path })
+}

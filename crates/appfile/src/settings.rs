@@ -3,7 +3,7 @@
 use crate::app::TOP_KEYS;
 use crate::git::hide_credentials;
 use crate::module::MODULE_KEYS;
-use crate::reader::{Reader, is_map};
+use crate::reader::{Fields, Reader, is_map};
 use crate::report::{Severity, Span, did_you_mean};
 use crate::setting_table::{APP_SETTINGS, MODULE_SETTINGS, NEEDLESS};
 use crate::setting_values::{flag, number, whole};
@@ -68,6 +68,12 @@ pub(crate) fn flatten(entry: Entry) -> Vec<Entry> {
         .into_iter()
         .flat_map(|child| flatten(Entry { key: format!("{}.{}", entry.key, child.key), ..child }))
         .collect()
+}
+
+/// The settings that stand among the structural keys, as one more map for [`collect`].
+pub(crate) fn among_keys(fields: &Fields, names: &[&str]) -> Node {
+    let entry = |name: &&str| Entry { key: (*name).into(), at: fields.get(name).at, node: fields.get(name).clone() };
+    Node { at: Span::line(1), value: Value::Map(names.iter().map(entry).collect()) }
 }
 
 pub(crate) fn collect<T>(reader: &mut Reader, table: &'static [Setting<T>], maps: &[&Node]) -> Written<T> {

@@ -16,9 +16,10 @@ mod state;
 pub use api::access::authorize;
 pub use engine::Engine;
 pub use state::{
-    AttemptRecord, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect, EndedJob, GraphStore, GroupKey,
-    HistoryStore, Input, InputKind, JobReceipt, JobRequest, JobState, KnownJob, Lane, Lease, LineRecord, LineState,
-    Lineage, MILLISECOND, Micros, Node, Now, OutputRecord, OutputStore, Owner, PeerId, ProviderCommand, ProviderResult,
-    QueueItem, QueuedJob, ReadableApps, Relation, SECOND, SPECS, SharedStore, SshLogin, Store, StoreError, Stored,
-    Target, Task, TaskExtra, TaskList, TaskState, TaskStore, Trace, Vtask,
+    ATTEMPT_ROW_BYTES, AttemptRecord, AttemptsKept, BatchQueue, CallKey, CallRecord, CommandId, Config, Effect,
+    EndCommand, EndedJob, GraphStore, GroupKey, HistoryStore, Input, InputKind, JobReceipt, JobRequest, JobState,
+    KnownJob, Lane, Lease, LineRecord, LineState, Lineage, MILLISECOND, Micros, Node, Now, OutputRecord, OutputStore,
+    Owner, PeerId, ProviderCommand, ProviderResult, QueueItem, QueuedJob, ReadableApps, Relation, SECOND, SPECS,
+    SharedStore, SshLogin, Store, StoreError, Stored, TASK_ROW_BYTES, Target, Task, TaskExtra, TaskList, TaskState,
+    TaskStore, Trace, Vtask,
 };

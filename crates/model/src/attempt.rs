@@ -116,6 +116,8 @@ pub struct Details {
     pub extra_attrs: Option<String>,
     /// The `result` of a resident script's answer, as JSON.
     pub result: Option<String>,
+    /// The file that has all that the attempt printed.
+    pub log: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -98,11 +98,16 @@ impl<'a> TaskValues<'a> {
 pub enum PathRole {
     Input,
     Output,
+    Log,
 }
 
 impl std::fmt::Display for PathRole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Input { "input" } else { "output" })
+        f.write_str(match self {
+            Self::Input => "input",
+            Self::Output => "output",
+            Self::Log => "log",
+        })
     }
 }
 
@@ -151,8 +156,8 @@ impl PathTemplate {
             Ok(path) if path.len() > limits::PATH_BYTES => {
                 Err(format!("the {role} `{text}` gives a path that is past the limit of {} bytes", limits::PATH_BYTES))
             }
-            Ok(path) if role == PathRole::Output && self.is_left_by(&path, values.fields) => {
-                Err(format!("a value leads the output `{text}` out of its directory, to `{path}`"))
+            Ok(path) if role != PathRole::Input && self.is_left_by(&path, values.fields) => {
+                Err(format!("a value leads the {role} `{text}` out of its directory, to `{path}`"))
             }
             Ok(path) => Ok(path),
         };

@@ -38,6 +38,10 @@ pub struct Launch {
     pub files: crate::DeclaredFiles,
     /// `sync_outputs: no`: a success does not wait until what the task wrote is on disk.
     pub skips_sync: bool,
+    /// Shell text that each slot sources once. Its scripts get the variables that this leaves.
+    pub activate: Option<String>,
+    /// The path, with placeholders, of a file that gets all that a task prints.
+    pub log: Option<String>,
 }
 
 impl Launch {

@@ -85,6 +85,8 @@ pub const FRAME_BYTES: usize = 256 << 20;
 pub const NARROW_FRAME_BYTES: usize = 4 << 20;
 /// How long `teardown.sh` may run, unless `task_max_seconds` is longer.
 pub const TEARDOWN_SECONDS: u64 = 600;
+/// An `on_end` command is killed after this long.
+pub const ON_END_SECONDS: u64 = 3_600;
 /// A task that was running at this many host or runner losses fails.
 pub const LOSSES_PER_TASK: u32 = 5;
 /// Failed vtasks per app that keep their `VTASK_DIR`. The oldest go first.

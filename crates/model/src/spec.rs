@@ -36,6 +36,12 @@ pub struct AppSpec {
     pub merges_equal_lines: bool,
     /// Set for an app that keeps blobs, which are values too large for a task.
     pub blobs: Option<crate::BlobDirId>,
+    /// It runs on the server's host each time the app comes to rest.
+    pub on_end: Option<crate::Run>,
+    /// The records of tasks that succeeded longer ago than this are deleted.
+    pub keep_days: Option<f64>,
+    /// For an app that is read from no git address: the commit of the work tree that holds it.
+    pub work_tree_commit: Option<String>,
 }
 
 /// What the app file was read with, so that an update reads it in the same way. It may hold secrets.
@@ -74,6 +80,19 @@ words! {
     }
 }
 
+words! {
+    /// How an app's work stands. An app has succeeded or failed when `app wait` would exit 0 or 1 at once.
+    #[derive(Default)]
+    pub enum AppOutcome {
+        #[default]
+        Running = "running",
+        /// Work waits, nothing runs, and nothing will start with no one's help.
+        Stalled = "stalled",
+        Succeeded = "succeeded",
+        Failed = "failed",
+    }
+}
+
 impl AppStatus {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Finished | Self::Cancelled)
@@ -100,6 +119,8 @@ pub struct ModuleSpec {
     pub task_id_in_headers: bool,
     /// `visible: no`.
     pub hidden: bool,
+    /// For a code directory that is read from no git address: the commit of the work tree that holds it.
+    pub work_tree_commit: Option<String>,
     /// Every setting as written, the app's own among them, under its flattened name.
     pub settings: BTreeMap<String, String>,
 }

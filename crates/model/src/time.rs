@@ -13,6 +13,15 @@ impl From<std::time::SystemTime> for WallTime {
     }
 }
 
+/// An age such as `30d`, in seconds.
+pub fn parse_age(text: &str) -> Result<f64, String> {
+    const UNITS: [(char, f64); 5] = [('s', 1.0), ('m', 60.0), ('h', 3_600.0), ('d', 86_400.0), ('w', 604_800.0)];
+    let with_unit = |(unit, seconds): (char, f64)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * seconds);
+    let age = UNITS.into_iter().find_map(with_unit).or((text == "0").then_some(0.0));
+    age.filter(|age| age.is_finite() && *age >= 0.0)
+        .ok_or_else(|| format!("`{text:.100}` is not an age: write a number and s, m, h, d or w, as in `30d`"))
+}
+
 impl std::fmt::Display for WallTime {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let time = jiff::Timestamp::from_microsecond(self.0).unwrap_or_default();

@@ -14,6 +14,8 @@ pub enum FromAgent {
     Hello(Box<Hello>),
     /// Sent at the interval that `Welcome` gives, and answered with the same.
     Heartbeat,
+    /// Sent when a slot's container is launched, and again after each `Welcome`.
+    SlotImage(RunnerId, SlotImage),
     /// `setup.sh` has passed, and the slot takes tasks.
     SlotUp(RunnerId),
     /// All of the slot's processes are gone. It follows the slot's last `Started`, `Finished` and `Returned`: any
@@ -62,7 +64,8 @@ pub enum FromAgent {
     Evict(Vec<VtaskDir>),
     /// Answers [`VtaskSpace::Resuming`]: with None once the space is reserved again, and until then with the reason.
     Resumable(VtaskDir, Option<Wait>),
-    /// What the whole host and each slot use. Sent every so often between `ReportUsage(true)` and `false`.
+    /// What the whole host and each slot use. Sent every so often between `ReportUsage(true)` and `false`, and
+    /// otherwise now and then while tasks run.
     Usage {
         host: Usage,
         slots: Vec<(RunnerId, Usage)>,

@@ -21,6 +21,7 @@ pub struct AttemptRow {
     pub position: u64,
     pub module: String,
     pub body: Text,
+    pub fields: Fields,
     pub created: ShownTime,
     pub attempt: AttemptView,
 }
@@ -140,6 +141,38 @@ impl AttemptView {
             self.stdout = Text(format!("[... output too long to show here: `{command}` prints it ...]\n").into());
         }
     }
+}
+
+/// What a report needs of the store.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReportData {
+    pub summary: Summary,
+    /// The tasks that the summary names as failures or as slow, unless they have been deleted.
+    pub examples: BTreeMap<TaskId, ExampleTask>,
+    pub ran: Vec<WhatRan>,
+}
+
+/// Long values are cut.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExampleTask {
+    pub task_id: TaskId,
+    pub body: String,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub fields: Fields,
+    pub parent_task_id: Option<TaskId>,
+}
+
+/// One version of a module. `app update` makes another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct WhatRan {
+    pub module: String,
+    /// As it was written, with its placeholders.
+    pub command: Option<String>,
+    pub directory: String,
+    pub image: Option<String>,
+    /// More than one if the image differed between hosts, or changed meanwhile.
+    pub image_digests: Vec<String>,
+    pub commit: Option<String>,
 }
 
 /// Sums over all of an app's attempts. Its size follows the app's modules, hosts and slots, and not its tasks.

@@ -81,6 +81,8 @@ replies! {
     Attempts(Vec<AttemptRow>),
     Spans(Vec<Span>),
     Summary(Summary),
+    Report(Box<crate::ReportData>),
+    Pruned(crate::Pruned),
     LiveOutput(Option<LiveOutput>),
     Output(OutputPage),
     Results(crate::ResultPage),
@@ -92,6 +94,18 @@ replies! {
     RemoteCommand(Option<crate::RemoteCommand>),
     Role(Role),
     Dashboard(Dashboard),
+}
+
+impl Reply {
+    /// For a caller that may not see the secrets which a shell has put into a command line.
+    pub fn hide_commands(&mut self) {
+        match self {
+            Self::Task(_, attempts) => attempts.iter_mut().for_each(|attempt| attempt.command = None),
+            Self::Attempts(rows) => rows.iter_mut().for_each(|row| row.attempt.command = None),
+            Self::Report(data) => data.ran.iter_mut().for_each(|ran| ran.command = None),
+            _ => {}
+        }
+    }
 }
 
 from_reply!((), Reply::Done => ());

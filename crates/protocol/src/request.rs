@@ -94,6 +94,8 @@ requests! {
     /// Ctrl-Z pauses a running app. `fg` ends that pause, unless the app's status has been set since.
     SuspendApp { app: AppId, suspended: bool } -> (),
     DeleteApp { app: AppId } -> (),
+    /// One piece of `app prune`. The first comes after app 0.
+    PruneApps { rule: crate::PruneRule, after: AppId } -> crate::Pruned,
     /// A stream is tied to the connection that last opened it, and breaks if that closes first. After a reconnect
     /// the client opens it again, with a new request id.
     SetInput { app: AppId, input: InputId, state: InputState } -> (),
@@ -197,6 +199,7 @@ pub enum TaskSelection {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TaskFilter {
     pub app: AppId,
     pub module: Option<String>,
@@ -204,6 +207,7 @@ pub struct TaskFilter {
     /// The short name.
     pub host: Option<String>,
     pub vtask: Option<VtaskId>,
+    pub search: TaskSearch,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -282,6 +286,7 @@ requests! {
     /// The attempts that ended last, newest first.
     Timeline { app: AppId, limit: u32 } -> Vec<Span>,
     Summary(AppId) -> crate::Summary,
+    Report(AppId) -> Box<crate::ReportData>,
     /// The last few, newest first.
     LatestEvents { app: Option<AppId>, limit: u32 } -> Vec<EventView>,
     Task(TaskId) -> (TaskView, Vec<AttemptView>),

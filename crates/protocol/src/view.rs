@@ -87,6 +87,7 @@ pub struct AppView {
     pub id: AppId,
     pub name: String,
     pub status: AppStatus,
+    pub outcome: AppOutcome,
     pub result: Option<String>,
     pub label: Option<String>,
     pub version: Option<String>,
@@ -97,7 +98,14 @@ pub struct AppView {
     /// Whether it came from `run -- CMD`, so that its task lines are literal.
     pub literal_lines: bool,
     pub created: ShownTime,
+    /// When an attempt last ended or the status was last set.
+    pub last_active: ShownTime,
     pub tasks: Counts,
+    /// Those of the tasks whose records `keep_days` has deleted.
+    #[serde(default)]
+    pub expired_tasks: u64,
+    /// About how much the server keeps of its tasks, their attempts and their output.
+    pub size_bytes: u64,
     pub modules: Vec<String>,
     pub remotes: Vec<crate::LinkView>,
     pub problems: Vec<String>,
@@ -235,7 +243,7 @@ pub struct HostView {
     /// CPU and memory that best-effort work cannot have.
     #[schema(value_type = BTreeMap<String, f64>)]
     pub reserved: Resources,
-    /// As last measured or set, while something needs it.
+    /// As last measured or set. It is measured while tasks run there.
     #[schema(value_type = BTreeMap<String, f64>)]
     pub used: Resources,
     pub devices: Vec<String>,
@@ -335,6 +343,18 @@ pub struct AttemptView {
     pub code: i32,
     pub cause: Cause,
     pub message: Option<String>,
+    /// A list of words has the task's values filled in. A shell line is as it was written.
+    pub command: Option<String>,
+    /// Where the command started.
+    pub directory: Option<String>,
+    pub image: Option<String>,
+    pub image_digest: Option<String>,
+    /// Of the code, when the app was started or updated. It ends in `-dirty` if tracked files had been changed.
+    pub commit: Option<String>,
+    /// The task that emitted its task, or the first that this follows.
+    pub parent_task_id: Option<TaskId>,
+    /// The file on its host that has all that it printed.
+    pub log: Option<String>,
     pub dispatched: ShownTime,
     pub started: Option<ShownTime>,
     pub ended: Option<ShownTime>,
@@ -427,6 +447,8 @@ pub struct Explanation {
     /// Apps in which nothing runs and nothing can be admitted.
     pub stalled: Vec<AppId>,
     pub waiting: Vec<Waiting>,
+    /// For a single app: the modules in which no task can start until someone helps.
+    pub stuck_modules: Vec<String>,
     /// For a task that does not wait: what it does instead. With many apps: how many were left out.
     pub note: Option<String>,
 }
@@ -466,6 +488,8 @@ pub struct Progress {
     pub stall: Vec<Waiting>,
     /// Besides failed tasks, what makes `app wait` exit 1.
     pub problems: Vec<String>,
+    /// The tasks whose records `keep_days` has deleted.
+    pub expired_tasks: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ mod large_messages;
 mod listen_address;
 mod location;
 mod lock_file;
+mod on_end;
 mod peers;
 mod providers;
 mod reserve;

@@ -14,7 +14,8 @@ use std::sync::{Arc, Mutex};
 const MOST_READERS: usize = 4;
 const CODE_PART_BYTES: usize = 256 << 10;
 
-type Job = (PeerId, RequestId, Read, Option<scalebox_engine::ReadableApps>);
+/// The last says whether to hide commands.
+type Job = (PeerId, RequestId, Read, Option<scalebox_engine::ReadableApps>, bool);
 type Done = (PeerId, RequestId, Answer);
 
 pub(crate) struct Workers {
@@ -117,9 +118,11 @@ impl Workers {
     }
 }
 
-fn answer(reader: &Stored<Reader>, (peer, id, read, only_app): Job) -> Done {
+fn answer(reader: &Stored<Reader>, (peer, id, read, only_app, hides_commands): Job) -> Done {
     let unreadable = |error| RefusalKind::Invalid.because(format!("the store cannot be read: {error}"));
-    (peer, id, reader.as_ref().map_err(unreadable).and_then(|reader| reader.read(read, only_app)))
+    let mut answer = reader.as_ref().map_err(unreadable).and_then(|reader| reader.read(read, only_app));
+    answer.iter_mut().filter(|_| hides_commands).for_each(Reply::hide_commands);
+    (peer, id, answer)
 }
 
 #[derive(Clone)]

@@ -15,6 +15,7 @@ mod clients;
 mod disks;
 mod faults;
 mod focus;
+mod housekeeping;
 mod link;
 mod network;
 mod operator;

@@ -223,6 +223,7 @@ impl World {
         let is_heartbeat = |effect: &Effect| matches!(effect, Effect::Send(_, FromServer::Agent(ToAgent::Heartbeat)));
         let is_idle = self.net.last_activity + HOST_TIMEOUT < self.net.now
             || effects.iter().all(is_heartbeat) && !effects.is_empty();
+        let mut results = Vec::new();
         for effect in effects {
             if self.crashes_now() {
                 return Ok(());
@@ -238,9 +239,11 @@ impl World {
                     return Ok(());
                 }
                 Effect::Deliver { app, delivery, .. } => self.send_delivery(app, delivery),
+                Effect::RunEndCommand(command) => results.push(self.run_end_command(&command)?),
                 other => self.start_command(other)?,
             }
         }
+        results.into_iter().try_for_each(|result| self.serve(result))?;
         let size = 1 + self.apps.iter().map(|app| app.plan.tasks.len() as u32).sum::<u32>() / TASKS_IN_A_SMALL_SEED;
         if !is_idle && self.net.one_in(COMMITS_PER_AUDIT * size) && self.server.is_at_rest() {
             self.audit()

@@ -17,6 +17,8 @@ use crate::streams::Stream;
 use crate::workloads::{self, App};
 use crate::{Focus, Tally};
 use scalebox_engine::MILLISECOND;
+use scalebox_model::{AppId, AppOutcome};
+use std::collections::BTreeMap;
 
 /// For each app and host. It is many times what the longest seed needs.
 const MOST_EVENTS: u64 = 200_000;
@@ -39,6 +41,8 @@ pub struct World {
     pub operator: Operator,
     pub ledger: Ledger,
     pub waits: Waits,
+    /// The outcome, and the number of attempts, for which each app's `on_end` last ran.
+    pub last_rests: BTreeMap<AppId, (AppOutcome, u64)>,
     events_left: u64,
 }
 
@@ -68,6 +72,7 @@ impl World {
             operator: Operator::default(),
             ledger: Ledger::new(&site),
             waits: Waits::default(),
+            last_rests: BTreeMap::new(),
             events_left: MOST_EVENTS * (site.apps + site.hosts.len()) as u64,
             apps,
             disks,
@@ -99,6 +104,9 @@ impl World {
         self.check_the_end()?;
         self.check_arrivals()?;
         self.give_hosts_back()?;
+        if self.net.seed % 5 == 1 {
+            self.keep_house()?;
+        }
         Ok(self.net.tally)
     }
 

@@ -16,6 +16,8 @@ const ENTRIES_PER_BUCKET: usize = 120;
 /// Sixteen bits per entry: about one false hit in 250 look-ups of a run.
 const ENTRIES_PER_WORD: usize = 4;
 const BITS_SET: u32 = 6;
+/// A run is written anew once no more than this many of its tasks are left.
+const FEW_ENTRIES: usize = 4_000;
 
 pub(crate) struct Identities {
     open_tasks: u64,
@@ -124,32 +126,68 @@ impl Identities {
         self.runs.clear();
     }
 
+    /// Shrinks or drops the app's runs up to `last` whose tasks have nearly all been deleted.
+    pub fn compact(&mut self, database: &(dyn Connection + 'static), app: AppId, last: TaskId) -> Stored<()> {
+        let sql = "SELECT module, run, buckets FROM identity_runs WHERE app = ?1 AND run <= ?2 ORDER BY module, run";
+        let runs: Vec<(ModuleId, TaskId, usize)> = database
+            .all(sql, values![app, last], |mut row| Ok((row.take()?, row.take()?, row.take::<u64>()? as usize)))?;
+        let mut starts = BTreeMap::new();
+        for (module, run, buckets) in runs {
+            let after = starts.insert(module, run).unwrap_or_default();
+            let sql = "SELECT identity, id FROM tasks WHERE app = ?1 AND id > ?2 AND id <= ?3 AND +module = ?4 \
+                       AND identity IS NOT NULL ORDER BY id";
+            let left = database.first(FEW_ENTRIES + 1, sql, values![app, after, run, module], |mut row| {
+                Ok((row.take::<i64>()? as u64, row.take()?))
+            })?;
+            if left.len() <= FEW_ENTRIES && left.len().div_ceil(ENTRIES_PER_BUCKET) < buckets {
+                database.execute("DELETE FROM identity_runs WHERE module = ?1 AND run = ?2", values![module, run])?;
+                database
+                    .execute("DELETE FROM identity_buckets WHERE module = ?1 AND run = ?2", values![module, run])?;
+                self.runs.remove(&module);
+                if !left.is_empty() {
+                    write_run(database, app, module, run, left)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn seal(&mut self, database: &dyn Connection, last: TaskId) -> Stored<()> {
         self.runs.retain(|module, _| self.open.contains_key(module));
-        for (module, OpenRun { app, mut entries, .. }) in std::mem::take(&mut self.open) {
-            entries.sort_unstable();
-            let buckets = entries.len().div_ceil(ENTRIES_PER_BUCKET) as u64;
-            for bucket in entries.chunk_by(|a, b| share(a.0, buckets) == share(b.0, buckets)) {
-                let bytes: Vec<_> =
-                    bucket.iter().flat_map(|(hash, task)| [*hash, task.0]).flat_map(u64::to_le_bytes).collect();
-                let values = values![module, last, share(bucket[0].0, buckets), app, bytes.as_slice()];
-                database.write_row("INSERT INTO identity_buckets VALUES (?1, ?2, ?3, ?4, ?5)", 0, values)?;
-            }
-            let mut filter = vec![0; entries.len().div_ceil(ENTRIES_PER_WORD)];
-            for (hash, _) in entries {
-                let word = share(hash, filter.len() as u64) as usize;
-                filter[word] |= filter_bits(hash);
-            }
-            let bytes: Vec<_> = filter.iter().copied().flat_map(u64::to_le_bytes).collect();
-            database.execute(
-                "INSERT INTO identity_runs VALUES (?1, ?2, ?3, ?4, ?5)",
-                values![module, last, app, buckets, bytes.as_slice()],
-            )?;
-            self.runs.entry(module).and_modify(|runs| runs.push(Run { id: last, buckets, filter }));
+        for (module, OpenRun { app, entries, .. }) in std::mem::take(&mut self.open) {
+            let run = write_run(database, app, module, last, entries)?;
+            self.runs.entry(module).and_modify(|runs| runs.push(run));
         }
         self.sealed = last;
         database.execute("UPDATE identities_sealed SET task = ?1", values![last]).map(drop)
     }
+}
+
+fn write_run(
+    database: &dyn Connection,
+    app: AppId,
+    module: ModuleId,
+    id: TaskId,
+    mut entries: Vec<(u64, TaskId)>,
+) -> Stored<Run> {
+    entries.sort_unstable();
+    let buckets = entries.len().div_ceil(ENTRIES_PER_BUCKET) as u64;
+    for bucket in entries.chunk_by(|a, b| share(a.0, buckets) == share(b.0, buckets)) {
+        let bytes: Vec<_> = bucket.iter().flat_map(|(hash, task)| [*hash, task.0]).flat_map(u64::to_le_bytes).collect();
+        let values = values![module, id, share(bucket[0].0, buckets), app, bytes.as_slice()];
+        database.write_row("INSERT INTO identity_buckets VALUES (?1, ?2, ?3, ?4, ?5)", 0, values)?;
+    }
+    let mut filter = vec![0; entries.len().div_ceil(ENTRIES_PER_WORD)];
+    for (hash, _) in entries {
+        let word = share(hash, filter.len() as u64) as usize;
+        filter[word] |= filter_bits(hash);
+    }
+    let bytes: Vec<_> = filter.iter().copied().flat_map(u64::to_le_bytes).collect();
+    database.execute(
+        "INSERT INTO identity_runs VALUES (?1, ?2, ?3, ?4, ?5)",
+        values![module, id, app, buckets, bytes.as_slice()],
+    )?;
+    Ok(Run { id, buckets, filter })
 }
 
 #[cfg(test)]
@@ -204,6 +242,27 @@ mod tests {
             let expected: Vec<_> =
                 kept.iter().filter(|task| task.identity == Some(hash) && task.module == module).cloned().collect();
             assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn runs_shrink_with_their_tasks_and_still_find_those_that_are_left() {
+        use scalebox_engine::HistoryStore;
+        let mut store = crate::InMemory::new().unwrap().writer();
+        store.identities().unwrap().open_tasks = 700;
+        let tasks: Vec<_> = (1..=2_100).map(|id| task(id, (id as i64).wrapping_mul(i64::MAX / 1_001))).collect();
+        tasks.chunks(700).for_each(|tasks| store.insert_tasks(tasks).unwrap());
+        let (left, old): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| [5, 6, 1_000].contains(&task.id.0));
+        let old: Vec<_> = old.into_iter().map(|task| (task, Default::default())).collect();
+        store.delete_old(AppId(1), &old, &[]).unwrap();
+        store.trim_history(AppId(1), Default::default(), TaskId(2_100), 10).unwrap();
+        let count = |mut row: crate::sql::Row| row.take::<u64>();
+        assert_eq!(
+            store.transaction().unwrap().one("SELECT count(*) FROM identity_buckets", &[], count).unwrap(),
+            Some(2)
+        );
+        for task in left {
+            assert_eq!(store.tasks_with_identity(task.module, task.identity.unwrap()).unwrap(), [task]);
         }
     }
 }

@@ -11,6 +11,7 @@ mod members;
 mod memory;
 mod migration;
 mod postgres;
+mod provenance;
 mod reader;
 mod records;
 mod results;

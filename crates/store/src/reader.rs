@@ -1,6 +1,7 @@
 //! Lists and records for users, in pages of bounded size.
 
 use crate::leases::Leases;
+use crate::provenance::{Provenances, TaskFacts};
 use crate::rows::{read_task, select_tasks};
 use crate::sql::{Connection, Row, Value, values};
 use scalebox_engine::{ReadableApps, Stored, Task, TaskExtra, TaskState, Vtask};
@@ -60,6 +61,7 @@ impl Reader {
             }
             Read::Timeline { app, limit } => Some((Some(app), Reply::Spans(self.timeline(app, limit)?))),
             Read::Summary(app) => Some((Some(app), Reply::Summary(crate::summary::current(&*self.database, app)?))),
+            Read::Report(app) => Some((Some(app), Reply::Report(self.report_data(app)?.into()))),
             Read::LatestEvents { app, limit } => {
                 Some((app.or(own_app), Reply::Events(self.events(app.or(own_app), None, 0, "DESC", limit as usize)?)))
             }
@@ -124,6 +126,11 @@ impl Reader {
             Ok(bytes < limits::FRAME_BYTES / 2)
         })?;
         attempts.reverse();
+        let mut provenances = Provenances::of(self, task.app)?;
+        for attempt in &mut attempts {
+            let Task { module, body, headers, extra, .. } = &task;
+            provenances.complete(attempt, TaskFacts { module: *module, body, headers, extra })?;
+        }
         let names = self.module_names(task.app)?;
         let parents = self.parents(&task)?;
         Ok(task_view(task, &names).map(|task| (TaskView { parents, ..task }, attempts)))
@@ -279,6 +286,13 @@ pub(crate) fn read_attempt(mut row: Row) -> Stored<AttemptView> {
         seconds: duration_us as f64 / 1e6,
         machine: details.machine,
         message: details.message,
+        command: None,
+        directory: None,
+        image: None,
+        image_digest: None,
+        commit: None,
+        parent_task_id: None,
+        log: details.log,
         stdout_cut_from: details.stdout_cut_from,
         input_bytes: details.input_bytes,
         output_bytes: details.output_bytes,

@@ -1,9 +1,10 @@
 //! An app's attempts in bulk, for exports and timelines.
 
 use crate::Reader;
+use crate::provenance::{Provenances, TaskFacts};
 use crate::reader::{ATTEMPT_COLUMNS, PAGE_BYTES, PAGE_ROWS, read_attempt};
 use crate::sql::values;
-use scalebox_engine::Stored;
+use scalebox_engine::{Stored, TaskExtra};
 use scalebox_model::*;
 use scalebox_protocol::{AttemptRow, Span};
 
@@ -12,29 +13,42 @@ impl Reader {
         let names = self.module_names(app)?;
         let outputs = if texts { "a.stdout, a.stderr" } else { "NULL, NULL" };
         let sql = format!(
-            "SELECT a.seq, a.module, t.body, t.created, {ATTEMPT_COLUMNS}, {outputs} FROM attempts a CROSS JOIN tasks t \
-             WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
+            "SELECT a.module, t.headers, t.extra, a.seq, t.body, t.created, {ATTEMPT_COLUMNS}, {outputs} \
+             FROM attempts a CROSS JOIN tasks t WHERE t.id = a.task AND a.app = ?1 AND a.seq > ?2 ORDER BY a.seq"
         );
         let (mut rows, mut bytes) = (Vec::new(), 0);
         self.database.scan(&sql, values![app, after], &mut |mut row| {
+            let (module, headers, extra): (ModuleId, Headers, TaskExtra) =
+                (row.take()?, row.take_json_or_default()?, row.take_json_or_default()?);
             let mut found = AttemptRow {
                 position: row.take()?,
-                module: names.get(&row.take()?).cloned().unwrap_or_default(),
+                module: names.get(&module).cloned().unwrap_or_default(),
                 body: row.take()?,
+                fields: extra.fields.clone(),
                 created: ShownTime(row.take()?),
                 attempt: read_attempt(row)?,
             };
             let attempt = &mut found.attempt;
             let files = attempt.input_files.iter().chain(&attempt.output_files).map(String::len).sum::<usize>();
             bytes += found.body.0.len() + attempt.stdout.0.len() + attempt.stderr.0.len();
-            bytes += attempt.custom_text.len() + files;
+            bytes += attempt.custom_text.len() + files + extra.fields.values().map(String::len).sum::<usize>();
             if !texts {
                 attempt.custom_text.clear();
             }
-            rows.push(found);
+            rows.push((found, module, headers, extra));
             Ok(rows.len() < PAGE_ROWS.min(limit as usize) && bytes < PAGE_BYTES)
         })?;
-        Ok(rows)
+        let (mut provenances, mut page, mut bytes) = (Provenances::of(self, app)?, Vec::new(), 0);
+        for (mut row, module, headers, extra) in rows {
+            let task = TaskFacts { module, body: &row.body, headers: &headers, extra: &extra };
+            provenances.complete(&mut row.attempt, task)?;
+            bytes += row.attempt.command.as_ref().map_or(0, String::len);
+            page.push(row);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(page)
     }
 
     pub(crate) fn timeline(&self, app: AppId, limit: u32) -> Stored<Vec<Span>> {

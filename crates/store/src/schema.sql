@@ -61,7 +61,7 @@ CREATE INDEX identity_buckets_by_app ON identity_buckets (app);
 CREATE TABLE identities_sealed (task INTEGER NOT NULL);
 INSERT INTO identities_sealed VALUES (0);
 
--- `seq` is the order in which attempts ended.
+-- `seq` is the order in which attempts ended. One row of app 0 keeps the numbers of deleted ones from being given again.
 CREATE TABLE attempts (
     seq INTEGER PRIMARY KEY,
     id INTEGER NOT NULL,
@@ -215,4 +215,15 @@ CREATE TABLE outputs (
     dir TEXT NOT NULL,
     handed_out INTEGER,
     success BLOB
+);
+
+-- What attempts ran, from `first_attempt` until the next such row. Slot 0 has the module's command, directory and
+-- commit, and any other slot its container's image.
+CREATE TABLE provenance (
+    app INTEGER NOT NULL,
+    slot INTEGER NOT NULL,
+    module INTEGER NOT NULL,
+    first_attempt INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (app, slot, module, first_attempt)
 );

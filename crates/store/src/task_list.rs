@@ -44,16 +44,24 @@ impl Reader {
             Some(_) if leases.is_empty() => "host = ?4 OR host IS NULL AND extra IS NOT NULL",
             Some(_) => "host = ?4 OR host IS NULL AND extra IS NOT NULL OR +state = 1",
         };
-        let sql =
-            format!("{}WHERE {condition} AND id > ?2 AND id <= ?3 AND ({on_host}) ORDER BY id", select_tasks!(""));
+        let exact_body = filter.search.exact_body();
+        let has_body = if exact_body.is_some() { "AND body = ?5" } else { "" };
+        let has_fields = if filter.search.fields.is_empty() { "" } else { "AND extra IS NOT NULL" };
+        let sql = format!(
+            "{}WHERE {condition} AND id > ?2 AND id <= ?3 AND ({on_host}) {has_body} {has_fields} ORDER BY id",
+            select_tasks!("")
+        );
         let (mut tasks, mut bytes, mut candidates) = (Vec::new(), 0, 0);
         let host = filter.host.as_deref();
-        self.database.scan(&sql, values![filter.app, after, last, host.unwrap_or_default()], &mut |row| {
+        let mut values = values![filter.app, after, last, host.unwrap_or_default()].to_vec();
+        values.extend(exact_body.map(crate::sql::Value::from));
+        self.database.scan(&sql, &values, &mut |row| {
             let task = leases.applied_to(read_task(row)?);
             let id = task.id;
             candidates += 1;
             let has_status = filter.status.is_none_or(|status| task.state.status() == Some(status));
-            if has_status && (host.is_none() || task.shown_host() == host) {
+            let is_found = filter.search.finds(&task.body.0, &task.extra.fields);
+            if has_status && is_found && (host.is_none() || task.shown_host() == host) {
                 bytes += task.body.0.len() + task.headers.values().map(String::len).sum::<usize>();
                 tasks.extend(task_view(task, &names));
             }

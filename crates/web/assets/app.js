@@ -9,11 +9,7 @@ const amounts = (resources) => Object.entries(resources).map((pair) => pair.join
 const needsRecovery = (slot) => slot.status === "ERROR" || /^quarantine/.test(slot.reason);
 
 /** An app stays RUNNING when it has nothing to do, and also when it is stuck. */
-function appBadges(app, stalled) {
-  if (app.status !== "RUNNING") return [badge(app.status)];
-  const isIdle = total(app.tasks) === ended(app.tasks);
-  return [badge(app.status), stalled.includes(app.id) ? badge("stalled") : isIdle && badge("idle")];
-}
+const appBadges = (app) => [badge(app.status), badge(app.outcome)];
 
 const failedCount = ({ id, tasks }) =>
   tasks.failed ? link(`/apps/${id}/tasks`, { status: "failed" }, h("span.toned.bad", number(tasks.failed))) : "0";
@@ -26,11 +22,13 @@ async function appsPage(route) {
   const columns = [
     ["ID", (app) => app.id, "wide"],
     ["Name", (app) => link(`/apps/${app.id}`, {}, excerpt(app.name, 60)), "words"],
-    ["Status", (app) => spaced(appBadges(app, explanation.stalled))],
+    ["Status", (app) => badge(app.status), "wide"],
+    ["Outcome", (app) => badge(app.outcome)],
     ["Progress", (app) => progress(app.tasks)],
     ["Done", (app) => [number(app.tasks.succeeded), faint(` of ${number(total(app.tasks))}`)], "number wide"],
     ["Running", (app) => number(app.tasks.running), "number wide"],
     ["Failed", failedCount, "number"],
+    ["Size", (app) => app.size_bytes > 0 && size(app.size_bytes), "number wide"],
     ["Created", (app) => when(app.created), "number wide"],
   ];
   return [
@@ -97,7 +95,7 @@ async function appPage(route, id, tab = "") {
     h("a", { href: `#/apps/${id}${name && `/${name}`}`, "aria-current": name === tab && "page" }, title(name));
   const content = await tabs[tab](app, route, explanation);
   return [
-    heading(excerpt(app.name), appBadges(app, explanation.stalled), appActions(app), [
+    heading(excerpt(app.name), appBadges(app), appActions(app), [
       link("/", {}, "Apps"),
       `app ${id}`,
     ]),
@@ -109,7 +107,9 @@ async function appPage(route, id, tab = "") {
 function timeTile(app, report) {
   const left = report.seconds_left;
   if (left == null && isActive(app)) {
-    return tile("Time left", "–", h("small", report.tasks.running ? "not known yet" : "nothing runs"));
+    const [stuck] = report.stuck_modules;
+    const why = !report.tasks.running ? "nothing runs" : stuck ? `${stuck} cannot run` : "not known yet";
+    return tile("Time left", "–", h("small", why));
   }
   if (left == null) {
     return tile("Ran for", report.seconds ? duration(report.seconds) : "–", h("small", "first start to last end"));
@@ -179,6 +179,20 @@ const linkNotices = (app) =>
     notice("link", "warn", `${counted(outbox, "task")} for ${cluster}: ${error}`)
   );
 
+const exampleTask = ({ task_id, body, fields }) =>
+  h("div", taskLink(task_id), " ", excerpt(body, 60), " ", faint(excerpt(fieldText(fields), 80)));
+
+function whatRanCard({ ran }) {
+  const columns = [
+    ["Module", (version) => version.module],
+    ["Command", (version) => excerpt(version.command ?? ""), "text"],
+    ["Directory", (version) => version.directory, "words wide"],
+    ["Image", ({ image, image_digests }) => [image, image_digests.map((digest) => h("div", faint(digest)))], "words wide"],
+    ["Commit", (version) => version.commit, "words wide"],
+  ];
+  return ran.length > 0 && card("What ran", table(columns, ran.slice(0, PAGE_ROWS)));
+}
+
 async function overviewTab(app, route, explanation) {
   const [report, slots] = await Promise.all([
     get(`/apps/${app.id}/report`),
@@ -198,7 +212,7 @@ async function overviewTab(app, route, explanation) {
     ["Cause", (group) => outcome(group)],
     ["Last words", (group) => excerpt(group.message) || faint("nothing on standard error"), "text"],
     ["Hosts", (group) => group.hosts.join(", "), "wide"],
-    ["First tasks", (group) => spaced(group.task_ids.slice(0, 4).map(taskLink), ", ")],
+    ["First tasks", (group) => group.tasks.slice(0, 4).map(exampleTask), "words"],
   ];
   const troubles = [
     holds,
@@ -209,6 +223,7 @@ async function overviewTab(app, route, explanation) {
     overviewTiles(app, report),
     areTroublesFirst ? [troubles, modules] : [modules, troubles],
     app.result && card("Result", h("pre", app.result)),
+    whatRanCard(report),
   ];
 }
 

@@ -6,6 +6,8 @@ const LIVE_CHARACTERS = 200_000;
 const isOpen = (task) => !["succeeded", "failed", "cancelled"].includes(task.status);
 const outcome = ({ cause, code }) => (cause === "exit" ? `exit ${code}` : `${cause.replaceAll("_", " ")} (${code})`);
 
+const fieldText = (fields) => Object.entries(fields).map((pair) => pair.join("=")).join(" ");
+
 function taskAction(task, noun = "") {
   const path = `/tasks/${task.id}`;
   if (isOpen(task)) {
@@ -21,7 +23,7 @@ function taskTable(tasks) {
     ["ID", (task) => taskLink(task.id)],
     ["Module", (task) => task.module, "wide"],
     ["Status", (task) => badge(task.status)],
-    ["Body", (task) => excerpt(task.body), "text"],
+    ["Body", (task) => [excerpt(task.body), fieldText(task.fields) && h("div", faint(excerpt(fieldText(task.fields))))], "text"],
     ["Outcome", (task) => task.cause && outcome(task), "wide"],
     ["Attempts", (task) => task.attempts, "number wide"],
     ["Host", (task) => task.host, "wide"],
@@ -50,14 +52,21 @@ function openById() {
   );
 }
 
+/** The search starts at Enter, or when the box is left. */
+function searchBox(route, name, placeholder, label, pattern) {
+  const onchange = ({ target }) => target.reportValidity() && go(route, { [name]: target.value });
+  const value = route.query[name] ?? "";
+  return h("input", { "data-key": value, type: "search", value, placeholder, pattern, title: label, "aria-label": label, onchange });
+}
+
 async function tasksTab(app, route, explanation) {
-  const { module, status, host } = route.query;
+  const { module, status, host, body: pattern, field } = route.query;
+  const body = { module, status, host, body: pattern || undefined, field: field || undefined };
   const [modules, clusters] = await Promise.all([get(`/apps/${app.id}/modules`), get("/clusters")]);
   const counts = modules.find(({ name }) => name === module)?.tasks ?? app.tasks;
   // The counts spare a search through all tasks for what is not there.
   const most = status ? counts[status] : total(counts);
-  const { rows, links } = await listPage(`/apps/${app.id}/tasks`, route, { module, status, host }, most);
-  const body = { module, status, host };
+  const { rows, links } = await listPage(`/apps/${app.id}/tasks`, route, body, most);
   const controls = [
     choice(route, "module", "All modules", app.modules),
     choice(
@@ -67,6 +76,8 @@ async function tasksTab(app, route, explanation) {
       TASK_STATUSES.map((word) => [word, `${word} (${number(counts[word])})`]),
     ),
     choice(route, "host", "All hosts", [...new Set(clusters.flatMap((cluster) => cluster.hosts).concat(host ?? []))]),
+    searchBox(route, "body", "Body", "Only tasks with this body, in which * stands for any text"),
+    searchBox(route, "field", "field=value", "Only tasks with this field, as in sample=s1", ".+=.*"),
     rows.length > 0 && status && !isOpen({ status }) && status !== "succeeded" &&
     action("Retry these", `/apps/${app.id}/tasks/retry`, { body }),
     rows.length > 0 && status && isOpen({ status }) &&
@@ -106,7 +117,14 @@ function attemptCard(record) {
       ["Peak memory", record.peak_memory_kb > 0 && size(record.peak_memory_kb * 1024)],
       ["Read", record.input_bytes > 0 && size(record.input_bytes)],
       ["Written", record.output_bytes > 0 && size(record.output_bytes)],
+      ["Parent task", record.parent_task_id && taskLink(record.parent_task_id)],
     ]),
+    output("Command", record.command),
+    output(
+      "Where it ran",
+      ["directory", "image", "image_digest", "commit", "log"].filter((name) => record[name])
+        .map((name) => `${name.replace("_", " ")}: ${record[name]}`).join("\n"),
+    ),
     output("Standard error", printed(record.stderr)),
     output("Standard output", printed(record.stdout)),
     record.stdout_chunks > 0 &&

@@ -16,6 +16,8 @@ const COLUMNS: [&str; 24] = [
     "timestamps", "input_files", "output_files", "extra_attrs", "notes",
 ];
 const TEXT_COLUMNS: [&str; 4] = ["stdout", "stderr", "custom_text", "stdout_cut_from"];
+const PROVENANCE_COLUMNS: [&str; 8] =
+    ["fields", "command", "directory", "image", "image_digest", "commit", "parent_task_id", "log"];
 const BODY_BASE64: &str = "body_base64";
 const STDOUT_BASE64: &str = "stdout_base64";
 
@@ -139,8 +141,8 @@ impl Export {
             return self.parts.push_back(Part::Text(trace.into()));
         }
         let columns = match self.texts {
-            true => [&COLUMNS[..], &TEXT_COLUMNS, &[BODY_BASE64, STDOUT_BASE64]].concat(),
-            false => [&COLUMNS[..], &[BODY_BASE64]].concat(),
+            true => [&COLUMNS[..], &TEXT_COLUMNS, &PROVENANCE_COLUMNS, &[BODY_BASE64, STDOUT_BASE64]].concat(),
+            false => [&COLUMNS[..], &PROVENANCE_COLUMNS, &[BODY_BASE64]].concat(),
         };
         if is_first && self.format == ExportFormat::Csv {
             self.parts.push_back(Part::Text((columns.join(",") + "\n").into()));
@@ -234,6 +236,7 @@ impl Export {
 fn record(row: &AttemptRow) -> Value {
     let mut record = json!(row.attempt);
     (record["module"], record["body"], record["created"]) = (json!(row.module), json!(row.body), json!(row.created));
+    record["fields"] = json!(row.fields);
     let attributes = row.attempt.extra_attrs.as_deref().and_then(|text| serde_json::from_str(text).ok());
     record["extra_attrs"] = attributes.unwrap_or_default();
     for (name, text) in [(BODY_BASE64, &row.body), (STDOUT_BASE64, &row.attempt.stdout)] {
@@ -271,6 +274,7 @@ fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::Array(items) if items.is_empty() => String::new(),
+        Value::Object(entries) if entries.is_empty() => String::new(),
         Value::String(text) if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_STARTS) => {
             format!("'{text}")
         }

@@ -18,7 +18,7 @@ mod server;
 
 pub use exact::{ExactAttempt, ExactTask, base64_unless_utf8};
 pub use export::{Export, ExportFormat, ExportStep};
-pub use report::{AppReport, Section};
+pub use report::{AppReport, Section, size_text};
 
 use axum::http::{StatusCode, header};
 use connection::Tls;

@@ -83,6 +83,17 @@ def follow_a_task_by_keyboard(page: Page) -> None:
     expect(page.locator("body")).not_to_have_css("background-color", light)
 
 
+def find_a_task_and_what_it_ran(page: Page) -> None:
+    page.goto(f"{ORIGIN}/#/apps/1/tasks?status=failed")
+    for pattern, first_row in [("no such body", "No task matches"), ("*", "failed")]:
+        page.get_by_placeholder("Body").fill(pattern)
+        page.keyboard.press("Enter")
+        expect(page.locator(".card").last).to_contain_text(first_row)
+        expect(page.locator("tbody tr a")).to_have_count(int(pattern == "*"))
+    page.locator("tbody tr a").click()
+    expect(page.locator(".card").filter(has_text="Where it ran").first).to_contain_text(f"directory: {Path.cwd()}")
+
+
 def download_the_report(page: Page) -> None:
     page.goto(f"{ORIGIN}/#/apps/1/report")
     with page.expect_download() as download:
@@ -196,6 +207,7 @@ def main() -> None:
         find_out_why_a_task_failed(page)
         see_every_page_in_a_narrow_window(page)
         follow_a_task_by_keyboard(page)
+        find_a_task_and_what_it_ran(page)
         download_the_report(page)
         steer(page)
         see_a_long_pipeline_whole(page)

@@ -14,7 +14,7 @@ use crate::processes::Mark;
 use crate::slot_dir::SlotDir;
 use crate::wire::ToRunner;
 use anyhow::Context;
-use scalebox_model::{Amount, AttemptId, Cause, RunnerId};
+use scalebox_model::{Amount, AttemptId, Cause, RunnerId, SlotImage};
 use scalebox_outside::{ends_in_shortage, names_shortage};
 use scalebox_protocol::{FromAgent, SlotEnd, SlotSpec};
 use std::collections::{BTreeMap, VecDeque};
@@ -43,6 +43,8 @@ enum Phase {
 pub struct Slot {
     pub recipe: Recipe,
     code: Option<Rc<CodeCopy>>,
+    /// Set once its container has been launched.
+    image: Option<SlotImage>,
     phase: Phase,
     /// Set from the slot's launch until its processes are gone.
     pub mark: Option<Mark>,
@@ -64,6 +66,7 @@ impl Slot {
         Self {
             recipe,
             code: None,
+            image: None,
             phase: Phase::Preparing,
             mark: None,
             oom_kills: None,
@@ -228,9 +231,17 @@ impl Agent {
         let launcher = launcher.inspect_err(|_| self.cores.release(mark))?;
         self.dirty_slots.insert(runner);
         (slot.phase, slot.mark) = (Phase::Launched(Box::new(launcher)), Some(mark));
+        slot.image = slot.recipe.image().map(|(_, name)| SlotImage { name: name.into(), digest: image.digest.clone() });
+        self.announce_image(runner);
         self.start_measuring();
         self.gates.add(runner, limits);
         Ok(())
+    }
+
+    pub(super) fn announce_image(&mut self, runner: RunnerId) {
+        if let Some(image) = self.slots[&runner].image.clone() {
+            self.outbox.send(FromAgent::SlotImage(runner, image), Urgency::Soon);
+        }
     }
 
     pub(super) fn on_slot_event(&mut self, runner: RunnerId, source: EventSource) {

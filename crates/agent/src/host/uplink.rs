@@ -146,6 +146,7 @@ impl Agent {
             self.outbox.send(FromAgent::Gate(runner, Some(reason.clone())), Urgency::Now);
         }
         for runner in self.slots.keys().copied().collect::<Vec<_>>() {
+            self.announce_image(runner);
             self.report_end(runner);
             self.prepare(runner);
         }

@@ -1,5 +1,6 @@
 //! Measuring slots: for the server while it asks, for limits that no cgroup keeps, and to evict best-effort work before
-//! the host runs out of memory. Otherwise only long tasks are measured, for their peak memory.
+//! the host runs out of memory. Otherwise long tasks are measured for their peak memory, and a busy host now and
+//! then for the lists of hosts.
 
 use super::Agent;
 use super::jobs::JobResult;
@@ -18,6 +19,8 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A task that has run this long is measured for its peak: its exit tells only that of its largest process.
 const LONG_TASK: Duration = Duration::from_millis(500);
+/// The pause between two reports that the server has not asked for.
+const GLANCE_INTERVAL: Duration = Duration::from_secs(5);
 /// The pause between two samples for peaks is this many times what a sample costs.
 const PEAK_PAUSE_FACTOR: u32 = 200;
 /// A slot counts as past its CPU limit once it uses this many times the limit.
@@ -34,11 +37,18 @@ pub struct Sampler {
     /// The oldest attempt that ran at the last check, while only peaks are wanted.
     oldest_attempt: Option<AttemptId>,
     reported_peaks: BTreeMap<RunnerId, u64>,
+    has_long_task: bool,
+    /// The start of the interval of the next unasked report, and when that is due.
+    glance: Option<(Sample, Instant)>,
 }
 
 impl Sampler {
     pub fn deadline(&self) -> Option<Instant> {
         self.next
+    }
+
+    fn is_glance_due(&self, now: Instant) -> bool {
+        self.glance.as_ref().is_none_or(|(_, due)| *due <= now)
     }
 
     /// Call it when a task has started.
@@ -85,7 +95,8 @@ impl Agent {
         } else {
             let oldest = self.slots.values().flat_map(Slot::started).min();
             self.sampler.base = None;
-            if std::mem::replace(&mut self.sampler.oldest_attempt, oldest) != oldest || oldest.is_none() {
+            self.sampler.has_long_task = std::mem::replace(&mut self.sampler.oldest_attempt, oldest) == oldest;
+            if oldest.is_none() || !self.sampler.has_long_task && !self.sampler.is_glance_due(now) {
                 self.sampler.next = oldest.map(|_| now + LONG_TASK);
                 return;
             }
@@ -111,12 +122,27 @@ impl Agent {
         }
     }
 
+    fn glance(&mut self, sample: Sample) {
+        if !self.sampler.is_glance_due(sample.at) {
+            return;
+        }
+        // An interval that spans an idle time would say nothing of the tasks that run now.
+        let base = self.sampler.glance.take().filter(|(_, due)| sample.at - *due < GLANCE_INTERVAL);
+        base.iter().for_each(|(base, _)| self.close_interval(base, &sample));
+        let pause = base.map_or(Duration::ZERO, |_| GLANCE_INTERVAL).max(sample.took * PEAK_PAUSE_FACTOR);
+        let due = sample.at + pause;
+        self.sampler.glance = Some((sample, due));
+    }
+
     pub(super) fn sampled(&mut self, sample: Sample) {
         if !self.needs_intervals() {
             let pause = LONG_TASK.max(sample.took * PEAK_PAUSE_FACTOR);
             (self.sampler.is_sampling, self.sampler.next, self.sampler.base) =
                 (false, Some(Instant::now() + pause), None);
-            return self.report_peaks(&sample);
+            if self.sampler.has_long_task {
+                self.report_peaks(&sample);
+            }
+            return self.glance(sample);
         }
         let is_watching = self.slots.values().any(|slot| self.is_watched(slot) && slot.is_busy());
         let is_idle = !self.slots.values().any(|slot| self.is_watched(slot));
@@ -178,6 +204,8 @@ impl Agent {
         };
         if self.sampler.reports && self.is_connected() {
             self.outbox.send(FromAgent::Usage { host, slots }, Urgency::Now);
+        } else if self.is_connected() && self.slots.values().any(Slot::is_busy) {
+            self.outbox.send(FromAgent::Usage { host, slots: Vec::new() }, Urgency::Soon);
         }
     }
 }

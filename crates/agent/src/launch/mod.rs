@@ -235,6 +235,8 @@ impl Recipe {
             is_in_job: machine.has_time_limit,
             keeps_failed_files: launch.options.reserved_on_exit || work_dir_is_a_volume,
             output: launch.output.clone(),
+            log: launch.log.clone(),
+            activate: launch.activate.clone(),
             batch_atomic: launch.batch_atomic,
             resident: launch.resident.map(|most| most as usize),
             service: spec.service.clone(),

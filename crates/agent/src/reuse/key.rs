@@ -80,7 +80,7 @@ impl ModuleKey {
                 &launch.output,
                 launch.resident.is_some(),
             ))),
-            environment: stable_hash(digest(&(&launch.environments, Vec::from_iter(named)))),
+            environment: stable_hash(digest(&(&launch.environments, &launch.activate, Vec::from_iter(named)))),
             expressions: values.map(|_| stable_hash(Vec::from_iter(read))),
             image: image_digest.map(|digest| stable_hash((&launch.image, digest))),
             words: words.clone(),

@@ -1,5 +1,6 @@
 //! The slot runner: the parent of all of a slot's processes, on the host or in its container.
 
+mod activation;
 mod agent_link;
 mod answer;
 mod background;
@@ -30,6 +31,7 @@ mod signals;
 mod slot;
 mod spawn;
 mod start_dir;
+mod task_log;
 mod task_words;
 mod timestamp;
 mod ulimits;

@@ -165,6 +165,11 @@ impl Stdout {
         }
     }
 
+    /// A log has the whole of what the record cannot keep.
+    pub fn fails_task(&self, config: &RunnerConfig) -> bool {
+        matches!(self, Self::Lost { .. }) && config.log.is_none()
+    }
+
     fn lost(error: &io::Error, total: u64) -> Self {
         Self::Lost { reason: format!("standard output cannot be kept whole: {error}"), total }
     }
@@ -184,6 +189,10 @@ impl Stdout {
                     Ok(()) => report.stdout_chunks = total.div_ceil(OUTPUT_CHUNK_BYTES) as u32,
                     Err(error) => Self::lost(&error, total).finish(config, report),
                 }
+            }
+            Self::Lost { total, .. } if config.log.is_some() => {
+                report.measured.stdout = Text(cut_mark(total).into());
+                report.measured.details_mut().stdout_cut_from = Some(total);
             }
             Self::Lost { reason, total } => {
                 report.outcome = Outcome::of(Cause::OutputLimit);

@@ -1,5 +1,6 @@
 //! A module's run script and hooks: where they are, and the arguments and variables that they get.
 
+use super::activation::Activation;
 use super::checkpoints::Checkpoints;
 use super::environment::{TaskVariables, slot_variables};
 use super::gang;
@@ -25,6 +26,7 @@ const SPLICE_ADVICE: &str = "which the shell would read as code where {} is part
 
 words! {
     pub enum Hook {
+        Activate = "activate",
         Setup = "setup.sh",
         Check = "check.sh",
         Teardown = "teardown.sh",
@@ -32,11 +34,13 @@ words! {
 }
 
 impl Hook {
-    fn variable(self) -> &'static str {
+    /// None for one that is no script.
+    fn variable(self) -> Option<&'static str> {
         match self {
-            Self::Setup => "ACTION_SETUP",
-            Self::Check => "ACTION_CHECK",
-            Self::Teardown => "ACTION_TEARDOWN",
+            Self::Activate => None,
+            Self::Setup => Some("ACTION_SETUP"),
+            Self::Check => Some("ACTION_CHECK"),
+            Self::Teardown => Some("ACTION_TEARDOWN"),
         }
     }
 }
@@ -59,6 +63,8 @@ pub struct Programs {
     ready: Option<(Script, Arguments)>,
     pub checkpoints: Option<Checkpoints>,
     hooks: BTreeMap<Hook, Script>,
+    /// Until it has run.
+    activation: Option<Activation>,
     for_tasks: Spawner,
     for_hooks: Spawner,
     search_path: OsString,
@@ -107,7 +113,7 @@ impl Programs {
             config.hook_dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
         };
         let hooks: BTreeMap<_, _> =
-            Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable(), hook.word())?))).collect();
+            Hook::ALL.iter().filter_map(|&hook| Some((hook, look_up(hook.variable()?, hook.word())?))).collect();
         if let Some(dir) = config.code_dir.as_ref().filter(|_| config.run.is_none()) {
             let refuse = |cause: String| io::Error::other(format!("the code in {} {cause}", dir.display()));
             rustix::fs::access(dir, rustix::fs::Access::EXEC_OK)
@@ -136,6 +142,7 @@ impl Programs {
             }),
             checkpoints: config.checkpoints.as_ref().map(|parent| Checkpoints::new(parent, config.mark)),
             hooks,
+            activation: Activation::of(config, &shell, &environment),
             for_tasks: Spawner::new(&environment, pipes.stdout.writer(), pipes.stderr.writer())?,
             for_hooks: Spawner::new(&environment, pipes.hooks.writer(), pipes.hooks.writer())?,
             search_path,
@@ -151,7 +158,15 @@ impl Programs {
     }
 
     pub fn has(&self, hook: Hook) -> bool {
-        self.hooks.contains_key(&hook)
+        self.hooks.contains_key(&hook) || hook == Hook::Activate && self.activation.is_some()
+    }
+
+    /// Call it once `activate` has succeeded.
+    pub fn adopt_activation(&mut self) -> Result<(), String> {
+        let variables = self.activation.take().expect("it has just run").variables()?;
+        self.search_path.clone_from(&variables[OsStr::new("PATH")]);
+        let mut spawners = [&mut self.for_tasks, &mut self.for_hooks].into_iter();
+        spawners.try_for_each(|spawner| spawner.set_environment(&variables)).map_err(|error| error.to_string())
     }
 
     /// Call it after each run of the run script. For a shell line, it names the command that has failed.
@@ -265,6 +280,11 @@ impl Programs {
 
     /// `check.sh` also learns of the task that waits.
     pub fn start_hook(&mut self, hook: Hook, task: Option<&Assignment>) -> Result<libc::pid_t, String> {
+        if let Some(activation) = self.activation.as_ref().filter(|_| hook == Hook::Activate) {
+            let code = activation.prepare().map_err(|error| format!("cannot start {hook}: {error}"))?;
+            let words = ["-c", &code, hook.word()].map(OsStr::new);
+            return Script::new(&activation.shell).start(&self.for_hooks, &self.search_path, &words, &[]);
+        }
         let variables = task.map_or_else(|| Ok(self.with_no_task.clone()), |task| self.task_variables(task))?;
         let words = task.map(body_and_headers);
         let words: Vec<&OsStr> = words.iter().flatten().map(OsString::as_os_str).collect();

@@ -11,6 +11,7 @@ use super::programs::Programs;
 use super::record;
 use super::slot::Prepared;
 use super::start_dir::StartDir;
+use super::task_log::TaskLog;
 use super::work_dir::{WorkDir, WorkFile};
 use super::writes::ResidentMeter;
 use crate::files::remove_all;
@@ -39,6 +40,7 @@ pub struct PendingTask {
     is_alone: bool,
     timeout: Option<Duration>,
     pub emits: Emits,
+    log: Option<TaskLog>,
     /// The cause and the message that the end of the script will give this task.
     blame: Option<(Cause, Option<String>)>,
 }
@@ -56,6 +58,8 @@ pub struct Resident {
     /// What the script has printed since its last answer.
     pub stdout: Stdout,
     pub stderr: Capped,
+    /// With a `log`: what it has printed while it had no task, for the log of the next.
+    unlogged: Option<Capped>,
     pub meter: ResidentMeter,
     has_answered: bool,
     is_stopped: bool,
@@ -98,6 +102,7 @@ impl Resident {
             since,
             stdout: Stdout::new(config),
             stderr: Capped::new(&config.output),
+            unlogged: config.log.as_ref().map(|_| Capped::new(&config.output)),
             meter: ResidentMeter::new(pid),
             has_answered: false,
             is_stopped: false,
@@ -113,6 +118,10 @@ impl Resident {
 
     /// Queues a task's line, which the next [`Self::send`] writes.
     pub fn ask(&mut self, task: &Assignment, prepared: &Prepared, config: &RunnerConfig) -> Result<(), String> {
+        let mut log = TaskLog::of(config, task, prepared)?;
+        if let Some((log, unlogged)) = log.as_mut().zip(self.unlogged.as_mut()).filter(|_| self.asked.is_empty()) {
+            log.push(&std::mem::replace(unlogged, Capped::new(&config.output)).finish());
+        }
         write_question(task, prepared, config, &mut self.unsent)?;
         self.meter.task_asked();
         if self.asked.is_empty() {
@@ -127,9 +136,27 @@ impl Resident {
             is_alone: number > 1,
             timeout,
             emits: Emits::default(),
+            log,
             blame: None,
         });
         Ok(())
+    }
+
+    pub fn push_stdout(&mut self, bytes: &[u8]) {
+        self.log(bytes);
+        self.stdout.push(bytes);
+    }
+
+    pub fn push_stderr(&mut self, bytes: &[u8]) {
+        self.log(bytes);
+        self.stderr.push(bytes);
+    }
+
+    fn log(&mut self, bytes: &[u8]) {
+        match self.asked.front_mut() {
+            Some(oldest) => oldest.log.iter_mut().for_each(|log| log.push(bytes)),
+            None => self.unlogged.iter_mut().for_each(|unlogged| unlogged.push(bytes)),
+        }
     }
 
     /// A script that has closed its input or ended is noticed by its exit or its silence.
@@ -270,11 +297,12 @@ impl Resident {
         let is_first = !std::mem::replace(&mut self.has_answered, true);
         self.is_loading = false;
         let started = SystemTime::now() - self.since.elapsed();
-        let PendingTask { attempt, mut emits, vtask_dir, .. } = self.asked.pop_front().expect("an answer was due");
-        self.stdout.push(answer.stdout.take().unwrap_or_default().as_bytes());
-        self.stdout.push(&answer.stdout_bytes);
-        self.stderr.push(answer.stderr.take().unwrap_or_default().as_bytes());
+        self.push_stdout(answer.stdout.take().unwrap_or_default().as_bytes());
+        self.push_stdout(&answer.stdout_bytes);
+        self.push_stderr(answer.stderr.take().unwrap_or_default().as_bytes());
+        let PendingTask { attempt, mut emits, vtask_dir, log, .. } = self.asked.pop_front().expect("an answer was due");
         let mut report = self.report(attempt, Outcome::exit(answer.code.into()), config);
+        log.into_iter().for_each(|log| log.finish(&mut report));
         if let Some(result) = answer.result {
             keep_result(result.get(), &mut report);
         }
@@ -342,7 +370,7 @@ impl Resident {
         let has_retired = exit.is_success() && self.has_answered;
         let is_at_fault = self.asked.len() == 1 && !self.is_stopped && !has_retired;
         let mut reports = Vec::new();
-        for PendingTask { attempt, blame, vtask_dir, .. } in std::mem::take(&mut self.asked) {
+        for PendingTask { attempt, blame, vtask_dir, log, .. } in std::mem::take(&mut self.asked) {
             let (outcome, message) = match blame {
                 Some((cause, message)) => (Outcome::of(cause), message),
                 None if is_at_fault => {
@@ -357,6 +385,7 @@ impl Resident {
                 ),
             };
             let mut report = self.report(attempt, outcome, config);
+            log.into_iter().for_each(|log| log.finish(&mut report));
             let details = report.measured.details_mut();
             details.message = details.message.take().or(message);
             report.used_vtask_dir = record::has_files(config, vtask_dir);

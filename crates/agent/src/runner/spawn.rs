@@ -61,8 +61,14 @@ pub struct Spawner {
 
 impl Spawner {
     pub fn new(environment: &BTreeMap<OsString, OsString>, stdout: BorrowedFd, stderr: BorrowedFd) -> io::Result<Self> {
-        let environment = environment.iter().map(|(name, value)| variable(name, value)).collect::<io::Result<_>>()?;
-        Ok(Self { descriptors: vec![(stdout.as_raw_fd(), 1), (stderr.as_raw_fd(), 2)], environment })
+        let descriptors = vec![(stdout.as_raw_fd(), 1), (stderr.as_raw_fd(), 2)];
+        let mut spawner = Self { descriptors, environment: Vec::new() };
+        spawner.set_environment(environment).map(|()| spawner)
+    }
+
+    pub fn set_environment(&mut self, environment: &BTreeMap<OsString, OsString>) -> io::Result<()> {
+        self.environment = environment.iter().map(|(name, value)| variable(name, value)).collect::<io::Result<_>>()?;
+        Ok(())
     }
 
     /// The same environment, with these as descriptors 0 to 3.

@@ -2,6 +2,7 @@
 
 mod address;
 mod repository;
+pub(crate) mod work_tree;
 
 pub use address::is_git_address;
 pub(crate) use address::{GitAddress, hide_credentials};

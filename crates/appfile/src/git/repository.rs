@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// A git hook that calls us has most of these set for its own repository.
-const WITHHELD_VARIABLES: [&str; 8] = [
+pub(super) const WITHHELD_VARIABLES: [&str; 8] = [
     "GIT_INDEX_FILE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",

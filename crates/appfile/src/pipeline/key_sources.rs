@@ -36,7 +36,7 @@ pub(super) fn add(app: &mut AppSpec, dir: &Path) {
 
 fn sources(launch: &Launch, dir: &Path) -> KeySources {
     let mut words = BTreeSet::new();
-    let text = match &launch.run {
+    let mut text = match &launch.run {
         Some(Run::Shell(line)) => {
             add_line(line, 0, &mut words);
             line.clone()
@@ -49,6 +49,10 @@ fn sources(launch: &Launch, dir: &Path) -> KeySources {
             launch.code.as_ref().map(|code| script_text(&Path::new(&code.path).join(HOOKS[0].0))).unwrap_or_default()
         }
     };
+    if let Some(activate) = &launch.activate {
+        add_line(activate, 0, &mut words);
+        text = format!("{activate}\n{text}");
+    }
     launch.environments.iter().for_each(|(_, value)| add_word(value, MOST_NESTING, &mut words));
     let code = launch.code.iter().flat_map(|code| Path::new(&code.path).read_dir().into_iter().flatten().flatten());
     let files = words.iter().map(|word| dir.join(word)).chain(code.map(|entry| entry.path()));

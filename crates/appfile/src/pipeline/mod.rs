@@ -4,6 +4,7 @@ mod conflicts;
 mod file_pattern;
 mod for_each;
 mod key_sources;
+mod logs;
 mod mounts;
 mod names;
 mod order;
@@ -30,6 +31,7 @@ pub(crate) struct Stage {
     for_each: Option<ForEach>,
     inputs_at: Vec<Span>,
     outputs_at: Vec<Span>,
+    pub log_at: Option<Span>,
 }
 
 impl Stage {
@@ -61,7 +63,7 @@ pub(crate) fn read_stage(reader: &mut Reader, keys: Fields, spec: &mut ModuleSpe
     spec.declared.after = module_names(reader, keys.get("after"));
     spec.declared.gather = read_gather(reader, keys.get("gather"));
     let (inputs_at, outputs_at, files) = (Vec::new(), Vec::new(), &mut spec.launch.files);
-    let mut stage = Stage { keys, for_each: None, inputs_at, outputs_at };
+    let mut stage = Stage { keys, for_each: None, inputs_at, outputs_at, log_at: None };
     (stage.inputs_at, files.inputs) = read_paths(reader, stage.keys.get("inputs"));
     (stage.outputs_at, files.outputs) = read_paths(reader, stage.keys.get("outputs"));
     files.followed =
@@ -151,6 +153,7 @@ pub(crate) fn complete(reader: &mut Reader, app: &mut AppDraft, mut stages: Vec<
     }
     let plan = Plan::of(reader, &app.spec, &mut stages, &order);
     conflicts::check(reader, &app.spec, &stages, &order, &plan, &dir);
+    logs::check(reader, &app.spec, &stages, &plan, &dir);
     mounts::add(&mut app.spec, &plan, &dir);
     key_sources::add(&mut app.spec, &dir);
     app.plan = plan;

@@ -1,7 +1,7 @@
 //! The directories that a container needs for its module's paths, so that a line works with and without an image.
 
 use super::plan::Plan;
-use scalebox_model::{AppSpec, ImageKind, PathTemplates, full_ancestors, full_path};
+use scalebox_model::{AppSpec, ImageKind, PathTemplate, PathTemplates, full_ancestors, full_path};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -19,7 +19,8 @@ pub(super) fn add(app: &mut AppSpec, plan: &Plan, dir: &Path) {
         return;
     }
     for (module, used) in app.modules.iter().zip(&mut used) {
-        let PathTemplates { inputs, outputs } = PathTemplates::of(&module.launch.files);
+        let PathTemplates { inputs, mut outputs } = PathTemplates::of(&module.launch.files);
+        outputs.extend(module.launch.log.as_deref().map(PathTemplate::parse));
         for (templates, used) in [inputs, outputs].iter().zip(used) {
             used.extend(templates.iter().map(|template| full_path(dir, template.directory())));
         }

@@ -22,7 +22,9 @@ pub(super) fn used_by(app: &AppSpec) -> Vec<String> {
             Some(Run::Argv(words)) => words,
             None => &[],
         };
-        for text in spec.launch.files.inputs.iter().chain(&spec.launch.files.outputs).chain(words) {
+        for text in
+            spec.launch.files.inputs.iter().chain(&spec.launch.files.outputs).chain(&spec.launch.log).chain(words)
+        {
             names.extend(PathTemplate::parse(text).names().map(String::from));
         }
         names.extend(spec.needs.resource_fields.values().cloned());

@@ -183,7 +183,7 @@ impl Plan {
         }
     }
 
-    fn lists(&self, app: &AppSpec, task: &PlannedTask) -> Lists {
+    pub(super) fn lists(&self, app: &AppSpec, task: &PlannedTask) -> Lists {
         let mut lists = app.modules[task.module].launch.files.lists([]);
         for member in task.members.iter().map(|member| &self.tasks[*member]) {
             let words = if member.paths.outputs.is_empty() {

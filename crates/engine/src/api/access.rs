@@ -50,6 +50,7 @@ pub(super) fn check_access(state: &State, own: AppId, request: &Request) -> Hand
                 return Ok(subject::check_same_project(state, own, *app)?);
             }
             Change::UpdateApp { .. } => return Err(denied("update apps").into()),
+            Change::PruneApps { .. } => return Err(denied("prune apps").into()),
             Change::ClearCache { .. } => return Err(denied("clear the cache").into()),
             Change::Remote(RemoteChange::AddServer { .. } | RemoteChange::Deliver(_))
             | Change::Host { .. }

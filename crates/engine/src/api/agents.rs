@@ -6,7 +6,7 @@ use crate::ops::fleet::{hosts, learning, slot_faults, slots, usage};
 use crate::ops::gangs;
 use crate::ops::tasks::{outputs, recall, results};
 use crate::ops::vtasks::{affinity, space};
-use crate::state::{Effect, PeerId, State, Stored, Task};
+use crate::state::{Effect, PeerId, State, Stored};
 use scalebox_model::*;
 use scalebox_protocol::{CodePart, FromAgent, FromServer, ToAgent};
 
@@ -23,6 +23,9 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
     match message {
         FromAgent::Hello(_) => {}
         FromAgent::Heartbeat => state.emit_unawaited(Effect::Send(peer, FromServer::Agent(ToAgent::Heartbeat))),
+        FromAgent::SlotImage(runner, image) => {
+            with_slot(state, host, runner, |state, slot| state.set_slot_image(slot, image))?
+        }
         FromAgent::SlotUp(runner) => with_slot(state, host, runner, slots::on_slot_up)?,
         FromAgent::SlotEnded(runner, end) => {
             with_slot(state, host, runner, |state, slot| slot_faults::on_slot_ended(state, slot, end))?;
@@ -38,11 +41,10 @@ fn on_host_message(state: &mut State, peer: PeerId, host: HostId, message: FromA
         FromAgent::MemberReady(attempt, port) => gangs::start::on_member_ready(state, host, attempt, port)?,
         FromAgent::Started(attempt) if state.holds_attempt(host, attempt) => state.on_started(attempt)?,
         FromAgent::Started(_) => {}
-        FromAgent::OutputChunk { attempt, index, bytes } => {
-            if let Some(&Task { app, .. }) = state.task_of(attempt).filter(|_| state.holds_attempt(host, attempt)) {
-                state.store_mut().put_output_chunk(app, attempt, index, &bytes.0)?;
-            }
+        FromAgent::OutputChunk { attempt, index, bytes } if state.holds_attempt(host, attempt) => {
+            state.put_output_chunk(attempt, index, &bytes.0)?;
         }
+        FromAgent::OutputChunk { .. } => {}
         FromAgent::LiveOutput(id, output) => follow::on_live_output(state, host, id, output),
         FromAgent::Syncing { attempts, duration_us } => results::on_syncing(state, host, attempts, duration_us)?,
         FromAgent::Finished(report) => results::on_finished(state, host, *report)?,

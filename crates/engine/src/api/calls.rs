@@ -1,7 +1,7 @@
 //! Requests from clients and tasks: who asks, whether it was asked before, and which handler answers.
 
 use super::access::authorize;
-use super::{access, follow, views, watch};
+use super::{access, follow, prune, views, watch};
 use crate::ops::apps::subject::Subject;
 use crate::ops::apps::{archive, inputs, nesting, specs, status};
 use crate::ops::fleet::{clusters, host_changes, slot_faults};
@@ -122,7 +122,11 @@ fn handle(state: &mut State, caller: Caller, id: RequestId, request: Request) ->
             access::check_read(state, &read)?;
             let nested = caller.attempt().into_iter().flat_map(|attempt| state.nested_apps(attempt)).collect();
             let only_app = only_app.map(|own| ReadableApps { own, nested });
-            state.emit(Effect::Read { peer: caller.peer, id, read, only_app });
+            // The submitter's shell may have put a secret into the command of `run -- CMD`.
+            let hides_commands = matches!(caller.origin, Origin::Client(role) if role != Role::Admin)
+                && access::app_of(state, Subject::of_read(&read))?
+                    .is_some_and(|app| state.app(app).live.spec.every_line_is_a_task);
+            state.emit(Effect::Read { peer: caller.peer, id, read, only_app, hides_commands });
             Ok(None)
         }
         Request::StopServer
@@ -248,6 +252,7 @@ fn apply_change(state: &mut State, caller: Caller, id: RequestId, change: Change
             state.find_app(app)?;
             status::delete_app(state, app).map(done)?
         }
+        Change::PruneApps { rule, after } => Reply::Pruned(prune::prune(state, rule, after)?),
         Change::SetInput { app, input, state: change } => {
             inputs::set_input(state, caller.peer, app, input, change).map(done)?
         }

@@ -28,7 +28,7 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
     if let (&[app], Some(name)) = (&apps[..], only_module) {
         state.find_module(app, name)?;
     }
-    let mut explanation = Explanation::default();
+    let (mut explanation, is_single) = (Explanation::default(), apps.len() == 1);
     let (mut apps, mut explained, mut pairs) = (apps.into_iter().filter(|app| may_wait(state, *app)), 0, 0);
     while explained < APPS_EXPLAINED
         && pairs < PAIRS_EXPLAINED
@@ -37,6 +37,9 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
         let mut waiting = waiting_in(state, app)?;
         explained += usize::from(!waiting.is_empty());
         pairs += state.app(app).modules.len() * state.hosts().len();
+        if is_single {
+            explanation.stuck_modules = stalls::stuck_modules(state, app, &waiting);
+        }
         explanation.stalled.extend(stalls::is_stalled(state, app, &waiting)?.then_some(app));
         waiting
             .retain(|entry| only_module.is_none() || entry.module.is_none() || entry.module.as_deref() == only_module);
@@ -91,7 +94,7 @@ pub(super) fn explain_task(state: &State, id: TaskId) -> Handled<Explanation> {
         .status()
         .filter(|_| waiting.is_empty())
         .map(|status| format!("task {id} does not wait: it is {status}{place}"));
-    Ok(Explanation { stalled: Vec::new(), waiting, note })
+    Ok(Explanation { waiting, note, ..Explanation::default() })
 }
 
 pub(super) fn waiting_in(state: &State, id: AppId) -> Stored<Vec<Waiting>> {

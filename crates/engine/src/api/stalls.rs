@@ -1,9 +1,10 @@
 //! Whether an app's waiting work will start with no one's help.
 
 use super::size_reasons;
+use crate::ops::apps::warnings;
 use crate::ops::vtasks::evacuation;
 use crate::policy::{growth, preemption, sizes};
-use crate::state::{State, Stored, Timer};
+use crate::state::{Membership, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::Waiting;
 
@@ -20,6 +21,33 @@ pub(super) fn is_stalled(state: &State, id: AppId, waiting: &[Waiting]) -> Store
         )
     });
     Ok(!(lacks_room && expects_room(state, id)? || expects_move(state, id)?))
+}
+
+/// The modules in which no task can start with no one's help, even if none has come to them yet.
+pub(super) fn stuck_modules(state: &State, app: AppId, waiting: &[Waiting]) -> Vec<String> {
+    let is_stuck = |id: &&ModuleId| {
+        let module = state.module(**id);
+        let (spec, slots) = (&module.live.spec, &module.live.slots);
+        let is_broken = |slot: &SlotId| {
+            state.slot(*slot).is_off || state.slot(*slot).error.is_some() && !state.recovers_by_itself(*slot)
+        };
+        let could_serve = |host: &HostId| {
+            let own = state.slots_on_host(**id, *host);
+            let has_broken_down = if state.is_elastic(**id) {
+                slots.running.is_empty() && own.iter().any(is_broken)
+            } else {
+                !own.is_empty() && own.iter().all(is_broken)
+            };
+            state.host(*host).membership == Membership::Joined && state.may_host(**id, *host) && !has_broken_down
+        };
+        let never_fits = |entry: &Waiting| {
+            entry.module.as_ref() == Some(&spec.name) && matches!(entry.reason, Wait::NoFit(NoFit { never: true, .. }))
+        };
+        let lacks_hosts =
+            || !state.has_backend(&spec.cluster) && !warnings::possible_hosts(state, **id).iter().any(could_serve);
+        module.paused || waiting.iter().any(never_fits) || lacks_hosts()
+    };
+    state.app(app).modules.iter().filter(is_stuck).map(|id| state.module(*id).live.spec.name.clone()).collect()
 }
 
 /// A task that `check.sh` is being asked about once more does not count as running.

@@ -1,7 +1,7 @@
 //! Answers to queries, from the engine's memory. Nothing here changes the state.
 
 use super::calls::Caller;
-use super::{calls, explain, problems, provision_views, room_reasons, watch};
+use super::{calls, explain, outcome, problems, provision_views, room_reasons, watch};
 use crate::feasibility;
 use crate::feasibility::amount;
 use crate::ops::apps::archive;
@@ -17,6 +17,8 @@ use scalebox_protocol::{
 use std::collections::BTreeSet;
 
 const APPS_PER_PAGE: usize = 1_000;
+/// A page ends early once so many pairs of a module and a host have been looked at for its apps' outcomes.
+const PAIRS_PER_PAGE: usize = 20_000;
 /// A suggested request is this much of the peak, rounded up to these steps.
 const HEADROOM: f64 = 1.2;
 const CPU_STEP: Amount = Amount(1_000);
@@ -71,12 +73,19 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
 }
 
 fn apps_after(state: &State, after: AppId) -> Stored<Vec<AppView>> {
-    let view = |id| match state.apps().contains_key(&id) {
-        true => app_view(state, id).map(Some),
-        false => archive::archived_view(state, id),
-    };
-    let ids = (after.0..state.meta().last_ids.app).map(|before| AppId(before + 1));
-    ids.filter_map(|id| view(id).transpose()).take(APPS_PER_PAGE).collect()
+    let (mut page, mut pairs) = (Vec::new(), 0);
+    for id in (after.0..state.meta().last_ids.app).map(|before| AppId(before + 1)) {
+        if let Some(app) = state.apps().get(&id) {
+            pairs += if outcome::may_be_stalled(state, id) { app.modules.len() * state.hosts().len() } else { 0 };
+            page.push(app_view(state, id)?);
+        } else {
+            page.extend(archive::archived_view(state, id)?);
+        }
+        if page.len() == APPS_PER_PAGE || pairs >= PAIRS_PER_PAGE {
+            break;
+        }
+    }
+    Ok(page)
 }
 
 /// Whether a background server has a reason to stay.
@@ -86,7 +95,8 @@ pub(crate) fn has_work(state: &State) -> bool {
             || state.has_outgoing(*id)
             || state.app(*id).status == AppStatus::Running && state.app(*id).live.open_tasks > 0
     };
-    state.has_bulk_jobs() || services::has_service(state) || state.apps().keys().rev().any(is_busy)
+    let has_upkeep = state.has_bulk_jobs() || state.running_end_commands() > 0;
+    has_upkeep || services::has_service(state) || state.apps().keys().rev().any(is_busy)
 }
 
 fn app_by_default(state: &State, module: Option<ModuleId>, own: Option<AppId>) -> Result<AppId, Refusal> {
@@ -124,6 +134,7 @@ pub(crate) fn app_view(state: &State, id: AppId) -> Stored<AppView> {
         id,
         name: spec.name.clone(),
         status: app.status,
+        outcome: outcome::outcome(state, id)?,
         result: app.result.clone(),
         label: spec.label.clone(),
         version: spec.version.clone(),
@@ -133,6 +144,9 @@ pub(crate) fn app_view(state: &State, id: AppId) -> Stored<AppView> {
         commit: spec.commit.clone(),
         literal_lines: spec.every_line_is_a_task,
         created: ShownTime(app.created),
+        last_active: ShownTime(state.last_active(id)),
+        expired_tasks: state.expired_tasks(id),
+        size_bytes: state.stored_bytes(id),
         tasks: app.modules.iter().map(|module| state.module(*module).shown_counts()).sum(),
         modules: module_names(state, id),
         remotes: state.link_views(id),
@@ -244,7 +258,7 @@ fn host_view(state: &State, id: HostId) -> HostView {
         resources: host.live.capacity.clone(),
         claimed: load.claimed,
         reserved: load.reserved,
-        used: state.used_on(id),
+        used: state.glimpse(id).into_iter().chain(state.used_on(id)).collect(),
         devices: host.devices.clone(),
         enforcement: host.enforcement,
         labels: state.labels_of(id),

@@ -29,7 +29,7 @@ fn release_result_readers(state: &mut State) {
             Ok(ended) if ended == cursor.ended => state.watchers_mut().result_readers.push(reader),
             Ok(ended) => {
                 let read = Read::Results { app, cursor: ResultCursor { ended, ..cursor } };
-                state.emit(Effect::Read { peer, id, read, only_app: None });
+                state.emit(Effect::Read { peer, id, read, only_app: None, hides_commands: false });
             }
             Err(refusal) => state.answer(peer, id, Err(refusal)),
         }
@@ -69,7 +69,7 @@ fn version(state: &State, app: AppId) -> u64 {
 }
 
 /// An ended app's slots must have run their teardown, and any app's deletions must be done, on hosts that are up.
-fn is_settled(state: &State, id: AppId) -> bool {
+pub(super) fn is_settled(state: &State, id: AppId) -> bool {
     let app = state.app(id);
     if app.live.leased_tasks > 0 || state.has_work_in_pieces(id) || state.has_outgoing(id) {
         return false;
@@ -108,5 +108,6 @@ pub(crate) fn progress(state: &State, id: AppId) -> Handled<Progress> {
         settled,
         stall: if stalls::is_stalled(state, id, &waiting)? { waiting } else { Vec::new() },
         problems: problems::problems(state, id)?,
+        expired_tasks: state.expired_tasks(id),
     })
 }

@@ -5,8 +5,8 @@ mod dirty;
 mod pass;
 mod wake;
 
-use crate::api::{agents, calls, views, watch};
-use crate::ops::apps::{archive, bulk_jobs, inputs, restore};
+use crate::api::{agents, calls, on_end, views, watch};
+use crate::ops::apps::{archive, bulk_jobs, expiry, inputs, restore};
 use crate::ops::fleet::{hosts, idle_apps, scaling, slot_faults};
 use crate::ops::provision::review;
 use crate::ops::remote::send;
@@ -74,6 +74,7 @@ impl Engine {
             Input::Delivered { .. } | Input::ProviderResult(..) if state.is_read_only() => {}
             Input::ProviderResult(command_id, result) => review::on_provider_result(state, command_id, result)?,
             Input::Delivered { app, server, last, answer } => send::on_delivered(state, app, server, last, answer)?,
+            Input::EndCommandResult(app, result) => on_end::on_result(state, app, result)?,
             Input::Stop => {
                 bulk_jobs::purge_before_stop(state)?;
                 hosts::on_stop(state);
@@ -137,6 +138,8 @@ impl Engine {
             Timer::RuleOpens(module) => state.note_rule_opened(module),
             Timer::LoanEnds(attempt) => backfill::on_loan_ended(state, attempt),
             Timer::ModuleIdle(module) => idle_apps::on_module_idle(state, module)?,
+            Timer::Rest(app) => on_end::review(state, app)?,
+            Timer::Expire(app) => expiry::sweep(state, app)?,
             Timer::Autoscale(module) => scaling::autoscale(state, module)?,
             Timer::Pace(module) => pace::review_pace(state, module)?,
             Timer::InputsOrphaned => inputs::break_orphaned_inputs(state)?,

@@ -2,7 +2,7 @@
 
 use super::{
     BulkJob, Catalog, Entry, Inflow, Micros, RunningVtasks, SPECS, SlowHost, State, StateChange, StoppedVtasks,
-    StoreError, Stored, Table, VtaskScan, compile_patterns, keep,
+    StoreError, Stored, Table, Timer, VtaskScan, compile_patterns, keep,
 };
 use scalebox_model::*;
 use scalebox_protocol::{Refusal, RefusalKind};
@@ -21,6 +21,9 @@ pub(crate) struct App {
     pub suspended: bool,
     pub result: Option<String>,
     pub created: WallTime,
+    pub status_set: WallTime,
+    /// The last for which its `on_end` was dealt with.
+    pub rest: Option<super::Rest>,
     /// In stage order.
     pub modules: Vec<ModuleId>,
     /// The hosts that had joined when it was created. `slot_group` is for the others.
@@ -74,6 +77,10 @@ pub(crate) struct AppLive {
     /// The claims of its slots that are not idle, for sharing between apps.
     pub in_use: Resources,
     pub last_served: Micros,
+    /// For `on_end`: how it stood at the last look, and since when.
+    pub seen: Option<(super::Rest, Micros)>,
+    /// For `keep_days`: the last task that the present sweep has looked at.
+    pub swept: TaskId,
     /// When a lane of its that was empty last got a task.
     pub last_new_lane: Micros,
     pub slow_hosts: BTreeMap<(HostId, ModuleId), SlowHost>,
@@ -126,6 +133,7 @@ impl State {
             self.catalog.nested.remove(&(loan.attempt, id));
         }
         self.forget_bulk_jobs(id);
+        [Timer::Rest(id), Timer::Expire(id)].into_iter().for_each(|timer| self.timers.cancel(timer));
         self.catalog.apps.remove(&id);
     }
 
@@ -167,6 +175,9 @@ impl State {
             keep(&mut self.catalog.avoiders, *id, !module.needs.avoid.is_empty());
         }
         self.catalog.nested.extend(spec.loan.map(|loan| (loan.attempt, app)));
+        if spec.keep_days.is_some() {
+            self.timers.set(Timer::Expire(app), self.now + super::SECOND);
+        }
         let live = self.catalog.apps.live(&app);
         live.modules = spec.modules.iter().map(|module| module.name.clone()).zip(ids).collect();
         live.module_variables = live.modules.keys().map(|name| module_variable(name)).collect();

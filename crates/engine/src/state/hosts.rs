@@ -109,6 +109,8 @@ pub(crate) struct HostLive {
     pub offers_all_devices: bool,
     /// Its agent's last report of the whole host, and when that came.
     pub usage: Option<(Usage, Micros)>,
+    /// The same for a report that was not asked for. It is only shown.
+    pub glimpse: Option<(Usage, Micros)>,
     pub memory: Option<HostMemory>,
 }
 

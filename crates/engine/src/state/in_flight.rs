@@ -91,12 +91,14 @@ impl State {
             (a.module, a.state, &a.lane, a.vtask, &a.sort_key) == (b.module, b.state, &b.lane, b.vtask, &b.sort_key)
         };
         tasks.chunk_by(counted_alike).try_for_each(|alike| self.count_task(&alike[0], alike.len() as i64))?;
+        tasks.chunk_by(|a, b| a.module == b.module).for_each(|tasks| self.count_bytes(tasks));
         tasks.iter().try_for_each(|task| self.note_move(task, &Before::NOTHING))?;
         self.store.insert_tasks(tasks)
     }
 
     /// For a staged row that becomes this task.
     pub fn unstage_task(&mut self, task: Task) -> Stored<()> {
+        self.count_bytes(std::slice::from_ref(&task));
         self.count_task(&task, 1)?;
         self.note_move(&task, &Before::NOTHING)?;
         self.save_task(task)

@@ -24,6 +24,8 @@ pub enum Input {
     },
     /// What came of an [`Effect::ProviderCommand`]. An error is in the tool's own words.
     ProviderResult(CommandId, Result<ProviderResult, String>),
+    /// What came of an [`Effect::RunEndCommand`].
+    EndCommandResult(AppId, Result<(), String>),
     /// The engine has no randomness of its own, so the server makes a token and the engine keeps its fingerprint.
     AddToken {
         role: Role,
@@ -43,6 +45,7 @@ pub enum Effect {
         id: RequestId,
         read: Read,
         only_app: Option<ReadableApps>,
+        hides_commands: bool,
     },
     /// Answer from the files in that directory.
     Blob {
@@ -65,6 +68,7 @@ pub enum Effect {
         delivery: scalebox_protocol::Delivery,
     },
     ProviderCommand(CommandId, Box<ProviderCommand>),
+    RunEndCommand(Box<super::EndCommand>),
     Exit,
 }
 

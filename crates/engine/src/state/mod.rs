@@ -17,6 +17,7 @@ mod devices;
 mod gangs;
 mod groups;
 mod health;
+mod history;
 mod holds;
 mod hosts;
 mod in_flight;
@@ -40,6 +41,7 @@ mod progress;
 mod provider;
 mod quotas;
 mod rank;
+mod rests;
 mod semaphores;
 mod shapes;
 mod sizes;
@@ -69,6 +71,7 @@ pub(crate) use clients::*;
 pub use gangs::*;
 pub(crate) use groups::*;
 pub(crate) use health::*;
+pub use history::*;
 pub(crate) use hosts::*;
 pub(crate) use in_flight::*;
 pub(crate) use kept_agents::*;
@@ -88,6 +91,7 @@ pub(crate) use pools::*;
 pub use provider::*;
 pub(crate) use quotas::*;
 pub(crate) use rank::*;
+pub use rests::*;
 pub(crate) use shapes::*;
 pub(crate) use sizes::*;
 pub(crate) use slots::*;
@@ -180,6 +184,7 @@ struct Catalog {
     wait_queues: BTreeSet<ModuleId>,
     /// Modules that set `avoid`.
     avoiders: BTreeSet<ModuleId>,
+    running_end_commands: usize,
 }
 
 /// Clusters, their hosts, and what is on those.

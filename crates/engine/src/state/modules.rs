@@ -38,6 +38,7 @@ pub(crate) struct Module {
     #[serde(skip_serializing_if = "super::is_default")]
     pub node_time: super::node_time::NodeTime,
     pub usual_run: Option<UsualRun>,
+    pub history: super::History,
     /// For a gather: the sets of `by` fields by which upstream tasks have been counted.
     #[serde(skip_serializing_if = "super::is_default")]
     pub group_masks: BTreeSet<u64>,

@@ -38,6 +38,9 @@ pub(crate) struct Slot {
     /// For a head's slot: a host of its group that was lost. It starts no vtask until that host is back.
     pub lost_member: Option<HostId>,
     pub hook_output: BTreeMap<String, String>,
+    /// That of its last container.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub image: Option<SlotImage>,
     /// Exactly while it has a runner.
     pub claim: Option<SlotClaim>,
 }

@@ -1,6 +1,6 @@
 //! What the engine needs of a store. Reads see the batch's own writes, and nothing lasts until `commit`.
 
-use super::{Lane, Micros, Node, Task, TaskList, TaskState, Vtask};
+use super::{AttemptsKept, Lane, Micros, Node, Task, TaskList, TaskState, Vtask};
 use scalebox_model::*;
 use scalebox_protocol::{NewEvent, Reply, RequestId};
 use serde::{Deserialize, Serialize};
@@ -93,9 +93,25 @@ pub trait GraphStore {
     fn put_graph_record(&mut self, app: AppId, node: Node, record: Option<&str>) -> Stored<()>;
 }
 
-/// What is kept for users, and never read by the engine.
+/// What is kept for users. The engine reads it only to delete what is old.
 pub trait HistoryStore {
-    fn insert_attempt(&mut self, attempt: AttemptRecord) -> Stored<()>;
+    /// Says about how many bytes it takes.
+    fn insert_attempt(&mut self, attempt: AttemptRecord) -> Stored<u64>;
+    /// The record, which is JSON, holds from the attempt `first` on. That of slot 0 is the module's own.
+    fn put_provenance(
+        &mut self,
+        app: AppId,
+        module: ModuleId,
+        slot: SlotId,
+        first: AttemptId,
+        record: &str,
+    ) -> Stored<()>;
+    fn attempts_kept(&self, task: TaskId) -> Stored<AttemptsKept>;
+    /// The tasks go with their attempts, output and calls. The app's summary still counts them.
+    fn delete_old(&mut self, app: AppId, tasks: &[(Task, AttemptsKept)], vtasks: &[VtaskId]) -> Stored<()>;
+    /// Deletes up to about `limit` of the app's events from before `time`, and what deleted tasks up to `last` have
+    /// left behind. Says whether that was all.
+    fn trim_history(&mut self, app: AppId, time: WallTime, last: TaskId, limit: usize) -> Stored<bool>;
     fn put_output_chunk(&mut self, app: AppId, attempt: AttemptId, index: u32, bytes: &[u8]) -> Stored<()>;
     fn insert_event(&mut self, time: WallTime, event: &NewEvent) -> Stored<()>;
 }

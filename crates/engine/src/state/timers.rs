@@ -21,6 +21,10 @@ pub(crate) enum Timer {
     /// An attempt in borrowed room that has not started by now would delay the room's holder.
     LoanEnds(AttemptId),
     ModuleIdle(ModuleId),
+    /// An app with an `on_end` may have come to rest.
+    Rest(AppId),
+    /// An app with `keep_days` may have old records.
+    Expire(AppId),
     Autoscale(ModuleId),
     /// The module's running attempts are compared with its usual time.
     Pace(ModuleId),

@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 
 /// Longer than the usual pause between two scrapes of the metrics.
 const WATCHING_TIME: Micros = 90 * SECOND;
+/// Several times the pause between an agent's unasked reports.
+const GLIMPSE_LIFE: Micros = 30 * SECOND;
 
 impl State {
     pub fn measured(&self) -> &BTreeSet<ModuleId> {
@@ -22,6 +24,18 @@ impl State {
 
     pub fn watch_usage(&mut self) {
         self.allocations.usage_watched_until = self.now + WATCHING_TIME;
+    }
+
+    pub fn set_glimpse(&mut self, host: HostId, whole: Usage) {
+        self.fleet.hosts.live(&host).glimpse = Some((whole, self.now));
+    }
+
+    /// What the host has lately been seen to use, while it has tasks.
+    pub fn glimpse(&self, id: HostId) -> Resources {
+        let host = &self.host(id).live;
+        let is_busy = host.slots.iter().any(|slot| self.slot(*slot).live.has_attempts());
+        let fresh = host.glimpse.filter(|(_, time)| is_busy && self.now < time + GLIMPSE_LIFE);
+        fresh.map(|(usage, _)| usage.resources()).unwrap_or_default()
     }
 
     pub fn raise_peak(&mut self, module: ModuleId, usage: Usage) {

@@ -27,11 +27,17 @@ impl Providers {
     }
 
     pub fn start(&self, command_id: CommandId, command: ProviderCommand) {
-        let (waker, results) = (self.waker.clone(), self.results.0.clone());
         let token = self.token.as_ref().map(ToString::to_string).unwrap_or_default();
+        self.on_own_thread(move || {
+            Input::ProviderResult(command_id, run(command, &token).map_err(|error| format!("{error:#}")))
+        });
+    }
+
+    /// For any outside command whose result the engine must hear.
+    pub fn on_own_thread(&self, work: impl FnOnce() -> Input + Send + 'static) {
+        let (waker, results) = (self.waker.clone(), self.results.0.clone());
         self.threads.start(move || {
-            let result = run(command, &token).map_err(|error| format!("{error:#}"));
-            let _server_has_gone = (results.send(Input::ProviderResult(command_id, result)), waker.wake());
+            let _server_has_gone = (results.send(work()), waker.wake());
         });
     }
 

@@ -254,7 +254,9 @@ impl Server {
                 }
                 Effect::Send(peer, message) => self.peers.send(peer, &message),
                 Effect::Close(peer) => self.peers.close(peer),
-                Effect::Read { peer, id, read, only_app } => self.workers.read((peer, id, read, only_app)),
+                Effect::Read { peer, id, read, only_app, hides_commands } => {
+                    self.workers.read((peer, id, read, only_app, hides_commands))
+                }
                 Effect::Blob { peer, id, dir, request } => {
                     self.workers.blob(peer, id, self.home.blob_dir(dir), request)
                 }
@@ -268,6 +270,11 @@ impl Server {
                 }
                 Effect::Deliver { app, server, token, delivery } => self.senders.deliver(app, server, token, delivery),
                 Effect::ProviderCommand(command_id, command) => self.start_provider_command(command_id, *command)?,
+                Effect::RunEndCommand(command) => {
+                    let (app, home) = (command.app, self.home.clone());
+                    let run = move || crate::on_end::run(*command, &home).map_err(|error| format!("{error:#}"));
+                    self.providers.on_own_thread(move || Input::EndCommandResult(app, run()));
+                }
                 Effect::Exit => self.stop = Some(Stop::Done),
             }
         }

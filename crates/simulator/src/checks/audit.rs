@@ -43,7 +43,13 @@ impl World {
     fn check_variables(&self, snapshot: &Snapshot) -> Checked {
         let spec = self.server.disk.writer().document(SPECS, &snapshot.id.to_string())?;
         let (is_stored, status) = (spec.is_some_and(|json| json.contains("API_KEY")), snapshot.status);
-        ensure!(is_stored != status.has_ended(), Check::Durable, "variables stored: {is_stored}, in a {status} app");
+        // They stay until `on_end` has started with them.
+        let may_be_kept = is_stored && self.apps[snapshot.number].plan.spec.on_end.is_some();
+        ensure!(
+            is_stored != status.has_ended() || may_be_kept,
+            Check::Durable,
+            "variables stored: {is_stored}, in a {status} app"
+        );
         Ok(())
     }
 

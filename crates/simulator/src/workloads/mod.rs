@@ -170,6 +170,7 @@ pub fn generate(net: &mut Network, number: usize, site: &Site) -> App {
             name: number.to_string(),
             cluster: LOCAL_CLUSTER.into(),
             submitter: submitter(),
+            on_end: (net.seed + number as u64).is_multiple_of(3).then(|| scalebox_model::Run::Shell("true".into())),
             ..AppSpec::default()
         },
         router_way: any_way(net),

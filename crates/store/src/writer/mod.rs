@@ -1,7 +1,7 @@
 //! The engine's view of the store. A transaction begins with the batch's first write.
 
 pub(crate) mod graph;
-mod history;
+pub(crate) mod history;
 mod outputs;
 mod pending;
 mod ready;
@@ -19,7 +19,7 @@ use scalebox_engine::*;
 use scalebox_model::*;
 use scalebox_protocol::{Reply, RequestId, Summary};
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const PUT_DOCUMENT: &str =
     "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value";
@@ -37,6 +37,8 @@ pub struct Writer {
     summaries_due: BTreeMap<AppId, SaveDue>,
     /// The sums of the apps that saved theirs last, kept up to date so that their attempts need not be read again.
     summaries: BTreeMap<AppId, Summary>,
+    /// The apps that have lost old tasks since their history was last trimmed.
+    thinned: BTreeSet<AppId>,
     shrinks_after_commit: bool,
     /// No ready task of a lane sorts before these. The index keeps those in `leases`, and on PostgreSQL all that have left
     /// until a vacuum. A search that starts here need not pass them.
@@ -54,6 +56,7 @@ impl Writer {
             fronts: RefCell::default(),
             summaries: BTreeMap::new(),
             summaries_due: BTreeMap::new(),
+            thinned: BTreeSet::new(),
             // The last server may have been killed with an erased secret still in its log.
             shrinks_after_commit: true,
         }
@@ -203,6 +206,7 @@ impl Store for Writer {
             ("outbox", "app, server, number", 1),
             ("events", "id", 1),
             ("summaries", "app", 1),
+            ("provenance", "app, slot, module, first_attempt", 1),
             ("modules", "id", 1),
         ];
         self.identities()?.forget_app(app);

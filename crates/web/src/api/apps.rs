@@ -22,6 +22,7 @@ pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_apps, create_app))
         .routes(routes!(validate))
+        .routes(routes!(prune_apps))
         .routes(routes!(get_app, update_app, delete_app))
         .routes(routes!(pause_app))
         .routes(routes!(resume_app))
@@ -237,6 +238,37 @@ async fn reviver_of(server: &Server, app: AppView, variables: BTreeMap<String, S
 action! {
     /// End an app's tasks and remove it with all its records
     delete_app: delete "/apps/{app}" in "apps", |app: AppId| ask::DeleteApp { app }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PruneInput {
+    /// How long an app must have been at rest: a number and s, m, h, d or w.
+    #[schema(example = "30d")]
+    older_than: String,
+    /// Delete failed apps too.
+    #[serde(default)]
+    failed: bool,
+    /// Delete nothing, and list what would go.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// Delete the apps that succeeded long ago, with all their records
+#[utoipa::path(
+    post, path = "/apps/prune", tag = "apps",
+    responses((status = OK, description = "The apps, in id order", body = Vec<PrunedApp>))
+)]
+async fn prune_apps(server: Server, Json(input): Json<PruneInput>) -> Handled<Json<Vec<PrunedApp>>> {
+    let age = parse_age(&input.older_than).map_err(|cause| Problem::invalid(format!("older_than: {cause}")))?;
+    let rule = PruneRule { older_than_seconds: age, failed: input.failed, dry_run: input.dry_run };
+    let (mut apps, mut next) = (Vec::new(), Some(AppId(0)));
+    while let Some(after) = next {
+        let piece = server.ask(ask::PruneApps { rule, after }).await?;
+        apps.extend(piece.apps);
+        next = piece.next;
+    }
+    Ok(Json(apps))
 }
 
 /// Start no more tasks; those that run finish

@@ -29,10 +29,10 @@ pub(super) fn routes() -> OpenApiRouter {
 }
 
 async fn report(server: &Server, app: AppId) -> Handled<AppReport> {
-    let summary = server.ask(ask::Summary(app)).await?;
+    let data = server.ask(ask::Report(app)).await?;
     let modules = server.ask(ask::Modules(Some(app))).await?;
     let explanation = server.ask(ask::Explain { app: Some(app), module: None, task: None }).await?;
-    Ok(AppReport::new(app_view(server, app).await?, &modules, &summary, &explanation, SystemTime::now().into()))
+    Ok(AppReport::new(app_view(server, app).await?, &modules, *data, &explanation, SystemTime::now().into()))
 }
 
 /// Rates, time left, the bottleneck, outliers and failures by cause

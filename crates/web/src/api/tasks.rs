@@ -96,6 +96,10 @@ struct Filter {
     /// The short name.
     host: Option<String>,
     vtask: Option<u64>,
+    /// The whole body, in which `*` stands for any text.
+    body: Option<String>,
+    /// `NAME=VALUE`, with `*` as in `body`.
+    field: Option<String>,
 }
 
 /// The same in a body, where a mistyped field must not widen a cancel to every task.
@@ -106,12 +110,33 @@ struct Selection {
     status: Option<TaskStatus>,
     host: Option<String>,
     vtask: Option<u64>,
+    body: Option<String>,
+    field: Option<FieldPattern>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String)]
+struct FieldPattern((String, String));
+
+impl TryFrom<String> for FieldPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (name, pattern) = text.split_once('=').ok_or_else(|| format!("field: `{text:.100}` is not NAME=VALUE"))?;
+        Ok(Self((name.into(), pattern.into())))
+    }
 }
 
 impl Selection {
+    fn filter(self, app: AppId) -> TaskFilter {
+        let Self { module, status, host, vtask, body, field } = self;
+        let search = TaskSearch { body: body.map(Into::into), fields: field.into_iter().map(|it| it.0).collect() };
+        TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId), search }
+    }
+
     fn in_app(self, app: AppId) -> TaskSelection {
-        let Self { module, status, host, vtask } = self;
-        TaskSelection::Matching(TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) })
+        TaskSelection::Matching(self.filter(app))
     }
 }
 
@@ -123,10 +148,11 @@ impl Selection {
 async fn list_tasks(
     server: Server,
     Path(app): Path<AppId>,
-    Params(Filter { module, status, host, vtask }): Params<Filter>,
+    Params(Filter { module, status, host, vtask, body, field }): Params<Filter>,
     Params(paging): Params<Paging>,
 ) -> Handled<Json<Page<ExactTask>>> {
-    let filter = TaskFilter { app, module, status, host, vtask: vtask.map(VtaskId) };
+    let field = field.map(FieldPattern::try_from).transpose().map_err(Problem::invalid)?;
+    let filter = Selection { module, status, host, vtask, body, field }.filter(app);
     let page = server.ask(ask::TaskPage { filter, after: paging.after(), limit: paging.limit()? }).await?;
     Ok(Json(Page { items: page.tasks.into_iter().map(ExactTask::from).collect(), next: page.next.map(u64::from) }))
 }

@@ -15,6 +15,11 @@ pub(super) fn size(bytes: f64, suffix: &str) -> String {
     }
 }
 
+/// As in `1.5 MiB`, with `-` for nothing.
+pub fn size_text(bytes: u64) -> String {
+    size(bytes as f64, "")
+}
+
 pub(super) fn duration(seconds: f64) -> String {
     match seconds {
         ..1.0 => format!("{} ms", rounded(seconds * 1e3)),

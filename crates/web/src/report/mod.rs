@@ -6,6 +6,7 @@ mod format;
 mod html;
 mod sections;
 
+pub use format::size_text;
 pub use sections::Section;
 
 use scalebox_model::*;
@@ -23,15 +24,18 @@ pub struct AppReport {
     pub app_id: AppId,
     pub name: String,
     pub status: AppStatus,
+    pub outcome: AppOutcome,
     pub tasks: Counts,
     /// The sum over its modules.
     pub tasks_to_come: u64,
     /// From the first start to the last end.
     pub seconds: f64,
-    /// The longest of its modules'. Null until an attempt of the bottleneck has ended.
+    /// The longest of its modules'. Null until an attempt of the bottleneck has ended, and while a module is stuck.
     pub seconds_left: Option<f64>,
     /// Why nothing runs and nothing can be admitted, while that is so.
     pub stall: Vec<String>,
+    /// The modules that have or will get work, and in which no task can start until someone helps.
+    pub stuck_modules: Vec<String>,
     /// Null unless the app has had time in batch jobs.
     pub allocated_time: Option<AllocatedTime>,
     /// Attempts that have run far past their module's usual time. While there is one, the time left is not known.
@@ -46,6 +50,7 @@ pub struct AppReport {
     pub outliers: Vec<Outlier>,
     /// The largest group first.
     pub failures: Vec<Failures>,
+    pub ran: Vec<WhatRan>,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -119,6 +124,11 @@ pub struct Outlier {
     pub host: String,
     pub seconds: f64,
     pub times_median: f64,
+    /// Empty once `keep_days` has deleted the task.
+    pub body: String,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub fields: Fields,
+    pub parent_task_id: Option<TaskId>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -131,6 +141,8 @@ pub struct Failures {
     pub message: String,
     /// The first few.
     pub task_ids: Vec<TaskId>,
+    /// Those tasks.
+    pub tasks: Vec<ExampleTask>,
     pub hosts: Vec<String>,
 }
 
@@ -148,13 +160,8 @@ fn period_seconds(totals: &Totals) -> f64 {
 
 impl AppReport {
     /// `explanation` is that of the app.
-    pub fn new(
-        app: AppView,
-        views: &[ModuleView],
-        summary: &Summary,
-        explanation: &Explanation,
-        now: WallTime,
-    ) -> Self {
+    pub fn new(app: AppView, views: &[ModuleView], data: ReportData, explanation: &Explanation, now: WallTime) -> Self {
+        let ReportData { summary, examples, ran } = data;
         let nothing = ModuleSummary::default();
         let sums: Vec<_> = views.iter().map(|view| summary.modules.get(&view.id).unwrap_or(&nothing)).collect();
         let seconds = period_seconds(&sums.iter().flat_map(|sums| sums.hosts.values()).copied().sum());
@@ -164,10 +171,22 @@ impl AppReport {
             forecast::expect_tasks(&mut modules, &sums);
         }
         let stall = stall(explanation);
+        let gets_work = |module: &&ModuleReport| {
+            let is_fed = |view: &ModuleView| view.sink.as_ref() == Some(&module.name) && view.tasks.unfinished() > 0;
+            let has_sources = !module.sources.is_empty() && app.tasks.unfinished() > 0;
+            module.tasks.unfinished() + module.tasks_to_come > 0 || has_sources || views.iter().any(is_fed)
+        };
+        let stuck = modules.iter().filter(|module| explanation.stuck_modules.contains(&module.name)).filter(gets_work);
+        let stuck_modules: Vec<_> = stuck.filter(|_| !app.status.has_ended()).map(|it| it.name.clone()).collect();
         let overdue = explanation.waiting.iter().filter(|waiting| matches!(waiting.reason, Wait::Overdue { .. }));
         let overdue: Vec<_> = overdue.map(describe).collect();
         for ((module, sums), view) in modules.iter_mut().zip(&sums).zip(views) {
-            if app.status == AppStatus::Running && !view.paused && stall.is_empty() && overdue.is_empty() {
+            if app.status == AppStatus::Running
+                && !view.paused
+                && stall.is_empty()
+                && overdue.is_empty()
+                && !stuck_modules.contains(&module.name)
+            {
                 module.forecast(sums, now);
             }
         }
@@ -177,6 +196,7 @@ impl AppReport {
             app_id: app.id,
             name: app.name,
             status: app.status,
+            outcome: app.outcome,
             tasks: app.tasks,
             tasks_to_come: modules.iter().map(|module| module.tasks_to_come).fold(0, u64::saturating_add),
             seconds,
@@ -184,7 +204,8 @@ impl AppReport {
                 .iter()
                 .filter_map(|module| module.seconds_left)
                 .reduce(f64::max)
-                .filter(|_| !is_unknown),
+                .filter(|_| !is_unknown && stuck_modules.is_empty()),
+            stuck_modules,
             stall,
             allocated_time: app.allocated_time,
             overdue,
@@ -195,13 +216,14 @@ impl AppReport {
             hosts: Vec::new(),
             outliers: Vec::new(),
             failures: Vec::new(),
+            ran,
         };
-        modules.into_iter().zip(sums).for_each(|(module, sums)| report.add_module(module, sums));
+        modules.into_iter().zip(sums).for_each(|(module, sums)| report.add_module(module, sums, &examples));
         report.failures.sort_by_key(|group| std::cmp::Reverse(group.attempts));
         report
     }
 
-    fn add_module(&mut self, module: ModuleReport, sums: &ModuleSummary) {
+    fn add_module(&mut self, module: ModuleReport, sums: &ModuleSummary, examples: &BTreeMap<TaskId, ExampleTask>) {
         let peers = concerns::Peers::new(sums.hosts.values().copied());
         self.hosts.extend(sums.hosts.iter().map(|(key, totals)| HostReport {
             host: split_host_key(key).0.into(),
@@ -211,12 +233,19 @@ impl AppReport {
             concern: peers.concern(totals),
         }));
         let median = module.median_run_seconds;
-        let slowest = sums.slowest.iter().map(|slow| Outlier {
-            module: module.name.clone(),
-            task_id: slow.task,
-            host: slow.host.clone(),
-            seconds: seconds(slow.duration_us),
-            times_median: ratio(seconds(slow.duration_us), median),
+        let slowest = sums.slowest.iter().map(|slow| {
+            let ExampleTask { body, fields, parent_task_id, .. } =
+                examples.get(&slow.task).cloned().unwrap_or_default();
+            Outlier {
+                body,
+                fields,
+                parent_task_id,
+                module: module.name.clone(),
+                task_id: slow.task,
+                host: slow.host.clone(),
+                seconds: seconds(slow.duration_us),
+                times_median: ratio(seconds(slow.duration_us), median),
+            }
         });
         self.outliers
             .extend(slowest.filter(|slow| slow.seconds > (OUTLIER_FACTOR * median).max(median + NOTABLE_SECONDS)));
@@ -227,6 +256,7 @@ impl AppReport {
             attempts: group.count,
             message: group.words.clone().unwrap_or("(various other messages)".into()),
             task_ids: group.tasks.clone(),
+            tasks: group.tasks.iter().filter_map(|task| examples.get(task).cloned()).collect(),
             hosts: group.hosts.iter().cloned().collect(),
         }));
         self.modules.push(module);

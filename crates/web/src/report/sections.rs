@@ -2,7 +2,7 @@
 
 use super::format::{duration, percent, rounded, size};
 use super::{AppReport, Figures, HostReport};
-use scalebox_model::counted;
+use scalebox_model::{TaskId, counted, describe_fields};
 use scalebox_protocol::AllocatedTime;
 
 pub struct Section {
@@ -18,7 +18,7 @@ const USE_COLUMNS: [&str; 6] = ["cpu time", "peak memory", "read", "read rate", 
 
 impl AppReport {
     pub fn title(&self) -> String {
-        format!("{} (app {}) is {}", self.name, self.app_id, self.status)
+        format!("{} (app {}) is {}, outcome {}", self.name, self.app_id, self.status, self.outcome)
     }
 
     /// What a reader should know first.
@@ -32,6 +32,8 @@ impl AppReport {
         );
         lines.extend(self.seconds_left.map(|left| format!("About {} left.", duration(left))));
         lines.extend(self.stall.iter().take(MOST_FINDINGS).map(|reason| format!("Stalled: {reason}.")));
+        let stuck = self.stuck_modules.iter().filter(|_| self.stall.is_empty()).take(MOST_FINDINGS);
+        lines.extend(stuck.map(|module| format!("No task of {module} can start, so the time left is not known.")));
         lines.extend(self.allocated_time.map(allocated));
         lines.extend(self.overdue.iter().take(MOST_FINDINGS).map(|reason| format!("Overdue: {reason}.")));
         let bottleneck = self.bottleneck.as_ref().zip(self.bottleneck_reason.as_ref());
@@ -56,10 +58,12 @@ impl AppReport {
         let all = [
             self.module_times(),
             self.failure_groups(),
+            self.failed_tasks(),
             self.phases(),
             self.host_times(),
             self.use_of_hosts(),
             self.slow(),
+            self.what_ran(),
         ];
         all.into_iter().filter(|section| !section.rows.is_empty()).collect()
     }
@@ -111,10 +115,44 @@ impl AppReport {
     fn slow(&self) -> Section {
         let rows = self.outliers.iter().map(|slow| {
             let (task, factor) = (slow.task_id.to_string(), format!("{:.1}x", slow.times_median));
-            vec![slow.module.clone(), slow.host.clone(), task, duration(slow.seconds), factor]
+            vec![
+                slow.module.clone(),
+                slow.host.clone(),
+                task,
+                duration(slow.seconds),
+                factor,
+                id_text(slow.parent_task_id),
+                slow.body.clone(),
+                describe_fields(&slow.fields),
+            ]
         });
-        let columns = vec!["module", "host", "task", "ran", "against median"];
+        let columns = vec!["module", "host", "task", "ran", "against median", "parent", "body", "fields"];
         Section { title: "Outliers", columns, rows: rows.collect() }
+    }
+
+    fn failed_tasks(&self) -> Section {
+        let tasks = self.failures.iter().flat_map(|group| group.tasks.iter().map(move |task| (group, task)));
+        let rows = tasks.map(|(group, task)| {
+            let (id, cause) = (task.task_id.to_string(), format!("{} {}", group.cause, group.code));
+            let (parent, fields) = (id_text(task.parent_task_id), describe_fields(&task.fields));
+            vec![group.module.clone(), cause, id, parent, task.body.clone(), fields]
+        });
+        let columns = vec!["module", "cause", "task", "parent", "body", "fields"];
+        Section { title: "First tasks that failed", columns, rows: rows.collect() }
+    }
+
+    fn what_ran(&self) -> Section {
+        let rows = self.ran.iter().flat_map(|ran| {
+            let lines = ran.command.iter().flat_map(|command| command.lines()).enumerate();
+            let lines = lines.map(|(number, line)| (if number == 0 { "command" } else { "" }, line));
+            let others = [("directory", ran.directory.as_str())]
+                .into_iter()
+                .chain(ran.image.as_deref().map(|image| ("image", image)))
+                .chain(ran.image_digests.iter().map(|digest| ("digest", digest.as_str())))
+                .chain(ran.commit.as_deref().map(|commit| ("commit", commit)));
+            lines.chain(others).map(|(what, value)| vec![ran.module.clone(), what.into(), value.into()])
+        });
+        Section { title: "What ran", columns: vec!["module", "what", "value"], rows: rows.collect() }
     }
 
     fn failure_groups(&self) -> Section {
@@ -126,6 +164,10 @@ impl AppReport {
         let columns = vec!["module", "cause", "attempts", "first hosts", "first tasks", "message"];
         Section { title: "Failures", columns, rows: rows.collect() }
     }
+}
+
+fn id_text(task: Option<TaskId>) -> String {
+    task.map(|task| task.to_string()).unwrap_or_default()
 }
 
 fn allocated(time: AllocatedTime) -> String {

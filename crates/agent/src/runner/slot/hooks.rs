@@ -1,4 +1,4 @@
-//! `setup.sh`, `check.sh` and `teardown.sh`: what each one's end means for the slot.
+//! `activate`, `setup.sh`, `check.sh` and `teardown.sh`: what each one's end means for the slot.
 
 use super::{Program, Slot, Stage, tail_of};
 use crate::cgroups::memory_reason;
@@ -32,6 +32,11 @@ impl Slot {
         self.work_dir.clear();
         self.work_dir.keep();
         match hook {
+            Hook::Activate if self.stage != Stage::Activating => {}
+            Hook::Activate if outcome.is_success() => {
+                let failed = |cause| Stage::Ended(Some(format!("{hook} failed: {cause}")));
+                self.stage = self.programs.adopt_activation().map_or_else(failed, |()| Stage::New);
+            }
             Hook::Setup if outcome.is_success() && self.config.service.is_some() => {}
             Hook::Setup if outcome.is_success() => agent.send(&FromRunner::Up),
             Hook::Check if outcome.is_success() => {}

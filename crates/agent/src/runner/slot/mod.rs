@@ -14,13 +14,14 @@ pub use declared::Prepared;
 use super::AgentLink;
 use super::background::Background;
 use super::gang::Barrier;
-use super::output::{Capped, Stdout};
+use super::output::Capped;
 use super::pipes::{Pipes, READ_BYTES};
 use super::process::{Daemons, Process, reap};
 use super::programs::{Hook, Programs};
 use super::readiness::Readiness;
 use super::signals::Signals;
 use super::start_dir::StartDir;
+use super::task_log::TaskLog;
 use super::work_dir::WorkDir;
 use crate::cgroups::OomKills;
 use crate::wire::{FromRunner, Isolation, RunnerConfig, Writes};
@@ -46,6 +47,7 @@ enum Program {
 #[derive(PartialEq)]
 enum Stage {
     New,
+    Activating,
     Open,
     Ending,
     /// Holds the reason if the slot has failed.
@@ -192,7 +194,7 @@ impl Slot {
             process.stop_at(Instant::now() + self.config.grace, Cause::Interrupted);
         }
         self.stage = match std::mem::replace(&mut self.stage, Stage::Ending) {
-            Stage::New => Stage::Ended(None),
+            Stage::New | Stage::Activating => Stage::Ended(None),
             Stage::Open => Stage::Ending,
             later => later,
         };
@@ -201,16 +203,22 @@ impl Slot {
     /// Says whether the pipe may hold more.
     pub fn read_output(&mut self) -> bool {
         if let Some(script) = &mut self.serving.script {
-            let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| script.stdout.push(bytes));
-            if matches!(script.stdout, Stdout::Lost { .. }) {
+            let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| script.push_stdout(bytes));
+            if script.stdout.fails_task(&self.config) {
                 script.stop(0, Cause::OutputLimit, None);
             }
-            return self.pipes.stderr.drain(&mut self.buffer, |bytes| script.stderr.push(bytes)) || more_stdout;
+            return self.pipes.stderr.drain(&mut self.buffer, |bytes| script.push_stderr(bytes)) || more_stdout;
         }
         let Some((Program::Task(task), process)) = &mut self.running else { return false };
-        let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| task.stdout.push(bytes));
-        let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| task.stderr.push(bytes));
-        if matches!(task.stdout, Stdout::Lost { .. }) {
+        let more_stdout = self.pipes.stdout.drain(&mut self.buffer, |bytes| {
+            task.log.iter_mut().for_each(|log| log.push(bytes));
+            task.stdout.push(bytes);
+        });
+        let more_stderr = self.pipes.stderr.drain(&mut self.buffer, |bytes| {
+            task.log.iter_mut().for_each(|log| log.push(bytes));
+            task.stderr.push(bytes);
+        });
+        if task.stdout.fails_task(&self.config) || task.log.as_ref().is_some_and(TaskLog::has_failed) {
             process.stop_at(Instant::now(), Cause::OutputLimit);
         }
         more_stdout || more_stderr
@@ -294,7 +302,7 @@ impl Slot {
                 (Stage::Open, None) if self.is_resident() && !self.serving.is_warmed => {
                     drop(self.start_resident(agent))
                 }
-                (Stage::Ended(_), _) | (Stage::Open, None) => break,
+                (Stage::Ended(_) | Stage::Activating, _) | (Stage::Open, None) => break,
                 (Stage::Open, _) if !self.resident_has_room() => break,
                 (Stage::Ending, _) if let Some(script) = &mut self.serving.script => {
                     if script.asked.is_empty() {
@@ -303,9 +311,10 @@ impl Slot {
                     break;
                 }
                 (Stage::New, _) => {
-                    self.stage = Stage::Open;
+                    let hook = if self.programs.has(Hook::Activate) { Hook::Activate } else { Hook::Setup };
+                    self.stage = if hook == Hook::Activate { Stage::Activating } else { Stage::Open };
                     self.config.mark.for_daemons().apply();
-                    self.start_hook(agent, Hook::Setup);
+                    self.start_hook(agent, hook);
                     self.config.mark.apply();
                 }
                 (Stage::Ending, _) if self.teardown_due().is_some_and(|due| due > Instant::now()) => break,
@@ -332,7 +341,7 @@ impl Slot {
 
     fn supervise(&mut self, program: Program, pid: libc::pid_t, started: Instant) {
         let (daemons, timeout) = match program {
-            Program::Hook(Hook::Setup, _) => (Daemons::Leave, None),
+            Program::Hook(Hook::Activate | Hook::Setup, _) => (Daemons::Leave, None),
             Program::Hook(Hook::Check, _) if self.is_resident() => (Daemons::Leave, self.config.task_timeout),
             // `teardown.sh` always has a time limit: nothing else would end it, and its slot keeps its resources
             // meanwhile.

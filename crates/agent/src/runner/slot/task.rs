@@ -5,6 +5,7 @@ use crate::cgroups::memory_reason;
 use crate::runner::emits::Emits;
 use crate::runner::output::{Capped, Stdout};
 use crate::runner::process::Process;
+use crate::runner::task_log::TaskLog;
 use crate::runner::writes::Baseline;
 use crate::runner::{AgentLink, record};
 use crate::wire::{FromRunner, Writes, vtask_path};
@@ -26,6 +27,7 @@ pub(super) struct TaskRun {
     baseline: Baseline,
     pub stdout: Stdout,
     pub stderr: Capped,
+    pub log: Option<TaskLog>,
     pub emits: Emits,
 }
 
@@ -59,8 +61,12 @@ impl Slot {
             });
         let vtask_dir = batch[0].vtask_dir.map(|dir| vtask_path(&self.config.paths.apps_dir, dir));
         let (baseline, started) = (Baseline::take(&batch[0].body, vtask_dir), Instant::now());
-        match prepared.and_then(|prepared| self.programs.start_task(&batch[0], &prepared, port)) {
-            Ok(pid) => {
+        let start = |prepared| {
+            let log = TaskLog::of(&self.config, &batch[0], &prepared)?.map(TaskLog::opened).transpose()?;
+            Ok((self.programs.start_task(&batch[0], &prepared, port)?, log))
+        };
+        match prepared.and_then(start) {
+            Ok((pid, log)) => {
                 let stdout = Stdout::new(&self.config);
                 let (stderr, emits) = (Capped::new(&self.config.output), Emits::default());
                 self.supervise(
@@ -73,6 +79,7 @@ impl Slot {
                         vtask_dir: batch[0].vtask_dir,
                         stdout,
                         stderr,
+                        log,
                         emits,
                     })),
                     pid,
@@ -103,6 +110,7 @@ impl Slot {
             report.measured.details_mut().message = memory_reason(outcome.cause).map(Into::into);
         }
         self.check_outcome(process, &mut report);
+        task.log.into_iter().for_each(|log| log.finish(&mut report));
         let printed = report.measured.stdout.0.len() + report.measured.stderr.0.len();
         self.work_dir.replace_if_moved();
         let mut writes = Writes::default();

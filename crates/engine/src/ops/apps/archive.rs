@@ -5,8 +5,8 @@
 //! while it is not in memory.
 
 use super::subject::Subject;
-use super::{specs, status};
-use crate::state::{App, Module, Slot, State, Stored};
+use super::{expiry, specs, status};
+use crate::state::{App, Module, Slot, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::AppView;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,8 @@ pub(crate) fn is_dormant(state: &State, id: AppId) -> Stored<bool> {
     let is_linked = !app.open_inputs.is_empty() || !app.inflows.is_empty() || !state.link_views(id).is_empty();
     let has_files = !app.kept_vtasks.is_empty() || app.live.pending_cleanups.values().any(|count| *count > 0);
     let ends_with_an_attempt = state.is_nested(id) && !app.status.has_ended();
-    if !is_idle || is_linked || has_files || ends_with_an_attempt {
+    let has_upkeep = state.timers().is_set(Timer::Rest(id)) || expiry::has_records_to_expire(state, id);
+    if !is_idle || is_linked || has_files || ends_with_an_attempt || has_upkeep {
         return Ok(false);
     }
     // The loss of a host concerns these.
@@ -45,7 +46,7 @@ pub(crate) fn is_dormant(state: &State, id: AppId) -> Stored<bool> {
 pub(crate) fn archive(state: &mut State, view: AppView) -> Stored<()> {
     let id = view.id;
     let mut line = serde_json::to_value(&view)?;
-    line["created"] = serde_json::to_value(view.created.0)?;
+    (line["created"], line["last_active"]) = (view.created.0.0.into(), view.last_active.0.0.into());
     let modules = state.app(id).modules.clone();
     // It is about places that may be gone when the app is back.
     modules.iter().for_each(|module| state.forget_health(*module));
@@ -64,7 +65,7 @@ pub(crate) fn archive(state: &mut State, view: AppView) -> Stored<()> {
 }
 
 /// Does nothing for an app that is in memory or does not exist.
-pub(super) fn unarchive(state: &mut State, id: AppId) -> Stored<()> {
+pub(crate) fn unarchive(state: &mut State, id: AppId) -> Stored<()> {
     if state.apps().contains_key(&id) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use crate::ops::graph::{self, rerun};
 use crate::ops::tasks::{by_hand, staging};
 use crate::ops::vtasks::{lifecycle, scans};
-use crate::state::{Action, BulkJob, Handled, ListPhase, State, Stored, Task, TaskState};
+use crate::state::{Action, BulkJob, Handled, ListPhase, Module, State, Stored, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::TaskFilter;
 
@@ -19,8 +19,8 @@ pub(crate) fn begin_bulk_job(state: &mut State, mut job: BulkJob) -> Handled<u64
         None => state.find_app(app)?.modules.clone(),
     };
     let states = || TaskState::ALL.into_iter().filter(|task_state| job.takes(*task_state));
-    let candidates =
-        modules.iter().flat_map(|module| states().map(|task_state| state.module(*module).count(task_state))).sum();
+    let stored = |module: &Module, task_state| module.count(task_state) - module.history.expired_in(task_state);
+    let candidates = modules.iter().flat_map(|module| states().map(|it| stored(state.module(*module), it))).sum();
     job.last = TaskId(state.meta().last_ids.task);
     // Some of the app's tasks are not in its counts yet. The job's turn comes once they are.
     if state.accepted_list().is_some_and(|list| list.apps.contains(&app)) {
@@ -34,8 +34,8 @@ pub(crate) fn begin_bulk_job(state: &mut State, mut job: BulkJob) -> Handled<u64
     if job.after >= job.last {
         return Ok(job.touched);
     }
-    // The counts do not tell hosts or vtasks apart.
-    if job.filter.host.is_none() && job.filter.vtask.is_none() {
+    // The counts do not tell hosts, vtasks, bodies or fields apart.
+    if job.filter.host.is_none() && job.filter.vtask.is_none() && job.filter.search.is_empty() {
         job.request = None;
     }
     state.queue_bulk_job(app, job);
@@ -112,4 +112,5 @@ pub(crate) fn do_bulk_jobs(state: &mut State) -> Stored<()> {
 fn is_at(task: &Task, filter: &TaskFilter) -> bool {
     filter.vtask.is_none_or(|vtask| task.vtask == Some(vtask))
         && filter.host.as_deref().is_none_or(|host| task.shown_host() == Some(host))
+        && filter.search.finds(&task.body.0, &task.extra.fields)
 }

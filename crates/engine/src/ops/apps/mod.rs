@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod bulk_jobs;
+pub(crate) mod expiry;
 pub(crate) mod inputs;
 pub(crate) mod nesting;
 pub(crate) mod restore;

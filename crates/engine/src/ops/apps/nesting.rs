@@ -19,6 +19,11 @@ pub(crate) fn lend(
     if tasks.iter().any(|task| task.app.is_some()) {
         return Err(invalid("a new app's start tasks cannot be for another app".into()));
     }
+    if spec.on_end.is_some() {
+        return Err(invalid(
+            "an app that a task starts cannot have `on_end`: the task itself waits for its end".into(),
+        ));
+    }
     let task = state.task_of(attempt).expect("a caller's attempt is current");
     let (lender, lender_app) = (&state.module(task.module).live.spec, &state.app(task.app).live.spec);
     let slot = state.attempts()[&attempt].slot;

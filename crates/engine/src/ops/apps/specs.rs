@@ -199,6 +199,7 @@ fn install_spec(state: &mut State, app: AppId, spec: AppSpec) -> Stored<Vec<Stri
     known.into_values().try_for_each(|module| status::remove_module(state, module))?;
     state.edit_app(app).modules.clone_from(&modules);
     state.put_spec(app, Some(&spec))?;
+    state.record_provenance(app, &spec)?;
     state.adopt_spec(app, spec);
     learning::recall_memory(state, app)?;
     state.shape_app(app);

@@ -32,8 +32,8 @@ pub(crate) fn set_app_status(
     if is_revived && reviver.is_none() {
         return Err(invalid(format!("app {id} has just ended; give the command again to open it")).into());
     }
-    let app = state.edit_app(id);
-    (app.status, app.suspended) = (status, false);
+    let (now, app) = (state.wall(), state.edit_app(id));
+    (app.status, app.suspended, app.status_set) = (status, false, now);
     app.result = result.or(app.result.take());
     match reviver.filter(|_| is_revived) {
         Some(reviver) => {
@@ -70,7 +70,12 @@ pub(crate) fn set_app_status(
     Ok(sync_app(state, id)?)
 }
 
+/// An `on_end` command needs them once more, so such an app keeps them until it has come to rest.
 pub(super) fn erase_variables_if_ended(state: &mut State, id: AppId) -> Stored<()> {
+    if state.app(id).live.spec.on_end.is_some() { Ok(()) } else { erase_variables_at_rest(state, id) }
+}
+
+pub(crate) fn erase_variables_at_rest(state: &mut State, id: AppId) -> Stored<()> {
     let app = state.app(id);
     if app.status.has_ended() && app.live.spec.has_variables() {
         state.edit_spec(id, AppSpec::erase_variables)?;

@@ -68,6 +68,7 @@ impl<'a> Subject<'a> {
             | Change::SetQuota { .. }
             | Change::BindVtask
             | Change::ClearCache { .. }
+            | Change::PruneApps { .. }
             | Change::RevokeToken(_) => None,
         }
     }
@@ -103,6 +104,7 @@ impl<'a> Subject<'a> {
             | Read::Attempts { app, .. }
             | Read::Timeline { app, .. }
             | Read::Summary(app)
+            | Read::Report(app)
             | Read::Results { app, .. }
             | Read::Output { filter: OutputFilter { app, .. }, .. }
             | Read::Vtasks { app, .. } => Some(Self::App(*app)),

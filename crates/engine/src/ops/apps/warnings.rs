@@ -25,15 +25,21 @@ pub(super) fn unmatched_patterns(state: &State, id: ModuleId) -> Vec<String> {
         .collect()
 }
 
-/// Warnings for a module that has just been submitted.
-pub(super) fn misfits(state: &State, id: ModuleId) -> Vec<String> {
+/// The hosts that the module's `slots` or cluster name, whether or not it fits there.
+pub(crate) fn possible_hosts(state: &State, id: ModuleId) -> Vec<HostId> {
     let module = &state.module(id).live;
-    let (name, needs) = (&module.spec.name, &module.spec.needs);
     let is_candidate = |host: &HostId| match module.spec.slots.rules.is_empty() {
         true => state.is_in(&module.spec.cluster, *host),
         false => module.slots.by_host.contains_key(host),
     };
-    let hosts: Vec<_> = state.hosts().keys().copied().filter(is_candidate).collect();
+    state.hosts().keys().copied().filter(is_candidate).collect()
+}
+
+/// Warnings for a module that has just been submitted.
+pub(super) fn misfits(state: &State, id: ModuleId) -> Vec<String> {
+    let module = &state.module(id).live;
+    let (name, needs) = (&module.spec.name, &module.spec.needs);
+    let hosts = possible_hosts(state, id);
     let is_hopeless = !hosts.is_empty() && !hosts.iter().any(|host| state.may_host(id, *host));
     let no_fit = is_hopeless.then(|| state.cell().explain_among(state.shape(id), hosts)).flatten();
     let unknown = needs.avoid.iter().filter(|avoided| state.avoided(id, avoided).is_empty());

@@ -8,10 +8,15 @@ use scalebox_model::*;
 const IDLE_TIME: Micros = 300 * SECOND;
 const FILTER_IDLE_TIME: Micros = SECOND;
 
-/// Sets or cancels the timers that end an idle app's slots.
+/// Sets or cancels the timers that end an idle app's slots, and that run its `on_end`.
 pub(crate) fn note_activity(state: &mut State, id: AppId) {
     let app = state.app(id);
     let is_idle = app.live.open_tasks == 0 || app.status != AppStatus::Running && app.live.leased_tasks == 0;
+    if app.live.spec.on_end.is_some() && app.live.leased_tasks == 0 {
+        // Work that waits may start in a moment, and it takes long to find out whether it will.
+        let pause = if app.live.open_tasks == 0 { 0 } else { SECOND };
+        state.set_timer_no_later_than(Timer::Rest(id), state.now() + pause);
+    }
     if state.set_app_idle(id, is_idle) {
         set_idle_timers(state, id);
     }

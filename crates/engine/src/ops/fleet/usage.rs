@@ -26,6 +26,7 @@ pub(super) fn ask_for_usage(state: &mut State, host: HostId) {
 }
 
 pub(crate) fn on_usage(state: &mut State, host: HostId, whole: Usage, slots: Vec<(RunnerId, Usage)>) -> Stored<()> {
+    state.set_glimpse(host, whole);
     if !state.reports_usage() {
         return Ok(());
     }

@@ -91,8 +91,13 @@ fn walk_on(state: &mut State, app: AppId, walk: Walk, most: usize, pending: &mut
     if let Some(last) = tasks.get(most - 1) {
         pending.walks.push_back((app, Walk { after: *last, ..walk }));
     }
+    let has_expired = !tasks.is_empty() && state.expired_tasks(app) > 0;
     // Last first: a slot whose running task is stopped would start the next before it heard of that one.
     for &id in tasks.iter().rev() {
+        // A task that was overwritten stays in its old lists, even once `keep_days` has deleted it.
+        if has_expired && state.task_if_any(id)?.is_none() {
+            continue;
+        }
         let needs_review = match walk.step {
             Step::Withdraw => rerun::withdraw_child(state, id, walk.node).map(|()| false)?,
             Step::Reset => rerun::reset(state, state.task(id)?).map(|()| true)?,

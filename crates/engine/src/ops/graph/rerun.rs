@@ -66,8 +66,8 @@ fn leave_finished_vtask(state: &mut State, task: Task) -> Stored<Task> {
 
 pub(crate) fn rerun_task(state: &mut State, mut task: Task) -> Stored<()> {
     if let Some(vtask) = finished_vtask(state, &task)? {
-        let Some(head) = vtask.head else { return Ok(()) };
-        task = state.task(head)?;
+        let Some(head) = vtask.head.map(|head| state.task_if_any(head)).transpose()?.flatten() else { return Ok(()) };
+        task = head;
     }
     if !Action::Rerun.applies_to(task.state) {
         return Ok(());

@@ -335,7 +335,7 @@ pub(crate) fn record(state: &mut State, task: &Task, lease: &Lease, mut ending: 
         duration => duration,
     };
     charges::charge_attempt(state, task, lease.slot, ran / ending.batch, ending.outcome.is_success())?;
-    state.store_mut().insert_attempt(AttemptRecord {
+    state.insert_attempt(AttemptRecord {
         id: task.attempt.expect("a leased task has an attempt"),
         app: task.app,
         module: task.module,

@@ -75,7 +75,12 @@ pub(super) fn add_headers_of_named_vtask(
         return Ok(());
     };
     if let Some(head) = state.peek_vtask(id)?.filter(|vtask| vtask.app == app).and_then(|vtask| vtask.head) {
-        for (name, value) in state.task(head)?.headers.into_iter().filter(|(name, _)| name.starts_with(VTASK_PREFIX)) {
+        for (name, value) in state
+            .task_if_any(head)?
+            .into_iter()
+            .flat_map(|head| head.headers)
+            .filter(|(name, _)| name.starts_with(VTASK_PREFIX))
+        {
             headers.entry(name).or_insert(value);
         }
     }

@@ -43,6 +43,8 @@ pub struct Scenario {
     pub deliveries: Vec<Delivery>,
     /// The commands that the engine wants run to get hosts, unless the model batch system has nodes and answers them.
     pub commands: Vec<(CommandId, ProviderCommand)>,
+    /// The `APP_OUTCOME` of each `on_end` so far, as in `stalled succeeded`.
+    pub ends: String,
     /// Whether the engine has told the server's process to end.
     pub has_exited: bool,
     pub batch: batch::Batch,
@@ -79,6 +81,7 @@ impl Scenario {
             config,
             deliveries: Vec::new(),
             commands: Vec::new(),
+            ends: String::new(),
             has_exited: false,
             batch: Default::default(),
             store,
@@ -206,6 +209,7 @@ impl Scenario {
             Effect::Deliver { delivery, .. } => self.deliveries.push(delivery),
             Effect::ProviderCommand(id, command) if self.batch.has_nodes() => self.batch.obey(id, *command, self.now),
             Effect::ProviderCommand(id, command) => self.commands.push((id, *command)),
+            Effect::RunEndCommand(command) => self.ends = format!("{} {}", self.ends, command.outcome).trim().into(),
             Effect::Exit => self.has_exited = true,
             other => panic!("no scenario expects {other:?}"),
         }

@@ -76,6 +76,17 @@ impl Scenario {
         found.remove(0)
     }
 
+    /// The bodies of the tasks that the store has of the app.
+    pub fn stored(&self, app: AppId) -> String {
+        sorted(self.tasks_of(app).iter().map(|task| task.body.to_string()))
+    }
+
+    /// The app's line in a list, which brings it back from no archive.
+    pub fn listed(&mut self, app: AppId) -> Option<AppView> {
+        let Reply::Apps(apps) = self.query(Query::Apps(None)) else { panic!("no list of apps") };
+        apps.into_iter().find(|view| view.id == app)
+    }
+
     /// How many of the app's tasks ran last on the host.
     pub fn count_on(&self, app: AppId, host: &str) -> usize {
         self.tasks_of(app).iter().filter(|task| task.host.as_deref() == Some(host)).count()

@@ -1,5 +1,7 @@
 //! Bringing a store of an earlier format up to this one, within the caller's transaction.
 
+mod history;
+
 use crate::sql::{Connection, values};
 use scalebox_engine::{SPECS, StoreError, Stored};
 use scalebox_model::{AppId, AppStatus, ImageKind};
@@ -26,8 +28,11 @@ pub(crate) fn upgrade(
             if has_ended(database, id)? {
                 erase_variables(app);
             }
+            let id = id.parse().map_err(|_| StoreError(format!("a spec has the key `{id}`, which is no app's id")))?;
+            history::record_provenance(database, id, app)?;
             record_cuts(database, id, app)
         })?;
+        history::add_histories(database)?;
     }
     views.iter().try_for_each(|statement| database.execute(statement, &[]).map(drop))
 }
@@ -44,6 +49,10 @@ fn rewrite_documents(
         let mut value = database.one(sql, values![kind, key.as_str()], |mut row| row.take_json())?.unwrap_or_default();
         rewrite(key, &mut value)?;
         let sql = "UPDATE documents SET value = ?3 WHERE kind = ?1 AND key = ?2";
+        if kind != SPECS {
+            database.execute(sql, values![kind, key.as_str(), value.to_string().as_str()])?;
+            continue;
+        }
         let json = database.padded_for_shredding(&value.to_string());
         database.shredding(&mut || database.execute(sql, values![kind, key.as_str(), json.as_str()]).map(drop))?;
     }
@@ -59,12 +68,11 @@ fn has_ended(database: &(dyn Connection + 'static), id: &str) -> Stored<bool> {
 }
 
 /// Format 1 has only the mark in the text to show that an attempt's standard output was cut.
-fn record_cuts(database: &(dyn Connection + 'static), id: &str, app: &Value) -> Stored<()> {
+fn record_cuts(database: &(dyn Connection + 'static), id: AppId, app: &Value) -> Stored<()> {
     let mut modules = app["modules"].as_array().into_iter().flatten();
     if modules.all(|module| module["launch"]["output"]["whole_stdout"] == true) {
         return Ok(());
     }
-    let id: AppId = id.parse().map_err(|_| StoreError(format!("a spec has the key `{id}`, which is no app's id")))?;
     let mut cuts = Vec::new();
     database.scan("SELECT seq, stdout FROM attempts WHERE app = ?1 ORDER BY seq", values![id], &mut |mut row| {
         let position: u64 = row.take()?;
