@@ -6,7 +6,7 @@ use crate::processes::Mark;
 use scalebox_model::{
     AppId, AttemptId, Cause, OsText, OutputPolicy, ProcessAttributes, Quoting, Run, Service, Text, Ulimits, Wait,
 };
-use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, OutputCursor, Report, RequestId, VtaskDir};
+use scalebox_protocol::{Answer, Assignment, Call, LiveOutput, ModuleNames, OutputCursor, Report, RequestId, VtaskDir};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -113,7 +113,7 @@ pub struct RunnerConfig {
     pub process: Option<ProcessAttributes>,
     pub app: AppId,
     pub module_name: String,
-    pub module_names: Vec<String>,
+    pub module_names: ModuleNames,
     pub has_sink: bool,
     pub run: Option<Run>,
     pub spliced: Vec<Quoting>,

@@ -164,7 +164,7 @@ impl Swarm {
                 agent.runners.remove(&runner);
                 agent.send(FromAgent::SlotEnded(runner, SlotEnd::Stopped));
             }
-            ToAgent::Run(_, tasks) if let [Assignment { attempt, gang: Some(member), .. }] = &tasks[..] => {
+            ToAgent::Run(_, ref tasks) if let [Assignment { attempt, gang: Some(member), .. }] = &tasks[..] => {
                 agent.send(FromAgent::MemberReady(*attempt, (member.rank == 0).then_some(MASTER_PORT)));
             }
             ToAgent::StartMember(_, attempt, _) => {

@@ -47,6 +47,9 @@ impl TaskRequest {
         fields: &Fields,
         resource_fields: &BTreeMap<String, String>,
     ) -> Result<Self, String> {
+        if headers.is_empty() && resource_fields.is_empty() {
+            return Ok(Self::default());
+        }
         let mut parts = Parts::default();
         for (resource, field) in resource_fields {
             let header = [RESOURCE_HEADER_PREFIX, resource].concat();

@@ -275,6 +275,26 @@ pub enum CodePart {
     Failed(String),
 }
 
+/// The names of an app's modules, a line each. There may be thousands and every slot gets them, so they are one text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModuleNames(String);
+
+impl ModuleNames {
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.lines().any(|known| known == name)
+    }
+
+    pub fn to_vec(&self) -> Vec<String> {
+        self.0.lines().map(Into::into).collect()
+    }
+}
+
+impl<'a> FromIterator<&'a str> for ModuleNames {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(names: I) -> Self {
+        Self(names.into_iter().flat_map(|name| [name, "\n"]).collect())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlotSpec {
     pub runner: RunnerId,
@@ -290,7 +310,7 @@ pub struct SlotSpec {
     /// Its tasks start vtasks.
     pub is_head: bool,
     /// All of the app's, for reading task lines and checking deferred tasks.
-    pub module_names: Vec<String>,
+    pub module_names: ModuleNames,
     pub sink_module: Option<String>,
     pub cluster: String,
     /// The address by which `to_ip` names the host. A cluster file may give another than the agent did.

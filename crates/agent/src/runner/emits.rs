@@ -25,7 +25,7 @@ impl Emits {
     }
 
     pub fn add_lines(&mut self, config: &RunnerConfig, input: impl BufRead) -> Result<(), String> {
-        let is_module = |name: &str| config.module_names.iter().any(|module| module == name);
+        let is_module = |name: &str| config.module_names.contains(name);
         let mut lines = TaskLines::new(input, LineFormat::Parsed, is_module);
         while let Some(task) = lines.next() {
             let task = task.map_err(|error| error.to_string())?;
@@ -49,7 +49,10 @@ impl Emits {
             _ if task.app.is_some_and(|app| app != config.app) => {}
             _ if task.headers.contains_key(scalebox_protocol::REMOTE_CLUSTER) => {}
             Some(name) if !config.module_names.contains(name) => {
-                return Err(format!("the app has no module `{name}`; it has {}", config.module_names.join(", ")));
+                return Err(format!(
+                    "the app has no module `{name}`; it has {}",
+                    config.module_names.to_vec().join(", ")
+                ));
             }
             None if !config.has_sink => {
                 return Err(format!("module `{}` has no sink: name a module, or set sink_modules", config.module_name));

@@ -157,7 +157,7 @@ pub(super) fn serve_idle_slot(state: &mut State, id: SlotId, turn: &mut Turn) ->
 }
 
 pub(super) fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awaited }: Handover) -> Stored<()> {
-    let (candidate, mut assignments) = (state.candidate(id), Vec::new());
+    let (candidate, mut assignments) = (state.candidate(id), Vec::with_capacity(tasks.len()));
     let counts_starts = state.counts_starts(candidate.module);
     let (paths, mut claim_bytes) = (outputs::ModulePaths::of(state, candidate.module), 0);
     for task in tasks {

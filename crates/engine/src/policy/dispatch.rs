@@ -93,7 +93,8 @@ fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
     }
     for (lane, _) in state.lanes_for(candidate) {
         if feasibility::gate(state, candidate, lane)?.is_ok() {
-            tasks.extend(state.store().ready_tasks(candidate.module, lane, most)?);
+            let mut of_lane = state.store().ready_tasks(candidate.module, lane, most)?;
+            if tasks.is_empty() { tasks = of_lane } else { tasks.append(&mut of_lane) }
         }
     }
     tasks.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
@@ -109,12 +110,13 @@ fn next_tasks(state: &State, id: SlotId, most: usize) -> Stored<Vec<Task>> {
         }
     }
     let mut bytes = 0;
-    let fits = |task: &Task| {
+    let fits = |task: &&Task| {
         let before = bytes;
         bytes += task.text_bytes();
         before <= limits::FRAME_BYTES / 4
     };
-    Ok(tasks.into_iter().take(most).take_while(fits).collect())
+    tasks.truncate(tasks.iter().take(most).take_while(fits).count());
+    Ok(tasks)
 }
 
 /// The slot with most tasks ahead that this idle one could run.

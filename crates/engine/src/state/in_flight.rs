@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet, hash_map};
 /// The attempts that agents hold.
 #[derive(Default)]
 pub(crate) struct InFlight {
-    pub attempts: BTreeMap<AttemptId, HeldAttempt>,
-    /// Nothing goes through them, so they need no order.
+    /// These two have no order, so whatever goes through one must sort it first.
+    pub attempts: foldhash::HashMap<AttemptId, HeldAttempt>,
     tasks: foldhash::HashMap<TaskId, Box<Task>>,
     /// Starts are written when the batch commits, since a short task has ended by then.
     unsaved_starts: BTreeSet<TaskId>,
@@ -22,7 +22,7 @@ pub(crate) struct HeldAttempt {
     /// None for the further members of a gang, and once the attempt is fenced. It still takes up its slot until the agent says that it has ended.
     pub task: Option<TaskId>,
     /// Built when it is first needed.
-    pub calls: Option<Calls>,
+    pub calls: Option<Box<Calls>>,
 }
 
 impl InFlight {
@@ -58,7 +58,7 @@ impl Calls {
 }
 
 impl State {
-    pub fn attempts(&self) -> &BTreeMap<AttemptId, HeldAttempt> {
+    pub fn attempts(&self) -> &foldhash::HashMap<AttemptId, HeldAttempt> {
         &self.in_flight.attempts
     }
 
@@ -232,7 +232,7 @@ impl State {
 
     /// What is known of the attempt's calls. `load` is used if nothing is yet.
     pub fn calls_or(&mut self, attempt: AttemptId, load: Calls) -> &mut Calls {
-        self.in_flight.attempts.get_mut(&attempt).expect("the attempt is held").calls.get_or_insert(load)
+        self.in_flight.attempts.get_mut(&attempt).expect("the attempt is held").calls.get_or_insert_with(|| load.into())
     }
 
     /// Whether this host holds the attempt. Anything else that it says of an attempt is stale.
@@ -245,7 +245,7 @@ impl State {
         holding.is_some_and(|holding| self.slot(holding.slot).live.syncing.contains_key(&attempt))
     }
 
-    /// Frees the attempt's place in its slot, and gives its task unless it was fenced.
+    /// Frees the attempt's place in its slot. Unless it was fenced, it gives up its task, which the caller must move on.
     pub fn vacate(&mut self, attempt: AttemptId) -> Stored<Option<Task>> {
         let Some(holding) = self.in_flight.attempts.remove(&attempt) else { return Ok(None) };
         if self.fleet.slots.live(&holding.slot).syncing.remove(&attempt).is_none() {
@@ -256,13 +256,19 @@ impl State {
         if holding.task.is_none() {
             self.note_fenced_end(holding.slot, attempt);
         }
-        holding.task.map(|task| self.task(task)).transpose()
+        holding
+            .task
+            .map(|id| self.in_flight.tasks.remove(&id).map_or_else(|| self.task(id), |task| Ok(*task)))
+            .transpose()
     }
 
     fn leave_queue(&mut self, slot: SlotId, attempt: AttemptId) {
         let queue = &mut self.fleet.slots.live(&slot).queue;
         queue.remove(queue.iter().position(|held| *held == attempt).expect("a held attempt is in its slot's queue"));
-        self.file_slot(slot);
+        let has_tasks_ahead = queue.len() > 1;
+        if !(has_tasks_ahead && self.module(self.slot(slot).module).live.slots.prefetching.contains(&slot)) {
+            self.file_slot(slot);
+        }
         self.note(StateChange::SlotFree(slot));
     }
 }

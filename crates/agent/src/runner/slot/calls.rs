@@ -19,7 +19,7 @@ impl Slot {
         };
         match (&mut call.request, task) {
             (Request::Query(Query::ModuleNames(app)), _) if *app == self.config.app => {
-                Some(Ok(Reply::Names(self.config.module_names.clone())))
+                Some(Ok(Reply::Names(self.config.module_names.to_vec())))
             }
             (
                 Request::Change(Change::AddTasks { app, tasks, direct: false })

@@ -45,7 +45,7 @@ pub(crate) fn succeed(state: &mut State, replaced: &State) -> Stored<()> {
     lifecycle::settle_vtasks(state)?;
     recovery::recover_restored_vtasks(state)?;
     // An attempt may still run, but the calls that it has made since the backup are gone, so its success must not count.
-    for attempt in Vec::from_iter(state.attempts().keys().copied()) {
+    for attempt in BTreeSet::from_iter(state.attempts().keys().copied()) {
         results::interrupt(state, attempt, recovery::RESTORED)?;
     }
     lifecycle::settle_vtasks(state)

@@ -36,7 +36,7 @@ pub(super) fn slot_spec(state: &State, id: SlotId, runner: RunnerId) -> Stored<S
         module: slot.module,
         module_name: spec.name.clone(),
         is_head: spec.admission.vtask_role == Some(VtaskRole::Head),
-        module_names: app.modules.iter().map(|module| module.name.clone()).collect(),
+        module_names: app.modules.iter().map(|module| module.name.as_str()).collect(),
         sink_module: app.default_sink(spec).map(Into::into),
         cluster: spec.cluster.clone(),
         address: state.host(slot.host).address.clone().unwrap_or_default(),

@@ -88,9 +88,9 @@ fn record_outcome(state: &mut State, host: HostId, report: Report) -> Stored<boo
         product,
         outputs: _,
     } = report;
-    let attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
+    let mut attempts: Vec<_> = [attempt].into_iter().chain(batch).collect();
     state.confirm(host, &attempts);
-    let attempts: Vec<_> = attempts.into_iter().filter(|attempt| state.holds_attempt(host, *attempt)).collect();
+    attempts.retain(|attempt| state.holds_attempt(host, *attempt));
     let Some(slot) = attempts.first().map(|attempt| state.attempts()[attempt].slot) else { return Ok(false) };
     if never_ran {
         return attempts.into_iter().try_for_each(|attempt| on_never_ran(state, attempt)).map(|()| false);
