@@ -38,7 +38,7 @@ const RULES: [(Stage, Rule); 15] = [
     (Stage::Admission, |state, candidate, lane| Ok(later_stages_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, _| Ok(progress::progress_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| permits::permit_gate(state, candidate, lane)),
-    (Stage::Admission, |state, candidate, _| Ok(standing::check_script_gate(state, candidate))),
+    (Stage::Admission, |state, candidate, lane| Ok(standing::check_script_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, _| Ok(health::health_gate(state, candidate))),
     (Stage::Admission, |state, candidate, lane| Ok(health::elsewhere_gate(state, candidate, lane))),
     (Stage::Admission, |state, candidate, lane| Ok(pace::pace_gate(state, candidate, lane))),
@@ -117,7 +117,7 @@ pub(crate) fn standing_gate(state: &State, candidate: Candidate) -> Gate {
     let standing = first_closed(state, candidate, &Lane::default(), Stage::Standing);
     standing
         .expect("the rules of this stage do not read the store")
-        .and_then(|()| standing::check_script_gate(state, candidate))
+        .and_then(|()| standing::check_script_gate(state, candidate, &Lane::default()))
 }
 
 /// Whether the candidate is, or is about to be, in working order.

@@ -59,10 +59,12 @@ pub(super) fn slot_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gat
     })
 }
 
-/// A slot whose `check.sh` has said no takes a task only to ask again, and no new slot is started beside it.
-pub(super) fn check_script_gate(state: &State, candidate: Candidate) -> Gate {
+/// A slot whose `check.sh` has said no takes a task only to ask again. No new slot is started beside it, unless for a
+/// gang, which cannot ask again without all of its members.
+pub(super) fn check_script_gate(state: &State, candidate: Candidate, lane: &Lane) -> Gate {
+    let may_ask = || candidate.slot.is_some() || state.members(candidate.module, &lane.request) > 1;
     judged_slots(state, candidate).map(|id| &state.slot(id).live).try_for_each(|slot| match &slot.gate {
-        Some(wait @ Wait::Check { .. }) if candidate.slot.is_none() || !slot.may_check => Err(wait.clone()),
+        Some(wait @ Wait::Check { .. }) if !(slot.may_check && may_ask()) => Err(wait.clone()),
         _ => Ok(()),
     })
 }

@@ -9,6 +9,7 @@ use crate::policy::growth::Wants;
 use crate::policy::{self, quarantine, sizes};
 use crate::state::{Candidate, Lane, Phase, Size, State, Stored, Timer};
 use scalebox_model::*;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 /// The first task in the module's order that waiting would help.
@@ -224,7 +225,10 @@ fn finish(state: &mut State, id: ModuleId, scope: &WakeScope, hosts: &[HostId], 
         state.stop_waiting(id);
         return Ok(());
     }
-    for &host in if turn.gave_way { &[] } else { hosts } {
+    // A slot whose `check.sh` has said no may have lost its task to another host.
+    let checking = state.app(state.module(id).app).live.checking.iter().map(|slot| state.slot(*slot).host);
+    let others: BTreeSet<_> = checking.filter(|host| !hosts.contains(host)).collect();
+    for &host in hosts.iter().chain(&others).take(if turn.gave_way { 0 } else { usize::MAX }) {
         sizes::slots_to_dismiss(state, id, host, &mut turn.spared)?
             .into_iter()
             .for_each(|slot| slots::stop_slot(state, slot));

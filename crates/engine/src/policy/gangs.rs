@@ -120,18 +120,23 @@ pub(crate) fn is_on_loopback(state: &State, host: HostId) -> bool {
     address == "localhost" || address.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }
 
-/// Where all members would have room once idle slots, and as little lower work as may be, were evicted.
+/// Where all members would have room once idle slots, and as little lower work as may be, were evicted. Other modules'
+/// idle slots that are left only because they are about to take a task are added to `left`.
 pub(crate) fn plan_by_eviction(
     state: &State,
     id: ModuleId,
     lane: &Lane,
     size: &Size,
     lifted: &[HostId],
+    left: &mut Vec<SlotId>,
 ) -> Stored<Option<Plan>> {
     let mut vacancies = Vec::new();
     for recruits in Recruits::on_all_hosts(state, id, lane, size)? {
         let host = recruits.host;
         let spared = preemption::spared_from(state, id, &Wants { slots: 1, on_hosts: vec![(host, 1)] }, lifted)?;
+        left.extend(
+            spared.iter().filter(|it| state.slot(**it).module != id && state.slot(**it).live.holding == Holding::Warm),
+        );
         let (mut idle, mut lower) = (Vec::new(), state.holds_below(host, state.class(id)));
         for other in state.claimants(host) {
             let slot = state.slot(other);

@@ -208,6 +208,10 @@ pub(crate) fn slots_to_dismiss(
     }
     let is_leaving =
         |slot: &SlotId| state.slot(*slot).phase == Phase::Stopping && state.slot(*slot).live.queue.is_empty();
+    // Another module may take the room that is about to come free, so what else must go is decided once it has.
+    if state.claimants(host).filter(is_leaving).any(|slot| state.slot(slot).module != id) {
+        return Ok(dismissed);
+    }
     let mut gone: Vec<_> = state.claimants(host).filter(is_leaving).map(claim_of).collect();
     let all: Vec<_> = gone.iter().copied().chain(idle.iter().copied().map(claim_of)).collect();
     let Some(size) = largest_without(state, id, host, &all, &|size| !size.is_gang())? else { return Ok(dismissed) };

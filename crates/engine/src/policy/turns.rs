@@ -66,10 +66,11 @@ fn is_worth_holding_against(state: &State, id: SlotId, waiter: ModuleId) -> bool
         && is_its_turn()
 }
 
-/// Whether a warm slot is about to take a task, and may.
+/// Whether a warm slot is about to take a task, and may. That of a gang may wait long for the other members.
 pub(super) fn keeps_turn(state: &State, id: SlotId, waiter: ModuleId) -> Stored<bool> {
     let candidate @ Candidate { module, .. } = state.candidate(id);
     Ok(state.has_ready(module)
+        && state.members(module, state.request_at(candidate)) == 1
         && feasibility::module_gate(state, module).is_ok()
         && feasibility::room_gate(state, candidate).is_ok()
         && (is_protected_from(state, id, waiter) || state.rank(module) <= state.rank(waiter))

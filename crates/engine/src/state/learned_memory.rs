@@ -69,8 +69,8 @@ impl State {
     }
 
     pub fn set_host_memory(&mut self, host: HostId, memory: HostMemory) {
-        let before = self.fleet.hosts.live(&host).memory.replace(memory);
-        if before.is_some_and(|old| old.room < memory.room || old.total > memory.total || old.has_other_tasks) {
+        // Less room concerns waiters too, since a mixed module may then turn to another of its tasks.
+        if self.fleet.hosts.live(&host).memory.replace(memory) != Some(memory) {
             self.note(StateChange::RoomFreed { host, by: None });
         }
     }
@@ -174,9 +174,7 @@ impl State {
         resources.insert(MEMORY.into(), after);
         resources.retain(|_, amount| amount.0 > 0);
         self.rebook(id);
-        if after < before {
-            self.note(StateChange::RoomFreed { host: candidate.host, by: None });
-        }
+        self.note(StateChange::RoomFreed { host: candidate.host, by: None });
     }
 }
 

@@ -188,3 +188,15 @@ fn a_router_runs_a_task_once_whatever_it_asks_for() {
     s.add_tasks(app, asking("a/gang=3/cpu=64"));
     assert_eq!(s.running(), "a@h0");
 }
+
+#[test]
+fn a_gang_asks_check_sh_again_though_it_needs_new_slots_beside_the_one_that_said_no() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    s.fail_check("work@h0");
+    let app = s.submit_asking("work: {}", "single");
+    s.add_tasks(app, asking("pair/gang=2"));
+    s.cancel("single");
+    s.open_gate("work@h0");
+    s.run_to_rest();
+    assert_eq!(s.history("pair"), "ok@h0");
+}

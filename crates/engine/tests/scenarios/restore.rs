@@ -135,3 +135,13 @@ fn a_vtask_fails_whose_router_has_since_sent_a_task_under_rerun_never_to_a_host(
     s.restore(backup);
     assert_eq!((s.running(), s.vtask("a").status), ("".into(), VtaskStatus::Failed));
 }
+
+#[test]
+fn a_task_under_rerun_never_that_came_after_the_backup_keeps_its_request() {
+    let (mut s, backup) = backed_up(&["h0 cpu=2"], |s| _ = s.submit("work: {parameters: {rerun: never}}", ""));
+    s.add_tasks(APP, asking("a/gang=2"));
+    s.run_to_rest();
+    s.restore(backup);
+    s.retry("a");
+    assert_eq!(s.running(), "a#0@h0 a#1@h0");
+}

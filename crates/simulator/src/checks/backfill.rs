@@ -24,6 +24,12 @@ impl World {
         let modules = self.query(ask::Modules(None))?;
         let now = self.promises(&modules)?;
         let (before, store) = (std::mem::replace(&mut self.ledger.promises, now), self.server.disk.writer());
+        let apps = self.query(ask::Apps(None))?;
+        let learned = Vec::from_iter(apps.iter().flat_map(|app| &app.requests).filter_map(|it| it.learned_mem_gb));
+        // Claims that grow put off a start with no task's doing.
+        if std::mem::replace(&mut self.ledger.learned_claims, learned) != self.ledger.learned_claims {
+            return Ok(());
+        }
         let mut starts = Vec::new();
         for effect in effects {
             if let Effect::Send(peer, FromServer::Agent(ToAgent::Run(_, tasks))) = effect

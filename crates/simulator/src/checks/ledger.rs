@@ -32,6 +32,7 @@ pub struct Ledger {
     pub has_restored: bool,
     pub gangs: Gangs,
     pub promises: super::backfill::Promises,
+    pub learned_claims: Vec<Amount>,
     runners: BTreeSet<RunnerId>,
     /// The attempts that have run a `rerun: never` script, by the app's number, the module and the body. A restore
     /// may give the same work another task id.

@@ -157,14 +157,14 @@ fn tell(state: &mut State, module: ModuleId, count: u64, which: &str) -> Stored<
     state.log(Some(module.app), "restore", "error", text)
 }
 
-/// Only its identity comes over: its attempts, calls and vtask are not in the backup.
+/// Only its identity and its request come over: its attempts, calls and vtask are not in the backup.
 fn as_failed(task: Task) -> Task {
     let TaskExtra { target, emitter, given_headers, occurrence, has_bound, fields, .. } = task.extra;
     let extra = TaskExtra { target, emitter, given_headers, occurrence, has_bound, fields, ..TaskExtra::default() };
     Task {
         state: TaskState::Failed,
         outcome: Some(Outcome::of(Cause::Lost)),
-        lane: Lane::default(),
+        lane: Lane { request: task.lane.request, ..Lane::default() },
         vtask: None,
         due: None,
         attempt: None,

@@ -101,7 +101,7 @@ fn learn(state: &mut State, id: ModuleId, used: Amount, has_succeeded: bool) -> 
 /// Fits the module's learned claim to the hosts and the quota, if those have changed or nothing of it runs.
 pub(crate) fn review_claim(state: &mut State, id: ModuleId) {
     let module = state.module(id);
-    let is_due = || state.have_bounds_changed(id) || module.live.demand.busy == 0 && state.has_ready(id);
+    let is_due = || state.has_ready(id) && (state.have_bounds_changed(id) || module.live.demand.busy == 0);
     if module.memory.expected.0 > 0 && is_due() && !state.check_learned_claim(id) {
         update_claims(state, id);
     }

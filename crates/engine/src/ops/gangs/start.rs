@@ -129,7 +129,7 @@ pub(crate) fn make_room(
     let within_quota = quota_preemption::evictable_quota(state, id).map_or(0, |quota| quota.most_slots(state));
     if (!lacks_quota || within_quota >= size.members)
         && state.cell().outranks_any(size.shape())
-        && let Some(plan) = gangs::plan_by_eviction(state, id, lane, size, lifted)?
+        && let Some(plan) = gangs::plan_by_eviction(state, id, lane, size, lifted, &mut turn.spared)?
     {
         for share in plan {
             let wants = Wants { slots: state.waiters().holds(id) + share.1, on_hosts: vec![share] };
