@@ -14,11 +14,10 @@ fn literal(value: ValueRef) -> String {
     }
 }
 
-/// Makes the tables those of format 1, with the rows of a fixture.
+/// Makes the tables and views of format 1, with the rows of a fixture.
 fn load_format_1(database: &Database, name: &str) {
-    let (sandbox, mut script) = (Sandbox::new(), String::from("SET search_path = scalebox;"));
-    drop(sandbox.start_server(&database.store()));
-    script += "ALTER TABLE semaphores DROP COLUMN serial; UPDATE format SET version = 1;";
+    let schema = std::fs::read_to_string(fixture("format-1-postgresql.sql")).unwrap();
+    let (sandbox, mut script) = (Sandbox::new(), format!("SET ROLE scalebox; {schema}"));
     let source = rusqlite::Connection::open(sandbox.write("copy.db", std::fs::read(fixture(name)).unwrap())).unwrap();
     let mut tables = source.prepare("SELECT name FROM sqlite_schema WHERE type = 'table'").unwrap();
     for table in tables.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap) {
