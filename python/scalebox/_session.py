@@ -27,6 +27,8 @@ from scalebox._pickling import references_in, unpack
 
 READ_BYTES = 64 << 10
 MOST_RESENDS = 3
+# With more unanswered calls than this, new ones are sent together.
+PROMPT_CALLS = 64
 
 # How a call has ended.
 RETURNED, RAISED, CANCELLED = range(3)
@@ -87,6 +89,8 @@ class Session:
         self._calls: dict[int, Call] = {}
         self._resends: dict[int, int] = {}
         self._is_closing = False
+        self._unsent: list[bytes] = []
+        self._awaits_echo = False
         # Reentrant, since the garbage collector may end a map or an executor at any point.
         self._sending, self._asking = threading.RLock(), threading.Lock()
         self._replies = self._socket.makefile("rb")
@@ -101,10 +105,14 @@ class Session:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def add(self, calls: Mapping[int, Call]) -> None:
+        """A write costs more than a quick call, so in a flood the calls gather until the last write has been echoed."""
         with self._sending:
             self.check_is_open()
             self._calls.update(calls)
-            self._send(b"".join([call[1] for call in calls.values()]))
+            self._unsent += [call[1] for call in calls.values()]
+            if not self._awaits_echo:
+                self._awaits_echo = len(self._calls) > PROMPT_CALLS
+                self._send(frame(_frames.ASK_ECHO) if self._awaits_echo else b"")
 
     def withdraw(self, numbers: Iterable[int] | None = None) -> bool:
         """Cancels those of the calls, or of all, that have not started. Says whether there were any."""
@@ -150,9 +158,11 @@ class Session:
             os.close(descriptor)
 
     def _send(self, frames: bytes) -> None:
+        """The calls that have gathered go first."""
         with self._sending:
             try:
-                self._socket.sendall(frames)
+                unsent, self._unsent = self._unsent, []
+                self._socket.sendall(b"".join([*unsent, frames]))
             except OSError:
                 pass  # The command has ended, and the listener fails the calls.
             except BaseException:
@@ -233,6 +243,10 @@ class Session:
             self._end(number, CANCELLED, None)
         elif kind in (_frames.CRASHED, _frames.TIMED_OUT):
             self._end(number, RAISED, (WorkerCrashed if kind == _frames.CRASHED else TimeoutError)(payload.decode()))
+        elif kind == _frames.ECHO:
+            with self._sending:
+                self._awaits_echo = False
+                self._send(b"")
         elif kind == _frames.NOTE:
             sys.stderr.write(f"scalebox: {payload.decode()}\n")
 

@@ -96,6 +96,20 @@ pools[1].shutdown(wait=False)
 }
 
 #[test]
+fn a_flood_of_calls_reaches_the_server_though_none_is_answered() {
+    check(
+        r#"
+with scalebox.Executor(1) as pool:
+    futures = [pool.submit(hold, "a") for _ in range(300)]
+    until(lambda: len(cli(f"task list --json --app-id {pool.app_id}").splitlines()) == 300)
+    assert futures[-1].cancel()
+    pathlib.Path("go").touch()
+assert [future.result() for future in futures[:-1]] == ["a"] * 299
+"#,
+    );
+}
+
+#[test]
 fn workers_that_hold_every_cpu_open_executors_of_their_own() {
     check(
         r#"
