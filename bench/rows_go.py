@@ -8,6 +8,7 @@ from measure import HERE, Bench, Contenders, Unavailable, run
 
 KINDS = {
     "semaphore.AddValue, synced to disk": "semaphore",
+    "semagroup.Increment, synced to disk": "group",
     "variable.Set, synced to disk": "variable",
     "vtask.AddSubtask, synced to disk": "subtask",
     "task.Add, deferred": "task",

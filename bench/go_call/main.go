@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kaichao/scalebox/pkg/semagroup"
 	"github.com/kaichao/scalebox/pkg/semaphore"
 	"github.com/kaichao/scalebox/pkg/task"
 	"github.com/kaichao/scalebox/pkg/variable"
@@ -33,6 +34,10 @@ func main() {
 		},
 		"variable": func(number int) error {
 			return variable.Set("last", strconv.Itoa(number), app)
+		},
+		"group": func(int) error {
+			_, _, err := semagroup.Increment("calls", app)
+			return err
 		},
 		"subtask": func(number int) error {
 			_, err := vtask.AddSubtask(app, "sink", strconv.Itoa(number), map[string]string{"level": "3"})

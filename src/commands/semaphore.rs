@@ -161,6 +161,10 @@ impl Add {
 }
 
 impl Create {
+    pub fn one(name: &str, value: i64) -> Self {
+        Self { name: Some(name.into()), value: Some(value), sema_file: None, conflict_action: None, _batch_size: None }
+    }
+
     fn values(self) -> Result<Vec<(String, i64)>> {
         let values = match (self.sema_file, self.name.unwrap_or_default(), self.value) {
             (Some(path), ..) => scalebox_appfile::read_semaphore_file(&path),

@@ -44,9 +44,10 @@ pub struct TaskAdd {
 }
 
 impl TaskAdd {
-    pub fn one(sink_module: Option<String>, headers: Option<String>, body: OsString) -> Self {
+    pub fn one(sink_module: Option<String>, headers: Option<String>, direct: Option<bool>, body: OsString) -> Self {
         Self {
             sink_module,
+            direct,
             body_after_dashes: Some(body),
             options: TaskOptions::with_headers(headers),
             ..Self::default()

@@ -26,9 +26,9 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Set {
-    name: String,
+    pub name: String,
     #[arg(allow_hyphen_values = true)]
-    value: String,
+    pub value: String,
 }
 
 pub(super) fn execute(owner: Owner, command: Command, context: &mut Context) -> Result<()> {

@@ -87,6 +87,10 @@ enum Command {
 }
 
 impl Vtask {
+    pub fn add_subtask(add: Box<TaskAdd>, vtask_id: Option<VtaskId>) -> Self {
+        Self { command: Command::AddSubtask(add), vtask_id }
+    }
+
     pub fn execute(self, context: &mut Context) -> Result<()> {
         let flag = self.vtask_id;
         let on_semaphore = |command, context: &mut Context| semaphore::execute(owner(flag, context)?, command, context);

@@ -56,7 +56,8 @@ fn the_api_keeps_to_its_description() {
     let (api, token) = (dashboard["api"].as_str().unwrap(), dashboard["token"].as_str().unwrap());
     // Most ids should name something, and the app must outlast the operations that need it.
     sandbox.write("schemathesis.toml", "[parameters]\n'path.app' = 1\n'path.host' = 'h0'\n");
-    sandbox.write("hooks.py", "import schemathesis\nschemathesis.serializer.alias('application/x-ndjson', 'text/plain')");
+    sandbox
+        .write("hooks.py", "import schemathesis\nschemathesis.serializer.alias('application/x-ndjson', 'text/plain')");
     // Data that fits the schema may still make no sense in the present state, which the API answers with 422.
     let options = "--phases fuzzing --max-examples 4 --seed 1 --exclude-checks positive_data_acceptance";
     // `add_remote` connects to whatever its input names.

@@ -54,7 +54,7 @@ func BindResource(app int, module string) (resource, mode string, err error) {
 
 // AddSubtask adds a task to the caller's vtask at once, and gives its id.
 func AddSubtask(app int, module, body string, headers map[string]string) (int64, error) {
-	words := []string{"vtask", "add-subtask", "--direct", "--module=" + module, "--headers", command.Headers(headers)}
+	words := []string{"vtask", "add-subtask", "--direct", "--sink-module=" + module, "--headers", command.Headers(headers)}
 	added, err := command.Decode[command.Added](command.Call{Words: words, App: app, Operands: []string{body}})
 	return added.TaskID, err
 }
