@@ -118,7 +118,7 @@ def replay(bench: Bench) -> None:
 
     def excess(lines: list[Line]) -> float:
         with Installation(bench) as scalebox:
-            scalebox.call("host", "set", "h0", f"cpu={REPLAY_CPUS}")
+            scalebox.call("host", "set", "h0", f"total.cpu={REPLAY_CPUS}")
             seconds = graph_seconds(scalebox, lines, {"run": ["sleep", "{}"]})
             return 100 * (seconds / least_seconds(lines, REPLAY_CPUS) - 1)
 

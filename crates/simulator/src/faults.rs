@@ -301,6 +301,8 @@ impl World {
     /// None where the app has nothing that the action could apply to.
     fn change_for(&mut self, action: Action, number: usize, app: AppId) -> Checked<Option<Change>> {
         let (store, net, plan) = (self.server.disk.writer(), &mut self.net, &self.apps[number].plan);
+        // The checks of a gather take the order of its members from the list of start tasks.
+        let could_jump_the_list = plan.has_dependencies && self.apps[number].acknowledged.starts < plan.starts.len();
         let tasks = store.scan_tasks(app, TaskId(0), usize::MAX)?;
         let open = net.rng.choice(tasks.iter().filter(|(.., state)| state.is_open()).collect::<Vec<_>>());
         let failed = net.rng.choice(tasks.iter().filter(|(.., state)| state.is_unsuccessful()).collect::<Vec<_>>());
@@ -340,7 +342,7 @@ impl World {
             Action::RetryFailed => {
                 Some(Change::RetryTasks(TaskSelection::Matching(TaskFilter { app, ..TaskFilter::default() })))
             }
-            Action::Resubmit | Action::Overwrite if !plan.may_be_overwritten => {
+            Action::Resubmit | Action::Overwrite if !plan.may_be_overwritten || could_jump_the_list => {
                 Some(Change::AddTasks { app, tasks: plan.starts.clone(), direct: true })
             }
             Action::Resubmit | Action::Overwrite => net.rng.choice(&plan.starts).map(|task| {

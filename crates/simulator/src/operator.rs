@@ -6,7 +6,7 @@ use crate::agent::{Agent, Alarm};
 use crate::checks::{Check, Checked, Snapshot, ensure};
 use crate::network::{Event, HOST_TIMEOUT};
 use crate::world::World;
-use scalebox_engine::{MILLISECOND, Micros, SECOND, TaskState};
+use scalebox_engine::{MILLISECOND, Micros, SECOND, Task, TaskState};
 use scalebox_model::*;
 use scalebox_protocol::*;
 
@@ -180,7 +180,8 @@ fn first_retries(snapshot: &Snapshot) -> Vec<Change> {
     if !of_vtasks.is_empty() {
         return of_vtasks;
     }
-    let unsuccessful = || snapshot.tasks.iter().filter(|task| task.state.is_unsuccessful());
+    let comes_back = |task: &Task| task.lineage().is_some_and(|lineage| lineage.cancelled_with_upstream);
+    let unsuccessful = || snapshot.tasks.iter().filter(|task| task.state.is_unsuccessful() && !comes_back(task));
     let earliest = unsuccessful().map(|task| snapshot.stage_of(task)).min();
     let first = unsuccessful().filter(|task| Some(snapshot.stage_of(task)) == earliest);
     first.map(|task| Change::RetryTasks(TaskSelection::One(task.id))).collect()

@@ -333,6 +333,8 @@ impl State {
             let counts = match progress {
                 Progress::Succeeded => feed.is_member,
                 Progress::Blocked => feed.counts_blocked,
+                // Or two barriers that are upstream of each other would keep each other cancelled.
+                Progress::Cancelled if lineage.is_waiting => feed.counts_blocked,
                 _ => true,
             };
             if counts && !lineage.past.contains(&waiter) {

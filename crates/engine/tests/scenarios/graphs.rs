@@ -399,6 +399,19 @@ fn two_gathers_that_both_feed_a_router_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn two_gathers_that_both_feed_a_router_come_back_when_a_cancelled_member_is_retried() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let modules = ["route", "left", "right", "sum-l {'gather':{'from':'left'}}", "sum-r {'gather':{'from':'right'}}"];
+    let app = create(&mut s, spec("main_router: route", &modules, &[]), with_fields("go"), None);
+    s.finish_and_emit("go", "left:l right:r");
+    s.cancel("l");
+    s.run_to_rest();
+    s.retry("l");
+    s.run_to_rest();
+    assert!(s.started().ends_with("sum-l sum-r") && is_whole(&mut s, app), "{}", s.started());
+}
+
+#[test]
 fn a_task_waits_for_those_that_it_names_and_runs_again_after_them() {
     let mut s = Scenario::new(&["h0 cpu=8"]);
     let app = s.submit("work: {}", "a b");

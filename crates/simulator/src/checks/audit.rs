@@ -62,7 +62,8 @@ impl World {
         if task.state == TaskState::Succeeded {
             let attempt = task.attempt.unwrap_or_default();
             let reported = ledger.reported.get(&attempt);
-            ensure!(reported == Some(&Outcome::SUCCESS), Check::Fenced, "task {id} succeeded on {reported:?}");
+            let is_success = reported.is_some_and(|it| [Outcome::SUCCESS, Outcome::of(Cause::Cached)].contains(it));
+            ensure!(is_success, Check::Fenced, "task {id} succeeded on {reported:?}");
             ensure!(!ledger.signalled.contains(&attempt), Check::Fenced, "task {id} succeeded after it was signalled");
             let may_be_taken_back =
                 task.lineage().is_some_and(|own| own.is_derived || !own.parents.is_empty() || !own.past.is_empty());
