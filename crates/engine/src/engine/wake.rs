@@ -2,6 +2,7 @@
 
 use super::dirty::{DirtySet, Offer};
 use crate::feasibility;
+use crate::policy::sizes;
 use crate::state::{LineKey, State, StateChange, Target, TaskState};
 use scalebox_model::*;
 
@@ -112,6 +113,8 @@ fn wake_target(dirty: &mut DirtySet, state: &State, id: ModuleId, target: &Targe
     match target {
         Target::Any if state.waiters().is_saturated(id) => {}
         Target::Any | Target::AwayFromHost(_) | Target::AwayFromSlot(_) => dirty.wake_anywhere(id),
+        // An idle slot on any host may have to stop for the task.
+        _ if state.is_mixed(id) && sizes::is_capped_across_hosts(state, id) => dirty.wake_anywhere(id),
         Target::Host(name) => {
             let scope = &mut dirty.module(id).scope;
             scope.hosts.extend(state.host_named(&module.spec.cluster, name));

@@ -34,6 +34,12 @@ fn is_capped(state: &State, id: ModuleId) -> bool {
     !state.is_elastic(id) || spec.slots.unclaimed.is_some() || is_spread
 }
 
+/// Whether a slot on one host can keep the module from starting one on another.
+pub(crate) fn is_capped_across_hosts(state: &State, id: ModuleId) -> bool {
+    let spec = &state.module(id).live.spec;
+    state.is_elastic(id) && (spec.slots.unclaimed.is_some() || spec.needs.spread.is_some())
+}
+
 fn is_idle(state: &State, id: SlotId) -> bool {
     state.slot(id).phase == Phase::On && state.slot(id).live.queue.is_empty()
 }
@@ -236,8 +242,7 @@ fn stands_in_for_other_size(state: &State, id: SlotId) -> Stored<bool> {
         return Ok(false);
     }
     let sizes = state.sizes(module).expect("the module is mixed");
-    let spec = &state.module(module).live.spec;
-    let is_shared = state.is_elastic(module) && (spec.slots.unclaimed.is_some() || spec.needs.spread.is_some());
+    let is_shared = is_capped_across_hosts(state, module);
     for lane in sizes.lanes() {
         let size = sizes.get(&lane.request).expect("a lane's request is indexed");
         let is_twin = state.is_sized_for(id, &lane.request);

@@ -201,3 +201,12 @@ fn a_free_cpu_takes_a_task_that_is_prefetched_on_its_host_whatever_other_hosts_h
     s.finish("x");
     assert_eq!(s.running(), "b@h0 e@n1 f@n1");
 }
+
+#[test]
+fn an_idle_slot_leaves_its_zone_to_a_sized_task_for_another_host() {
+    let mut s = Scenario::new(&["h0 cpu=2 zone=a", "n1 cpu=2 zone=a"]);
+    let app = s.submit_asking("work: {parameters: {spread: zone}}", "a@n1/cpu=2");
+    s.finish("a");
+    s.add_tasks(app, asking("b@h0/cpu=0.5"));
+    assert_eq!(s.running(), "b@h0");
+}
