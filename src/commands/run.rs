@@ -162,6 +162,10 @@ impl Run {
         };
         spec.invocation.forced = self.forced_modules(&spec)?;
         if self.dry_run {
+            ensure!(
+                self.tasks.graph.is_none(),
+                "--dry-run lists the tasks that an app file declares, and takes no --graph"
+            );
             return match lines {
                 Some(lines) => lines.print_commands(&spec.modules[0].launch, self.lines.tag),
                 None => super::dry_run::list(&spec, &plan, &self.tasks.template()?.headers, context),

@@ -135,6 +135,73 @@ fn a_result_in_doubt_is_not_reused() {
 }
 
 #[test]
+fn a_run_on_a_members_file_that_was_replaced_is_not_reused() {
+    let sandbox = with_counts();
+    run(&sandbox);
+    sandbox.shell("echo junk > n/a && scalebox task rerun --app-id 1 --module all && scalebox app wait").ok();
+    assert_eq!(sandbox.read("all.txt"), "junk\n2\n");
+    assert_eq!(run(&sandbox), ["all:all", "count:in/a"]);
+    assert_eq!(sandbox.read("all.txt"), "1\n2\n");
+}
+
+#[test]
+fn a_run_in_a_slot_that_loaded_an_earlier_script_is_not_reused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("env.sh", "export REF=old");
+    let line = r#"echo "$REF" > "$output"; echo > started; until [ -e go ]; do sleep 0.01; done"#;
+    sandbox.app(&format!(
+        "modules: {{m: {{for_each: {{n: 1..2}}, slots: [h0], activate: . ./env.sh, outputs: ['o/{{n}}'], run: '{line}'}}}}"
+    ));
+    sandbox.scalebox("run").ok();
+    sandbox.wait_for_file("started");
+    sandbox.shell("echo export REF=new > env.sh && touch go && scalebox app wait").ok();
+    assert_eq!(sandbox.read("o/2"), "old\n");
+    assert_eq!((run(&sandbox).len(), sandbox.read("o/2")), (2, "new\n".into()));
+}
+
+#[test]
+fn a_script_named_through_a_variable_and_the_size_of_a_gang_are_part_of_the_key() {
+    let sandbox = Sandbox::new();
+    let app = |gang: u32| {
+        let line = r#"{ sh ~/a.sh; sh "$PWD/b.sh"; sh $TOOLS/c.sh; } >> "$output""#;
+        let sized = format!("parameters: {{gang: {gang}, slot_req: {{cpu: 0.1}}}}");
+        sandbox.app(&format!("modules: {{m: {{for_each: once, outputs: out, {sized}, run: '{line}'}}}}"));
+    };
+    let home = sandbox.path("user");
+    let run = || ran(sandbox.scalebox("run --wait").env("HOME", &home).env("TOOLS", "tools"), &sandbox);
+    let scripts = ["user/a.sh", "b.sh", "tools/c.sh"];
+    scripts.iter().for_each(|script| drop(sandbox.write(script, "true")));
+    app(1);
+    assert_eq!((run().len(), run().len()), (1, 0));
+    for script in scripts {
+        sandbox.write(script, ": edited");
+        assert_eq!(run(), ["m:m"], "{script}");
+    }
+    app(2);
+    assert_eq!(run(), ["m:m"]);
+}
+
+#[test]
+fn an_output_is_kept_when_the_file_that_it_was_made_from_is_gone() {
+    for (first, code) in [("mv raw packed; false", 1), ("mv raw packed", 0)] {
+        let sandbox = Sandbox::new();
+        let app = |line: &str| format!("modules: {{m: {{for_each: once, outputs: packed, run: '{line}'}}}}");
+        sandbox.write("raw", "data");
+        sandbox.run_app(&app(first), "", code);
+        sandbox.run_app(&app("mv -f raw packed"), "", 1);
+        assert_eq!(sandbox.read("packed"), "data", "{first}");
+    }
+}
+
+#[test]
+fn a_task_with_no_partner_in_a_join_is_named_before_the_run() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {t: {for_each: {p: [1, 2]}}, n: {for_each: {p: [1, 3]}}, pair: {from: [t, n]}}");
+    let warnings = sandbox.scalebox("validate").exits(0).stderr;
+    assert!(warnings.contains("`2` of module t has no partner") && warnings.contains("`3` of module n"), "{warnings}");
+}
+
+#[test]
 fn the_code_directory_and_tasks_with_no_outputs_are_part_of_the_key() {
     let sandbox = Sandbox::new();
     sandbox.script("code/run.sh", r#"date +%N > "$output""#);

@@ -24,11 +24,13 @@ pub struct DeclaredFiles {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KeySources {
-    /// The literal words of `run` and the values of `environments`. Any of them may name a file.
+    /// The words of `run` and the values of `environments`. Any of them may name a file, once `~` and each `$NAME` in
+    /// it are replaced.
     pub words: Vec<String>,
     pub variables: Vec<String>,
     /// The script may read all of `gathered.jsonl`, and not only its members' outputs.
     pub reads_members: bool,
+    pub gang: Option<u32>,
 }
 
 /// What `"${align[@]}"` and its like hold, by variable.

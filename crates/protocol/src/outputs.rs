@@ -45,7 +45,7 @@ pub enum OutputFate {
     Unknown,
     /// The attempt was skipped or refused, or never started.
     Untouched,
-    /// None of them is there.
+    /// None of them is there, or what is there is no longer a task's to remove.
     Removed,
     /// What is there is a task's. A success that may be reused comes with its record.
     Made(Option<Text>),

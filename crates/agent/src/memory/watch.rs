@@ -107,7 +107,7 @@ impl Watch {
             let is_unreported = shared.reported.is_none();
             (shared.is_asleep, self.total) = (!is_active, shared.offered_bytes.min(self.gauge.total));
             drop(shared);
-            if is_unreported || std::mem::replace(&mut was_active, is_active) < is_active {
+            if is_unreported || !std::mem::replace(&mut was_active, is_active) && is_active {
                 self.next_census = self.next_census.min(Instant::now() + CENSUS_PAUSE / 4);
             }
             let free = self.look(is_active);

@@ -65,7 +65,7 @@ fn stamp_of(file: &Metadata) -> Option<u64> {
 fn walk(
     root: &Path,
     filter: Filter,
-    visit: &mut dyn FnMut(&OsStr, Option<(File, Metadata)>) -> io::Result<()>,
+    mut visit: impl FnMut(&OsStr, Option<(File, Metadata)>) -> io::Result<()>,
 ) -> io::Result<()> {
     let identity = |found: &Metadata| (found.dev(), found.ino());
     let mut pending = vec![(root.to_owned(), vec![identity(&root.metadata()?)])];
@@ -142,7 +142,7 @@ impl Fingerprinter {
         self.remembering(stamp, |this| {
             let mut hasher = Xxh3Default::new();
             hasher.update(b"directory\0");
-            walk(root, filter, &mut |name, file| {
+            walk(root, filter, |name, file| {
                 add_name(&mut hasher, name);
                 hasher.update(
                     &file.map(|(file, metadata)| this.content(file, &metadata)).transpose()?.unwrap_or_default(),
@@ -173,7 +173,7 @@ impl Fingerprinter {
 /// The stamp of all the files under a directory, and their size.
 fn tree_stamp(root: &Path, filter: Filter) -> io::Result<(Option<u64>, u64)> {
     let (mut hasher, mut is_trusted, mut bytes) = (Xxh3Default::new(), true, 0);
-    walk(root, filter, &mut |name, file| {
+    walk(root, filter, |name, file| {
         let stamp = file.as_ref().map_or(Some(0), |(_, metadata)| stamp_of(metadata));
         add_name(&mut hasher, name);
         hasher.update(&stamp.unwrap_or(0).to_le_bytes());

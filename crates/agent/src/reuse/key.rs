@@ -61,7 +61,7 @@ impl ModuleKey {
         image_digest: Option<&str>,
         code_dir: Option<&Path>,
     ) -> Option<Self> {
-        let KeySources { words, variables, .. } = launch.files.key.as_ref()?;
+        let KeySources { words, variables, gang, .. } = launch.files.key.as_ref()?;
         let texts = launch.environments.iter().map(|(_, value)| value).chain(&launch.command).chain(&launch.image);
         let read = texts.flat_map(|text| {
             let named =
@@ -79,14 +79,31 @@ impl ModuleKey {
                 &launch.volumes,
                 &launch.output,
                 launch.resident.is_some(),
+                gang,
             ))),
             environment: stable_hash(digest(&(&launch.environments, &launch.activate, Vec::from_iter(named)))),
             expressions: values.map(|_| stable_hash(Vec::from_iter(read))),
             image: image_digest.map(|digest| stable_hash((&launch.image, digest))),
-            words: words.clone(),
+            words: words.iter().filter_map(|word| expanded(word, submitter)).collect(),
             code_dir: code_dir.map(Into::into),
         })
     }
+}
+
+/// The word as a shell would read it. None if it has a `$` that the submitter's variables do not explain.
+fn expanded(word: &str, submitter: &Submitter) -> Option<String> {
+    let word = word.strip_prefix("~/").map_or(word.into(), |rest| format!("$HOME/{rest}"));
+    let mut pieces = word.split('$');
+    let mut text = String::from(pieces.next()?);
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        match &piece[..piece.len() - rest.len()] {
+            "PWD" => text.push('.'),
+            name => text.push_str(submitter.variable(name)?.to_str()?),
+        }
+        text.push_str(rest);
+    }
+    Some(text)
 }
 
 /// What is known of one task before its files are looked at.
@@ -155,11 +172,38 @@ pub struct Keys {
     /// What the command's words name, and the code. They are looked at once for all the tasks that wait.
     words: HashMap<String, Option<Option<Fingerprint>>>,
     code: Option<Option<Fingerprint>>,
+    /// The same as they were when a slot that keeps some of them loaded began.
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    words: Vec<(String, Fingerprint)>,
+    code: Option<ResultHash>,
 }
 
 impl Keys {
     pub fn new(module: ModuleKey) -> Self {
-        Self { module, fingerprinter: Fingerprinter::default(), words: HashMap::new(), code: None }
+        Self { module, fingerprinter: Fingerprinter::default(), words: HashMap::new(), code: None, loaded: None }
+    }
+
+    /// Call it before the slot runs something whose effect outlasts a task: `activate`, `setup.sh` or a resident script.
+    pub fn note_loading(&mut self) {
+        let files = self.module.words.iter().filter(|word| Path::new(word).is_file());
+        let taken = |word: &String| Some((word.clone(), self.fingerprinter.take(word.as_ref(), None).ok()?));
+        let words = files.filter_map(taken).collect();
+        let code = self.code(None).map(|code| code.content);
+        self.loaded.get_or_insert(Loaded { words, code });
+    }
+
+    /// Whether the slot may still act on an earlier text of a file, other than those in `ignored`.
+    pub(super) fn has_loaded_other_than(&mut self, key: &Key, ignored: &[String]) -> bool {
+        let Some(Loaded { words, code }) = &mut self.loaded else { return false };
+        let mut has_changed = |(word, then): &mut (String, Fingerprint)| {
+            let now = self.fingerprinter.take(word.as_ref(), Some(*then)).ok();
+            now.filter(|now| now.content == then.content).map(|same| *then = same).is_none()
+        };
+        *code != key.code.map(|code| code.content)
+            || words.iter_mut().filter(|(word, _)| !ignored.contains(word)).any(&mut has_changed)
     }
 
     /// Call it when new tasks have come, and when a script has run.

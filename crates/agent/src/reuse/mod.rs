@@ -25,6 +25,8 @@ pub struct Success {
     key: Key,
     /// The files that its command names and that it has changed, such as a log. They are no part of its key.
     changed: Vec<String>,
+    /// One of those that it has removed, as `gzip` does. Without that file its outputs cannot be made again.
+    consumed: Option<String>,
     outputs: Vec<Fingerprint>,
     pub emits: Vec<NewTask>,
     pub stdout: Text,
@@ -101,6 +103,17 @@ pub struct Made {
 #[error("the task exited 0, but its output `{0}` is missing")]
 pub struct MissingOutput(String);
 
+impl Start {
+    /// A file that the task was given, and that is gone now.
+    pub fn consumed(&self, paths: &TaskPaths) -> Option<String> {
+        paths.inputs.iter().chain(self.key.named.keys()).find(|path| !Path::new(path).exists()).cloned()
+    }
+}
+
+fn outputs_hash(outputs: &[String], fingerprints: &[Fingerprint]) -> ResultHash {
+    key::digest(&(outputs, Vec::from_iter(fingerprints.iter().map(|output| output.content))))
+}
+
 impl Success {
     fn decode(record: &Text) -> Option<Self> {
         postcard::from_bytes(record.0.strip_prefix(&[FORMAT])?).ok()
@@ -130,8 +143,7 @@ impl Success {
     }
 
     pub fn product(&self, paths: &TaskPaths) -> Product {
-        let contents = Vec::from_iter(self.outputs.iter().map(|output| output.content));
-        Product { outputs: paths.outputs.clone(), hash: key::digest(&(&paths.outputs, contents)) }
+        Product { outputs: paths.outputs.clone(), hash: outputs_hash(&paths.outputs, &self.outputs) }
     }
 }
 
@@ -178,6 +190,10 @@ impl Keys {
         let Some(reason) = reason else {
             return Ok(Verdict::Skip(Success { key, ..earlier }, self.fingerprinter.has_better_stamp));
         };
+        let has_outputs = || task.paths.outputs.iter().any(|path| Path::new(path).exists());
+        if let Some(gone) = earlier.consumed.filter(|path| !is_forced && !Path::new(path).exists() && has_outputs()) {
+            return Err(MissingInput(gone));
+        }
         if !earlier.changed.is_empty() {
             key = self.take(task, Some(&key), &[])?;
         }
@@ -195,12 +211,29 @@ impl Keys {
         None
     }
 
-    /// Call it after a run that has exited 0. `stdout` stands for what it has printed.
-    pub fn finish(&mut self, task: TaskFacts, start: Start, stdout: ResultHash) -> Result<Made, MissingOutput> {
+    fn fingerprints(&mut self, paths: &[String]) -> Option<Vec<Fingerprint>> {
+        paths.iter().map(|path| self.fingerprinter.take(path.as_ref(), None).ok()).collect()
+    }
+
+    /// A key has the hash that a member reported, which says nothing of files that have been replaced since.
+    fn is_still_there(&mut self, member: &Product) -> bool {
+        self.fingerprints(&member.outputs).is_some_and(|now| outputs_hash(&member.outputs, &now) == member.hash)
+    }
+
+    /// Call it after a run that has exited 0. `members` are the products of its members that have outputs, and
+    /// `stdout` stands for what it has printed.
+    pub fn finish(
+        &mut self,
+        task: TaskFacts,
+        start: Start,
+        members: &[Product],
+        stdout: ResultHash,
+    ) -> Result<Made, MissingOutput> {
         if let Some(missing) = task.paths.outputs.iter().find(|path| !Path::new(path).exists()) {
             return Err(MissingOutput(missing.clone()));
         }
         self.look_afresh();
+        let consumed = start.consumed(task.paths);
         let Start { key: before, known_inputs } = start;
         let mut key =
             self.take(task, Some(&before), &[]).unwrap_or_else(|_| Key { inputs: Vec::new(), ..before.clone() });
@@ -216,9 +249,10 @@ impl Keys {
         let has_same_inputs = key.inputs.len() == before.inputs.len()
             && key.inputs.iter().zip(&before.inputs).all(|(a, b)| is_same(*a, *b))
             && key.code.map(|code| code.content) == before.code.map(|code| code.content)
-            && !changed.iter().any(|name| is_input(name) && before.named.contains_key(name));
-        let outputs = task.paths.outputs.iter().map(|path| self.fingerprinter.take(path.as_ref(), None).ok());
-        let Some(outputs) = outputs.collect::<Option<Vec<_>>>().filter(|outputs| !outputs.is_empty()) else {
+            && !changed.iter().any(|name| is_input(name) && before.named.contains_key(name))
+            && !self.has_loaded_other_than(&key, &[&changed[..], &task.paths.outputs].concat())
+            && members.iter().all(|member| self.is_still_there(member));
+        let Some(outputs) = self.fingerprints(&task.paths.outputs).filter(|outputs| !outputs.is_empty()) else {
             // A result that cannot be vouched for is like no other.
             let is_known = task.paths.outputs.is_empty() && has_same_inputs;
             let hash = if is_known { key::digest(&(key.digest(), stdout)) } else { scalebox_protocol::random_bytes() };
@@ -227,6 +261,7 @@ impl Keys {
         let success = Success {
             key,
             changed,
+            consumed,
             outputs,
             emits: Vec::new(),
             stdout: Text::default(),

@@ -2,7 +2,7 @@
 
 use crate::reuse::{MemberHash, MembersHash};
 use crate::wire::RunnerConfig;
-use scalebox_model::{Lists, Member, ResultHash, TaskId, Text, module_variable};
+use scalebox_model::{Lists, Member, Product, ResultHash, TaskId, Text, module_variable};
 use scalebox_protocol::{Ask, MemberOutput, Reply, Request, ask};
 use std::fs::File;
 use std::io::{self, Write};
@@ -23,6 +23,8 @@ struct Entry {
 #[derive(Default)]
 pub struct Members {
     entries: Vec<Entry>,
+    /// Of those that have outputs.
+    pub products: Vec<Product>,
     /// The lines, in the order in which they came: first those in the file, and then those in memory.
     spool: Option<File>,
     spooled: u64,
@@ -42,6 +44,7 @@ impl Members {
         }
         let start = self.held.len();
         let hash = MemberHash::of(member, stdout, &mut self.held);
+        self.products.extend(member.product.iter().filter(|product| !product.outputs.is_empty()).cloned());
         let followed = config.files.followed.iter().position(|followed| *followed == member.module);
         self.entries.push(Entry {
             order: (followed.unwrap_or_default(), member.order.clone()),

@@ -29,7 +29,7 @@ fn variables_in_sums(text: &str) -> impl Iterator<Item = String> {
 pub(super) fn add(app: &mut AppSpec, dir: &Path) {
     if app.modules.iter().any(|module| !module.launch.files.outputs.is_empty()) {
         for module in app.modules.iter_mut().filter(|module| module.service.is_none()) {
-            module.launch.files.key = Some(sources(&module.launch, dir));
+            module.launch.files.key = Some(KeySources { gang: module.needs.gang, ..sources(&module.launch, dir) });
         }
     }
 }
@@ -61,7 +61,12 @@ fn sources(launch: &Launch, dir: &Path) -> KeySources {
     let reads_members = !launch.files.followed.is_empty()
         && (launch.resident.is_some() || scripts.chain([text.clone()]).any(|text| text.contains("gathered")));
     let variables: BTreeSet<_> = variables_in(&text).chain(variables_in_sums(&text)).collect();
-    KeySources { words: words.into_iter().collect(), variables: variables.into_iter().collect(), reads_members }
+    KeySources {
+        words: words.into_iter().collect(),
+        variables: variables.into_iter().collect(),
+        reads_members,
+        gang: None,
+    }
 }
 
 fn add_line(line: &str, depth: usize, words: &mut BTreeSet<String>) {
@@ -72,8 +77,8 @@ fn add_line(line: &str, depth: usize, words: &mut BTreeSet<String>) {
 
 fn add_word(word: &str, depth: usize, words: &mut BTreeSet<String>) {
     let value = word.split_once('=').map(|(_, value)| value);
-    let is_literal = |word: &&str| !word.is_empty() && word.len() <= LONGEST_WORD && !word.contains(['$', '\n']);
-    words.extend([word].into_iter().chain(value).filter(is_literal).map(String::from));
+    let may_be_a_path = |word: &&str| !word.is_empty() && word.len() <= LONGEST_WORD && !word.contains('\n');
+    words.extend([word].into_iter().chain(value).filter(may_be_a_path).map(String::from));
     if depth < MOST_NESTING && word.contains([' ', '(']) {
         add_line(word, depth + 1, words);
     }

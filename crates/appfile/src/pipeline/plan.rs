@@ -4,7 +4,7 @@ use super::Stage;
 use super::for_each::TableRow;
 use super::order::Order;
 use crate::reader::Reader;
-use crate::report::Span;
+use crate::report::{Severity, Span};
 use scalebox_model::*;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -145,7 +145,14 @@ impl Plan {
                 plan.tasks.extend(rows.into_iter().map(task));
             } else {
                 let groups = match &spec.declared.gather {
-                    None => plan.joined(followed.iter().map(|other| ranges[*other].clone())),
+                    None => {
+                        let sides = followed.iter().map(|other| ranges[*other].clone());
+                        let joined = plan.joined(sides.clone());
+                        if let Some(joined) = joined.as_ref().filter(|_| followed.len() > 1 && !plan.is_open[number]) {
+                            plan.warn_of_unpaired(reader, app, stages[number].at("from"), sides.flatten(), joined);
+                        }
+                        joined
+                    }
                     Some(Gather { per: Some(per), .. }) => {
                         Some(plan.per(ranges[followed[0]].clone(), ranges[of_module(per)].clone()))
                     }
@@ -226,6 +233,26 @@ impl Plan {
             tasks = Some(Vec::from_iter(joined)).filter(|tasks| tasks.len() <= limits::FOR_EACH_TASKS)?;
         }
         Some(tasks)
+    }
+
+    /// A typo in one of two tables would lose its row in silence.
+    fn warn_of_unpaired(
+        &self,
+        reader: &mut Reader,
+        app: &AppSpec,
+        at: Span,
+        followed: impl Iterator<Item = usize>,
+        joined: &[PlannedTask],
+    ) {
+        let paired = BTreeSet::from_iter(joined.iter().flat_map(|task| task.members.iter().copied()));
+        for task in followed.filter(|task| !paired.contains(task)).take(MOST_FAULTS) {
+            let task = self.tasks[task].describe(app);
+            reader.add(
+                Severity::Warning,
+                at,
+                format!("{task} has no partner with the same fields, so nothing follows it"),
+            );
+        }
     }
 
     /// The groups come in the order of their first members.

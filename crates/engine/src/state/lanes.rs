@@ -88,7 +88,7 @@ impl State {
         if lanes.len() < most {
             self.catalog.gone_with_lanes.remove(&module);
         }
-        lanes.into_iter().for_each(|lane| drop(self.catalog.lanes.remove(&(module, lane))));
+        lanes.into_iter().for_each(|lane| _ = self.catalog.lanes.remove(&(module, lane)));
     }
 
     /// `task` is the first of those that have come or gone.

@@ -46,6 +46,7 @@ struct Running {
     paths: TaskPaths,
     upstream: [ResultHash; 2],
     start: Option<Start>,
+    members: Vec<Product>,
     may_be_reused: bool,
 }
 
@@ -80,6 +81,10 @@ impl Declared {
 
     pub fn look_afresh(&mut self) {
         self.keys.iter_mut().for_each(Keys::look_afresh);
+    }
+
+    pub fn note_loading(&mut self) {
+        self.keys.iter_mut().for_each(Keys::note_loading);
     }
 
     /// What an immediate call does or reads is no part of any key. A resident script's call may serve any of its tasks.
@@ -216,15 +221,16 @@ impl Slot {
         let are_lasting = outputs::make_way(slot, &prepared.paths.outputs, &existing.unwrap_or_default());
         let task = Assignment { claim: None, upstream: None, ..task.clone() };
         let (paths, upstream, start) = (prepared.paths.clone(), prepared.upstream, prepared.start.take());
-        self.declared
-            .running
-            .insert(task.attempt, Running { task, paths, upstream, start, may_be_reused: are_lasting == Ok(true) });
+        let members =
+            prepared.members.as_mut().map(|members| std::mem::take(&mut members.products)).unwrap_or_default();
+        let may_be_reused = are_lasting == Ok(true);
+        self.declared.running.insert(task.attempt, Running { task, paths, upstream, start, members, may_be_reused });
         are_lasting.map(|_| prepared)
     }
 
     /// Fails a success that lacks an output, and says what has become of the outputs.
     pub(super) fn complete(&mut self, report: &mut Report, writes: &mut Option<Writes>) {
-        let Some(Running { task, paths, upstream, start, may_be_reused }) =
+        let Some(Running { task, paths, upstream, start, members, may_be_reused }) =
             self.declared.running.remove(&report.attempt)
         else {
             if report.outputs == OutputFate::Unknown {
@@ -232,12 +238,13 @@ impl Slot {
             }
             return;
         };
+        let consumed = start.as_ref().and_then(|start| start.consumed(&paths));
         if let Some((keys, start)) = self.declared.keys.as_mut().zip(start).filter(|_| report.outcome.is_success()) {
             let spooled = || std::fs::read(spool_file(&self.config.paths.slot_dir, report.attempt)).ok();
             let stdout = if report.stdout_chunks == 0 { Some(report.measured.stdout.0.clone()) } else { spooled() };
             let printed =
                 stdout.as_ref().map_or_else(scalebox_protocol::random_bytes, |text| xxh3_128(text).to_le_bytes());
-            match keys.finish(facts(&task, &paths, upstream), start, printed) {
+            match keys.finish(facts(&task, &paths, upstream), start, &members, printed) {
                 Ok(Made { product, success }) => {
                     // A skip would neither fill the vtask's directory nor remove what this run removes.
                     let is_whole = may_be_reused && !report.used_vtask_dir && report.removals.is_empty();
@@ -258,7 +265,11 @@ impl Slot {
         if report.outcome.is_success() || paths.outputs.is_empty() {
             return;
         }
-        if report.outcome.cause != Cause::Lost && SystemTime::now() < self.declared.in_contact_until {
+        if let Some(input) = consumed {
+            let note = format!("`{input}` is gone, so the outputs are kept: they may hold the only copy");
+            report.measured.details_mut().notes.push(note);
+            report.outputs = OutputFate::Removed;
+        } else if report.outcome.cause != Cause::Lost && SystemTime::now() < self.declared.in_contact_until {
             report.outputs = outputs::remove_files(&paths.outputs);
         } else {
             let note = "its host was out of the server's reach, so its outputs are left to the next attempt";

@@ -311,6 +311,9 @@ impl Slot {
                     break;
                 }
                 (Stage::New, _) => {
+                    if self.programs.has(Hook::Activate) || self.programs.has(Hook::Setup) || self.is_resident() {
+                        self.declared.note_loading();
+                    }
                     let hook = if self.programs.has(Hook::Activate) { Hook::Activate } else { Hook::Setup };
                     self.stage = if hook == Hook::Activate { Stage::Activating } else { Stage::Open };
                     self.config.mark.for_daemons().apply();
