@@ -392,6 +392,24 @@ with scalebox.Executor(name="study", initializer=library.start, initargs=[os.env
 }
 
 #[test]
+fn a_name_counts_only_within_its_directory() {
+    check(
+        r#"
+def read_in(directory):
+    os.chdir(directory)
+    with scalebox.Executor(1, name="read") as pool:
+        return pool.submit(pathlib.Path.read_text, pathlib.Path("data")).result()
+for name in "ab":
+    os.mkdir(name)
+    pathlib.Path(name, "data").write_text(name)
+assert [read_in("a"), read_in("../b")] == ["a", "b"]
+os.remove("../a/data")
+assert read_in("../a") == "a"
+"#,
+    );
+}
+
+#[test]
 fn large_values_reach_a_host_that_cannot_see_the_server_and_are_not_kept() {
     let fleet = Fleet::new(&[]);
     let token = fleet.scalebox("server join-token").ok();

@@ -15,11 +15,15 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 const UNNAMED: &str = "python";
-/// Tells the app of a named executor from other apps of that name.
-const NAMED_LABEL: &str = "results of a named Python executor";
 /// With no `retries`, a call still runs again if its worker was killed by TERM or KILL, or could not start.
 const DEFAULT_RETRIES: [(Outcome, u32); 3] =
     [(Outcome::signal(libc::SIGKILL), 2), (Outcome::signal(libc::SIGTERM), 2), (Outcome::of(Cause::CouldNotStart), 2)];
+
+/// Tells the app of a named executor from other apps of that name. A path in a call means another file in another
+/// directory, so a name counts only within one.
+fn label_of_named() -> Result<String> {
+    Ok(format!("results of a named Python executor in {:?}", std::env::current_dir()?))
+}
 
 /// The arguments of `Executor`.
 #[derive(Deserialize)]
@@ -57,7 +61,7 @@ impl Settings {
         };
         let mut spec =
             FileOptions::default().checked(Server::Start, |context, report| command.build(context, report))?;
-        (spec.blobs, spec.label) = (Some(blobs), self.name.as_ref().map(|_| NAMED_LABEL.into()));
+        (spec.blobs, spec.label) = (Some(blobs), self.name.as_ref().map(|_| label_of_named()).transpose()?);
         let module = &mut spec.modules[0];
         module.launch = Launch {
             run: Some(Run::Argv([&self.worker[..], &[blob_dir.to_string_lossy().into()]].concat())),
@@ -159,8 +163,9 @@ impl Earlier {
         let mut earlier = Self::default();
         // A task sees no app of its earlier attempts.
         let Some(name) = settings.name.as_ref().filter(|_| !client.in_task()) else { return Ok(earlier) };
+        let label = Some(label_of_named()?);
         for view in app::all_apps(client)? {
-            if view.name != *name || view.label.as_deref() != Some(NAMED_LABEL) {
+            if view.name != *name || view.label != label {
                 continue;
             }
             let app = view.id;
