@@ -102,7 +102,7 @@ pub(crate) fn has_work(state: &State) -> bool {
 fn app_by_default(state: &State, module: Option<ModuleId>, own: Option<AppId>) -> Result<AppId, Refusal> {
     let (app, otherwise) = match module {
         Some(id) => (state.modules().get(&id).map(|module| module.app), format!("there is no module {id}")),
-        None => (own.or(state.apps().keys().next_back().copied()), "there is no app yet".into()),
+        None => (own.or_else(|| state.newest_app()), "there is no app yet".into()),
     };
     app.ok_or_else(|| RefusalKind::NotFound.because(otherwise))
 }

@@ -216,6 +216,11 @@ impl State {
         self.app(app).live.spec.loan.is_some()
     }
 
+    /// Of those in memory. A user means an app that they have started, so a nested one does not count.
+    pub fn newest_app(&self) -> Option<AppId> {
+        self.apps().keys().rev().copied().find(|app| !self.is_nested(*app))
+    }
+
     pub fn module_with_role(&self, app: AppId, role: VtaskRole) -> Option<ModuleId> {
         self.app(app).modules.iter().copied().find(|module| self.role(*module) == Some(role))
     }

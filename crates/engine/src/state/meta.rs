@@ -14,7 +14,7 @@ const ANSWER_GENERATION: Micros = 900 * SECOND;
 pub(crate) struct Archive {
     pub apps: u64,
     pub tasks: Counts,
-    /// No app in the archive is newer.
+    /// No app in the archive is newer, unless it is nested.
     pub newest: AppId,
 }
 

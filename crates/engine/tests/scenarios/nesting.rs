@@ -31,6 +31,19 @@ fn a_nested_app_runs_within_its_tasks_claim_on_a_full_and_drained_host() {
 }
 
 #[test]
+fn the_newest_app_is_not_a_nested_one() {
+    let mut s = Scenario::new(&["h0 cpu=1"]);
+    let outer = s.submit("work: {}", "outer");
+    nest(&mut s, "outer", "inner: {}", "a", None);
+    let is_newest =
+        |s: &mut Scenario| matches!(s.query(Query::FindApp { module: None }), Reply::AppId(id) if id == outer);
+    assert!(is_newest(&mut s));
+    ["a", "outer"].into_iter().for_each(|body| s.finish(body));
+    s.restart();
+    assert!(is_newest(&mut s));
+}
+
+#[test]
 fn nested_apps_end_with_the_attempt_even_after_a_restart() {
     let mut s = Scenario::new(&["h0 cpu=1"]);
     s.submit("work: {}", "outer");

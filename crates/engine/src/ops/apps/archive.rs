@@ -58,9 +58,12 @@ pub(crate) fn archive(state: &mut State, view: AppView) -> Stored<()> {
     let entities = serde_json::to_string(&entities)?;
     state.store_mut().put_document(ENTITIES, &id.to_string(), Some(&entities))?;
     state.store_mut().put_document(VIEWS, &id.to_string(), Some(&line.to_string()))?;
+    let is_nested = state.is_nested(id);
     let archive = &mut state.edit_meta().archive;
     archive.count(view.tasks, u64::strict_add);
-    archive.newest = archive.newest.max(id);
+    if !is_nested {
+        archive.newest = archive.newest.max(id);
+    }
     status::drop_entities(state, id)
 }
 
@@ -120,7 +123,7 @@ pub(crate) fn unarchive_targets(state: &mut State, tasks: &[NewTask]) -> Stored<
 /// Ids of deleted apps are passed only once.
 fn unarchive_newest(state: &mut State) -> Stored<()> {
     let mut newest = state.meta().archive.newest;
-    while newest > state.apps().keys().next_back().copied().unwrap_or_default() {
+    while newest > state.newest_app().unwrap_or_default() {
         unarchive(state, newest)?;
         newest.0 -= 1;
         state.edit_meta().archive.newest = newest;
