@@ -26,7 +26,7 @@ def task_line(body: object, headers: Json) -> str:
 def sizes(bench: Bench) -> None:
     """300 tasks of 1 to 12 CPUs that sleep for 0.1 to 0.5 s, in one module on a host of 16: the share that is busy"""
     dice = random.Random(1)
-    work = [(dice.randint(1, 12), round(dice.uniform(0.1, 0.5), 3)) for _ in range(bench.scaled(300))]
+    work = [(dice.randint(1, 12), dice.uniform(0.1, 0.5)) for _ in range(bench.scaled(300))]
 
     def busy(has_limits: bool) -> float:
         lines = [
@@ -56,7 +56,9 @@ def requests(bench: Bench) -> None:
             scalebox.start_app({"m": {"run": ["/bin/true"]}}, "".join(lines), wait=True)
             return (thread_seconds(server) - before) / tasks * 1e6
 
-    times = bench.compare({"one request": partial(microseconds, 1), "1,000 requests": partial(microseconds, 1_000)}, "µs")
+    times = bench.compare(
+        {"one request": partial(microseconds, 1), "1,000 requests": partial(microseconds, 1_000)}, "µs"
+    )
     bench.at_most("1,000 against one", times["1,000 requests"] / times["one request"], 2)
 
 
@@ -132,7 +134,9 @@ def huge_gang(bench: Bench) -> None:
 def mixed_requests(count: int, hosts: int, load: float, has_limits: bool) -> str:
     """A tenth are gangs of whole hosts, up to half of all. They run for 10 to 1,000 s, and overstate that up to twice."""
     dice = random.Random(1)
-    shapes = [(8, dice.randint(2, hosts // 2)) if dice.random() < 0.1 else (dice.randint(1, 4), 1) for _ in range(count)]
+    shapes = [
+        (8, dice.randint(2, hosts // 2)) if dice.random() < 0.1 else (dice.randint(1, 4), 1) for _ in range(count)
+    ]
     times = [round(10 * 100 ** dice.random()) for _ in shapes]
     work = statistics.mean(cpus * gang * seconds for (cpus, gang), seconds in zip(shapes, times, strict=True))
     rows, now = ["name,cpu,gang,arrive_s,run_s,task_max_seconds"], 0.0

@@ -52,6 +52,9 @@ fn a_field_sets_the_request_of_a_task_and_of_those_that_follow_it() {
         &fleet.scalebox("run").run().stderr,
         "task `z`: bad field `threads` for `slot_req.cpu`: `-2` is neg",
     );
+    fleet.app(&format!("modules: {{a: {{for_each: {{table: t.csv}}, run: echo}}, b: {{from: a, {stage}}}}}"));
+    let said = fleet.scalebox("run").fails(1);
+    assert!(said.contains("t.csv") && said.contains("task `z`: bad field `threads`"), "{said}");
     fleet.write("t.csv", "name,thread\nx,3\n");
     assert_contains(&fleet.scalebox("run").run().stderr, "unknown field `threads`");
 }

@@ -170,6 +170,7 @@ impl Plan {
             }
             ranges[number] = first..plan.tasks.len();
             plan.add_paths(reader, app, stages, number, first);
+            plan.check_requests(reader, app, stages, number, first);
         }
         plan
     }
@@ -186,6 +187,25 @@ impl Plan {
                 // The members that are not known yet may give what it lacks.
                 Err(_) if needs_lists && self.is_open[module] => {}
                 Err(error) => faults.add_for_task(reader, task, error),
+            }
+        }
+    }
+
+    /// Checks the fields that give amounts. Else a later module's bad one would show only when its task is made.
+    fn check_requests(&self, reader: &mut Reader, app: &AppSpec, stages: &[Stage], module: usize, first: usize) {
+        let (stage, mut faults) = (&stages[module], Faults::new(app, stages));
+        for (resource, field) in &app.modules[module].needs.resource_fields {
+            for task in &self.tasks[first..] {
+                let value = task.fields.get(field).map(|value| value.trim()).filter(|value| !value.is_empty());
+                if let Some(Err(cause)) = value.map(|value| parse_requested(resource, value)) {
+                    let row = task.row.as_ref().map(|row| format!("{}: ", row.describe([field.as_str()].into_iter())));
+                    let message = format!(
+                        "{}task `{:.100}`: bad field `{field}` for `slot_req.{resource}`: {cause:.300}",
+                        row.unwrap_or_default(),
+                        task.body
+                    );
+                    faults.add(reader, stage.at(stage.first_key().unwrap_or("run")), message);
+                }
             }
         }
     }

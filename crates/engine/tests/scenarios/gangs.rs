@@ -200,3 +200,15 @@ fn a_gang_asks_check_sh_again_though_it_needs_new_slots_beside_the_one_that_said
     s.run_to_rest();
     assert_eq!(s.history("pair"), "ok@h0");
 }
+
+#[test]
+fn a_loss_that_the_other_members_notice_first_is_still_a_loss() {
+    for (lost, noticing) in [("n1", "a#0"), ("h0", "a#1")] {
+        let mut s = Scenario::new(&THREE);
+        s.submit(SPREAD, "a");
+        s.fail(noticing);
+        s.kill_slot(&format!("work@{lost}"));
+        s.run_to_rest();
+        assert!(s.history("a").starts_with("lost@h0 ok@"), "{}", s.history("a"));
+    }
+}

@@ -3,7 +3,7 @@
 use super::{Check, Checked, ensure};
 use crate::network::Dialler;
 use crate::world::World;
-use scalebox_engine::{Effect, MILLISECOND, Micros, SECOND, TaskState, TaskStore};
+use scalebox_engine::{Effect, MILLISECOND, Micros, SECOND, Task, TaskState, TaskStore};
 use scalebox_model::*;
 use scalebox_protocol::*;
 use std::collections::BTreeMap;
@@ -15,6 +15,7 @@ pub struct Promise {
     start: Micros,
     hosts: Vec<String>,
     module: ModuleId,
+    sort_key: Vec<u8>,
     priority: i64,
 }
 
@@ -37,18 +38,19 @@ impl World {
                 && let Some(task) = store.task(tasks[0].task)?
                 && let Some(module) = modules.iter().find(|module| module.id == task.module)
             {
-                starts.push((&self.agents[agent].name, module, task.id));
+                starts.push((&self.agents[agent].name, module, task));
             }
         }
         for (holder, after) in &self.ledger.promises {
             let Some(before) = before.get(holder).filter(|before| before.hosts == after.hosts) else { continue };
             let there = || starts.iter().filter(|(host, ..)| after.hosts.contains(host));
             // The retry of an earlier task of its module goes first too.
-            let goes_first = |module: &ModuleView, task| {
-                module.needs.priority > after.priority || module.id == after.module && task < *holder
+            let goes_first = |module: &ModuleView, task: &Task| {
+                let is_earlier = module.id == after.module && (&task.sort_key, task.id) < (&after.sort_key, *holder);
+                module.needs.priority > after.priority || is_earlier
             };
-            if let Some((host, _, task)) = there().next()
-                && !there().any(|(_, module, task)| goes_first(module, *task))
+            if let Some((host, _, Task { id: task, .. })) = there().next()
+                && !there().any(|(_, module, task)| goes_first(module, task))
             {
                 self.net.count("a task starts where room is held");
                 let delay = after.start.saturating_sub(before.start.max(self.net.now));
@@ -70,7 +72,7 @@ impl World {
                 |module: &&ModuleView| module.app_id == entry.app_id && entry.module.as_ref() == Some(&module.name);
             let Some(module) = modules.iter().find(is_its).filter(|_| is_promise(&entry)) else { continue };
             let mut ready = store.tasks_in_state(module.id, TaskState::Ready, usize::MAX)?;
-            ready.sort_by_key(|task| task.id);
+            ready.sort_by(|a, b| (&a.sort_key, a.id).cmp(&(&b.sort_key, b.id)));
             // All tasks of its queue are told the same, and the room is for the first.
             for task in ready {
                 let of_task = self.query(ask::Explain { app: None, module: None, task: Some(task.id) })?.waiting;
@@ -78,8 +80,16 @@ impl World {
                     of_task.into_iter().find(is_promise)
                 {
                     let start = self.net.now + (seconds * SECOND as f64) as Micros;
-                    promises
-                        .insert(task.id, Promise { start, hosts, module: module.id, priority: module.needs.priority });
+                    promises.insert(
+                        task.id,
+                        Promise {
+                            start,
+                            hosts,
+                            module: module.id,
+                            sort_key: task.sort_key,
+                            priority: module.needs.priority,
+                        },
+                    );
                     break;
                 }
             }

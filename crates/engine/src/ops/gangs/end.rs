@@ -1,5 +1,5 @@
 //! How a gang ends. Member 0's report is the gang's, and waits until every other member has ended. The first member
-//! that fails, or is lost, gives the gang its outcome and has the rest stopped.
+//! that fails, or is lost, has the rest stopped, and as a rule gives the gang its outcome.
 
 use super::commands;
 use crate::state::{GangFailure, GangLease, Input, Phase, State, Stored, Task, TaskState};
@@ -51,11 +51,22 @@ fn is_blameless(outcome: Outcome) -> bool {
     matches!(outcome.cause, Cause::Lost | Cause::Interrupted | Cause::Preempted | Cause::Cancelled)
 }
 
+/// The earlier failure that stays the gang's outcome, now that a member has ended so. The others notice a member's loss
+/// or eviction before the server does, and fail. So that replaces their failure.
+pub(crate) fn prevailing_failure(state: &State, member: AttemptId, outcome: Outcome) -> Option<&GangFailure> {
+    let leader = state.leader_of(member)?;
+    let (gang, failure) = (state.gang(leader), task_of(state, leader).gang()?.failure.as_ref()?);
+    let has_reported = if member == leader { gang.report.is_some() } else { gang.ended.contains_key(&member) };
+    let is_the_cause = matches!(outcome.cause, Cause::Lost | Cause::Preempted) && !is_blameless(failure.outcome);
+    (has_reported || !is_the_cause).then_some(failure)
+}
+
 /// Stops the gang for what has happened to one member, unless it is being stopped already.
 fn fail(state: &mut State, leader: AttemptId, member: AttemptId, outcome: Outcome, how: &str) -> Stored<()> {
     let gang = state.gang(leader);
     let is_skipped = gang.report.as_ref().is_some_and(|report| report.outcome.cause == Cause::Cached);
-    if is_skipped || gang.is_released || stop_cause(state, leader).is_some() {
+    let is_called_off = task_of(state, leader).extra.lease.as_ref().is_some_and(|lease| lease.stopping.is_some());
+    if is_skipped || gang.is_released || is_called_off || prevailing_failure(state, member, outcome).is_some() {
         return Ok(());
     }
     if !is_blameless(outcome) {

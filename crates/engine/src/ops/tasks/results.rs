@@ -275,10 +275,10 @@ fn end_attempt(state: &mut State, attempt: AttemptId, mut ending: Ending) -> Sto
     if gangs::end::on_member_gone(state, attempt, ending.outcome.cause, why.unwrap_or_default())? {
         return Ok(());
     }
-    let Some(mut task) = state.vacate(attempt)? else { return Ok(()) };
-    if let Some(failure) = task.gang().and_then(|gang| gang.failure.as_ref()) {
+    if let Some(failure) = gangs::end::prevailing_failure(state, attempt, ending.outcome) {
         (ending.outcome, ending.measured.details_mut().message) = (failure.outcome, Some(failure.message.clone()));
     }
+    let Some(mut task) = state.vacate(attempt)? else { return Ok(()) };
     if let Some(cause) = stopping(&task) {
         ending.outcome = Outcome::of(cause);
     }
