@@ -228,6 +228,10 @@ impl Network {
         }
     }
 
+    pub fn is_cut(&self, peer: PeerId) -> bool {
+        self.connections[peer.0 as usize].cut_at[UP] <= self.now
+    }
+
     /// Neither side is told.
     pub fn cut(&mut self, peer: PeerId) {
         for direction in [UP, DOWN] {

@@ -26,7 +26,9 @@ impl World {
         let slot = self.agents.iter().flat_map(|agent| agent.slots()).find(|slot| slot.runner == runner);
         let writer = slot.and_then(|slot| self.ledger.writers.0.get(&(slot.module_name.clone(), task.body.clone())));
         let (Some(&writer), attempt) = (writer, task.attempt) else { return Ok(()) };
-        let is_at_work = self.agents.iter().any(|agent| agent.runs_in_contact(writer));
+        // An agent notices a cut a little later than the server, if it was the last to hear something.
+        let mut heard = self.agents.iter().filter(|agent| agent.peer().is_some_and(|peer| !self.net.is_cut(peer)));
+        let is_at_work = heard.any(|agent| agent.runs_in_contact(writer));
         ensure!(!is_at_work, Check::Outputs, "attempt {attempt} gets the outputs that attempt {writer} is writing");
         let is_known = !claim.origins.contains(&Origin::Unknown);
         ensure!(is_known, Check::Outputs, "attempt {attempt} is not told that attempt {writer} has had its outputs");
