@@ -25,8 +25,6 @@ const PUT_DOCUMENT: &str =
     "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value";
 const DELETE_DOCUMENT: &str = "DELETE FROM documents WHERE kind = ?1 AND key = ?2";
 
-type Fronts = BTreeMap<Lane, ready::Place>;
-
 pub struct Writer {
     database: Box<dyn Connection>,
     in_transaction: bool,
@@ -42,7 +40,7 @@ pub struct Writer {
     shrinks_after_commit: bool,
     /// No ready task of a lane sorts before these. The index keeps those in `leases`, and on PostgreSQL all that have left
     /// until a vacuum. A search that starts here need not pass them.
-    fronts: RefCell<BTreeMap<ModuleId, Fronts>>,
+    fronts: RefCell<BTreeMap<(ModuleId, Lane), ready::Place>>,
 }
 
 impl Writer {

@@ -9,6 +9,9 @@ use scalebox_model::{ModuleId, TaskId};
 /// A place in a lane: a sort key and an id.
 pub(super) type Place = (Vec<u8>, TaskId);
 
+/// Nothing says when a lane has gone for good, so past this many all fronts are forgotten. That costs only time.
+const MOST_FRONTS: usize = 16_384;
+
 // `state <> 0` lets a query use the partial index.
 const FROM_PLACE: &str = select_tasks!(
     "WHERE state <> 0 AND module = ?1 AND state = 1 AND lane = ?2 AND (sort_key, id) >= (?3, ?4) ORDER BY sort_key, id"
@@ -26,7 +29,10 @@ const FROM_PLACE_IN_STEPS: [&str; 2] = [
 impl Writer {
     pub(super) fn first_ready(&self, module: ModuleId, lane: &Lane, limit: usize) -> Stored<Vec<Task>> {
         let (database, leases, mut fronts) = (self.up_to_date_tasks()?, self.leases()?, self.fronts.borrow_mut());
-        let front = fronts.entry(module).or_default().entry(lane.clone()).or_default();
+        if fronts.len() >= MOST_FRONTS {
+            fronts.clear();
+        }
+        let front = fronts.entry((module, lane.clone())).or_default();
         let queries = if database.gathers_rows() { &[FROM_PLACE][..] } else { &FROM_PLACE_IN_STEPS };
         let (lane, mut tasks, mut next) = (lane_text(lane), Vec::new(), Some(front.clone()));
         while let Some((sort_key, mut id)) = next.take() {
@@ -58,7 +64,7 @@ impl Writer {
     /// Moves the front of the task's lane back to it, if it has become ready before that.
     pub(super) fn note_if_ready(&mut self, task: &Task) {
         if task.state == TaskState::Ready
-            && let Some(front) = self.fronts.get_mut().get_mut(&task.module).and_then(|lanes| lanes.get_mut(&task.lane))
+            && let Some(front) = self.fronts.get_mut().get_mut(&(task.module, task.lane.clone()))
             && (&task.sort_key, task.id) < (&front.0, front.1)
         {
             *front = (task.sort_key.clone(), task.id);
