@@ -60,7 +60,9 @@ impl AppOutput {
 
 /// Why tasks that have succeeded are not all that there should be.
 fn missing_work(app: AppId, module: Option<String>, progress: Progress, context: &mut Context) -> Result<Vec<String>> {
-    let Progress { mut modules, status, settled, problems: mut gaps, expired_tasks, .. } = progress;
+    let Progress { mut modules, status, settled, problems: mut gaps, .. } = progress;
+    let printed = modules.iter().filter(|other| module.as_ref().is_none_or(|name| other.name == *name));
+    let expired_tasks: u64 = printed.map(|module| module.expired_tasks).sum();
     if expired_tasks > 0 {
         gaps.push(format!("`keep_days` has deleted the output of {}", counted(expired_tasks, "task")));
     }

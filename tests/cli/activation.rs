@@ -47,12 +47,24 @@ fn a_failure_stops_the_slot_before_any_task_and_says_why() {
     for (activate, reason) in [
         ("no-such-tool load bwa; export A=b", "activate failed with code 127"),
         ("source missing.sh", "missing.sh"),
+        ("cd nowhere && export A=b", "nowhere"),
         ("exit 0", "its variables are lost"),
     ] {
         sandbox.app(&format!("modules: {{work: {{run: touch ran, slots: [h0], activate: '{activate}'}}}}"));
         assert_contains(&sandbox.slot_error(sandbox.scalebox("run a").app_id()), reason);
     }
     assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn an_update_sources_an_edited_script_again() {
+    let sandbox = Sandbox::new();
+    sandbox.write("env.sh", "export REFERENCE=wrong");
+    sandbox.run_app("modules: {work: {run: 'test $REFERENCE = right', activate: source env.sh}}", "a", 1);
+    sandbox.write("env.sh", "export REFERENCE=right");
+    for command in ["app update --app-id 1", "task retry --app-id 1 --failed", "app wait 1"] {
+        sandbox.scalebox(command).ok();
+    }
 }
 
 #[test]

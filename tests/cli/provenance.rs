@@ -68,4 +68,6 @@ fn a_one_line_app_is_named_after_its_command_and_its_records_have_the_whole_line
     sandbox.scalebox("run --wait -- nice bash fit.sh --token s3cret {}").stdin("a b\n").ok();
     assert_eq!(sandbox.scalebox("app show --json").json()["name"], "bash fit.sh");
     assert_eq!(sandbox.record(1)["command"], "nice bash fit.sh --token s3cret 'a b'");
+    sandbox.scalebox("parallel 'cd . && bash fit.sh {}' ::: a").ok();
+    assert_eq!(sandbox.scalebox("app show --json").json()["name"], "parallel bash fit.sh");
 }

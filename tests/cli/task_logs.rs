@@ -67,4 +67,9 @@ fn mistakes_in_a_log_are_found_before_anything_runs() {
         sandbox.app(&format!("modules: {{work: {{run: 'true', {settings}}}}}"));
         assert_contains(&sandbox.scalebox("validate").fails(1), message);
     }
+    for source in ["from: make", "for_each: {s: [a]}"] {
+        let make = "{for_each: {s: [a]}, outputs: ['{s}.out'], run: touch a.out}";
+        sandbox.app(&format!("modules: {{make: {make}, work: {{{source}, run: 'true', log: '{{s}}.out'}}}}"));
+        assert_contains(&sandbox.scalebox("validate").fails(1), "would replace `a.out`");
+    }
 }

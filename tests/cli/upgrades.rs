@@ -1,5 +1,5 @@
 //! Upgrading: the stores of every release, with apps in mid-run, open whole and finish, and a server of an earlier
-//! release can be stopped. `fixtures/make` wrote each store.
+//! release can be stopped. The scripts in `fixtures` wrote the stores.
 
 use crate::support::*;
 use scalebox_protocol::Home;
@@ -30,6 +30,16 @@ fn assert_mid_run_apps_finish(sandbox: &Sandbox) {
 #[test]
 fn a_store_of_format_1_opens_and_its_apps_finish() {
     assert_mid_run_apps_finish(&with_store("format-1.db"));
+}
+
+#[test]
+fn a_store_of_format_2_opens_whole_and_its_apps_finish() {
+    let (dir, copy) = (Format2Dir::take(), Sandbox::new());
+    let store = copy.write("state.db", std::fs::read(fixture(FORMAT_2)).unwrap());
+    assert_format_2_finishes(
+        &Fleet::with_server_options(&format!("--host-timeout 3 --store {}", store.display()), &[]),
+        &dir,
+    );
 }
 
 #[test]

@@ -57,6 +57,14 @@ fn a_backup_of_format_1_is_restored() {
 }
 
 #[test]
+fn a_backup_of_format_2_is_restored_and_its_apps_finish() {
+    let (dir, database) = (Format2Dir::take(), Database::start());
+    let fleet = Fleet::with_server_options(&format!("--host-timeout 3 {}", database.store()), &[]);
+    fleet.scalebox("server restore").arg(fixture(FORMAT_2)).ok();
+    assert_format_2_finishes(&fleet, &dir);
+}
+
+#[test]
 fn a_store_is_not_upgraded_under_a_server_that_still_uses_it() {
     let database = Database::start();
     let _earlier = Fleet::with_server_options(&database.store(), &[]);

@@ -35,6 +35,11 @@ pub(crate) fn name_of_command(argv: &[String]) -> Option<String> {
     name_of_words(&words).or_else(|| words.first().map(|word| word.program().into()))
 }
 
+/// None if the line has no program with a plain name.
+pub fn name_of_shell_line(line: &str) -> Option<String> {
+    commands(line).iter().find_map(|words| name_of_words(words))
+}
+
 fn name_of_words(words: &[Word]) -> Option<String> {
     let is_leading = |word: &&Word| {
         [&WRAPPERS[..], &KEYWORDS].concat().contains(&word.program())
@@ -47,7 +52,7 @@ fn name_of_words(words: &[Word]) -> Option<String> {
     let program = Some(program.program()).filter(|name| is_plain(name) && !PREPARATIONS.contains(name))?;
     let texts: Vec<_> = arguments.iter().map(|word| word.text.clone()).collect();
     if let Some(text) = shell_text(program, &texts) {
-        return commands(text).iter().find_map(|words| name_of_words(words)).or(Some(program.into()));
+        return name_of_shell_line(text).or(Some(program.into()));
     }
     let is_subcommand = |word: &str| HAVE_SUBCOMMANDS.contains(&program) && word.chars().all(char::is_alphabetic);
     let operand = arguments.iter().find(|word| !word.text.starts_with('-')).map(|word| word.program());

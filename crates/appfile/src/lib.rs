@@ -33,6 +33,7 @@ mod volumes;
 mod yaml;
 
 pub use app::{AppFile, AppSource, DEFAULT_APP_FILE, read_app, read_app_from_text};
+pub use command_name::name_of_shell_line;
 pub use context::Context;
 pub use git::is_git_address;
 pub use implied::{CodeApp, CommandApp};

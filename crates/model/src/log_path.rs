@@ -30,7 +30,8 @@ pub fn log_path(template: &str, id: u64, values: TaskValues, paths: &TaskPaths, 
         return Err(format!("the log `{}` names a list, and must give one path", template.text));
     };
     let full = full_path(dir, &path);
-    let named = paths.inputs.iter().chain(&paths.outputs).chain(values.fields.values()).map(String::as_str);
+    let own = paths.inputs.iter().chain(&paths.outputs).chain(values.fields.values());
+    let named = own.chain(values.lists.values().flatten()).map(String::as_str);
     match named.chain(str::from_utf8(values.body).ok()).find(|other| full_path(dir, other) == full) {
         Some(other) => Err(format!("the log `{}` would replace `{other}`, which the task names", template.text)),
         None => Ok(path),
@@ -42,7 +43,8 @@ mod tests {
     use super::*;
 
     fn path(template: &str, body: &str) -> Result<String, String> {
-        let (fields, lists) = ([("sample".into(), "s1".into())].into(), Default::default());
+        let (fields, lists) =
+            ([("sample".into(), "s1".into())].into(), [("align".into(), vec!["s1.out".into()])].into());
         let paths = TaskPaths { inputs: Vec::new(), outputs: vec!["out/a.bam".into()] };
         log_path(template, 7, TaskValues { body: body.as_bytes(), fields: &fields, lists: &lists }, &paths, "/w")
     }
@@ -53,6 +55,7 @@ mod tests {
         assert_eq!(path("{output}.log", "x").unwrap(), "out/a.bam.log");
         assert!(path("logs/{}.log", "../x").unwrap_err().contains("out of its directory"));
         assert!(path("{.}.log", "./old.log").unwrap_err().contains("would replace"));
+        assert!(path("{sample}.out", "x").unwrap_err().contains("would replace"));
         assert!(path("{lane}.log", "x").unwrap_err().contains("{lane}"));
     }
 }

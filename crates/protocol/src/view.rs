@@ -488,8 +488,6 @@ pub struct Progress {
     pub stall: Vec<Waiting>,
     /// Besides failed tasks, what makes `app wait` exit 1.
     pub problems: Vec<String>,
-    /// The tasks whose records `keep_days` has deleted.
-    pub expired_tasks: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -498,4 +496,6 @@ pub struct ModuleProgress {
     pub visible: bool,
     pub slots_on: u64,
     pub tasks: Counts,
+    /// Those of the tasks whose records `keep_days` has deleted.
+    pub expired_tasks: u64,
 }

@@ -48,9 +48,9 @@ impl World {
         }
         for view in self.all_apps()? {
             self.check_what_is_left(&view, before[&view.id])?;
-            for module in view.modules.into_iter().filter(|_| self.net.one_in(4)).collect::<Vec<_>>() {
+            for task in self.stored_tasks(view.id)?.iter().filter(|_| self.net.one_in(4)).collect::<Vec<_>>() {
                 // An app that has ended refuses. Any other must find all that it needs.
-                let _ = self.call(ask::RerunTasks(Rerun::Module(view.id, module)))?;
+                let _ = self.call(ask::RerunTasks(Rerun::Tasks(vec![task.id])))?;
             }
         }
         self.let_sweeps_run(false)?;

@@ -91,6 +91,8 @@ pub struct Command {
     parts: Vec<JobTemplate>,
     /// The first word, unless it has a placeholder.
     pub program: Option<String>,
+    /// What it does, as in `samtools sort`.
+    pub name: Option<String>,
     /// The line is only words, in which a shell would find nothing to do but take the quotes off.
     pub is_plain: bool,
 }
@@ -125,6 +127,7 @@ impl Command {
         Ok(Self {
             is_plain: program.is_some() && has_plain_words && !parts.iter().any(uses_slot),
             program: program.map(|word| String::from_utf8_lossy(word).into()),
+            name: scalebox_appfile::name_of_shell_line(&String::from_utf8_lossy(&line)),
             notation,
             quoted,
             parts,

@@ -257,9 +257,7 @@ impl Parallel {
         let app = CommandApp {
             argv,
             syntax,
-            name: Some(command.program.iter().fold(NAME.into(), |name, program| {
-                format!("{name} {}", program.rsplit('/').next().unwrap_or(program))
-            })),
+            name: Some(command.name.as_ref().map_or(NAME.into(), |name| format!("{NAME} {name}"))),
             cluster: self.cluster.clone(),
             slots: at_once,
             retry_rules: RetryRules(retries.into_iter().collect()),

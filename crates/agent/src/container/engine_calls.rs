@@ -73,7 +73,9 @@ impl ContainerEngine {
     pub fn digest(&self, image: &str) -> Option<String> {
         match self.dialect {
             _ if self.words.is_empty() => None,
-            Dialect::Docker => self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).ok(),
+            Dialect::Docker => {
+                self.call(&["image", "inspect", "--format={{.Id}}", image], TIMEOUT).ok().map(|id| id.trim().into())
+            }
             Dialect::Apptainer => {
                 let file = Path::new(image).metadata().ok()?;
                 Some(format!(

@@ -28,6 +28,7 @@ const FUNCTIONS: [(&str, &str); 3] = [
 ];
 /// A command of the text itself must succeed. Files that it sources are seldom written for `set -e`.
 const STOP_AT_FAILURE: &str = r#"trap '_scalebox=$?; [ -n "${BASH_SOURCE-}" ] || exit "$_scalebox"' ERR"#;
+const STOP_UNLESS_SUCCEEDED: &str = r#"_scalebox=$?; [ "$_scalebox" = 0 ] || exit "$_scalebox""#;
 
 pub struct Activation {
     pub shell: PathBuf,
@@ -62,7 +63,8 @@ impl Activation {
         };
         let cat = find_program("cat".as_ref(), &self.before[OsStr::new("PATH")]).unwrap_or("/bin/cat".into());
         let [cat, file] = [&cat, &self.file].map(|path| quoted(&path.to_string_lossy()));
-        Ok(format!("{code}; {text}\n{cat} /proc/self/environ >|{file}"))
+        // No trap sees a failure to the left of `&&`.
+        Ok(format!("{code}; {text}\n{STOP_UNLESS_SUCCEEDED}; {cat} /proc/self/environ >|{file}"))
     }
 
     /// Call it once the shell has succeeded.

@@ -43,8 +43,8 @@ pub(crate) fn review(state: &mut State, id: AppId) -> Stored<()> {
         let (app_name, submitter) = (spec.name.clone(), spec.submitter.clone());
         state.start_end_command(EndCommand { app: id, app_name, outcome: rest.outcome, run, submitter });
         state.log(Some(id), TAG, "info", format!("on_end starts with APP_OUTCOME={}", rest.outcome))?;
+        state.set_rest(id, rest);
     }
-    state.set_rest(id, rest);
     status::erase_variables_at_rest(state, id)
 }
 

@@ -98,6 +98,7 @@ pub(crate) fn progress(state: &State, id: AppId) -> Handled<Progress> {
             visible: !module.live.spec.hidden,
             slots_on: views::slots_on(state, &module.live.slots.running),
             tasks: module.shown_counts(),
+            expired_tasks: module.history.expired_total(),
         }
     };
     Ok(Progress {
@@ -108,6 +109,5 @@ pub(crate) fn progress(state: &State, id: AppId) -> Handled<Progress> {
         settled,
         stall: if stalls::is_stalled(state, id, &waiting)? { waiting } else { Vec::new() },
         problems: problems::problems(state, id)?,
-        expired_tasks: state.expired_tasks(id),
     })
 }

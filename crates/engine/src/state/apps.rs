@@ -22,7 +22,7 @@ pub(crate) struct App {
     pub result: Option<String>,
     pub created: WallTime,
     pub status_set: WallTime,
-    /// The last for which its `on_end` was dealt with.
+    /// The last for which its `on_end` has started.
     pub rest: Option<super::Rest>,
     /// In stage order.
     pub modules: Vec<ModuleId>,

@@ -23,6 +23,10 @@ pub(crate) struct History {
 }
 
 impl History {
+    pub fn expired_total(&self) -> u64 {
+        self.expired.0 + self.expired.1
+    }
+
     pub fn expired_in(&self, state: TaskState) -> u64 {
         match state {
             TaskState::Succeeded => self.expired.0,
@@ -36,10 +40,10 @@ impl History {
 #[derive(Default)]
 pub struct AttemptsKept {
     pub last_recorded: Option<WallTime>,
-    /// In the order in which attempts ended.
-    pub last_position: u64,
+    /// Their places in the order in which all attempts ended.
+    pub positions: Vec<u64>,
+    pub with_chunks: Vec<AttemptId>,
     pub bytes: u64,
-    pub ids: Vec<AttemptId>,
 }
 
 impl Task {
@@ -65,7 +69,7 @@ impl State {
     }
 
     pub fn expired_tasks(&self, app: AppId) -> u64 {
-        self.histories(app).map(|history| history.expired.0 + history.expired.1).sum()
+        self.histories(app).map(History::expired_total).sum()
     }
 
     pub fn last_active(&self, id: AppId) -> WallTime {

@@ -32,9 +32,7 @@ impl State {
     }
 
     pub fn set_rest(&mut self, app: AppId, rest: Rest) {
-        if self.app(app).rest != Some(rest) {
-            self.catalog.apps.edit(&app).rest = Some(rest);
-        }
+        self.catalog.apps.edit(&app).rest = Some(rest);
     }
 
     pub fn start_end_command(&mut self, command: EndCommand) {

@@ -52,7 +52,8 @@ fn keep_days_deletes_old_successes_and_leaves_counts_and_failures() {
     assert_eq!((s.stored(app), s.counts(app)), ("b d".into(), "2 succeeded, 1 failed, 1 running".into()));
     let view = s.listed(app).unwrap();
     assert!(view.expired_tasks == 2 && view.size_bytes < size, "{view:?}");
-    assert_eq!(s.change(Change::RerunTasks(Rerun::Module(app, "work".into()))), Reply::Count(1));
+    let rerun = s.ask(Role::Admin, Request::Change(Change::RerunTasks(Rerun::Module(app, "work".into()))));
+    assert!(rerun.unwrap_err().message.contains("`keep_days` has deleted 2 tasks"));
     assert_eq!(s.add(app, "a"), 1);
 }
 

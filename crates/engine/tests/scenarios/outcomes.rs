@@ -59,6 +59,21 @@ fn on_end_runs_once_for_each_rest_and_not_again_after_a_restart() {
 }
 
 #[test]
+fn on_end_tells_of_a_failure_once_though_the_outcome_changes_with_no_further_work() {
+    let mut s = Scenario::new(&["h0"]);
+    let app = s.submit_with(ON_END, "work: {}", "a");
+    s.fail("a");
+    s.cancel("a");
+    s.advance(5 * SECOND);
+    assert_eq!(outcome(&mut s, app), AppOutcome::Succeeded);
+    for state in [InputState::Open, InputState::Broken("cut off".into())] {
+        s.change(Change::SetInput { app, input: InputId(1), state });
+    }
+    s.advance(5 * SECOND);
+    assert_eq!((outcome(&mut s, app), s.ends.as_str()), (AppOutcome::Failed, "failed"));
+}
+
+#[test]
 fn on_end_hears_of_a_stall_but_not_of_a_retry_delay_or_an_open_input() {
     let mut s = Scenario::new(&["h0"]);
     let spec = Scenario::spec(ON_END, "work: {arguments: {retry_rules: \"['1:1']\", retry_delay_seconds: 8}}");

@@ -83,15 +83,18 @@ impl HistoryStore for Writer {
 
     fn attempts_kept(&self, task: TaskId) -> Stored<AttemptsKept> {
         let sql = format!(
-            "SELECT id, seq, recorded, {TEXT_BYTES} + \
-             (SELECT COALESCE(sum(length(bytes)), 0) FROM output_chunks WHERE attempt = attempts.id) \
+            "SELECT id, seq, recorded, {TEXT_BYTES}, \
+             (SELECT sum(length(bytes)) FROM output_chunks WHERE attempt = attempts.id) \
              FROM attempts WHERE task = ?1 ORDER BY seq"
         );
         let mut kept = AttemptsKept::default();
-        self.up_to_date()?.scan(&sql, values![task], &mut |mut row| {
-            kept.ids.push(row.take()?);
-            (kept.last_position, kept.last_recorded) = (row.take()?, row.take()?);
-            kept.bytes += ATTEMPT_ROW_BYTES + row.take::<u64>()?;
+        self.up_to_date()?.fetch(usize::MAX, &sql, values![task], &mut |mut row| {
+            let id: AttemptId = row.take()?;
+            kept.positions.push(row.take()?);
+            kept.last_recorded = row.take()?;
+            let (texts, chunks): (u64, Option<u64>) = (row.take()?, row.take()?);
+            kept.with_chunks.extend(chunks.map(|_| id));
+            kept.bytes += ATTEMPT_ROW_BYTES + texts + chunks.unwrap_or(0);
             Ok(true)
         })?;
         Ok(kept)
@@ -99,18 +102,19 @@ impl HistoryStore for Writer {
 
     fn delete_old(&mut self, app: AppId, tasks: &[(Task, AttemptsKept)], vtasks: &[VtaskId]) -> Stored<()> {
         self.save_summary(app)?;
-        for sql in ["DELETE FROM tasks WHERE id = ?1", "DELETE FROM attempts WHERE task = ?1"] {
-            tasks.iter().try_for_each(|(task, _)| self.write_row(sql, 1, values![task.id]))?;
-        }
-        for (task, _) in tasks {
-            self.write_row("DELETE FROM calls WHERE app = ?1 AND task = ?2", 2, values![app, task.id])?;
-        }
-        for attempt in tasks.iter().flat_map(|(_, attempts)| &attempts.ids) {
-            self.write_row("DELETE FROM output_chunks WHERE attempt = ?1", 1, values![*attempt])?;
-        }
+        let ids = || tasks.iter().map(|(task, _)| task.id);
+        let positions = || tasks.iter().flat_map(|(_, attempts)| attempts.positions.iter().copied());
+        ids().try_for_each(|id| self.write_row("DELETE FROM tasks WHERE id = ?1", 1, values![id]))?;
+        positions().try_for_each(|seq| self.write_row("DELETE FROM attempts WHERE seq = ?1", 1, values![seq]))?;
         vtasks.iter().try_for_each(|vtask| self.write_row("DELETE FROM vtasks WHERE id = ?1", 1, values![*vtask]))?;
+        for attempt in tasks.iter().flat_map(|(_, attempts)| &attempts.with_chunks) {
+            self.write("DELETE FROM output_chunks WHERE attempt = ?1", values![*attempt])?;
+        }
+        let sql = "DELETE FROM calls WHERE app = ?1 AND task BETWEEN ?2 AND ?3 \
+                   AND (SELECT id FROM tasks WHERE id = calls.task) IS NULL";
+        self.write(sql, values![app, ids().min(), ids().max()])?;
         self.thinned.insert(app);
-        self.reserve_positions(tasks.iter().map(|(_, attempts)| attempts.last_position).max().unwrap_or(0))
+        self.reserve_positions(positions().max().unwrap_or(0))
     }
 
     fn trim_history(&mut self, app: AppId, time: WallTime, last: TaskId, limit: usize) -> Stored<bool> {

@@ -245,8 +245,9 @@ fn restart_changed_slots(state: &mut State, app: AppId, old: &AppSpec) -> Stored
             app_changed || before.launch != after.launch || old.default_sink(before) != new.default_sink(after);
         let ready = |module: &ModuleSpec| module.service.as_ref().map(|service| service.ready.clone());
         let changed = changed || before.needs != after.needs || ready(before) != ready(after);
-        // Nothing tells whether the script that it has loaded is still the one on the disk.
-        let changed = changed || after.launch.resident.is_some() && after.launch.code.is_none();
+        // Nothing tells whether the script that a slot has loaded or sourced is still the one on the disk.
+        let has_loaded = after.launch.resident.is_some() && after.launch.code.is_none();
+        let changed = changed || has_loaded || after.launch.activate.is_some();
         recall::recall_all(state, id);
         for slot in state.slots_of(id) {
             if changed && before.service.is_some() && after.service.is_some() {

@@ -14,6 +14,12 @@ pub(crate) fn rerun_tasks(state: &mut State, selection: Rerun) -> Handled<u64> {
         Rerun::Tasks(ids) => std::collections::BTreeSet::from_iter(ids),
         Rerun::Module(app, module) => {
             check_is_open(state, app)?;
+            let expired = state.module(state.find_module(app, &module)?).history.expired_total();
+            if expired > 0 {
+                let gone = format!("`keep_days` has deleted {} of module {module}", counted(expired, "task"));
+                let advice = "name the tasks that are left by their ids, or run the app afresh";
+                return Err(RefusalKind::Invalid.because(format!("{gone}, so not all can run again: {advice}")).into());
+            }
             let filter = TaskFilter { app, module: Some(module), ..TaskFilter::default() };
             return bulk_jobs::begin_bulk_job(state, BulkJob::new(Action::Rerun, filter));
         }
