@@ -95,3 +95,19 @@ fn a_gang_whose_input_is_missing_fails_and_names_it() {
     assert_eq!(fleet.table(app, "code attempts"), ["125 1"]);
     assert_contains(&fleet.record(1)["message"].to_string(), "absent");
 }
+
+#[test]
+fn commands_in_other_members_have_the_fields_and_do_not_keep_the_task_from_being_skipped() {
+    let fleet = three_hosts();
+    let yaml = r#"modules:
+  m:
+    for_each: {sample: [x]}
+    outputs: ["out/{sample}"]
+    run: scalebox gang exec $(tail -1 $GANG_HOSTFILE) 'echo $RANK $sample > $output'
+    parameters: {gang: 2, gang_start: first}"#;
+    for cause in ["exit", "cached"] {
+        let app = fleet.run(yaml, "");
+        fleet.finish(app, 0);
+        assert_eq!((fleet.table(app, "cause"), fleet.read("out/x")), (vec![cause.into()], "1 x\n".into()));
+    }
+}

@@ -3,17 +3,21 @@
 use scalebox_simulator::{Focus, run_each};
 
 fn check(seeds: u64, focus: Option<Focus>, covered: &str) {
-    let (mut failures, mut is_covered) = (Vec::new(), false);
+    check_all(seeds, focus, &[covered]);
+}
+
+fn check_all(seeds: u64, focus: Option<Focus>, covered: &[&str]) {
+    let (mut failures, mut missing) = (Vec::new(), covered.to_vec());
     for result in run_each(0..seeds, focus, false, 1) {
         match result {
-            Ok(tally) => is_covered |= tally.contains_key(covered),
+            Ok(tally) => missing.retain(|part| !tally.contains_key(*part)),
             Err(failure) => failures.push(failure.to_string()),
         }
     }
     let focus = focus.map(Focus::name).unwrap_or_default();
     let advice = format!("`cargo run -p scalebox-simulator SEED {focus}` gives a trace");
     assert!(failures.is_empty(), "{}\n{advice}", failures.join("\n"));
-    assert!(is_covered, "no seed has had `{covered}`");
+    assert!(missing.is_empty(), "no seed has had {missing:?}");
 }
 
 #[test]
@@ -27,18 +31,13 @@ fn work_ends_where_quarantine_meets_placement() {
 }
 
 #[test]
-fn gangs_run_whole_and_never_wait_for_each_other() {
-    check(20, Some(Focus::Gangs), "a further member of a gang runs");
+fn gangs_run_whole_and_backfill_delays_no_holder() {
+    check_all(20, Some(Focus::Gangs), &["a further member of a gang runs", "a task starts where room is held"]);
 }
 
 #[test]
 fn nested_apps_wait_for_no_room_and_end_with_their_attempts() {
     check(8, Some(Focus::Nesting), "a nested app is CANCELLED");
-}
-
-#[test]
-fn backfill_delays_no_holder() {
-    check(20, Some(Focus::Gangs), "a task starts where room is held");
 }
 
 #[test]

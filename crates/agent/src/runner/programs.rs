@@ -193,17 +193,17 @@ impl Programs {
         if let Some(member) = &task.gang {
             let own = self.gang_variables(member, port).map_err(|error| format!("cannot join its gang: {error}"))?;
             variables.extend(own);
-            if gang::serves_first(member) {
-                let words = gang::SERVE.map(OsStr::new);
-                return Script::new(words[0]).start(&self.for_tasks, &self.search_path, &words[1..], &variables);
-            }
         }
-        variables.extend(self.prelude());
         variables.extend(task_words::variables(task, prepared).map_err(|error| error.to_string())?);
         if let Some(seconds) = task.max_ms.map(|time| (time as f64 / 1e3).to_string()) {
             let names = ["TASK_MAX_SECONDS", "TASK_TIMEOUT_SECONDS"];
             variables.extend(names.iter().filter_map(|name| variable(name.as_ref(), seconds.as_ref()).ok()));
         }
+        if task.gang.as_deref().is_some_and(gang::serves_first) {
+            let words = gang::SERVE.map(OsStr::new);
+            return Script::new(words[0]).start(&self.for_tasks, &self.search_path, &words[1..], &variables);
+        }
+        variables.extend(self.prelude());
         if let Some(path) = task.vtask_dir.map(|dir| vtask_path(&self.apps_dir, dir)) {
             std::fs::create_dir_all(&path).map_err(|error| format!("cannot make {}: {error}", path.display()))?;
         }

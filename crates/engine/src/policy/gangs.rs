@@ -137,19 +137,22 @@ pub(crate) fn plan_by_eviction(
         left.extend(
             spared.iter().filter(|it| state.slot(**it).module != id && state.slot(**it).live.holding == Holding::Warm),
         );
-        let (mut idle, mut lower) = (Vec::new(), state.holds_below(host, state.class(id)));
+        let (mut leaving, mut idle, mut lower) = (Vec::new(), Vec::new(), state.holds_below(host, state.class(id)));
         for other in state.claimants(host) {
             let slot = state.slot(other);
             let is_leaving = slot.claim.as_ref().is_some_and(|claim| claim.evicted)
                 || slot.phase == Phase::Stopping && slot.live.queue.is_empty();
-            if is_leaving || slot.live.holding == Holding::Warm && !spared.contains(&other) {
+            if is_leaving {
+                leaving.push(claim_of(other));
+            } else if slot.live.holding == Holding::Warm && !spared.contains(&other) {
                 idle.push(claim_of(other));
             } else if state.class(id) < state.class(slot.module) && !spared.contains(&other) {
                 lower.push(claim_of(other));
             }
         }
-        let rooms =
-            [&[][..], &idle, &[&idle[..], &lower].concat()].map(|gone| recruits.room(state, size, gone.to_vec()));
+        // Slots that are leaving cost least, so that a new plan evicts nothing beside the last one's victims.
+        let by_harm = [leaving, idle, lower];
+        let rooms = [0, 1, 2, 3].map(|kinds| recruits.room(state, size, by_harm[..kinds].concat()));
         vacancies.extend(by_cost(host, &rooms));
     }
     Ok(plan(state, size, vacancies))

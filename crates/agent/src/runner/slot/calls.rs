@@ -17,6 +17,7 @@ impl Slot {
             }
             _ => None,
         };
+        let is_within_gang = matches!(call.request, Request::Gang(_));
         match (&mut call.request, task) {
             (Request::Query(Query::ModuleNames(app)), _) if *app == self.config.app => {
                 Some(Ok(Reply::Names(self.config.module_names.to_vec())))
@@ -34,7 +35,10 @@ impl Slot {
             }
             (_, task) => {
                 let attempt = task.map(|(attempt, _)| attempt);
-                self.declared.note_call();
+                // A command in another member is part of the task's own work.
+                if !is_within_gang {
+                    self.declared.note_call();
+                }
                 agent.send(&FromRunner::Call(attempt, call));
                 None
             }

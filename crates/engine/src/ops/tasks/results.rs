@@ -205,12 +205,19 @@ fn has_sink(state: &State, slot: SlotId) -> bool {
 
 /// The attempt never started, so it leaves no record and costs nothing.
 pub(crate) fn on_returned(state: &mut State, attempt: AttemptId) -> Stored<()> {
-    if gangs::end::on_member_gone(state, attempt, Cause::Lost, "its slot gave it back")? {
+    // A member that gives up because its gang is being stopped is no loss.
+    let is_told_to = state.leader_of(attempt).is_some() && gangs::end::stop_cause(state, attempt).is_some();
+    let cause = if is_told_to { Cause::Interrupted } else { Cause::Lost };
+    if gangs::end::on_member_gone(state, attempt, cause, "its slot gave it back")? {
         return Ok(());
     }
     if state.task_of(attempt).is_some_and(|task| task.state == TaskState::Running) {
         // The runner announces a start before a gate on the host or a stop can still prevent it.
-        return on_lost(state, attempt, "its slot gave it back after announcing its start");
+        return end_attempt(
+            state,
+            attempt,
+            Ending::unreported(cause, "its slot gave it back after announcing its start"),
+        );
     }
     let Some(mut task) = state.vacate(attempt)? else { return Ok(()) };
     let lease = release_lease(state, &mut task, false)?;
