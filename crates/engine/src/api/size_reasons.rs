@@ -5,6 +5,7 @@ use crate::feasibility;
 use crate::policy::{gangs, sizes};
 use crate::state::{Candidate, Lane, State, Stored};
 use scalebox_model::*;
+use std::collections::BTreeSet;
 
 /// Of a module's lanes, this many that can run are explained, and as many that never could.
 const LANES_EXPLAINED: usize = 5;
@@ -29,8 +30,12 @@ pub(super) fn lane_reasons(
     let is_first = sizes.first().is_some_and(|(first, _)| first == lane);
     let (mut reasons, mut open) = (Vec::new(), Vec::new());
     let name = |host: HostId| Some(state.host(host).name.clone());
+    // An idle slot of another size would only give way to a new one, so the rules for that one decide.
+    let growing = BTreeSet::from_iter(candidates.iter().filter(|it| it.slot.is_none()).map(|it| it.host));
+    let is_useless = |slot: SlotId| state.slot(slot).live.queue.is_empty() && !state.is_sized_for(slot, &lane.request);
     for candidate in candidates {
         match feasibility::gate_before_room(state, candidate, lane)? {
+            Ok(()) if growing.contains(&candidate.host) && candidate.slot.is_some_and(is_useless) => {}
             Ok(()) => open.push(candidate.host),
             Err(wait) => reasons.push((wait, name(candidate.host))),
         }

@@ -174,3 +174,15 @@ fn nodes_are_asked_for_by_what_the_tasks_request() {
     s.advance(10 * SECOND);
     assert_eq!((s.queue(), s.running().split(' ').count()), ("1:n1@a 2:n2@b".into(), 4));
 }
+
+#[test]
+fn an_idle_slot_of_another_size_does_not_hide_a_slot_in_error() {
+    let mut s = Scenario::new(&["h0 cpu=2 mem_gb=8"]);
+    let app = s.submit_asking("work: {parameters: {task_min_seconds: 600}}", "a/mem_gb=1");
+    s.finish("a");
+    s.add_tasks(app, asking("b/cpu=2/mem_gb=2 c/cpu=2/mem_gb=2 d/cpu=2/mem_gb=2"));
+    s.fail("b");
+    s.fail("c");
+    let waits = s.waits(app);
+    assert!(matches!(waits[..], [Wait::SlotError { .. }]), "{waits:?}");
+}

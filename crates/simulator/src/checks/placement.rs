@@ -104,7 +104,13 @@ impl World {
             let stays = self.server.engine.as_ref().is_some_and(|engine| engine.has_work());
             ensure!(stays, Check::Placed, "a server with a service would leave as idle");
             let hosts = self.query(ask::Hosts)?;
-            let open = hosts.iter().filter(|host| host.status == HostStatus::Up && !host.drained).count() as u64;
+            // A slot that a user has turned off keeps its module off that host.
+            let is_off = |entry: &&Waiting| {
+                matches!(entry.reason, Wait::SlotOff { .. }) && entry.module.as_ref() == Some(&spec.name)
+            };
+            let closed = Vec::from_iter(snapshot.waiting.iter().filter(is_off).flat_map(|entry| &entry.hosts));
+            let open = hosts.iter().filter(|host| host.status == HostStatus::Up && !host.drained);
+            let open = open.filter(|host| !closed.contains(&&host.name)).count() as u64;
             let (up, wanted) = (view.slots_on, u64::from(service.replicas));
             ensure!(
                 up >= wanted.min(open) && up <= wanted,
