@@ -9,8 +9,10 @@ use scalebox_model::*;
 use std::collections::BTreeSet;
 
 const LONGEST_PAUSE: Micros = 3_600 * SECOND;
-/// A sweep is in no hurry, and leaves most of the time to other work.
-const PIECE_PAUSE: Micros = 20 * MILLISECOND;
+/// A sweep is in no hurry, and leaves time to other work.
+const PIECE_PAUSE: Micros = 5 * MILLISECOND;
+/// Looking at a task and its attempts, which takes round trips to PostgreSQL, costs about as much as so many rows.
+const ROWS_PER_TASK: usize = 16;
 
 fn keeping_time(state: &State, app: AppId) -> Option<Micros> {
     state.app(app).live.spec.keep_days.map(|days| seconds(days * 86_400.0))
@@ -39,7 +41,7 @@ pub(crate) fn sweep(state: &mut State, app: AppId) -> Stored<()> {
 
 /// Says whether the sweep is over.
 fn do_piece(state: &mut State, app: AppId, cutoff: WallTime) -> Stored<bool> {
-    let (after, limit) = (state.app(app).live.swept, state.rows_per_piece().div_ceil(4));
+    let (after, limit) = (state.app(app).live.swept, state.rows_per_piece().div_ceil(ROWS_PER_TASK));
     let rows = state.store().scan_tasks(app, after, limit)?;
     let mut tasks = rows.iter().map(|(id, ..)| state.task(*id)).collect::<Stored<Vec<_>>>()?;
     tasks.retain(|task| task.created <= cutoff);
