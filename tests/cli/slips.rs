@@ -3,20 +3,14 @@
 use crate::support::*;
 
 #[test]
-fn gnu_parallels_syntax_is_refused_before_a_file_is_moved() {
+fn gnu_parallels_syntax_is_never_taken_for_a_files_name() {
     let sandbox = Sandbox::new();
     sandbox.write("a.txt", "first");
-    sandbox.write("b.txt", "second");
-    let said = sandbox.scalebox("run --wait -- mv {} {.}.md").stdin("a.txt\nb.txt\n").fails(1);
-    assert_contains(&said, "GNU parallel's `{.}` is not supported");
-    assert_contains(&sandbox.scalebox("run --wait -- rm ::: a.txt").fails(1), "pipe the list");
-    sandbox.app("modules: {move: {run: [mv, '{}', 'out/{/}']}}");
-    assert_contains(&sandbox.scalebox("run --wait a.txt").fails(1), "`{/}`");
-    assert!(!sandbox.has_server());
-
-    // The form that the message gives.
-    sandbox.scalebox(r#"run --wait -- sh -c 'mv "$1" "${1%.*}.md"' sh {}"#).stdin("a.txt\nb.txt\n").ok();
-    assert_eq!([sandbox.read("a.md"), sandbox.read("b.md")], ["first", "second"]);
+    sandbox.write("in/b.txt", "second");
+    sandbox.scalebox("run --wait -- mv {} {.}.md").stdin("a.txt\n").ok();
+    sandbox.run_app("modules: {move: {run: [mv, '{}', 'moved-{/}']}}", "in/b.txt", 0);
+    assert_eq!([sandbox.read("a.md"), sandbox.read("moved-b.txt")], ["first", "second"]);
+    assert_eq!(sandbox.scalebox("run --wait -- cat ::: a.md").ok(), "first");
     assert_eq!(sandbox.scalebox("run --wait -- grep -cE '^[a-z]{5}$'").stdin("a.md").ok(), "1\n");
 }
 

@@ -120,10 +120,7 @@ fn a_selection_by_status_acts_or_is_refused() {
     let fleet = Fleet::new(&[]);
     let app = fleet.run("modules: {m: {run: 'exit $1'}}", "0 1 2 3");
     fleet.finish(app, 1);
-    assert_contains(
-        &fleet.scalebox("task retry --app-id 1 --status succeeded").fails(1),
-        "--conflict-action OVERWRITE",
-    );
+    assert_contains(&fleet.scalebox("task retry --app-id 1 --status succeeded").fails(1), "scalebox task rerun");
     assert_contains(&fleet.scalebox("task retry --app-id 1 --status running").fails(1), "only a failed");
     assert_contains(
         &fleet.scalebox("task cancel --app-id 1 --status succeeded").fails(1),

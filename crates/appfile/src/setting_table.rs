@@ -390,7 +390,7 @@ pub(crate) const MODULE_SETTINGS: &[Setting<ModuleDraft>] = &[
     ),
     setting(
         &["gang_start"],
-        "`all` runs the script in every member of a gang, and `first` in member 0 only, for `mpirun`.",
+        "`all` runs the script in every member of a gang, and `first` in member 0 only, for `mpirun`. The default is `all`.",
         Text(|m, text| text.parse().map(|start| m.spec.needs.gang_start = start)),
     ),
     setting(
