@@ -97,7 +97,7 @@ fn jobs_stay_within_max_nodes_and_are_given_back() {
 
 #[test]
 fn successors_take_over_within_max_nodes() {
-    check(20, Some(Focus::Allocations), "a successor starts");
+    check(40, Some(Focus::Allocations), "a successor starts");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::ops::fleet::{idle_apps, scaling, slots};
 use crate::ops::tasks::results;
 use crate::policy::growth::Wants;
 use crate::policy::preemption::{Clearing, Preemption};
-use crate::policy::{declared_slots, growth, idle_slots, preemption, quota_preemption};
+use crate::policy::{declared_slots, gangs, growth, idle_slots, preemption, quota_preemption};
 use crate::state::{FailureDomain, Holding, State, Stored};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -215,8 +215,10 @@ pub(super) fn preempt(
     if !state.cell().outranks_any(state.shape(id)) {
         return Ok(());
     }
-    let on_hosts =
-        wants.on_hosts.iter().copied().filter(|(host, _)| preemption::could_evict_enough(state, id, *host)).collect();
+    let is_open = |(host, _): &(HostId, u64)| {
+        !gangs::is_held_for_earlier_gang(state, id, *host) && preemption::could_evict_enough(state, id, *host)
+    };
+    let on_hosts = wants.on_hosts.iter().copied().filter(is_open).collect();
     let wants = Wants { slots: wants.slots, on_hosts };
     let spared = preemption::spared_from(state, id, &wants, lifted)?;
     let is_anothers_warm =

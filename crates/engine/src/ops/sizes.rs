@@ -44,6 +44,7 @@ pub(super) fn serve(
     let has_new_lane = |first: &Option<First>| first.as_ref().map(|it| &it.lane) != waited_for.as_ref().map(|it| &it.0);
     let has_only_gone_on = !scope.anywhere
         && scope.hosts.is_empty()
+        && state.app(state.module(id).app).live.checking.is_empty()
         && scope.slots.iter().all(|slot| state.slots().get(slot).is_some_and(|slot| !slot.live.queue.is_empty()));
     if !(has_only_gone_on && lifted.is_empty() && !has_new_lane(&first) && state.waiters().get(id).is_some()) {
         let mut hosts = match scope.anywhere || !lifted.is_empty() || has_new_lane(&first) {

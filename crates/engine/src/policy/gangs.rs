@@ -129,10 +129,14 @@ pub(crate) fn plan_by_eviction(
     size: &Size,
     lifted: &[HostId],
     left: &mut Vec<SlotId>,
+    declined: &BTreeSet<(ModuleId, HostId)>,
 ) -> Stored<Option<Plan>> {
     let mut vacancies = Vec::new();
     for recruits in Recruits::on_all_hosts(state, id, lane, size)? {
         let host = recruits.host;
+        if declined.contains(&(id, host)) || is_held_for_earlier_gang(state, id, host) {
+            continue;
+        }
         let spared = preemption::spared_from(state, id, &Wants { slots: 1, on_hosts: vec![(host, 1)] }, lifted)?;
         left.extend(
             spared.iter().filter(|it| state.slot(**it).module != id && state.slot(**it).live.holding == Holding::Warm),
@@ -164,6 +168,16 @@ fn by_cost(host: HostId, rooms: &[u64]) -> impl Iterator<Item = Vacancy> {
     (0..rooms.len()).map(move |cost| Vacancy { host, members: more(cost), cost: cost as u64 })
 }
 
+fn goes_before(state: &State, holder: ModuleId, id: ModuleId) -> bool {
+    let turn = |module| (state.class(module), state.waiters().get(module).map(|waiter| waiter.since), module);
+    turn(holder) < turn(id)
+}
+
+/// Such a gang would end any hold that the module made there, and the two would take the host in turns for ever.
+pub(crate) fn is_held_for_earlier_gang(state: &State, id: ModuleId, host: HostId) -> bool {
+    state.holders_of(host).any(|holder| goes_before(state, holder, id) && state.wanted_size(holder).is_gang())
+}
+
 /// Where room should be held for all members until the work in their way has ended. Any other holder there has waited
 /// for less time, and must give way. `lifted` are the hosts on which the gang has held room until now.
 pub(crate) fn plan_by_waiting(
@@ -173,11 +187,10 @@ pub(crate) fn plan_by_waiting(
     size: &Size,
     lifted: &[HostId],
 ) -> Stored<Option<Plan>> {
-    let turn = |module| (state.class(module), state.waiters().get(module).map(|waiter| waiter.since), module);
     let mut vacancies = Vec::new();
     for recruits in Recruits::on_all_hosts(state, id, lane, size)? {
         let host = recruits.host;
-        if state.holders_of(host).any(|holder| turn(holder) < turn(id)) {
+        if state.holders_of(host).any(|holder| goes_before(state, holder, id)) {
             continue;
         }
         let was_held = lifted.binary_search(&host).is_ok();

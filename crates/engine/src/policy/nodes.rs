@@ -41,6 +41,8 @@ pub(crate) fn slots_lacking(state: &State, id: ModuleId) -> Stored<u64> {
         || feasibility::quota_gate(state, id, 1).is_err()
         || state.has_all_slots(id)
         || state.is_nested(module.app)
+        // A wait queue runs one task at a time, and its tasks count for its head.
+        || state.head_behind_wait_queue(id).is_some() && !slots.running.is_empty()
     {
         return Ok(0);
     }

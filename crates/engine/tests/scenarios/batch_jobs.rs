@@ -63,6 +63,19 @@ fn a_successor_covers_the_queue_wait_and_starts_only_after_its_predecessor() {
 }
 
 #[test]
+fn a_wait_queue_that_has_a_slot_asks_for_no_node_of_its_own() {
+    let mut s = Scenario::with_batch("a b c", 3, 100);
+    let modules = "
+        queue: {base_image: 'builtin:wait-queue', cluster: hpc, slots: [h0:1, 'n[0-9]+:1'], sink_modules: [head]}
+        head: {slots: [h0:1], parameters: {vtask_role: head, vtask_size: 1}}";
+    s.submit(modules, &list(50));
+    s.call("t0", Change::BindVtask).unwrap();
+    s.finish_and_emit("t0", "first");
+    s.advance(60 * SECOND);
+    assert_eq!((s.running(), nodes(&s)), ("first@h0".into(), String::new()));
+}
+
+#[test]
 fn a_queue_that_has_got_slower_is_covered_from_the_next_successor_on() {
     let mut s = Scenario::with_batch("a", 1, 100);
     s.run_time = 5 * SECOND;

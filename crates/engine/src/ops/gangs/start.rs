@@ -129,7 +129,7 @@ pub(crate) fn make_room(
     let within_quota = quota_preemption::evictable_quota(state, id).map_or(0, |quota| quota.most_slots(state));
     if (!lacks_quota || within_quota >= size.members)
         && state.cell().outranks_any(size.shape())
-        && let Some(plan) = gangs::plan_by_eviction(state, id, lane, size, lifted, &mut turn.spared)?
+        && let Some(plan) = gangs::plan_by_eviction(state, id, lane, size, lifted, &mut turn.spared, &turn.declined)?
     {
         for share in plan {
             let wants = Wants { slots: state.waiters().holds(id) + share.1, on_hosts: vec![share] };
@@ -147,6 +147,11 @@ pub(crate) fn make_room(
             Vec::from_iter(state.holders_of(host)).into_iter().for_each(|other| state.release_holds(other, host));
             (0..members).for_each(|_| state.hold_room(id, host, size.shape()));
         }
+    }
+    // Its plan and another waiter's could otherwise move each other back and forth.
+    if state.waiters().holds(id) > 0 {
+        let left = lifted.iter().filter(|host| state.waiters().holds_on(id, **host) == 0);
+        turn.declined.extend(left.map(|host| (id, *host)));
     }
     placement::keep_quota(state, id, lacks_quota);
     Ok(())
