@@ -167,6 +167,12 @@ pub enum RefusalKind {
     Unreachable,
 }
 
+impl Refusal {
+    pub fn invalid(message: String) -> Self {
+        RefusalKind::Invalid.because(message)
+    }
+}
+
 impl RefusalKind {
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { kind: self, message: message.into() }

@@ -59,7 +59,8 @@ pub(super) fn held_for_others<'a>(
     shape: impl Fn(HostId) -> &'a Shape,
 ) -> Vec<Reason> {
     let is_held = |host: &mut HostId| {
-        state.holds_on(*host).next().is_some() && state.cell().fits_without(shape(*host), *host, state.holds_on(*host))
+        state.hold_claims_on(*host).next().is_some()
+            && state.cell().fits_without(shape(*host), *host, state.hold_claims_on(*host))
     };
     // A gang's expected start takes a look at all of its hosts.
     let mut waits = BTreeMap::new();

@@ -17,7 +17,7 @@ pub(crate) fn ends_by(state: &State, id: SlotId) -> Option<Micros> {
 pub(crate) fn expected_start(state: &State, holder: ModuleId) -> Option<Micros> {
     let holds = &state.waiters().get(holder).filter(|waiter| !waiter.holds.is_empty())?.holds;
     let on_host = |(&host, &copies): (&HostId, &u64)| {
-        let (mut gone, mut ending) = (Vec::from_iter(state.holds_on(host)), Vec::new());
+        let (mut gone, mut ending) = (Vec::from_iter(state.hold_claims_on(host)), Vec::new());
         for id in state.claimants(host) {
             let slot = state.slot(id);
             let is_leaving = slot.claim.as_ref().is_some_and(|claim| claim.evicted)

@@ -20,7 +20,7 @@ pub(super) fn cpu_gate(state: &State, candidate: Candidate) -> Gate {
 }
 
 /// A warm slot keeps its memory and devices. If it went on with them, room that is held there would never clear.
-pub(super) fn hold_gate(state: &State, candidate: Candidate) -> Gate {
+pub(crate) fn hold_gate(state: &State, candidate: Candidate) -> Gate {
     let is_in_the_way = |slot: SlotId| {
         state.slot(slot).live.holding == Holding::Warm
             && state.holders_of(candidate.host).next().is_some()

@@ -11,7 +11,7 @@ use crate::policy::{dispatch, failure_limit, quarantine};
 use crate::state::{Effect, IdleRank, Phase, Rank, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 /// Where a module may now be able to start something.
@@ -44,6 +44,8 @@ pub(crate) struct Turn {
     pub declined: BTreeSet<(ModuleId, HostId)>,
     /// Other modules' warm slots that it has not stopped, because they were about to take a task.
     pub spared: Vec<SlotId>,
+    /// For how many slots it held room on each host when its turn began.
+    pub held_before: BTreeMap<HostId, u64>,
 }
 
 impl Turn {
@@ -76,6 +78,7 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
         shortages::wake_dormant_slots(state, id)?;
     }
     let lifted = held_hosts_in(state, id, scope);
+    turn.held_before = lifted.iter().map(|host| (*host, state.waiters().holds_on(id, *host))).collect();
     state.lift_holds(id, &lifted);
     if !lifted.is_empty() {
         // The room is its own, whoever else is in line.

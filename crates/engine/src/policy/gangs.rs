@@ -7,7 +7,7 @@ use crate::feasibility;
 use crate::state::{Candidate, Holding, Lane, Phase, Size, State, Stored, claim_of};
 use scalebox_model::*;
 use scalebox_placement::{ClaimId, Vacancy};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// How many members each host takes.
 pub(crate) type Plan = Vec<(HostId, u64)>;
@@ -97,6 +97,9 @@ pub(crate) fn members_to_start(
         return Ok(None);
     }
     let mut all = Recruits::on_all_hosts(state, id, lane, size)?;
+    for recruits in &mut all {
+        recruits.warm.retain(|slot| feasibility::hold_gate(state, state.candidate(*slot)).is_ok());
+    }
     let Some(mut plan) = plan(state, size, all.iter().map(|it| it.vacancy(state, size)).collect()) else {
         return Ok(None);
     };
@@ -179,13 +182,13 @@ pub(crate) fn is_held_for_earlier_gang(state: &State, id: ModuleId, host: HostId
 }
 
 /// Where room should be held for all members until the work in their way has ended. Any other holder there has waited
-/// for less time, and must give way. `lifted` are the hosts on which the gang has held room until now.
+/// for less time, and must give way. `held` is the room that the gang has held until now.
 pub(crate) fn plan_by_waiting(
     state: &State,
     id: ModuleId,
     lane: &Lane,
     size: &Size,
-    lifted: &[HostId],
+    held: &BTreeMap<HostId, u64>,
 ) -> Stored<Option<Plan>> {
     let mut vacancies = Vec::new();
     for recruits in Recruits::on_all_hosts(state, id, lane, size)? {
@@ -193,16 +196,16 @@ pub(crate) fn plan_by_waiting(
         if state.holders_of(host).any(|holder| goes_before(state, holder, id)) {
             continue;
         }
-        let was_held = lifted.binary_search(&host).is_ok();
-        let mut yielding = Vec::from_iter(state.holds_on(host));
+        let kept = held.get(&host).copied().unwrap_or(0);
+        let mut yielding = Vec::from_iter(state.hold_claims_on(host));
         for slot in state.claimants(host).filter(|slot| state.is_passing(*slot)) {
-            if was_held || turns::must_yield(state, slot, id)? {
+            if kept > 0 || turns::must_yield(state, slot, id)? {
                 yielding.push(claim_of(slot));
             }
         }
         let (free, later) = (recruits.room(state, size, []), recruits.room(state, size, yielding));
         // It stays where it has waited, since that is nearer to clearing.
-        vacancies.extend(by_cost(host, &[free, if was_held { later } else { free }, later]));
+        vacancies.extend(by_cost(host, &[free, later.min(kept), later]));
     }
     Ok(plan(state, size, vacancies))
 }

@@ -83,8 +83,12 @@ pub(crate) fn could_evict_enough(state: &State, id: ModuleId, host: HostId) -> b
             || slot.phase == Phase::Stopping
             || state.class(id) < state.class(slot.module)
     };
-    let gone =
-        state.obstacles(id, host).into_iter().filter(|slot| may_go(*slot)).map(claim_of).chain(state.holds_on(host));
+    let gone = state
+        .obstacles(id, host)
+        .into_iter()
+        .filter(|slot| may_go(*slot))
+        .map(claim_of)
+        .chain(state.hold_claims_on(host));
     state.cell().fits_without(next_shape(state, id, host), host, gone)
 }
 

@@ -74,7 +74,7 @@ impl State {
         &self.allocations.waiters
     }
 
-    pub fn holds_on(&self, host: HostId) -> impl Iterator<Item = ClaimId> {
+    pub fn hold_claims_on(&self, host: HostId) -> impl Iterator<Item = ClaimId> {
         self.allocations.holds.get(&host).into_iter().flatten().map(|(_, hold)| *hold)
     }
 

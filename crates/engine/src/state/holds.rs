@@ -96,7 +96,7 @@ impl State {
 
     /// Calls `borrow` as if no room were held on these hosts. It must not make or end a hold.
     pub fn with_room_lent<T>(&mut self, hosts: &[HostId], borrow: impl FnOnce(&mut Self) -> T) -> T {
-        let holds: Vec<_> = hosts.iter().flat_map(|host| self.holds_on(*host)).collect();
+        let holds: Vec<_> = hosts.iter().flat_map(|host| self.hold_claims_on(*host)).collect();
         self.allocations.cell.suspend_holds(&holds);
         let result = borrow(self);
         self.allocations.cell.resume_holds(&holds);

@@ -1,6 +1,5 @@
 //! Apps that tasks start. Such an app runs within its task's claim and waits for no room, so nesting cannot deadlock.
 
-use super::specs::invalid;
 use super::status;
 use crate::state::{Fault, State, Stored};
 use scalebox_model::*;
@@ -17,10 +16,10 @@ pub(crate) fn lend(
     let attempt = attempt
         .ok_or_else(|| RefusalKind::Denied.because("only a task can start an app, and not a hook or a service"))?;
     if tasks.iter().any(|task| task.app.is_some()) {
-        return Err(invalid("a new app's start tasks cannot be for another app".into()));
+        return Err(Refusal::invalid("a new app's start tasks cannot be for another app".into()));
     }
     if spec.on_end.is_some() {
-        return Err(invalid(
+        return Err(Refusal::invalid(
             "an app that a task starts cannot have `on_end`: the task itself waits for its end".into(),
         ));
     }
@@ -79,7 +78,7 @@ fn share_claim(module: &mut ModuleSpec, lent: &Grant, host: &Resources) -> Resul
     for (name, amount) in &asked {
         let of_host = host.get(name).filter(|_| [CPU, MEMORY].contains(&name.as_str()));
         let Some(&available) = lent.resources.get(name).or(of_host) else {
-            return Err(invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "an app that a task starts runs within that task's claim, which has no {name}: ask for it in the \
                  task's `slot_req`"
             )));
@@ -119,7 +118,7 @@ fn copy_container(module: &mut ModuleSpec, lender: &ModuleSpec) -> Result<(), Re
         || own.command.is_some()
         || !own.volumes.is_empty()
     {
-        return Err(invalid(format!(
+        return Err(Refusal::invalid(format!(
             "module {}: an app that a task starts from a container runs in that image, so it needs `run`, and can \
              have no image, code directory, command or volume of its own",
             module.name
@@ -136,7 +135,7 @@ fn copy_container(module: &mut ModuleSpec, lender: &ModuleSpec) -> Result<(), Re
 pub(crate) fn check_not_nested(state: &State, id: AppId, change: &str) -> Result<(), Refusal> {
     match state.find_app(id)?.live.spec.loan {
         Some(Loan { task, .. }) => {
-            Err(invalid(format!("app {id} belongs to an attempt of task {task}, so it cannot be {change}")))
+            Err(Refusal::invalid(format!("app {id} belongs to an attempt of task {task}, so it cannot be {change}")))
         }
         None => Ok(()),
     }

@@ -9,24 +9,23 @@ use crate::ops::vtasks::permits;
 use crate::ops::{quotas, services};
 use crate::state::{App, Fault, Handled, Membership, Module, PeerId, State, Stored, compile_patterns};
 use scalebox_model::*;
-use scalebox_protocol::{Added, InputState, Refusal, RefusalKind, Reply};
+use scalebox_protocol::{Added, InputState, Refusal, Reply};
 use std::collections::{BTreeMap, BTreeSet};
-
-pub(super) fn invalid(message: String) -> Refusal {
-    RefusalKind::Invalid.because(message)
-}
 
 /// The app file reader has checked more, with line numbers. This is what the engine's own invariants need.
 fn check_spec(spec: &AppSpec) -> Result<(), Refusal> {
     let names: BTreeSet<_> = spec.modules.iter().map(|module| &module.name).collect();
     if names.is_empty() || names.len() != spec.modules.len() || names.len() > limits::MODULES_PER_APP {
-        return Err(invalid(format!("an app needs 1 to {} modules, each with its own name", limits::MODULES_PER_APP)));
+        return Err(Refusal::invalid(format!(
+            "an app needs 1 to {} modules, each with its own name",
+            limits::MODULES_PER_APP
+        )));
     }
-    Wiring::of(spec).map_err(|error| invalid(error.to_string()))?;
+    Wiring::of(spec).map_err(|error| Refusal::invalid(error.to_string()))?;
     for module in &spec.modules {
-        compile_patterns(module).map_err(|error| invalid(format!("module {}: {error}", module.name)))?;
+        compile_patterns(module).map_err(|error| Refusal::invalid(format!("module {}: {error}", module.name)))?;
         if module.slots.rules.iter().any(|rule| rule.count > limits::SLOTS_PER_RULE) {
-            return Err(invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "module {}: a slot count is past the limit of {}",
                 module.name,
                 limits::SLOTS_PER_RULE
@@ -109,18 +108,20 @@ pub(crate) fn update_app(state: &mut State, id: AppId, mut spec: AppSpec) -> Han
                 spec.modules.push(before.clone());
             }
             Some(after) if has_tasks && after.admission.vtask_role != before.admission.vtask_role => {
-                return Err(
-                    invalid(format!("module {} has tasks, so its vtask_role cannot change", before.name)).into()
-                );
+                return Err(Refusal::invalid(format!(
+                    "module {} has tasks, so its vtask_role cannot change",
+                    before.name
+                ))
+                .into());
             }
             Some(after) if has_unfinished && after.service.is_some() => {
                 let why = format!("module {} has unfinished tasks, so it cannot become a service", before.name);
-                return Err(invalid(why).into());
+                return Err(Refusal::invalid(why).into());
             }
             Some(after)
                 if has_unfinished && (after.routing.mode, &after.cluster) != (before.routing.mode, &before.cluster) =>
             {
-                return Err(invalid(format!(
+                return Err(Refusal::invalid(format!(
                     "module {} has unfinished tasks, so its task_dist_mode and cluster cannot change",
                     before.name
                 ))
@@ -166,7 +167,7 @@ fn check_wiring_stays(state: &State, id: AppId, spec: &AppSpec) -> Result<(), Re
     let (old, new) = (by_name(&app.live.spec, &app.live.wiring), by_name(spec, &Wiring::of(spec).unwrap_or_default()));
     match old.keys().chain(new.keys()).find(|name| old.get(*name) != new.get(*name)) {
         None => Ok(()),
-        Some(name) => Err(invalid(format!(
+        Some(name) => Err(Refusal::invalid(format!(
             "the app has tasks, so the way by which they pass module {name} cannot change; \
              run the file as a new app, which skips what is up to date"
         ))),

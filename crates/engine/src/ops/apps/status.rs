@@ -1,6 +1,5 @@
 //! Pausing, resuming, ending and deleting apps.
 
-use super::specs::invalid;
 use super::{archive, bulk_jobs, nesting, specs};
 use crate::ops::fleet::{cleanups, slot_spec, slots};
 use crate::ops::tasks::{recall, results, retry};
@@ -23,14 +22,14 @@ pub(crate) fn set_app_status(
 ) -> Handled<()> {
     let had_ended = state.find_app(id)?.status.has_ended();
     if result.as_ref().is_some_and(|text| text.len() > limits::VALUE_BYTES) {
-        return Err(invalid(format!("a result is past the limit of {} bytes", limits::VALUE_BYTES)).into());
+        return Err(Refusal::invalid(format!("a result is past the limit of {} bytes", limits::VALUE_BYTES)).into());
     }
     let is_revived = had_ended && !status.has_ended();
     if is_revived {
         nesting::check_not_nested(state, id, "opened again")?;
     }
     if is_revived && reviver.is_none() {
-        return Err(invalid(format!("app {id} has just ended; give the command again to open it")).into());
+        return Err(Refusal::invalid(format!("app {id} has just ended; give the command again to open it")).into());
     }
     let (now, app) = (state.wall(), state.edit_app(id));
     (app.status, app.suspended, app.status_set) = (status, false, now);
@@ -85,9 +84,9 @@ pub(crate) fn erase_variables_at_rest(state: &mut State, id: AppId) -> Stored<()
 
 pub(crate) fn check_not_cancelled(state: &State, app: AppId) -> Result<(), Refusal> {
     match state.find_app(app)?.status {
-        AppStatus::Cancelled => {
-            Err(invalid(format!("app {app} is cancelled; `scalebox app resume --app-id {app}` opens it again")))
-        }
+        AppStatus::Cancelled => Err(Refusal::invalid(format!(
+            "app {app} is cancelled; `scalebox app resume --app-id {app}` opens it again"
+        ))),
         _ => Ok(()),
     }
 }

@@ -139,9 +139,10 @@ pub(crate) fn make_room(
             state.drop_holds(id);
         }
     }
+    let held = lifted.iter().map(|host| (*host, turn.held_before[host])).collect();
     if !lacks_quota
         && state.waiters().holds(id) == 0
-        && let Some(plan) = gangs::plan_by_waiting(state, id, lane, size, lifted)?
+        && let Some(plan) = gangs::plan_by_waiting(state, id, lane, size, &held)?
     {
         for (host, members) in plan {
             Vec::from_iter(state.holders_of(host)).into_iter().for_each(|other| state.release_holds(other, host));

@@ -3,25 +3,21 @@
 use crate::ops::tasks::emit::Source;
 use crate::state::{Handled, LineRecord, LineState, Lineage, Node, Relation, State, Stored, Task, TaskList, TaskState};
 use scalebox_model::*;
-use scalebox_protocol::{Refusal, RefusalKind};
+use scalebox_protocol::Refusal;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A script that emits to itself for ever must not make each task's order longer than the last.
 const LONGEST_ORDER: usize = 32;
 
-fn refused(message: String) -> Refusal {
-    RefusalKind::Invalid.because(message)
-}
-
 /// The new task's own fields, with its emitter's.
 pub(crate) fn fields_of(state: &State, source: &Source, app: AppId, own: Fields) -> Result<Fields, Refusal> {
     let modules = &state.app(app).live.module_variables;
     if let Some(name) = own.keys().find(|name| modules.contains(*name)) {
-        return Err(refused(format!("`{name}` cannot name a field, since it names a module")));
+        return Err(Refusal::invalid(format!("`{name}` cannot name a field, since it names a module")));
     }
     match source.task.as_ref().filter(|emitter| !emitter.extra.fields.is_empty()) {
-        Some(emitter) => merge_fields(own, &emitter.extra.fields).map_err(refused),
+        Some(emitter) => merge_fields(own, &emitter.extra.fields).map_err(Refusal::invalid),
         None => Ok(own),
     }
 }
@@ -87,7 +83,7 @@ fn check_wiring(
     let (app, spec) = (&state.app(state.module(sink).app).live, &state.module(sink).live.spec);
     let name = &spec.name;
     if spec.declared.gather.is_some() {
-        return Err(refused(format!("module {name} gets its tasks from its `gather`, and takes no others")));
+        return Err(Refusal::invalid(format!("module {name} gets its tasks from its `gather`, and takes no others")));
     }
     let from = source.slot.map(|slot| state.module(state.slot(slot).module));
     if let Some((from, feed)) = from.filter(|from| from.app == state.module(sink).app).zip(stage.feeds.first())
@@ -97,7 +93,7 @@ fn check_wiring(
         let sinks =
             app.spec.default_sink(from).into_iter().chain(from.routing.sink_modules.iter().skip(1).map(|sink| &**sink));
         let sinks = sinks.chain([name.as_str()]).collect::<Vec<_>>().join(", ");
-        return Err(refused(format!(
+        return Err(Refusal::invalid(format!(
             "module {} waits for all tasks of {name}, and the app file does not say that {1} sends some there: \
              give {1} the line `sink_modules: [{sinks}]`",
             feed.waiter, from.name
@@ -107,7 +103,7 @@ fn check_wiring(
         !fields.contains_key(*field) && !lineage.past.contains(&app.modules[*waiter])
     };
     match stage.needed_fields.iter().find(is_lacking) {
-        Some((field, waiter)) => Err(refused(format!(
+        Some((field, waiter)) => Err(Refusal::invalid(format!(
             "module {waiter} gathers by `{field}`, so a task of {name} needs that field: give it with `--field {field}=VALUE`"
         ))),
         None => Ok(()),
@@ -119,16 +115,19 @@ fn wait_for_tasks(state: &State, app: AppId, lineage: &mut Lineage, mut ids: Vec
     ids.dedup();
     if ids.len() > limits::TASKS_AWAITED {
         let most = limits::TASKS_AWAITED;
-        return Err(
-            refused(format!("`after` is past the limit of {most} tasks; a graph or a gather takes more")).into()
-        );
+        return Err(Refusal::invalid(format!(
+            "`after` is past the limit of {most} tasks; a graph or a gather takes more"
+        ))
+        .into());
     }
     for id in &ids {
         let other = state.find_task(*id)?;
         if other.app != app {
-            return Err(
-                refused(format!("task {id} is of app {}, and a task can wait only within its own", other.app)).into()
-            );
+            return Err(Refusal::invalid(format!(
+                "task {id} is of app {}, and a task can wait only within its own",
+                other.app
+            ))
+            .into());
         }
         lineage.past.extend(other.lineage().into_iter().flat_map(|other| &other.past));
     }

@@ -4,7 +4,7 @@ use super::emit::{Source, TaskPlan};
 use crate::ops::shared::values::check_size;
 use crate::state::{BY_PATH_AHEAD, Fault, Handled, LineState, Membership, State, Stored, Target, Task, UNSORTED};
 use scalebox_model::*;
-use scalebox_protocol::{Refusal, RefusalKind};
+use scalebox_protocol::Refusal;
 
 pub(crate) const FROM_MODULE: &str = "from_module";
 pub(crate) const VTASK_ID: &str = "_vtask_id";
@@ -14,25 +14,21 @@ const VTASK_PREFIX: &str = "_vtask_";
 /// How many targets that a module passes over get an event.
 const TARGETS_TOLD: usize = 100;
 
-fn invalid(message: String) -> Refusal {
-    RefusalKind::Invalid.because(message)
-}
-
 pub(super) fn sink_of(state: &State, app: AppId, source: &Source, named: Option<&str>) -> Result<ModuleId, Refusal> {
     let spec = &state.find_app(app)?.live.spec;
     let from = source.slot.map(|slot| state.module(state.slot(slot).module)).filter(|module| module.app == app);
     let name = match (named, from) {
         (Some(name), _) => name,
         (None, Some(from)) => spec.default_sink(&from.live.spec).ok_or_else(|| {
-            invalid(format!("module {} has no sink: name a module, or set sink_modules", from.live.spec.name))
+            Refusal::invalid(format!("module {} has no sink: name a module, or set sink_modules", from.live.spec.name))
         })?,
         (None, None) => {
-            spec.entry_module().ok_or_else(|| invalid(format!("app {app} has no module that takes tasks")))?
+            spec.entry_module().ok_or_else(|| Refusal::invalid(format!("app {app} has no module that takes tasks")))?
         }
     };
-    let sink = state.find_module(app, name).map_err(|refusal| invalid(refusal.message))?;
+    let sink = state.find_module(app, name).map_err(|refusal| Refusal::invalid(refusal.message))?;
     if state.is_service(sink) {
-        return Err(invalid(format!("module {name} is a service, and takes no tasks")));
+        return Err(Refusal::invalid(format!("module {name} is a service, and takes no tasks")));
     }
     Ok(sink)
 }
@@ -115,7 +111,7 @@ pub(super) fn targets(
         return Ok(vec![(target, std::mem::take(headers))]);
     };
     let takes_all = parse_bool(selector).is_some() || ["", "*", "1", "all"].contains(&selector.as_str());
-    let pattern = (!takes_all).then(|| HostPattern::new(selector)).transpose().map_err(invalid)?;
+    let pattern = (!takes_all).then(|| HostPattern::new(selector)).transpose().map_err(Refusal::invalid)?;
     let selected = |host: &HostId| {
         let host = state.host(*host);
         host.membership != Membership::Lost && pattern.as_ref().is_none_or(|pattern| pattern.matches(&host.name))
@@ -132,9 +128,11 @@ pub(super) fn targets(
         names.map(|name| with(Target::Host(name.clone()), "to_host", name)).collect()
     };
     if targets.is_empty() {
-        return Err(
-            invalid(format!("the broadcast `{selector}` reaches no slot of module {}", module.spec.name)).into()
-        );
+        return Err(Refusal::invalid(format!(
+            "the broadcast `{selector}` reaches no slot of module {}",
+            module.spec.name
+        ))
+        .into());
     }
     Ok(targets)
 }
@@ -232,8 +230,8 @@ fn host_at(
         .or_else(|| state.hosts_of(sink).into_iter().find(has_address))
         .or_else(|| state.hosts().keys().copied().find(|host| has_address(host) && state.is_in(cluster, *host)))
         .or_else(|| (address == "127.0.0.1").then(|| state.head_of(cluster)));
-    let host =
-        found.ok_or_else(|| invalid(format!("to_ip {address} is the address of no host in cluster {cluster}")))?;
+    let host = found
+        .ok_or_else(|| Refusal::invalid(format!("to_ip {address} is the address of no host in cluster {cluster}")))?;
     Ok(state.host(host).name.clone())
 }
 
@@ -247,11 +245,15 @@ fn named_slot(state: &State, sink: ModuleId, headers: &Headers) -> Result<Option
     let module = &state.module(sink).live;
     if let Some(text) = headers.get("to_slot").filter(|text| !text.is_empty()) {
         let slot = text.parse().ok().and_then(|id| state.slots().get(&id)).filter(|slot| slot.module == sink);
-        let refusal = || invalid(format!("to_slot `{text}` is not the id of a slot of module {}", module.spec.name));
+        let refusal =
+            || Refusal::invalid(format!("to_slot `{text}` is not the id of a slot of module {}", module.spec.name));
         return slot.map(|slot| Some(slot.index)).ok_or_else(refusal);
     }
     if let Some(text) = headers.get("to_slot_index").filter(|text| !text.is_empty()) {
-        return text.parse().map(Some).map_err(|_| invalid(format!("to_slot_index `{text}` is not a slot's number")));
+        return text
+            .parse()
+            .map(Some)
+            .map_err(|_| Refusal::invalid(format!("to_slot_index `{text}` is not a slot's number")));
     }
     Ok(None)
 }
