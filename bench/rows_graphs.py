@@ -14,6 +14,7 @@ from measure import WORKERS, Bench, Contenders, run, seconds_of
 REPLAY_CPUS = 16
 
 MAKEFILE = """\
+SHELL := bash
 GROUPS := $(shell seq 0 {last})
 all: $(GROUPS:%=sums/%)
 sums/%: $(addprefix parts/%.,0 1 2 3 4 5 6 7 8 9)

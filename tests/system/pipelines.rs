@@ -93,7 +93,7 @@ fn the_same_on_postgresql() {
     let _server = sandbox.start_server(&database.store());
     check_variants_example(&sandbox);
     assert_eq!(sandbox.scalebox("cache clear bam").ok(), "forgot 3 results\n");
-    assert_eq!(database.sql("SELECT count(*), count(success) FROM outputs"), "18|9");
+    assert_eq!(database.sql("SELECT count(*), count(success) FROM scalebox.outputs"), "18|9");
 }
 
 #[test]
@@ -127,7 +127,8 @@ fn a_line_works_alike_in_an_image_with_no_bash_and_a_new_image_runs_it_again() {
     assert_eq!([sandbox.scalebox("run --dry-run").ok(), run()], ["", ""]);
 
     let old = sandbox.shell(&format!("docker image inspect --format '{{{{.Id}}}}' {name}")).ok();
-    sandbox.shell(&format!("tar -C tree -c . | docker import --change 'ENV NEW=1' - {name} && docker rmi {old}")).ok();
+    sandbox.shell(&format!("tar -C tree -c . | docker import --change 'ENV NEW=1' - {name}")).ok();
     assert_contains(&sandbox.scalebox("run --dry-run").ok(), "image changed");
     assert_eq!(run(), "all=1 copy=2 count=1");
+    sandbox.shell(&format!("scalebox server stop && docker rmi {old}")).ok();
 }
