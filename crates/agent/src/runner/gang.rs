@@ -46,15 +46,17 @@ pub fn variables(member: &GangMember, port: u16, slot_dir: &Path) -> io::Result<
     if member.start == GangStart::First {
         let launcher = write(slot_dir.join("gang-launcher"), LAUNCHER)?;
         std::fs::set_permissions(&launcher, PermissionsExt::from_mode(0o755))?;
-        // Open MPI's daemons start further ones, and those of one host must not share their session directory.
+        // Open MPI's daemons start further ones.
         variables.push(("OMPI_MCA_plm_rsh_agent", launcher.clone()));
-        variables.push(("OMPI_MCA_orte_tmpdir_base", slot_dir.to_string_lossy().into()));
         if member.rank == 0 {
             let hosts = write(slot_dir.join("gang-hosts"), &(member.names.join("\n") + "\n"))?;
             let names = ["GANG_HOSTFILE", "OMPI_MCA_orte_default_hostfile", "HYDRA_HOST_FILE"];
             variables.extend(names.map(|name| (name, hosts.clone())));
             variables.push(("HYDRA_LAUNCHER_EXEC", launcher));
             variables.extend(MPI_SETTINGS.map(|(name, value)| (name, value.into())));
+        } else {
+            // Daemons of one host crash if they share a session directory, and `mpirun` would pass its own on to all.
+            variables.push(("OMPI_MCA_orte_tmpdir_base", slot_dir.to_string_lossy().into()));
         }
     }
     let own = variables.into_iter().map(|(name, value)| (name.into(), value));
