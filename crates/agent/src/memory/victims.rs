@@ -1,6 +1,7 @@
 //! Which tasks are stopped when their host runs short of memory.
 
-use scalebox_model::{AttemptId, LEAST_LEARNED_MEMORY, MEMORY_RESERVE, RunnerId};
+use super::reserve_of;
+use scalebox_model::{AttemptId, LEAST_LEARNED_MEMORY, RunnerId};
 use std::cmp::Reverse;
 
 /// Best-effort or not, the priority, and the attempt, which for a gang is member 0's. The lowest is stopped last.
@@ -21,7 +22,7 @@ pub struct Contender {
 
 /// The youngest tasks whose end frees twice the reserve, so that the rest have room to grow.
 pub fn choose(mut tasks: Vec<Contender>, total: u64, free: u64) -> Vec<RunnerId> {
-    let reserve = (total as f64 * MEMORY_RESERVE) as u64;
+    let reserve = reserve_of(total);
     let mut free = free + tasks.iter().filter(|task| task.is_ending).map(|task| task.bytes).sum::<u64>();
     if free >= reserve {
         return Vec::new();

@@ -188,11 +188,14 @@ impl Keys {
 
     /// Call it before the slot runs something whose effect outlasts a task: `activate`, `setup.sh` or a resident script.
     pub fn note_loading(&mut self) {
+        if self.loaded.is_some() {
+            return;
+        }
         let files = self.module.words.iter().filter(|word| Path::new(word).is_file());
         let taken = |word: &String| Some((word.clone(), self.fingerprinter.take(word.as_ref(), None).ok()?));
         let words = files.filter_map(taken).collect();
         let code = self.code(None).map(|code| code.content);
-        self.loaded.get_or_insert(Loaded { words, code });
+        self.loaded = Some(Loaded { words, code });
     }
 
     /// Whether the slot may still act on an earlier text of a file, other than those in `ignored`.

@@ -220,12 +220,13 @@ impl Keys {
         self.fingerprints(&member.outputs).is_some_and(|now| outputs_hash(&member.outputs, &now) == member.hash)
     }
 
-    /// Call it after a run that has exited 0. `members` are the products of its members that have outputs, and
-    /// `stdout` stands for what it has printed.
+    /// Call it after a run that has exited 0. `consumed` is what [`Start::consumed`] says now, `members` are the
+    /// products of its members that have outputs, and `stdout` stands for what it has printed.
     pub fn finish(
         &mut self,
         task: TaskFacts,
         start: Start,
+        consumed: Option<String>,
         members: &[Product],
         stdout: ResultHash,
     ) -> Result<Made, MissingOutput> {
@@ -233,7 +234,6 @@ impl Keys {
             return Err(MissingOutput(missing.clone()));
         }
         self.look_afresh();
-        let consumed = start.consumed(task.paths);
         let Start { key: before, known_inputs } = start;
         let mut key =
             self.take(task, Some(&before), &[]).unwrap_or_else(|_| Key { inputs: Vec::new(), ..before.clone() });

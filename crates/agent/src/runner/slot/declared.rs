@@ -244,7 +244,7 @@ impl Slot {
             let stdout = if report.stdout_chunks == 0 { Some(report.measured.stdout.0.clone()) } else { spooled() };
             let printed =
                 stdout.as_ref().map_or_else(scalebox_protocol::random_bytes, |text| xxh3_128(text).to_le_bytes());
-            match keys.finish(facts(&task, &paths, upstream), start, &members, printed) {
+            match keys.finish(facts(&task, &paths, upstream), start, consumed.clone(), &members, printed) {
                 Ok(Made { product, success }) => {
                     // A skip would neither fill the vtask's directory nor remove what this run removes.
                     let is_whole = may_be_reused && !report.used_vtask_dir && report.removals.is_empty();
