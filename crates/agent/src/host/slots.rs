@@ -164,7 +164,7 @@ impl Agent {
             }
         }
         let image = match slot.recipe.image() {
-            Some((engine, name)) => self.images.get(engine, name, slot.recipe.needs_controllers()),
+            Some((engine, name)) => self.images.get(spec.app, engine, name, slot.recipe.needs_controllers()),
             None => Some(Ok(Image::default())),
         };
         let Some(image) = image else { return };
