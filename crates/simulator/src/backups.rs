@@ -82,9 +82,6 @@ impl World {
         for number in 0..self.apps.len() {
             let app = &mut self.apps[number];
             let is_there = views.iter().any(|view| view.name == app.plan.spec.name);
-            if !is_there {
-                self.ledger.forget_runs(number);
-            }
             match app.id {
                 Some(id) if app.is_deleted => self.ask(number, Change::DeleteApp { app: id }),
                 Some(id) if !is_there && app.acknowledged.exists => {

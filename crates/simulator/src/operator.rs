@@ -54,9 +54,9 @@ impl World {
             matches!(wait, Wait::RetryDelay { .. } | Wait::Shortage { .. } | Wait::Outbox { error: Some(_), .. })
                 || matches!(wait, Wait::Elsewhere { .. } | Wait::Suspected { .. })
         });
-        // A gang that cannot do without a quarantined host gets it at the verdict's deadline.
+        // A gang that cannot do without a quarantined or slow host gets it at the verdict's deadline.
         let is_timed = is_timed
-            || waits().any(|wait| matches!(wait, Wait::Quarantined { .. }))
+            || waits().any(|wait| matches!(wait, Wait::Quarantined { .. } | Wait::SlowHost { .. }))
                 && waits().any(|wait| matches!(wait, Wait::GangNoFit { .. }));
         let may_move = silence < SHUT_GATE_PATIENCE && waits().any(|wait| matches!(wait, Wait::DirQuota { .. }));
         // The server learns that a job's agent has died only when its host times out.
@@ -176,11 +176,16 @@ fn retries(snapshot: &Snapshot, retries_whole_vtasks: bool) -> Vec<Change> {
 /// The vtasks that have stopped, or else the unsuccessful tasks of the earliest stage that has any.
 fn first_retries(snapshot: &Snapshot) -> Vec<Change> {
     let mut of_vtasks = retries(snapshot, true);
-    of_vtasks.retain(|change| matches!(change, Change::RetryVtask(_)));
+    let comes_back = |task: &Task| task.lineage().is_some_and(|lineage| lineage.cancelled_with_upstream);
+    // A vtask whose members were only cancelled with a task outside it comes back with that task.
+    let follows = |id| {
+        let mut unsuccessful = snapshot.members(id).filter(|task| task.state.is_unsuccessful()).peekable();
+        unsuccessful.peek().is_some() && unsuccessful.all(comes_back)
+    };
+    of_vtasks.retain(|change| matches!(change, Change::RetryVtask(id) if !follows(*id)));
     if !of_vtasks.is_empty() {
         return of_vtasks;
     }
-    let comes_back = |task: &Task| task.lineage().is_some_and(|lineage| lineage.cancelled_with_upstream);
     let unsuccessful = || snapshot.tasks.iter().filter(|task| task.state.is_unsuccessful() && !comes_back(task));
     let earliest = unsuccessful().map(|task| snapshot.stage_of(task)).min();
     let first = unsuccessful().filter(|task| Some(snapshot.stage_of(task)) == earliest);

@@ -70,13 +70,21 @@ pub(super) fn wake(dirty: &mut DirtySet, state: &State, change: StateChange) {
         }
         StateChange::Host => dirty.has_host_change = true,
         StateChange::RoomFreed { host, by } => offer_room(dirty, state, host, by),
-        StateChange::HeldRoomTaken { host, by } => {
-            let is_outranked =
-                |holder: &ModuleId| state.modules().contains_key(&by) && state.class(by) < state.class(*holder);
-            state.holders_of(host).filter(is_outranked).for_each(|holder| dirty.wake_on_host(holder, host));
+        StateChange::RoomTaken { by, .. } | StateChange::QuotaTaken(by) if !state.modules().contains_key(&by) => {}
+        StateChange::RoomTaken { host, by } => {
+            let outranked = state.holders_of(host).filter(|holder| state.class(by) < state.class(*holder));
+            outranked.for_each(|holder| dirty.wake_on_host(holder, host));
+            offer_to_lines(dirty, state, Some(host), None, |line| line.class < state.class(by));
+        }
+        StateChange::MemoryKept => {
+            let learning = state.waiters().modules().filter(|id| state.module(*id).memory.expected.0 > 0);
+            learning.for_each(|id| dirty.wake_anywhere(id));
         }
         StateChange::QuotaFreed(project) => offer_quota(dirty, state, &project),
-        StateChange::QuotaTaken(project) => {
+        StateChange::QuotaTaken(by) => {
+            let project = state.project_of(by);
+            let may_evict = |line: &LineKey| line.project.as_deref() == Some(project) && line.class < state.class(by);
+            offer_to_lines(dirty, state, None, None, may_evict);
             // Room is held in vain for a module that has lost the quota to use it.
             let holders = state.all_holders().filter(|holder| state.project_of(*holder) == project);
             let lacks_quota = |id: &ModuleId| feasibility::quota_gate(state, *id, state.waiters().holds(*id)).is_err();
@@ -140,11 +148,13 @@ fn offer_claim(dirty: &mut DirtySet, state: &State, id: SlotId) {
 fn offer_room(dirty: &mut DirtySet, state: &State, host: HostId, by: Option<ModuleId>) {
     state.holders_of(host).filter(|holder| Some(*holder) != by).for_each(|holder| dirty.wake_on_host(holder, host));
     offer_to_lines(dirty, state, Some(host), by, |_| true);
+    wake_wait_queues(dirty, state);
 }
 
 fn offer_quota(dirty: &mut DirtySet, state: &State, project: &str) {
     if state.quotas().contains_key(project) {
         offer_to_lines(dirty, state, None, None, |line| line.project.as_deref() == Some(project));
+        wake_wait_queues(dirty, state);
     }
 }
 
@@ -158,7 +168,10 @@ fn offer_to_lines(
     for line in state.waiters().lines().keys().filter(|line| select(line)) {
         dirty.offer(Offer { line: line.clone(), host, after: None, skip });
     }
-    // A wait queue binds only where its head has room in sight, and that head has no task to wait with yet.
+}
+
+/// A wait queue binds only where its head has room in sight, and that head has no task to wait with yet.
+fn wake_wait_queues(dirty: &mut DirtySet, state: &State) {
     let queues = state.wait_queues().iter().filter(|queue| state.has_ready(**queue));
     queues.for_each(|queue| dirty.wake_anywhere(*queue));
 }

@@ -9,25 +9,19 @@ use scalebox_model::*;
 pub(super) fn memory_gate(state: &State, Candidate { module, host, slot }: Candidate, lane: &Lane) -> Gate {
     let (own, host) = (state.module(module), &state.host(host).live);
     let is_known_to_be_small = own.memory.expected.0 == 0 && own.count(TaskState::Succeeded) > 0;
-    let Some(HostMemory { total, mut room, has_other_tasks }) = host.memory.filter(|_| !is_known_to_be_small) else {
-        return Ok(());
-    };
+    let Some(reading) = host.memory.as_ref().filter(|_| !is_known_to_be_small) else { return Ok(()) };
     if !state.learns_memory(module, &lane.request) {
         return Ok(());
     }
+    let HostMemory { total, mut room, has_other_tasks } = reading.memory;
+    let outranked = reading.declared.iter().filter(|(class, _)| state.class(module) < **class);
+    room.0 += outranked.map(|(_, claims)| claims).sum::<u64>();
     let (mut expected, mut claimed) = (0, 0);
     for &other in host.busy_slots.iter().filter(|other| Some(**other) != slot) {
         let (its_module, claim) = (state.slot(other).module, state.claimed_memory(other).0);
-        if claim == 0 {
-            continue;
-        }
-        match (state.class(module) < state.class(its_module), state.is_learning(other)) {
-            (true, true) => {}
-            (true, false) => room.0 += claim,
-            (false, is_learning) => {
-                claimed += claim;
-                expected += if is_learning { state.module(its_module).memory.expected.0 } else { 0 };
-            }
+        if claim > 0 && state.class(its_module) <= state.class(module) {
+            claimed += claim;
+            expected += if state.is_learning(other) { state.module(its_module).memory.expected.0 } else { 0 };
         }
     }
     let reserve = (total.0 as f64 * MEMORY_RESERVE) as u64;

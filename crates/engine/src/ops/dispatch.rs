@@ -8,10 +8,10 @@ use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
 use crate::policy::turns::TIME_SLICE;
 use crate::policy::{dispatch, failure_limit, quarantine};
-use crate::state::{Effect, IdleRank, Phase, Rank, State, Stored, Timer};
+use crate::state::{Effect, Holding, Holds, IdleRank, Phase, Rank, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 /// Where a module may now be able to start something.
@@ -44,8 +44,8 @@ pub(crate) struct Turn {
     pub declined: BTreeSet<(ModuleId, HostId)>,
     /// Other modules' warm slots that it has not stopped, because they were about to take a task.
     pub spared: Vec<SlotId>,
-    /// For how many slots it held room on each host when its turn began.
-    pub held_before: BTreeMap<HostId, u64>,
+    /// The room that it held when its turn began.
+    pub held_before: Holds,
 }
 
 impl Turn {
@@ -77,25 +77,26 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
     if !state.is_mixed(id) {
         shortages::wake_dormant_slots(state, id)?;
     }
+    turn.held_before = state.holds_of(id);
     let lifted = held_hosts_in(state, id, scope);
-    turn.held_before = lifted.iter().map(|host| (*host, state.waiters().holds_on(id, *host))).collect();
     state.lift_holds(id, &lifted);
     if !lifted.is_empty() {
         // The room is its own, whoever else is in line.
         turn.rival = None;
     }
-    let busy = if state.is_mixed(id) {
+    let (busy, searched) = if state.is_mixed(id) {
         scaling::watch_scale(state, id);
         sizes::serve(state, id, scope, &lifted, turn)?
     } else {
         let busy = serve_idle_slots(state, id, scope, turn)?;
         placement::find_room(state, id, scope, &lifted, turn)?;
-        Vec::from_iter(busy)
+        (Vec::from_iter(busy), None)
     };
-    state.settle_lifted_holds(id, &lifted);
+    state.settle_holds(id, &turn.held_before);
     backfill::serve(state, id, scope, turn)?;
     busy.into_iter().try_for_each(|slot| prefetch(state, slot))?;
     if state.is_mixed(id) {
+        searched.map_or(Ok(()), |hosts| sizes::finish(state, id, scope, &hosts, turn))?;
         sizes::recall_from_long_runs(state, id);
     }
     Ok(())
@@ -121,9 +122,7 @@ fn serve_idle_slots(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
     named.retain(|slot| state.slots().get(slot).is_some_and(|slot| slot.phase == Phase::On));
     let is_idle = |rank: &IdleRank| state.module(id).live.slots.idle.contains(rank);
     let idle: BTreeSet<_> = named.iter().map(|slot| state.idle_rank(*slot)).filter(is_idle).collect();
-    for slot in quarantine::slots_on_trial(state, id) {
-        serve_idle_slot(state, slot, turn)?;
-    }
+    serve_slots_on_trial(state, id, turn)?;
     if scope.anywhere || idle.first().is_some_and(|(last_failed, ..)| *last_failed) {
         let mut after = Bound::Unbounded;
         while !turn.gave_way
@@ -136,10 +135,26 @@ fn serve_idle_slots(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
             }
         }
     }
+    let mut with_spare_cpu = BTreeSet::new();
     for (.., slot) in idle {
-        serve_idle_slot(state, slot, turn)?;
+        if !serve_idle_slot(state, slot, turn)? && state.slot(slot).live.holding == Holding::Warm {
+            with_spare_cpu.insert(state.slot(slot).host);
+        }
+    }
+    // A slot that a gate holds leaves its CPU to its siblings.
+    for host in with_spare_cpu.into_iter().filter(|host| !scope.anywhere && !scope.hosts.contains(host)) {
+        for slot in state.slots_on_host(id, host).to_vec() {
+            let may_start = state.has_ready(id) && !turn.gave_way && state.slot(slot).phase == Phase::On;
+            if may_start && serve_idle_slot(state, slot, turn)? {
+                named.insert(slot);
+            }
+        }
     }
     Ok(named)
+}
+
+pub(super) fn serve_slots_on_trial(state: &mut State, id: ModuleId, turn: &mut Turn) -> Stored<()> {
+    quarantine::slots_on_trial(state, id).into_iter().try_for_each(|slot| serve_idle_slot(state, slot, turn).map(drop))
 }
 
 /// With no task for it, tasks that it could run are called back. They move once their agent has returned them.

@@ -1,12 +1,12 @@
 //! Serving a mixed module. A slot's size depends on its task, so each slot is started for one task and gets it at once.
 
-use super::dispatch::{self, Turn, WakeScope};
+use super::dispatch::{self, Turn, WakeScope, serve_slots_on_trial};
 use super::{gangs, placement};
 use crate::ops::fleet::slots;
 use crate::ops::tasks::recall;
 use crate::policy::dispatch::Handover;
 use crate::policy::growth::Wants;
-use crate::policy::{self, quarantine, sizes};
+use crate::policy::{self, sizes};
 use crate::state::{Candidate, Lane, Phase, Size, State, Stored, Timer};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -18,20 +18,22 @@ struct First {
     size: Rc<Size>,
 }
 
-/// `lifted` are the hosts on which the module has held room until this turn. Gives the slots that may want tasks ahead.
+/// `lifted` are the hosts on which the module has held room until this turn. Gives the slots that may want tasks ahead,
+/// and the hosts on which it has looked for room, if it has.
 pub(super) fn serve(
     state: &mut State,
     id: ModuleId,
     scope: &WakeScope,
     lifted: &[HostId],
     turn: &mut Turn,
-) -> Stored<Vec<SlotId>> {
+) -> Stored<(Vec<SlotId>, Option<Vec<HostId>>)> {
     state.review_parked(id);
     let is_on = |slot: &SlotId| state.slots().get(slot).is_some_and(|slot| slot.phase == Phase::On);
     let named: Vec<_> = scope.slots.iter().copied().filter(is_on).collect();
     let keeps_order = !lifted.is_empty() || sizes::keeps_order(state, id);
-    for slot in quarantine::slots_on_trial(state, id) {
-        dispatch::serve_idle_slot(state, slot, turn)?;
+    // Until the room is held again, a slot on trial would take what is the first task's.
+    if lifted.is_empty() {
+        serve_slots_on_trial(state, id, turn)?;
     }
     for &slot in &named {
         // A change of size costs a new runner, so a slot of quick tasks goes on with its own for a moment.
@@ -46,45 +48,48 @@ pub(super) fn serve(
         && scope.hosts.is_empty()
         && state.app(state.module(id).app).live.checking.is_empty()
         && scope.slots.iter().all(|slot| state.slots().get(slot).is_some_and(|slot| !slot.live.queue.is_empty()));
-    if !(has_only_gone_on && lifted.is_empty() && !has_new_lane(&first) && state.waiters().get(id).is_some()) {
-        let mut hosts = match scope.anywhere || !lifted.is_empty() || has_new_lane(&first) {
-            true => state.hosts().ids(),
-            false => placement::hosts_in(state, scope),
-        };
-        let mut has_made_room = false;
-        if keeps_order {
-            while let Some(First { lane, size }) = &first
-                && match size.is_gang() {
-                    true => start_gang(state, id, lane, size, turn)?,
-                    false => start_task(state, id, size, &hosts, turn)?,
-                }
-            {
-                first = find_first(state, id)?;
-            }
-            if has_new_lane(&first) {
-                hosts = state.hosts().ids();
-            }
-            let is_same = state.sizes(id).and_then(|sizes| sizes.first()) == waited_for.as_ref();
-            has_made_room = make_room(state, id, first.as_ref(), &hosts, if is_same { lifted } else { &[] }, turn)?;
-        }
-        if !first.as_ref().map_or(Ok(false), |it| sizes::first_blocks_others(state, id, &it.lane, &it.size))? {
-            fill_with_gangs(state, id, turn)?;
-            fill(state, id, &hosts, turn)?;
-        }
-        if !has_made_room {
-            first = find_first(state, id)?;
-            if has_new_lane(&first) {
-                hosts = state.hosts().ids();
-            }
-            make_room(state, id, first.as_ref(), &hosts, &[], turn)?;
-        }
-        finish(state, id, scope, &hosts, turn)?;
-        if turn.gave_way && hosts.len() == state.hosts().len() {
-            // Its next turn must look as far as this one.
-            state.note_rule_opened(id);
-        }
+    if has_only_gone_on && lifted.is_empty() && !has_new_lane(&first) && state.waiters().get(id).is_some() {
+        return Ok((named, None));
     }
-    Ok(named)
+    let mut hosts = match scope.anywhere || !lifted.is_empty() || has_new_lane(&first) {
+        true => state.hosts().ids(),
+        false => placement::hosts_in(state, scope),
+    };
+    let mut has_made_room = false;
+    if keeps_order {
+        while let Some(First { lane, size }) = &first
+            && match size.is_gang() {
+                true => start_gang(state, id, lane, size, turn)?,
+                false => start_task(state, id, size, &hosts, turn)?,
+            }
+        {
+            first = find_first(state, id)?;
+        }
+        if has_new_lane(&first) {
+            hosts = state.hosts().ids();
+        }
+        let is_same = state.sizes(id).and_then(|sizes| sizes.first()) == waited_for.as_ref();
+        has_made_room = make_room(state, id, first.as_ref(), &hosts, if is_same { lifted } else { &[] }, turn)?;
+    }
+    if !lifted.is_empty() {
+        serve_slots_on_trial(state, id, turn)?;
+    }
+    if !first.as_ref().map_or(Ok(false), |it| sizes::first_blocks_others(state, id, &it.lane, &it.size))? {
+        fill_with_gangs(state, id, turn)?;
+        fill(state, id, &hosts, turn)?;
+    }
+    if !has_made_room {
+        first = find_first(state, id)?;
+        if has_new_lane(&first) {
+            hosts = state.hosts().ids();
+        }
+        make_room(state, id, first.as_ref(), &hosts, &[], turn)?;
+    }
+    if turn.gave_way && hosts.len() == state.hosts().len() {
+        // Its next turn must look as far as this one.
+        state.note_rule_opened(id);
+    }
+    Ok((named, Some(hosts)))
 }
 
 /// Finds the first task, and makes it the one that the module waits for.
@@ -221,7 +226,13 @@ fn make_room(
 }
 
 /// Stops the idle slots that are in the way, and makes the module hear of room while it has tasks.
-fn finish(state: &mut State, id: ModuleId, scope: &WakeScope, hosts: &[HostId], turn: &mut Turn) -> Stored<()> {
+pub(super) fn finish(
+    state: &mut State,
+    id: ModuleId,
+    scope: &WakeScope,
+    hosts: &[HostId],
+    turn: &mut Turn,
+) -> Stored<()> {
     if !state.has_ready(id) {
         state.stop_waiting(id);
         return Ok(());

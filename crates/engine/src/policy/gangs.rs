@@ -72,7 +72,10 @@ impl Recruits {
     /// How many members the host could take once these other claims have ended.
     fn room(&self, state: &State, size: &Size, gone: impl IntoIterator<Item = ClaimId>) -> u64 {
         let gone: BTreeSet<_> = self.warm.iter().copied().map(claim_of).chain(gone).collect();
-        state.cell().copies_without(size.shape(), self.host, gone).min(self.count())
+        let copies = |shape| state.cell().copies_without(shape, self.host, gone.iter().copied());
+        // Warm ones need only their CPUs, even where learned claims have outgrown the host.
+        let warm = if self.warm.is_empty() { 0 } else { copies(size.cpu_shape()).min(self.warm.len() as u64) };
+        copies(size.shape()).min(self.count()).max(warm)
     }
 
     fn vacancy(&self, state: &State, size: &Size) -> Vacancy {

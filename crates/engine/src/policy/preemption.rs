@@ -145,12 +145,14 @@ fn uses_warm_slot(state: &State, id: ModuleId, host: HostId) -> bool {
 
 /// Those that lack only their CPU to take a task.
 pub(super) fn warm_slots(state: &State, id: ModuleId, host: HostId) -> u64 {
+    let is_own_host = state.holders_of(host).all(|holder| holder == id);
     let is_warm = |id: &&SlotId| {
         let slot = state.slot(**id);
         let may_run = || {
             (slot.live.gate.is_none() || slot.live.may_check)
                 && feasibility::health_gate(state, state.candidate(**id)).is_ok()
                 && !feasibility::is_shunned(state, state.candidate(**id))
+                && (is_own_host || feasibility::hold_gate(state, state.candidate(**id)).is_ok())
         };
         slot.live.holding == Holding::Warm && slot.phase == Phase::On && state.is_of_wanted_size(**id) && may_run()
     };

@@ -250,7 +250,8 @@ fn stands_in_for_other_size(state: &State, id: SlotId) -> Stored<bool> {
         let is_wanted_elsewhere = || {
             is_shared && (!state.cell().could_ever_fit_on(size.shape(), host) || !state.suits(candidate, &lane.target))
         };
-        if is_wanted_elsewhere() || !is_twin && feasibility::admits_request(state, candidate, &lane.request)? {
+        let is_admitted = feasibility::admits_request(state, candidate, &lane.request)?;
+        if is_wanted_elsewhere() || if is_admitted { !is_twin } else { is_shared && state.host(host).drained } {
             return Ok(true);
         }
     }

@@ -35,15 +35,17 @@ pub(crate) enum StateChange {
         host: HostId,
         by: Option<ModuleId>,
     },
-    /// A module uses or holds more of a host on which room is held. Holds do not keep out work that outranks them.
-    HeldRoomTaken {
+    /// A module uses or holds more of a host. It may have taken held room, and others may now evict it.
+    RoomTaken {
         host: HostId,
         by: ModuleId,
     },
+    /// A slot has memory that it will not give up, so learned claims must leave that out.
+    MemoryKept,
     /// The project uses less of its quota.
     QuotaFreed(String),
-    /// The project uses more of its quota.
-    QuotaTaken(String),
+    /// The module uses more of its project's quota.
+    QuotaTaken(ModuleId),
 }
 
 impl State {

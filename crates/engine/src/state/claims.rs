@@ -179,6 +179,9 @@ impl State {
         }
         if sign > 0 {
             self.note_room_taken(module, self.fleet.slots[&id].host);
+            if !self.lends_cpu(id) && self.claimed_memory(id).0 > 0 {
+                self.note(StateChange::MemoryKept);
+            }
         }
         self.update_standing(app);
         self.charge_quota(id, sign);

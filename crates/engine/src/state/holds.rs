@@ -3,8 +3,15 @@
 use super::{Class, FIRST_HOLD, LineKey, Micros, Standing, State, StateChange, Waiter, slot_of};
 use scalebox_model::*;
 use scalebox_placement::{ClaimId, Shape};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+
+/// What one waiter holds at some moment.
+#[derive(Default)]
+pub(crate) struct Holds {
+    pub slots: BTreeMap<HostId, u64>,
+    since: Micros,
+}
 
 impl State {
     /// Puts the module in its line, unless it stands there.
@@ -124,8 +131,13 @@ impl State {
         self.module(slot.module).live.spec.faults.never_rerun && !slot.live.queue.is_empty()
     }
 
+    pub fn holds_of(&self, id: ModuleId) -> Holds {
+        let of_waiter = |waiter: &Waiter| Holds { slots: waiter.holds.clone(), since: waiter.since };
+        self.waiters().get(id).filter(|waiter| !waiter.holds.is_empty()).map(of_waiter).unwrap_or_default()
+    }
+
     /// Takes the module's holds off these hosts while it is served, so that it can use the room itself. Nobody else
-    /// hears of the room until [`Self::settle_lifted_holds`].
+    /// hears of the room until [`Self::settle_holds`].
     pub fn lift_holds(&mut self, id: ModuleId, hosts: &[HostId]) {
         hosts.iter().for_each(|host| drop(self.forget_holds(*host, |module, _| module == id)));
     }
@@ -136,12 +148,18 @@ impl State {
         self.lift_holds(id, &Vec::from_iter(held));
     }
 
-    /// Room that the module has not held again is free for others.
-    pub fn settle_lifted_holds(&mut self, id: ModuleId, lifted: &[HostId]) {
-        for &host in lifted {
+    /// Tells the other waiters how the module's turn has changed its holds, or its place among those that hold room.
+    pub fn settle_holds(&mut self, id: ModuleId, before: &Holds) {
+        for &host in before.slots.keys() {
             if self.allocations.waiters.holds_on(id, host) == 0 {
                 self.wait_afresh(id);
                 self.note_hold_ended(id, host);
+            }
+        }
+        let after = self.holds_of(id);
+        for (&host, slots) in &after.slots {
+            if after.since != before.since || before.slots.get(&host) != Some(slots) {
+                self.note(StateChange::RoomFreed { host, by: Some(id) });
             }
         }
     }
@@ -204,13 +222,13 @@ impl State {
     }
 
     pub(super) fn note_room_taken(&mut self, by: ModuleId, host: HostId) {
-        if self.allocations.holds.contains_key(&host) {
-            self.note(StateChange::HeldRoomTaken { host, by });
+        let is_outranked = self.waiters().lines().keys().next().is_some_and(|line| line.class < self.class(by));
+        if is_outranked || self.allocations.holds.contains_key(&host) {
+            self.note(StateChange::RoomTaken { host, by });
         }
     }
 
     fn note_hold(&mut self, id: ModuleId, host: HostId) {
-        self.note_room_taken(id, host);
         self.allocations.holds.entry(host).or_default().push((id, ClaimId(FIRST_HOLD + self.allocations.holds_made)));
         self.allocations.holds_made += 1;
         *self.allocations.waiters.get_mut(id).expect("only a waiter holds room").holds.entry(host).or_default() += 1;

@@ -111,7 +111,7 @@ pub(crate) struct HostLive {
     pub usage: Option<(Usage, Micros)>,
     /// The same for a report that was not asked for. It is only shown.
     pub glimpse: Option<(Usage, Micros)>,
-    pub memory: Option<HostMemory>,
+    pub memory: Option<super::MemoryReading>,
 }
 
 impl State {

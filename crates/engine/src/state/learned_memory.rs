@@ -1,9 +1,9 @@
 //! Memory that nobody has declared. A module claims what its tasks have been seen to use, as far as it could get that.
 
-use super::{Holding, Membership, Size, State, StateChange, Target, claim_of};
+use super::{Class, Holding, Membership, Size, State, StateChange, Target, claim_of};
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A claim is this far above what has been seen.
 const MARGIN_PERCENT: u64 = 5;
@@ -29,6 +29,15 @@ pub(crate) struct ClaimBounds {
     epoch: u64,
     /// Hosts to which tasks have been bound, and which had too little for the claim.
     small_hosts: BTreeSet<HostId>,
+}
+
+/// A host's last report of its memory.
+#[derive(PartialEq)]
+pub(crate) struct MemoryReading {
+    pub memory: HostMemory,
+    /// What the tasks of each class that declare their memory claimed at that moment. A task that has started since is
+    /// not in the report, so its end would add nothing to the room.
+    pub declared: BTreeMap<Class, u64>,
 }
 
 pub(crate) fn memory_in(resources: &Resources) -> Amount {
@@ -69,8 +78,15 @@ impl State {
     }
 
     pub fn set_host_memory(&mut self, host: HostId, memory: HostMemory) {
+        let mut declared = BTreeMap::new();
+        let others = self.host(host).live.busy_slots.iter().filter(|slot| !self.is_learning(**slot));
+        for &slot in others.take_while(|_| memory.has_other_tasks) {
+            *declared.entry(self.class(self.slot(slot).module)).or_default() += self.claimed_memory(slot).0;
+        }
+        let (known, reading) = (&mut self.fleet.hosts.live(&host).memory, Some(MemoryReading { memory, declared }));
         // Less room concerns waiters too, since a mixed module may then turn to another of its tasks.
-        if self.fleet.hosts.live(&host).memory.replace(memory) != Some(memory) {
+        if *known != reading {
+            *known = reading;
             self.note(StateChange::RoomFreed { host, by: None });
         }
     }
@@ -105,7 +121,12 @@ impl State {
         for host in live.demand.bounds.small_hosts.iter().filter(is_present) {
             most = most.min(self.memory_for_tasks(*host));
         }
-        let is_open = |host: &&HostId| !self.host(**host).drained && cell.could_ever_fit_on(&shape, **host);
+        let is_shut = |slot: &SlotId| self.slot(*slot).is_off || self.slot(*slot).error.is_some();
+        let is_open = |host: &&HostId| {
+            !self.host(**host).drained
+                && !self.slots_on_host(id, **host).iter().any(is_shut)
+                && cell.could_ever_fit_on(&shape, **host)
+        };
         let rooms = || {
             let hosts = self.hosts().keys().filter(is_present).filter(is_open);
             hosts.map(|host| (self.memory_for_tasks(*host), cell.most_copies(&shape, [*host])))

@@ -57,8 +57,8 @@ impl State {
         };
         slot.claim.iter().for_each(|claim| add_to(&mut account.used, &claim.resources, sign));
         if self.allocations.quotas.contains_key(project) {
-            let change = if sign < 0 { StateChange::QuotaFreed } else { StateChange::QuotaTaken };
-            self.note(change(project.into()));
+            let module = self.fleet.slots[&id].module;
+            self.note(if sign < 0 { StateChange::QuotaFreed(project.into()) } else { StateChange::QuotaTaken(module) });
         }
     }
 

@@ -25,8 +25,7 @@ pub(crate) struct Demand {
 pub(super) struct Shapes {
     /// For a new slot.
     pub whole: Shape,
-    /// For an idle one, which needs only its CPU back.
-    cpu: Shape,
+    pub cpu: Shape,
     all_but_cpu: Shape,
 }
 
@@ -68,7 +67,7 @@ impl State {
     }
 
     pub fn cpu_shape(&self, module: ModuleId) -> &Shape {
-        &self.shapes(module).cpu
+        self.wanted_size(module).cpu_shape()
     }
 
     /// The slots on the host that may be in the way of a new one of the module. Where only CPU is short, the warm ones

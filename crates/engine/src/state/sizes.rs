@@ -27,6 +27,11 @@ impl Size {
         &self.shapes.whole
     }
 
+    /// For an idle slot, which needs only its CPU back.
+    pub fn cpu_shape(&self) -> &Shape {
+        &self.shapes.cpu
+    }
+
     pub fn is_gang(&self) -> bool {
         self.members > 1
     }

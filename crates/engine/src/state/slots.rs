@@ -156,6 +156,9 @@ impl State {
             .slots
             .insert(id, Slot { module, host, seq, index, elastic, group_prefix, is_off, ..Slot::default() });
         self.index_slot(id);
+        if !elastic {
+            self.note(StateChange::ModuleOnHost(module, host));
+        }
         id
     }
 

@@ -44,10 +44,13 @@ impl World {
         for (holder, after) in &self.ledger.promises {
             let Some(before) = before.get(holder).filter(|before| before.hosts == after.hosts) else { continue };
             let there = || starts.iter().filter(|(host, ..)| after.hosts.contains(host));
+            let is_gang = |task: &Task| task.extra.lease.as_ref().is_some_and(|lease| lease.gang.is_some());
             // The retry of an earlier task of its module goes first too.
             let goes_first = |module: &ModuleView, task: &Task| {
                 let is_earlier = module.id == after.module && (&task.sort_key, task.id) < (&after.sort_key, *holder);
-                module.needs.priority > after.priority || is_earlier
+                // A gang that has waited for longer takes over the hosts that later waiters hold.
+                let is_earlier_gang = is_gang(task) && module.id != after.module && task.id < *holder;
+                module.needs.priority > after.priority || is_earlier || is_earlier_gang
             };
             if let Some((host, _, Task { id: task, .. })) = there().next()
                 && !there().any(|(_, module, task)| goes_first(module, task))

@@ -108,8 +108,10 @@ impl World {
             }),
             Cause::Lost | Cause::Interrupted => {
                 let losses = attempts.iter().filter(|attempt| attempt.cause == Cause::Lost).count();
-                // After a restore, a head may fail in the place of a `rerun: never` task that its vtask has run.
-                let stands_in = self.ledger.has_restored && snapshot.spec_of(task).admission.vtask_role.is_some();
+                // After a restore, a head or a binder may fail in the place of a `rerun: never` task of its vtask.
+                let begins_vtask =
+                    snapshot.spec_of(task).admission.vtask_role.is_some() || snapshot.spec_of(task).name == "bind";
+                let stands_in = self.ledger.has_restored && begins_vtask;
                 faults.never_rerun || stands_in || task.vtask.is_some() || losses >= limits::LOSSES_PER_TASK as usize
             }
             _ => false,

@@ -54,8 +54,9 @@ impl Gangs {
 
     /// The attempt itself, and the other members if it leads a gang.
     pub fn members_of(&self, attempt: AttemptId) -> impl Iterator<Item = AttemptId> {
-        let others = self.members.get(&attempt).into_iter().flat_map(|(_, members)| &members[1..]);
-        others.copied().chain([attempt])
+        let leader = self.leaders.get(&attempt).copied().unwrap_or(attempt);
+        let others = self.members.get(&leader).into_iter().flat_map(|(_, members)| &members[1..]);
+        others.copied().chain([leader])
     }
 
     pub fn is_further_member(&self, attempt: AttemptId) -> bool {

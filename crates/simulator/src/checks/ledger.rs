@@ -36,7 +36,7 @@ pub struct Ledger {
     runners: BTreeSet<RunnerId>,
     /// The attempts that have run a `rerun: never` script, by the app's number, the module and the body. A restore
     /// may give the same work another task id.
-    unrepeatable_runs: BTreeMap<(usize, String, String), Vec<AttemptId>>,
+    unrepeatable_runs: BTreeMap<(AppId, String, String), Vec<AttemptId>>,
     shares: Option<Shares>,
     pub(super) writers: super::outputs::Writers,
 }
@@ -44,11 +44,6 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(site: &Site) -> Self {
         Self { shares: site.contest.clone().map(Shares::new), ..Self::default() }
-    }
-
-    /// For an app that a restore has lost. Its user submits it again, as a new one.
-    pub fn forget_runs(&mut self, app: usize) {
-        self.unrepeatable_runs.retain(|(of, ..), _| *of != app);
     }
 
     pub fn note_request(&mut self, app: &mut App, change: &Change) {
@@ -106,7 +101,7 @@ impl Ledger {
         }
         let body = task.body.to_string();
         let equal_lines = app.plan.tasks.iter().filter(|task| (&task.0, &task.1) == (module, &body)).count();
-        let runs = self.unrepeatable_runs.entry((number, module.clone(), body)).or_default();
+        let runs = self.unrepeatable_runs.entry((slot.app, module.clone(), body)).or_default();
         runs.push(task.attempt);
         // A failure that the script itself reports may earn a retry.
         let has_exited = |outcome: &Outcome| outcome.cause == Cause::Exit && !outcome.is_success();

@@ -1,6 +1,7 @@
 //! Capacity, devices, constraints, quota and evictions, added up afresh from what agents hold and what lists show.
 
 use super::{Check, Checked, Snapshot, ensure};
+use crate::agent::Agent;
 use crate::workloads::{App, app_of};
 use crate::world::World;
 use scalebox_model::*;
@@ -79,12 +80,18 @@ impl World {
         let mut held = self.agents.iter().flat_map(|agent| agent.slot_of(attempt).map(|slot| (agent, slot)));
         let Some((agent, slot)) = held.next() else { return Ok(()) };
         ensure!(!slot.grant.is_borrowed, Check::Justified, "attempt {attempt} is evicted, and has no claim to free");
-        let (victim, labels) = (needs_of(&self.apps, slot), &agent.introduction.labels);
+        let victim = needs_of(&self.apps, slot);
+        // A gang ends with any of its members.
+        let has_member = |agent: &&Agent| self.ledger.gangs.members_of(attempt).any(|it| agent.slot_of(it).is_some());
+        let hosts = Vec::from_iter(self.agents.iter().filter(has_member).chain([agent]));
         let project = &app_of(&self.apps, slot).plan.spec.project;
         let could_gain = |app: &AppSpec, needs: &Needs| {
             let shares_quota = project.is_some() && app.project == *project;
+            let suits = |host: &&Agent| {
+                needs.require.iter().all(|(label, values)| values.contains(&host.introduction.labels[label]))
+            };
             (!needs.best_effort, needs.priority) > (!victim.best_effort, victim.priority)
-                && (shares_quota || needs.require.iter().all(|(label, values)| values.contains(&labels[label])))
+                && (shares_quota || hosts.iter().any(suits))
         };
         let mut specs = self.apps.iter().map(|app| &app.plan.spec);
         let is_justified =

@@ -34,11 +34,14 @@ pub(super) fn fail_unfinished(state: &mut State) -> Stored<()> {
                     .into_iter()
                     .try_for_each(|task| fail(state, task))?;
             } else if matches!(task_state, TaskState::Held | TaskState::Cleared) {
-                // These run only when their vtask goes on.
-                for vtask in
-                    state.store().tasks_in_state(module, task_state, usize::MAX)?.iter().filter_map(|task| task.vtask)
-                {
-                    state.vtask_mut(vtask)?.unrepeatable = true;
+                // These run only when their vtask goes on, or the task that they follow makes them again.
+                for mut task in state.store().tasks_in_state(module, task_state, usize::MAX)? {
+                    if let Some(vtask) = task.vtask {
+                        state.vtask_mut(vtask)?.unrepeatable = true;
+                    } else if task.lineage().is_some() {
+                        task.extra.must_not_repeat = true;
+                        state.save_task(task)?;
+                    }
                 }
             }
         }
@@ -71,7 +74,8 @@ pub(super) fn guard_later_runs(state: &mut State, replaced: &State, last_in_back
                 if task.attempts == 0 && !task.state.is_leased() {
                     continue;
                 }
-                let mut pending = vec![(task, true)];
+                let mut pending = Vec::from_iter(binder_of(state, replaced, &task)?.map(|binder| (binder, true)));
+                pending.push((task, true));
                 while let Some((task, must_not_repeat)) = pending.pop() {
                     let (task, must_not_repeat) = match guard_of(state, replaced, &task)? {
                         Guard::Itself => (task, must_not_repeat),
@@ -129,6 +133,21 @@ fn guard_of(state: &State, replaced: &State, task: &Task) -> Stored<Guard> {
     Ok(if task.vtask == Some(id) || followed == Some(id) { Guard::Vtask(id) } else { Guard::Itself })
 }
 
+/// For a router's task on the way from `vtask bind` to the head. If the binding task ran again it would get another
+/// vtask, and so emit a task that is not this one.
+fn binder_of(state: &State, replaced: &State, task: &Task) -> Stored<Option<Task>> {
+    let mut task = task.clone();
+    while state.modules().get(&task.module).is_some_and(|module| module.live.is_router)
+        && let Some(emitter) = task.extra.emitter.map(|(id, _)| replaced.task_if_any(id)).transpose()?.flatten()
+    {
+        if emitter.extra.has_bound {
+            return Ok(Some(emitter));
+        }
+        task = emitter;
+    }
+    Ok(None)
+}
+
 fn never_reruns(state: &State, module: ModuleId) -> bool {
     state.modules().get(&module).is_some_and(|module| module.live.spec.faults.never_rerun)
 }
@@ -141,6 +160,8 @@ fn creation_times(state: &State) -> Stored<BTreeMap<AppId, WallTime>> {
 
 fn fail(state: &mut State, mut task: Task) -> Stored<()> {
     results::fence(state, &mut task, RESTORED)?;
+    // If a task that it follows runs again, it is made again.
+    task.extra.must_not_repeat |= task.lineage().is_some();
     retry::conclude(state, task, TaskState::Failed, Outcome::of(Cause::Lost))
 }
 

@@ -139,7 +139,7 @@ pub(crate) fn make_room(
             state.drop_holds(id);
         }
     }
-    let held = lifted.iter().map(|host| (*host, turn.held_before[host])).collect();
+    let held = lifted.iter().map(|host| (*host, turn.held_before.slots[host])).collect();
     if !lacks_quota
         && state.waiters().holds(id) == 0
         && let Some(plan) = gangs::plan_by_waiting(state, id, lane, size, &held)?

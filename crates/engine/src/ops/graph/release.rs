@@ -24,14 +24,13 @@ fn block(state: &mut State, task: Task) -> Stored<()> {
     state.move_task(task, TaskState::Blocked, |task| task.lineage_mut().cancelled_with_upstream = false)
 }
 
-fn refuse_repeat(state: &mut State, mut task: Task) -> Stored<()> {
+fn refuse_repeat(state: &mut State, task: Task) -> Stored<()> {
     let text = format!(
         "task {0} would repeat work under `rerun: never`, since what it depends on has run again or the state was \
          restored; `scalebox task retry {0}` runs it",
         task.id
     );
     state.log(Some(task.app), "rerun", "error", text)?;
-    task.extra.must_not_repeat = false;
     retry::conclude(state, task, TaskState::Failed, Outcome::of(Cause::Interrupted))
 }
 

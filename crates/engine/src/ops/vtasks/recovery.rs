@@ -60,7 +60,7 @@ pub(super) fn note_unfit_member(state: &mut State, vtask: &Vtask, host: HostId) 
     }
 }
 
-fn lose_data(state: &mut State, id: VtaskId, was_planned: bool, why: &str) -> Stored<()> {
+pub(super) fn lose_data(state: &mut State, id: VtaskId, was_planned: bool, why: &str) -> Stored<()> {
     staging::release_all_for(state, id)?;
     presume_starts(state, id)?;
     let vtask = state.vtask_mut(id)?;

@@ -2,7 +2,7 @@
 //!
 //! Agents measure and admit. The engine tells them which vtasks count, and alone decides that files may go.
 
-use super::{lifecycle, moves};
+use super::{lifecycle, moves, recovery};
 use crate::ops::fleet::cleanups;
 use crate::state::{Candidate, State, Stored, StoredCleanup, TaskState, Vtask};
 use scalebox_model::*;
@@ -36,7 +36,8 @@ pub(super) fn release_waiting_head(state: &mut State, id: VtaskId) -> Stored<()>
 /// Whether a retried vtask must get its reservation back before its members run. It takes its permit first, as a head
 /// does, so that no two vtasks each hold what the other waits for.
 pub(super) fn awaits_space(vtask: &Vtask) -> bool {
-    let has_stopped = matches!(vtask.space, VtaskSpace::Kept(_) | VtaskSpace::Resuming);
+    let has_stopped =
+        matches!(vtask.space, VtaskSpace::Kept(_) | VtaskSpace::Resuming) || vtask.status == VtaskStatus::Waiting;
     let has_data = !vtask.data_lost && vtask.reserved_on.is_some_and(|host| vtask.hosts.contains_key(&host));
     has_stopped && has_data && vtask.awaiting_permit > 0 && vtask.open == vtask.awaiting_permit
 }
@@ -131,6 +132,10 @@ pub(crate) fn on_evict(state: &mut State, host: HostId, dir: VtaskDir) -> Stored
         }
         // Its head waits to run again, behind the task that has asked.
         VtaskSpace::Unreserved if moves::move_vtask(state, vtask.id, None, &format!("it has files, and {why}"))? => {}
+        // It can neither start afresh nor get past that task, so the two would wait for each other for ever.
+        VtaskSpace::Unreserved if vtask.unrepeatable => {
+            recovery::lose_data(state, vtask.id, false, &format!("it has files, and {why}"))?
+        }
         _ => state.tell(host, ToAgent::Space(dir, VtaskSpace::Reserved)),
     }
     Ok(())
