@@ -33,8 +33,12 @@ impl BatchSystem {
     }
 
     /// The label that holds the batch system's own name for an agent's node.
-    pub fn node_label(self) -> String {
-        format!("{self}_node")
+    pub fn node_label(self) -> &'static str {
+        match self {
+            Self::Slurm => "slurm_node",
+            Self::GridEngine => "gridengine_node",
+            Self::Command => "command_node",
+        }
     }
 }
 

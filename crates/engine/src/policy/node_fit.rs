@@ -83,7 +83,7 @@ fn size_gate(state: &State, id: ModuleId, size: &Size) -> Result<(), String> {
     if pool.live.misfits.get(&id).is_some_and(|since| state.now() < since + MISFIT_TIME) {
         return Err(format!("the module did not fit the last node that {} gave for it", system.title()));
     }
-    let job_labels = [system.job_label(), system.node_label()];
+    let job_labels = [system.job_label(), system.node_label().into()];
     let is_known = |label: &String| KNOWN_LABELS.contains(&label.as_str()) || job_labels.contains(label);
     if let Some(label) = needs.require.keys().chain(&needs.spread).find(|label| !is_known(label)) {
         return Err(format!("no node has the label {label}"));

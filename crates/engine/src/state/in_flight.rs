@@ -1,6 +1,7 @@
 //! Attempts in flight and their tasks. Every change of a task's state goes through [`State::move_task`] or
 //! [`State::lease_task`], which keep all counts true.
 
+use super::id_map::IdMap;
 use super::{BY_PATH_AHEAD, Before, Handled, State, StateChange, StoreError, Stored, Task, TaskState, Trace, UNSORTED};
 use scalebox_model::*;
 use scalebox_protocol::RefusalKind;
@@ -10,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet, hash_map};
 #[derive(Default)]
 pub(crate) struct InFlight {
     /// These two have no order, so whatever goes through one must sort it first.
-    pub attempts: foldhash::HashMap<AttemptId, HeldAttempt>,
-    tasks: foldhash::HashMap<TaskId, Box<Task>>,
+    pub attempts: IdMap<AttemptId, HeldAttempt>,
+    tasks: IdMap<TaskId, Box<Task>>,
     /// Starts are written when the batch commits, since a short task has ended by then.
     unsaved_starts: BTreeSet<TaskId>,
     pub(super) gangs: super::gangs::Gangs,
@@ -58,7 +59,7 @@ impl Calls {
 }
 
 impl State {
-    pub fn attempts(&self) -> &foldhash::HashMap<AttemptId, HeldAttempt> {
+    pub fn attempts(&self) -> &IdMap<AttemptId, HeldAttempt> {
         &self.in_flight.attempts
     }
 

@@ -11,7 +11,7 @@ const MOST_ABSENT: usize = 256;
 
 /// The node's name in its batch system, for an agent in one of the server's jobs.
 fn batch_node(labels: &BTreeMap<String, String>) -> Option<&String> {
-    BatchSystem::ALL.iter().find_map(|system| labels.get(&system.node_label()))
+    BatchSystem::ALL.iter().find_map(|system| labels.get(system.node_label()))
 }
 
 /// What tells machines apart. Each batch job has a new agent directory, so there it is the node's name.

@@ -20,6 +20,7 @@ mod health;
 mod history;
 mod holds;
 mod hosts;
+mod id_map;
 mod in_flight;
 mod kept_agents;
 mod lanes;

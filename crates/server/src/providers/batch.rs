@@ -79,7 +79,7 @@ pub fn job_script(
         ("scratch_dir", queue.spec.scratch_dir.as_deref().unwrap_or_default()),
         ("servers_runtime_dir", &std::env::var("XDG_RUNTIME_DIR").unwrap_or_default()),
         ("job_label", &queue.spec.system.job_label()),
-        ("node_label", &queue.spec.system.node_label()),
+        ("node_label", queue.spec.system.node_label()),
     ];
     script_with(&[&variables, own_variables].concat(), &[prologue, JOB_SCRIPT])
 }

@@ -222,7 +222,7 @@ impl World {
         let keeper = Keeper::Job { ends: self.net.now + length, length };
         let cpus = self.site.cpus[self.net.rng.usize(1..self.site.cpus.len())];
         let mut agent = Agent::new(&mut self.net, number, job.request.host.clone(), cpus, keeper);
-        agent.introduction.labels.extend([(system.job_label(), id.to_string()), (system.node_label(), node)]);
+        agent.introduction.labels.extend([(system.job_label(), id.to_string()), (system.node_label().into(), node)]);
         self.agents.push(agent);
         job.agent = Some(number);
         self.net.after(length, Event::Provision(Step::JobRunsOut(id)));

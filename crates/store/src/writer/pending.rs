@@ -19,6 +19,7 @@ const INTO_ATTEMPTS: &str = "INTO attempts (app, module, source, number, host, s
 const ATTEMPT_COLUMNS: usize = 21;
 /// The first columns, which are the same for most of a slot's attempts.
 const SHARED_COLUMNS: usize = 8;
+const OWN_COLUMNS: usize = ATTEMPT_COLUMNS - SHARED_COLUMNS;
 const ATTEMPTS_PER_INSERT: usize = 16;
 
 static INSERT_ATTEMPT: LazyLock<String> = LazyLock::new(|| format!("INSERT {INTO_ATTEMPTS} {}", attempt_row(0)));
@@ -27,8 +28,7 @@ static INSERT_ATTEMPTS: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn attempt_row(row: usize) -> String {
-    let number =
-        |column| if column > SHARED_COLUMNS { column + row * (ATTEMPT_COLUMNS - SHARED_COLUMNS) } else { column };
+    let number = |column| if column > SHARED_COLUMNS { column + row * OWN_COLUMNS } else { column };
     format!("({})", Vec::from_iter((1..=ATTEMPT_COLUMNS).map(|column| format!("?{}", number(column)))).join(", "))
 }
 
@@ -84,11 +84,13 @@ impl Pending {
             ATTEMPTS_PER_INSERT => (&INSERT_ATTEMPTS, ATTEMPTS_PER_INSERT),
             _ => (&INSERT_ATTEMPT, 1),
         };
+        // On the stack, since a block of this size makes the allocator merge all its small free ones first.
+        let mut values = [Value::Null; SHARED_COLUMNS + ATTEMPTS_PER_INSERT * OWN_COLUMNS];
         for alike in self.attempts.chunks(rows) {
-            let mut values = Vec::with_capacity(rows * ATTEMPT_COLUMNS);
-            values.extend(shared_values(&alike[0].0));
-            alike.iter().for_each(|row| values.extend(own_values(row)));
-            database.write_row(sql, 0, &values)?;
+            let (shared, own) = values.split_at_mut(SHARED_COLUMNS);
+            shared.copy_from_slice(&shared_values(&alike[0].0));
+            own.as_chunks_mut().0.iter_mut().zip(alike).for_each(|(values, row)| *values = own_values(row));
+            database.write_row(sql, 0, &values[..SHARED_COLUMNS + rows * OWN_COLUMNS])?;
         }
         self.attempts.clear();
         Ok(())
@@ -104,7 +106,7 @@ fn shared_values(attempt: &AttemptRecord) -> [Value<'_>; SHARED_COLUMNS] {
     *values![app, module, source.as_deref(), number, host.as_str(), slot, outcome.code, outcome.cause]
 }
 
-fn own_values((attempt, details): &AttemptRow) -> [Value<'_>; ATTEMPT_COLUMNS - SHARED_COLUMNS] {
+fn own_values((attempt, details): &AttemptRow) -> [Value<'_>; OWN_COLUMNS] {
     let AttemptRecord { id, task, waiting_since, dispatched, recorded, stdout_chunks, .. } = *attempt;
     let Measured { started, duration_us, cpu_us, peak_memory_kb, ref stdout, ref stderr, .. } = attempt.measured;
     *values![

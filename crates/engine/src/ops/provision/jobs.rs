@@ -115,7 +115,7 @@ fn retire_predecessor(state: &mut State, cluster: &String, name: &str, host: Hos
 
 /// The host's name has served other nodes, whose faults are not this one's.
 fn on_job_joined(state: &mut State, cluster: &String, name: &str, host: HostId) -> Stored<()> {
-    let node = state.host(host).labels.get(&state.pools()[cluster].spec.system.node_label()).cloned();
+    let node = state.host(host).labels.get(state.pools()[cluster].spec.system.node_label()).cloned();
     let ends = state.host(host).live.lifetime.map(|lifetime| lifetime.end);
     let job = edit_job(state, cluster, name);
     (job.has_joined, job.node, job.ends) = (true, node, ends);

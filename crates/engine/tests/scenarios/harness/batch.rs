@@ -221,7 +221,7 @@ impl Scenario {
         let (name, seconds) = (self.batch.jobs[number].request.host.clone(), (self.batch.length / SECOND) as f64);
         let labels = [
             (self.batch.system().job_label(), (number + 1).to_string()),
-            (self.batch.system().node_label(), node.clone()),
+            (self.batch.system().node_label().into(), node.clone()),
         ];
         let identity = Hello {
             name: name.clone(),
