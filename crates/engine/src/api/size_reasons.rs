@@ -2,7 +2,7 @@
 
 use super::{provision_views, room_reasons};
 use crate::feasibility;
-use crate::policy::{gangs, sizes};
+use crate::policy::{gangs, large_tasks, sizes};
 use crate::state::{Candidate, Lane, State, Stored};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -59,7 +59,13 @@ pub(super) fn lane_reasons(
     }
     open.retain(|_| most == 0);
     let fits = |host: &mut HostId| state.cell().fits(size.shape(), *host);
-    reasons.extend(open.extract_if(.., fits).map(|host| (Wait::SlotsBusy, name(host))));
+    for host in open.extract_if(.., fits) {
+        let module = || state.module(id).live.spec.name.clone();
+        reasons.push(match large_tasks::clears_until(state, id, host, size)? {
+            Some(_) => (Wait::HeldForOther { module: module(), lent_seconds: None }, name(host)),
+            None => (Wait::SlotsBusy, name(host)),
+        });
+    }
     reasons.extend(room_reasons::held_for_others(state, &mut open, |_| size.shape()));
     if reasons.is_empty() && open.is_empty() && state.is_elastic(id) && !lane.target.is_bound() {
         open.extend(sizes::present_hosts(state, id).filter(|host| state.host_status(*host) == HostStatus::Up));

@@ -6,7 +6,7 @@ use crate::ops::fleet::slots;
 use crate::ops::tasks::recall;
 use crate::policy::dispatch::Handover;
 use crate::policy::growth::Wants;
-use crate::policy::{self, sizes};
+use crate::policy::{self, large_tasks, sizes};
 use crate::state::{Candidate, Lane, Phase, Size, State, Stored, Timer};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -64,6 +64,10 @@ pub(super) fn serve(
             }
         {
             first = find_first(state, id)?;
+            // The next one has not waited yet.
+            if !sizes::keeps_order(state, id) {
+                break;
+            }
         }
         if has_new_lane(&first) {
             hosts = state.hosts().ids();
@@ -76,7 +80,7 @@ pub(super) fn serve(
     }
     if !first.as_ref().map_or(Ok(false), |it| sizes::first_blocks_others(state, id, &it.lane, &it.size))? {
         fill_with_gangs(state, id, turn)?;
-        fill(state, id, &hosts, turn)?;
+        fill(state, id, &sizes::hosts_to_fill(state, id, &hosts), turn)?;
     }
     if !has_made_room {
         first = find_first(state, id)?;
@@ -126,9 +130,15 @@ fn start_gang(state: &mut State, id: ModuleId, lane: &Lane, size: &Size, turn: &
 /// Gives each host the largest tasks that fit, until none does.
 fn fill(state: &mut State, id: ModuleId, hosts: &[HostId], turn: &mut Turn) -> Stored<()> {
     for &host in hosts {
-        while let Some(size) = sizes::largest_to_start(state, id, host, &|_| true)?
-            && (start_task(state, id, &size, hosts, turn)? || start_task(state, id, &size, &[host], turn)?)
-        {}
+        while let Some(size) = sizes::largest_to_start(state, id, host, &|_| true)? {
+            if let Some(time) = large_tasks::clears_until(state, id, host, &size)? {
+                state.set_timer_no_later_than(Timer::RuleOpens(id), time);
+                break;
+            }
+            if !(start_task(state, id, &size, hosts, turn)? || start_task(state, id, &size, &[host], turn)?) {
+                break;
+            }
+        }
         if turn.gave_way || !state.has_ready(id) {
             break;
         }

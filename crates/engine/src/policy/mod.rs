@@ -8,6 +8,7 @@ pub(crate) mod failure_limit;
 pub(crate) mod gangs;
 pub(crate) mod growth;
 pub(crate) mod idle_slots;
+pub(crate) mod large_tasks;
 pub(crate) mod node_fit;
 pub(crate) mod nodes;
 pub(crate) mod pace;

@@ -148,7 +148,7 @@ pub(crate) fn largest_to_start(
 }
 
 /// The largest size for which a new slot could start on the host once these claims have ended.
-fn largest_without(
+pub(super) fn largest_without(
     state: &State,
     id: ModuleId,
     host: HostId,
@@ -342,6 +342,12 @@ pub(crate) fn is_worth_waiting_for(state: &State, id: ModuleId, lane: &Lane, siz
 pub(crate) fn first_blocks_others(state: &State, id: ModuleId, lane: &Lane, size: &Size) -> Stored<bool> {
     let is_own = |slot| state.slot(slot).module == id;
     Ok(is_capped(state, id) && state.is_starving(id) && fits_after(state, id, lane, size, is_own)?)
+}
+
+/// A hold keeps resources, and not slots. Where their number is bounded, held hosts take only tasks that borrow.
+pub(crate) fn hosts_to_fill(state: &State, id: ModuleId, hosts: &[HostId]) -> Vec<HostId> {
+    let is_capped = is_capped(state, id);
+    hosts.iter().copied().filter(|host| !is_capped || state.waiters().holds_on(id, *host) == 0).collect()
 }
 
 /// The slots whose tasks ahead wait behind a run that has turned out long, and when the next such case may arise.

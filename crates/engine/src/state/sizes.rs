@@ -191,8 +191,8 @@ impl State {
         let slot = self.slot(id);
         let Some(claim) = &slot.claim else { return false };
         // Gangs of different sizes may have different learned claims.
-        let size = self.sizes(slot.module).filter(|_| self.is_learning(id)).and_then(|sizes| sizes.get(request));
-        claim.request.resources() == request.resources() && size.is_none_or(|size| size.resources == claim.resources)
+        let size = || self.sizes(slot.module).filter(|_| self.is_learning(id)).and_then(|sizes| sizes.get(request));
+        claim.request.resources() == request.resources() && size().is_none_or(|size| size.resources == claim.resources)
     }
 
     /// Whether it has those that its module's next slot would have.
