@@ -143,3 +143,36 @@ fn a_retried_vtask_holds_no_space_while_it_waits_for_a_permit() {
     s.finish("y");
     assert_eq!((s.running(), s.space("n1", dir)), ("x@n1".into(), Some(VtaskSpace::Reserved)));
 }
+
+#[test]
+fn a_retried_vtask_that_waits_for_a_permit_gives_up_its_space_when_its_last_member_ends() {
+    let mut s = Scenario::new(&["h0", "n1 cpu=2"]);
+    s.submit(&PIPELINE.replace("vtask_role: head", "vtask_role: head, vtask_size: 1"), "a b");
+    let dir = s.assignment("a").vtask_dir.unwrap();
+    s.finish_and_emit("a", "tail:x tail:y");
+    s.fail("x");
+    s.retry("x");
+    assert_eq!((s.running(), s.space("n1", dir)), ("b@n1 y@n1".into(), None));
+    s.finish("y");
+    assert!(matches!(s.space("n1", dir), Some(VtaskSpace::Kept(_))));
+    s.finish_and_emit("b", "tail:z");
+    s.finish("z");
+    assert_eq!((s.running(), s.space("n1", dir)), ("x@n1".into(), Some(VtaskSpace::Reserved)));
+}
+
+#[test]
+fn a_vtask_that_cannot_restart_fails_when_its_files_are_in_the_way_and_its_head_waits() {
+    let mut s = Scenario::new(&["h0", "n1 cpu=2"]);
+    s.submit(&PIPELINE.replace("vtask_role: tail", "vtask_role: tail, rerun: never"), "a@n1");
+    let dir = s.assignment("a").vtask_dir.unwrap();
+    s.add_from("a", "tail:x");
+    s.finish("x");
+    s.fill_disk("head@n1");
+    s.end("a", |report| report.outcome = Outcome::exit(7));
+    s.send_from("n1", FromAgent::Evict(vec![dir]));
+    assert_eq!((s.vtask("a").status, s.status("a")), (VtaskStatus::Failed, TaskStatus::Failed));
+    assert!(s.events("vtask")[0].contains("work on n1 needs their space"), "{:?}", s.events("vtask"));
+    // The agent asks again, now for the files of a failed vtask.
+    s.send_from("n1", FromAgent::Evict(vec![dir]));
+    assert_eq!(s.cleaned("n1"), [Cleanup::AbandonedVtask(dir)]);
+}

@@ -212,3 +212,53 @@ fn a_loss_that_the_other_members_notice_first_is_still_a_loss() {
         assert!(s.history("a").starts_with("lost@h0 ok@"), "{}", s.history("a"));
     }
 }
+
+#[test]
+fn a_gang_starts_on_its_warm_slots_though_other_work_has_outgrown_the_hosts_memory() {
+    for other in ["other: {run: grow, parameters: {best_effort: yes}}", "other: {run: grow}"] {
+        let mut s = Scenario::new(&["h0 cpu=3 mem_gb=8"]);
+        s.submit(other, "x");
+        s.submit("work: {parameters: {gang: 2, slot_req: {mem_gb: 2}}}", "a b");
+        s.grow_to("x", 7.0);
+        ["a#0", "a#1"].into_iter().for_each(|run| s.finish(run));
+        assert_eq!((s.running(), s.stopping()), ("b#0@h0 b#1@h0 x@h0".into(), "".into()), "{other}");
+    }
+}
+
+#[test]
+fn a_waiting_gang_does_not_move_a_member_behind_longer_work() {
+    let mut s = Scenario::new(&["h0 cpu=2", "n1 cpu=2"]);
+    s.submit("endless: {}", "endless@h0");
+    let small = s.submit("small: {parameters: {task_max_seconds: 100}}", "a@h0 b@n1 c@n1");
+    let app = s.submit("work: {parameters: {gang: 3}}", "gang");
+    s.add(small, "d e f");
+    s.advance(50 * SECOND);
+    s.finish("b");
+    assert_eq!(s.waits(app), [Wait::ExpectedStart { seconds: 50.0 }]);
+    ["c", "a"].into_iter().for_each(|body| s.finish(body));
+    assert_eq!(s.running(), "endless@h0 gang#0@n1 gang#1@n1 gang#2@h0");
+}
+
+#[test]
+fn a_later_waiter_leaves_alone_a_host_that_is_held_for_a_gang() {
+    let mut s = Scenario::new(&["h0 cpu=2", "n1"]);
+    s.submit("low: {parameters: {slot_req: {cpu: 2}, task_max_seconds: 100}}", "low");
+    s.submit("equal: {parameters: {priority: 5, task_max_seconds: 100}}", "equal");
+    s.submit("wide: {parameters: {priority: 5, gang: 2, spread: host}}", "gang");
+    s.advance(SECOND);
+    s.submit("later: {parameters: {priority: 5}}", "later");
+    assert_eq!(s.stopping(), "");
+    s.run_to_rest();
+    assert!(["low", "gang", "later"].iter().all(|body| s.status(body) == TaskStatus::Succeeded));
+}
+
+#[test]
+fn a_gang_and_a_lower_waiter_do_not_chase_each_other_from_host_to_host() {
+    let mut s = Scenario::new(&["h0 cpu=4", "n1 cpu=4"]);
+    s.submit("low: {parameters: {slot_req: {cpu: 4}}}", "x y");
+    // The gang fits best beside this one's hold, which must then go elsewhere.
+    s.submit("middle: {parameters: {priority: 5, slot_req: {cpu: 2}}}", "m");
+    s.submit("high: {parameters: {priority: 10, gang: 2}}", "gang");
+    s.stopping().split(' ').for_each(|run| s.obey_stop(run));
+    assert_eq!(["gang", "m"].map(|body| s.status(body)), [TaskStatus::Running; 2]);
+}

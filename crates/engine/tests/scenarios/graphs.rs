@@ -383,6 +383,63 @@ fn after_a_restore_a_follower_that_must_not_repeat_fails_when_it_is_made_again()
     assert_eq!(members(&s, "a"), "a");
 }
 
+/// `p2` keeps the vtask open. The `mail` that follows `p1` has `rerun: never`, and waits for its host `n1` to join.
+fn with_unsent_mail() -> Scenario {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let settings = [IN_A_VTASK, &[("mail", "slots: [n1:1], parameters: {rerun: never}")]].concat();
+    submit(&mut s, &["split", "part", "mail {'from':['part']}"], &settings, "x");
+    run_up_to_mail(&mut s);
+    s
+}
+
+fn run_up_to_mail(s: &mut Scenario) {
+    s.stopping().split_whitespace().for_each(|run| s.obey_stop(run));
+    s.finish_and_emit("x", "p1 p2");
+    s.finish("p1@h0");
+}
+
+fn send_mail_and_restore(s: &mut Scenario, backup: Scenario) {
+    s.join("n1 cpu=0");
+    s.finish("p1@n1");
+    s.restore(backup);
+    run_up_to_mail(s);
+}
+
+#[test]
+fn a_follower_under_rerun_never_that_waited_in_the_backup_fails_when_its_vtask_restarts() {
+    let mut s = with_unsent_mail();
+    send_mail_and_restore(&mut s, with_unsent_mail());
+    assert_eq!((s.running(), s.counts(AppId(1))), ("p2@h0".into(), "2 succeeded, 1 failed, 1 running".into()));
+}
+
+#[test]
+fn a_follower_that_one_restore_has_failed_does_not_run_after_a_second() {
+    let restored = || {
+        let mut s = with_unsent_mail();
+        send_mail_and_restore(&mut s, with_unsent_mail());
+        s
+    };
+    let mut s = restored();
+    s.restore(restored());
+    run_up_to_mail(&mut s);
+    assert_eq!((s.running(), s.counts(AppId(1))), ("p2@h0".into(), "2 succeeded, 1 failed, 1 running".into()));
+}
+
+#[test]
+fn a_follower_under_rerun_never_that_was_taken_back_in_the_backup_fails_when_it_is_made_again() {
+    let restarted = || {
+        let mut s = with_unsent_mail();
+        let vtask = s.vtask("x").id;
+        s.change(Change::RestartVtask(vtask));
+        s.obey_stop("p2");
+        s
+    };
+    let mut s = restarted();
+    run_up_to_mail(&mut s);
+    send_mail_and_restore(&mut s, restarted());
+    assert_eq!((s.running(), s.counts(AppId(1))), ("p2@h0".into(), "2 succeeded, 1 failed, 1 running".into()));
+}
+
 #[test]
 fn two_gathers_that_both_feed_a_router_do_not_wait_for_each_other() {
     let mut s = Scenario::new(&["h0 cpu=8"]);

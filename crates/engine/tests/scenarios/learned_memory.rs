@@ -139,3 +139,54 @@ fn a_learned_claim_preempts_and_is_not_starved() {
         assert!(s.started().split(' ').position(|body| body == "large").unwrap() < 30, "{}", s.started());
     }
 }
+
+#[test]
+fn lower_work_is_preempted_for_measured_memory_only_if_the_hosts_report_included_it() {
+    let mut s = Scenario::new(&HOST);
+    let urgent = s.submit_with("priority: 10", WORK, "first");
+    s.finish_using("first", 2.0);
+    s.leave_memory("h0", 1.0, true);
+    s.submit("low: {parameters: {slot_req: {cpu: 4, mem_gb: 4}}}", "low");
+    s.add(urgent, "a");
+    assert_eq!((s.running(), s.stopping()), ("low@h0".into(), "".into()));
+    // With `low` in this report, its end would leave 5.
+    s.leave_memory("h0", 1.0, true);
+    assert_eq!(s.stopping(), "low@h0");
+}
+
+/// The module's claim of 8.4 fits only `h0`, where its slot is idle.
+fn too_large_for_n1() -> (Scenario, AppId) {
+    let mut s = Scenario::new(&["h0 cpu=4 mem_gb=9"]);
+    let app = s.submit(WORK, "first");
+    s.finish_using("first", 8.0);
+    s.join("n1 cpu=4 mem_gb=4");
+    (s, app)
+}
+
+#[test]
+fn a_waiting_claim_shrinks_when_a_replica_takes_memory_on_the_only_host_that_it_fitted() {
+    let (mut s, app) = too_large_for_n1();
+    s.submit("other: {parameters: {slot_req: {mem_gb: 2}}}", "x@h0");
+    s.add(app, "a");
+    assert_eq!(s.running(), "x@h0");
+    // Its app has a task, since the slots of an idle app are offered to every waiter anyway.
+    s.submit("job: {slots: [h0]}\n  web: {run: serve, parameters: {replicas: 1, slot_req: {mem_gb: 5}}}", "y");
+    assert_eq!((s.running(), s.learned(app)), ("a@n1 x@h0 y@h0".into(), Some(4.0)));
+}
+
+#[test]
+fn a_claim_is_not_fitted_to_a_host_where_the_modules_slot_is_in_error() {
+    let (mut s, app) = too_large_for_n1();
+    s.end_slot("work@h0", SlotEnd::Failed("broken".into()));
+    s.add(app, "a");
+    assert_eq!((s.running(), s.learned(app)), ("a@n1".into(), Some(4.0)));
+}
+
+#[test]
+fn a_claim_is_not_fitted_to_a_host_where_the_modules_slot_is_off() {
+    let (mut s, app) = too_large_for_n1();
+    let Reply::Slots(slots) = s.query(Query::Slots(Some(app))) else { panic!("no list") };
+    s.change(Change::SwitchSlot { slot: slots[0].id, is_off: true });
+    s.add(app, "a");
+    assert_eq!((s.running(), s.learned(app)), ("a@n1".into(), Some(4.0)));
+}

@@ -112,6 +112,17 @@ fn an_idle_slot_on_a_drained_host_leaves_its_zone_to_another_host() {
 }
 
 #[test]
+fn an_idle_slot_on_a_drained_host_leaves_its_zone_to_a_task_with_a_request_of_its_own() {
+    let mut s = Scenario::new(&["h0", "n1 cpu=2 zone=a"]);
+    let app = s.submit_asking("work: {parameters: {spread: zone}}", "a/cpu=2");
+    s.finish("a");
+    s.join("n2 cpu=2 zone=a");
+    s.change_host("n1", HostChange::Drain);
+    s.add_tasks(app, asking("b/cpu=2"));
+    assert_eq!((s.running(), s.slots()), ("b@n2".into(), "work@n2".into()));
+}
+
+#[test]
 fn a_host_keeps_a_bounded_number_of_slots_warm_and_a_stopped_one_comes_back_for_a_task() {
     for modules in ["work: {}", "work: {slots: [h0:1]}"] {
         let mut s = Scenario::new(&["h0"]);

@@ -88,3 +88,18 @@ fn nothing_is_evicted_for_a_warm_slot_that_a_gate_holds() {
     s.add(urgent, "w");
     assert_eq!((s.running(), s.stopping()), ("a@h0 u@h0".into(), "".into()));
 }
+
+#[test]
+fn nothing_is_evicted_for_a_warm_slot_while_room_that_is_held_for_another_keeps_it_idle() {
+    let mut s = Scenario::new(&["h0 cpu=2 mem_gb=8"]);
+    let urgent = s.submit_with(HIGH, "high: {parameters: {slot_req: {mem_gb: 2}}}", "warm");
+    s.finish("warm");
+    s.submit("large: {parameters: {slot_req: {mem_gb: 6}}}", "a");
+    s.submit("small: {}", "b");
+    s.submit_with("priority: 10", "top: {parameters: {slot_req: {mem_gb: 6}}}", "t");
+    s.add(urgent, "u");
+    assert_eq!(s.stopping(), "a@h0");
+    s.obey_stop("a");
+    s.obey_stop("b");
+    assert_eq!(s.running(), "t@h0 u@h0");
+}

@@ -186,3 +186,26 @@ fn an_idle_slot_of_another_size_does_not_hide_a_slot_in_error() {
     let waits = s.waits(app);
     assert!(matches!(waits[..], [Wait::SlotError { .. }]), "{waits:?}");
 }
+
+#[test]
+fn a_slot_that_autoscaling_adds_takes_a_waiting_task_of_any_size() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    s.submit_asking("work: {parameters: {autoscaling: {enabled: yes, min_slots: 1}}}", "a/cpu=2 b/cpu=3");
+    assert_eq!(s.running(), "a@h0");
+    s.advance(60 * SECOND);
+    assert_eq!(s.running(), "a@h0 b@h0");
+}
+
+#[test]
+fn a_slot_whose_check_said_no_makes_way_once_the_last_task_of_its_size_is_prefetched() {
+    let mut s = Scenario::new(&["h0", "n1 cpu=2"]);
+    s.run_time = MILLISECOND;
+    s.fail_check("work@n1");
+    // `first` stays at the front, since a module is served again anyway when its first task leaves.
+    let app = s.submit_asking("work: {}", "a@h0 first@h0/cpu=0.5 b c");
+    s.add_tasks(app, asking("large/cpu=2"));
+    s.open_gate("work@n1");
+    assert_eq!(s.running(), "a@h0");
+    s.finish("a");
+    assert_eq!((s.running(), s.prefetched()), ("b@h0 large@n1".into(), "c@h0".into()));
+}

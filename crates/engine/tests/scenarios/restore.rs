@@ -145,3 +145,24 @@ fn a_task_under_rerun_never_that_came_after_the_backup_keeps_its_request() {
     s.retry("a");
     assert_eq!(s.running(), "a#0@h0 a#1@h0");
 }
+
+#[test]
+fn a_router_under_rerun_never_does_not_run_again_between_a_bind_and_its_head() {
+    let modules = "
+    route: {slots: [h0:1], parameters: {rerun: never}}
+    bind: {slots: [h0:1]}
+    head: {slots: [h0:1], parameters: {vtask_role: head, vtask_size: 1}}";
+    let script = |s: &mut Scenario, body: &str, _: &str| match body {
+        "a" => {
+            s.call("a", Change::BindVtask).unwrap();
+            s.finish_and_emit("a", "route:r");
+        }
+        "r" => s.finish_and_emit("r", "head:h"),
+        _ => s.finish(body),
+    };
+    let (mut s, backup) = backed_up(&["h0"], |s| _ = s.submit_with("main_router: route", modules, "bind:a"));
+    s.run_with(script);
+    s.restore(backup);
+    s.run_with(script);
+    assert_eq!((s.started(), s.task("a").code), ("a r h".into(), 123));
+}

@@ -210,3 +210,16 @@ fn an_idle_slot_leaves_its_zone_to_a_sized_task_for_another_host() {
     s.add_tasks(app, asking("b@h0/cpu=0.5"));
     assert_eq!(s.running(), "b@h0");
 }
+
+#[test]
+fn a_slot_that_a_full_disk_holds_leaves_its_cpu_to_an_idle_sibling() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    let app = s.submit("work: {}", "a b");
+    s.run_to_rest();
+    s.submit("other: {}", "x");
+    s.add(app, "c d");
+    s.fill_disk_under("c");
+    assert_eq!(s.running(), "c@h0 x@h0");
+    s.finish("c");
+    assert_eq!(s.running(), "d@h0 x@h0");
+}

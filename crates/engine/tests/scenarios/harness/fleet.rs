@@ -122,6 +122,12 @@ impl Scenario {
         self.close_gate(slot, full_disk());
     }
 
+    /// Only the slot of this running task says that its disk is full.
+    pub fn fill_disk_under(&mut self, body: &str) {
+        let (host, runner) = self.find_run(body);
+        self.send_from(&host, FromAgent::Gate(runner, Some(full_disk())));
+    }
+
     /// From now on the host does not give a retried vtask its reservation back by itself.
     pub fn lack_space(&mut self, host: &str) {
         self.host(host).lacks_space = true;
