@@ -1,6 +1,6 @@
 //! For how long room that is held may be lent: until the time limits of the work in the holder's way have run out.
 
-use crate::state::{Holding, Micros, Phase, State, claim_of, in_seconds};
+use crate::state::{Holding, Micros, State, claim_of, in_seconds};
 use scalebox_model::*;
 
 /// By when the slot's present task has ended. None if it has no time limit.
@@ -19,10 +19,7 @@ pub(crate) fn expected_start(state: &State, holder: ModuleId) -> Option<Micros> 
     let on_host = |(&host, &copies): (&HostId, &u64)| {
         let (mut gone, mut ending) = (Vec::from_iter(state.hold_claims_on(host)), Vec::new());
         for id in state.claimants(host) {
-            let slot = state.slot(id);
-            let is_leaving = slot.claim.as_ref().is_some_and(|claim| claim.evicted)
-                || slot.phase == Phase::Stopping && slot.live.queue.is_empty();
-            if is_leaving || slot.live.holding == Holding::Warm {
+            if state.is_leaving(id) || state.slot(id).live.holding == Holding::Warm {
                 gone.push(claim_of(id));
             } else if state.is_passing(id) {
                 ending.extend(ends_by(state, id).map(|time| (time, claim_of(id))));

@@ -3,7 +3,7 @@
 use super::{backfill, placement, sizes};
 use crate::feasibility;
 use crate::ops::fleet::{learning, scaling, shortages, slots};
-use crate::ops::tasks::{lease, outputs, recall};
+use crate::ops::tasks::{outputs, recall};
 use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
 use crate::policy::turns::TIME_SLICE;
@@ -182,10 +182,7 @@ pub(super) fn hand_over(state: &mut State, id: SlotId, Handover { tasks, is_awai
         if counts_starts && !assignments.is_empty() && feasibility::gate(state, candidate, &task.lane)?.is_err() {
             break;
         }
-        let assignment = match &paths {
-            Some(paths) => paths.lease(state, id, task)?,
-            None => Some(lease::lease(state, id, task)?),
-        };
+        let assignment = outputs::lease_with(state, paths.as_ref(), id, task)?;
         claim_bytes +=
             assignment.iter().flat_map(|assignment| &assignment.claim).map(|claim| claim.bytes()).sum::<usize>();
         assignments.extend(assignment);

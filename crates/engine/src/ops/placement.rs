@@ -221,9 +221,7 @@ pub(super) fn preempt(
     let on_hosts = wants.on_hosts.iter().copied().filter(is_open).collect();
     let wants = Wants { slots: wants.slots, on_hosts };
     let spared = preemption::spared_from(state, id, &wants, lifted)?;
-    let is_anothers_warm =
-        |slot: &&SlotId| state.slot(**slot).module != id && state.slot(**slot).live.holding == Holding::Warm;
-    turn.spared.extend(spared.iter().filter(is_anothers_warm));
+    turn.spared.extend(preemption::about_to_work(state, id, &spared));
     let mut spared_for_quota = BTreeSet::new();
     if within_quota > 0 {
         spared_for_quota = &spared | &preemption::slots_of_other_projects(state, id, &wants);

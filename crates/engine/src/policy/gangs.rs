@@ -4,7 +4,7 @@
 use super::growth::Wants;
 use super::{preemption, sizes, turns};
 use crate::feasibility;
-use crate::state::{Candidate, Holding, Lane, Phase, Size, State, Stored, claim_of};
+use crate::state::{Candidate, Holding, Lane, Size, State, Stored, claim_of};
 use scalebox_model::*;
 use scalebox_placement::{ClaimId, Vacancy};
 use std::collections::{BTreeMap, BTreeSet};
@@ -144,15 +144,11 @@ pub(crate) fn plan_by_eviction(
             continue;
         }
         let spared = preemption::spared_from(state, id, &Wants { slots: 1, on_hosts: vec![(host, 1)] }, lifted)?;
-        left.extend(
-            spared.iter().filter(|it| state.slot(**it).module != id && state.slot(**it).live.holding == Holding::Warm),
-        );
+        left.extend(preemption::about_to_work(state, id, &spared));
         let (mut leaving, mut idle, mut lower) = (Vec::new(), Vec::new(), state.holds_below(host, state.class(id)));
         for other in state.claimants(host) {
             let slot = state.slot(other);
-            let is_leaving = slot.claim.as_ref().is_some_and(|claim| claim.evicted)
-                || slot.phase == Phase::Stopping && slot.live.queue.is_empty();
-            if is_leaving {
+            if state.is_leaving(other) {
                 leaving.push(claim_of(other));
             } else if slot.live.holding == Holding::Warm && !spared.contains(&other) {
                 idle.push(claim_of(other));
@@ -174,14 +170,15 @@ fn by_cost(host: HostId, rooms: &[u64]) -> impl Iterator<Item = Vacancy> {
     (0..rooms.len()).map(move |cost| Vacancy { host, members: more(cost), cost: cost as u64 })
 }
 
-fn goes_before(state: &State, holder: ModuleId, id: ModuleId) -> bool {
+/// Among those that hold room, the higher class goes first, and then the longer wait.
+fn holds_before(state: &State, holder: ModuleId, id: ModuleId) -> bool {
     let turn = |module| (state.class(module), state.waiters().get(module).map(|waiter| waiter.since), module);
     turn(holder) < turn(id)
 }
 
 /// Such a gang would end any hold that the module made there, and the two would take the host in turns for ever.
 pub(crate) fn is_held_for_earlier_gang(state: &State, id: ModuleId, host: HostId) -> bool {
-    state.holders_of(host).any(|holder| goes_before(state, holder, id) && state.wanted_size(holder).is_gang())
+    state.holders_of(host).any(|holder| holds_before(state, holder, id) && state.wanted_size(holder).is_gang())
 }
 
 /// Where room should be held for all members until the work in their way has ended. Any other holder there has waited
@@ -196,7 +193,7 @@ pub(crate) fn plan_by_waiting(
     let mut vacancies = Vec::new();
     for recruits in Recruits::on_all_hosts(state, id, lane, size)? {
         let host = recruits.host;
-        if state.holders_of(host).any(|holder| goes_before(state, holder, id)) {
+        if state.holders_of(host).any(|holder| holds_before(state, holder, id)) {
             continue;
         }
         let kept = held.get(&host).copied().unwrap_or(0);

@@ -110,6 +110,14 @@ pub(crate) fn spared_from(state: &State, id: ModuleId, wants: &Wants, lifted: &[
     Ok(spared)
 }
 
+/// Those of the spared slots that are other modules', and are spared only because they are about to take a task.
+pub(crate) fn about_to_work(state: &State, id: ModuleId, spared: &BTreeSet<SlotId>) -> impl Iterator<Item = SlotId> {
+    spared
+        .iter()
+        .copied()
+        .filter(move |it| state.slot(*it).module != id && state.slot(*it).live.holding == Holding::Warm)
+}
+
 /// None if more than passing work is in the module's way on the host.
 pub(crate) fn clearing(state: &State, id: ModuleId, host: HostId, was_held: bool) -> Stored<Option<Clearing>> {
     let passing = passing_slots(state, id, host);

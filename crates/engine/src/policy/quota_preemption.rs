@@ -1,7 +1,7 @@
 //! Within a project, a module that lacks quota takes it from work of lower priority.
 
 use crate::feasibility::amount;
-use crate::state::{Holding, Phase, State, add_to};
+use crate::state::{Holding, State, add_to};
 use scalebox_model::*;
 use std::cmp::Reverse;
 
@@ -38,7 +38,7 @@ pub(crate) fn evictable_quota(state: &State, id: ModuleId) -> Option<EvictableQu
     }
     let mut taken = promised_to_others(state, id);
     add_to(&mut taken, &account.used, 1);
-    for leaving in candidates.extract_if(.., |slot| is_leaving(state, *slot)) {
+    for leaving in candidates.extract_if(.., |slot| state.is_leaving(*slot)) {
         state.slot(leaving).claim.iter().for_each(|claim| add_to(&mut taken, &claim.resources, -1));
     }
     candidates.retain(|id| state.host_status(state.slot(*id).host) == HostStatus::Up && !state.must_not_evict(*id));
@@ -52,12 +52,6 @@ pub(crate) fn evictable_quota(state: &State, id: ModuleId) -> Option<EvictableQu
         Some(Budget { resource: resource.clone(), per_slot: needed.0.into(), unused })
     });
     Some(EvictableQuota { budgets: budgets.collect(), candidates })
-}
-
-fn is_leaving(state: &State, id: SlotId) -> bool {
-    let slot = state.slot(id);
-    slot.claim.as_ref().is_some_and(|claim| claim.evicted)
-        || slot.phase == Phase::Stopping && slot.live.queue.is_empty()
 }
 
 /// The quota that the project's other waiters have made room for or are kept, unless the module outranks them.

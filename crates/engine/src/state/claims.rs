@@ -52,6 +52,13 @@ impl State {
         self.lends_cpu(id) || self.slot(id).phase == Phase::Stopping || self.lingers(self.slot(id).module)
     }
 
+    /// Whether its claim ends with no task left to wait for.
+    pub fn is_leaving(&self, id: SlotId) -> bool {
+        let slot = self.slot(id);
+        slot.claim.as_ref().is_some_and(|claim| claim.evicted)
+            || slot.phase == Phase::Stopping && slot.live.queue.is_empty()
+    }
+
     pub fn devices_of(&self, id: SlotId) -> &[u32] {
         self.slot(id).claim.as_ref().map_or(&[], |claim| &claim.devices)
     }

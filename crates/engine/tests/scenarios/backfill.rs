@@ -57,6 +57,17 @@ fn a_gangs_free_hosts_are_lent_until_its_last_one_clears() {
 }
 
 #[test]
+fn a_slot_that_a_gang_waits_for_is_lent_like_its_room() {
+    let mut s = Scenario::new(&["h0 cpu=8", "n1 cpu=1"]);
+    let modules = "work: {slots: ['h0:1', 'n1:1'], parameters: {slot_req: {cpu: 1}}}";
+    let app = s.submit_asking(modules, "a/task_max_seconds=100 b/task_max_seconds=100");
+    s.advance(20 * SECOND);
+    s.add_tasks(app, asking("both/gang=2 long/task_max_seconds=200"));
+    s.finish(if s.running().contains("a@h0") { "a" } else { "b" });
+    assert_eq!(s.status("long"), TaskStatus::Ready);
+}
+
+#[test]
 fn a_borrower_whose_slot_is_slow_to_start_gives_the_room_back() {
     let mut s = Scenario::new(&["h0 cpu=4"]);
     let app = s.submit_asking("work: {}", LARGE);

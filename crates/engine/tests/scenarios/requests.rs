@@ -62,6 +62,27 @@ fn short_tasks_of_many_sizes_keep_a_host_busy() {
 }
 
 #[test]
+fn small_tasks_run_beside_the_large_ones_and_are_not_used_up_before_them() {
+    let mut s = Scenario::new(&["h0 cpu=16"]);
+    s.submit_asking("work: {}", &format!("{} {}", many("small", 20, "/cpu=4"), many("large", 16, "/cpu=12")));
+    let took = s.run_timed(|body, _| (300 * MILLISECOND + u64::from(body.as_bytes()[5]) * 100, String::new()));
+    // One round of four small tasks, and then sixteen of a large one with a small one.
+    assert!(took < 18 * 310 * MILLISECOND, "{took}");
+}
+
+#[test]
+fn a_host_does_not_wait_for_a_small_task_that_turns_out_long() {
+    let mut s = Scenario::new(&["h0 cpu=4"]);
+    let app = s.submit_asking("work: {}", "a/cpu=2 long/cpu=2 b/cpu=2 large/cpu=4");
+    s.advance(200 * MILLISECOND);
+    s.finish("a");
+    assert_eq!(s.running(), "long@h0");
+    assert!(s.waits(app).contains(&Wait::HeldForOther { module: "work".into(), lent_seconds: None }));
+    s.advance(500 * MILLISECOND);
+    assert_eq!(s.running(), "b@h0 long@h0");
+}
+
+#[test]
 fn an_idle_slot_gives_its_memory_to_a_task_of_another_size() {
     let mut s = Scenario::new(&["h0 cpu=4 mem_gb=8"]);
     s.submit_asking("work: {}", "a/mem_gb=6 b/mem_gb=7 c/mem_gb=5");

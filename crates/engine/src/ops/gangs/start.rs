@@ -3,7 +3,7 @@
 use crate::feasibility;
 use crate::ops::dispatch::Turn;
 use crate::ops::fleet::idle_apps;
-use crate::ops::tasks::{lease, outputs};
+use crate::ops::tasks::outputs;
 use crate::ops::{placement, sizes};
 use crate::policy::growth::Wants;
 use crate::policy::turns::TIME_SLICE;
@@ -26,10 +26,8 @@ pub(crate) fn start(state: &mut State, id: ModuleId, lane: &Lane, size: &Size) -
         slots.push(slot);
     }
     let task = state.store().ready_tasks(id, lane, 1)?.pop().expect("a lane that is counted has a task");
-    let first = match outputs::ModulePaths::of(state, id) {
-        Some(paths) => paths.lease(state, slots[0], task)?,
-        None => Some(lease::lease(state, slots[0], task)?),
-    };
+    let paths = outputs::ModulePaths::of(state, id);
+    let first = outputs::lease_with(state, paths.as_ref(), slots[0], task)?;
     // It waits for a path that another attempt has, and the slots are free for the next task.
     let Some(mut first) = first else { return Ok(true) };
     let others = slots[1..].iter().map(|slot| (state.next_id(|ids| &mut ids.attempt), *slot)).collect();
@@ -139,10 +137,10 @@ pub(crate) fn make_room(
             state.drop_holds(id);
         }
     }
-    let held = lifted.iter().map(|host| (*host, turn.held_before.slots[host])).collect();
+    let held = if lifted.is_empty() { &BTreeMap::new() } else { &turn.held_before.slots };
     if !lacks_quota
         && state.waiters().holds(id) == 0
-        && let Some(plan) = gangs::plan_by_waiting(state, id, lane, size, &held)?
+        && let Some(plan) = gangs::plan_by_waiting(state, id, lane, size, held)?
     {
         for (host, members) in plan {
             Vec::from_iter(state.holders_of(host)).into_iter().for_each(|other| state.release_holds(other, host));

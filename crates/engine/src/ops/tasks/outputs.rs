@@ -20,6 +20,19 @@ pub(crate) struct ModulePaths {
     is_forced: bool,
 }
 
+/// Leases the task, and claims its paths if its module has any. None if it must wait for one of those.
+pub(crate) fn lease_with(
+    state: &mut State,
+    paths: Option<&ModulePaths>,
+    slot: SlotId,
+    task: Task,
+) -> Stored<Option<Assignment>> {
+    match paths {
+        Some(paths) => paths.lease(state, slot, task),
+        None => lease::lease(state, slot, task).map(Some),
+    }
+}
+
 impl ModulePaths {
     /// None for a module that declares no files.
     pub fn of(state: &State, id: ModuleId) -> Option<Self> {
@@ -39,7 +52,7 @@ impl ModulePaths {
     }
 
     /// None if another attempt has one of the task's paths. The task then waits until that attempt has ended.
-    pub fn lease(&self, state: &mut State, slot: SlotId, task: Task) -> Stored<Option<Assignment>> {
+    fn lease(&self, state: &mut State, slot: SlotId, task: Task) -> Stored<Option<Assignment>> {
         let wanted = self.full_paths(state, &task)?;
         let mut paths = wanted.iter().flat_map(|paths| paths.outputs.iter().chain(&paths.inputs));
         if let Some(holder) = paths.find_map(|path| state.output_holds().holder(path)) {
