@@ -353,7 +353,11 @@ fn obstacles_of(state: &State, module: ModuleId, lane: &Lane) -> Stored<Reasons>
     let is_in_service = |host: &HostId| !state.host(*host).drained && state.host_status(*host) != HostStatus::Lost;
     let has_host = waits.iter().any(|(_, host)| is_in_service(host));
     let of_room = room_reasons::room_reasons(state, module, &lane.target, roomless, has_host);
-    let of_pool = provision_views::pool_reason(state, needs_node)?;
+    let of_pool = match provision_views::pool_reason(state, needs_node)? {
+        // A wait queue may lack a host itself.
+        None if needs_node != module => provision_views::pool_reason(state, module)?,
+        of_pool => of_pool,
+    };
     let named = waits.into_iter().map(|(wait, host)| (wait, Some(state.host(host).name.clone())));
     let mut reasons: Vec<_> = named.chain(of_room).collect();
     if reasons.is_empty() {

@@ -11,7 +11,7 @@ use crate::ops::provision::review;
 use crate::ops::quarantine;
 use crate::ops::tasks::recall;
 use crate::ops::vtasks::lifecycle;
-use crate::state::{Holding, Position, Rank, State, StateChange, Stored};
+use crate::state::{HoldNews, Holding, Position, Rank, State, StateChange, Stored};
 use scalebox_model::*;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,6 +23,8 @@ pub(super) struct Scheduler {
     dirty: DirtySet,
     /// See [`Turn::declined`].
     declined: BTreeSet<(ModuleId, HostId)>,
+    /// See [`Turn::told`].
+    told: BTreeSet<HoldNews>,
     /// See [`Turn::spared`]: each with its waiter, and whether that has been asked again in this pass.
     spared: BTreeMap<(ModuleId, SlotId), bool>,
     buffer: Vec<StateChange>,
@@ -64,6 +66,7 @@ impl Scheduler {
             self.review_spared(state);
             if self.is_at_rest() {
                 self.declined.clear();
+                self.told.clear();
                 self.spared.clear();
                 break;
             }
@@ -112,7 +115,8 @@ impl Scheduler {
             state.waiters().lines().get(&offer.line).is_some_and(|line| line.modules_but(rank.app).next().is_some())
         };
         let rival = if offers.iter().any(is_followed) { Some(rank) } else { self.dirty.first_rank_but(rank.app) };
-        let mut turn = Turn { rival, declined: std::mem::take(&mut self.declined), ..Turn::default() };
+        let (declined, told) = (std::mem::take(&mut self.declined), std::mem::take(&mut self.told));
+        let mut turn = Turn { rival, declined, told, ..Turn::default() };
 
         let before = progress(state, id);
         dispatch::serve(state, id, &scope, &mut turn)?;
@@ -138,7 +142,7 @@ impl Scheduler {
             again.hosts.extend(scope.hosts);
             again.slots.extend(scope.slots);
         }
-        self.declined = turn.declined;
+        (self.declined, self.told) = (turn.declined, turn.told);
         turn.spared.into_iter().for_each(|slot| _ = self.spared.entry((id, slot)).or_default());
         Ok(())
     }

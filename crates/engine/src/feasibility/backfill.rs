@@ -1,16 +1,11 @@
 //! For how long room that is held may be lent: until the time limits of the work in the holder's way have run out.
 
-use crate::state::{Holding, Micros, State, claim_of, in_seconds};
+use crate::state::{Micros, State, claim_of, in_seconds};
 use scalebox_model::*;
 
 /// By when the slot's present task has ended. None if it has no time limit.
 pub(crate) fn ends_by(state: &State, id: SlotId) -> Option<Micros> {
-    let slot = state.slot(id);
-    match slot.live.queue.front() {
-        Some(attempt) => state.task_behind(*attempt)?.extra.lease.as_ref()?.ends_by,
-        // It is about to take one.
-        None => state.time_limit(slot.module, state.request_at(state.candidate(id))).map(|limit| state.now() + limit),
-    }
+    state.task_behind(*state.slot(id).live.queue.front()?)?.extra.lease.as_ref()?.ends_by
 }
 
 /// When all the room that the module holds will be free. None unless all work in its way has time limits.
@@ -19,7 +14,8 @@ pub(crate) fn expected_start(state: &State, holder: ModuleId) -> Option<Micros> 
     let on_host = |(&host, &copies): (&HostId, &u64)| {
         let (mut gone, mut ending) = (Vec::from_iter(state.hold_claims_on(host)), Vec::new());
         for id in state.claimants(host) {
-            if state.is_leaving(id) || state.slot(id).live.holding == Holding::Warm {
+            // The hold keeps a slot that is idle, or still starting, from taking a task.
+            if state.is_leaving(id) || state.is_passing(id) && state.slot(id).live.queue.is_empty() {
                 gone.push(claim_of(id));
             } else if state.is_passing(id) {
                 ending.extend(ends_by(state, id).map(|time| (time, claim_of(id))));

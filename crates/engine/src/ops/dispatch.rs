@@ -8,7 +8,7 @@ use crate::ops::vtasks::permits;
 use crate::policy::dispatch::Handover;
 use crate::policy::turns::TIME_SLICE;
 use crate::policy::{dispatch, failure_limit, quarantine};
-use crate::state::{Effect, Holding, Holds, IdleRank, Phase, Rank, State, Stored, Timer};
+use crate::state::{Effect, HoldNews, Holding, Holds, IdleRank, Phase, Rank, State, Stored, Timer};
 use scalebox_model::*;
 use scalebox_protocol::{FromServer, ToAgent};
 use std::collections::BTreeSet;
@@ -42,6 +42,8 @@ pub(crate) struct Turn {
     /// Room that was held for a module, and that it then left unused. It takes it from no one again in this pass, or two
     /// waiters could break each other's holds without end.
     pub declined: BTreeSet<(ModuleId, HostId)>,
+    /// What the other waiters have heard of holds in this pass.
+    pub told: BTreeSet<HoldNews>,
     /// Other modules' warm slots that it has not stopped, because they were about to take a task.
     pub spared: Vec<SlotId>,
     /// The room that it held when its turn began.
@@ -92,7 +94,7 @@ pub(crate) fn serve(state: &mut State, id: ModuleId, scope: &WakeScope, turn: &m
         placement::find_room(state, id, scope, &lifted, turn)?;
         (Vec::from_iter(busy), None)
     };
-    state.settle_holds(id, &turn.held_before);
+    state.settle_holds(id, &turn.held_before, &mut turn.told);
     backfill::serve(state, id, scope, turn)?;
     busy.into_iter().try_for_each(|slot| prefetch(state, slot))?;
     if state.is_mixed(id) {

@@ -13,6 +13,9 @@ pub(crate) struct Holds {
     since: Micros,
 }
 
+/// That a module holds room on a host for so many slots, and since when it waits.
+pub(crate) type HoldNews = (ModuleId, HostId, u64, Micros);
+
 impl State {
     /// Puts the module in its line, unless it stands there.
     pub fn start_waiting(&mut self, id: ModuleId) {
@@ -149,7 +152,8 @@ impl State {
     }
 
     /// Tells the other waiters how the module's turn has changed its holds, or its place among those that hold room.
-    pub fn settle_holds(&mut self, id: ModuleId, before: &Holds) {
+    /// Each such piece of news is told once in a pass, or two waiters could answer each other's without end.
+    pub fn settle_holds(&mut self, id: ModuleId, before: &Holds, told: &mut BTreeSet<HoldNews>) {
         for &host in before.slots.keys() {
             if self.allocations.waiters.holds_on(id, host) == 0 {
                 self.wait_afresh(id);
@@ -158,7 +162,8 @@ impl State {
         }
         let after = self.holds_of(id);
         for (&host, slots) in &after.slots {
-            if after.since != before.since || before.slots.get(&host) != Some(slots) {
+            let is_new = after.since != before.since || before.slots.get(&host) != Some(slots);
+            if is_new && told.insert((id, host, *slots, after.since)) {
                 self.note(StateChange::RoomFreed { host, by: Some(id) });
             }
         }

@@ -73,7 +73,7 @@ pub use gangs::*;
 pub(crate) use groups::*;
 pub(crate) use health::*;
 pub use history::*;
-pub(crate) use holds::Holds;
+pub(crate) use holds::{HoldNews, Holds};
 pub(crate) use hosts::*;
 pub(crate) use in_flight::*;
 pub(crate) use kept_agents::*;

@@ -59,12 +59,23 @@ fn a_gangs_free_hosts_are_lent_until_its_last_one_clears() {
 #[test]
 fn a_slot_that_a_gang_waits_for_is_lent_like_its_room() {
     let mut s = Scenario::new(&["h0 cpu=8", "n1 cpu=1"]);
-    let modules = "work: {slots: ['h0:1', 'n1:1'], parameters: {slot_req: {cpu: 1}}}";
-    let app = s.submit_asking(modules, "a/task_max_seconds=100 b/task_max_seconds=100");
+    let modules = "work: {parameters: {max_per_host: 1}}";
+    let app = s.submit_asking(modules, "a/cpu=1/task_max_seconds=100 b/cpu=1/task_max_seconds=100");
     s.advance(20 * SECOND);
-    s.add_tasks(app, asking("both/gang=2 long/task_max_seconds=200"));
+    s.add_tasks(app, asking("both/cpu=1/gang=2 long/cpu=1/task_max_seconds=200"));
     s.finish(if s.running().contains("a@h0") { "a" } else { "b" });
     assert_eq!(s.status("long"), TaskStatus::Ready);
+}
+
+#[test]
+fn a_warm_slot_that_a_gang_counts_on_takes_no_other_task_while_idle_slots_make_way() {
+    let mut s = Scenario::new(&["h0 cpu=2 mem_gb=2", "n1 cpu=2 mem_gb=2"]);
+    let app = s.submit_asking("work: {parameters: {slot_req: {mem_gb: 2}}}", "a");
+    s.submit("other: {parameters: {slot_req: {mem_gb: 2}}}", "b");
+    s.advance(20 * SECOND);
+    ["a", "b"].into_iter().for_each(|body| s.finish(body));
+    s.add_tasks(app, asking("both/gang=2 endless"));
+    assert_eq!(s.running(), "both#0@h0 both#1@n1");
 }
 
 #[test]

@@ -76,6 +76,18 @@ fn a_wait_queue_that_has_a_slot_asks_for_no_node_of_its_own() {
 }
 
 #[test]
+fn explain_names_the_node_that_a_wait_queue_itself_waits_for() {
+    let mut s = Scenario::with_batch("", 1, 100);
+    s.batch.nodes.clear();
+    let modules = "
+        queue: {base_image: 'builtin:wait-queue', cluster: hpc, slots: ['n[0-9]+:1'], sink_modules: [head]}
+        head: {slots: [h0:1], parameters: {vtask_role: head, vtask_size: 1}}";
+    let app = s.submit(modules, "a");
+    s.advance(10 * SECOND);
+    assert!(s.waits(app).iter().any(|wait| matches!(wait, Wait::NodeComing { .. })), "{}", s.reasons(app));
+}
+
+#[test]
 fn a_queue_that_has_got_slower_is_covered_from_the_next_successor_on() {
     let mut s = Scenario::with_batch("a", 1, 100);
     s.run_time = 5 * SECOND;

@@ -129,12 +129,15 @@ pub(crate) fn make_room(
         && state.cell().outranks_any(size.shape())
         && let Some(plan) = gangs::plan_by_eviction(state, id, lane, size, lifted, &mut turn.spared, &turn.declined)?
     {
-        for share in plan {
+        for &share in &plan {
             let wants = Wants { slots: state.waiters().holds(id) + share.1, on_hosts: vec![share] };
             placement::preempt(state, id, &wants, lifted, within_quota, turn)?;
         }
-        if state.waiters().holds(id) < size.members {
-            state.drop_holds(id);
+        let has_all = state.waiters().holds(id) >= size.members;
+        // For a warm slot only its CPU was held, which would leave that slot free for the module's other tasks.
+        state.drop_holds(id);
+        if has_all {
+            plan.into_iter().for_each(|share| hold_share(state, id, size, share));
         }
     }
     let held = if lifted.is_empty() { &BTreeMap::new() } else { &turn.held_before.slots };
@@ -144,7 +147,7 @@ pub(crate) fn make_room(
     {
         for (host, members) in plan {
             Vec::from_iter(state.holders_of(host)).into_iter().for_each(|other| state.release_holds(other, host));
-            (0..members).for_each(|_| state.hold_room(id, host, size.shape()));
+            hold_share(state, id, size, (host, members));
         }
     }
     // Its plan and another waiter's could otherwise move each other back and forth.
@@ -154,4 +157,8 @@ pub(crate) fn make_room(
     }
     placement::keep_quota(state, id, lacks_quota);
     Ok(())
+}
+
+fn hold_share(state: &mut State, id: ModuleId, size: &Size, (host, members): (HostId, u64)) {
+    (0..members).for_each(|_| state.hold_room(id, host, size.shape()));
 }
