@@ -152,5 +152,7 @@ pub(crate) fn next_opening(state: &State, id: ModuleId) -> Option<Micros> {
         state.app(state.module(id).app).live.slow_hosts.values().filter(|slow| slow.is_held && state.has_ready(id));
     let of_slow_hosts = held.map(|slow| pace::hold_ends(state, slow));
     let times = of_verdicts.chain(of_lanes).chain(of_slow_hosts).chain(of_stages).chain(of_progress);
-    times.filter(|time| *time > state.now()).min()
+    let slots = &state.module(id).live.slots;
+    let of_prefetch = slots.prefetching.first().map(|_| slots.keep_tasks_until);
+    times.chain(of_prefetch).filter(|time| *time > state.now()).min()
 }

@@ -1,13 +1,14 @@
 //! Starting the slots that a module lacks, and making room or waiting for those that fit nowhere.
 
-use super::dispatch::{Turn, WakeScope};
+use super::dispatch::{self, Turn, WakeScope};
 use super::{quarantine, services};
 use crate::feasibility;
 use crate::ops::fleet::{idle_apps, scaling, slots};
 use crate::ops::tasks::results;
 use crate::policy::growth::Wants;
 use crate::policy::preemption::{Clearing, Preemption};
-use crate::policy::{declared_slots, gangs, growth, idle_slots, preemption, quota_preemption};
+use crate::policy::turns::TIME_SLICE;
+use crate::policy::{self, declared_slots, gangs, growth, idle_slots, preemption, quota_preemption};
 use crate::state::{FailureDomain, Holding, State, Stored};
 use scalebox_model::*;
 use std::collections::BTreeSet;
@@ -269,7 +270,15 @@ fn clear_host(state: &mut State, id: ModuleId, host: HostId, was_held: bool) -> 
 fn start_on_best(state: &mut State, module: ModuleId, hosts: &[HostId]) -> Stored<Option<HostId>> {
     let Some(host) = state.best_host_among(module, hosts) else { return Ok(None) };
     let slot = spare_slot(state, module, host)?;
-    claim_and_start(state, slot).map(|started| started.then_some(host))
+    if !claim_and_start(state, slot)? {
+        return Ok(None);
+    }
+    if policy::dispatch::starts_with_tasks(state, module) {
+        dispatch::hand_over(state, slot, policy::dispatch::for_idle_slot(state, slot)?)?;
+        dispatch::prefetch(state, slot)?;
+        state.keep_tasks_ahead(module, state.now() + TIME_SLICE);
+    }
+    Ok(Some(host))
 }
 
 /// The record for a new elastic slot on the host.

@@ -28,6 +28,17 @@ pub(crate) fn for_idle_slot(state: &State, id: SlotId) -> Stored<Handover> {
     Ok(Handover { tasks: up_to_last(state, next_tasks(state, id, batch_size(state, id))?), is_awaited: true })
 }
 
+/// Whether a new slot gets its tasks before it is up. Where modules take turns at the CPUs with a few short tasks each,
+/// the round trips to ask for those would take longer than the work.
+pub(crate) fn starts_with_tasks(state: &State, id: ModuleId) -> bool {
+    let is_quick = || {
+        let times = state.command_times(id);
+        let mean = state.module(id).live.mean_run.or(times.mean_run);
+        times.mean_run.is_some() && times.slot_start < WORK_AHEAD && mean.is_some_and(|mean| mean < WORK_RUNNING_OUT)
+    };
+    !state.is_service(id) && state.waiters().modules().any(|other| other != id) && may_prefetch(state, id) && is_quick()
+}
+
 /// Whether the task's slot ends after it, and starts afresh.
 pub(crate) fn is_last_in_slot(state: &State, task: &Task) -> bool {
     task.header("slot_last_task").and_then(parse_bool) == Some(true)
@@ -51,7 +62,9 @@ pub(crate) fn for_busy_slot(state: &State, id: SlotId) -> Stored<Option<Handover
     if held == 0 || unsettled || slot.phase == Phase::Stopping || module.live.spec.launch.batch_atomic {
         return Ok(None);
     }
-    let Some(mean) = module.live.mean_run.filter(|_| may_prefetch(state, candidate.module)) else { return Ok(None) };
+    let is_new = slot.phase == Phase::Starting && !state.is_mixed(candidate.module);
+    let mean = module.live.mean_run.or_else(|| is_new.then(|| state.command_times(candidate.module).mean_run)?);
+    let Some(mean) = mean.filter(|_| may_prefetch(state, candidate.module)) else { return Ok(None) };
     let ahead = (WORK_AHEAD / mean.max(1)).min(most_ahead(state, id));
     let depth = (1 + ahead).max(batch_size(state, id) as u64);
     let share = module.count(TaskState::Ready).div_ceil(module.live.slots.running.len() as u64);

@@ -134,7 +134,8 @@ pub(crate) fn lacks_slots(state: &State, id: ModuleId) -> bool {
     let module = state.module(id);
     let (slots, ready) = (&module.live.slots, module.count(TaskState::Ready));
     let has_special_lane = || state.ready_lanes(id).any(|(lane, _)| lane.target != Target::Any);
-    !state.has_all_slots(id) && (ready as usize + slots.prefetching.len() > slots.starting.len() || has_special_lane())
+    let prefetching = if state.now() < slots.keep_tasks_until { 0 } else { slots.prefetching.len() };
+    !state.has_all_slots(id) && (ready as usize + prefetching > slots.starting.len() || has_special_lane())
 }
 
 pub(crate) fn needs_slot(state: &State, module: ModuleId, host: HostId) -> Stored<bool> {
@@ -165,7 +166,7 @@ fn backlog(state: &State, candidate: Candidate) -> Stored<Backlog> {
     let neighbours = here.iter().filter(|slot| slots.prefetching.contains(slot));
     let others = slots.prefetching.iter().filter(|slot| state.slot(**slot).host != candidate.host);
     for slot in neighbours.chain(others.take(starting as usize + dispatch::RECALL_SAMPLE)) {
-        if shared + prefetched > starting {
+        if shared + prefetched > starting || state.now() < slots.keep_tasks_until {
             break;
         }
         let last = state.slot(*slot).live.queue.back().and_then(|attempt| state.task_of(*attempt));

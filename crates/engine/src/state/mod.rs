@@ -13,6 +13,7 @@ mod claims;
 mod cleanups;
 mod clients;
 mod clusters;
+mod command_times;
 mod devices;
 mod gangs;
 mod groups;
@@ -170,6 +171,7 @@ struct Catalog {
     lanes: Table<(ModuleId, Lane), u64, Micros>,
     /// Modules that are gone. There may be very many lanes, so theirs go in pieces.
     gone_with_lanes: BTreeSet<ModuleId>,
+    command_times: command_times::TimesByCommand,
     /// The client that holds each input stream open.
     inputs: BTreeMap<(AppId, InputId), PeerId>,
     /// The apps that each attempt has started.

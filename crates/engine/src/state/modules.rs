@@ -125,6 +125,8 @@ pub(crate) struct ModuleSlots {
     pub idle: BTreeSet<IdleRank>,
     /// Holding attempts that have not started and could run elsewhere.
     pub prefetching: BTreeSet<SlotId>,
+    /// See [`State::keep_tasks_ahead`].
+    pub keep_tasks_until: Micros,
     /// Declared slots that a shortage on their host keeps down until there is a task for them.
     pub dormant: BTreeSet<SlotId>,
     pub starting: BTreeSet<SlotId>,

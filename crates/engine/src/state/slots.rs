@@ -312,6 +312,7 @@ impl State {
             protected_until;
         // The clock is saved with the meta record, and that time means nothing without it.
         self.meta.edit(&());
+        self.note_start_time(id);
         self.set_phase(id, Phase::On);
         self.note(StateChange::SlotUp(id));
     }
@@ -382,6 +383,10 @@ impl State {
         (slot.recalled, slot.last_failed) = (false, has_failed);
         slot.stats.most_ahead = slot.stats.most_ahead.map(|most| most + u64::from(!has_failed));
         (slot.run_began, slot.is_overdue) = (self.now, false);
+        // Ever more rarely while tasks are quick, since it costs as much as one of those.
+        if (slot.stats.tasks_done + 1).is_power_of_two() || duration > SECOND / 100 {
+            self.share_mean_run(self.slot(id).module);
+        }
     }
 
     pub fn set_recalled(&mut self, id: SlotId) {

@@ -77,8 +77,8 @@ fn a_wait_queue_that_has_a_slot_asks_for_no_node_of_its_own() {
 
 #[test]
 fn explain_names_the_node_that_a_wait_queue_itself_waits_for() {
-    let mut s = Scenario::with_batch("", 1, 100);
-    s.batch.nodes.clear();
+    let mut s = Scenario::with_batch("a", 1, 100);
+    s.batch.queue_wait = 60 * SECOND;
     let modules = "
         queue: {base_image: 'builtin:wait-queue', cluster: hpc, slots: ['n[0-9]+:1'], sink_modules: [head]}
         head: {slots: [h0:1], parameters: {vtask_role: head, vtask_size: 1}}";

@@ -256,3 +256,29 @@ fn a_batch_stays_behind_a_long_run_while_there_is_no_other_place() {
     s.advance(5 * SECOND);
     assert_eq!(s.prefetched(), "b@h0 c@h0");
 }
+
+/// Three apps of one command on one CPU. The first has shown that its tasks are quick, and the second has just got the CPU.
+fn apps_that_take_turns() -> Scenario {
+    let mut s = Scenario::new(&["h0 cpu=1"]);
+    ["a", "b1 b2 b3", "c1"].into_iter().for_each(|list| _ = s.submit("work: {}", list));
+    s.run_time = MILLISECOND;
+    s.delay_slots("h0");
+    s.finish("a");
+    s
+}
+
+#[test]
+fn where_apps_take_turns_a_new_slot_of_a_quick_command_has_its_tasks_before_it_is_up() {
+    let mut s = apps_that_take_turns();
+    assert_eq!(["b1", "b2", "b3"].map(|body| s.status(body)), [TaskStatus::Queued; 3]);
+}
+
+#[test]
+fn tasks_that_were_expected_to_be_quick_and_are_not_spread_over_further_slots() {
+    let mut s = apps_that_take_turns();
+    s.bring_up("work@h0");
+    s.join("n1 cpu=4");
+    assert_eq!(s.running(), "b1@h0 c1@n1");
+    s.advance(101 * MILLISECOND);
+    assert_eq!(s.running(), "b1@h0 b2@n1 b3@n1 c1@n1");
+}
