@@ -197,9 +197,15 @@ impl State {
         if task.state == TaskState::Succeeded && task.outcome.is_some_and(|outcome| outcome.cause == Cause::Cached) {
             add(&mut module.cached);
         }
+        // Until then, its tasks may have waited for memory that they turn out not to need.
+        let is_first_success = task.state == TaskState::Succeeded && module.count(task.state) as i64 == delta;
+        let wakes_module = is_first_success && module.count(TaskState::Ready) > 0;
         if !module.ordered && task.sort_key != UNSORTED && task.sort_key.first() != Some(&BY_PATH_AHEAD) {
             module.ordered = true;
             self.note(StateChange::ModuleOrdered(task.module));
+        }
+        if wakes_module {
+            self.note(StateChange::Module(task.module));
         }
         let app = self.catalog.apps.live(&task.app);
         app.version += 1;

@@ -190,3 +190,13 @@ fn a_claim_is_not_fitted_to_a_host_where_the_modules_slot_is_off() {
     s.add(app, "a");
     assert_eq!((s.running(), s.learned(app)), ("a@n1".into(), Some(4.0)));
 }
+
+#[test]
+fn a_host_that_is_short_of_memory_opens_once_the_tasks_are_known_to_be_small() {
+    let mut s = Scenario::new(&["h0 cpu=1 mem_gb=8", "n1 cpu=1 mem_gb=8"]);
+    s.leave_memory("n1", 0.1, true);
+    s.submit(WORK, "a b c");
+    assert_eq!(s.running(), "a@h0");
+    s.finish("a");
+    assert_eq!(s.running(), "b@h0 c@n1");
+}
