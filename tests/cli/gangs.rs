@@ -111,3 +111,27 @@ fn commands_in_other_members_have_the_fields_and_do_not_keep_the_task_from_being
         assert_eq!((fleet.table(app, "cause"), fleet.read("out/x")), (vec![cause.into()], "1 x\n".into()));
     }
 }
+
+#[test]
+fn a_member_that_ends_after_member_0_decides_what_becomes_of_the_outputs() {
+    let mut fleet = three_hosts();
+    let yaml = r#"modules:
+  m:
+    for_each: once
+    outputs: [result]
+    run: if [ $RANK = 0 ]; then echo half > result; echo $$ > pid; else ./await go; exit $(cat code); fi
+    parameters: {gang: 2}"#;
+    for (code, restarts) in [(1, false), (1, true), (0, true)] {
+        fleet.shell(&format!("rm -f go pid; echo {code} > code")).ok();
+        let app = fleet.run(yaml, "");
+        let pid = fleet.wait_for_lines("pid", 1)[0].parse().unwrap();
+        wait_until("member 0 to exit", || !is_alive(pid));
+        if restarts {
+            fleet.restart_server();
+        }
+        fleet.release("go");
+        fleet.finish(app, code);
+        assert_eq!(fleet.table(app, "code attempts"), [format!("{code} 1")]);
+        assert_eq!(fleet.path("result").exists(), code == 0);
+    }
+}

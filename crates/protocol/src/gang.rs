@@ -42,4 +42,7 @@ requests! {
     /// Answered once there is a command for the caller, or with None once member 0 has ended.
     NextCommand -> Option<RemoteCommand>,
     CommandEnded { id: RequestId, code: i64 } -> (),
+    /// From member 0's runner, once its script has exited 0. Answered once all the others have ended, and refused if
+    /// the gang has then not succeeded.
+    AwaitOthers -> (),
 }

@@ -179,7 +179,8 @@ impl Runner {
             ToRunner::End => self.slot.wind_down(agent),
             ToRunner::InContactUntil(time) => self.slot.declared.in_contact_until = time,
             ToRunner::Answer(id, answer) => {
-                if let Some(answer) = self.slot.take_members(agent, id, *answer) {
+                let answer = self.slot.take_members(agent, id, *answer);
+                if let Some(answer) = answer.and_then(|answer| self.slot.take_verdict(agent, id, answer)) {
                     self.callers.answer(id, answer);
                 }
             }

@@ -36,6 +36,8 @@ pub(crate) struct Gang {
     pub port: u16,
     /// The members after member 0 that have reported their end, with the end of what each has printed.
     pub ended: BTreeMap<AttemptId, Vec<u8>>,
+    /// Member 0's script has exited 0, and its runner waits with this call to hear how the others end.
+    pub awaited_by: Option<RequestId>,
     /// Member 0's, which waits for the others.
     pub report: Option<Box<Report>>,
     /// All have ended, and that report is being applied.

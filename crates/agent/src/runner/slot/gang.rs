@@ -1,10 +1,20 @@
-//! A member of a gang starts only once every member is ready.
+//! A member of a gang starts only once every member is ready, and member 0 succeeds only once all the others have.
 
 use super::Slot;
+use super::task::TaskRun;
 use crate::runner::AgentLink;
 use crate::runner::gang::{Barrier, free_port};
+use crate::runner::process::Process;
 use crate::wire::FromRunner;
-use scalebox_model::AttemptId;
+use scalebox_model::{AttemptId, Cause, Outcome};
+use scalebox_protocol::{Answer, Call, RequestId, ask};
+
+/// Member 0's run, which has exited 0. What becomes of its outputs and its checkpoint depends on the other members.
+pub(super) struct ExitedLeader {
+    task: TaskRun,
+    process: Process,
+    call: RequestId,
+}
 
 impl Slot {
     /// Whether the next task is a member that has yet to be let go.
@@ -25,6 +35,27 @@ impl Slot {
     pub fn start_member(&mut self, attempt: AttemptId, port: u16) {
         if self.barrier == Barrier::Ready(attempt) {
             self.barrier = Barrier::Open(attempt, port);
+        }
+    }
+
+    pub(super) fn await_others(&mut self, agent: &mut AgentLink, task: TaskRun, process: Process) {
+        let call = Call::new(ask::AwaitOthers);
+        let attempt = task.attempts[0];
+        self.exited_leader = Some(ExitedLeader { task, process, call: call.id });
+        agent.send(&FromRunner::Call(Some(attempt), call));
+    }
+
+    /// Gives the answer back unless it tells how the other members have ended.
+    pub fn take_verdict(&mut self, agent: &mut AgentLink, id: RequestId, answer: Answer) -> Option<Answer> {
+        let Some(leader) = self.exited_leader.take_if(|leader| leader.call == id) else { return Some(answer) };
+        let outcome = if answer.is_ok() { Outcome::SUCCESS } else { Outcome::of(Cause::Interrupted) };
+        self.task_ended(agent, leader.task, &leader.process, outcome);
+        None
+    }
+
+    pub(super) fn stop_exited_leader(&mut self, agent: &mut AgentLink, attempt: AttemptId, cause: Cause) {
+        if let Some(leader) = self.exited_leader.take_if(|leader| leader.task.attempts.contains(&attempt)) {
+            self.task_ended(agent, leader.task, &leader.process, Outcome::of(cause));
         }
     }
 

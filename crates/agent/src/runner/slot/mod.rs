@@ -69,6 +69,7 @@ pub struct Slot {
     checked: Option<AttemptId>,
     last_check_output: String,
     barrier: Barrier,
+    exited_leader: Option<gang::ExitedLeader>,
     running: Option<(Program, Process)>,
     serving: serving::Serving,
     pub declared: declared::Declared,
@@ -106,6 +107,7 @@ impl Slot {
             checked: None,
             last_check_output: String::new(),
             barrier: Barrier::None,
+            exited_leader: None,
             running: None,
             serving: Default::default(),
             has_grown: false,
@@ -165,6 +167,7 @@ impl Slot {
     }
 
     pub fn stop(&mut self, agent: &mut AgentLink, attempt: AttemptId, cause: Cause) {
+        self.stop_exited_leader(agent, attempt, cause);
         if self.stop_resident(attempt, cause) {
             return;
         }
@@ -277,6 +280,9 @@ impl Slot {
         };
         let outcome = self.with_oom_kill(outcome);
         match self.running.take().expect("it was just seen") {
+            (Program::Task(task), process) if task.leads_gang && outcome.is_success() => {
+                self.await_others(agent, *task, process)
+            }
             (Program::Task(task), process) => self.task_ended(agent, *task, &process, outcome),
             (Program::Service(output, _), _) => {
                 self.service_ended(agent, outcome, String::from_utf8_lossy(&output.finish()).into());
@@ -294,7 +300,7 @@ impl Slot {
 
     /// Starts whatever comes next, until something runs or nothing is left to do.
     pub fn proceed(&mut self, agent: &mut AgentLink) -> Result<(), WireError> {
-        while self.running.is_none() {
+        while self.running.is_none() && self.exited_leader.is_none() {
             self.follow_start_dir();
             match (&self.stage, self.waiting.front().map(|batch| batch[0].attempt)) {
                 (Stage::Open, _) if self.config.service.is_some() => self.start_service(agent),

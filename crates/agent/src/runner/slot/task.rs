@@ -21,6 +21,7 @@ pub(super) struct TaskRun {
     pub attempts: Vec<AttemptId>,
     /// The first, whose `CHECKPOINT_DIR` the run has.
     id: TaskId,
+    pub leads_gang: bool,
     started: SystemTime,
     pub timeout: Option<Duration>,
     vtask_dir: Option<VtaskDir>,
@@ -73,6 +74,7 @@ impl Slot {
                     Program::Task(Box::new(TaskRun {
                         attempts,
                         id: batch[0].task,
+                        leads_gang: batch[0].gang.as_ref().is_some_and(|member| member.rank == 0),
                         started: wall_time,
                         timeout: self.config.timeout_of(&batch[0]),
                         baseline,

@@ -2,9 +2,9 @@
 //!
 //! Nothing of them is stored. An agent sends an unanswered call again, and a member runs a command with a known id once.
 
-use crate::state::{GangCommand, Handled, State};
+use crate::state::{GangCommand, Handled, State, Task};
 use scalebox_model::*;
-use scalebox_protocol::{GangCall, RefusalKind, RemoteCommand, Reply, RequestId};
+use scalebox_protocol::{Answer, GangCall, RefusalKind, RemoteCommand, Reply, RequestId};
 
 /// With a rank, the name of a member that has no address of its own.
 pub(super) const MEMBER_PREFIX: &str = "member-";
@@ -18,6 +18,12 @@ pub(crate) fn on_call(
     id: RequestId,
     call: GangCall,
 ) -> Handled<Option<Reply>> {
+    if let Some(leader) = caller.filter(|it| call == GangCall::AwaitOthers && state.leader_of(*it) == Some(*it)) {
+        state.gang_mut(leader).awaited_by = Some(id);
+        dismiss_listeners(state, leader);
+        tell_of_others(state, leader);
+        return Ok(None);
+    }
     let is_launched = |attempt: &AttemptId| {
         let module = state.slot(state.attempts()[attempt].slot).module;
         state.module(module).live.spec.needs.gang_start == GangStart::First
@@ -44,7 +50,10 @@ pub(crate) fn on_call(
             commands.push(GangCommand { command: RemoteCommand { id, line }, caller, given_to: None, code: None });
             serve_listener(state, leader, member);
         }
-        GangCall::NextCommand if state.gang(leader).report.is_some() => return Ok(Some(Reply::RemoteCommand(None))),
+        GangCall::AwaitOthers => return Err(RefusalKind::Invalid.because("this is only for member 0").into()),
+        GangCall::NextCommand if state.gang(leader).report.is_some() || state.gang(leader).awaited_by.is_some() => {
+            return Ok(Some(Reply::RemoteCommand(None)));
+        }
         GangCall::NextCommand => {
             state.gang_mut(leader).listeners.insert(caller, id);
             serve_listener(state, leader, caller);
@@ -54,7 +63,7 @@ pub(crate) fn on_call(
             if let Some(known) = commands.find(|known| known.command.id == id) {
                 known.code = Some(code);
                 let launcher = known.caller;
-                answer(state, launcher, id, Reply::Number(code));
+                answer(state, launcher, id, Ok(Reply::Number(code)));
             }
             return Ok(Some(Reply::Done));
         }
@@ -79,19 +88,30 @@ fn serve_listener(state: &mut State, leader: AttemptId, member: AttemptId) {
     next.given_to = Some(call);
     let command = next.command.clone();
     gang.listeners.remove(&member);
-    answer(state, member, call, Reply::RemoteCommand(Some(command)));
+    answer(state, member, call, Ok(Reply::RemoteCommand(Some(command))));
 }
 
 /// Member 0 has ended, so no more commands will come.
 pub(super) fn dismiss_listeners(state: &mut State, leader: AttemptId) {
     for (member, call) in std::mem::take(&mut state.gang_mut(leader).listeners) {
-        answer(state, member, call, Reply::RemoteCommand(None));
+        answer(state, member, call, Ok(Reply::RemoteCommand(None)));
     }
 }
 
-fn answer(state: &mut State, member: AttemptId, call: RequestId, reply: Reply) {
+/// Answers member 0's `AwaitOthers`, if it has asked and they have all ended.
+pub(super) fn tell_of_others(state: &mut State, leader: AttemptId) {
+    let (gang, lease) = (state.gang(leader), state.task_of(leader).and_then(Task::gang).expect("a gang has its lease"));
+    let Some(call) = gang.awaited_by.filter(|_| gang.ended.len() >= lease.others.len()) else { return };
+    let verdict = match lease.failure {
+        Some(_) => Err(RefusalKind::Stale.because("another member has failed")),
+        None => Ok(Reply::Done),
+    };
+    answer(state, leader, call, verdict);
+}
+
+fn answer(state: &mut State, member: AttemptId, call: RequestId, answer: Answer) {
     if let Some(peer) = state.attempts().get(&member).and_then(|held| state.host(state.slot(held.slot).host).live.peer)
     {
-        state.answer(peer, call, Ok(reply));
+        state.answer(peer, call, answer);
     }
 }

@@ -114,6 +114,7 @@ pub(crate) fn on_member_gone(state: &mut State, member: AttemptId, cause: Cause,
 
 /// If member 0's host is not connected, it sends the report again when it is.
 fn release_if_ended(state: &mut State, leader: AttemptId) {
+    commands::tell_of_others(state, leader);
     let (gang, task) = (state.gang(leader), task_of(state, leader));
     let lease = task.gang().expect("a gang has its lease");
     if gang.report.is_none() || gang.ended.len() < lease.others.len() {
