@@ -81,10 +81,10 @@ def _check_text(name: str, value: object) -> None:
         raise ValueError(f"{name} must be printable text that is not empty, not {value!r}")
 
 
-def _pickle_arguments(name: str, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Parts:
+def _pickle_arguments(name: str, arguments: tuple[Any, ...], keywords: Mapping[str, Any], pickler: type) -> Parts:
     """The errors name the argument that is at fault."""
     try:
-        parts = to_parts((arguments, keywords), ToWorker)
+        parts = to_parts((arguments, keywords), pickler)
         if not is_small(parts):
             check_size(parts, f"the set of arguments of {name}")
         return parts
@@ -92,7 +92,7 @@ def _pickle_arguments(name: str, arguments: tuple[Any, ...], keywords: Mapping[s
         for label, value in (*enumerate(arguments, 1), *keywords.items()):
             what = f"argument {label} of {name}"
             try:
-                parts = to_parts(value, ToWorker)
+                parts = to_parts(value, pickler)
             except Exception as error:
                 raise cannot_pickle(what, value, error) from error
             check_size(parts, what)
@@ -107,6 +107,8 @@ class Executor(concurrent.futures.Executor):
     `retries` more times, and one that takes over `timeout` seconds fails. With a `name`, results are kept, and a later
     executor of that name gives them again for the same calls.
     """
+
+    _argument_pickler: type = ToWorker
 
     def __init__(
         self,
@@ -236,7 +238,7 @@ class Executor(concurrent.futures.Executor):
         prints: Fingerprints | None,
     ) -> Call:
         function, digest = use.pickled, b""
-        parts = _pickle_arguments(function.name, arguments, keywords)
+        parts = _pickle_arguments(function.name, arguments, keywords, self._argument_pickler)
         if prints is not None:
             function.fingerprint = function.fingerprint or prints.of((self._initializer_print, use.function))
             digest = prints.of((function.fingerprint, arguments, keywords))

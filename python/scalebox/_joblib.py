@@ -8,6 +8,11 @@ from joblib._parallel_backends import AutoBatchingMixin  # type: ignore[import-u
 from joblib.parallel import BatchedCalls, ParallelBackendBase  # type: ignore[import-untyped]
 
 from scalebox._executor import Executor
+from scalebox._memmaps import SharingMemmaps
+
+
+class _Executor(Executor):
+    _argument_pickler = SharingMemmaps
 
 
 class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -27,7 +32,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         if self._executor is None or workers != self._workers:
             # A worker that claims one CPU keeps numpy's libraries to one thread.
             options: dict[str, Any] = {"max_workers": workers, "cpu": 1, **self._options}
-            self._executor, self._workers = Executor(**options), workers
+            self._executor, self._workers = _Executor(**options), workers
         return self._executor
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:

@@ -99,9 +99,10 @@ def to_parts(value: object, pickler: type) -> Parts:
 
     # Plain pickle is ten times as quick for a small value. It will do unless it names the main module.
     try:
-        parts[0] = pickle.dumps(value, 5, buffer_callback=stays_in_pickle)
-        if b"main__" not in parts[0] and not cloudpickle.list_registry_pickle_by_value():
-            return parts
+        if pickler is ToWorker or pickler is ToDriver:
+            parts[0] = pickle.dumps(value, 5, buffer_callback=stays_in_pickle)
+            if b"main__" not in parts[0] and not cloudpickle.list_registry_pickle_by_value():
+                return parts
     except Exception:  # noqa: BLE001, S110 - cloudpickle may succeed, and otherwise raises the better error
         pass
     parts[:] = [b""]

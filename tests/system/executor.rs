@@ -161,6 +161,29 @@ with scalebox.Executor() as pool:
 }
 
 #[test]
+fn joblib_calls_write_to_a_memmap_or_raise() {
+    check(
+        r#"
+import joblib, numpy, tempfile, scalebox._memmaps
+def put(array, index, value):
+    array[index] = value
+def run(*calls):
+    try:
+        return joblib.Parallel(2)(joblib.delayed(put)(*call) for call in calls)
+    except ValueError as error:
+        return str(error)
+table = numpy.memmap("table", dtype="i4", shape=(2, 3), mode="w+", offset=12)
+with joblib.parallel_config(backend="scalebox"):
+    run((table, (0, 0), 1), (table[1], 0, 2), (numpy.asarray(table).T[::-1], (0, 1), 3))
+    assert table.tolist() == [[1, 0, 0], [2, 0, 3]], table
+    assert "read-only" in run((numpy.memmap(tempfile.TemporaryFile(), shape=3, mode="w+"), 0, 1))
+    scalebox._memmaps._machine = lambda: "another"
+    assert "read-only" in run((table, 0, 1))
+"#,
+    );
+}
+
+#[test]
 fn functions_and_classes_of_the_main_script_work_and_see_what_has_changed() {
     check(
         r#"
