@@ -108,6 +108,7 @@ fn a_line_works_alike_in_an_image_with_no_bash_and_a_new_image_runs_it_again() {
         ))
         .ok();
     sandbox.write("t.csv", format!("name,path\nit's a,{far}/in/a\nb,b\n"));
+    sandbox.write("ref/tail", "");
     sandbox.write("code/run.sh", "#!/bin/sh\nwc -l < \"$WORK_DIR/gathered.jsonl\" > \"$output\"\n");
     sandbox.app(&format!(
         r#"
@@ -117,7 +118,8 @@ fn a_line_works_alike_in_an_image_with_no_bash_and_a_new_image_runs_it_again() {
             for_each: {{table: t.csv}}
             inputs: ["{{path}}"]
             outputs: ["{far}/out/{{name}}"]
-            run: cp "$input" "$output"
+            volumes: ["./ref:/ref:ro"]
+            run: /bin/cat "$input" /ref/tail > "$output"
           all: {{base_image: {name}, gather: {{from: copy}}, outputs: [all.txt], run: 'cat "${{copy[@]}}" > "$output"'}}
           count: {{base_image: {name}, gather: {{from: copy}}, outputs: [count.txt], arguments: {{code_path: ./code}}}}"#
     ));
@@ -125,10 +127,17 @@ fn a_line_works_alike_in_an_image_with_no_bash_and_a_new_image_runs_it_again() {
     assert_eq!(run(), "all=1 copy=2 count=1");
     assert_eq!([sandbox.read("all.txt"), sandbox.read("count.txt")], ["1\n2\n", "2\n"]);
     assert_eq!([sandbox.scalebox("run --dry-run").ok(), run()], ["", ""]);
+    sandbox.write("ref/tail", "edited");
+    assert_contains(&sandbox.scalebox("run --dry-run").ok(), "input /ref/tail changed");
 
     let old = sandbox.shell(&format!("docker image inspect --format '{{{{.Id}}}}' {name}")).ok();
     sandbox.shell(&format!("tar -C tree -c . | docker import --change 'ENV NEW=1' - {name}")).ok();
     assert_contains(&sandbox.scalebox("run --dry-run").ok(), "image changed");
     assert_eq!(run(), "all=1 copy=2 count=1");
-    sandbox.shell(&format!("scalebox server stop && docker rmi {old}")).ok();
+    sandbox.scalebox("server stop").ok();
+    assert_eq!(
+        (image.containers(), sandbox.shell(&format!("docker ps -qa --filter ancestor={old}")).ok()),
+        (0, "".into())
+    );
+    sandbox.shell(&format!("docker rmi {old}")).ok();
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-const TEMPORARY_DIRS: [&str; 2] = ["/tmp", "/dev/shm"];
+pub(super) const TEMPORARY_DIRS: [&str; 2] = ["/tmp", "/dev/shm"];
 /// A mount at or above one of these would hide the image's own programs.
 const IMAGE_DIRS: [&str; 14] = [
     "/bin",

@@ -1,9 +1,11 @@
 //! A task's key: all that its result is taken to depend on.
 
 use super::fingerprint::{Fingerprint, Fingerprinter};
+use crate::container::PathMap;
 use crate::hash::stable_hash;
 use scalebox_model::*;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use xxhash_rust::xxh3::xxh3_128;
@@ -50,6 +52,9 @@ pub struct ModuleKey {
     expressions: Option<u64>,
     words: Vec<String>,
     code_dir: Option<OsText>,
+    /// For a dry run, which looks from outside the module's container. A file that is in none of these mounts is the
+    /// image's, and is taken to be as at the last success.
+    pub(crate) mounts: Option<PathMap>,
 }
 
 impl ModuleKey {
@@ -86,6 +91,7 @@ impl ModuleKey {
             image: image_digest.map(|digest| stable_hash((&launch.image, digest))),
             words: words.iter().filter_map(|word| expanded(word, submitter)).collect(),
             code_dir: code_dir.map(Into::into),
+            mounts: None,
         })
     }
 }
@@ -267,15 +273,29 @@ impl Keys {
         // A gather's inputs may be a million, and its own words are few.
         let is_declared = |name: &str| inputs.iter().take(64).chain(outputs).chain(ignored).any(|path| path == name);
         let mut look = |name: &str, takes_directory: bool| {
-            let found = Path::new(name).metadata().ok()?;
-            let counts = found.is_file() || found.is_dir() && takes_directory && !holds_own_work(name, outputs);
-            counts.then(|| self.fingerprinter.take(name.as_ref(), earlier.and_then(|key| *key.named.get(name)?)).ok())
+            let before = earlier.and_then(|key| key.named.get(name).copied());
+            let path = match self.module.mounts.as_ref().filter(|_| name.starts_with('/')) {
+                None => Cow::from(Path::new(name)),
+                Some(mounts) if let Some(path) = mounts.on_host(name.as_ref()) => path.into(),
+                Some(_) => return before,
+            };
+            let found = path.metadata().ok()?;
+            let counts = found.is_file() || found.is_dir() && takes_directory && !holds_own_work(&path, outputs);
+            counts.then(|| self.fingerprinter.take(&path, before.flatten()).ok())
         };
         let mut named = BTreeMap::new();
         for word in self.module.words.iter().filter(|word| !is_declared(word)) {
             let found = self.words.get(word).copied().unwrap_or_else(|| {
                 let found = look(word, false);
-                self.words.insert(word.clone(), found);
+                // What stands for an image's file is each task's own.
+                if self
+                    .module
+                    .mounts
+                    .as_ref()
+                    .is_none_or(|mounts| !word.starts_with('/') || mounts.mount_of(word.as_ref()).is_some())
+                {
+                    self.words.insert(word.clone(), found);
+                }
                 found
             });
             named.extend(found.map(|found| (word.clone(), found)));
@@ -294,9 +314,9 @@ impl Keys {
 }
 
 /// Whether the directory holds the task's outputs, or the directory in which all tasks work.
-fn holds_own_work(dir: &str, outputs: &[String]) -> bool {
+fn holds_own_work(dir: &Path, outputs: &[String]) -> bool {
     let here = std::env::current_dir().unwrap_or_default();
-    let (here, dir) = (here.to_string_lossy(), Path::new(dir).canonicalize().unwrap_or_default());
+    let (here, dir) = (here.to_string_lossy(), dir.canonicalize().unwrap_or_default());
     let dir = full_path(&here, &dir.to_string_lossy());
     outputs.iter().map(String::as_str).chain(["."]).any(|path| full_path(&here, path).starts_with(&dir))
 }
