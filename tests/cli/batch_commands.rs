@@ -85,3 +85,13 @@ fn a_job_that_has_taken_its_token_runs_though_no_agent_has_joined() {
     sandbox.scalebox("cluster release").ok();
     wait_until("it to be cancelled", || !is_alive(job));
 }
+
+#[test]
+fn the_gone_text_counts_on_standard_output_beside_a_warning() {
+    let sandbox = Sandbox::new();
+    let backend = BACKEND.replace("kill -0 {id}", "echo Unknown job {id}; echo old client >&2; exit 1");
+    let _server = site(&sandbox, &format!("{backend}, gone_text: Unknown job"));
+    sandbox.script("submit", "echo 4711");
+    sandbox.script("cancel", "exit 0");
+    assert_contains(&sandbox.scalebox("cluster allocate").fails(1), "job 4711 (n1) has left the queue");
+}

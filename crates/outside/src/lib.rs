@@ -45,19 +45,44 @@ pub fn run(command: &mut Command, mut input: impl Read + Send + 'static, timeout
         let _has_just_ended = kill_process_group(group, Signal::KILL);
         bail!("{name} gave no answer in {} s", timeout.as_secs());
     };
-    match (status?, file_tail(&mut stderr)?) {
-        (status, _) if status.success() => {
-            let mut bytes = Vec::new();
-            stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
-            Ok(String::from_utf8_lossy(&bytes).into())
-        }
-        (status, words) if words.is_empty() => match file_tail(&mut stdout)? {
-            printed if printed.is_empty() => bail!("{name} ended with {status}"),
-            printed => bail!("{name} ended with {status}: {printed}"),
-        },
-        (_, words) => bail!("{words}"),
+    let status = status?;
+    if status.success() {
+        let mut bytes = Vec::new();
+        stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
+        return Ok(String::from_utf8_lossy(&bytes).into());
+    }
+    let printed = file_tail(&mut stdout)?;
+    let message = match file_tail(&mut stderr)? {
+        words if !words.is_empty() => words,
+        _ if printed.is_empty() => format!("{name} ended with {status}"),
+        _ => format!("{name} ended with {status}: {printed}"),
+    };
+    bail!(Failure { message, printed })
+}
+
+/// The error of a command that has ended badly.
+#[derive(Debug)]
+pub struct Failure {
+    message: String,
+    /// The end of its standard output, which the message leaves out if there is a complaint.
+    printed: String,
+}
+
+impl Failure {
+    /// Whether the command has said these words, on either stream.
+    pub fn says(&self, words: &str) -> bool {
+        let words = one_line(words);
+        self.message.contains(&words) || self.printed.contains(&words)
     }
 }
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
 
 /// Linux before 3.17 has no such files, and gets a temporary one.
 fn in_memory(name: &str) -> io::Result<File> {

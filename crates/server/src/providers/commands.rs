@@ -160,7 +160,8 @@ fn queued(state: JobState, description: String) -> QueuedJob {
 }
 
 fn says_gone(commands: &BatchCommands, error: &anyhow::Error) -> bool {
-    commands.gone_text.as_ref().is_some_and(|text| error.to_string().contains(text))
+    let failure = error.downcast_ref::<outside::Failure>();
+    commands.gone_text.as_ref().zip(failure).is_some_and(|(text, failure)| failure.says(text))
 }
 
 /// None if the job has surely gone.
