@@ -31,7 +31,8 @@ fn every_line_agrees() {
     let run = |index: usize, side: &str| {
         let dir = sandbox.path(format!("{index}-{side}"));
         FILES.iter().for_each(|(name, text)| drop(sandbox.write(dir.join(name), text)));
-        let line = format!("PATH={}:$PATH\n{}", sandbox.path(side).display(), lines[index]);
+        // Without `exit`, bash would replace itself, and GNU's would take its shell from whatever started the tests.
+        let line = format!("PATH={}:$PATH\n{}\nexit", sandbox.path(side).display(), lines[index]);
         sandbox.shell(&line).dir(dir).run()
     };
     let difference = |index: usize| {
