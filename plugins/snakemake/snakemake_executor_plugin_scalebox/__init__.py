@@ -3,7 +3,6 @@
 # Snakemake's executor interface is not marked as typed.
 # mypy: disable-error-code="import-untyped, misc"
 
-import asyncio
 import itertools
 import os
 import re
@@ -137,7 +136,8 @@ class Executor(RemoteExecutor):
                 yield info
 
     async def sleep(self) -> None:
-        await asyncio.to_thread(self._ending.wait, CANCEL_CHECK_SECONDS)
+        """It has the thread to itself. A run with nothing to do exits under it, when no other thread can start."""
+        self._ending.wait(CANCEL_CHECK_SECONDS)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         self._ending.set()
