@@ -3,8 +3,8 @@
 use crate::context::Context;
 use crate::output;
 use anyhow::{Result, ensure};
-use scalebox_model::{AppId, counted, parse_age};
-use scalebox_protocol::{PruneRule, ask};
+use scalebox_model::{counted, parse_age};
+use scalebox_protocol::{PruneRule, Pruning};
 
 #[derive(clap::Args)]
 pub struct Prune {
@@ -26,12 +26,11 @@ impl Prune {
             "`app prune` looks at all apps; `scalebox app delete` takes a single one"
         );
         let rule = PruneRule { older_than_seconds: self.older_than, failed: self.failed, dry_run: self.dry_run };
-        let (mut apps, mut next) = (Vec::new(), Some(AppId(0)));
-        while let Some(after) = next {
-            let piece = context.client.call(ask::PruneApps { rule, after })?;
-            apps.extend(piece.apps);
-            next = piece.next;
+        let mut pruning = Pruning::new(rule);
+        while let Some(request) = pruning.request() {
+            pruning.add(context.client.call(request)?);
         }
+        let apps = pruning.apps;
         if !apps.is_empty() {
             context.format().list(&apps, &["id", "name", "outcome", "size"])?;
         }

@@ -50,7 +50,7 @@ pub struct Run {
     #[arg(long, value_name = "N|N%")]
     max_failures: Option<MaxFailures>,
     /// List the tasks that would run and why, and change nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "graph")]
     dry_run: bool,
     /// Run this module's tasks even if they are up to date, and replace their outputs whoever made them
     #[arg(long, value_name = "MODULE", value_delimiter = ',', conflicts_with = "command")]
@@ -162,10 +162,6 @@ impl Run {
         };
         spec.invocation.forced = self.forced_modules(&spec)?;
         if self.dry_run {
-            ensure!(
-                self.tasks.graph.is_none(),
-                "--dry-run lists the tasks that an app file declares, and takes no --graph"
-            );
             return match lines {
                 Some(lines) => lines.print_commands(&spec.modules[0].launch, self.lines.tag),
                 None => super::dry_run::list(&spec, &plan, &self.tasks.template()?.headers, context),

@@ -57,7 +57,7 @@ impl LineOptions {
         }
         ensure!(
             tasks.graph.is_none(),
-            "--graph gives the command its tasks, so it takes no `:::`, --colsep, header row, {{#}} or --dry-run"
+            "--graph gives the command its tasks, so it takes no `:::`, --colsep, header row or {{#}}"
         );
         let mut sources: Vec<_> = tasks.task_file.iter().map(Source::file).chain(Source::all_in(&lists)).collect();
         if sources.is_empty() {

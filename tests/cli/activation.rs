@@ -48,6 +48,7 @@ fn a_failure_stops_the_slot_before_any_task_and_says_why() {
         ("no-such-tool load bwa; export A=b", "activate failed with code 127"),
         ("source missing.sh", "missing.sh"),
         ("cd nowhere && export A=b", "nowhere"),
+        ("cd elsewhere && export A=b\n\n  export C=d", "elsewhere"),
         ("exit 0", "its variables are lost"),
     ] {
         sandbox.app(&format!("modules: {{work: {{run: touch ran, slots: [h0], activate: '{activate}'}}}}"));

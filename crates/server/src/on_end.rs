@@ -1,7 +1,7 @@
 //! An app's `on_end` command, which runs on the server's host as if from the shell that started the app.
 
 use scalebox_engine::EndCommand;
-use scalebox_model::{Run, limits};
+use scalebox_model::{Run, limits, strict_line};
 use scalebox_protocol::Home;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -16,8 +16,9 @@ pub(crate) fn run(end: EndCommand, home: &Home) -> anyhow::Result<()> {
     let dirs: Vec<_> = std::env::split_paths(&path).chain(own_dir).collect();
     let has_bash = dirs.iter().any(|dir| dir.join("bash").is_file());
     let words = match run {
-        Run::Shell(line) if has_bash => vec!["bash".into(), "-c".into(), format!("set -euo pipefail; {line}")],
-        Run::Shell(line) => vec!["/bin/sh".into(), "-c".into(), format!("set -eu; {line}")],
+        Run::Shell(line) => {
+            vec![if has_bash { "bash" } else { "/bin/sh" }.into(), "-c".into(), strict_line(&line, has_bash)]
+        }
         Run::Argv(words) => words,
     };
     let (program, arguments) = words.split_first().ok_or_else(|| anyhow::anyhow!("it names no program"))?;

@@ -1,6 +1,6 @@
 //! A module's `activate`: a shell runs the text once, and the slot's scripts get the variables that it is left with.
 
-use super::shell_line::{is_bash, quoted};
+use super::shell_line::{check_and_lists, is_bash, quoted};
 use crate::files::find_program;
 use crate::wire::RunnerConfig;
 use std::collections::BTreeMap;
@@ -59,11 +59,11 @@ impl Activation {
         // A script that ran as a command of its own could set nothing.
         let text = match std::path::absolute(text).ok().filter(|path| path.is_file()) {
             Some(script) => format!(". {}", quoted(&script.to_string_lossy())),
-            None => text.into(),
+            None => check_and_lists(text, STOP_UNLESS_SUCCEEDED),
         };
         let cat = find_program("cat".as_ref(), &self.before[OsStr::new("PATH")]).unwrap_or("/bin/cat".into());
         let [cat, file] = [&cat, &self.file].map(|path| quoted(&path.to_string_lossy()));
-        // No trap sees a failure to the left of `&&`.
+        // The last command is checked even in a text whose lists cannot be found.
         Ok(format!("{code}; {text}\n{STOP_UNLESS_SUCCEEDED}; {cat} /proc/self/environ >|{file}"))
     }
 

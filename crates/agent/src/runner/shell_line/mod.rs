@@ -1,14 +1,16 @@
 //! A `run:` shell line: the options that make it stop at a failure, and the traps that say where.
 
+mod and_lists;
 mod blame;
 mod lists;
 mod syntax;
 mod trap_pipe;
 
+pub use and_lists::check_and_lists;
 pub use lists::{LISTS_VARIABLE, ShellLists, quoted};
 
 use blame::ShellSource;
-use scalebox_model::{Cause, Outcome};
+use scalebox_model::{Cause, Outcome, opts_out_of_strictness, strict_line, strict_options};
 use std::ffi::CString;
 use std::io;
 use std::os::fd::RawFd;
@@ -16,8 +18,6 @@ use std::path::Path;
 use syntax::{Command, End, has_word};
 use trap_pipe::{Event, TrapPipe, write_record};
 
-/// A line that starts so gets no options and no traps.
-const OPT_OUT: &str = "set +eu +o pipefail";
 /// Holds the options and traps. A shell's messages and `ps` then show little but the user's own text.
 const PRELUDE_VARIABLE: &str = "SCALEBOX_PRELUDE";
 /// This goes on the user's first line, so that the shell's line numbers are the user's.
@@ -37,30 +37,26 @@ pub struct ShellLine {
 
 impl ShellLine {
     /// Only the options, for a line whose failure needs no explanation.
-    ///
-    /// The options are set in the text and not by arguments, since `BASH_ENV` and its like are seldom written for `-u`.
     pub fn untraced(line: &str, shell: &Path) -> Self {
-        let code = match opt_out_at(line) {
-            // Many versions of `sh` exit at once on `set +o pipefail`.
-            Some(at) if !is_bash(shell) => format!("{}set +eu{}", &line[..at], &line[at + OPT_OUT.len()..]),
-            Some(_) => line.into(),
+        let code = match is_one_command(line) && !opts_out_of_strictness(line) {
             // After `&&` even bash 4 replaces itself with the command, instead of starting one more process.
-            None if is_one_command(line) => format!("{} && {line}", options(shell)),
-            None => format!("{}; {line}", options(shell)),
+            true => format!("{} && {line}", strict_options(is_bash(shell))),
+            false => strict_line(line, is_bash(shell)),
         };
         Self { code, prelude: None, source: None, trap_pipe: None }
     }
 
     /// `name` is the shell's `$0`.
     pub fn new(line: &str, shell: &Path, name: &str, slot_dir: &Path) -> io::Result<Self> {
-        let source = opt_out_at(line).is_none().then(|| ShellSource::new(line, name));
+        let source = (!opts_out_of_strictness(line)).then(|| ShellSource::new(line, name));
         // A trap would keep the shell from replacing itself, and a lone command needs none to be named.
         if source.is_none() || is_one_command(line) {
             return Ok(Self { source, ..Self::untraced(line, shell) });
         }
         let trap_pipe = slot_dir.join(TRAIL_FILE);
+        let options = strict_options(is_bash(shell));
         let prelude = [
-            format!("{PRELUDE_VARIABLE}=unset {PRELUDE_VARIABLE}; {}; _scalebox_trail=", options(shell)).as_bytes(),
+            format!("{PRELUDE_VARIABLE}=unset {PRELUDE_VARIABLE}; {options}; _scalebox_trail=").as_bytes(),
             &shlex::bytes::try_quote(trap_pipe.as_os_str().as_encoded_bytes()).map_err(io::Error::other)?,
             traps(line, is_bash(shell)).as_bytes(),
         ]
@@ -99,17 +95,6 @@ impl ShellLine {
 
 pub fn is_bash(shell: &Path) -> bool {
     shell.ends_with("bash")
-}
-
-fn options(shell: &Path) -> &'static str {
-    if is_bash(shell) { "set -euo pipefail" } else { "set -eu" }
-}
-
-/// Where the line opts out, if it does. Blank lines and comments may come first.
-fn opt_out_at(line: &str) -> Option<usize> {
-    let is_idle = |text: &&str| text.trim().is_empty() || text.trim_start().starts_with('#');
-    let rest = line[line.split_inclusive('\n').take_while(is_idle).map(str::len).sum()..].trim_start();
-    rest.starts_with(OPT_OUT).then_some(line.len() - rest.len())
 }
 
 fn substitutes_processes(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// These may stand before a command, and are no part of it.
-const LEADING_WORDS: [&str; 9] = ["if", "then", "elif", "else", "while", "until", "do", "{", "!"];
+pub const LEADING_WORDS: [&str; 9] = ["if", "then", "elif", "else", "while", "until", "do", "{", "!"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
