@@ -58,3 +58,13 @@ fn a_busy_host_shows_its_use_and_a_stuck_stage_leaves_no_time_left() {
     wait_until("the host's use", || sandbox.scalebox("host list --json").json()["used"]["mem_gb"].is_number());
     sandbox.write("go", "");
 }
+
+#[test]
+fn an_app_whose_tasks_are_blocked_by_a_failure_is_not_called_stalled() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {first: {for_each: once, run: 'false'}, last: {gather: {from: first}, run: 'true'}}");
+    sandbox.scalebox("run --wait").exits(1);
+    let said = sandbox.scalebox("explain").ok();
+    assert!(said.contains("last") && !said.contains("stalled"), "{said}");
+    assert_eq!(outcome(&sandbox, 1), "failed");
+}

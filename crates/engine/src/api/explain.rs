@@ -1,7 +1,7 @@
 //! Why work waits, from the gates that hold it.
 
 use super::reason_groups::{REASONS_LISTED, ReasonGroups};
-use super::{provision_views, room_reasons, size_reasons, stalls};
+use super::{provision_views, room_reasons, size_reasons, stalls, watch};
 use crate::feasibility;
 use crate::ops::tasks::outputs;
 use crate::policy::{nodes, pace};
@@ -40,7 +40,9 @@ pub(super) fn explain(state: &State, apps: Vec<AppId>, only_module: Option<&str>
         if is_single {
             explanation.stuck_modules = stalls::stuck_modules(state, app, &waiting);
         }
-        explanation.stalled.extend(stalls::is_stalled(state, app, &waiting)?.then_some(app));
+        // An app whose tasks are blocked by a failure has failed, and no wait for it goes on.
+        let is_stalled = !watch::is_settled(state, app) && stalls::is_stalled(state, app, &waiting)?;
+        explanation.stalled.extend(is_stalled.then_some(app));
         waiting
             .retain(|entry| only_module.is_none() || entry.module.is_none() || entry.module.as_deref() == only_module);
         explanation.waiting.extend(waiting);
