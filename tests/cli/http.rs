@@ -184,6 +184,16 @@ fn the_stream_tells_of_changes_until_its_token_is_revoked() {
 }
 
 #[test]
+fn the_stream_of_all_apps_goes_past_the_first_page_of_them() {
+    let sandbox = Sandbox::new();
+    let api = Api::open(&sandbox);
+    (0..1_000).for_each(|_| drop(api.post("/apps", json!({"yaml": "modules: {work: {}}"}), 201)));
+    api.post("/apps", json!({"yaml": PAUSED_APP}), 201);
+    let lines = BufReader::new(api.begin("GET /api/v1/stream", 0)).lines().map(Result::unwrap);
+    assert!(lines.take_while(|line| line != ": quiet").any(|line| line.contains("PAUSED")));
+}
+
+#[test]
 fn every_route_wants_a_token_of_the_right_role_before_it_looks_at_the_request() {
     let sandbox = Sandbox::new();
     let _server = sandbox.start_server("--listen 127.0.0.1:0");

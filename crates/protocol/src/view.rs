@@ -172,6 +172,9 @@ pub struct ModuleView {
     pub visible: bool,
     pub slots_on: u64,
     pub tasks: Counts,
+    /// Those of the tasks whose records `keep_days` has deleted.
+    #[serde(default)]
+    pub expired_tasks: u64,
     pub settings: BTreeMap<String, String>,
     #[schema(value_type = Object)]
     pub needs: Needs,

@@ -31,6 +31,11 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         None => Ok(state.apps().ids()),
     };
     let modules = |app| apps(app).map(|apps| apps.into_iter().flat_map(|app| state.app(app).modules.iter().copied()));
+    let app_page = |after, limit| match own_app {
+        Some(app) if app > after => Ok(vec![app_view(state, app)?]),
+        Some(_) => Ok(Vec::new()),
+        None => apps_after(state, after, limit),
+    };
     Ok(match query {
         Query::Ping => Reply::Done,
         Query::OutputClaims(tasks) => Reply::OutputClaims(crate::ops::tasks::outputs::foretell_claims(state, &tasks)?),
@@ -38,13 +43,10 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         Query::FindApp { module } => Reply::AppId(app_by_default(state, module, own_app)?),
         Query::Apps(app) => Reply::Apps(match app.or(own_app) {
             Some(app) => vec![state.find_app(app).map(|_| app_view(state, app))??],
-            None => apps_after(state, AppId(0))?,
+            None => apps_after(state, AppId(0), APPS_PER_PAGE)?,
         }),
-        Query::AppsAfter(after) => Reply::Apps(match own_app {
-            Some(app) if app > after => vec![app_view(state, app)?],
-            Some(_) => Vec::new(),
-            None => apps_after(state, after)?,
-        }),
+        Query::AppsAfter(after) => Reply::Apps(app_page(after, APPS_PER_PAGE)?),
+        Query::FewAppsAfter { after, limit } => Reply::Apps(app_page(after, APPS_PER_PAGE.min(limit as usize))?),
         Query::ModuleNames(app) => Reply::Names(state.find_app(app).map(|_| module_names(state, app))?),
         Query::Modules(app) => Reply::Modules(modules(app)?.map(|module| module_view(state, module)).collect()),
         Query::Slots(app) => Reply::Slots(
@@ -72,7 +74,7 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
     })
 }
 
-fn apps_after(state: &State, after: AppId) -> Stored<Vec<AppView>> {
+fn apps_after(state: &State, after: AppId, limit: usize) -> Stored<Vec<AppView>> {
     let (mut page, mut pairs) = (Vec::new(), 0);
     for id in (after.0..state.meta().last_ids.app).map(|before| AppId(before + 1)) {
         if let Some(app) = state.apps().get(&id) {
@@ -81,7 +83,7 @@ fn apps_after(state: &State, after: AppId) -> Stored<Vec<AppView>> {
         } else {
             page.extend(archive::archived_view(state, id)?);
         }
-        if page.len() == APPS_PER_PAGE || pairs >= PAIRS_PER_PAGE {
+        if page.len() >= limit || pairs >= PAIRS_PER_PAGE {
             break;
         }
     }
@@ -179,6 +181,7 @@ fn module_view(state: &State, id: ModuleId) -> ModuleView {
         visible: !spec.hidden,
         slots_on: slots_on(state, &module.live.slots.running),
         tasks: module.shown_counts(),
+        expired_tasks: module.history.expired_total(),
         settings: spec.settings.clone(),
         needs: spec.needs.clone(),
     }

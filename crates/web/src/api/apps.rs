@@ -147,7 +147,8 @@ async fn list_apps(server: Server, Params(paging): Params<Paging>) -> Handled<Js
 pub(crate) async fn apps_after(server: &Server, mut after: AppId, wanted: usize) -> Handled<Vec<AppView>> {
     let mut apps = Vec::new();
     while apps.len() < wanted {
-        let page = server.ask(ask::AppsAfter(after)).await?;
+        let limit = u32::try_from(wanted - apps.len()).unwrap_or(u32::MAX);
+        let page = server.ask(ask::FewAppsAfter { after, limit }).await?;
         let Some(last) = page.last() else { break };
         after = last.id;
         apps.extend(page);
@@ -262,13 +263,11 @@ struct PruneInput {
 async fn prune_apps(server: Server, Json(input): Json<PruneInput>) -> Handled<Json<Vec<PrunedApp>>> {
     let age = parse_age(&input.older_than).map_err(|cause| Problem::invalid(format!("older_than: {cause}")))?;
     let rule = PruneRule { older_than_seconds: age, failed: input.failed, dry_run: input.dry_run };
-    let (mut apps, mut next) = (Vec::new(), Some(AppId(0)));
-    while let Some(after) = next {
-        let piece = server.ask(ask::PruneApps { rule, after }).await?;
-        apps.extend(piece.apps);
-        next = piece.next;
+    let mut pruning = Pruning::new(rule);
+    while let Some(request) = pruning.request() {
+        pruning.add(server.ask(request).await?);
     }
-    Ok(Json(apps))
+    Ok(Json(pruning.apps))
 }
 
 /// Start no more tasks; those that run finish

@@ -1,6 +1,6 @@
 //! A stream of events and of the apps' progress.
 
-use super::apps::app_view;
+use super::apps::{app_view, apps_after};
 use super::events::OfApp;
 use crate::budget;
 use crate::error::{Handled, Problem};
@@ -20,6 +20,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 /// A stream tells of a busy app this often, however many of its tasks end.
 const PAUSE: Duration = Duration::from_millis(500);
+/// With more apps than this, it looks less often.
+const APPS_PER_PAUSE: usize = 2_000;
 /// After news for which there was no room: it is long, and so it is dear to get again.
 const CROWDED_PAUSE: Duration = Duration::from_secs(5);
 /// After this many looks with no news a comment is sent, which keeps proxies from closing the stream.
@@ -125,7 +127,11 @@ impl News {
     }
 
     async fn changed_apps(&mut self) -> Handled<Bytes> {
-        let apps = self.server.ask(ask::Apps(self.app)).await?;
+        let apps = match self.app {
+            Some(app) => vec![app_view(&self.server, app).await?],
+            None => apps_after(&self.server, AppId(0), usize::MAX).await?,
+        };
+        self.pause = self.pause.max(PAUSE * apps.len().div_ceil(APPS_PER_PAUSE) as u32);
         let digests: BTreeMap<_, _> = apps.iter().map(|app| (app.id, digest(app))).collect();
         let changed = apps.iter().filter(|app| self.apps.get(&app.id) != digests.get(&app.id));
         let deleted = self.apps.keys().filter(|app| !digests.contains_key(app)).copied().map(deletion);

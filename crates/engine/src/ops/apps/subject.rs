@@ -87,6 +87,7 @@ impl<'a> Subject<'a> {
             Query::Ping
             | Query::Status
             | Query::AppsAfter(_)
+            | Query::FewAppsAfter { .. }
             | Query::Hosts
             | Query::MeasuredHosts
             | Query::Clusters
