@@ -154,7 +154,10 @@ class App(Shared):
             if waiter.code() != FAILED or read_message(waiter.last_message)[0] != "incomplete":
                 check(waiter.code(), waiter.last_message)
         app = self.show()
-        expired = [f"`keep_days` has deleted {app['expired_tasks']} of its results"] if app["expired_tasks"] else []
+        lost = app["expired_tasks"]
+        if lost and module is not None:
+            lost = json.loads(run(["module", "show", "--json", *self._caller(), "--", module]))["expired_tasks"]
+        expired = [f"`keep_days` has deleted {lost} of its results"] if lost else []
         if gaps := [*app["problems"], *expired, *([_cut_message(first_cut)] if first_cut else [])]:
             raise Incomplete(f"app {self.id}: {'; '.join(gaps)}")
 

@@ -119,11 +119,12 @@ fn a_member_that_ends_after_member_0_decides_what_becomes_of_the_outputs() {
   m:
     for_each: once
     outputs: [result]
-    run: if [ $RANK = 0 ]; then echo half > result; echo $$ > pid; else ./await go; exit $(cat code); fi
+    run: if [ $RANK = 0 ]; then echo half > result; echo $$ > pid; else echo up > other; ./await go; exit $(cat code); fi
     parameters: {gang: 2}"#;
     for (code, restarts) in [(1, false), (1, true), (0, true)] {
-        fleet.shell(&format!("rm -f go pid; echo {code} > code")).ok();
+        fleet.shell(&format!("rm -f go pid other; echo {code} > code")).ok();
         let app = fleet.run(yaml, "");
+        fleet.wait_for_lines("other", 1);
         let pid = fleet.wait_for_lines("pid", 1)[0].parse().unwrap();
         wait_until("member 0 to exit", || !is_alive(pid));
         if restarts {

@@ -93,3 +93,15 @@ fn fields_pass_through_a_router_and_tell_tasks_apart() {
     }
     assert!(sandbox.scalebox("app graph --format dot").ok().contains("m1 -> m0 [label=\"emits\"];"));
 }
+
+#[test]
+fn a_dry_run_takes_no_graph() {
+    let sandbox = Sandbox::new();
+    sandbox.app("modules: {work: {run: 'true'}}");
+    for command in ["", "-- true"] {
+        assert_contains(
+            &sandbox.scalebox(format!("run --dry-run --graph - {command}")).fails(1),
+            "cannot be used with",
+        );
+    }
+}

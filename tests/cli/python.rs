@@ -329,3 +329,19 @@ print(scalebox.prune("0s"), [gone["id"] for gone in scalebox.prune(datetime.time
     );
     assert_eq!(python(&sandbox, "drive.py").ok(), "failed ['b'] []\n[] [1]\n");
 }
+
+#[test]
+fn only_a_module_that_has_lost_results_to_keep_days_is_incomplete() {
+    let sandbox = Sandbox::new();
+    sandbox.app("{keep_days: 0.00001, modules: {old: {run: 'true'}, kept: {run: 'false'}}}");
+    sandbox.scalebox("run --wait --sink-module old a").ok();
+    sandbox.scalebox("task add --app-id 1 --sink-module kept b").ok();
+    wait_until("the sweep", || table(&sandbox.tasks(1), "body") == ["b"]);
+    let read = |module| {
+        python(&sandbox, "-").stdin(format!("import scalebox\nprint(len([*scalebox.App(1).results({module})]))"))
+    };
+    assert_eq!(read("'kept'").ok(), "1\n");
+    for module in ["'old'", "None"] {
+        assert_contains(&read(module).exits(1).stderr, "`keep_days` has deleted 1 of");
+    }
+}
