@@ -185,7 +185,7 @@ fn status(word: &str) -> Result<AppStatus, String> {
 pub fn all_apps(client: &mut Client) -> Result<Vec<AppView>> {
     let mut apps = client.call(ask::Apps(None))?;
     while let Some(after) = apps.last().map(|app| app.id) {
-        let page = client.call(ask::AppsAfter(after))?;
+        let page = client.call(ask::AppsAfter { after, limit: u32::MAX })?;
         if page.is_empty() {
             break;
         }

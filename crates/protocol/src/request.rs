@@ -233,9 +233,7 @@ requests! {
     /// One, or the first page of all.
     Apps(Option<AppId>) -> Vec<AppView>,
     /// The next page, in id order. Only an empty one is the last.
-    AppsAfter(AppId) -> Vec<AppView>,
-    /// The same, for a client that wants only so many.
-    FewAppsAfter { after: AppId, limit: u32 } -> Vec<AppView>,
+    AppsAfter { after: AppId, limit: u32 } -> Vec<AppView>,
     /// In stage order. Inside a task the runner answers for its own app.
     ModuleNames(AppId) -> Vec<String>,
     /// The modules of one app, or of all.

@@ -31,11 +31,6 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
         None => Ok(state.apps().ids()),
     };
     let modules = |app| apps(app).map(|apps| apps.into_iter().flat_map(|app| state.app(app).modules.iter().copied()));
-    let app_page = |after, limit| match own_app {
-        Some(app) if app > after => Ok(vec![app_view(state, app)?]),
-        Some(_) => Ok(Vec::new()),
-        None => apps_after(state, after, limit),
-    };
     Ok(match query {
         Query::Ping => Reply::Done,
         Query::OutputClaims(tasks) => Reply::OutputClaims(crate::ops::tasks::outputs::foretell_claims(state, &tasks)?),
@@ -45,8 +40,11 @@ pub(super) fn query(state: &State, caller: Caller, query: Query) -> Handled<Repl
             Some(app) => vec![state.find_app(app).map(|_| app_view(state, app))??],
             None => apps_after(state, AppId(0), APPS_PER_PAGE)?,
         }),
-        Query::AppsAfter(after) => Reply::Apps(app_page(after, APPS_PER_PAGE)?),
-        Query::FewAppsAfter { after, limit } => Reply::Apps(app_page(after, APPS_PER_PAGE.min(limit as usize))?),
+        Query::AppsAfter { after, limit } => Reply::Apps(match own_app {
+            Some(app) if app > after => vec![app_view(state, app)?],
+            Some(_) => Vec::new(),
+            None => apps_after(state, after, APPS_PER_PAGE.min(limit as usize))?,
+        }),
         Query::ModuleNames(app) => Reply::Names(state.find_app(app).map(|_| module_names(state, app))?),
         Query::Modules(app) => Reply::Modules(modules(app)?.map(|module| module_view(state, module)).collect()),
         Query::Slots(app) => Reply::Slots(

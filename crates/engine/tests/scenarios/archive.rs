@@ -74,7 +74,7 @@ fn pages_of_apps_join_the_archive_and_memory_in_id_order() {
     s.restart();
     let apps = ["", "a", "", "", "b"].map(|list| s.submit("work: {}", list));
     s.change(Change::DeleteApp { app: apps[2] });
-    let mut page = |after| match s.query(Query::AppsAfter(after)) {
+    let mut page = |after| match s.query(Query::AppsAfter { after, limit: u32::MAX }) {
         Reply::Apps(views) => Vec::from_iter(views.iter().map(|view| view.id)),
         other => panic!("{other:?}"),
     };

@@ -42,6 +42,8 @@ struct Running {
     flaw: Option<Flaw>,
     answers: Vec<Answer>,
     call: Option<Call>,
+    /// Member 0's success, while `call` asks how the other members end.
+    held_success: Option<Report>,
     used_vtask_dir: bool,
     /// Why the server has asked to stop it.
     stopped_for: Option<Cause>,
@@ -332,6 +334,7 @@ impl Agent {
             flaw,
             answers: Vec::new(),
             call: None,
+            held_success: None,
             used_vtask_dir: false,
             stopped_for: None,
         });
@@ -381,6 +384,10 @@ impl Agent {
             let Some(run) = slot.running.front_mut() else { continue };
             if run.call.take_if(|call| call.id == id).is_some() {
                 around.ledger.note_answer(run.tasks[0].attempt, &answer);
+                if let Some(success) = run.held_success.take() {
+                    let (runner, failure) = (*runner, Report::new(success.attempt, Outcome::of(Cause::Interrupted)));
+                    return self.finish(around, runner, if answer.is_ok() { success } else { failure });
+                }
                 run.answers.push(answer);
                 let next = Event::Agent(self.number, Alarm::ScriptMoves(*runner, run.tasks[0].attempt));
                 return around.net.within(app_of(around.apps, &slot.spec).script_time, next);
@@ -426,6 +433,11 @@ impl Agent {
         (running.used_vtask_dir, report.used_vtask_dir) = (used_vtask_dir, used_vtask_dir);
         around.ledger.in_vain.extend(in_vain.map(|why| (attempt, why)));
         match ended.and(running.flaw.map_or(Ok(()), |flaw| Err(Halt::Exits(flaw.code)))) {
+            Ok(()) if running.tasks[0].gang.as_ref().is_some_and(|member| member.rank == 0) => {
+                let call = Call { id: around.net.request_id(), request: Request::Gang(GangCall::AwaitOthers) };
+                (running.call, running.held_success) = (Some(call.clone()), Some(report));
+                self.send(around.net, FromAgent::Call { runner, attempt: Some(attempt), call, used_vtask_dir });
+            }
             Ok(()) => self.finish(around, runner, report),
             // A resident script that dies with several tasks unanswered blames none of them.
             Err(Halt::Exits(_)) if has_company && around.net.one_in(3) => self.end_script(around, runner, attempt),

@@ -148,7 +148,7 @@ pub(crate) async fn apps_after(server: &Server, mut after: AppId, wanted: usize)
     let mut apps = Vec::new();
     while apps.len() < wanted {
         let limit = u32::try_from(wanted - apps.len()).unwrap_or(u32::MAX);
-        let page = server.ask(ask::FewAppsAfter { after, limit }).await?;
+        let page = server.ask(ask::AppsAfter { after, limit }).await?;
         let Some(last) = page.last() else { break };
         after = last.id;
         apps.extend(page);

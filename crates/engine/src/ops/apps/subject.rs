@@ -86,8 +86,7 @@ impl<'a> Subject<'a> {
             Query::Shared(query) => Self::of_scope(query.scope()),
             Query::Ping
             | Query::Status
-            | Query::AppsAfter(_)
-            | Query::FewAppsAfter { .. }
+            | Query::AppsAfter { .. }
             | Query::Hosts
             | Query::MeasuredHosts
             | Query::Clusters
