@@ -42,6 +42,7 @@ use crate::wire::{CALL_SOCKET, FromRunner, RunnerConfig, ToRunner};
 use agent_link::AgentLink;
 use anyhow::Context;
 use callers::Callers;
+use checkpoints::Checkpoints;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use scalebox_protocol::{Call, WireError};
@@ -70,14 +71,21 @@ pub fn run() -> anyhow::Result<()> {
     let mut poll = Poll::new()?;
     let mut agent = AgentLink::connect(&poll)?;
     let mut config = agent.receive_config()?;
+    let mut spare = None;
     loop {
         let (ended, is_reusable) = match Runner::new(&poll, config) {
-            Ok(mut runner) => (runner.serve(&mut poll, &mut agent), runner.slot.leaves_runner_as_new()),
+            Ok(mut runner) => {
+                runner.slot.programs.checkpoints.iter_mut().for_each(|all| all.inherited = spare.take());
+                let end = (runner.serve(&mut poll, &mut agent), runner.slot.leaves_runner_as_new());
+                spare = runner.slot.programs.checkpoints.take().map(Checkpoints::into_spare);
+                end
+            }
             Err(error) => (Ok(Some(format!("{error:#}"))), false),
         };
         process::kill_everything();
         let failure = ended?;
         if failure.is_some() || !is_reusable || process::reap(|_| {}) {
+            drop(spare);
             agent.send(&FromRunner::Ended(failure));
             return Ok(agent.flush_fully()?);
         }
