@@ -141,7 +141,8 @@ fn remedies(snapshot: &Snapshot) -> Vec<Change> {
     }
     let mut remedies = Vec::new();
     for waiting in &snapshot.waiting {
-        remedies.extend(match &waiting.reason {
+        let reason = if let Wait::LaterStage { reason, .. } = &waiting.reason { reason } else { &waiting.reason };
+        remedies.extend(match reason {
             Wait::MaxFailures { .. } | Wait::Initial => Some(resume.clone()),
             Wait::HostDrained { host } => Some(Change::Host { host: host.clone(), change: HostChange::Undrain }),
             Wait::SlotOff { slot } => Some(Change::SwitchSlot { slot: *slot, is_off: false }),

@@ -262,3 +262,15 @@ fn a_gang_and_a_lower_waiter_do_not_chase_each_other_from_host_to_host() {
     s.stopping().split(' ').for_each(|run| s.obey_stop(run));
     assert_eq!(["gang", "m"].map(|body| s.status(body)), [TaskStatus::Running; 2]);
 }
+
+#[test]
+fn a_host_that_comes_back_without_member_0_after_another_member_has_ended_runs_the_gang_again() {
+    let mut s = Scenario::new(&["h0 cpu=2"]);
+    let app = s.submit("work: {parameters: {gang: 2}}", "a");
+    s.finish("a#1");
+    s.disconnect("h0");
+    s.host("h0").slots.clear();
+    s.reconnect("h0");
+    s.run_to_rest();
+    assert_eq!(s.counts(app), "1 succeeded");
+}

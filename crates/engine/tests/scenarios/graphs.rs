@@ -309,6 +309,22 @@ fn a_rerun_never_task_fails_with_123_where_it_would_run_again() {
 }
 
 #[test]
+fn releasing_a_held_task_is_no_leave_to_repeat_it() {
+    let mut s = Scenario::new(&["h0 cpu=8"]);
+    let settings = [("mail", "parameters: {rerun: never, initial_task_status: -9}")];
+    let app = submit(&mut s, &["work", "mail {'from':['work']}"], &settings, "a/k=1");
+    let release = |s: &mut Scenario| {
+        s.run_to_rest();
+        s.set_status(app, AppStatus::Running);
+        s.run_to_rest();
+    };
+    release(&mut s);
+    rerun(&mut s, 1);
+    release(&mut s);
+    assert_eq!((s.started(), s.counts(app)), ("a a a".into(), "1 succeeded, 1 failed".into()));
+}
+
+#[test]
 fn a_per_gather_keeps_its_vtask_open_and_a_restart_takes_back_all_that_followed() {
     let mut s = Scenario::new(&["h0 cpu=0", "n1 cpu=8"]);
     let settings = [

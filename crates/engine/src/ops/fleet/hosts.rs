@@ -100,7 +100,8 @@ fn reconcile_attempts(
     runners: &BTreeMap<RunnerId, bool>,
 ) -> Stored<()> {
     for attempt in state.attempts_on(host) {
-        let slot = state.slot(state.attempts()[&attempt].slot);
+        // The end of a gang takes its other members with it.
+        let Some(slot) = state.attempts().get(&attempt).map(|held| state.slot(held.slot)) else { continue };
         // With its slot gone, news of its start may have been lost with the connection.
         let must_not_repeat = state.module(slot.module).live.spec.faults.never_rerun
             && slot.runner.is_none_or(|runner| !runners.contains_key(&runner));

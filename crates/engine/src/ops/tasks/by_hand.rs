@@ -99,7 +99,9 @@ fn find_for(state: &State, action: Action, id: TaskId, otherwise: &str) -> Handl
 pub(crate) fn retry_task(state: &mut State, mut task: Task) -> Stored<()> {
     journal::revise_calls(state, &task, |record| Some(CallRecord { is_of_earlier_run: true, ..record }))?;
     task.extra.retries.clear();
-    (task.extra.losses, task.extra.on_free_run, task.extra.must_not_repeat) = (0, false, false);
+    (task.extra.losses, task.extra.on_free_run) = (0, false);
+    // Whoever releases held tasks has not been told that one of them has run before.
+    task.extra.must_not_repeat &= task.state == TaskState::Initial;
     if task.state == TaskState::Failed {
         let module = state.edit_module(task.module);
         (module.paused, module.failures_forgiven) = (false, module.failures_forgiven.saturating_sub(1));
