@@ -57,7 +57,7 @@ impl World {
         // Work that fits nowhere but in a quarantined or slow place gets that at the verdict's deadline.
         let is_timed = is_timed
             || waits().any(|wait| matches!(wait, Wait::Quarantined { .. } | Wait::SlowHost { .. }))
-                && waits().any(|wait| matches!(wait, Wait::GangNoFit { .. } | Wait::NoFit(_)));
+                && waits().any(|wait| matches!(wait, Wait::GangNoFit { .. } | Wait::NoFit(_) | Wait::RoomHeld));
         let may_move = silence < SHUT_GATE_PATIENCE && waits().any(|wait| matches!(wait, Wait::DirQuota { .. }));
         // The server learns that a job's agent has died only when its host times out.
         let may_miss_a_death = self.agents.iter().any(Agent::has_left_for_good);
