@@ -36,24 +36,22 @@ pub(super) fn release_waiting_head(state: &mut State, id: VtaskId) -> Stored<()>
 /// Whether a retried vtask must get its reservation back before its members run. It takes its permit first, as a head
 /// does, so that no two vtasks each hold what the other waits for.
 pub(super) fn awaits_space(vtask: &Vtask) -> bool {
-    let has_stopped = matches!(vtask.space, VtaskSpace::Kept(_) | VtaskSpace::Resuming);
+    let has_stopped =
+        matches!(vtask.space, VtaskSpace::Kept(_) | VtaskSpace::Resuming) || vtask.status == VtaskStatus::Waiting;
     let has_data = !vtask.data_lost && vtask.reserved_on.is_some_and(|host| vtask.hosts.contains_key(&host));
     has_stopped && has_data && vtask.awaiting_permit > 0 && vtask.open == vtask.awaiting_permit
 }
 
 fn space_of(vtask: &Vtask, now: WallTime) -> VtaskSpace {
-    let has_stopped = match vtask.status {
-        VtaskStatus::Failed | VtaskStatus::Cancelled => vtask.open == 0,
-        // With a reservation, it could keep out the very vtask whose permit it waits for.
-        VtaskStatus::Waiting => vtask.awaiting_permit > 0 && vtask.open == vtask.awaiting_permit,
-        _ => false,
-    };
+    let has_stopped = matches!(vtask.status, VtaskStatus::Failed | VtaskStatus::Cancelled) && vtask.open == 0;
+    let awaits_permit = vtask.status == VtaskStatus::Waiting && vtask.open > 0 && vtask.open == vtask.awaiting_permit;
     match vtask.space {
         _ if vtask.directories.is_empty() => VtaskSpace::Unreserved,
         _ if awaits_space(vtask) && vtask.status == VtaskStatus::Running => VtaskSpace::Resuming,
         kept @ VtaskSpace::Kept(_) if has_stopped || awaits_space(vtask) => kept,
         _ if has_stopped || awaits_space(vtask) => VtaskSpace::Kept(now),
-        _ if vtask.reserved_on.is_some() => VtaskSpace::Reserved,
+        // With a reservation, it could keep out the very vtask whose permit it waits for.
+        _ if vtask.reserved_on.is_some() && !awaits_permit => VtaskSpace::Reserved,
         _ => VtaskSpace::Unreserved,
     }
 }
